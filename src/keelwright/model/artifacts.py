@@ -1,0 +1,45 @@
+"""The names of the programs and images that are sent to hosts."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Artifact:
+    """One archive, unpacked on a host into a folder of its own name and version."""
+
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+# What each archive holds, at its top level.
+CONTENTS = {
+    "kube-apiserver": ("kube-apiserver",),
+    "kube-controller-manager": ("kube-controller-manager",),
+    "kube-scheduler": ("kube-scheduler",),
+    "kubelet": ("kubelet",),
+    "kube-proxy": ("kube-proxy",),
+    "kubectl": ("kubectl",),
+    "etcd": ("etcd", "etcdctl", "etcdutl"),
+    "containerd": ("containerd", "containerd-shim-runc-v2", "ctr"),
+    "runc": ("runc",),
+    "cni-plugins": ("bridge", "host-local", "loopback", "portmap"),
+    "base-images": ("images.tar",),
+    "coredns-image": ("images.tar",),
+}
+
+PAUSE_IMAGE = "keelwright.local/pause:1"
+PROBE_IMAGE = "keelwright.local/probe:1"
+
+
+def coredns_image(version: str) -> str:
+    return f"keelwright.local/coredns:{version}"
+
+
+def images_in(artifact: Artifact) -> tuple[str, ...]:
+    """The images in the artifact's `images.tar`, an OCI archive."""
+    if artifact.name == "base-images":
+        return PAUSE_IMAGE, PROBE_IMAGE
+    return (coredns_image(artifact.version),) if artifact.name == "coredns-image" else ()

@@ -1,0 +1,27 @@
+"""The TCP ports that the components take, apart from the two that the cluster file sets."""
+
+ETCD_CLIENT = 2379
+ETCD_PEER = 2380
+ETCD_METRICS = 2381
+ETCD_BALANCER = 7379
+API_BALANCER = 7443
+KUBELET_HEALTH = 10248
+PROXY_METRICS = 10249
+KUBELET = 10250
+PROXY_HEALTH = 10256
+CONTROLLER_MANAGER = 10257
+SCHEDULER = 10259
+
+OWNERS = {
+    ETCD_CLIENT: "etcd's client port",
+    ETCD_PEER: "etcd's peer port",
+    ETCD_METRICS: "etcd's metrics port",
+    ETCD_BALANCER: "the masters' balancer over etcd",
+    API_BALANCER: "every node's balancer over the API servers",
+    KUBELET_HEALTH: "the kubelet's health port",
+    PROXY_METRICS: "kube-proxy's metrics port",
+    KUBELET: "the kubelet",
+    PROXY_HEALTH: "kube-proxy's health port",
+    CONTROLLER_MANAGER: "the controller manager",
+    SCHEDULER: "the scheduler",
+}
