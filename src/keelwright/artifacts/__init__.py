@@ -1,0 +1,7 @@
+"""The programs and images that are sent to hosts: fetched once, packed, and cached by digest."""
+
+from keelwright.artifacts.archive import Archive
+from keelwright.artifacts.cache import ArtifactCache, default_cache_folder
+from keelwright.artifacts.source import Batch, Fetched, Source
+
+__all__ = ["Archive", "ArtifactCache", "Batch", "Fetched", "Source", "default_cache_folder"]

@@ -1,0 +1,73 @@
+"""Archives on disk, named by their digest, and the index that finds them. Everything here blocks."""
+
+import json
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from keelwright.artifacts.archive import Archive, pack
+from keelwright.artifacts.files import replacing, sha256_of
+from keelwright.model.artifacts import Artifact
+
+# Raise this when the index or the packing changes. It is part of the index's path, so that an older
+# and a newer Keelwright can share a cache without overwriting each other's entries.
+INDEX_FORMAT = 1
+
+
+class BlobStore:
+    def __init__(self, folder: Path, source_name: str) -> None:
+        self._blobs = folder / "blobs" / "sha256"
+        self._index = folder / "index" / f"v{INDEX_FORMAT}" / source_name
+        self._checked: dict[str, tuple[int, int, int]] = {}
+        self._checking: dict[str, threading.Lock] = {}
+
+    def find(self, artifact: Artifact, arch: str) -> Archive | None:
+        """None unless both the index entry and its blob are sound."""
+        try:
+            entry = json.loads(self._entry_path(artifact, arch).read_bytes())
+            digest = entry["sha256"]
+            if entry != _entry(artifact, arch, digest) or not re.fullmatch("[0-9a-f]{64}", digest):
+                return None
+            return self._archive(artifact, digest) if self._is_intact(digest) else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def add(self, artifact: Artifact, arch: str, files: Mapping[str, Path], scratch: Path) -> Archive:
+        """Unfinished files stay in `scratch`, so that sweeping it cleans up after a kill."""
+        packed = scratch / "packed.tar.zst"
+        pack(artifact, files, packed)
+        digest = sha256_of(packed)
+        self._blobs.mkdir(parents=True, exist_ok=True)
+        self._checked[digest] = _identity(packed)
+        packed.replace(self._blobs / digest)
+        with replacing(self._entry_path(artifact, arch), staging=scratch) as out:
+            out.write(json.dumps(_entry(artifact, arch, digest)).encode() + b"\n")
+        return self._archive(artifact, digest)
+
+    def _is_intact(self, digest: str) -> bool:
+        """Hashes a blob once, and again only if the file has visibly changed since."""
+        with self._checking.setdefault(digest, threading.Lock()):
+            identity = _identity(self._blobs / digest)
+            if self._checked.get(digest) != identity:
+                if sha256_of(self._blobs / digest) != digest:
+                    return False
+                self._checked[digest] = identity
+            return True
+
+    def _archive(self, artifact: Artifact, digest: str) -> Archive:
+        path = self._blobs / digest
+        return Archive(artifact, path, digest, path.stat().st_size)
+
+    def _entry_path(self, artifact: Artifact, arch: str) -> Path:
+        return self._index / quote(f"{artifact.name}_{artifact.version}_{arch}.json", safe="")
+
+
+def _entry(artifact: Artifact, arch: str, digest: str) -> dict[str, str]:
+    return {"name": artifact.name, "version": artifact.version, "arch": arch, "sha256": digest}
+
+
+def _identity(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

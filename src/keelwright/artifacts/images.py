@@ -1,0 +1,61 @@
+"""What is in the pause, probe and CoreDNS images. Each builder returns an archive inside `folder`."""
+
+import mmap
+import re
+from pathlib import Path
+
+from keelwright.artifacts.oci import Image, write_archive
+from keelwright.artifacts.tar import TarWriter
+from keelwright.errors import KeelwrightError
+from keelwright.model.artifacts import PAUSE_IMAGE, PROBE_IMAGE, coredns_image
+
+_PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
+_GROUP = b"root:x:0:\nnogroup:x:65534:\n"
+
+# busybox holds its applets' names as one sorted run of C strings, of which `[` and `[[` come first.
+_APPLET_TABLE = re.compile(rb"\[\0\[\[\0(?:[a-z][a-z0-9_.-]*\0)+")
+
+
+def build_base_images(busybox: Path, arch: str, folder: Path) -> Path:
+    layer = folder / "busybox-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        for name in ("bin", "etc", "root", "usr", "var"):
+            tar.add_folder(name)
+        tar.add_folder("tmp", 0o1777)
+        tar.add_bytes("etc/passwd", _PASSWD)
+        tar.add_bytes("etc/group", _GROUP)
+        tar.add_link("usr/bin", "../bin")
+        tar.add_file("bin/busybox", busybox, 0o755)
+        for applet in _applets_of(busybox):
+            tar.add_link(f"bin/{applet}", "busybox")
+    images = [
+        Image(PAUSE_IMAGE, layer, entrypoint=("/bin/sleep", "inf"), user="65535:65535"),
+        Image(PROBE_IMAGE, layer, command=("sh",)),
+    ]
+    target = folder / "base-images.tar"
+    write_archive(images, arch, target)
+    return target
+
+
+def build_coredns_image(coredns: Path, version: str, arch: str, folder: Path) -> Path:
+    layer = folder / "coredns-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        tar.add_file("coredns", coredns, 0o755)
+    target = folder / "coredns-image.tar"
+    write_archive([Image(coredns_image(version), layer, entrypoint=("/coredns",))], arch, target)
+    return target
+
+
+def _applets_of(busybox: Path) -> list[str]:
+    """Read from the file, because `busybox --list` cannot run if it is built for another architecture."""
+    with busybox.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        table = _APPLET_TABLE.search(content)
+        names = table[0].decode().split("\0")[:-1] if table else []
+    applets: list[str] = []
+    for name in names:
+        if applets and name <= applets[-1]:
+            break  # Some other string follows the table.
+        applets.append(name)
+    if not {"sh", "sleep"} <= set(applets):
+        raise KeelwrightError("Cannot find sh and sleep among the applets of busybox.", code="fetch-failed")
+    return [applet for applet in applets if applet != "busybox"]

@@ -1,0 +1,32 @@
+"""What the cache asks of a place that artifacts come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from keelwright.model.artifacts import Artifact
+
+# For each artifact, where each file that `CONTENTS` lists for it lies.
+Fetched: TypeAlias = Mapping[Artifact, Mapping[str, Path]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Artifacts that one fetch brings together. `title` follows "Fetching" in a progress line."""
+
+    title: str
+    artifacts: tuple[Artifact, ...]
+    arch: str
+
+
+class Source(Protocol):
+    @property
+    def name(self) -> str:
+        """Keeps this source's builds apart from another's builds of the same version."""
+
+    def batch_of(self, artifact: Artifact, arch: str) -> Batch:
+        """The batch that holds `artifact`, or an InputError. Does no I/O: every `get` calls it."""
+
+    async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
+        """Put the batch's files below the empty folder `scratch`, under the versions they really have."""
