@@ -1,0 +1,94 @@
+"""Real artifacts, through the workstation's own cache: a cold one fetches them."""
+
+import asyncio
+import io
+import json
+import subprocess
+import tarfile
+
+import pytest
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.model.artifacts import CONTENTS, Artifact, images_in
+from keelwright.model.versions import DEBIAN_BUILD, DEFAULT_ETCD, NEWEST_KUBERNETES, PACKAGED_COREDNS, Version
+
+ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
+
+
+def unpack(artifact, into):
+    asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, into))
+    assert sorted(each.name for each in into.iterdir()) == sorted(CONTENTS[artifact.name])
+
+
+def output_of(*argv):
+    return subprocess.check_output(argv, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, text=True)
+
+
+def program_in_images(artifact, name, folder):
+    """Copies one program out of the images' only layer, and returns it with the layer's file names."""
+    unpack(artifact, folder)
+    with tarfile.open(folder / "images.tar") as archive:
+
+        def blob(descriptor):
+            return archive.extractfile("blobs/" + descriptor["digest"].replace(":", "/")).read()
+
+        manifests = json.load(archive.extractfile("index.json"))["manifests"]
+        assert tuple(each["annotations"]["io.containerd.image.name"] for each in manifests) == images_in(
+            artifact
+        )
+        (descriptor,) = json.loads(blob(manifests[-1]))["layers"]
+        with tarfile.open(fileobj=io.BytesIO(blob(descriptor))) as layer:
+            program = folder / name.rpartition("/")[2]
+            program.write_bytes(layer.extractfile(name).read())
+            program.chmod(0o755)
+            return program, layer.getnames()
+
+
+@pytest.mark.parametrize("name", [name for name in CONTENTS if name.startswith("kube")])
+def test_kubernetes(tmp_path, name):
+    unpack(Artifact(name, NEWEST_KUBERNETES), tmp_path)
+    arguments = ["version", "--client"] if name == "kubectl" else ["--version"]
+    assert f"v{NEWEST_KUBERNETES}" in output_of(tmp_path / name, *arguments)
+
+
+def test_etcd(tmp_path):
+    unpack(Artifact("etcd", ETCD), tmp_path)
+    for name, argument in [("etcd", "--version"), ("etcdctl", "version"), ("etcdutl", "version")]:
+        assert ETCD in output_of(tmp_path / name, argument)
+
+
+def test_containerd(tmp_path):
+    unpack(Artifact("containerd", DEBIAN_BUILD), tmp_path)
+    for name in CONTENTS["containerd"]:
+        assert "containerd" in output_of(tmp_path / name, "-v")
+
+
+def test_cni_plugins(tmp_path):
+    unpack(Artifact("cni-plugins", DEBIAN_BUILD), tmp_path)
+    for name in CONTENTS["cni-plugins"]:
+        assert f"CNI {name} plugin" in output_of(tmp_path / name)
+
+
+def test_runc(tmp_path):
+    unpack(Artifact("runc", DEBIAN_BUILD), tmp_path)
+    result = subprocess.run([tmp_path / "runc", "--version"], capture_output=True, text=True, check=False)
+    # runc alone needs a newer libc than a Debian 12 workstation has. The lab tests run it on Debian 13.
+    assert result.stdout.startswith("runc version") or "GLIBC_2.38' not found" in result.stderr
+
+
+def test_the_probe_image_links_every_applet(tmp_path):
+    busybox, names = program_in_images(Artifact("base-images", DEBIAN_BUILD), "bin/busybox", tmp_path)
+    linked = {name.removeprefix("bin/") for name in names if name.startswith("bin/")}
+    assert linked == {"busybox", *output_of(busybox, "--list").split()}
+
+
+def test_the_coredns_image(tmp_path):
+    coredns, _ = program_in_images(Artifact("coredns-image", PACKAGED_COREDNS), "coredns", tmp_path)
+    assert f"CoreDNS-{PACKAGED_COREDNS}" in output_of(coredns, "-version")
+
+
+def test_the_programs_on_a_host_can_unpack_an_archive(tmp_path):
+    archive = asyncio.run(ArtifactCache(default_cache_folder()).get(Artifact("etcd", ETCD)))
+    with archive.path.open("rb") as stream:
+        subprocess.run(["sh", "-c", "zstd -d | tar -x"], stdin=stream, cwd=tmp_path, check=True)
+    assert ETCD in output_of(tmp_path / "etcd", "--version")
