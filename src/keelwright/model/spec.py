@@ -1,16 +1,52 @@
-"""The cluster file as typed values: what the operator wishes for."""
+"""The cluster file as typed values: what the operator wishes for.
+
+Only rules about one field or one section live here. Rules that span the file are in `keelwright.config`,
+so that a new rule of that kind cannot make the file recorded on a running cluster unreadable.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
-from ipaddress import IPv4Address, IPv4Network
-from typing import Literal
+from ipaddress import IPv4Network
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
+
+from keelwright.model import field_syntax, fields
+from keelwright.model.scalars import FieldError, text
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=to_camel,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_bare_headings(cls, written: object) -> object:
+        """A heading whose entries are all commented out is null to YAML, and means the default."""
+        if not isinstance(written, dict) or None not in written.values():
+            return written
+        headings = {
+            field.alias
+            for field in cls.model_fields.values()
+            if isinstance(field.default, Section | Mapping | tuple)
+        }
+        return {key: value for key, value in written.items() if value is not None or key not in headings}
 
 
 class Role(StrEnum):
@@ -19,89 +55,188 @@ class Role(StrEnum):
     WORKER = "worker"
 
 
+_ROLE_NAMES = {role.value: role for role in Role} | {"master": Role.CONTROL_PLANE}
+_ROLE_REMEDY = "Choose from control-plane, etcd and worker."
+
+
+def role_named(value: object) -> Role:
+    role = _ROLE_NAMES.get(text(value).lower())
+    if role is None:
+        raise FieldError("This is not a role.", _ROLE_REMEDY)
+    return role
+
+
+def _distinct_roles(roles: tuple[Role, ...]) -> tuple[Role, ...]:
+    if not roles:
+        raise FieldError("The host has no role.", _ROLE_REMEDY)
+    return tuple(sorted(set(roles)))
+
+
+def _roles_schema() -> WithJsonSchema:
+    # JSON Schema has no flag for ignoring case. The enum is there for editors to complete from.
+    spellings = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in name) for name in _ROLE_NAMES)
+    any_case = {"type": "string", "pattern": f"^({'|'.join(spellings)})$"}
+    role = {"anyOf": [{"enum": [role.value for role in Role]}, any_case]}
+    return WithJsonSchema({"type": "array", "items": role, "minItems": 1})
+
+
+_Roles = Annotated[
+    tuple[Annotated[Role, BeforeValidator(role_named)], ...], AfterValidator(_distinct_roles), _roles_schema()
+]
+
+
 class ExtraFile(Section):
-    path: str
-    content: str = ""
-    source: str | None = None
-    mode: str = "0600"
+    path: fields.HostPath = Field(description="The file's absolute path on the host.")
+    content: fields.FileContent = Field(default="", repr=False, description="Its text. Never shown in plans.")
+    source: fields.LocalPath | None = Field(
+        default=None, description="A UTF-8 file to take the text from, relative to the cluster file."
+    )
+    mode: fields.FileMode = Field(default="0600", description="Its permissions, in octal.")
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        has_source = self.source is not None
+        # A full dump spells out the empty default beside `source`, and must be read back.
+        has_content = bool(self.content) if has_source else "content" in self.model_fields_set
+        field_syntax.one_origin(has_content=has_content, has_source=has_source)
+        return self
 
 
 class ComponentSettings(Section):
-    extra_args: Mapping[str, tuple[str, ...] | None] = {}
-    files: tuple[ExtraFile, ...] = ()
-    env: Mapping[str, str] = {}
+    extra_args: fields.ExtraArgs = Field(
+        default={}, description="Flags by name. A list repeats a flag, and null drops one of Keelwright's."
+    )
+    files: tuple[ExtraFile, ...] = Field(default=(), description="Files for the hosts that run it.")
+    env: fields.Environment = Field(
+        default={}, repr=False, description="Environment variables. Their values are never shown in plans."
+    )
 
 
 class ApiServer(ComponentSettings):
-    port: int = 6443
+    port: fields.Port = Field(default=6443, description="The port that it binds on its host's own address.")
 
 
 class Kubelet(ComponentSettings):
-    config: Mapping[str, JsonValue] = {}
+    config: fields.FreeSettings = Field(
+        default={}, description="Settings merged over Keelwright's KubeletConfiguration."
+    )
 
 
 class Proxy(ComponentSettings):
-    enabled: bool = True
+    enabled: fields.Switch = Field(default=True, description="Whether kube-proxy runs.")
 
 
 class Kubernetes(Section):
-    version: str
-    api_server: ApiServer = ApiServer()
-    controller_manager: ComponentSettings = ComponentSettings()
-    scheduler: ComponentSettings = ComponentSettings()
-    kubelet: Kubelet = Kubelet()
-    proxy: Proxy = Proxy()
+    version: fields.KubernetesVersion = Field(description="The release to run, as x.y.z.")
+    api_server: ApiServer = Field(default=ApiServer(), description="Settings of kube-apiserver.")
+    controller_manager: ComponentSettings = Field(
+        default=ComponentSettings(), description="Settings of kube-controller-manager."
+    )
+    scheduler: ComponentSettings = Field(
+        default=ComponentSettings(), description="Settings of kube-scheduler."
+    )
+    kubelet: Kubelet = Field(default=Kubelet(), description="Settings of the kubelet.")
+    proxy: Proxy = Field(default=Proxy(), description="Settings of kube-proxy.")
 
 
 class Etcd(ComponentSettings):
-    version: str | None = None
+    version: fields.EtcdVersion | None = Field(
+        default=None, description="A 3.5 release, as x.y.z. Each Kubernetes minor has a default."
+    )
 
 
 class Endpoint(Section):
-    address: str
-    port: int = 6443
-    mode: Literal["vip", "external"] = "vip"
-    names: tuple[str, ...] = ()
-    interface: str | None = None
-    router_id: int | None = None
+    # Before `address`, whose validator sees only the fields above it.
+    mode: Literal["vip", "external"] = Field(
+        default="vip", description="vip: the masters share the address. external: your balancer has it."
+    )
+    address: fields.AddressOrName = Field(
+        description="Where clients connect: an IPv4 address, or with mode external also a DNS name."
+    )
+    port: fields.Port = Field(default=6443, description="The port that clients connect to.")
+    names: tuple[fields.AddressOrName, ...] = Field(
+        default=(), description="More DNS names and addresses for the API servers' certificates."
+    )
+    interface: fields.Interface | None = Field(
+        default=None, description="The interface for the VIP. Default: the one with the host's address."
+    )
+    router_id: fields.RouterId | None = Field(
+        default=None, description="The VRRP router id. Default: derived from the cluster's UID."
+    )
+
+    @field_validator("address")
+    @classmethod
+    def _vip_is_an_address(cls, address: str, info: ValidationInfo) -> str:
+        if info.data.get("mode") == "vip" and not address.replace(".", "").isdigit():
+            raise FieldError(
+                "A VIP must be an IPv4 address, not a name.",
+                "Give the address and list the name under `names`, or set `mode: external`.",
+            )
+        return address
 
 
 class Dns(Section):
-    enabled: bool = True
+    enabled: fields.Switch = Field(default=True, description="Whether CoreDNS is installed.")
 
 
 class Network(Section):
-    pods: IPv4Network = IPv4Network("10.244.0.0/16")
-    services: IPv4Network = IPv4Network("10.96.0.0/12")
-    cni: Literal["builtin", "none"] = "builtin"
-    dns_domain: str = "cluster.local"
-    dns: Dns = Dns()
-    node_prefix: int = 24
-    mtu: int | None = None
+    pods: fields.AddressRange = Field(default=IPv4Network("10.244.0.0/16"), description="The pods' range.")
+    services: fields.AddressRange = Field(
+        default=IPv4Network("10.96.0.0/12"), description="The Services' range, from /12 to /28."
+    )
+    cni: Literal["builtin", "none"] = Field(
+        default="builtin", description="builtin: a bridge and host routes. none: you install a pod network."
+    )
+    dns_domain: fields.DnsName = Field(default="cluster.local", description="The domain of Services.")
+    dns: Dns = Field(default=Dns(), description="The cluster's DNS server.")
+    node_prefix: fields.NodePrefix = Field(
+        default=24, description="The prefix length of each node's share of the pods' range."
+    )
+    mtu: fields.Mtu | None = Field(
+        default=None, description="The pods' MTU. Default: that of the interface with the host's address."
+    )
 
 
 class Ssh(Section):
-    host: str | None = None
-    port: int | None = None
-    user: str | None = None
-    identity_file: str | None = None
-    host_key: str | None = None
+    host: fields.SshHost | None = Field(
+        default=None, description="Where to connect, if not to the host's address."
+    )
+    port: fields.Port | None = Field(default=None, description="The port of the SSH server.")
+    user: fields.SshUser | None = Field(
+        default=None, description="The user to log in as: root, or one with sudo without a password."
+    )
+    identity_file: fields.LocalPath | None = Field(
+        default=None, description="The private key's file, relative to the cluster file."
+    )
+    host_key: fields.HostKey | None = Field(
+        default=None, description="The host's public key, as a line of OpenSSH's .pub format."
+    )
 
 
 class Taint(Section):
-    key: str
-    value: str = ""
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    key: fields.LabelKey = Field(description="The taint's key.")
+    value: fields.LabelValue = Field(default="", description="The taint's value.")
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = Field(
+        description="What happens to pods that do not tolerate it."
+    )
+
+
+_TaintText = Annotated[str, Field(pattern="^[^=:]+(=[^=:]*)?:(NoSchedule|PreferNoSchedule|NoExecute)$")]
+_Taint = Annotated[
+    Taint, BeforeValidator(field_syntax.taint_fields, json_schema_input_type=Taint | _TaintText)
+]
 
 
 class Host(Section):
-    name: str
-    address: IPv4Address
-    roles: tuple[Role, ...]
-    labels: Mapping[str, str] = {}
-    taints: tuple[Taint, ...] = ()
-    zone: str | None = None
-    ssh: Ssh = Ssh()
+    name: fields.HostName = Field(description="The name of the host and of its node.")
+    address: fields.Address = Field(description="The IPv4 address at which the other hosts reach it.")
+    roles: _Roles = Field(description="One or more of control-plane, etcd and worker.")
+    labels: fields.Labels = Field(default={}, description="Labels for its node.")
+    taints: tuple[_Taint, ...] = Field(
+        default=(), description="Taints for its node, each a mapping or key=value:Effect."
+    )
+    zone: fields.Zone | None = Field(default=None, description="Becomes topology.kubernetes.io/zone.")
+    ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
 
     @property
     def is_master(self) -> bool:
@@ -118,25 +253,31 @@ class Host(Section):
 
 
 class Artifacts(Section):
-    source: Literal["packages"] = "packages"
+    source: Literal["packages"] = Field(default="packages", description="packages: conda-forge and Debian.")
 
 
 class Provider(Section):
-    type: Literal["ssh", "lab"] = "ssh"
+    type: Literal["ssh", "lab"] = Field(
+        default="ssh", description="ssh: machines that exist. lab: hosts created on this workstation."
+    )
 
 
 class ClusterSpec(Section):
-    api_version: Literal["keelwright/v1"]
-    kind: Literal["Cluster"]
-    name: str
-    kubernetes: Kubernetes
-    etcd: Etcd = Etcd()
-    endpoint: Endpoint | None = None
-    network: Network = Network()
-    ssh: Ssh = Ssh()
-    hosts: tuple[Host, ...]
-    artifacts: Artifacts = Artifacts()
-    provider: Provider = Provider()
+    api_version: Literal["keelwright/v1"] = Field(description="The version of this format.")
+    kind: Literal["Cluster"] = Field(description="What the file describes.")
+    name: fields.ClusterName = Field(description="The cluster's name, a DNS label.")
+    kubernetes: Kubernetes = Field(description="The Kubernetes release and its components.")
+    etcd: Etcd = Field(default=Etcd(), description="The etcd release and its settings.")
+    endpoint: Endpoint | None = Field(
+        default=None, description="The API's one address. Required with more than one master."
+    )
+    network: Network = Field(default=Network(), description="Address ranges, the pod network and DNS.")
+    ssh: Ssh = Field(
+        default=Ssh(), description="How to reach the hosts. The rest comes from ~/.ssh/config and the agent."
+    )
+    hosts: tuple[Host, ...] = Field(description="The machines, in any order.")
+    artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
+    provider: Provider = Field(default=Provider(), description="Where machines come from.")
 
     @property
     def sorted_hosts(self) -> tuple[Host, ...]:

@@ -1,0 +1,75 @@
+"""Rules that span the components' flags and files."""
+
+from collections.abc import Iterator
+
+from keelwright.config.draft import Draft, components, extra_files
+from keelwright.config.mistake import Mistake, field_path
+from keelwright.model import field_syntax as syntax
+from keelwright.model.scalars import FieldError, text
+from keelwright.model.spec import ExtraFile
+
+_DEFAULT_MODE: str = ExtraFile.model_fields["mode"].default
+_OURS = ("/var/lib/keelwright", "/opt/keelwright", "/etc/keelwright", "/etc/kubernetes/pki")
+_RESERVED = (
+    dict.fromkeys((*_OURS, "/etc/systemd/system"), "Keelwright manages")
+    | dict.fromkeys(("/run", "/var/run"), "is emptied at boot")
+    | dict.fromkeys(("/proc", "/sys", "/dev"), "belongs to the kernel")
+)
+
+
+def check(file: Draft) -> Iterator[Mistake]:
+    for component in components(file):
+        yield from _repeated_flags(component["extraArgs"])
+    by_path: dict[str, Draft] = {}
+    for entry in extra_files(file):
+        yield from _origin(entry)
+        if path := entry["path"].read(syntax.host_path):
+            yield from _reserved_path(entry["path"], path)
+            yield from _disagreement(by_path.setdefault(path, entry), entry, path)
+    yield from _files_inside_files(by_path)
+
+
+def _repeated_flags(flags: Draft) -> Iterator[Mistake]:
+    spellings: dict[str, str] = {}
+    for written in flags.names():
+        name = Draft(written).read(syntax.flag_name)
+        if name and (first := spellings.setdefault(name, written)) != written:
+            message = f"This flag is already given as `{first}`."
+            yield flags[written].mistake(message, "Keep one, with a list if the flag should repeat.")
+
+
+def _origin(entry: Draft) -> Iterator[Mistake]:
+    """`ExtraFile` has this rule too, but applies it only once its other fields are valid."""
+    has_content, has_source = "content" in entry.names(), not entry["source"].absent
+    try:
+        syntax.one_origin(has_content=has_content, has_source=has_source)
+    except FieldError as error:
+        yield entry.mistake(error.message, error.remedy)
+
+
+def _reserved_path(field: Draft, path: str) -> Iterator[Mistake]:
+    remedy = "Put the file elsewhere, such as in /etc/kubernetes/extra."
+    for folder, reason in _RESERVED.items():
+        if f"{folder}/".startswith(f"{path}/"):
+            yield field.mistake(f"{path} is a folder.", remedy)
+        elif path.startswith(f"{folder}/"):
+            yield field.mistake(f"{path} is inside {folder}, which {reason}.", remedy)
+
+
+def _disagreement(first: Draft, entry: Draft, path: str) -> Iterator[Mistake]:
+    for field, read, default in (("content", text, None), ("mode", syntax.file_mode, _DEFAULT_MODE)):
+        values = {first[field].read(read, default), entry[field].read(read, default)}
+        if len(values - {None}) > 1:
+            yield entry["path"].mistake(
+                f"{path} is also given in {field_path(first.at)}, with different {field}.",
+                "Make the two the same, or use two paths.",
+            )
+
+
+def _files_inside_files(by_path: dict[str, Draft]) -> Iterator[Mistake]:
+    for path, entry in by_path.items():
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            if folder in by_path:
+                message = f"{folder} cannot be a folder: {field_path(by_path[folder].at)} makes it a file."
+                yield entry["path"].mistake(message, "Change one of the two paths.")

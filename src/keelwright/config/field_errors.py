@@ -1,0 +1,92 @@
+"""Pydantic's findings as causes and remedies."""
+
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from keelwright.config.mistake import Mistake
+from keelwright.model.scalars import FieldError, Location, kind_of
+from keelwright.model.spec import ClusterSpec, Section
+
+_MAPPING = ("a mapping", "Write `key: value` entries, indented below it or in {braces}.")
+_SHAPES = {
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "mapping_type": _MAPPING,
+    "tuple_type": ("a list", "Write its items in [brackets], or each on a line that begins with `- `."),
+}
+
+
+def explain(error: ValidationError) -> tuple[list[Mistake], set[Location]]:
+    """The mistakes, and the fields that misspelt keys were probably meant to be."""
+    details = error.errors(include_url=False)
+    meant = {
+        (*detail["loc"][:-1], nearest)
+        for detail in details
+        if detail["type"] == "extra_forbidden" and (nearest := _nearest(detail["loc"]))
+    }
+    # A required field that is misspelt is one mistake, not two.
+    told = (detail for detail in details if detail["type"] != "missing" or detail["loc"] not in meant)
+    return [_mistake(detail) for detail in told], meant
+
+
+def _mistake(detail: ErrorDetails) -> Mistake:
+    at, kind, context = detail["loc"], detail["type"], detail.get("ctx", {})
+    if isinstance(cause := context.get("error"), FieldError):
+        at = at[:-1] if at[-1:] == ("[key]",) else at
+        # In `{A: one,two}`, the end of a secret has become a variable without a value.
+        stray = at[-2:-1] == ("env",) and detail["input"] is None
+        return Mistake((*at, *cause.within), cause.message, cause.remedy, hide_key=stray)
+    if kind == "extra_forbidden":
+        return _unknown_field(at)
+    if kind == "missing":
+        field = next(field for field in _section(at[:-1]).model_fields.values() if field.alias == at[-1])
+        choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
+        remedy = f"Add `{at[-1]}: {choices[0]}`." if choices else f"Add `{at[-1]}`. {field.description}"
+        return Mistake(at, "This field is required.", remedy)
+    if kind == "literal_error":
+        return Mistake(at, "This value is not supported.", f"Write {context['expected']}.")
+    if kind in _SHAPES:
+        shape, remedy = _SHAPES[kind]
+        return Mistake(at, f"Expected {shape}, found {kind_of(detail['input'])}.", remedy)
+    return Mistake(at, f"{detail['msg']}.", "`keelwright schema` shows what is allowed.")
+
+
+def _unknown_field(at: Location) -> Mistake:
+    if nearest := _nearest(at):
+        return Mistake(at, "Unknown field.", f"Did you mean `{nearest}`?")
+    remedy = f"Remove it or check its indentation. The fields here are: {', '.join(_names(at[:-1]))}."
+    if ":" in str(at[-1]):
+        remedy = "Put a space after the colon."
+    # Text that is indented too little for `content` turns into keys beside it.
+    return Mistake(at, "Unknown field.", remedy, hide_key=at[-3:-2] == ("files",))
+
+
+def _nearest(at: Location) -> str | None:
+    return _closest(str(at[-1])[:64], _names(at[:-1]))
+
+
+@lru_cache(maxsize=256)
+def _closest(key: str, names: tuple[str, ...]) -> str | None:
+    folded = {name.lower(): name for name in names}
+    matches = [] if ":" in key else get_close_matches(key.lower(), folded, n=1, cutoff=0.7)
+    return folded[matches[0]] if matches else None
+
+
+def _names(at: Location) -> tuple[str, ...]:
+    return tuple(field.alias or name for name, field in _section(at).model_fields.items())
+
+
+def _section(at: Location) -> type[Section]:
+    section: type[Section] = ClusterSpec
+    for step in at:
+        if isinstance(step, str):
+            held: object = next(f.annotation for f in section.model_fields.values() if f.alias == step)
+            # Lists, optional values and annotated types all name what they hold first.
+            while not (isinstance(held, type) and issubclass(held, Section)):
+                held = get_args(held)[0]
+            section = held
+    return section

@@ -1,0 +1,82 @@
+"""From a path to a `ClusterSpec`, or to everything that is wrong with the file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from keelwright.config import (
+    component_checks,
+    encoding,
+    field_errors,
+    host_checks,
+    limits,
+    local_files,
+    network_checks,
+    yaml_tree,
+)
+from keelwright.config.draft import Draft
+from keelwright.config.mistake import Mistake, UnreadableError
+from keelwright.errors import ClusterFileError, InputError, Problem
+from keelwright.model.scalars import kind_of
+from keelwright.model.spec import ClusterSpec
+
+
+def load(path: Path) -> ClusterSpec:
+    """Reads and checks a cluster file. The result needs no other file but the SSH keys, named in full.
+
+    Raises `ClusterFileError` with all of its mistakes, or `InputError` if it cannot be opened.
+    """
+    saved, folder = _read(path)
+    try:
+        tree, mistakes = _parse(saved)
+    except UnreadableError as error:
+        raise _report(path, yaml_tree.Node(1, None), [error.mistake]) from None
+
+    file = Draft(tree.plain())
+    mistakes += local_files.inline_sources(file, folder)
+    mistakes += local_files.resolve_identity_files(file, folder)
+    spec = None
+    try:
+        spec = ClusterSpec.model_validate(file.written)
+    except ValidationError as error:
+        field_mistakes, misspelt = field_errors.explain(error)
+        mistakes += field_mistakes
+        for at in misspelt:
+            file.mark_unknown(at)
+    for check in (host_checks.check, network_checks.check, component_checks.check):
+        mistakes += check(file)
+    if spec is None or mistakes:
+        raise _report(path, tree, mistakes)
+    return spec
+
+
+def _read(path: Path) -> tuple[bytes, Path]:
+    try:
+        with path.open("rb") as stream:
+            return stream.read(limits.MAX_BYTES + 1), path.absolute().parent
+    except FileNotFoundError:
+        remedy = "Name the cluster file with -f, or write one with `keelwright init`."
+        raise InputError(f"{path} does not exist.", remedy) from None
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a valid path"
+        raise InputError(f"Cannot read {path}: {cause}.", "Name a readable cluster file with -f.") from None
+
+
+def _parse(saved: bytes) -> tuple[yaml_tree.Node, list[Mistake]]:
+    if len(saved) > limits.MAX_BYTES:
+        message = f"The file is larger than {limits.MAX_MEGABYTES} MB."
+        raise UnreadableError(1, message, "Check that it is the cluster file.")
+    tree, mistakes = yaml_tree.parse(encoding.decode(saved))
+    if not isinstance(tree.value, dict):
+        message = f"The file holds {kind_of(tree.value)}, not the fields of a cluster."
+        raise UnreadableError(tree.line, message, "`keelwright init` writes one to start from.")
+    return tree, mistakes
+
+
+def _report(path: Path, tree: yaml_tree.Node, mistakes: Iterable[Mistake]) -> ClusterFileError:
+    problems = dict.fromkeys(
+        Problem(str(path), each.line or tree.line_of(each.at), each.field, each.message, each.remedy)
+        for each in mistakes
+    )
+    return ClusterFileError(sorted(problems, key=lambda problem: problem.line))

@@ -1,0 +1,67 @@
+"""The files on the workstation that a cluster file points to."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from keelwright.config import limits
+from keelwright.config.draft import Draft, extra_files
+from keelwright.config.mistake import Mistake
+from keelwright.model.field_syntax import local_path
+from keelwright.model.scalars import FieldError
+
+
+def inline_sources(file: Draft, folder: Path) -> Iterator[Mistake]:
+    """Replaces each `source` with its `content`, so that the recorded file stands on its own."""
+    room = limits.MAX_BYTES
+    for entry in extra_files(file):
+        source = entry["source"].read(local_path)
+        if source is None or not entry["content"].absent:
+            continue
+        try:
+            content = _read_text(_absolute(source, folder), room)
+        except FieldError as error:
+            yield entry["source"].mistake(error.message, error.remedy)
+        else:
+            room -= len(content.encode())
+            entry.written["content"] = content
+            del entry.written["source"]
+
+
+def resolve_identity_files(file: Draft, folder: Path) -> Iterator[Mistake]:
+    """The keys need not exist: a file can be validated on a machine that never logs in."""
+    for owner in (file, *file["hosts"].items()):
+        identity = owner["ssh"]["identityFile"]
+        if (written := identity.read(local_path)) is None:
+            continue
+        try:
+            owner["ssh"].written["identityFile"] = str(_absolute(written, folder))
+        except FieldError as error:
+            yield identity.mistake(error.message, error.remedy)
+
+
+def _absolute(written: str, folder: Path) -> Path:
+    try:
+        return folder / Path(written).expanduser()
+    except RuntimeError:
+        raise FieldError("The home folder that '~' stands for is unknown.", "Write the full path.") from None
+
+
+def _read_text(path: Path, room: int) -> str:
+    remedy = "Name a readable file. A relative path starts at the cluster file's folder."
+    try:
+        # Opening a pipe would wait for ever.
+        if path.exists() and not path.is_file():
+            raise FieldError(f"{path} is not a regular file.", remedy)
+        with path.open("rb") as stream:
+            saved = stream.read(room + 1)
+    except OSError as error:
+        raise FieldError(f"Cannot read {path}: {error.strerror}.", remedy) from None
+    if len(saved) > room:
+        message = f"With {path}, the source files come to more than {limits.MAX_MEGABYTES} MB."
+        raise FieldError(message, "Put large files on the hosts by other means.")
+    try:
+        if b"\0" not in saved:
+            return saved.decode()
+    except UnicodeDecodeError:
+        pass
+    raise FieldError(f"{path} is not UTF-8 text.", "Save it as UTF-8. Binary files are not supported.")

@@ -1,0 +1,89 @@
+"""The commented cluster file that `keelwright init` writes."""
+
+from string import Template
+
+from keelwright.errors import InputError
+from keelwright.model.field_syntax import cluster_name
+from keelwright.model.scalars import FieldError, Unquoted, json_value
+from keelwright.model.versions import DEFAULT_ETCD, NEWEST_KUBERNETES, Version
+
+# Prose begins with a capital and an option does not, which is how the tests find the options to try.
+_STARTER = Template("""\
+# A Keelwright cluster. Put in your own addresses. To use an option, remove its "# ".
+# Then run `keelwright validate`, `keelwright plan` and `keelwright apply`.
+apiVersion: keelwright/v1
+kind: Cluster
+name: $name
+
+kubernetes:
+  version: $kubernetes
+  # Every component takes extraArgs, files and env, as does etcd below.
+  # apiServer:
+  #   extraArgs:
+  #     event-ttl: 2h
+  #     admission-control-config-file: /etc/kubernetes/extra/admission.yaml
+  #   files:
+  #     - path: /etc/kubernetes/extra/admission.yaml
+  #       mode: "0644"
+  #       content: |
+  #         apiVersion: apiserver.config.k8s.io/v1
+  #         kind: AdmissionConfiguration
+  #         plugins: []
+  #   env:
+  #     GOGC: 200
+  # Settings to merge over Keelwright's KubeletConfiguration.
+  # kubelet:
+  #   config:
+  #     maxPods: 150
+
+# Clients reach the API here: a free address in the masters' subnet, which moves among them.
+# With a balancer of your own, give its address and the mode external.
+endpoint:
+  address: 192.0.2.10
+  # mode: vip
+  # port: 6443
+  # names: [k8s.example.com]
+
+# What is not set here comes from ~/.ssh/config and the agent.
+# A user other than root needs sudo without a password.
+# ssh:
+#   user: ops
+#   port: 22
+#   identityFile: ~/.ssh/id_ed25519
+
+# Three etcd hosts survive the loss of one. To run workloads on a master, add the worker role.
+hosts:
+  - {name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}
+  - {name: cp2, address: 192.0.2.12, roles: [control-plane, etcd]}
+  - {name: cp3, address: 192.0.2.13, roles: [control-plane, etcd]}
+  - name: w1
+    address: 192.0.2.21
+    roles: [worker]
+    # zone: rack-1
+    # labels: {example.com/disk: ssd}
+    # taints: ["dedicated=batch:NoSchedule"]
+
+# The ranges cannot change later, and must not overlap each other or your machines.
+# network:
+#   pods: 10.244.0.0/16
+#   services: 10.96.0.0/12
+#   cni: builtin
+
+# etcd:
+#   version: $etcd
+#   extraArgs:
+#     quota-backend-bytes: 4294967296
+""")
+
+
+def starter_file(name: str = "prod") -> str:
+    try:
+        cluster_name(name)
+    except FieldError as error:
+        raise InputError(f"Cannot name a cluster {name!r}. {error.message}", error.remedy) from None
+    reads_as_text = name != "null" and isinstance(json_value(Unquoted(name)), str)
+    return _STARTER.substitute(
+        name=name if reads_as_text else f'"{name}"',
+        kubernetes=NEWEST_KUBERNETES,
+        etcd=DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series],
+    )

@@ -1,0 +1,79 @@
+"""The types of the cluster file's fields: each joins a syntax to the JSON Schema of what may be typed."""
+
+from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv4Network
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, JsonValue, WithJsonSchema
+
+from keelwright.model import field_syntax as syntax
+from keelwright.model import scalars
+
+_SCALAR = ["string", "number", "boolean"]
+
+
+def _string(pattern: str, **more: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "pattern": f"^{pattern}$", **more})
+
+
+def _integer(lowest: int, highest: int) -> WithJsonSchema:
+    return WithJsonSchema({"type": "integer", "minimum": lowest, "maximum": highest})
+
+
+def _mapping(key_pattern: str, values: dict[str, Any]) -> WithJsonSchema:
+    keys = {"pattern": f"^{key_pattern}$"}
+    return WithJsonSchema({"type": "object", "propertyNames": keys, "additionalProperties": values})
+
+
+ClusterName = Annotated[str, BeforeValidator(syntax.cluster_name), _string(syntax.DNS_LABEL, maxLength=32)]
+HostName = Annotated[str, BeforeValidator(syntax.host_name), _string(syntax.DNS_SUBDOMAIN, maxLength=63)]
+KubernetesVersion = Annotated[str, BeforeValidator(syntax.kubernetes_version), _string(syntax.VERSION)]
+EtcdVersion = Annotated[str, BeforeValidator(syntax.etcd_version), _string(syntax.VERSION)]
+Switch = Annotated[bool, BeforeValidator(scalars.boolean)]
+
+Port = Annotated[int, BeforeValidator(syntax.port), _integer(*syntax.PORTS)]
+RouterId = Annotated[int, BeforeValidator(syntax.router_id), _integer(*syntax.ROUTER_IDS)]
+NodePrefix = Annotated[int, BeforeValidator(syntax.node_prefix), _integer(*syntax.NODE_PREFIXES)]
+Mtu = Annotated[int, BeforeValidator(syntax.mtu), _integer(*syntax.MTUS)]
+
+Address = Annotated[IPv4Address, BeforeValidator(syntax.address), _string(r"([0-9]{1,3}\.){3}[0-9]{1,3}")]
+AddressRange = Annotated[
+    IPv4Network, BeforeValidator(syntax.address_range), _string(r"([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}")
+]
+AddressOrName = Annotated[str, BeforeValidator(syntax.address_or_name), _string("[-A-Za-z0-9.]+")]
+DnsName = Annotated[str, BeforeValidator(syntax.dns_name), _string("[-A-Za-z0-9.]+")]
+Interface = Annotated[str, BeforeValidator(syntax.interface), _string(syntax.INTERFACE, maxLength=15)]
+
+_FlagName = Annotated[str, BeforeValidator(syntax.flag_name)]
+_FlagValue = Annotated[str, BeforeValidator(syntax.flag_value)]
+ExtraArgs = Annotated[
+    Mapping[_FlagName, Annotated[tuple[_FlagValue, ...] | None, BeforeValidator(syntax.flag_values)]],
+    _mapping(
+        syntax.FLAG_NAME, {"type": [*_SCALAR, "array", "null"], "items": {"type": _SCALAR}, "minItems": 1}
+    ),
+]
+
+_EnvName = Annotated[str, BeforeValidator(syntax.env_name)]
+_EnvValue = Annotated[str, BeforeValidator(syntax.env_value)]
+Environment = Annotated[Mapping[_EnvName, _EnvValue], _mapping(syntax.ENV_NAME, {"type": _SCALAR})]
+
+FreeSettings = Annotated[
+    Mapping[str, JsonValue], BeforeValidator(scalars.json_value), WithJsonSchema({"type": "object"})
+]
+
+HostPath = Annotated[str, BeforeValidator(syntax.host_path), _string(syntax.HOST_PATH)]
+LocalPath = Annotated[str, BeforeValidator(syntax.local_path)]
+FileContent = Annotated[str, BeforeValidator(scalars.text), WithJsonSchema({"type": _SCALAR})]
+FileMode = Annotated[
+    str, BeforeValidator(syntax.file_mode), _string(syntax.FILE_MODE, type=["string", "integer"])
+]
+
+LabelKey = Annotated[str, BeforeValidator(syntax.label_key), _string(syntax.LABEL_KEY)]
+_LABEL_VALUE = {"type": [*_SCALAR, "null"], "pattern": f"^({syntax.LABEL_NAME})?$"}
+LabelValue = Annotated[str, BeforeValidator(syntax.label_value), WithJsonSchema(_LABEL_VALUE)]
+Labels = Annotated[Mapping[LabelKey, LabelValue], _mapping(syntax.LABEL_KEY, _LABEL_VALUE)]
+Zone = Annotated[str, BeforeValidator(syntax.zone), _string(syntax.LABEL_NAME, type=_SCALAR)]
+
+SshHost = Annotated[str, BeforeValidator(syntax.ssh_host), _string(syntax.SSH_HOST)]
+SshUser = Annotated[str, BeforeValidator(syntax.ssh_user), _string(syntax.SSH_USER)]
+HostKey = Annotated[str, BeforeValidator(syntax.host_key)]
