@@ -61,6 +61,8 @@ def explain(error: Exception, text: str, last_line: int) -> UnreadableError:
     began = min(error.context_mark.line, found) if error.context_mark else found
     if "\t" in lines[found][: error.problem_mark.column + 1]:
         return UnreadableError(found + 1, "YAML does not allow a tab here.", "Replace tabs with spaces.")
+    if lines[found].startswith("```"):
+        return UnreadableError(found + 1, "This line is a Markdown code fence.", "Remove both fences.")
     for suspect in (found, max(found - 1, 0)):
         if ODD_SPACE.search(lines[suspect].partition("#")[0]):
             return UnreadableError(suspect + 1, *ODD_SPACE_CAUSE)

@@ -46,7 +46,7 @@ def text(value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if value is None:
-        raise FieldError("The value is missing.", "Give one, or remove the field.")
+        raise FieldError("The value is missing.", "Give one, or remove the field if it is optional.")
     if not isinstance(value, str | int | float):
         raise FieldError(
             f"Expected a single value, found {kind_of(value)}.",
