@@ -1,0 +1,16 @@
+"""Where machines come from. Each provider is found by its entry point and loaded only when used."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from keelwright.model.events import Emit
+from keelwright.model.machines import MachineProvider
+from keelwright.model.spec import ClusterSpec
+
+ProviderFactory = Callable[[ClusterSpec, Path, Emit], MachineProvider]
+
+
+def load_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> MachineProvider:
+    factory: ProviderFactory = entry_points(group="keelwright.providers")[spec.provider.type].load()
+    return factory(spec, cache, emit)

@@ -1,0 +1,24 @@
+"""`provider: {type: ssh}`: machines that somebody else made."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from keelwright.errors import InputError
+from keelwright.model.events import Emit
+from keelwright.model.machines import Access, NoAccess
+from keelwright.model.spec import ClusterSpec, Host
+
+
+class ExistingMachines:
+    def __init__(self, spec: ClusterSpec, cache: Path, emit: Emit) -> None:
+        self._spec = spec
+
+    async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
+        return {host.name: self._access(host) for host in hosts}
+
+    async def create(self, host: Host) -> None:
+        raise InputError(f"{host.name}: the ssh provider makes no machines.", "Install the host yourself.")
+
+    def _access(self, host: Host) -> Access:
+        ssh = self._spec.ssh_for(host)
+        return Access(ssh.host or str(host.address), ssh.port, ssh.user, ssh.identity_file, ssh.host_key)

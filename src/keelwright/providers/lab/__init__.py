@@ -1,0 +1,1 @@
+"""Hosts with their own systemd, sshd, address and disks, made of namespaces on the workstation."""

@@ -1,0 +1,86 @@
+"""The cluster file that `lab up` writes."""
+
+import json
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Self
+
+from keelwright.errors import InputError
+from keelwright.model.spec import ClusterSpec, Role
+from keelwright.model.versions import NEWEST_KUBERNETES
+
+# The last byte of each address. .100 to .199 stay free for hosts and endpoints that the user adds.
+VIP = 10
+MASTERS = range(11, 20)
+ETCD_HOSTS = range(21, 30)
+WORKERS = (*range(31, 100), *range(200, 255))
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str = "lab"
+    control_planes: int = 3
+    workers: int = 1
+    etcd: int = 0
+    kubernetes: str = NEWEST_KUBERNETES
+
+    @classmethod
+    def of(cls, spec: ClusterSpec) -> Self:
+        return cls(
+            name=spec.name,
+            control_planes=len(spec.masters),
+            workers=sum(host.roles == (Role.WORKER,) for host in spec.hosts),
+            etcd=sum(host.is_etcd and not host.is_master for host in spec.hosts),
+            kubernetes=spec.kubernetes.version,
+        )
+
+    def check(self) -> None:
+        for flag, count, least, most in (
+            ("--control-planes", self.control_planes, 1, len(MASTERS)),
+            ("--workers", self.workers, 0, len(WORKERS)),
+            ("--etcd", self.etcd, 0, len(ETCD_HOSTS)),
+        ):
+            if not least <= count <= most:
+                raise InputError(f"{flag}: a lab cannot have {count}.", f"Give a number from {least} to {most}.")
+
+
+def cluster_file(shape: Shape, subnet: IPv4Network, login_key: Path) -> str:
+    master_roles = ["control-plane"]
+    if not shape.etcd:
+        master_roles.append("etcd")
+    if not shape.workers:
+        master_roles.append("worker")
+    hosts = "".join(
+        f"  - {{name: {prefix}{number}, address: {subnet[last]}, roles: [{', '.join(roles)}]}}\n"
+        for prefix, addresses, roles in (
+            ("cp", MASTERS[: shape.control_planes], master_roles),
+            ("etcd", ETCD_HOSTS[: shape.etcd], ["etcd"]),
+            ("w", WORKERS[: shape.workers], ["worker"]),
+        )
+        for number, last in enumerate(addresses, start=1)
+    )
+    return f"""\
+# A lab cluster. Edit this file and run `keelwright apply`; a host added here is created for you.
+# {subnet[100]} to {subnet[199]} are free.
+apiVersion: keelwright/v1
+kind: Cluster
+name: {_text(shape.name)}
+provider: {{type: lab}}
+artifacts: {{source: packages}}
+kubernetes:
+  version: {_text(shape.kubernetes)}
+endpoint:
+  address: {subnet[VIP]}
+ssh:
+  user: root
+  identityFile: {_text(str(login_key))}
+hosts:
+{hosts}"""
+
+
+def _text(value: str) -> str:
+    """Quoted only where YAML could take it for something else."""
+    plain = value.replace(".", "").isdigit() and value.count(".") == 2
+    plain |= value[:1].isalpha() and value.replace("-", "").isalnum() and value not in ("true", "false", "null")
+    return value if plain else json.dumps(value)

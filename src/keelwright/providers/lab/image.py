@@ -1,0 +1,51 @@
+"""The Debian root file system that all lab hosts boot from, built once and cached."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from keelwright.model.events import Emit, Note
+from keelwright.providers.lab.files import exclusively
+from keelwright.providers.lab.programs import run
+
+SUITE = "trixie"
+
+# What a real host must have too. Kubernetes, etcd and the container runtime arrive over SSH.
+PACKAGES = (
+    "ca-certificates conntrack curl dbus haproxy iproute2 iptables keepalived libseccomp2 nftables "
+    "openssh-server procps sudo systemd systemd-sysv zstd"
+)
+
+# These would touch the kernel that the hosts share with the workstation, or try the internet.
+MASKED_UNITS = (
+    "systemd-sysctl.service systemd-modules-load.service systemd-binfmt.service systemd-pstore.service "
+    "systemd-random-seed.service proc-sys-fs-binfmt_misc.automount sys-kernel-debug.mount "
+    "sys-kernel-tracing.mount sys-kernel-config.mount dev-hugepages.mount console-getty.service "
+    "getty@tty1.service getty-static.service apt-daily.timer apt-daily-upgrade.timer fstrim.timer"
+)
+
+FINISH = f"""
+set -e
+for unit in {MASKED_UNITS}; do ln -sf /dev/null "$1/etc/systemd/system/$unit"; done
+rm -f "$1"/etc/systemd/system/*.wants/haproxy.service "$1"/etc/systemd/system/*.wants/keepalived.service
+rm -f "$1"/etc/ssh/ssh_host_* "$1/etc/hostname" "$1/etc/resolv.conf" "$1/var/lib/dbus/machine-id"
+echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >"$1/etc/ssh/sshd_config.d/lab.conf"
+"""
+
+
+def ensure_image(cache: Path, emit: Emit) -> Path:
+    recipe = hashlib.sha256(f"{SUITE} {PACKAGES} {FINISH}".encode()).hexdigest()[:12]
+    image = cache / "lab-images" / f"{SUITE}-{recipe}"
+    with exclusively(image.with_suffix(".lock")):
+        if not image.exists():
+            emit(Note("Building the lab's Debian 13 image. This happens once, and takes about a minute."))
+            draft = image.with_suffix(".new")
+            shutil.rmtree(draft, ignore_errors=True)
+            # In namespaces of its own, a killed build takes its processes and mounts with it.
+            run(
+                *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
+                *("mmdebstrap", "--quiet", "--variant=minbase", f"--include={PACKAGES}", SUITE, draft),
+            )
+            run("sh", "-s", draft, stdin=FINISH)
+            draft.rename(image)
+    return image

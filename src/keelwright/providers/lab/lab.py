@@ -1,0 +1,164 @@
+"""A named lab: one switch, one login key and any number of machines, in one folder."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Self
+
+from keelwright.errors import InputError, KeelwrightError
+from keelwright.providers.lab.files import exclusively, write_whole
+from keelwright.providers.lab.machine import Machine
+from keelwright.providers.lab.network import Switch, workstation_routes
+from keelwright.providers.lab.programs import require_programs, require_root, run
+
+SUBNETS = IPv4Network("10.213.0.0/16")
+
+
+def labs_folder() -> Path:
+    """Not in the home folder: like real machines, a lab's are there for every operator."""
+    return Path(os.environ.get("KEELWRIGHT_LABS", "/var/lib/keelwright-labs")).resolve()
+
+
+def free_subnet() -> IPv4Network:
+    taken = [*workstation_routes(), *(lab.subnet for lab in Lab.existing())]
+    for subnet in SUBNETS.subnets(new_prefix=24):
+        if not any(subnet.overlaps(other) for other in taken):
+            return subnet
+    raise KeelwrightError(
+        f"This workstation already routes all of {SUBNETS}.",
+        "Write a cluster file with `provider: {type: lab}` and hosts in a free /24, then run `lab up` on it.",
+    )
+
+
+@dataclass(frozen=True)
+class Lab:
+    name: str
+
+    def __post_init__(self) -> None:
+        require_root()
+
+    @classmethod
+    def existing(cls) -> list[Self]:
+        return [cls(found.parent.name) for found in sorted(labs_folder().glob("*/lab.json"))]
+
+    @property
+    def folder(self) -> Path:
+        return labs_folder() / self.name
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "lab.json").exists()
+
+    @property
+    def subnet(self) -> IPv4Network:
+        return IPv4Network(self._described("subnet"))
+
+    @property
+    def cluster_file(self) -> str:
+        """The file that `lab up` made it for, by which `lab down` finds it when that file is gone."""
+        return self._described("clusterFile")
+
+    @property
+    def login_key(self) -> Path:
+        return self.folder / "id_ed25519"
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.folder / "switch", self.subnet)
+
+    def machine(self, name: str) -> Machine:
+        return Machine(self.folder / "machines" / name)
+
+    def machines(self) -> list[Machine]:
+        return [Machine(found.parent) for found in sorted(self.folder.glob("machines/*/machine.json"))]
+
+    def existing_machine(self, name: str) -> Machine:
+        known = {machine.name: machine for machine in self.machines()}
+        if name not in known:
+            remedy = f"It has {', '.join(known)}." if known else "Run `keelwright lab up` first."
+            raise InputError(f"The lab {self.name} has no host {name}.", remedy)
+        return known[name]
+
+    def require_subnet(self, subnet: IPv4Network) -> None:
+        if self.exists and self.subnet != subnet:
+            raise InputError(
+                f"The lab {self.name} is up on {self.subnet}, but the file's hosts are in {subnet}.",
+                f"Use another name, or run `keelwright lab down --name {self.name}`.",
+            )
+
+    def prepare(self, subnet: IPv4Network, cluster_file: str = "") -> None:
+        require_programs()
+        self.require_subnet(subnet)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        with exclusively(self.folder / "lock"):
+            if not self.exists:
+                description = {"format": 1, "subnet": str(subnet), "clusterFile": cluster_file}
+                write_whole(self.folder / "lab.json", json.dumps(description))
+            if not self.login_key.exists():
+                draft = self.folder / "new_key"
+                draft.unlink(missing_ok=True)
+                run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", draft)
+                draft.with_suffix(".pub").replace(self.login_key.with_suffix(".pub"))
+                draft.replace(self.login_key)
+            self.switch.start()
+
+    def create(self, name: str, address: IPv4Address, image: Path) -> None:
+        for other in self.machines():
+            if other.name != name and other.address == address:
+                raise InputError(
+                    f"{name}: the lab's machine {other.name} already has the address {address}.",
+                    "Give the host another address.",
+                )
+        machine = self.machine(name)
+        machine.install(address, image, self.login_key.with_suffix(".pub").read_text())
+        machine.power_on()
+
+    def start(self, name: str) -> None:
+        machine = self.existing_machine(name)
+        self.prepare(self.subnet)
+        machine.power_on()
+
+    def wipe(self, name: str) -> None:
+        machine = self.existing_machine(name)
+        self.prepare(self.subnet)
+        machine.power_off()
+        machine.state_disk.path.unlink(missing_ok=True)
+        self.create(name, machine.address, machine.image)
+
+    def heal(self) -> None:
+        for machine in self.machines():
+            machine.set_isolated(False)
+
+    def ssh_command(self, name: str, command: Sequence[str]) -> list[str]:
+        """It dials from inside the host's own network, and so reaches an isolated host too."""
+        machine = self.existing_machine(name)
+        init = machine.init_process()
+        if init is None:
+            raise KeelwrightError(f"{name} is powered off.", f"Run `keelwright lab start {name}`.")
+        known_hosts = machine.folder / "known_hosts"
+        if not known_hosts.exists() or machine.host_key not in known_hosts.read_text():
+            write_whole(known_hosts, f"{machine.address} {machine.host_key}\n")
+        return [
+            *("nsenter", f"--target={init}", "--net", "ssh", "-F", "/dev/null", "-i", str(self.login_key)),
+            *("-o", f'UserKnownHostsFile="{known_hosts}"', "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes"),
+            *("-o", "LogLevel=ERROR", "--", f"root@{machine.address}", *command),
+        ]
+
+    def remove(self) -> None:
+        """The description goes last, so that a killed removal can be run again."""
+        for machine in self.machines():
+            machine.power_off()
+        if self.exists:
+            self.switch.remove()
+        for folder in (self.folder / "machines", self.folder):
+            if folder.exists():
+                shutil.rmtree(folder)
+        if labs_folder().exists() and not any(labs_folder().iterdir()):
+            labs_folder().rmdir()
+
+    def _described(self, key: str) -> str:
+        return str(json.loads((self.folder / "lab.json").read_text())[key])

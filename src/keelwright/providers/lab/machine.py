@@ -1,0 +1,186 @@
+"""One lab host, as a folder: its description, its two disks and its power switch."""
+
+import fcntl
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+from keelwright.errors import KeelwrightError
+from keelwright.providers.lab import cgroups
+from keelwright.providers.lab.disk import StateDisk
+from keelwright.providers.lab.files import is_locked, write_whole
+from keelwright.providers.lab.network import Switch
+from keelwright.providers.lab.programs import run, wait_until
+
+
+@dataclass(frozen=True)
+class Machine:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def lab_folder(self) -> Path:
+        return self.folder.parent.parent
+
+    @property
+    def root_disk(self) -> Path:
+        return self.folder / "root"
+
+    @property
+    def state_disk(self) -> StateDisk:
+        return StateDisk(self.folder / "state.ext4")
+
+    @property
+    def is_described(self) -> bool:
+        return (self.folder / "machine.json").exists()
+
+    @property
+    def address(self) -> IPv4Address:
+        return IPv4Address(self._described("address"))
+
+    @property
+    def image(self) -> Path:
+        return Path(self._described("image"))
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.lab_folder / "switch", IPv4Network((self.address, 24), strict=False))
+
+    @property
+    def cgroups(self) -> list[Path]:
+        listing = self.folder / "cgroups"
+        return [Path(line) for line in listing.read_text().splitlines()] if listing.exists() else []
+
+    @property
+    def host_key(self) -> str:
+        return " ".join((self.folder / "host_key.pub").read_text().split()[:2])
+
+    @property
+    def has_booted(self) -> bool:
+        """Until then it is half made, and counts as absent."""
+        return (self.folder / "booted").exists()
+
+    @property
+    def is_on(self) -> bool:
+        """The boot program holds this lock for as long as the host lives."""
+        return is_locked(self.folder / "power")
+
+    @property
+    def isolated(self) -> bool:
+        return (self.folder / "isolated").exists()
+
+    def install(self, address: IPv4Address, image: Path, login_key: str) -> None:
+        """Give it a fresh root file system, and a blank state disk unless it has one."""
+        self.power_off()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for stale in ("booted", "host_key", "host_key.pub"):
+            (self.folder / stale).unlink(missing_ok=True)
+        write_whole(self.folder / "machine.json", json.dumps({"address": str(address), "image": str(image)}))
+        shutil.rmtree(self.root_disk, ignore_errors=True)
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
+        changes = self.root_disk / "changes"
+        for folder in (self.root_disk / "work", changes, changes / "etc", changes / "etc/ssh"):
+            folder.mkdir(parents=True)
+            folder.chmod(0o755)
+        for folder in (changes / "root", changes / "root/.ssh"):
+            folder.mkdir(0o700)
+        write_whole(changes / "root/.ssh/authorized_keys", login_key, 0o600)
+        write_whole(changes / "etc/ssh/ssh_host_ed25519_key", (self.folder / "host_key").read_text(), 0o600)
+        write_whole(changes / "etc/hostname", f"{self.name}\n")
+        write_whole(changes / "etc/hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
+        write_whole(changes / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+        # Nothing answers there, but CoreDNS does not start without an upstream.
+        write_whole(changes / "etc/resolv.conf", f"nameserver {self.switch.gateway}\n")
+        self.state_disk.ensure()
+
+    def power_on(self) -> None:
+        if not self.is_on:
+            self.power_off()
+            self._boot()
+        if not self.isolated:
+            wait_until(self._takes_logins, f"{self.name}'s sshd")
+        (self.folder / "booted").touch()
+
+    def power_off(self) -> None:
+        """A power cut: peers hear nothing more, and the state disk keeps only what was synced."""
+        if not self.is_described:
+            return
+        self.switch.unplug(self.address)
+        if init := self.init_process():
+            self.state_disk.lose_power(Path(f"/proc/{init}/root/var/lib/keelwright"))
+
+        def is_dead() -> bool:
+            cgroups.kill_members(self.cgroups)
+            return not self.is_on and self.released()
+
+        wait_until(is_dead, f"{self.name}'s processes to end")
+        # A host that was just starting may have plugged itself in meanwhile.
+        self.switch.unplug(self.address)
+
+    def released(self) -> bool:
+        return cgroups.try_remove(self.cgroups) and not self.state_disk.devices()
+
+    def set_isolated(self, isolated: bool) -> None:
+        if isolated:
+            (self.folder / "isolated").touch()
+            self.switch.disconnect(self.address)
+        else:
+            (self.folder / "isolated").unlink(missing_ok=True)
+            self.switch.connect(self.address)
+
+    def init_process(self) -> int | None:
+        """The host's systemd, by its id on the workstation."""
+        depth = len(_process_ids("self")) + 1
+        for process in sorted(cgroups.members(self.cgroups)):
+            ids = _process_ids(str(process))
+            if len(ids) == depth and ids[-1] == "1":
+                return process
+        return None
+
+    def _boot(self) -> None:
+        name = f"keelwright-{self.lab_folder.name}.{self.name}.host"
+        groups = cgroups.choose(name, Path("/proc/self/cgroup").read_text())
+        write_whole(self.folder / "cgroups", "".join(f"{group}\n" for group in groups))
+        with (self.folder / "power").open("a") as power, (self.folder / "boot.log").open("w") as log:
+            # Taken before the fork and inherited, so that no moment passes in which a host runs unseen.
+            fcntl.flock(power, fcntl.LOCK_EX)
+            boot = subprocess.run(
+                ["setsid", "--fork", sys.executable, "-m", "keelwright.providers.lab.boot", self.folder],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[power.fileno()],
+                cwd="/",
+                text=True,
+                check=False,
+            )
+        if boot.stdout or not self.is_on:
+            cause = boot.stdout or (self.folder / "boot.log").read_text().strip()[-500:]
+            raise KeelwrightError(f"{self.name} did not boot: {cause}", "See docs/lab.md for what the lab needs.")
+
+    def _takes_logins(self) -> bool:
+        with suppress(OSError), socket.create_connection((str(self.address), 22), timeout=2) as sshd:
+            return sshd.recv(4) == b"SSH-"
+        return False
+
+    def _described(self, key: str) -> str:
+        return str(json.loads((self.folder / "machine.json").read_text())[key])
+
+
+def _process_ids(process: str) -> list[str]:
+    """A process's id in each namespace that can see it, outermost first."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{process}/status").read_text().splitlines():
+            if line.startswith("NSpid:"):
+                return line.split()[1:]
+    return []

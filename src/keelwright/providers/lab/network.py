@@ -1,0 +1,119 @@
+"""A lab's closed network: a bridge in a namespace that forwards nothing, and a cable to the workstation."""
+
+import json
+import os
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+from keelwright.errors import KeelwrightError
+from keelwright.providers.lab.programs import run
+
+# With these off, the bridge is a plain switch and the hosts' default route ends in it.
+SWITCH_SETTINGS = """
+echo 0 >/proc/sys/net/ipv4/ip_forward
+for family in ip ip6 arp; do
+  setting=/proc/sys/net/bridge/bridge-nf-call-${family}tables
+  [ ! -e $setting ] || echo 0 >$setting
+done
+"""
+
+
+def workstation_routes() -> dict[IPv4Network, str]:
+    """The ranges that the workstation reaches by more than a default route, and through which link."""
+    routes = json.loads(run("ip", "-4", "-json", "route", "show", "table", "all") or "[]")
+    return {IPv4Network(route["dst"]): route.get("dev", "") for route in routes if route["dst"] != "default"}
+
+
+def hardware_address(address: IPv4Address) -> str:
+    """The same after every boot, as on a real machine, so that neighbours' ARP caches stay right."""
+    return "02:6b:" + address.packed.hex(":")
+
+
+def port_of(address: IPv4Address) -> str:
+    return f"port{address.packed[3]}"
+
+
+@dataclass(frozen=True)
+class Switch:
+    namespace: Path
+    subnet: IPv4Network
+
+    @property
+    def gateway(self) -> IPv4Address:
+        return self.subnet[1]
+
+    @property
+    def uplink(self) -> str:
+        return "kwlab" + self.subnet.network_address.packed[:3].hex()
+
+    def is_up(self) -> bool:
+        return self._exists() and workstation_routes().get(self.subnet) == self.uplink
+
+    def start(self) -> None:
+        if self.is_up():
+            return
+        self.remove()
+        for route, link in workstation_routes().items():
+            if route.overlaps(self.subnet):
+                raise KeelwrightError(
+                    f"The lab's network {self.subnet} overlaps this workstation's route {route} ({link}).",
+                    "Take the other lab down, or give the hosts addresses in another /24.",
+                )
+        self.namespace.touch()
+        run("unshare", f"--net={self.namespace}", "sh", "-e", stdin=SWITCH_SETTINGS)
+        self._ip(
+            f"link add switch address {hardware_address(self.gateway)} type bridge",
+            f"address add {self.gateway}/24 dev switch",
+            "link set switch up",
+        )
+        run(
+            *("ip", "link", "add", self.uplink, "address", hardware_address(self.subnet[2])),
+            *("type", "veth", "peer", "name", "workstation", "netns", self.namespace),
+        )
+        self._ip("link set workstation master switch up")
+        # The route appears last, so `is_up` is true only of a finished switch.
+        run("ip", "link", "set", self.uplink, "addrgenmode", "none", "up")
+        run("ip", "address", "add", f"{self.subnet[2]}/24", "dev", self.uplink)
+
+    def remove(self) -> None:
+        if self._exists():
+            # Deleting the far end takes the workstation's link with it, and cannot hit another lab's.
+            self._delete("workstation")
+            run("umount", self.namespace)
+
+    def connect(self, address: IPv4Address) -> None:
+        if port_of(address) in self._links():
+            self._ip(f"link set {port_of(address)} master switch up")
+
+    def disconnect(self, address: IPv4Address) -> None:
+        """The host keeps its carrier, so that it sees a partition and not a pulled cable."""
+        if port_of(address) in self._links():
+            self._ip(f"link set {port_of(address)} nomaster up")
+
+    def unplug(self, address: IPv4Address) -> None:
+        self._delete(port_of(address))
+
+    def _exists(self) -> bool:
+        # Path.is_mount knows only folders before Python 3.12.
+        return os.path.ismount(self.namespace)
+
+    def _delete(self, link: str) -> None:
+        try:
+            if link in self._links():
+                self._ip(f"link delete {link}")
+        except KeelwrightError:
+            # The kernel removes a dead host's cable too, in its own time.
+            if link in self._links():
+                raise
+
+    def _links(self) -> set[str]:
+        if not self._exists():
+            return set()
+        return {link["ifname"] for link in json.loads(self._inside("ip", "-json", "link"))}
+
+    def _ip(self, *commands: str) -> None:
+        self._inside("ip", "-batch", "-", stdin="\n".join(commands))
+
+    def _inside(self, *command: str, stdin: str = "") -> str:
+        return run("nsenter", f"--net={self.namespace}", *command, stdin=stdin)

@@ -1,0 +1,54 @@
+"""The workstation's own programs, as the lab runs them."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from keelwright.errors import InputError, KeelwrightError
+
+DEBIAN_PACKAGE_OF = {
+    "ip": "iproute2",
+    "mkfs.ext4": "e2fsprogs",
+    "mmdebstrap": "mmdebstrap",
+    "mount": "mount",
+    "nsenter": "util-linux",
+    "setpriv": "util-linux",
+    "ssh": "openssh-client",
+    "ssh-keygen": "openssh-client",
+    "unshare": "util-linux",
+}
+
+
+def require_root() -> None:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        raise InputError("The lab needs root on Linux to make its hosts: run this command with sudo.")
+
+
+def require_programs() -> None:
+    missing = sorted({package for program, package in DEBIAN_PACKAGE_OF.items() if not shutil.which(program)})
+    if missing:
+        raise InputError("The lab lacks programs on this workstation.", f"Install {', '.join(missing)}.")
+
+
+def run(*command: str | Path, stdin: str = "") -> str:
+    """Run a program that dies with us, so that nothing is still being built when `lab down` looks."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        ["setpriv", "--pdeathsig", "KILL", *words], input=stdin, capture_output=True, text=True, check=False
+    )
+    if done.returncode != 0:
+        said = "\n".join(done.stderr.strip().splitlines()[-8:])
+        raise KeelwrightError(f"The lab could not run `{' '.join(words)[:200]}`: {said}")
+    return done.stdout
+
+
+def wait_until(condition: Callable[[], bool], what: str, patience: float = 60) -> None:
+    deadline = time.monotonic() + patience
+    while not condition():
+        if time.monotonic() > deadline:
+            raise KeelwrightError(f"The lab gave up waiting for {what}.", "Run the command again.")
+        time.sleep(0.02)

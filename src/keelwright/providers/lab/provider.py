@@ -1,0 +1,58 @@
+"""`provider: {type: lab}`: machines that Keelwright makes on the workstation."""
+
+import asyncio
+from collections.abc import Sequence
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from keelwright.errors import RefusedError
+from keelwright.model.events import Emit
+from keelwright.model.machines import Access, NoAccess
+from keelwright.model.spec import ClusterSpec, Host
+from keelwright.providers.lab.image import ensure_image
+from keelwright.providers.lab.lab import Lab
+
+
+def subnet_of(spec: ClusterSpec) -> IPv4Network:
+    return IPv4Network((spec.hosts[0].address, 24), strict=False)
+
+
+class LabProvider:
+    def __init__(self, spec: ClusterSpec, cache: Path, emit: Emit) -> None:
+        self._spec, self._cache, self._emit = spec, cache, emit
+        self._lab = Lab(spec.name)
+
+    async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
+        self._lab.require_subnet(subnet_of(self._spec))
+        # Without the switch a lab address would be dialled through the workstation's default route.
+        wired = self._lab.exists and self._lab.switch.is_up()
+        return {host.name: self._locate(host, wired) for host in hosts}
+
+    async def create(self, host: Host) -> None:
+        await asyncio.to_thread(self._create, host)
+
+    def _locate(self, host: Host, wired: bool) -> Access | NoAccess:
+        machine = self._lab.machine(host.name)
+        if not machine.has_booted:
+            return NoAccess.ABSENT
+        if machine.address != host.address:
+            raise RefusedError(
+                f"{host.name}: the lab's machine has the address {machine.address}, not {host.address}.",
+                "Put the address back, or give the new host a new name.",
+                code="address-changed",
+            )
+        if not (wired and machine.is_on):
+            return NoAccess.OFF
+        ssh = self._spec.ssh_for(host)
+        return Access(
+            address=str(host.address),
+            port=ssh.port or 22,
+            user=ssh.user or "root",
+            identity_file=ssh.identity_file or str(self._lab.login_key),
+            host_key=machine.host_key,
+            self_contained=True,
+        )
+
+    def _create(self, host: Host) -> None:
+        self._lab.prepare(subnet_of(self._spec))
+        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit))
