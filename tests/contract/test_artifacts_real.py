@@ -33,9 +33,7 @@ def program_in_images(artifact, name, folder):
             return archive.extractfile("blobs/" + descriptor["digest"].replace(":", "/")).read()
 
         manifests = json.load(archive.extractfile("index.json"))["manifests"]
-        assert tuple(each["annotations"]["io.containerd.image.name"] for each in manifests) == images_in(
-            artifact
-        )
+        assert tuple(each["annotations"]["io.containerd.image.name"] for each in manifests) == images_in(artifact)
         (descriptor,) = json.loads(blob(manifests[-1]))["layers"]
         with tarfile.open(fileobj=io.BytesIO(blob(descriptor))) as layer:
             program = folder / name.rpartition("/")[2]

@@ -39,9 +39,7 @@ def test_three_batches_hold_every_artifact():
         Artifact("runc", DEBIAN_BUILD),
         Artifact("coredns-image", PACKAGED_COREDNS),
     ]
-    held = [
-        each.name for artifact in asked for each in PackagesSource().batch_of(artifact, "amd64").artifacts
-    ]
+    held = [each.name for artifact in asked for each in PackagesSource().batch_of(artifact, "amd64").artifacts]
     assert sorted(held) == sorted(CONTENTS)
 
 

@@ -79,9 +79,7 @@ SAME_FILE = {
     "document markers": f"%YAML 1.1\n---\n{CLEAN}...\n",
     "a final separator": f"{CLEAN}---\n# end\n",
     "json": json.dumps(YAML(typ="safe").load(CLEAN), indent=2),
-    "aliases": CLEAN.replace("[worker]", "&r [worker]", 1).replace(
-        "[worker], zone: a}\ne", "*r, zone: a}\ne"
-    ),
+    "aliases": CLEAN.replace("[worker]", "&r [worker]", 1).replace("[worker], zone: a}\ne", "*r, zone: a}\ne"),
     "a merge key": CLEAN.replace("{name: w1", "&w {name: w1").replace(
         "22, roles: [worker], zone: a", "22, <<: [*w, {zone: b}]"
     ),

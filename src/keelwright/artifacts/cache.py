@@ -91,9 +91,7 @@ class ArtifactCache:
             for artifact, files in (await self._source.fetch(batch, downloads)).items():
                 # What is sound stays, even if the source has a newer build: hosts may have it already.
                 if artifact not in archives:
-                    archives[artifact] = await in_thread(
-                        self._blobs.add, artifact, batch.arch, files, scratch
-                    )
+                    archives[artifact] = await in_thread(self._blobs.add, artifact, batch.arch, files, scratch)
             return archives
 
     def _find_all(self, batch: Batch) -> dict[Artifact, Archive]:

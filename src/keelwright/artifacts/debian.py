@@ -32,9 +32,7 @@ class Debian:
         # mmdebstrap ignores the workstation's apt settings, proxies among them. They go in a file
         # because they may hold a password.
         proxies = self._scratch / "proxies.conf"
-        settings = await run(
-            self._apt_config, "dump", "Acquire::http", "Acquire::https", scratch=self._scratch
-        )
+        settings = await run(self._apt_config, "dump", "Acquire::http", "Acquire::https", scratch=self._scratch)
         proxies.write_text(f"{settings}\n")
         await run(
             self._mmdebstrap,
@@ -61,6 +59,4 @@ class Debian:
             version = await run(self._dpkg_deb, "--field", path, "Version", scratch=self._scratch)
             if match := re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", version):
                 return match[1]
-        raise KeelwrightError(
-            f"Cannot tell which version of {package} mmdebstrap fetched.", code="fetch-failed"
-        )
+        raise KeelwrightError(f"Cannot tell which version of {package} mmdebstrap fetched.", code="fetch-failed")

@@ -134,10 +134,7 @@ def _locate(programs: Iterable[str], folders: Sequence[Path]) -> dict[str, Path]
 
 
 def _is_supported_kubernetes(version: str) -> bool:
-    return (
-        bool(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version))
-        and Version.parse(version).series in DEFAULT_ETCD
-    )
+    return bool(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version)) and Version.parse(version).series in DEFAULT_ETCD
 
 
 def _no_such_version(wanted: object, offered: str) -> InputError:
@@ -151,7 +148,5 @@ def _no_such_version(wanted: object, offered: str) -> InputError:
 def _not_fetched(title: str, arch: str, failure: ProgramError) -> ProgramError:
     remedy = failure.remedy
     if arch != "amd64":
-        remedy = (
-            f"The channel may have no such build for {arch}; amd64 hosts have the widest choice. {remedy}"
-        )
+        remedy = f"The channel may have no such build for {arch}; amd64 hosts have the widest choice. {remedy}"
     return ProgramError(f"Cannot fetch {title} for {arch}. {failure.message}", remedy)

@@ -32,9 +32,7 @@ def find_program(names: Sequence[str], purpose: str, remedy: str) -> str:
     )
 
 
-async def run(
-    *argv: str | Path, scratch: Path, env: Mapping[str, str] | None = None, remedy: str = ""
-) -> str:
+async def run(*argv: str | Path, scratch: Path, env: Mapping[str, str] | None = None, remedy: str = "") -> str:
     """Run in `scratch`, with `env` on top of our own environment, and return the standard output."""
     environment = {**os.environ, "LC_ALL": "C.UTF-8", "TMPDIR": str(scratch), **(env or {})}
     # Files and not pipes, which a surviving grandchild would hold open.

@@ -112,9 +112,7 @@ class _TreeBuilder:
         else:
             node = self._mapping(line, at)
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(
-                node, self._values - values, self._characters - characters
-            )
+            self._anchors[event.anchor] = _Anchored(node, self._values - values, self._characters - characters)
         return node
 
     def _alias(self, name: str, line: int, at: Location) -> Node:

@@ -48,9 +48,7 @@ _FlagName = Annotated[str, BeforeValidator(syntax.flag_name)]
 _FlagValue = Annotated[str, BeforeValidator(syntax.flag_value)]
 ExtraArgs = Annotated[
     Mapping[_FlagName, Annotated[tuple[_FlagValue, ...] | None, BeforeValidator(syntax.flag_values)]],
-    _mapping(
-        syntax.FLAG_NAME, {"type": [*_SCALAR, "array", "null"], "items": {"type": _SCALAR}, "minItems": 1}
-    ),
+    _mapping(syntax.FLAG_NAME, {"type": [*_SCALAR, "array", "null"], "items": {"type": _SCALAR}, "minItems": 1}),
 ]
 
 _EnvName = Annotated[str, BeforeValidator(syntax.env_name)]
@@ -64,9 +62,7 @@ FreeSettings = Annotated[
 HostPath = Annotated[str, BeforeValidator(syntax.host_path), _string(syntax.HOST_PATH)]
 LocalPath = Annotated[str, BeforeValidator(syntax.local_path)]
 FileContent = Annotated[str, BeforeValidator(scalars.text), WithJsonSchema({"type": _SCALAR})]
-FileMode = Annotated[
-    str, BeforeValidator(syntax.file_mode), _string(syntax.FILE_MODE, type=["string", "integer"])
-]
+FileMode = Annotated[str, BeforeValidator(syntax.file_mode), _string(syntax.FILE_MODE, type=["string", "integer"])]
 
 LabelKey = Annotated[str, BeforeValidator(syntax.label_key), _string(syntax.LABEL_KEY)]
 _LABEL_VALUE = {"type": [*_SCALAR, "null"], "pattern": f"^({syntax.LABEL_NAME})?$"}

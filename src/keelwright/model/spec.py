@@ -42,9 +42,7 @@ class Section(BaseModel):
         if not isinstance(written, dict) or None not in written.values():
             return written
         headings = {
-            field.alias
-            for field in cls.model_fields.values()
-            if isinstance(field.default, Section | Mapping | tuple)
+            field.alias for field in cls.model_fields.values() if isinstance(field.default, Section | Mapping | tuple)
         }
         return {key: value for key, value in written.items() if value is not None or key not in headings}
 
@@ -132,9 +130,7 @@ class Kubernetes(Section):
     controller_manager: ComponentSettings = Field(
         default=ComponentSettings(), description="Settings of kube-controller-manager."
     )
-    scheduler: ComponentSettings = Field(
-        default=ComponentSettings(), description="Settings of kube-scheduler."
-    )
+    scheduler: ComponentSettings = Field(default=ComponentSettings(), description="Settings of kube-scheduler.")
     kubelet: Kubelet = Field(default=Kubelet(), description="Settings of the kubelet.")
     proxy: Proxy = Field(default=Proxy(), description="Settings of kube-proxy.")
 
@@ -198,9 +194,7 @@ class Network(Section):
 
 
 class Ssh(Section):
-    host: fields.SshHost | None = Field(
-        default=None, description="Where to connect, if not to the host's address."
-    )
+    host: fields.SshHost | None = Field(default=None, description="Where to connect, if not to the host's address.")
     port: fields.Port | None = Field(default=None, description="The port of the SSH server.")
     user: fields.SshUser | None = Field(
         default=None, description="The user to log in as: root, or one with sudo without a password."
@@ -222,9 +216,7 @@ class Taint(Section):
 
 
 _TaintText = Annotated[str, Field(pattern="^[^=:]+(=[^=:]*)?:(NoSchedule|PreferNoSchedule|NoExecute)$")]
-_Taint = Annotated[
-    Taint, BeforeValidator(field_syntax.taint_fields, json_schema_input_type=Taint | _TaintText)
-]
+_Taint = Annotated[Taint, BeforeValidator(field_syntax.taint_fields, json_schema_input_type=Taint | _TaintText)]
 
 
 class Host(Section):

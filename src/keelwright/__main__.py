@@ -1,0 +1,3 @@
+from keelwright.cli import main
+
+main()

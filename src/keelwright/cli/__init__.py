@@ -1,0 +1,41 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from keelwright.cli import cluster_commands, file_commands, lab_commands
+
+app = typer.Typer(
+    help="Build highly available Kubernetes clusters over SSH, and change them while they run.",
+    epilog="Exit codes: 0 done; 1 failed or unhealthy; 2 bad input; 3 refused as unsafe; 4 more to do.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(file_commands.app)
+app.add_typer(cluster_commands.app)
+app.add_typer(lab_commands.app, name="lab")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"keelwright {version('keelwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="keelwright")

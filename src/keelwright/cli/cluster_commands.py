@@ -1,0 +1,137 @@
+"""Commands that look at a cluster or change it."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from keelwright.cli import text
+from keelwright.cli.console import Console, command
+from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys, Yes
+from keelwright.errors import InputError
+
+if TYPE_CHECKING:
+    from keelwright.cluster.facade import Cluster
+
+app = typer.Typer()
+UNHEALTHY, MORE_TO_DO = 1, 4
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def load(file: Path, console: Console, trust_new_host_keys: bool) -> "Cluster":
+    from keelwright.cluster.facade import Cluster
+
+    return Cluster.load(file, emit=console.progress, trust_new_host_keys=trust_new_host_keys)
+
+
+@app.command()
+def plan(
+    file: File = DEFAULT_FILE,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 4 when there is something to do.")] = False,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Show what apply would do, and why."""
+    with command(output) as console:
+        report = console.run(load(file, console, trust_new_host_keys).plan())
+        console.result(report, text.plan_text)
+    if exit_code and (report.steps or report.unreachable):
+        raise typer.Exit(MORE_TO_DO)
+
+
+@app.command()
+def apply(
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    allow_outage: Annotated[bool, typer.Option("--allow-outage", help="Accept a planned API outage.")] = False,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Make the cluster what the file says. Safe to kill and run again."""
+    with command(output) as console:
+        cluster = load(file, console, trust_new_host_keys)
+        outcome = console.run(cluster.apply(confirm=console.confirmation(yes), allow_outage=allow_outage))
+        console.result(outcome, text.outcome_text)
+
+
+@app.command()
+def status(file: File = DEFAULT_FILE, output: Output = Format.TEXT, trust_new_host_keys: TrustNewKeys = False) -> None:
+    """Show the cluster's health on one screen."""
+    with command(output) as console:
+        report = console.run(load(file, console, trust_new_host_keys).status())
+        console.result(report, text.status_text)
+    if not report.healthy:
+        raise typer.Exit(UNHEALTHY)
+
+
+@app.command()
+def verify(
+    file: File = DEFAULT_FILE,
+    patience: Annotated[str, typer.Option(metavar="DURATION", help="How long a check may stall.")] = "30s",
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Prove by behaviour that the cluster works."""
+    with command(output) as console:
+        seconds = duration("--patience", patience).total_seconds()
+        verdict = console.run(load(file, console, trust_new_host_keys).verify(patience=seconds))
+        console.result(verdict, text.verdict_text)
+    if not verdict.passed:
+        raise typer.Exit(UNHEALTHY)
+
+
+@app.command()
+def kubeconfig(
+    file: File = DEFAULT_FILE,
+    user: Annotated[str | None, typer.Option(help="Whom it is for. Default: an administrator.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="A group of that user. Repeatable.")] = None,
+    ttl: Annotated[str, typer.Option(metavar="DURATION", help="Its lifetime, such as 8h or 30d.")] = "365d",
+    merge: Annotated[bool, typer.Option("--merge", help="Add it to $KUBECONFIG or ~/.kube/config.")] = False,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Print a self-contained kubeconfig."""
+    from keelwright.cluster.kubeconfigs import as_yaml, default_kubeconfig, merge_into
+
+    with command(output) as console:
+        lifetime = duration("--ttl", ttl)
+        document = console.run(
+            load(file, console, trust_new_host_keys).kubeconfig(user=user, groups=group, ttl=lifetime)
+        )
+        if not merge:
+            console.result(document, lambda _: as_yaml(document).rstrip())
+            return
+        target, context = default_kubeconfig(), document["current-context"]
+        merge_into(target, document)
+        console.result({"file": str(target), "context": context}, lambda _: f"{context} is now current in {target}.")
+
+
+@app.command()
+def destroy(
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    fenced: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="A host that is off for good. Repeatable.")
+    ] = None,
+    discard_data: Annotated[
+        bool,
+        typer.Option("--discard-data", help="Delete etcd's data and the keys, instead of setting them aside."),
+    ] = False,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Take the cluster off all its hosts."""
+    with command(output) as console:
+        cluster = load(file, console, trust_new_host_keys)
+        work = cluster.destroy(confirm=console.confirmation(yes), fenced=fenced or (), discard_data=discard_data)
+        console.result(console.run(work), text.outcome_text)
+
+
+def duration(flag: str, written: str) -> timedelta:
+    if re.fullmatch(r"([0-9]{1,6}[smhd]){1,4}", written):
+        seconds = sum(int(count) * _SECONDS_IN[unit] for count, unit in re.findall(r"(\d+)(\D)", written))
+        if 0 < seconds <= 36500 * _SECONDS_IN["d"]:
+            return timedelta(seconds=seconds)
+    raise InputError(f"{flag}: {written!r} is not a length of time.", "Write it like 90s, 1h30m or 30d.")

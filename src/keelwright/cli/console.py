@@ -1,0 +1,112 @@
+"""How a command talks: results on stdout, progress and errors on stderr, and an exit code."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from keelwright.cli.options import Format
+from keelwright.cli.progress import Progress
+from keelwright.errors import ClusterFileError, InputError, KeelwrightError
+
+if TYPE_CHECKING:
+    from keelwright.model.reports import PlanReport
+
+T = TypeVar("T")
+INTERRUPTED = 130
+
+
+class Console:
+    def __init__(self, output: Format) -> None:
+        self.output = output
+        self.progress = Progress(sys.stderr)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        import asyncio
+        import logging
+
+        # The libraries log retries and dropped connections, which we handle and report ourselves.
+        logging.getLogger().addHandler(logging.NullHandler())
+        try:
+            return asyncio.run(work)
+        finally:
+            self.progress.close()
+
+    def result(self, value: T, as_text: Callable[[T], str]) -> None:
+        typer.echo(json.dumps(as_json(value), indent=2) if self.output == Format.JSON else as_text(value))
+
+    def confirmation(self, yes: bool) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
+        async def confirm(plan: "PlanReport") -> bool:
+            from keelwright.cli.text import plan_text
+
+            typer.echo(plan_text(plan), err=True)
+            if yes:
+                return True
+            if not sys.stdin.isatty():
+                raise InputError("There is no terminal to ask on, and nothing was changed.", "Pass --yes.")
+            typer.echo("Go ahead? [y/N] ", err=True, nl=False)
+            return (await _typed_line()).strip().lower() in ("y", "yes")
+
+        return confirm
+
+
+async def _typed_line() -> str:
+    """The event loop must go on meanwhile: it keeps the lock alive."""
+    import asyncio
+
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return sys.stdin.readline()
+
+
+@contextmanager
+def command(output: Format) -> Iterator[Console]:
+    """Turns every foreseen error into a message and its exit code."""
+    try:
+        yield Console(output)
+    except KeelwrightError as error:
+        _fail(error, output)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _fail(KeelwrightError(f"{error.filename or 'This workstation'}: {error.strerror or error}."), output)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Run the same command again to go on.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _fail(error: KeelwrightError, output: Format) -> None:
+    is_listing = isinstance(error, ClusterFileError)
+    separator = " " if error.message.endswith(".") and "\n" not in error.message else "\n"
+    typer.echo(f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip(), err=True)
+    if output == Format.JSON:
+        report: dict[str, object] = {"code": error.code, "message": error.message, "remedy": error.remedy}
+        if isinstance(error, ClusterFileError):
+            report["problems"] = as_json(error.problems)
+        typer.echo(json.dumps({"error": report}, indent=2))
+    raise typer.Exit(error.exit_code)
+
+
+def as_json(value: object) -> object:
+    """Dataclasses become objects with camel-case keys. The keys of mappings are data, and stay."""
+    if dataclasses.is_dataclass(value):
+        return {_camel(field.name): as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: as_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(each) for each in value]
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)

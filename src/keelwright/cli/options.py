@@ -1,0 +1,23 @@
+"""The options that many commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+DEFAULT_FILE = Path("cluster.yaml")
+
+File = Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="The cluster file.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the result.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Required without a terminal.")]
+TrustNewKeys = Annotated[
+    bool,
+    typer.Option("--trust-new-host-keys", help="Accept and remember the SSH keys of hosts not seen before."),
+]

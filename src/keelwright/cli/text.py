@@ -1,0 +1,132 @@
+"""Results as text for people."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from textwrap import indent
+
+from keelwright.model.reports import (
+    Check,
+    HostStatus,
+    LabReport,
+    Outcome,
+    PlanReport,
+    Status,
+    StepReport,
+    Verdict,
+)
+
+_MOST_NAMES = 6
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def plan_text(plan: PlanReport) -> str:
+    """Steps that differ only in their host share a line."""
+    groups: dict[StepReport, list[str]] = {}
+    for step in plan.steps:
+        shown = tuple(file for file in step.files if file.change != "create" or len(step.files) <= _MOST_NAMES)
+        groups.setdefault(replace(step, host=None, files=shown), []).extend([step.host] if step.host else [])
+    rows = [
+        (
+            f"{step.action} {step.subject}",
+            _names(hosts),
+            step.reason + (" (API OUTAGE)" if step.outage else ""),
+        )
+        for step, hosts in groups.items()
+    ]
+    lines = [f"{len(plan.steps)} steps:" if plan.steps else "Nothing to do."]
+    for line, step in zip(table(rows), groups, strict=True):
+        lines.append(f"  {line}")
+        for file in step.files:
+            lines.append(f"      {file.change} {file.path}")
+            lines += [indent(file.diff, " " * 8)] if file.diff else []
+    lines += [f"Left out: {each.host}: {each.reason}." for each in plan.unreachable]
+    return "\n".join(lines)
+
+
+def checks_text(checks: Iterable[Check]) -> str:
+    marks = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
+    return "\n".join(table([(marks[check.outcome], check.name, check.detail) for check in checks]))
+
+
+def verdict_text(verdict: Verdict) -> str:
+    return f"{checks_text(verdict.checks)}\nThe cluster {'works' if verdict.passed else 'does not work'}."
+
+
+def outcome_text(outcome: Outcome) -> str:
+    summary = f"Done: {len(outcome.steps)} steps." if outcome.steps else "Nothing to do."
+    return f"{checks_text(outcome.checks)}\n{summary}".lstrip()
+
+
+def status_text(status: Status) -> str:
+    heading = ("HOST", "ADDRESS", "ROLES", "COMPONENTS", "NODE", "VERSION", "DISK FREE", "CLOCK")
+    lines = [f"{status.name}: {'healthy' if status.healthy else 'NOT HEALTHY'}", ""]
+    lines += [*table([heading, *map(_host_row, status.hosts)]), ""]
+    endpoint, etcd = status.endpoint, status.etcd
+    leader = next((member for member in etcd.members if member.leader), None)
+    members = ", ".join(
+        f"{member.host or member.name or member.id}{' (learner)' * member.learner}{' (down)' * (not member.healthy)}"
+        for member in etcd.members
+    )
+    facts = [
+        (
+            "endpoint",
+            f"{endpoint.address}:{endpoint.port}, held by {', '.join(endpoint.holders) or 'no host here'}",
+        ),
+        ("etcd", f"cluster {etcd.cluster_id}, members {members}" if etcd.cluster_id else "no member answers"),
+        (
+            "etcd leader",
+            f"{leader.host} ({leader.version}, {_size(leader.database_bytes)})" if leader else "none",
+        ),
+        ("controller manager", status.leaders.controller_manager or "no leader"),
+        ("scheduler", status.leaders.scheduler or "no leader"),
+    ]
+    if certificates := status.certificates:
+        until = f"until {certificates.leaves_expire:%Y-%m-%d}, CAs until {certificates.authorities_expire:%Y-%m-%d}"
+        facts.append(("certificates", until))
+    lines += table(facts)
+    for finding in status.findings:
+        place = f"{finding.host}: " if finding.host else ""
+        lines += ["", f"{finding.severity}: {place}{finding.message}", f"  next: {finding.next}"]
+    return "\n".join(lines)
+
+
+def lab_text(lab: LabReport, program: str) -> str:
+    hosts = ", ".join(f"{name} ({address})" for name, address in lab.hosts.items())
+    lines = [checks_text(lab.checks), ""] if lab.checks else []
+    lines += [f"The lab {lab.name} is up: {hosts}.", ""]
+    if lab.kubectl and lab.kubeconfig:
+        lines += ["Look around:", f"  {shlex.join((lab.kubectl, '--kubeconfig', lab.kubeconfig))} get nodes"]
+        lines.append(f"  {shlex.join((program, 'status', '-f', lab.file))}")
+    else:
+        lines += ["Make the cluster:", f"  {shlex.join((program, 'apply', '-f', lab.file))}"]
+    return "\n".join([*lines, "Take it down:", f"  {shlex.join((program, 'lab', 'down', '-f', lab.file))}"])
+
+
+def _host_row(host: HostStatus) -> tuple[str, ...]:
+    known = (host.name, host.address, ",".join(host.roles))
+    if not host.reachable:
+        return (*known, "unreachable", "-", "-", "-", "-")
+    ready = sum(state == "ready" for state in host.components.values())
+    return (
+        *known,
+        f"{ready}/{len(host.components)} ready",
+        {True: "Ready", False: "NotReady", None: "-"}[host.node_ready],
+        host.kubelet_version or "-",
+        _size(host.free_state_bytes),
+        f"{host.clock_offset_seconds:+} s",
+    )
+
+
+def _names(hosts: list[str]) -> str:
+    more = f" and {len(hosts) - _MOST_NAMES} more" if len(hosts) > _MOST_NAMES else ""
+    return ", ".join(hosts[:_MOST_NAMES]) + more
+
+
+def _size(count: int | None) -> str:
+    count = count or 0
+    return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.1f} MiB"

@@ -1,0 +1,139 @@
+"""`lab up` and `lab down`: the lab's machines and their cluster file together."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keelwright import config
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.cluster.kubeconfigs import as_yaml
+from keelwright.errors import ClusterFileError, InputError, KeelwrightError
+from keelwright.model.artifacts import Artifact
+from keelwright.model.events import Emit, Note
+from keelwright.model.reports import LabReport
+from keelwright.model.spec import ClusterSpec
+from keelwright.providers.lab.cluster_file import Shape, cluster_file
+from keelwright.providers.lab.files import write_whole
+from keelwright.providers.lab.image import ensure_image
+from keelwright.providers.lab.lab import Lab, free_subnet
+from keelwright.providers.lab.programs import require_programs, require_root
+from keelwright.providers.lab.provider import subnet_of
+
+_FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes"}
+
+
+async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, emit: Emit) -> LabReport:
+    """`options` are those fields of `Shape` that the user gave. Running it again goes on where it was."""
+    require_root()
+    require_programs()
+    spec = _ensure_file(path, options)
+    lab = Lab(spec.name)
+    lab.prepare(subnet_of(spec), str(path.resolve()))
+    image = await asyncio.to_thread(ensure_image, default_cache_folder(), emit)
+    emit(Note(f"Booting {len(spec.hosts)} hosts on {lab.subnet}."))
+    await asyncio.gather(
+        *(
+            asyncio.to_thread(lab.start, host.name)
+            if lab.machine(host.name).has_booted
+            else asyncio.to_thread(lab.create, host.name, host.address, image)
+            for host in spec.hosts
+        )
+    )
+    addresses = {host.name: str(host.address) for host in spec.hosts}
+    report = LabReport(spec.name, str(path), addresses, "https://{}:{}".format(*spec.front_door))
+    return report if hosts_only else await _with_cluster(lab, spec, report, emit)
+
+
+def find_lab(path: Path, name: str | None = None) -> Lab | None:
+    """By name; else the file's lab; else the lab that was made for that file, which is gone or broken."""
+    require_root()
+    with suppress(InputError):
+        if name is None and (spec := config.load(path)).provider.type == "lab":
+            name = spec.name
+    for lab in Lab.existing():
+        if lab.name == name or (name is None and lab.cluster_file == str(path.resolve())):
+            return lab
+    return None
+
+
+def require_lab(path: Path, name: str | None) -> Lab:
+    if lab := find_lab(path, name):
+        return lab
+    names = ", ".join(lab.name for lab in Lab.existing())
+    remedy = f"Pass --name with one of: {names}." if names else "Run `keelwright lab up` first."
+    raise InputError(f"No lab is up for {name or path}.", remedy)
+
+
+async def _with_cluster(lab: Lab, spec: ClusterSpec, report: LabReport, emit: Emit) -> LabReport:
+    from keelwright.cluster.facade import Cluster
+
+    cluster = Cluster(spec, emit=emit)
+    checks = (await cluster.apply()).checks
+    if not checks:
+        verdict = await cluster.verify()
+        if not verdict.passed:
+            raise KeelwrightError(f"The cluster does not work:\n{verdict.failures}", code="verify")
+        checks = verdict.checks
+    kubeconfig, kubectl = lab.folder / "kubeconfig", lab.folder / "bin/kubectl"
+    write_whole(kubeconfig, as_yaml(await cluster.kubeconfig()), 0o600)
+    # The workstation may have no kubectl, or one too far from this version.
+    shutil.rmtree(kubectl.parent, ignore_errors=True)
+    cache = ArtifactCache(default_cache_folder(), lambda line: emit(Note(line)))
+    await cache.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
+    return replace(report, kubeconfig=str(kubeconfig), kubectl=str(kubectl), checks=checks)
+
+
+def _ensure_file(path: Path, options: Mapping[str, Any]) -> ClusterSpec:
+    if path.exists():
+        spec = config.load(path)
+        if spec.provider.type != "lab":
+            raise InputError(f"{path} describes a cluster that is not a lab.", "Name another file with -f.")
+        present, lab = Shape.of(spec), Lab(spec.name)
+        is_stale = (
+            not lab.exists and path.read_bytes() == cluster_file(present, subnet_of(spec), lab.login_key).encode()
+        )
+        agrees = replace(present, **options) == present
+        if agrees and not (is_stale and any(other.subnet == subnet_of(spec) for other in Lab.existing())):
+            _require_own(lab, path)
+            return spec
+        if not is_stale:
+            raise InputError(
+                f"{path} describes another lab than the options ask for.",
+                "Leave the options out to use the file as it is, or name another file with -f.",
+            )
+    shape = Shape(**options)
+    shape.check()
+    lab = Lab(shape.name)
+    subnet = free_subnet()
+    _require_valid(cluster_file(shape, subnet, Path("/key")))
+    _require_own(lab, path)
+    try:
+        write_whole(path, cluster_file(shape, lab.subnet if lab.exists else subnet, lab.login_key))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.", "Name another file with -f.") from error
+    return config.load(path)
+
+
+def _require_own(lab: Lab, path: Path) -> None:
+    if lab.exists and not path.exists() and lab.cluster_file != str(path.resolve()):
+        raise InputError(
+            f"A lab named {lab.name} is already up.",
+            f"Choose another --name, or run `keelwright lab down --name {lab.name}`.",
+        )
+
+
+def _require_valid(text: str) -> None:
+    """Through the one reader of cluster files, but in the words of the options that the user typed."""
+    with tempfile.NamedTemporaryFile("w") as draft:
+        draft.write(text)
+        draft.flush()
+        try:
+            config.load(Path(draft.name))
+        except ClusterFileError as error:
+            lines = (f"{_FLAG_OF_FIELD.get(p.field, p.field)}: {p.message} {p.remedy}" for p in error.problems)
+            raise InputError("\n".join(lines)) from None

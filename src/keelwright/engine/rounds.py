@@ -1,0 +1,32 @@
+"""One round of a plan: every step as soon as those that it waits for are done."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from graphlib import TopologicalSorter
+
+from keelwright.model.steps import Step
+
+
+async def run_round(steps: Sequence[Step], act: Callable[[Step], Awaitable[bool]]) -> None:
+    """`act` returns False to end the round once the running steps have ended. An error ends it at once."""
+    by_key = {step.key: step for step in steps}
+    position = {key: index for index, key in enumerate(by_key)}
+    order = TopologicalSorter({key: step.after & by_key.keys() for key, step in by_key.items()})
+    order.prepare()
+    running: dict[asyncio.Future[bool], str] = {}
+    going_on = True
+    try:
+        while True:
+            if going_on:
+                for key in sorted(order.get_ready(), key=position.__getitem__):
+                    running[asyncio.ensure_future(act(by_key[key]))] = key
+            if not running:
+                return
+            ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                going_on &= task.result()
+                order.done(running.pop(task))
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)

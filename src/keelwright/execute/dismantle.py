@@ -1,0 +1,74 @@
+"""Taking the cluster off a host."""
+
+from keelwright.execute.context import Context
+from keelwright.model import paths, steps
+from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
+from keelwright.render import routes
+from keelwright.render.node import BRIDGE, CTR
+
+# Every part may have been done already by a run that was killed.
+_END_PODS = f"""\
+if is_ours {KUBELET}; then
+  systemctl stop {KUBELET} 2>/dev/null || true
+  systemctl stop kubepods.slice 2>/dev/null || true
+fi
+if is_ours {CONTAINERD}; then
+  for kind in tasks containers images; do
+    names=$(timeout 10 {CTR} -n k8s.io $kind list -q 2>/dev/null || true)
+    [ -z "$names" ] || timeout 60 {CTR} -n k8s.io $kind delete $names >/dev/null 2>&1 || true
+  done
+  # The shims outlive containerd on purpose.
+  systemctl kill --signal=KILL {CONTAINERD} 2>/dev/null || true
+  systemctl stop {CONTAINERD} 2>/dev/null || true
+  # A volume that stays mounted stops us here, before anything could be deleted through it.
+  findmnt -rno TARGET | grep -E '^(/var/lib/kubelet/|/run/containerd/|/run/netns/cni-)' | sort -r |
+    while read -r target; do umount "$(printf %b "$target")"; done
+  rm -rf --one-file-system /var/lib/kubelet/* /run/containerd /run/netns/cni-* /run/cni /var/log/pods \\
+    /var/log/containers
+fi
+"""
+
+_END_NETWORK = f"""\
+if is_ours {PROXY}; then {paths.current(PROXY)}/{PROXY} --cleanup >/dev/null 2>&1 || true; fi
+if is_ours {POD_NETWORK}; then
+  ip route flush proto {routes.PROTOCOL}
+  nft delete table {routes.NFT_TABLE} 2>/dev/null || true
+  ip link delete {BRIDGE} 2>/dev/null || true
+fi
+"""
+
+_END_UNITS = f"""\
+for name in {" ".join(reversed(COMPONENTS))}; do
+  if is_ours $name; then
+    rm -f {paths.boot_link("$name")}
+    systemctl stop $name 2>/dev/null || true
+  fi
+done
+"""
+
+_DELETE_FILES = f"""\
+cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ | while read -r path; do rm -f "$path"; done
+rm -rf {paths.PROGRAMS} {paths.loaded_files("")} {paths.CONFIG}
+systemctl daemon-reload
+systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
+"""
+
+
+async def dismantle(context: Context, step: steps.Dismantle) -> None:
+    is_expected = f"grep -qs '\"{step.host_uid}\"' {paths.IDENTITY}" if step.host_uid else f"[ ! -e {paths.IDENTITY} ]"
+    aside = f"{paths.SET_ASIDE}/$(date -u +%Y%m%dT%H%M%SZ)"
+    script = f"""\
+{is_expected} || {{ echo "it is not the machine that was planned for" >&2; exit 1; }}
+is_ours() {{ [ -e {paths.manifest("$1")} ]; }}
+{_END_PODS}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
+aside={aside}
+# The identity goes last: until then a rerun knows that there is more to do here.
+for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
+  case $path in {paths.SET_ASIDE} | */lost+found) continue ;; esac
+  [ -e "$path" ] || continue
+  {'rm -rf "$path"' if step.discard_data else 'mkdir -p "$aside"; mv "$path" "$aside/"'}
+done
+{f"rm -rf {paths.SET_ASIDE}" if step.discard_data else ""}
+[ ! -d {paths.STATE} ] || sync {paths.STATE}
+"""
+    await context.change(step.host, script, "take the cluster off it")

@@ -1,0 +1,122 @@
+"""Steps that write a component's files and run its systemd unit."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+from keelwright.errors import KeelwrightError
+from keelwright.execute.context import Context
+from keelwright.model import paths, steps
+from keelwright.model.services import File
+from keelwright.model.shell import PUT_FUNCTIONS
+
+SECONDS_TO_BE_READY = 150
+CRASHES_TO_GIVE_UP = 3
+
+# From the most telling kind of line to the least.
+_COMPLAINTS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r'^Error: |^error: |^flag provided but|^invalid value|"command failed"|"level":"fatal"|^F\d{4} |\[ALERT\]',
+        r'^E\d{4} |"level":"error"|level=(error|fatal)',
+        r"\S",
+    )
+)
+
+
+async def write_files(context: Context, step: steps.WriteFiles) -> None:
+    await context.change(step.host, rewrite_script(step.rewrites), "write its files")
+
+
+async def start(context: Context, step: steps.Start) -> None:
+    await _act(context, step, "", "start")
+
+
+async def restart(context: Context, step: steps.Restart) -> None:
+    await _act(context, step, rewrite_script([step.rewrite]), step.action)
+
+
+async def retire(context: Context, step: steps.Retire) -> None:
+    gone = shlex.join((paths.boot_link(step.component), *step.delete))
+    script = f"""\
+if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
+rm -f {gone}
+rm -rf {paths.config(step.component, "")} {paths.loaded_files(step.component)}
+systemctl daemon-reload
+"""
+    await context.change(step.host, script, f"retire {step.component}")
+
+
+def rewrite_script(rewrites: Iterable[steps.Rewrite]) -> str:
+    files: dict[str, File] = {}
+    manifests: list[File] = []
+    gone: list[str] = []
+    for rewrite in rewrites:
+        files |= {file.path: file for file in rewrite.write}
+        listing = "".join(f"{path}\n" for path in sorted(rewrite.service.manifest))
+        manifests.append(File(paths.manifest(rewrite.service.name), listing))
+        gone += rewrite.delete
+    lines = [PUT_FUNCTIONS, *map(_draft, (*files.values(), *manifests))]
+    if gone:
+        lines.append(f"rm -f {shlex.join(gone)}")
+    lines.append(f"publish {shlex.join([*files, *(manifest.path for manifest in manifests)])}")
+    if any(path.startswith(paths.UNITS) for path in files):
+        lines.append("systemctl daemon-reload")
+    return "\n".join(lines) + "\n"
+
+
+def _draft(file: File) -> str:
+    if file.is_link:
+        return shlex.join(("draft_link", file.path, file.content))
+    return shlex.join(("draft", file.path, f"{file.mode:o}", file.content))
+
+
+async def _act(context: Context, step: steps.ComponentStep, preparation: str, verb: str) -> None:
+    name, link = step.component, paths.boot_link(step.component)
+    # A unit that fails to start is retried by systemd, and the wait reports why.
+    script = f"""\
+{context.lock.fenced(preparation)}
+mkdir -p -m 755 {link.rpartition("/")[0]}
+if [ ! -L {link} ]; then ln -s {paths.UNITS}/{name}.service {link}; sync {link.rpartition("/")[0]}; fi
+since=$(date +%s)
+systemctl {verb} {name} {"" if verb == "reload" else "2>/dev/null || true"}
+exec 9>&-
+{_wait_script(name)}"""
+    shell = context.fleet.shell(step.host)
+    verdict, *log = (await shell.run(script, f"{verb} {name}", patience=3 * SECONDS_TO_BE_READY)).splitlines()
+    if verdict != "ready":
+        raise KeelwrightError(
+            f"{step.host}: {name} {verdict}. It said: {complaint(log)}",
+            f"Its whole log is in `journalctl -u {name}` on {step.host}.",
+            code="not-ready",
+        )
+
+
+def _wait_script(name: str) -> str:
+    return f"""\
+give_up() {{
+  echo "$1"
+  journalctl -q -o cat -n 2000 --since "@$((since - 30))" _SYSTEMD_UNIT={name}.service
+  exit 0
+}}
+restarts() {{ systemctl show --value -p NRestarts {name}; }}
+tries=0 crashes=
+until sh {paths.probe(name)} ready >/dev/null 2>&1; do
+  tries=$((tries + 1))
+  if [ $((tries % 5)) = 0 ]; then
+    [ "$(restarts)" -lt $((${{crashes:=$(restarts)}} + {CRASHES_TO_GIVE_UP})) ] || give_up "keeps exiting"
+    [ $(($(date +%s) - since)) -lt {SECONDS_TO_BE_READY} ] || give_up "is not ready after {SECONDS_TO_BE_READY} s"
+  fi
+  sleep 0.2
+done
+echo ready
+"""
+
+
+def complaint(log: list[str]) -> str:
+    """The line of a component's log that best says why it does not run."""
+    for pattern in _COMPLAINTS:
+        for line in reversed(log):
+            if pattern.search(line):
+                return line.strip()[:500]
+    return "nothing"

@@ -1,0 +1,148 @@
+"""The open lines to a cluster's hosts: shells, and through them etcd and the API servers.
+
+Nothing here needs the endpoint, or any route from the workstation but SSH.
+"""
+
+import asyncio
+import secrets
+import ssl
+import tempfile
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from keelwright import pki
+from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.etcd import EtcdClient
+from keelwright.kube import KubeClient
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf
+from keelwright.model.machines import Access, MachineProvider, NoAccess
+from keelwright.model.record import Keys, Record, Trust
+from keelwright.model.snapshot import Unseen
+from keelwright.model.spec import Host
+from keelwright.ssh import Connection, dial
+
+DIALS_AT_ONCE = 32
+# It exists only in this process, so it needs to outlast one run and no more.
+_CREDENTIAL_LIFETIME = timedelta(days=2)
+
+
+class Fleet:
+    def __init__(self, provider: MachineProvider, *, trust_new_keys: bool = False) -> None:
+        self.provider = provider
+        self.hosts: dict[str, Host] = {}
+        self.shells: dict[str, Connection] = {}
+        self.unseen: dict[str, Unseen] = {}
+        # Hosts that answered with a key that cannot be trusted. They are among the unseen.
+        self.untrusted: dict[str, RefusedError] = {}
+        self._trust_new_keys = trust_new_keys
+        self._record: Record | None = None
+        self._tls: dict[Trust, ssl.SSLContext] = {}
+        self._etcd: dict[int, EtcdClient] = {}
+        self._kube: dict[int, KubeClient] = {}
+
+    async def reach(self, hosts: Sequence[Host]) -> None:
+        """Connect to those of `hosts` that have no open connection."""
+        self.hosts |= {host.name: host for host in hosts}
+        missing = [host for host in hosts if not (host.name in self.shells and self.shells[host.name].is_open)]
+        if not missing:
+            return
+        turn = asyncio.Semaphore(DIALS_AT_ONCE)
+        located = await self.provider.locate(missing)
+        await asyncio.gather(*(self._dial(name, access, turn) for name, access in located.items()))
+
+    def lose(self, name: str, unseen: Unseen) -> None:
+        self.unseen[name] = unseen
+        if connection := self.shells.pop(name, None):
+            connection.close()
+
+    def shell(self, name: str) -> Connection:
+        if name not in self.shells:
+            raise UnreachableError(f"{name}: {self.unseen[name].reason}.")
+        return self.shells[name]
+
+    async def is_ready(self, name: str, component: str) -> bool:
+        """By the component's own readiness probe. One that cannot be asked is not ready."""
+        try:
+            await self.shell(name).run(f"sh {paths.probe(component)} ready", f"probe {component}", patience=10)
+        except KeelwrightError:
+            return False
+        return True
+
+    def adopt_record(self, record: Record) -> None:
+        """Its authorities sign the credentials with which etcd and the API servers are called."""
+        self._record = record
+
+    async def etcd(self, name: str) -> EtcdClient:
+        port = await self.shell(name).tunnel("127.0.0.1", ports.ETCD_CLIENT)
+        if port not in self._etcd:
+            self._etcd[port] = EtcdClient(name, f"https://127.0.0.1:{port}", self._context(Trust.ETCD))
+        return self._etcd[port]
+
+    async def kube(self, name: str) -> KubeClient:
+        """This master's own API server."""
+        assert self._record
+        return await self.kube_at(name, str(self.hosts[name].address), self._record.spec.kubernetes.api_server.port)
+
+    async def any_api_server(self, masters: Sequence[str]) -> KubeClient:
+        """The first of these that is ready."""
+        complaints = []
+        for name in masters:
+            try:
+                client = await self.kube(name)
+                await client.text("/readyz")
+            except KeelwrightError as error:
+                complaints.append(error.message.splitlines()[0])
+            else:
+                return client
+        raise UnreachableError(" ".join(("No API server is ready.", *complaints)))
+
+    async def kube_at(self, name: str, address: str, port: int) -> KubeClient:
+        """Whichever API server this host reaches at an address."""
+        port = await self.shell(name).tunnel(address, port)
+        if port not in self._kube:
+            self._kube[port] = KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
+        return self._kube[port]
+
+    async def close(self) -> None:
+        clients: list[EtcdClient | KubeClient] = [*self._etcd.values(), *self._kube.values()]
+        await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
+        for connection in self.shells.values():
+            connection.close()
+
+    async def _dial(self, name: str, access: Access | NoAccess, turn: asyncio.Semaphore) -> None:
+        self.untrusted.pop(name, None)
+        if isinstance(access, NoAccess):
+            self.lose(name, Unseen(access.value, absent=access is NoAccess.ABSENT))
+            return
+        try:
+            async with turn:
+                self.shells[name] = await dial(name, access, trust_new_key=self._trust_new_keys)
+            self.unseen.pop(name, None)
+        except (RefusedError, UnreachableError) as error:
+            if isinstance(error, RefusedError):
+                self.untrusted[name] = error
+            self.lose(name, unseen_because(name, error.message))
+
+    def _context(self, trust: Trust) -> ssl.SSLContext:
+        assert self._record
+        if trust not in self._tls:
+            self._tls[trust] = client_context(self._record.keys, trust)
+        return self._tls[trust]
+
+
+def unseen_because(name: str, message: str) -> Unseen:
+    return Unseen(message.removeprefix(f"{name}: ").rstrip("."))
+
+
+def client_context(keys: Keys, trust: Trust) -> ssl.SSLContext:
+    leaf = Leaf("keelwright", trust, "keelwright", ("system:masters",))
+    pair = pki.issue_fresh(leaf, keys, datetime.now(UTC), _CREDENTIAL_LIFETIME)
+    context = ssl.create_default_context(cadata=keys.authorities[trust].public)
+    # `ssl` reads keys only from files. This one is useless without a password that stays in memory.
+    password = secrets.token_urlsafe().encode()
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(pair.public + pki.encrypted(pair.private, password))
+        file.flush()
+        context.load_cert_chain(file.name, password=password)
+    return context

@@ -1,0 +1,38 @@
+"""A certificate that is wished for."""
+
+from dataclasses import dataclass
+
+from keelwright.model import paths
+from keelwright.model.record import Trust
+
+# Bound to cluster-admin by RBAC. Unlike `system:masters`, that can be taken away again.
+ADMIN_GROUP = "keelwright:admins"
+
+_AUTHORITY_NAMES = {Trust.KUBERNETES: "ca", Trust.ETCD: "etcd/ca", Trust.FRONT_PROXY: "front-proxy-ca"}
+
+
+def authority_path(trust: Trust, suffix: str = "crt") -> str:
+    return f"{paths.PKI}/{_AUTHORITY_NAMES[trust]}.{suffix}"
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """`name` is its path below the PKI folder, without a suffix, and is kubeadm's where there is one."""
+
+    name: str
+    trust: Trust
+    user: str
+    groups: tuple[str, ...] = ()
+    # The names and addresses that it is a server certificate for.
+    serves: tuple[str, ...] = ()
+    is_client: bool = True
+    # One file with both certificate and key, as haproxy wants it.
+    combined: bool = False
+
+    @property
+    def certificate_path(self) -> str:
+        return f"{paths.PKI}/{self.name}.{'pem' if self.combined else 'crt'}"
+
+    @property
+    def key_path(self) -> str:
+        return self.certificate_path if self.combined else f"{paths.PKI}/{self.name}.key"

@@ -1,0 +1,56 @@
+"""Where things lie on a host."""
+
+from keelwright.model.artifacts import Artifact
+
+# All that cannot be derived. It may be a disk of its own; the root file system is disposable.
+STATE = "/var/lib/keelwright"
+IDENTITY = f"{STATE}/identity.json"
+RECORD = f"{STATE}/record"
+PKI = f"{STATE}/pki"
+SET_ASIDE = f"{STATE}/set-aside"
+ETCD_DATA = f"{STATE}/etcd"
+# Holds the member list for a first start, and is the only licence for etcd to start without data.
+ETCD_FIRST_START = f"{STATE}/etcd-first-start.env"
+
+PROGRAMS = "/opt/keelwright"
+CONFIG = "/etc/keelwright"
+UNITS = "/etc/systemd/system"
+RUN = "/run/keelwright"
+KUBEADM_PKI = "/etc/kubernetes/pki"
+CNI_CONFIG = "/etc/cni/net.d/10-keelwright.conflist"
+AUDIT_LOGS = "/var/log/kubernetes"
+
+
+def unpacked(artifact: Artifact) -> str:
+    return f"{PROGRAMS}/{artifact.name}/{artifact.version}"
+
+
+def current(artifact_name: str) -> str:
+    """The link to the version in use."""
+    return f"{PROGRAMS}/{artifact_name}/current"
+
+
+def config(component: str, name: str) -> str:
+    return f"{CONFIG}/{component}/{name}"
+
+
+def manifest(component: str) -> str:
+    """The list of a component's files, a path a line."""
+    return config(component, "manifest")
+
+
+def loaded_files(component: str) -> str:
+    """The fingerprints that a component's files had when its process last read them."""
+    return f"{RUN}/loaded/{component}"
+
+
+def probe(component: str) -> str:
+    return config(component, "probe")
+
+
+def boot_link(component: str) -> str:
+    return f"{UNITS}/multi-user.target.wants/{component}.service"
+
+
+def balancer_socket(component: str, purpose: str) -> str:
+    return f"/run/keelwright-{component}/{purpose}.sock"

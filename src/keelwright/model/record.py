@@ -1,0 +1,120 @@
+"""The record: all that a cluster knows about itself and that cannot be observed."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from ipaddress import IPv4Network
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic.alias_generators import to_camel
+
+from keelwright.model.spec import ClusterSpec, Host
+
+# How far back a lagging copy can be told from a diverged one.
+REMEMBERED_ANCESTORS = 32
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+    )
+
+
+class Trust(StrEnum):
+    """The three certificate authorities."""
+
+    KUBERNETES = "kubernetes"
+    ETCD = "etcd"
+    FRONT_PROXY = "front-proxy"
+
+
+class KeyPair(Stored):
+    """PEM text. `public` is a certificate, except for the service-account key."""
+
+    public: str
+    private: str = Field(repr=False)
+
+
+class EncryptionKey(Stored):
+    name: str
+    secret: str = Field(repr=False)
+
+
+class Keys(Stored):
+    authorities: Mapping[Trust, KeyPair]
+    service_account: KeyPair
+    encryption: tuple[EncryptionKey, ...]
+    # Every component's key and certificate follow from these three.
+    leaf_seed: str = Field(repr=False)
+    leaves_valid_from: datetime
+    leaves_valid_until: datetime
+
+
+class Stage(StrEnum):
+    # No API server has run yet, so an etcd member may still start empty.
+    FOUNDING = "founding"
+    CHANGING = "changing"
+    SETTLED = "settled"
+    DESTROYING = "destroying"
+
+
+class Enrolled(Stored):
+    """A host that belongs to the cluster, as the last applied file described it."""
+
+    host: Host
+    uid: str
+    pod_range: IPv4Network | None = None
+
+
+class Record(Stored):
+    cluster_uid: str
+    generation: int = 0
+    # The checksums of earlier generations, the parent first.
+    ancestors: tuple[str, ...] = ()
+    lock_token: int = 0
+    stage: Stage
+    spec: ClusterSpec
+    # What each field meant, by its dotted path, when left out at the founding.
+    defaults: Mapping[str, JsonValue]
+    hosts: Mapping[str, Enrolled]
+    # The hosts that hold the record, a majority of which decides.
+    keepers: tuple[str, ...]
+    etcd_token: str
+    keys: Keys
+
+
+class Identity(Stored):
+    """Stamped on a host's state disk."""
+
+    format: int = 1
+    cluster_name: str
+    cluster_uid: str
+    host_name: str
+    host_uid: str
+
+
+class Sealed(Stored):
+    """A record with the checksum of the text that it was read from or is written as."""
+
+    record: Record
+    checksum: str
+    body: str = Field(repr=False)
+
+
+def checksum_of(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()
+
+
+def seal(record: Record, parent: Sealed | None, lock_token: int) -> Sealed:
+    """Make `record` the generation that follows `parent`."""
+    ancestors = (parent.checksum, *parent.record.ancestors)[:REMEMBERED_ANCESTORS] if parent else ()
+    generation = parent.record.generation + 1 if parent else 1
+    record = record.model_copy(update={"generation": generation, "ancestors": ancestors, "lock_token": lock_token})
+    body = record.model_dump_json()
+    return Sealed(record=record, checksum=checksum_of(body), body=body)

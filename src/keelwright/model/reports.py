@@ -1,0 +1,146 @@
+"""What commands return. With its field names in camel case, each is also that command's JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    change: Literal["create", "change", "delete"]
+    # None for a secret file, a certificate and a link.
+    diff: str | None = None
+
+
+@dataclass(frozen=True)
+class StepReport:
+    action: str
+    host: str | None
+    subject: str
+    reason: str
+    outage: bool = False
+    files: tuple[FileChange, ...] = ()
+
+
+@dataclass(frozen=True)
+class UnreachableHost:
+    host: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlanReport:
+    steps: tuple[StepReport, ...]
+    unreachable: tuple[UnreachableHost, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    checks: tuple[Check, ...]
+
+    @property
+    def failures(self) -> str:
+        return "\n".join(f"{check.name}: {check.detail}" for check in self.checks if check.outcome == "failed")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The steps that were carried out, and the checks of the last `verify` among them."""
+
+    steps: tuple[StepReport, ...]
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    code: str
+    host: str | None
+    message: str
+    next: str
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    name: str
+    address: str
+    roles: tuple[str, ...]
+    reachable: bool
+    components: Mapping[str, str] = field(default_factory=dict)
+    node_ready: bool | None = None
+    kubelet_version: str | None = None
+    free_state_bytes: int | None = None
+    clock_offset_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class EndpointStatus:
+    address: str
+    port: int
+    holders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MemberReport:
+    id: str
+    name: str
+    host: str | None
+    leader: bool
+    learner: bool
+    healthy: bool
+    version: str | None
+    database_bytes: int | None
+
+
+@dataclass(frozen=True)
+class EtcdStatus:
+    cluster_id: str | None
+    members: tuple[MemberReport, ...]
+
+
+@dataclass(frozen=True)
+class Leaders:
+    controller_manager: str | None
+    scheduler: str | None
+
+
+@dataclass(frozen=True)
+class CertificateStatus:
+    leaves_expire: datetime
+    authorities_expire: datetime
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    healthy: bool
+    hosts: tuple[HostStatus, ...]
+    endpoint: EndpointStatus
+    etcd: EtcdStatus
+    leaders: Leaders
+    certificates: CertificateStatus | None
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class LabReport:
+    name: str
+    file: str
+    hosts: Mapping[str, str]
+    endpoint: str
+    # None with `--hosts-only`.
+    kubeconfig: str | None = None
+    kubectl: str | None = None
+    checks: tuple[Check, ...] = ()

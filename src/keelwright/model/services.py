@@ -1,0 +1,104 @@
+"""A component as it lies on one host: its files and the programs that it needs."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+
+from keelwright.model.artifacts import Artifact
+
+POD_NETWORK = "pod-network"
+CONTAINERD = "containerd"
+ETCD = "etcd"
+ETCD_BALANCER = "etcd-balancer"
+API_SERVER = "kube-apiserver"
+HAPROXY = "haproxy"
+KEEPALIVED = "keepalived"
+CONTROLLER_MANAGER = "kube-controller-manager"
+SCHEDULER = "kube-scheduler"
+KUBELET = "kubelet"
+PROXY = "kube-proxy"
+
+# Each is also the name of its systemd unit. Nothing depends on a later one.
+COMPONENTS = (
+    ETCD,
+    ETCD_BALANCER,
+    API_SERVER,
+    HAPROXY,
+    KEEPALIVED,
+    CONTROLLER_MANAGER,
+    SCHEDULER,
+    POD_NETWORK,
+    CONTAINERD,
+    KUBELET,
+    PROXY,
+)
+
+
+class Effect(IntEnum):
+    """What a running component needs in order to take up a change to a file."""
+
+    NONE = 0
+    RELOAD = 1
+    RESTART = 2
+
+
+@dataclass(frozen=True)
+class File:
+    """A regular file, or with `is_link` a symbolic link to `content`."""
+
+    path: str
+    content: str = field(repr=False)
+    mode: int = 0o600
+    is_link: bool = False
+    secret: bool = False
+    effect: Effect = Effect.RESTART
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.is_link:
+            return link_fingerprint(self.content)
+        return file_fingerprint(hashlib.sha256(self.content.encode()).hexdigest(), self.mode)
+
+
+# Prints, for the paths on its input that exist, what `parse_fingerprints` reads.
+FINGERPRINT_FUNCTION = r"""
+fingerprints() {
+  set -- $(sort -u)
+  [ $# = 0 ] || find "$@" -maxdepth 0 \
+    -type l -printf 'link %p %l\n' -o -type f -printf 'mode %p %m\n' -exec sha256sum {} + 2>/dev/null || true
+}
+"""
+
+
+def parse_fingerprints(lines: Iterable[str]) -> dict[str, str]:
+    found, modes, digests = {}, {}, {}
+    for line in lines:
+        match line.split(None, 2):
+            case ["link", path, target]:
+                found[path] = link_fingerprint(target)
+            case ["mode", path, mode]:
+                modes[path] = int(mode, 8)
+            case [digest, path]:
+                digests[path] = digest
+    return found | {path: file_fingerprint(digests[path], modes[path]) for path in modes.keys() & digests}
+
+
+def file_fingerprint(sha256: str, mode: int) -> str:
+    return f"{mode:o}:{sha256}"
+
+
+def link_fingerprint(target: str) -> str:
+    return f"link:{target}"
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    files: tuple[File, ...]
+    artifacts: tuple[Artifact, ...] = ()
+
+    @property
+    def manifest(self) -> frozenset[str]:
+        return frozenset(file.path for file in self.files)

@@ -1,0 +1,132 @@
+"""What was seen on the machines, at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from keelwright.model.artifacts import Artifact
+from keelwright.model.record import Identity, Sealed
+
+# A Kubernetes object, as its JSON.
+KubeObject = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a host is like. The defaults describe a machine that is yet to be made."""
+
+    hostname: str = ""
+    architecture: str = "amd64"
+    # The link that holds the host's cluster address. None: no link does.
+    interface: str | None = "eth0"
+    prefix_length: int = 24
+    mtu: int = 1500
+    addresses: frozenset[str] = frozenset()
+    clock_offset: float = 0.0
+    free_state_bytes: int = 1 << 40
+    may_lower_oom_score: bool = True
+    may_size_conntrack: bool = True
+    resolv_conf: str = "/etc/resolv.conf"
+    missing_programs: frozenset[str] = frozenset()
+    # Paths that show that another tool's cluster runs or ran here.
+    remains: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    running: bool = False
+    ready: bool = False
+    starts_at_boot: bool = False
+    manifest: frozenset[str] = frozenset()
+    # Path to fingerprint, as the process last read its files.
+    loaded: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HostState:
+    facts: Facts = Facts()
+    identity: Identity | None = None
+    record: Sealed | None = None
+    record_damaged: bool = False
+    # Path to fingerprint, for each path in a manifest that exists.
+    files: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, Unit] = field(default_factory=dict)
+    artifacts: frozenset[Artifact] = frozenset()
+    images: frozenset[str] = frozenset()
+    has_etcd_data: bool = False
+    etcd_may_start_empty: bool = False
+
+    def unit(self, name: str) -> Unit:
+        return self.units.get(name, Unit())
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A host about which nothing is known, except perhaps that its provider has no such machine."""
+
+    reason: str
+    absent: bool = False
+
+
+@dataclass(frozen=True)
+class Member:
+    """An entry of etcd's member list. One that never started has no name."""
+
+    id: str
+    name: str
+    address: str
+    learner: bool = False
+
+
+@dataclass(frozen=True)
+class MemberStatus:
+    """What one etcd member says of itself."""
+
+    cluster_id: str
+    member_id: str
+    leader_id: str | None
+    version: str = ""
+    revision: int = 0
+    database_bytes: int = 0
+    alarms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class EtcdState:
+    # None: no member could say.
+    members: tuple[Member, ...] | None = None
+    statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Lease:
+    holder: str
+    renewed: datetime
+    seconds: int
+
+
+@dataclass(frozen=True)
+class KubeState:
+    nodes: Mapping[str, KubeObject] = field(default_factory=dict)
+    # By API path, those of Keelwright's own objects that exist.
+    objects: Mapping[str, KubeObject] = field(default_factory=dict)
+    leases: Mapping[str, Lease] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    taken: datetime
+    hosts: Mapping[str, HostState]
+    unseen: Mapping[str, Unseen] = field(default_factory=dict)
+    # The newest copy on any host.
+    record: Sealed | None = None
+    etcd: EtcdState = EtcdState()
+    # None: no API server answered.
+    kube: KubeState | None = None
+
+    def ready_hosts(self, component: str) -> list[str]:
+        return sorted(name for name, host in self.hosts.items() if host.unit(component).ready)
+
+    def holders_of(self, address: str) -> list[str]:
+        return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)

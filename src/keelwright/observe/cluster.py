@@ -1,0 +1,85 @@
+"""All hosts, then etcd and Kubernetes through them."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.fleet import Fleet, unseen_because
+from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
+from keelwright.model.snapshot import EtcdState, HostState, KubeState, Lease, Member, MemberStatus, Snapshot
+from keelwright.observe.host import look_at
+from keelwright.plan.election import newest_record
+from keelwright.render.objects import ALL_PATHS
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+
+
+async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:
+    """Look at the hosts that `fleet` has reached. One that fails to answer is unseen, never blank."""
+    names = sorted(fleet.shells)
+    states = await asyncio.gather(*(_host(fleet, name) for name in names))
+    hosts = {name: state for name, state in zip(names, states, strict=True) if state}
+    record = newest_record({name: state.record for name, state in hosts.items() if state.record})
+    etcd, kube = EtcdState(), None
+    if record:
+        fleet.adopt_record(record.record)
+        if not hosts_only:
+            etcd, kube = await asyncio.gather(_etcd(fleet, hosts), _kube(fleet, hosts))
+    return Snapshot(datetime.now(UTC), hosts, dict(fleet.unseen), record, etcd, kube)
+
+
+async def _host(fleet: Fleet, name: str) -> HostState | None:
+    try:
+        return await look_at(fleet.shell(name), str(fleet.hosts[name].address))
+    except RefusedError:
+        raise
+    except KeelwrightError as error:
+        fleet.lose(name, unseen_because(name, error.message))
+        return None
+
+
+async def _etcd(fleet: Fleet, hosts: Mapping[str, HostState]) -> EtcdState:
+    statuses: dict[str, MemberStatus] = {}
+    lists: dict[str, tuple[Member, ...]] = {}
+
+    async def ask(name: str) -> None:
+        with suppress(KeelwrightError):
+            client = await fleet.etcd(name)
+            statuses[name] = await client.status()
+            lists[name] = await client.members()
+
+    await asyncio.gather(*(ask(name) for name, state in hosts.items() if state.unit(ETCD).running))
+    # A follower's list may lag, and that of a member without a leader may be long out of date.
+    best = min(
+        lists,
+        key=lambda name: (
+            statuses[name].leader_id != statuses[name].member_id,
+            not statuses[name].leader_id,
+            name,
+        ),
+        default=None,
+    )
+    return EtcdState(lists[best] if best else None, statuses)
+
+
+async def _kube(fleet: Fleet, hosts: Mapping[str, HostState]) -> KubeState | None:
+    for name, state in hosts.items():
+        if state.unit(API_SERVER).ready:
+            with suppress(KeelwrightError):
+                return await _ask_api_server(fleet, name)
+    return None
+
+
+async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
+    client = await fleet.kube(name)
+    nodes = {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
+    objects = {path: found for path in ALL_PATHS if (found := await client.find(path))}
+    leases = {}
+    for lease in await client.items(LEASES):
+        spec = lease["spec"]
+        if lease["metadata"]["name"] in (CONTROLLER_MANAGER, SCHEDULER) and spec.get("holderIdentity"):
+            renewed = datetime.fromisoformat(spec["renewTime"])
+            leases[lease["metadata"]["name"]] = Lease(spec["holderIdentity"], renewed, spec["leaseDurationSeconds"])
+    return KubeState(nodes, objects, leases)

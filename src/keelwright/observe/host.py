@@ -1,0 +1,164 @@
+"""One host, seen in one round trip: a script, and the parser of what it prints."""
+
+import base64
+import time
+from collections import defaultdict
+
+from pydantic import ValidationError
+
+from keelwright.errors import KeelwrightError
+from keelwright.model import paths
+from keelwright.model.artifacts import Artifact
+from keelwright.model.record import Identity
+from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, parse_fingerprints
+from keelwright.model.shell import Shell
+from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.render.node import CTR, PINNED
+from keelwright.store import records
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_CAP_SYS_RESOURCE = 24
+_RESOLVED_UPSTREAMS = "/run/systemd/resolve/resolv.conf"
+
+# Every line is a tag and a value.
+SCRIPT = f"""\
+{FINGERPRINT_FUNCTION}
+tag() {{ sed "s|^|$1 |"; }}
+if [ ! -d /run/systemd/system ]; then echo "it does not run systemd" >&2; exit 1; fi
+if findmnt --fstab {paths.STATE} >/dev/null && ! mountpoint -q {paths.STATE}; then
+  echo "{paths.STATE} is in /etc/fstab but is not mounted" >&2; exit 1
+fi
+echo "clock $(date +%s)"
+echo "system $(uname -nm)"
+addresses=$(ip -o -4 address show)
+echo "$addresses" | tag address
+grep -H . /sys/class/net/*/mtu 2>/dev/null | tag mtu
+grep ^CapBnd /proc/1/status | tag capabilities
+limit=/proc/sys/net/netfilter/nf_conntrack_max
+if [ -e $limit ] && [ ! -w $limit ]; then echo "conntrack read-only"; fi
+if grep -qs '^nameserver 127.0.0.53' /etc/resolv.conf; then echo "resolver stub"; fi
+for program in curl haproxy iptables keepalived nft tar zstd; do
+  command -v $program >/dev/null || echo "missing $program"
+done
+for path in /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/kubelet.conf /var/lib/etcd/member; do
+  if [ -e $path ]; then echo "remains $path"; fi
+done
+if [ -d {paths.KUBEADM_PKI} ] && [ ! -L {paths.KUBEADM_PKI} ]; then echo "remains {paths.KUBEADM_PKI}"; fi
+if [ -d {paths.STATE} ]; then disk={paths.STATE}; else disk=/var/lib; fi
+stat -f -c 'free %a %S' $disk
+if [ -e {paths.IDENTITY} ]; then identity=$(base64 -w0 {paths.IDENTITY}); echo "identity $identity"; fi
+if [ -e {paths.RECORD} ]; then record=$(base64 -w0 {paths.RECORD}); echo "record $record"; fi
+for log in {paths.ETCD_DATA}/member/wal/*.wal; do
+  if [ -e "$log" ]; then echo "etcd data"; break; fi
+done
+if [ -e {paths.ETCD_FIRST_START} ]; then echo "etcd may-start-empty"; fi
+for folder in {paths.PROGRAMS}/*/*; do
+  if [ ! -L "$folder" ] && [ -f "$folder/.unpacked" ]; then
+    (cd "$folder"; stat -c '%n %s %Y %a' * 2>/dev/null | cmp -s - .unpacked) && echo "artifact $folder"
+  fi
+done
+grep -H . {paths.manifest("*")} 2>/dev/null | tag manifest
+grep -H . {paths.loaded_files("*")} 2>/dev/null | tag loaded
+cat {paths.manifest("*")} 2>/dev/null | fingerprints | tag file
+set -- $(systemctl is-active {" ".join(COMPONENTS)} || true)
+for name in {" ".join(COMPONENTS)}; do
+  if [ -L {paths.boot_link("$name")} ]; then echo "enabled $name"; fi
+  case $1 in active | reloading)
+    echo "running $name"
+    (sh {paths.probe("$name")} ready >/dev/null 2>&1 && echo "ready $name") &
+  esac
+  shift
+done
+pinned='labels."{PINNED}"==pinned'
+images=$(timeout 3 {CTR} --connect-timeout 1s -n k8s.io images list -q "$pinned" 2>/dev/null || true)
+wait
+echo "$images" | grep -v ^sha256: | tag image
+"""
+
+
+async def look_at(shell: Shell, address: str) -> HostState:
+    before = time.time()
+    output = await shell.run(SCRIPT, "look at the host", patience=30)
+    try:
+        return parse(output, shell.name, address, before, time.time())
+    except (LookupError, ValueError) as error:
+        raise KeelwrightError(f"{shell.name}: its description of itself makes no sense ({error!r}).") from error
+
+
+def parse(output: str, name: str, address: str, asked_at: float, answered_at: float) -> HostState:
+    said: dict[str, list[str]] = defaultdict(list)
+    for line in output.splitlines():
+        tag, _, value = line.partition(" ")
+        said[tag].append(value)
+    record = records.decode(_decoded(said["record"][0]), name) if said["record"] else None
+    manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
+    return HostState(
+        facts=_facts(said, address, asked_at, answered_at),
+        identity=_identity(name, said["identity"][0]) if said["identity"] else None,
+        record=record,
+        record_damaged=bool(said["record"]) and record is None,
+        files=parse_fingerprints(said["file"]),
+        units={
+            component: Unit(
+                running=component in said["running"],
+                ready=component in said["ready"],
+                starts_at_boot=component in said["enabled"],
+                manifest=frozenset(manifests[component]),
+                loaded=parse_fingerprints(loaded[component]),
+            )
+            for component in COMPONENTS
+        },
+        artifacts=frozenset(Artifact(*folder.split("/")[-2:]) for folder in said["artifact"]),
+        images=frozenset(filter(None, said["image"])),
+        has_etcd_data="data" in said["etcd"],
+        etcd_may_start_empty="may-start-empty" in said["etcd"],
+    )
+
+
+def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_at: float) -> Facts:
+    hostname, machine = said["system"][0].split()
+    links = {}
+    for line in filter(None, said["address"]):
+        _, interface, _, with_prefix, *_ = line.split()
+        held, _, length = with_prefix.partition("/")
+        links[held] = interface, int(length or 32)
+    link, prefix_length = links.get(address, (None, 32))
+    mtus = _by_component(said["mtu"], -2)
+    clock = int(said["clock"][0])
+    blocks, block_size = map(int, said["free"][0].split())
+    return Facts(
+        hostname=hostname,
+        architecture=_ARCHITECTURES.get(machine, machine),
+        interface=link,
+        prefix_length=prefix_length,
+        mtu=int(mtus[link][0]) if link and link in mtus else Facts.mtu,
+        addresses=frozenset(links),
+        # The host read its clock, to the second, at some moment between the question and the answer.
+        clock_offset=clock - min(max(clock, int(asked_at)), answered_at),
+        free_state_bytes=blocks * block_size,
+        may_lower_oom_score=bool(int(said["capabilities"][0].split()[1], 16) >> _CAP_SYS_RESOURCE & 1),
+        may_size_conntrack=not said["conntrack"],
+        resolv_conf=_RESOLVED_UPSTREAMS if said["resolver"] else Facts.resolv_conf,
+        missing_programs=frozenset(said["missing"]),
+        remains=tuple(said["remains"]),
+    )
+
+
+def _by_component(lines: list[str], position: int) -> dict[str, list[str]]:
+    """Sort the output of `grep -H` by one component of each file's path."""
+    found = defaultdict(list)
+    for line in lines:
+        path, _, content = line.partition(":")
+        found[path.split("/")[position]].append(content)
+    return found
+
+
+def _identity(name: str, encoded: str) -> Identity:
+    try:
+        return Identity.model_validate_json(_decoded(encoded))
+    except ValidationError:
+        raise KeelwrightError(f"{name}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
+
+
+def _decoded(encoded: str) -> str:
+    return base64.b64decode(encoded).decode(errors="replace")

@@ -1,0 +1,175 @@
+"""A snapshot as the operator's one screen, with what is wrong and what to do next."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from keelwright import pki
+from keelwright.errors import RefusedError
+from keelwright.model import reports
+from keelwright.model.record import Record, Stage
+from keelwright.model.reports import Finding
+from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, SCHEDULER
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.steps import Plan
+from keelwright.plan.refusals import majority
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.hosts import components
+from keelwright.render.node_object import not_ready_because
+
+APPLY = "keelwright apply"
+LOW_DISK_BYTES = 2 << 30
+NOTABLE_CLOCK_OFFSET = 5
+CERTIFICATE_NOTICE = timedelta(days=30)
+
+
+def status_of(spec: ClusterSpec, snapshot: Snapshot, plan: Plan | RefusedError) -> reports.Status:
+    record = snapshot.record.record if snapshot.record else None
+    running = record.spec if record else spec
+    address, port = running.front_door
+    findings = sorted(_findings(snapshot, record, plan), key=lambda finding: finding.severity != "error")
+    return reports.Status(
+        name=spec.name,
+        healthy=all(finding.severity != "error" for finding in findings),
+        hosts=tuple(_host(host, snapshot) for host in spec.sorted_hosts),
+        endpoint=reports.EndpointStatus(address, port, tuple(snapshot.holders_of(address))),
+        etcd=_etcd(running, snapshot),
+        leaders=reports.Leaders(_leader(snapshot, CONTROLLER_MANAGER), _leader(snapshot, SCHEDULER)),
+        certificates=_certificates(record) if record else None,
+        findings=tuple(findings),
+    )
+
+
+def _host(host: Host, snapshot: Snapshot) -> reports.HostStatus:
+    state = snapshot.hosts.get(host.name)
+    if state is None:
+        return reports.HostStatus(host.name, str(host.address), host.roles, reachable=False)
+    node = snapshot.kube.nodes.get(host.name) if snapshot.kube else None
+    return reports.HostStatus(
+        host.name,
+        str(host.address),
+        host.roles,
+        reachable=True,
+        components={
+            name: "ready" if unit.ready else "not ready" if unit.running else "stopped"
+            for name in COMPONENTS
+            if (unit := state.unit(name)).manifest
+        },
+        node_ready=not_ready_because(node) is None if node else None,
+        kubelet_version=(node or {}).get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None,
+        free_state_bytes=state.facts.free_state_bytes,
+        clock_offset_seconds=round(state.facts.clock_offset),
+    )
+
+
+def _etcd(spec: ClusterSpec, snapshot: Snapshot) -> reports.EtcdStatus:
+    statuses = snapshot.etcd.statuses
+    host_at = {str(host.address): host.name for host in spec.hosts}
+    members = []
+    for member in snapshot.etcd.members or ():
+        host = host_at.get(member.address)
+        own = statuses.get(host or "")
+        members.append(
+            reports.MemberReport(
+                id=member.id,
+                name=member.name,
+                host=host,
+                leader=own is not None and own.leader_id == member.id,
+                learner=member.learner,
+                healthy=own is not None and own.leader_id is not None,
+                version=own.version if own else None,
+                database_bytes=own.database_bytes if own else None,
+            )
+        )
+    return reports.EtcdStatus(min((each.cluster_id for each in statuses.values()), default=None), tuple(members))
+
+
+def _leader(snapshot: Snapshot, component: str) -> str | None:
+    lease = snapshot.kube.leases.get(component) if snapshot.kube else None
+    if lease is None:
+        return None
+    # A holder calls itself by its machine's host name and a random suffix.
+    hostname = lease.holder.rpartition("_")[0]
+    name = next((name for name, state in snapshot.hosts.items() if state.facts.hostname == hostname), hostname)
+    offset = snapshot.hosts[name].facts.clock_offset if name in snapshot.hosts else 0
+    age = (snapshot.taken - lease.renewed).total_seconds() + offset
+    return name if age <= lease.seconds else None
+
+
+def _certificates(record: Record) -> reports.CertificateStatus:
+    authorities = min(pki.expiry_of(pair.public) for pair in record.keys.authorities.values())
+    return reports.CertificateStatus(min(record.keys.leaves_valid_until, authorities), authorities)
+
+
+def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedError) -> Iterator[Finding]:
+    for name, unseen in sorted(snapshot.unseen.items()):
+        remedy = APPLY if unseen.absent else f"bring {name} back, then {APPLY}"
+        yield Finding("error", "unreachable", name, unseen.reason, remedy)
+    if isinstance(plan, RefusedError):
+        yield Finding("warning", plan.code, None, f"apply would refuse: {plan.message}", plan.remedy)
+    if record is None:
+        yield Finding("error", "no-cluster", None, "no host that answers holds a cluster", APPLY)
+        return
+    if record.stage != Stage.SETTLED:
+        remedy = "keelwright destroy" if record.stage == Stage.DESTROYING else APPLY
+        yield Finding("warning", "unfinished", None, f"a run is under way or was cut short ({record.stage})", remedy)
+    elif isinstance(plan, Plan) and plan.steps:
+        yield Finding("warning", "pending", None, "the cluster differs from the file", "keelwright plan")
+    yield from _host_findings(snapshot, record)
+    yield from _etcd_findings(snapshot, record)
+    yield from _kubernetes_findings(snapshot, record)
+    expiry = _certificates(record).leaves_expire
+    if expiry - snapshot.taken < CERTIFICATE_NOTICE:
+        severity: reports.Severity = "error" if expiry < snapshot.taken else "warning"
+        yield Finding(severity, "certificates", None, f"the certificates end on {expiry:%Y-%m-%d}", "renew them")
+
+
+def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    blueprint = Blueprint(record)
+    for host in record.spec.sorted_hosts:
+        name, state = host.name, snapshot.hosts.get(host.name)
+        if state is None:
+            continue
+        if state.identity is None:
+            yield Finding("error", "blank", name, "its state disk is blank", APPLY)
+            continue
+        for component in components(blueprint, host, state.facts):
+            unit = state.unit(component.name)
+            if not unit.running:
+                yield Finding("error", "stopped", name, f"{component.name} is not running", APPLY)
+            elif not unit.ready:
+                remedy = f"journalctl -u {component.name} on {name}"
+                yield Finding("error", "not-ready", name, f"{component.name} is not ready", remedy)
+        if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
+            yield Finding("warning", "disk", name, f"{free >> 20} MiB are free on its state disk", "free some room")
+        if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:
+            yield Finding("warning", "clock", name, f"its clock is off by {offset:+.0f} s", "set the clocks by NTP")
+
+
+def _etcd_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    statuses = snapshot.etcd.statuses
+    if len({status.cluster_id for status in statuses.values()}) > 1:
+        yield Finding("error", "etcd-split", None, "the etcd members name different clusters", "keelwright verify")
+    led = [name for name, status in statuses.items() if status.leader_id]
+    if len(led) < majority(len(record.spec.etcd_hosts)):
+        message = f"only {len(led)} of {len(record.spec.etcd_hosts)} etcd members are seen to have a leader"
+        yield Finding("error", "etcd-quorum", None, message, APPLY)
+    for alarm in sorted({alarm for status in statuses.values() for alarm in status.alarms}):
+        yield Finding("error", "etcd-alarm", None, f"etcd has raised {alarm}", "etcdctl alarm list")
+
+
+def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    spec = record.spec
+    if spec.vip and len(holders := snapshot.holders_of(spec.vip)) != 1:
+        message = f"{spec.vip} is held by {', '.join(holders) or 'no host that answers'}"
+        yield Finding("error", "vip", None, message, "journalctl -u keepalived on the masters")
+    if snapshot.kube is None:
+        yield Finding("error", "api", None, "no API server answers", APPLY)
+        return
+    for component in (CONTROLLER_MANAGER, SCHEDULER):
+        if _leader(snapshot, component) is None:
+            yield Finding("error", "no-leader", None, f"{component} has no leader", "keelwright verify")
+    for host in spec.nodes:
+        node = snapshot.kube.nodes.get(host.name)
+        if cause := not_ready_because(node) if node else "it has no Node":
+            yield Finding("error", "node", host.name, f"the node is not ready: {cause}", "keelwright verify")

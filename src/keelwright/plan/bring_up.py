@@ -1,0 +1,221 @@
+"""The steps that disturb nothing that works: deliver, write, start, reload. They run side by side."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from keelwright.model import services as named
+from keelwright.model.artifacts import images_in
+from keelwright.model.record import Stage
+from keelwright.model.services import Effect, Service
+from keelwright.model.snapshot import HostState, KubeState
+from keelwright.model.steps import (
+    AllowEmptyStart,
+    ApplyObjects,
+    ComponentStep,
+    ConfigureNode,
+    Deliver,
+    Enroll,
+    ForbidEmptyStart,
+    LoadImages,
+    Reload,
+    Restart,
+    Start,
+    Step,
+    StillDown,
+    WriteFiles,
+    WriteRecord,
+)
+from keelwright.plan.drift import Drift
+from keelwright.plan.recording import at_stage, identity_of
+from keelwright.render import objects
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.node_object import node_wish, reconciled
+
+# What each component waits for on its own host, and on all hosts.
+_AFTER_OWN = {
+    named.API_SERVER: (named.ETCD_BALANCER,),
+    named.KEEPALIVED: (named.HAPROXY,),
+    named.CONTROLLER_MANAGER: (named.HAPROXY,),
+    named.SCHEDULER: (named.HAPROXY,),
+    named.KUBELET: (named.HAPROXY, named.CONTAINERD, named.POD_NETWORK),
+    named.PROXY: (named.HAPROXY, named.POD_NETWORK),
+}
+_AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.HAPROXY: named.API_SERVER}
+
+# Ends the founding. From here on a write can be acknowledged, so no member may start empty.
+_FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
+
+
+def is_disruptive(drift: Drift) -> bool:
+    return drift.effect == Effect.RESTART and drift.unit.ready
+
+
+class BringUp:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        hosts: Mapping[str, HostState],
+        services: Mapping[str, tuple[Service, ...]],
+        drifts: Mapping[str, list[Drift]],
+        kube: KubeState | None,
+    ) -> None:
+        self._blueprint, self._record = blueprint, blueprint.record
+        self._hosts, self._services, self._drifts, self._kube = hosts, services, drifts, kube
+        # By component, then by host: the step after which it is ready.
+        self._risers: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
+        for host in hosts:
+            for drift in drifts[host]:
+                if step := _riser(drift):
+                    self._risers[drift.component][host] = step
+
+    def steps(self) -> Iterator[Step]:
+        for name in self._hosts:
+            yield from self._identity_and_files(name)
+        yield from self._deliveries()
+        yield from self._empty_starts()
+        for component in named.COMPONENTS:
+            for step in self._risers[component].values():
+                yield replace(step, after=self._prerequisites(step))
+            if component == named.ETCD:
+                yield from self._end_of_founding()
+            elif component == named.API_SERVER:
+                yield from self._objects()
+            elif component == named.CONTAINERD:
+                yield from self._images()
+
+    def _identity_and_files(self, name: str) -> Iterator[Step]:
+        if self._hosts[name].identity is None:
+            yield Enroll(host=name, reason="its state disk is blank", identity=identity_of(self._record, name))
+        quiet = [drift.rewrite for drift in self._drifts[name] if drift.needs_writing and not drift.effect]
+        if quiet:
+            count = len({file.path for rewrite in quiet for file in rewrite.write})
+            yield WriteFiles(
+                host=name,
+                reason=f"files missing or different: {count}" if count else "its lists of files are out of date",
+                rewrites=tuple(quiet),
+                after=frozenset({Enroll.key_of(name)}),
+            )
+
+    def _deliveries(self) -> Iterator[Step]:
+        """In the order of need, since they share the workstation's uplink."""
+        wanted = [
+            (named.COMPONENTS.index(service.name), artifact, name)
+            for name, services in self._services.items()
+            for service in services
+            for artifact in service.artifacts
+        ]
+        rank = named.COMPONENTS.index(named.CONTAINERD)
+        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._blueprint.images]
+        for _, artifact, name in sorted(wanted):
+            state = self._hosts[name]
+            if artifact not in state.artifacts:
+                architecture = state.facts.architecture
+                yield Deliver(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
+
+    def _empty_starts(self) -> Iterator[Step]:
+        if self._record.stage != Stage.FOUNDING:
+            return
+        founders = self._record.spec.etcd_hosts
+        for host in founders:
+            state = self._hosts[host.name]
+            if not (state.has_etcd_data or state.etcd_may_start_empty):
+                yield AllowEmptyStart(
+                    host=host.name,
+                    reason="it is a founding member",
+                    members=tuple((founder.name, str(founder.address)) for founder in founders),
+                    token=self._record.etcd_token,
+                    after=frozenset(Enroll.key_of(founder.name) for founder in founders),
+                )
+
+    def _end_of_founding(self) -> Iterator[Step]:
+        founding = self._record.stage == Stage.FOUNDING
+        forbidding = [
+            ForbidEmptyStart(host=name, reason="its member has data of its own", after=self._risen(named.ETCD))
+            for name, state in self._hosts.items()
+            if self._record.hosts[name].host.is_etcd
+            and (state.etcd_may_start_empty or (founding and not state.has_etcd_data))
+        ]
+        yield from forbidding
+        if founding:
+            yield WriteRecord(
+                reason="etcd is founded",
+                record=at_stage(self._record, Stage.CHANGING),
+                holders=self._record.keepers,
+                after=self._risen(named.ETCD) | {step.key for step in forbidding},
+            )
+
+    def _objects(self) -> Iterator[Step]:
+        after = self._risen(named.API_SERVER)
+        live = self._kube.objects if self._kube else {}
+        wanted = objects.cluster_objects(self._blueprint)
+        apply = tuple((path, each) for path, each in wanted.items() if not objects.holds(live.get(path), each))
+        delete = tuple(path for path, each in live.items() if path not in wanted and objects.is_ours(each))
+        if apply or delete:
+            reason = "role bindings and DNS are not as they should be"
+            yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after)
+        for name in self._nodes():
+            wish = node_wish(self._blueprint, self._record.hosts[name].host)
+            node = self._kube.nodes.get(name) if self._kube else None
+            if node is None or reconciled(node, wish) != node:
+                reason = "its labels or taints differ" if node else "no Node was seen for it"
+                yield ConfigureNode(host=name, reason=reason, wish=wish, after=after)
+
+    def _images(self) -> Iterator[Step]:
+        for name in self._nodes():
+            present = self._hosts[name].images
+            lacking = tuple(each for each in self._blueprint.images if not present >= set(images_in(each)))
+            if lacking:
+                delivered = {Deliver.key_of(name, str(each)) for each in lacking}
+                after = self._risen(named.CONTAINERD, name) | delivered
+                yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking, after=after)
+
+    def _prerequisites(self, step: ComponentStep) -> frozenset[str]:
+        host, component = step.host, step.component
+        service = next(each for each in self._services[host] if each.name == component)
+        keys = {Enroll.key_of(host), WriteFiles.key_of(host)}
+        keys |= {Deliver.key_of(host, str(artifact)) for artifact in service.artifacts}
+        for other in _AFTER_OWN.get(component, ()):
+            keys |= self._risen(other, host)
+        if component in _AFTER_ALL:
+            keys |= self._risen(_AFTER_ALL[component])
+        if component == named.ETCD:
+            keys.add(AllowEmptyStart.key_of(host))
+        elif component == named.API_SERVER:
+            keys.add(_FOUNDED)
+        elif component == named.KUBELET:
+            keys |= {LoadImages.key_of(host), ConfigureNode.key_of(host)}
+        elif component == named.PROXY:
+            keys.add(ConfigureNode.key_of(host))
+        elif component == named.KEEPALIVED and isinstance(step, Start):
+            # One that its peers do not know of hears nothing from them, and takes the address too.
+            keys |= {peer.key for peer in self._risers[component].values() if isinstance(peer, Reload)}
+        return frozenset(keys)
+
+    def _risen(self, component: str, host: str | None = None) -> frozenset[str]:
+        risers = self._risers[component]
+        if host is None:
+            return frozenset(step.key for step in risers.values())
+        return frozenset({risers[host].key} if host in risers else ())
+
+    def _nodes(self) -> list[str]:
+        return [name for name in self._hosts if self._record.hosts[name].host.is_node]
+
+
+def _riser(drift: Drift) -> ComponentStep | None:
+    """The step that makes a component ready and up to date, unless that would interrupt its work."""
+    host, component, unit = drift.host, drift.component, drift.unit
+    if drift.effect == Effect.RELOAD:
+        return Reload(host=host, component=component, reason=drift.reason, rewrite=drift.rewrite)
+    if drift.effect == Effect.RESTART:
+        if unit.ready:
+            return None
+        guard = StillDown(component)
+        return Restart(host=host, component=component, reason=drift.reason, rewrite=drift.rewrite, guard=guard)
+    if not unit.running:
+        return Start(host=host, component=component, reason="it is not running")
+    if not unit.ready:
+        return Start(host=host, component=component, reason="it is not ready")
+    if not unit.starts_at_boot:
+        return Start(host=host, component=component, reason="it would not start at boot")
+    return None

@@ -1,0 +1,40 @@
+"""Every file that a host should have, by the component that reads it."""
+
+from collections.abc import Iterator
+
+from keelwright import pki
+from keelwright.model import paths
+from keelwright.model.services import Effect, File, Service
+from keelwright.model.snapshot import Facts
+from keelwright.model.spec import Host
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component
+from keelwright.render.hosts import components
+from keelwright.render.systemd import unit_files
+
+_KUBEADM_NAMES = File(paths.KUBEADM_PKI, paths.PKI, is_link=True, effect=Effect.NONE)
+
+
+def desired_services(blueprint: Blueprint, host: Host, facts: Facts) -> tuple[Service, ...]:
+    return tuple(
+        Service(component.name, tuple(_files(blueprint, host, component)), component.artifacts)
+        for component in components(blueprint, host, facts)
+    )
+
+
+def _files(blueprint: Blueprint, host: Host, component: Component) -> Iterator[File]:
+    yield from unit_files(component)
+    yield from component.files
+    for artifact in component.artifacts:
+        yield File(paths.current(artifact.name), artifact.version, is_link=True)
+    for extra in component.settings.files:
+        yield File(extra.path, extra.content, int(extra.mode, 8), secret=True)
+    if component.leaves:
+        yield _KUBEADM_NAMES
+    for leaf in component.leaves:
+        pair = pki.derive(leaf, blueprint.record.keys, blueprint.record.hosts[host.name].uid)
+        if leaf.combined:
+            yield File(leaf.key_path, pair.public + pair.private, secret=True)
+        else:
+            yield File(leaf.certificate_path, pair.public, mode=0o644)
+            yield File(leaf.key_path, pair.private, secret=True)

@@ -1,0 +1,60 @@
+"""How a host differs from what it should be."""
+
+from dataclasses import dataclass
+
+from keelwright.model.services import Effect, Service
+from keelwright.model.snapshot import HostState, Unit
+from keelwright.model.steps import Rewrite
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One component on one host."""
+
+    host: str
+    unit: Unit
+    rewrite: Rewrite
+    # The files of which the running process has read another version, and what it takes to mend that.
+    outdated: tuple[str, ...]
+    effect: Effect
+
+    @property
+    def component(self) -> str:
+        return self.rewrite.service.name
+
+    @property
+    def needs_writing(self) -> bool:
+        return bool(self.rewrite.write) or self.unit.manifest != self.rewrite.service.manifest
+
+    @property
+    def reason(self) -> str:
+        names = [path.rsplit("/", 1)[1] for path in self.outdated]
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        return f"it has not read the wanted {', '.join(names[:3])}{more}"
+
+
+def drifts(host: str, state: HostState, services: tuple[Service, ...]) -> list[Drift]:
+    wanted = paths_of(services)
+    return [_drift(host, state, service, wanted) for service in services]
+
+
+def paths_of(services: tuple[Service, ...]) -> frozenset[str]:
+    return frozenset(file.path for service in services for file in service.files)
+
+
+def _drift(host: str, state: HostState, service: Service, wanted_on_host: frozenset[str]) -> Drift:
+    unit = state.unit(service.name)
+    rewrite = Rewrite(
+        service,
+        write=tuple(file for file in service.files if state.files.get(file.path) != file.fingerprint),
+        delete=tuple(sorted(unit.manifest - wanted_on_host)),
+    )
+    outdated: dict[str, Effect] = {}
+    if unit.running:
+        outdated = {
+            file.path: file.effect
+            for file in service.files
+            if file.effect and unit.loaded.get(file.path) != file.fingerprint
+        }
+        outdated |= dict.fromkeys(sorted(unit.loaded.keys() - service.manifest), Effect.RESTART)
+    return Drift(host, unit, rewrite, tuple(outdated), max(outdated.values(), default=Effect.NONE))

@@ -1,0 +1,172 @@
+"""The reasons for which nothing may be changed."""
+
+from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv4Network
+
+from keelwright.errors import RefusedError
+from keelwright.model import paths
+from keelwright.model.record import Record, Stage
+from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.spec import ClusterSpec, Host
+
+# Half of the time by which certificates are backdated.
+LARGEST_CLOCK_OFFSET = 300
+_FOR_EVERY_HOST = {"curl", "tar", "zstd"}
+_FOR_NODES = {"haproxy", "iptables", "nft"}
+
+
+def majority(count: int) -> int:
+    return count // 2 + 1
+
+
+def described(snapshot: Snapshot, names: list[str]) -> str:
+    return "; ".join(f"{name}: {snapshot.unseen[name].reason}" for name in names)
+
+
+def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
+    """Every host that answers is blank, or is the host of this cluster that the file says it is."""
+    record = snapshot.record.record if snapshot.record else None
+    if record and record.spec.name != spec.name:
+        raise RefusedError(
+            f"These hosts belong to the cluster {record.spec.name}, but the file is for {spec.name}.",
+            "A cluster cannot be renamed. Put the name back, or check the addresses.",
+            code="name-changed",
+        )
+    for name, state in sorted(snapshot.hosts.items()):
+        identity = state.identity
+        if identity is None:
+            continue
+        if identity.host_name != name:
+            raise RefusedError(
+                f"{name}: the machine at this address is {identity.host_name} of {identity.cluster_name}.",
+                "A host cannot be renamed. Check the names and addresses in the file.",
+                code="wrong-host",
+            )
+        if identity.cluster_name != spec.name or (record and identity.cluster_uid != record.cluster_uid):
+            raise RefusedError(
+                f"{name}: it belongs to another cluster, {identity.cluster_name} ({identity.cluster_uid}).",
+                "Check its address, or destroy that cluster first.",
+                code="foreign-host",
+            )
+
+
+def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
+    if unknown := sorted(name for name, unseen in snapshot.unseen.items() if not unseen.absent):
+        raise RefusedError(
+            "A cluster is founded only when every host answers, since a silent one may hold a cluster. "
+            f"{described(snapshot, unknown)}.",
+            "Bring these hosts back, or correct the file.",
+            code="unreachable",
+        )
+    if snapshot.record:
+        return
+    for name, state in sorted(snapshot.hosts.items()):
+        if state.identity or state.record_damaged or state.has_etcd_data:
+            raise RefusedError(
+                f"{name}: it belongs to a cluster, but no master in the file holds that cluster's record.",
+                "Put a master that has it back into the file. To start afresh, run `keelwright destroy`.",
+                code="record-lost",
+            )
+
+
+def require_record_majority(record: Record, snapshot: Snapshot) -> None:
+    """Otherwise a newer generation, or another writer, could be on the hosts that cannot be seen."""
+    holding = [name for name in record.keepers if name in snapshot.hosts and snapshot.hosts[name].record]
+    silent = [name for name in record.keepers if name in snapshot.unseen and not snapshot.unseen[name].absent]
+    if len(holding) < majority(len(holding) + len(silent)):
+        raise RefusedError(
+            f"Only {len(holding)} of the {len(holding) + len(silent)} masters that hold the record answer, "
+            f"and a change needs a majority. {described(snapshot, silent)}.",
+            "Bring these hosts back.",
+            code="no-majority",
+        )
+
+
+def require_permitted_change(before: Record, after: Record) -> None:
+    if before.stage == Stage.DESTROYING:
+        raise RefusedError(
+            "This cluster is half destroyed.", "Run `keelwright destroy` again to finish.", code="destroying"
+        )
+    old, new = before.spec.network, after.spec.network
+    for field, was, now in (
+        ("network.pods", old.pods, new.pods),
+        ("network.services", old.services, new.services),
+        ("network.nodePrefix", old.node_prefix, new.node_prefix),
+        ("network.dnsDomain", old.dns_domain, new.dns_domain),
+        ("network.cni", old.cni, new.cni),
+    ):
+        if was != now:
+            raise RefusedError(
+                f"{field}: it is {was}, and cannot become {now} in a cluster that exists.",
+                f"Put {was} back.",
+                code="immutable",
+            )
+    for name in sorted(before.hosts.keys() & after.hosts.keys()):
+        if (address := before.hosts[name].host.address) != after.hosts[name].host.address:
+            raise RefusedError(
+                f"{name}: its address is {address}, and a host keeps its address.",
+                "Put the address back, or give the new machine a new name.",
+                code="address-changed",
+            )
+    for change in _unsupported_changes(before, after):
+        raise RefusedError(
+            f"This release of Keelwright cannot {change}.",
+            "Take that change out of the file.",
+            code="unsupported",
+        )
+
+
+def _unsupported_changes(before: Record, after: Record) -> Iterator[str]:
+    old, new = before.spec, after.spec
+    if old.kubernetes.version != new.kubernetes.version or old.etcd.version != new.etcd.version:
+        yield "change the version of Kubernetes or etcd"
+    if (old.front_door, old.vip) != (new.front_door, new.vip):
+        yield "move the endpoint"
+    if old.kubernetes.api_server.port != new.kubernetes.api_server.port:
+        yield "move the API servers to another port"
+    for name in sorted(before.hosts.keys() | after.hosts.keys()):
+        if name not in after.hosts:
+            yield f"remove a host ({name})"
+        elif name in before.hosts:
+            if before.hosts[name].host.roles != after.hosts[name].host.roles:
+                yield f"change a host's roles ({name})"
+        elif after.hosts[name].host.is_etcd or after.hosts[name].host.is_master:
+            yield f"add a master or an etcd member ({name})"
+
+
+def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot) -> None:
+    """All hosts' shortcomings at once."""
+    problems = [
+        f"{host.name}: {problem}"
+        for host in spec.sorted_hosts
+        if host.name in snapshot.hosts
+        for problem in _shortcomings(spec, host, snapshot.hosts[host.name])
+    ]
+    if spec.vip and snapshot.record is None:
+        problems += [
+            f"{name}: it already has the endpoint's address {spec.vip}. Choose a free address."
+            for name in snapshot.holders_of(spec.vip)
+        ]
+    if problems:
+        raise RefusedError("\n".join(problems), "Mend these and run the command again.", code="preflight")
+
+
+def _shortcomings(spec: ClusterSpec, host: Host, state: HostState) -> Iterator[str]:
+    facts = state.facts
+    holds_vip = host.is_master and spec.vip is not None
+    needed = _FOR_EVERY_HOST | (_FOR_NODES if host.is_node else set()) | ({"keepalived"} if holds_vip else set())
+    if missing := sorted(needed & facts.missing_programs):
+        yield f"it lacks {', '.join(missing)}. Install the packages that bring them."
+    if abs(facts.clock_offset) > LARGEST_CLOCK_OFFSET:
+        direction = "ahead of" if facts.clock_offset > 0 else "behind"
+        yield f"its clock is {abs(facts.clock_offset):.0f} s {direction} this workstation's. Set the wrong one."
+    if facts.remains and state.identity is None:
+        yield f"another tool's cluster left {', '.join(facts.remains)}. Reset the host first."
+    if state.has_etcd_data and state.identity is None and state.record is None:
+        yield f"{paths.ETCD_DATA} holds data of an unknown cluster. Move it away."
+    if facts.interface is None:
+        yield f"none of its interfaces has the address {host.address}. Correct the address in the file."
+    elif holds_vip and spec.endpoint and not spec.endpoint.interface:
+        subnet = IPv4Network((host.address, facts.prefix_length), strict=False)
+        if IPv4Address(spec.endpoint.address) not in subnet:
+            yield f"the endpoint {spec.vip} is outside its subnet {subnet}. Use `mode: external`."

@@ -1,0 +1,46 @@
+"""The plan of `destroy`."""
+
+from collections.abc import Collection
+
+from keelwright.errors import RefusedError
+from keelwright.model.record import Stage
+from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.steps import Dismantle, Plan, Step, WriteRecord
+from keelwright.plan.recording import at_stage
+from keelwright.plan.refusals import described, require_one_cluster
+
+
+def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[str], discard_data: bool) -> Plan:
+    require_one_cluster(spec, snapshot)
+    silent = sorted(name for name, unseen in snapshot.unseen.items() if not unseen.absent and name not in fenced)
+    if silent:
+        raise RefusedError(
+            f"Part of the cluster would live on. {described(snapshot, silent)}.",
+            "Bring these hosts back, or name each that is off for good with --fenced HOST.",
+            code="unreachable",
+        )
+    ours = {name: state for name, state in sorted(snapshot.hosts.items()) if _holds_anything(state)}
+    keepers = tuple(name for name, state in ours.items() if state.record)
+    rounds: list[tuple[Step, ...]] = []
+    if snapshot.record and snapshot.record.record.stage != Stage.DESTROYING:
+        record = at_stage(snapshot.record.record, Stage.DESTROYING)
+        rounds.append((WriteRecord(reason="no apply may revive half a cluster", record=record, holders=keepers),))
+    reason = "its data is deleted" if discard_data else "its data is set aside"
+    # The record goes last: it is what tells a rerun which hosts there are.
+    for names in ([name for name in ours if name not in keepers], keepers):
+        rounds.append(
+            tuple(
+                Dismantle(host=name, reason=reason, host_uid=_uid(ours[name]), discard_data=discard_data)
+                for name in names
+            )
+        )
+    return Plan(tuple(steps for steps in rounds if steps))
+
+
+def _uid(state: HostState) -> str | None:
+    return state.identity.host_uid if state.identity else None
+
+
+def _holds_anything(state: HostState) -> bool:
+    return bool(state.identity or state.record or state.record_damaged or state.artifacts or state.files)

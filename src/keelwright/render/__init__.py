@@ -1,0 +1,1 @@
+"""From the cluster file and the record to the text of every file and object. No I/O."""

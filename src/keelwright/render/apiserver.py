@@ -1,0 +1,152 @@
+"""kube-apiserver."""
+
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.record import Keys, Trust
+from keelwright.model.services import API_SERVER, ETCD_BALANCER, File
+from keelwright.model.spec import Host
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component, HttpProbe, flags, json_file
+from keelwright.render.credentials import authority_file
+
+KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
+ETCD_CLIENT = Leaf("apiserver-etcd-client", Trust.ETCD, "kube-apiserver-etcd-client")
+FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
+ENCRYPTED_PREFIX = b"k8s:enc:"
+
+_AUDIT_POLICY = json_file(
+    paths.config(API_SERVER, "audit-policy.json"),
+    {
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"]},
+            {"level": "Metadata", "resources": [{"group": "", "resources": ["secrets"]}]},
+            {
+                "level": "None",
+                "resources": [
+                    {"group": "coordination.k8s.io", "resources": ["leases"]},
+                    {"group": "", "resources": ["events"]},
+                    {"group": "events.k8s.io", "resources": ["events"]},
+                ],
+            },
+            {
+                "level": "None",
+                "verbs": ["get", "list", "watch"],
+                "users": ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"],
+            },
+            # Bodies are never logged: any of them may hold a secret.
+            {"level": "Metadata"},
+        ],
+    },
+)
+
+
+def service_account_key(keys: Keys) -> File:
+    return File(f"{paths.PKI}/sa.key", keys.service_account.private, secret=True)
+
+
+def _serving_leaf(blueprint: Blueprint, host: Host) -> Leaf:
+    spec = blueprint.spec
+    names = {host.name, str(host.address), "localhost", "127.0.0.1", blueprint.api_service_address}
+    names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
+    names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
+    if spec.endpoint:
+        names |= {spec.endpoint.address, *spec.endpoint.names}
+    return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=tuple(sorted(names)), is_client=False)
+
+
+def _authentication(blueprint: Blueprint) -> File:
+    """Balancers and probes carry no credentials. They get the health paths, and nobody gets more."""
+    version = "v1" if blueprint.kubernetes.series >= (1, 34) else "v1beta1"
+    conditions = [{"path": path} for path in ("/healthz", "/livez", "/readyz")]
+    document = {
+        "apiVersion": f"apiserver.config.k8s.io/{version}",
+        "kind": "AuthenticationConfiguration",
+        "anonymous": {"enabled": True, "conditions": conditions},
+    }
+    return json_file(paths.config(API_SERVER, "authentication.json"), document)
+
+
+def _encryption(keys: Keys) -> File:
+    secretbox = {"keys": [{"name": key.name, "secret": key.secret} for key in keys.encryption]}
+    document = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": [{"secretbox": secretbox}]}],
+    }
+    return json_file(f"{paths.PKI}/encryption.json", document, secret=True)
+
+
+def api_server(blueprint: Blueprint, host: Host) -> Component:
+    spec, keys = blueprint.spec, blueprint.record.keys
+    settings = spec.kubernetes.api_server
+    serving = _serving_leaf(blueprint, host)
+    authentication, encryption, signing_key = (
+        _authentication(blueprint),
+        _encryption(keys),
+        service_account_key(keys),
+    )
+    verifying_key = File(f"{paths.PKI}/sa.pub", keys.service_account.public, mode=0o644)
+    needs_anonymous_gate = blueprint.kubernetes.series < (1, 32)
+    ours = {
+        "advertise-address": host.address,
+        "bind-address": host.address,
+        "secure-port": settings.port,
+        "tls-cert-file": serving.certificate_path,
+        "tls-private-key-file": serving.key_path,
+        "tls-min-version": "VersionTLS12",
+        "client-ca-file": authority_path(Trust.KUBERNETES),
+        "authentication-config": authentication.path,
+        "feature-gates": "AnonymousAuthConfigurableEndpoints=true" if needs_anonymous_gate else None,
+        "authorization-mode": "Node,RBAC",
+        "enable-admission-plugins": "NodeRestriction",
+        "allow-privileged": "true",
+        "profiling": "false",
+        "etcd-servers": f"https://127.0.0.1:{ports.ETCD_BALANCER}",
+        "etcd-cafile": authority_path(Trust.ETCD),
+        "etcd-certfile": ETCD_CLIENT.certificate_path,
+        "etcd-keyfile": ETCD_CLIENT.key_path,
+        "encryption-provider-config": encryption.path,
+        "kubelet-certificate-authority": authority_path(Trust.KUBERNETES),
+        "kubelet-client-certificate": KUBELET_CLIENT.certificate_path,
+        "kubelet-client-key": KUBELET_CLIENT.key_path,
+        "kubelet-preferred-address-types": "InternalIP",
+        "service-cluster-ip-range": spec.network.services,
+        "service-account-issuer": f"https://kubernetes.default.svc.{spec.network.dns_domain}",
+        "service-account-key-file": verifying_key.path,
+        "service-account-signing-key-file": signing_key.path,
+        "proxy-client-cert-file": FRONT_PROXY_CLIENT.certificate_path,
+        "proxy-client-key-file": FRONT_PROXY_CLIENT.key_path,
+        "requestheader-client-ca-file": authority_path(Trust.FRONT_PROXY),
+        "requestheader-allowed-names": FRONT_PROXY_CLIENT.user,
+        "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+        "audit-policy-file": _AUDIT_POLICY.path,
+        "audit-log-path": f"{paths.AUDIT_LOGS}/audit.log",
+        "audit-log-maxage": 30,
+        "audit-log-maxbackup": 10,
+        "audit-log-maxsize": 100,
+        "shutdown-send-retry-after": "true",
+        "shutdown-watch-termination-grace-period": "2s",
+    }
+    url, authority = f"https://{host.address}:{settings.port}", authority_path(Trust.KUBERNETES)
+    return Component(
+        name=API_SERVER,
+        description="Kubernetes API server",
+        command=(f"{paths.current(API_SERVER)}/{API_SERVER}", *flags(ours, settings)),
+        artifacts=(blueprint.kubernetes_program(API_SERVER),),
+        files=(
+            *(authority_file(keys, trust) for trust in Trust),
+            *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY),
+        ),
+        leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
+        settings=settings,
+        # Restarting an API server does not bring etcd back, and drops its caches and watches.
+        liveness=HttpProbe(f"{url}/livez?exclude=etcd", authority),
+        readiness=HttpProbe(f"{url}/readyz", authority),
+        after=(ETCD_BALANCER,),
+        unit=(("LogsDirectory", "kubernetes"), ("LogsDirectoryMode", "0700"), ("OOMScoreAdjust", "-997")),
+    )

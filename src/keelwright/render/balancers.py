@@ -1,0 +1,124 @@
+"""haproxy, twice: over the API servers on every node, and over etcd on every master."""
+
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.record import Trust
+from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER, HAPROXY, Effect, File
+from keelwright.model.spec import Host
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component, HttpProbe
+from keelwright.render.credentials import authority_file
+
+BACKEND = "servers"
+_ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True)
+
+
+def has_a_server(component: str) -> HttpProbe:
+    return HttpProbe("http://balancer/readyz", socket=paths.balancer_socket(component, "health"))
+
+
+def api_balancer(blueprint: Blueprint, host: Host) -> Component:
+    spec = blueprint.spec
+    binds = [f"127.0.0.1:{ports.API_BALANCER}"]
+    if host.is_master and spec.vip:
+        # `transparent` binds an address that the host does not hold yet.
+        binds.append("{}:{} transparent".format(*spec.front_door))
+    port = spec.kubernetes.api_server.port
+    backend = f"""\
+  balance roundrobin
+  http-check send meth GET uri /readyz
+  # A server that fails its check keeps its connections: it may be shutting down gracefully.
+  default-server check check-ssl ca-file {authority_path(Trust.KUBERNETES)} verifyhost kubernetes
+  default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1 tcp-ut 3s
+""" + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
+    authority = authority_file(blueprint.record.keys, Trust.KUBERNETES)
+    return _haproxy(HAPROXY, "Balancer over the API servers", binds, backend, authority, (), (API_SERVER,))
+
+
+def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
+    """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
+    is_voter = host in blueprint.etcd_voters
+    servers = "".join(
+        f"  server {voter.name} {voter.address}:{ports.ETCD_CLIENT}{' backup' if is_voter and voter != host else ''}\n"
+        for voter in blueprint.etcd_voters
+    )
+    backend = f"""\
+  balance roundrobin
+  option allbackups
+  # Serializable, or every election would look like the death of all members.
+  http-check send meth GET uri /health?serializable=true&exclude=NOSPACE
+  default-server check check-ssl ca-file {authority_path(Trust.ETCD)} crt {_ETCD_CHECKER.certificate_path}
+  default-server inter 1s fastinter 250ms downinter 250ms fall 2 rise 1 tcp-ut 2s on-marked-down shutdown-sessions
+{servers}"""
+    authority = authority_file(blueprint.record.keys, Trust.ETCD)
+    binds = [f"127.0.0.1:{ports.ETCD_BALANCER}"]
+    return _haproxy(ETCD_BALANCER, "Balancer over etcd", binds, backend, authority, (_ETCD_CHECKER,), (ETCD,))
+
+
+def _haproxy(
+    name: str,
+    description: str,
+    binds: list[str],
+    backend: str,
+    authority: File,
+    leaves: tuple[Leaf, ...],
+    after: tuple[str, ...],
+) -> Component:
+    bind_lines = "".join(f"  bind {address}\n" for address in binds)
+    text = f"""\
+global
+  maxconn 8000
+  log stdout format short daemon notice
+  stats socket {paths.balancer_socket(name, "admin")} mode 600 level admin
+
+defaults
+  mode tcp
+  log global
+  timeout connect 1s
+  timeout check 3s
+  # A watch or a log stream may be silent for hours. Keep-alives find the peers that are gone.
+  timeout client 24h
+  timeout server 24h
+  option tcpka
+  clitcpka-idle 30s
+  clitcpka-intvl 10s
+  srvtcpka-idle 5s
+  srvtcpka-intvl 1s
+  retries 3
+  option redispatch 1
+
+frontend health
+  mode http
+  bind {paths.balancer_socket(name, "health")} mode 600
+  http-request return status 503 if {{ path /readyz }} {{ nbsrv({BACKEND}) eq 0 }}
+  http-request return status 200
+
+frontend clients
+{bind_lines}\
+  default_backend {BACKEND}
+
+backend {BACKEND}
+  option httpchk
+{backend}"""
+    config = File(paths.config(name, "haproxy.cfg"), text, effect=Effect.RELOAD)
+    return Component(
+        name=name,
+        description=description,
+        command=("haproxy", "-Ws", "-f", config.path, "-S", paths.balancer_socket(name, "master")),
+        files=(config, authority),
+        leaves=leaves,
+        liveness=HttpProbe("http://balancer/livez", socket=paths.balancer_socket(name, "health")),
+        readiness=has_a_server(name),
+        after=after,
+        unit=(
+            ("Type", "notify"),
+            ("KillMode", "mixed"),
+            ("SuccessExitStatus", "143"),
+            ("RuntimeDirectory", f"keelwright-{name}"),
+            ("RuntimeDirectoryMode", "0700"),
+            ("ExecReload", f"haproxy -c -q -f {config.path}"),
+            ("ExecReload", '/bin/sh -c "kill -USR2 $MAINPID"'),
+            ("Nice", "-10"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )

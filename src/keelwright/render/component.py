@@ -1,0 +1,57 @@
+"""One description for each component, free of how it is run."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from keelwright.model.artifacts import Artifact
+from keelwright.model.certificates import Leaf
+from keelwright.model.services import Effect, File
+from keelwright.model.spec import ComponentSettings
+
+
+@dataclass(frozen=True)
+class HttpProbe:
+    url: str
+    authority: str | None = None
+    socket: str | None = None
+
+
+@dataclass(frozen=True)
+class ShellProbe:
+    command: str
+
+
+Probe = HttpProbe | ShellProbe
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    name: str
+    description: str
+    command: tuple[str, ...]
+    # It is restarted when this fails, so it must not depend on any other component.
+    liveness: Probe
+    readiness: Probe
+    artifacts: tuple[Artifact, ...] = ()
+    files: tuple[File, ...] = ()
+    leaves: tuple[Leaf, ...] = ()
+    settings: ComponentSettings = field(default_factory=ComponentSettings)
+    # Components on the same host that start before it at boot, and stop after it.
+    after: tuple[str, ...] = ()
+    # Lines for the [Service] section of a systemd unit, over the usual ones.
+    unit: tuple[tuple[str, str], ...] = ()
+
+
+def flags(ours: Mapping[str, object], settings: ComponentSettings) -> tuple[str, ...]:
+    """Our flags under the user's: a list repeats a flag, null drops it, and feature gates add up."""
+    merged = {name: (str(value),) for name, value in ours.items() if value is not None}
+    chosen: dict[str, tuple[str, ...] | None] = {**merged, **settings.extra_args}
+    if "feature-gates" in merged and (gates := settings.extra_args.get("feature-gates")):
+        chosen["feature-gates"] = (",".join((*merged["feature-gates"], *gates)),)
+    return tuple(f"--{name}={value}" for name in sorted(chosen) for value in chosen[name] or ())
+
+
+def json_file(path: str, document: object, *, secret: bool = False, effect: Effect = Effect.RESTART) -> File:
+    """Kubernetes reads JSON wherever it reads YAML, and JSON has one way to quote."""
+    return File(path, json.dumps(document, indent=2, sort_keys=True) + "\n", secret=secret, effect=effect)

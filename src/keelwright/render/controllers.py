@@ -1,0 +1,82 @@
+"""The two leader-elected components: kube-controller-manager and kube-scheduler."""
+
+from collections.abc import Mapping
+
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.record import Trust
+from keelwright.model.services import CONTROLLER_MANAGER, HAPROXY, SCHEDULER, File
+from keelwright.model.spec import ComponentSettings
+from keelwright.render.apiserver import service_account_key
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component, HttpProbe, flags
+from keelwright.render.credentials import authority_file, local_kubeconfig
+
+
+def controller_manager(blueprint: Blueprint) -> Component:
+    spec, keys = blueprint.spec, blueprint.record.keys
+    authority = authority_path(Trust.KUBERNETES)
+    signer = File(authority_path(Trust.KUBERNETES, "key"), keys.authorities[Trust.KUBERNETES].private, secret=True)
+    token_key = service_account_key(keys)
+    ours: dict[str, object] = {
+        "cluster-name": spec.name,
+        "root-ca-file": authority,
+        "cluster-signing-cert-file": authority,
+        "cluster-signing-key-file": signer.path,
+        "service-account-private-key-file": token_key.path,
+        "use-service-account-credentials": "true",
+        "service-cluster-ip-range": spec.network.services,
+        # A new leader makes a token for each of some forty controllers before it does anything else.
+        "kube-api-qps": 100,
+        "kube-api-burst": 200,
+    }
+    # The built-in network's ranges are in the record, since its routes must not depend on the API.
+    if spec.network.cni == "none":
+        ours["allocate-node-cidrs"] = "true"
+        ours["cluster-cidr"] = spec.network.pods
+        ours["node-cidr-mask-size"] = spec.network.node_prefix
+    settings = spec.kubernetes.controller_manager
+    return _elected(blueprint, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, settings, ours, (signer, token_key))
+
+
+def scheduler(blueprint: Blueprint) -> Component:
+    return _elected(blueprint, SCHEDULER, ports.SCHEDULER, blueprint.spec.kubernetes.scheduler, {}, ())
+
+
+def _elected(
+    blueprint: Blueprint,
+    name: str,
+    port: int,
+    settings: ComponentSettings,
+    own_flags: Mapping[str, object],
+    files: tuple[File, ...],
+) -> Component:
+    client = Leaf(f"{name}-client", Trust.KUBERNETES, f"system:{name}")
+    serving = Leaf(name, Trust.KUBERNETES, name, serves=("localhost", "127.0.0.1"), is_client=False)
+    kubeconfig = local_kubeconfig(name, client)
+    ours = {
+        "kubeconfig": kubeconfig.path,
+        "authentication-kubeconfig": kubeconfig.path,
+        "authorization-kubeconfig": kubeconfig.path,
+        "bind-address": "127.0.0.1",
+        "tls-cert-file": serving.certificate_path,
+        "tls-private-key-file": serving.key_path,
+        # Also with one master, so that a second can join without a moment with two leaders.
+        "leader-elect": "true",
+        "profiling": "false",
+        **own_flags,
+    }
+    health = HttpProbe(f"https://127.0.0.1:{port}/healthz", authority_path(Trust.KUBERNETES))
+    return Component(
+        name=name,
+        description=f"Kubernetes {name.removeprefix('kube-')}",
+        command=(f"{paths.current(name)}/{name}", *flags(ours, settings)),
+        artifacts=(blueprint.kubernetes_program(name),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *files),
+        leaves=(client, serving),
+        settings=settings,
+        liveness=health,
+        readiness=health,
+        after=(HAPROXY,),
+        unit=(("OOMScoreAdjust", "-997"),),
+    )

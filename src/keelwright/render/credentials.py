@@ -1,0 +1,48 @@
+"""Files that carry trust: authorities' certificates and kubeconfigs."""
+
+import base64
+
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.record import KeyPair, Keys, Trust
+from keelwright.model.services import File
+from keelwright.model.snapshot import KubeObject
+from keelwright.render.component import json_file
+
+
+def authority_file(keys: Keys, trust: Trust) -> File:
+    return File(authority_path(trust), keys.authorities[trust].public, mode=0o644)
+
+
+def local_kubeconfig(component: str, leaf: Leaf) -> File:
+    """Through the node's own balancer, so that it names no master and does not need the endpoint."""
+    cluster = {
+        "server": f"https://127.0.0.1:{ports.API_BALANCER}",
+        "certificate-authority": authority_path(Trust.KUBERNETES),
+    }
+    user = {"client-certificate": leaf.certificate_path, "client-key": leaf.key_path}
+    return json_file(paths.config(component, "kubeconfig"), _kubeconfig("local", cluster, leaf.user, user))
+
+
+def portable_kubeconfig(name: str, server: str, keys: Keys, user: str, pair: KeyPair) -> KubeObject:
+    def embedded(pem: str) -> str:
+        return base64.b64encode(pem.encode()).decode()
+
+    authority = embedded(keys.authorities[Trust.KUBERNETES].public)
+    credentials = {
+        "client-certificate-data": embedded(pair.public),
+        "client-key-data": embedded(pair.private),
+    }
+    return _kubeconfig(name, {"server": server, "certificate-authority-data": authority}, user, credentials)
+
+
+def _kubeconfig(name: str, cluster: dict[str, str], user: str, credentials: dict[str, str]) -> KubeObject:
+    context = f"{user}@{name}"
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": context, "user": credentials}],
+        "contexts": [{"name": context, "context": {"cluster": name, "user": context}}],
+        "current-context": context,
+    }

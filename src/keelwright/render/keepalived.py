@@ -1,0 +1,95 @@
+"""keepalived, which keeps the endpoint's address on one master that can serve it."""
+
+from keelwright.model import paths
+from keelwright.model.services import HAPROXY, KEEPALIVED, Effect, File
+from keelwright.model.snapshot import Facts
+from keelwright.model.spec import Host
+from keelwright.render.balancers import has_a_server
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component, ShellProbe
+from keelwright.render.systemd import probe_command
+
+# A dead holder is replaced after three of these and a fraction.
+ADVERT_SECONDS = 0.3
+_RUN = "/run/keelwright-keepalived"
+
+# keepalived answers no request, so the test is that both its processes exist and can run.
+_BOTH_PROCESSES_RUN = ShellProbe(
+    f"for name in main vrrp; do grep -q '^State:.[RS]' /proc/$(cat {_RUN}/$name.pid)/status || exit 1; done"
+)
+
+
+def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    endpoint = blueprint.spec.endpoint
+    assert endpoint
+    interface = endpoint.interface or facts.interface
+    addresses = sorted(master.address for master in blueprint.masters)
+    # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
+    priority = 250 - addresses.index(host.address) * (200 // len(addresses))
+    peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
+    unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n" if peers else ""
+    check = File(
+        paths.config(KEEPALIVED, "can-serve"),
+        f"#!/bin/sh\nexec {probe_command(has_a_server(HAPROXY), 2)}\n",
+        mode=0o700,
+        effect=Effect.NONE,
+    )
+    text = f"""\
+global_defs {{
+  enable_script_security
+  script_user root
+  vrrp_version 3
+  vrrp_garp_master_delay 1
+  vrrp_garp_master_refresh 10
+  vrrp_higher_prio_send_advert true
+  max_auto_priority -1
+}}
+
+vrrp_script can_serve {{
+  script {check.path}
+  interval 1
+  timeout 3
+  fall 2
+  rise 1
+}}
+
+vrrp_instance endpoint {{
+  state BACKUP
+  nopreempt
+  interface {facts.interface}
+  virtual_router_id {blueprint.router_id}
+  priority {priority}
+  advert_int {ADVERT_SECONDS}
+{unicast}\
+  virtual_ipaddress {{
+    {endpoint.address}/32 dev {interface}
+  }}
+  track_script {{
+    can_serve
+  }}
+}}
+"""
+    config = File(paths.config(KEEPALIVED, "keepalived.conf"), text, effect=Effect.RELOAD)
+    return Component(
+        name=KEEPALIVED,
+        description="Holder of the cluster's endpoint address",
+        command=(
+            *("keepalived", "--dont-fork", "--vrrp", f"--use-file={config.path}"),
+            *(f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"),
+        ),
+        files=(config, check),
+        liveness=_BOTH_PROCESSES_RUN,
+        readiness=_BOTH_PROCESSES_RUN,
+        after=(HAPROXY,),
+        unit=(
+            ("RuntimeDirectory", _RUN.removeprefix("/run/")),
+            ("ExecReload", '/bin/sh -c "kill -HUP $MAINPID"'),
+            # One that was killed leaves the address behind, and then two hosts answer for it.
+            (
+                "ExecStopPost",
+                f'-/bin/sh -c "ip address delete {endpoint.address}/32 dev {interface} 2>/dev/null"',
+            ),
+            ("Nice", "-15"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )

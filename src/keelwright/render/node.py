@@ -1,0 +1,214 @@
+"""What every node runs: the pod network, containerd, the kubelet and kube-proxy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keelwright.model import paths, ports
+from keelwright.model.artifacts import CONTENTS, PAUSE_IMAGE, Artifact
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.record import Trust
+from keelwright.model.services import CONTAINERD, HAPROXY, KUBELET, POD_NETWORK, PROXY, Effect, File
+from keelwright.model.snapshot import Facts
+from keelwright.model.spec import Host
+from keelwright.model.versions import DEBIAN_BUILD
+from keelwright.render import routes
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.component import Component, HttpProbe, ShellProbe, flags, json_file
+from keelwright.render.credentials import authority_file, local_kubeconfig
+
+CTR = f"{paths.current('containerd')}/ctr"
+PINNED = "io.cri-containerd.pinned"
+BRIDGE = "cni0"
+# Where other pod networks install their plugins.
+_CNI_PLUGINS = "/opt/cni/bin"
+
+
+def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    network = blueprint.spec.network
+    if network.cni == "none":
+        files: tuple[File, ...] = (File(routes.SCRIPT, routes.forwarding_script(), effect=Effect.RELOAD),)
+    else:
+        bridge = {
+            "type": "bridge",
+            "bridge": BRIDGE,
+            "isDefaultGateway": True,
+            "hairpinMode": True,
+            "mtu": network.mtu or facts.mtu,
+            "ipam": {
+                "type": "host-local",
+                "subnet": str(blueprint.record.hosts[host.name].pod_range),
+                # Emptied at boot, or every power cut would leak the addresses of the pods it ended.
+                "dataDir": "/run/cni/networks",
+            },
+        }
+        plugins = [bridge, {"type": "portmap", "capabilities": {"portMappings": True}}]
+        document = {"cniVersion": "1.0.0", "name": "keelwright", "plugins": plugins}
+        files = (
+            File(
+                routes.SCRIPT,
+                routes.routing_script(str(host.address), str(network.pods)),
+                effect=Effect.RELOAD,
+            ),
+            blueprint.route_table,
+            json_file(paths.CNI_CONFIG, document, effect=Effect.NONE),
+        )
+    in_place = ShellProbe(f"sh {routes.SCRIPT} check")
+    return Component(
+        name=POD_NETWORK,
+        description="Forwarding and routes for pods",
+        command=("/bin/sh", routes.SCRIPT, "apply"),
+        files=files,
+        liveness=in_place,
+        readiness=in_place,
+        unit=(
+            ("Type", "oneshot"),
+            ("RemainAfterExit", "yes"),
+            ("Restart", "on-failure"),
+            ("ExecReload", f"/bin/sh {routes.SCRIPT} apply"),
+        ),
+    )
+
+
+def containerd(facts: Facts) -> Component:
+    text = f"""\
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "{PAUSE_IMAGE}"
+  restrict_oom_score_adj = {"false" if facts.may_lower_oom_score else "true"}
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "{_CNI_PLUGINS}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+  SystemdCgroup = true
+"""
+    config = File(paths.config(CONTAINERD, "config.toml"), text)
+    plugins = (
+        File(
+            f"{_CNI_PLUGINS}/{name}",
+            f"{paths.current('cni-plugins')}/{name}",
+            is_link=True,
+            effect=Effect.NONE,
+        )
+        for name in CONTENTS["cni-plugins"]
+    )
+    search_path = f"{paths.current('containerd')}:{paths.current('runc')}:/usr/sbin:/usr/bin:/sbin:/bin"
+    answers = ShellProbe(f"{CTR} version")
+    return Component(
+        name=CONTAINERD,
+        description="containerd",
+        command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
+        artifacts=tuple(Artifact(name, DEBIAN_BUILD) for name in ("containerd", "runc", "cni-plugins")),
+        files=(config, *plugins),
+        liveness=answers,
+        readiness=answers,
+        after=(POD_NETWORK,),
+        unit=(
+            ("Type", "notify"),
+            ("Environment", f"PATH={search_path}"),
+            ("Delegate", "yes"),
+            # Containers outlive a restart of containerd.
+            ("KillMode", "process"),
+            ("TasksMax", "infinity"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )
+
+
+def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    spec = blueprint.spec
+    settings = spec.kubernetes.kubelet
+    user, groups = f"system:node:{host.name}", ("system:nodes",)
+    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups)
+    serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, str(host.address)), is_client=False)
+    kubeconfig = local_kubeconfig(KUBELET, client)
+    usual = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": str(host.address),
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": authority_path(Trust.KUBERNETES)},
+        },
+        "authorization": {"mode": "Webhook"},
+        "tlsCertFile": serving.certificate_path,
+        "tlsPrivateKeyFile": serving.key_path,
+        "cgroupDriver": "systemd",
+        "clusterDNS": [blueprint.dns_service_address],
+        "clusterDomain": spec.network.dns_domain,
+        "resolvConf": facts.resolv_conf,
+        # Pods still get no swap.
+        "failSwapOn": False,
+        # Absolute, since a tenth of a large disk is far more than a node needs in reserve.
+        "evictionHard": {
+            "memory.available": "100Mi",
+            "nodefs.available": "1Gi",
+            "imagefs.available": "1Gi",
+            "nodefs.inodesFree": "5%",
+        },
+    }
+    config = json_file(paths.config(KUBELET, "config.json"), _merged(usual, settings.config))
+    ours = {
+        "config": config.path,
+        "kubeconfig": kubeconfig.path,
+        "hostname-override": host.name,
+        "node-ip": host.address,
+    }
+    health = HttpProbe(f"http://127.0.0.1:{ports.KUBELET_HEALTH}/healthz")
+    return Component(
+        name=KUBELET,
+        description="Kubernetes node agent",
+        command=(f"{paths.current(KUBELET)}/{KUBELET}", *flags(ours, settings)),
+        artifacts=(blueprint.kubernetes_program(KUBELET),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, config),
+        leaves=(client, serving),
+        settings=settings,
+        liveness=health,
+        readiness=health,
+        after=(CONTAINERD, HAPROXY),
+    )
+
+
+def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    spec = blueprint.spec
+    client = Leaf("kube-proxy-client", Trust.KUBERNETES, "system:kube-proxy")
+    kubeconfig = local_kubeconfig(PROXY, client)
+    # Flags and no configuration file, since with one kube-proxy ignores the user's flags.
+    ours = {
+        "kubeconfig": kubeconfig.path,
+        "hostname-override": host.name,
+        "cluster-cidr": spec.network.pods,
+        "proxy-mode": "iptables",
+        "conntrack-max-per-core": None if facts.may_size_conntrack else 0,
+    }
+    health = HttpProbe(f"http://127.0.0.1:{ports.PROXY_HEALTH}/livez")
+    return Component(
+        name=PROXY,
+        description="Kubernetes Service proxy",
+        command=(f"{paths.current(PROXY)}/{PROXY}", *flags(ours, spec.kubernetes.proxy)),
+        artifacts=(blueprint.kubernetes_program(PROXY),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig),
+        leaves=(client,),
+        settings=spec.kubernetes.proxy,
+        liveness=health,
+        readiness=health,
+        after=(HAPROXY, POD_NETWORK),
+    )
+
+
+def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge, null drops a key, and anything else replaces ours."""
+    merged = dict(ours)
+    for key, value in theirs.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = _merged(merged[key], value)
+        else:
+            merged[key] = value
+    return merged

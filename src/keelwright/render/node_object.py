@@ -1,0 +1,88 @@
+"""A host's Node object. Labels and taints that others put on it are left alone."""
+
+import json
+from copy import deepcopy
+
+from keelwright.model.snapshot import KubeObject
+from keelwright.model.spec import Host, Role, Taint
+from keelwright.model.steps import NodeWish
+from keelwright.render.blueprint import Blueprint
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+# Lists the labels and taints that came from the file, so that they can go when they leave it.
+OURS = "keelwright.local/managed"
+
+
+def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
+    labels, taints = {}, list(host.taints)
+    if host.is_master:
+        labels[CONTROL_PLANE] = ""
+        declared = {(taint.key, taint.effect) for taint in taints}
+        if Role.WORKER not in host.roles and (CONTROL_PLANE, "NoSchedule") not in declared:
+            taints.append(Taint(key=CONTROL_PLANE, effect="NoSchedule"))
+    if Role.WORKER in host.roles:
+        labels["node-role.kubernetes.io/worker"] = ""
+    if host.zone:
+        labels["topology.kubernetes.io/zone"] = host.zone
+    pod_range = blueprint.record.hosts[host.name].pod_range
+    return NodeWish(
+        name=host.name,
+        address=str(host.address),
+        labels=tuple(sorted({**labels, **host.labels}.items())),
+        taints=tuple(taints),
+        pod_range=str(pod_range) if pod_range else None,
+    )
+
+
+def new_node(wish: NodeWish) -> KubeObject:
+    """Made before its kubelet starts, so that no pod lands on it before its taints do."""
+    blank = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": wish.name},
+        # kube-proxy waits for an address.
+        "status": {"addresses": [{"type": "InternalIP", "address": wish.address}]},
+    }
+    return reconciled(blank, wish)
+
+
+def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
+    """Equal to `live` when nothing needs to change."""
+    metadata, spec = deepcopy(live["metadata"]), deepcopy(live.get("spec", {}))
+    was_ours = _listed_as_ours(metadata)
+    wanted = {f"{taint.key}:{taint.effect}": taint for taint in wish.taints}
+
+    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in was_ours["labels"]}
+    metadata["labels"] = labels | dict(wish.labels)
+    listing = {"labels": [key for key, _ in wish.labels], "taints": sorted(wanted)}
+    metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
+
+    taints = []
+    for taint in spec.pop("taints", []):
+        name = f"{taint['key']}:{taint['effect']}"
+        if name in wanted and wanted[name].value == taint.get("value", ""):
+            taints.append(taint)
+            del wanted[name]
+        elif name not in wanted and name not in was_ours["taints"]:
+            taints.append(taint)
+    taints += [taint.model_dump(exclude_defaults=True) for taint in wanted.values()]
+    if taints:
+        spec["taints"] = taints
+    if wish.pod_range and not spec.get("podCIDR"):
+        spec |= {"podCIDR": wish.pod_range, "podCIDRs": [wish.pod_range]}
+    return {**live, "metadata": metadata, "spec": spec}
+
+
+def _listed_as_ours(metadata: KubeObject) -> dict[str, list[str]]:
+    try:
+        listing = json.loads(metadata["annotations"][OURS])
+        return {kind: list(listing[kind]) for kind in ("labels", "taints")}
+    except (KeyError, TypeError, ValueError):
+        return {"labels": [], "taints": []}
+
+
+def not_ready_because(node: KubeObject) -> str | None:
+    for condition in node.get("status", {}).get("conditions", []):
+        if condition["type"] == "Ready":
+            return None if condition["status"] == "True" else str(condition.get("message", "unknown"))
+    return "its kubelet has never reported"

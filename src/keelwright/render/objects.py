@@ -1,0 +1,165 @@
+"""Keelwright's own objects in the cluster: two role bindings and CoreDNS."""
+
+from keelwright.model.artifacts import coredns_image
+from keelwright.model.certificates import ADMIN_GROUP
+from keelwright.model.snapshot import KubeObject
+from keelwright.render.apiserver import KUBELET_CLIENT
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.node_object import node_wish
+
+_RBAC = "rbac.authorization.k8s.io"
+ADMINS = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:admins"
+KUBELET_ACCESS = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:kubelet-api"
+DNS_ROLE = f"/apis/{_RBAC}/v1/clusterroles/system:coredns"
+DNS_BINDING = f"/apis/{_RBAC}/v1/clusterrolebindings/system:coredns"
+DNS_ACCOUNT = "/api/v1/namespaces/kube-system/serviceaccounts/coredns"
+DNS_CONFIG = "/api/v1/namespaces/kube-system/configmaps/coredns"
+DNS_SERVICE = "/api/v1/namespaces/kube-system/services/kube-dns"
+DNS_BUDGET = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns"
+DNS_DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+ALL_PATHS = (
+    *(ADMINS, KUBELET_ACCESS, DNS_ROLE, DNS_BINDING, DNS_ACCOUNT),
+    *(DNS_CONFIG, DNS_SERVICE, DNS_BUDGET, DNS_DEPLOYMENT),
+)
+MANAGED_BY = "app.kubernetes.io/managed-by"
+_DNS_PODS = {"k8s-app": "kube-dns"}
+
+
+def cluster_objects(blueprint: Blueprint) -> dict[str, KubeObject]:
+    """By API path, in an order in which they can be made."""
+    objects = [
+        _binding(ADMINS, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
+        _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
+    ]
+    if blueprint.spec.network.dns.enabled:
+        objects += _dns(blueprint)
+    return dict(objects)
+
+
+def is_ours(live: KubeObject) -> bool:
+    return bool(live["metadata"].get("labels", {}).get(MANAGED_BY) == "keelwright")
+
+
+def holds(live: object, wanted: object) -> bool:
+    """Whether `live` says all that `wanted` does. The API server adds defaults of its own."""
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(holds(live.get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        return isinstance(live, list) and all(any(holds(item, each) for item in live) for each in wanted)
+    return live == wanted
+
+
+def _object(path: str, version: str, kind: str, /, **body: object) -> tuple[str, KubeObject]:
+    metadata = {"name": path.rsplit("/", 1)[1], "labels": {MANAGED_BY: "keelwright"}}
+    return path, {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
+
+
+def _binding(path: str, role: str, subject: dict[str, str]) -> tuple[str, KubeObject]:
+    reference = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role}
+    return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=[subject])
+
+
+def _dns(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
+    rules = [
+        {
+            "apiGroups": [""],
+            "resources": ["endpoints", "services", "pods", "namespaces"],
+            "verbs": ["list", "watch"],
+        },
+        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
+    ]
+    corefile = f"""\
+.:53 {{
+    errors
+    health {{
+        lameduck 5s
+    }}
+    ready
+    kubernetes {blueprint.spec.network.dns_domain} in-addr.arpa ip6.arpa {{
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }}
+    prometheus :9153
+    forward . /etc/resolv.conf
+    cache 30
+    loop
+    reload
+    loadbalance
+}}
+"""
+    ports = [
+        {"name": "dns", "port": 53, "protocol": "UDP"},
+        {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
+        {"name": "metrics", "port": 9153, "protocol": "TCP"},
+    ]
+    service = {"clusterIP": blueprint.dns_service_address, "selector": _DNS_PODS, "ports": ports}
+    selector = {"matchLabels": _DNS_PODS}
+    budget = {"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    deployment = {
+        "replicas": min(2, len(blueprint.spec.nodes)),
+        "selector": selector,
+        "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+        "template": {"metadata": {"labels": _DNS_PODS}, "spec": _dns_pod(blueprint)},
+    }
+    account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
+    return [
+        _object(DNS_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
+        _binding(DNS_BINDING, "system:coredns", account),
+        _object(DNS_ACCOUNT, "v1", "ServiceAccount"),
+        _object(DNS_CONFIG, "v1", "ConfigMap", data={"Corefile": corefile}),
+        _object(DNS_SERVICE, "v1", "Service", spec=service),
+        _object(DNS_BUDGET, "policy/v1", "PodDisruptionBudget", spec=budget),
+        _object(DNS_DEPLOYMENT, "apps/v1", "Deployment", spec=deployment),
+    ]
+
+
+def _dns_pod(blueprint: Blueprint) -> KubeObject:
+    # Whatever the file's taints, DNS can always run on the masters.
+    keys = {taint.key for master in blueprint.spec.masters for taint in node_wish(blueprint, master).taints}
+    tolerations: list[KubeObject] = [{"key": key, "operator": "Exists"} for key in sorted(keys)]
+    tolerations += [
+        {
+            "key": f"node.kubernetes.io/{state}",
+            "operator": "Exists",
+            "effect": "NoExecute",
+            "tolerationSeconds": 30,
+        }
+        for state in ("not-ready", "unreachable")
+    ]
+    apart = {"labelSelector": {"matchLabels": _DNS_PODS}, "topologyKey": "kubernetes.io/hostname"}
+    container = {
+        "name": "coredns",
+        "image": coredns_image(blueprint.coredns.version),
+        "args": ["-conf", "/etc/coredns/Corefile"],
+        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "170Mi"}},
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns", "readOnly": True}],
+        "livenessProbe": {
+            "httpGet": {"path": "/health", "port": 8080},
+            "timeoutSeconds": 5,
+            "failureThreshold": 5,
+        },
+        "readinessProbe": {
+            "httpGet": {"path": "/ready", "port": 8181},
+            "periodSeconds": 1,
+            "timeoutSeconds": 3,
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "serviceAccountName": "coredns",
+        "priorityClassName": "system-cluster-critical",
+        "dnsPolicy": "Default",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}],
+        },
+        "tolerations": tolerations,
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "containers": [container],
+        "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
+    }

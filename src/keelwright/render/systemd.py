@@ -1,0 +1,132 @@
+"""A component as a systemd unit, with the probes and the watchdog that systemd itself lacks."""
+
+import shlex
+from collections.abc import Iterator
+
+from keelwright.model import paths
+from keelwright.model.services import FINGERPRINT_FUNCTION, Effect, File
+from keelwright.render.component import Component, HttpProbe, Probe
+
+WATCHDOG = "keelwright-watchdog@"
+SECONDS_TO_START = 300
+LIVENESS_PERIOD, LIVENESS_TIMEOUT, LIVENESS_FAILURES = 5, 5, 3
+READINESS_TIMEOUT = 3
+
+_WATCHDOG_SCRIPT = File(
+    f"{paths.CONFIG}/watchdog",
+    f"""\
+# Restarts the component $1 when it stops answering its liveness probe.
+is_live() {{ sh {paths.CONFIG}/$1/probe live >/dev/null 2>&1; }}
+now() {{ cut -d . -f 1 /proc/uptime; }}
+
+deadline=$(($(now) + {SECONDS_TO_START}))
+until is_live "$1" || [ "$(now)" -gt $deadline ]; do sleep 1; done
+failures=0
+while [ $failures -lt {LIVENESS_FAILURES} ]; do
+  sleep {LIVENESS_PERIOD}
+  if is_live "$1"; then failures=0; else failures=$((failures + 1)); fi
+done
+echo "$1 failed its liveness probe $failures times in a row: restarting it"
+systemctl kill --kill-who=main --signal=KILL "$1" 2>/dev/null
+systemctl --no-block restart "$1"
+""",
+    effect=Effect.NONE,
+)
+
+_NOTE_LOADED = File(
+    f"{paths.CONFIG}/note-loaded",
+    f"""\
+# Notes which files the component $1 is about to read, so that a later look can tell if it is up to date.
+{FINGERPRINT_FUNCTION}
+umask 077
+mkdir -p {paths.loaded_files("")}
+fingerprints <{paths.manifest("$1")} >{paths.loaded_files("$1")}
+""",
+    effect=Effect.NONE,
+)
+
+_WATCHDOG_UNIT = File(
+    f"{paths.UNITS}/{WATCHDOG}.service",
+    f"""\
+[Unit]
+Description=Liveness probe of %i
+BindsTo=%i.service
+After=%i.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/bin/sh {_WATCHDOG_SCRIPT.path} %i
+Restart=always
+RestartSec=1
+""",
+    mode=0o644,
+    effect=Effect.NONE,
+)
+
+
+def quote(word: str) -> str:
+    """One word of an Exec line, in which nothing is expanded."""
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
+    escaped = "".join(f"\\x{ord(letter):02x}" if letter < " " else letter for letter in escaped)
+    return word if escaped == word and shlex.quote(word) == word else f'"{escaped}"'
+
+
+def environment_line(name: str, value: str) -> str:
+    escaped = "".join(f"\\{letter}" if letter in '\\"$`' else letter for letter in value)
+    return f'{name}="{escaped}"\n'
+
+
+def unit_files(component: Component) -> Iterator[File]:
+    yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
+    yield File(paths.probe(component.name), _probe_script(component), effect=Effect.NONE)
+    yield from (_NOTE_LOADED, _WATCHDOG_SCRIPT, _WATCHDOG_UNIT)
+    if environment := component.settings.env:
+        lines = "".join(environment_line(name, environment[name]) for name in sorted(environment))
+        yield File(paths.config(component.name, "environment"), lines, secret=True)
+
+
+def _unit(component: Component) -> str:
+    name = component.name
+    note_loaded = f"/bin/sh {_NOTE_LOADED.path} {name}"
+    own = dict(component.unit)
+    usual = {"Type": "exec", "Restart": "always", "RestartSec": "1", "LimitNOFILE": "1048576"}
+    lines = [(key, value) for key, value in usual.items() if key not in own] + list(component.unit)
+    if component.settings.env:
+        lines.append(("EnvironmentFile", paths.config(name, "environment")))
+    lines.append(("ExecStartPre", f"-{note_loaded}"))
+    lines.append(("ExecStart", " \\\n  ".join(map(quote, component.command))))
+    if "ExecReload" in own:
+        lines.append(("ExecReload", f"-{note_loaded}"))
+    service = "".join(f"{key}={value}\n" for key, value in lines)
+    return f"""\
+# Written by Keelwright. `keelwright apply` undoes edits.
+[Unit]
+Description={component.description}
+Wants=network-online.target {WATCHDOG}{name}.service
+After={" ".join(("network-online.target", *(f"{other}.service" for other in component.after)))}
+RequiresMountsFor={paths.STATE}
+StartLimitIntervalSec=0
+
+[Service]
+{service}
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def probe_command(probe: Probe, timeout: int) -> str:
+    if not isinstance(probe, HttpProbe):
+        return f"timeout {timeout} sh -c {shlex.quote(probe.command)}"
+    options = ["--cacert", probe.authority] if probe.authority else []
+    options += ["--unix-socket", probe.socket] if probe.socket else []
+    return shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])
+
+
+def _probe_script(component: Component) -> str:
+    return f"""\
+case $1 in
+  live) exec {probe_command(component.liveness, LIVENESS_TIMEOUT)} ;;
+  ready) exec {probe_command(component.readiness, READINESS_TIMEOUT)} ;;
+  *) exit 2 ;;
+esac
+"""

@@ -1,0 +1,1 @@
+"""What Keelwright keeps on the hosts for itself: the record and the lock."""

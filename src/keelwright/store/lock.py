@@ -1,0 +1,111 @@
+"""One writer at a time.
+
+On each host a shell holds `flock` for as long as heartbeats reach it. A killed holder's connections
+close, which frees the lock at once; one that is cut off loses it when the heartbeats stop. Each script
+that changes a host checks the holder's token first, and the next holder waits for the scripts that are
+still running, so a dead run's commands cannot land late.
+"""
+
+import asyncio
+import shlex
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.model import paths
+from keelwright.model.shell import Dialogue, Shell
+
+HEARTBEAT_SECONDS = 5
+EXPIRY_SECONDS = 30
+_TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
+
+
+def _holding_script(holder: str, expiry: float) -> str:
+    return f"""\
+mkdir -p {paths.RUN}
+exec 8>>{paths.RUN}/lock 9>>{_GATE}
+if ! flock -w 2 8; then echo "held $(cat {paths.RUN}/holder)"; exit; fi
+printf %s {shlex.quote(holder)} >{paths.RUN}/holder
+echo "free $(cat {_TOKEN} 2>/dev/null || echo 0)"
+next_line() {{ timeout {expiry} head -n 1 8>&- 9>&-; }}
+token=$(next_line)
+[ -n "$token" ]
+flock 9
+echo "$token" >{_TOKEN}
+flock -u 9
+echo locked
+while [ -n "$(next_line)" ]; do :; done
+echo "$token ended" >{_TOKEN}
+"""
+
+
+class Lock:
+    def __init__(self, holder: str, expiry: float = EXPIRY_SECONDS) -> None:
+        self._holder, self._expiry = holder, expiry
+        self._held: dict[Shell, Dialogue] = {}
+        self._stack = AsyncExitStack()
+        self._heartbeats: list[asyncio.Task[None]] = []
+        self.token = 0
+
+    async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
+        """Extend the lock to `shells`. Returns the hosts on which it could not be tried, with the cause."""
+        fresh = [shell for shell in shells if shell not in self._held]
+        answers = await asyncio.gather(*map(self._take, fresh), return_exceptions=True)
+        failed: dict[str, KeelwrightError] = {}
+        taken: dict[Shell, tuple[Dialogue, int]] = {}
+        for shell, answer in zip(fresh, answers, strict=True):
+            if isinstance(answer, RefusedError) or not isinstance(answer, KeelwrightError | tuple):
+                raise answer
+            if isinstance(answer, KeelwrightError):
+                failed[shell.name] = answer
+            else:
+                taken[shell] = answer
+        highest = max((token for _, token in taken.values()), default=0)
+        if not self.token:
+            self.token = max(highest + 1, least_token)
+        elif highest > self.token:
+            raise RefusedError("Another run has changed the cluster meanwhile.", "Run this again.", code="locked")
+        await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
+        return failed
+
+    def fenced(self, script: str) -> str:
+        """`script`, made to do nothing unless this run holds the lock on the host where it runs."""
+        return f"""\
+exec 9>>{_GATE}
+flock -s 9
+[ "$(cat {_TOKEN})" = {self.token} ] || {{ echo "this run has lost the lock" >&2; exit 1; }}
+{script}"""
+
+    async def release(self) -> None:
+        for heartbeat in self._heartbeats:
+            heartbeat.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(each.finish() for each in self._held.values()), return_exceptions=True)
+        await self._stack.aclose()
+
+    async def _take(self, shell: Shell) -> tuple[Dialogue, int]:
+        script = _holding_script(self._holder, self._expiry)
+        dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
+        state, _, detail = (await dialogue.read_line()).partition(" ")
+        if state == "held":
+            raise RefusedError(
+                f"{shell.name}: the cluster is locked by {detail}.",
+                f"Wait for that run to end. The lock of one that died is free within {EXPIRY_SECONDS} s.",
+                code="locked",
+            )
+        last_token = detail.partition(" ")[0]
+        return dialogue, int(last_token) if last_token.isdigit() else 0
+
+    async def _hold(self, shell: Shell, dialogue: Dialogue) -> None:
+        await dialogue.send(f"{self.token}\n".encode())
+        await dialogue.read_line()
+        self._held[shell] = dialogue
+        self._heartbeats.append(asyncio.create_task(self._beat(dialogue)))
+
+    async def _beat(self, dialogue: Dialogue) -> None:
+        # A lost lock shows itself in the next fenced script.
+        with suppress(KeelwrightError):
+            while True:
+                await asyncio.sleep(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS)
+                await dialogue.send(b"alive\n")

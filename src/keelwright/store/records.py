@@ -1,0 +1,43 @@
+"""The record's file: one line with the format and a checksum, then the record as JSON."""
+
+import json
+
+from pydantic import ValidationError
+
+from keelwright.errors import RefusedError
+from keelwright.model import paths
+from keelwright.model.record import Record, Sealed, checksum_of
+from keelwright.model.shell import put_script
+
+FORMAT = 1
+
+
+def encode(sealed: Sealed) -> str:
+    return f"{json.dumps({'format': FORMAT, 'sha256': sealed.checksum})}\n{sealed.body}\n"
+
+
+def decode(text: str, host: str) -> Sealed | None:
+    """None for a damaged copy, which the next change overwrites."""
+    header, _, body = text.removesuffix("\n").partition("\n")
+    try:
+        fields = json.loads(header)
+        version, checksum = int(fields["format"]), fields["sha256"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    if version <= FORMAT and checksum != checksum_of(body):
+        return None
+    try:
+        if version <= FORMAT:
+            return Sealed(record=Record.model_validate_json(body), checksum=checksum, body=body)
+    except ValidationError:
+        # It is intact, so what we cannot read in it is something that we do not know yet.
+        pass
+    raise RefusedError(
+        f"{host}: the cluster's record was written by a newer Keelwright.",
+        "Upgrade Keelwright on this workstation.",
+        code="newer-record",
+    )
+
+
+def write_script(sealed: Sealed) -> str:
+    return put_script(paths.RECORD, encode(sealed))

@@ -1,0 +1,135 @@
+"""Checks that need no pod. Each returns what it proved, or raises what it found."""
+
+import base64
+import secrets
+from functools import partial
+
+from keelwright.kube import KubeClient
+from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
+from keelwright.render.apiserver import ENCRYPTED_PREFIX
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.hosts import components
+from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
+
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+
+
+async def hosts_run_their_components(trial: Trial) -> str:
+    snapshot, blueprint = trial.snapshot, Blueprint(trial.record)
+    # `apply` has already said which hosts it leaves out.
+    if snapshot.unseen and not trial.under_lock:
+        raise UnmetError("; ".join(f"{name}: {each.reason}" for name, each in sorted(snapshot.unseen.items())))
+
+    async def becomes_ready(host: str, component: str) -> None:
+        if not await trial.fleet.is_ready(host, component):
+            state = "not ready" if snapshot.hosts[host].unit(component).running else "stopped"
+            raise UnmetError(f"{component} is {state} on {host}")
+
+    wanted = [
+        (name, component.name)
+        for name in trial.seen(trial.record.spec.sorted_hosts)
+        for component in components(blueprint, trial.record.hosts[name].host, snapshot.hosts[name].facts)
+    ]
+    doubtful = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
+    await all_of(*(trial.eventually(partial(becomes_ready, *each)) for each in doubtful))
+    return f"{len(wanted)} components are ready"
+
+
+async def each_server_writes_and_decrypts(trial: Trial) -> str:
+    """Every server writes a Secret, and every server reads all of them."""
+    masters = trial.seen(trial.record.spec.masters)
+    clients = [await trial.fleet.kube(name) for name in masters]
+    plain = secrets.token_hex(16)
+    data = {"proof": base64.b64encode(plain.encode()).decode()}
+    await all_of(
+        *(
+            trial.ensure(client, "secrets", {"metadata": trial.metadata(f"-{index}"), "data": data})
+            for index, client in enumerate(clients)
+        )
+    )
+
+    async def read_all(client: KubeClient) -> None:
+        for index, writer in enumerate(masters):
+            if (await client.get(f"{NAMESPACE}/secrets/{trial.name}-{index}")).get("data") != data:
+                raise UnmetError(f"{client.host} reads another Secret than {writer} wrote")
+
+    await all_of(*(trial.eventually(partial(read_all, client)) for client in clients))
+    prefix = (trial.record.spec.kubernetes.api_server.extra_args.get("etcd-prefix") or ("/registry",))[-1]
+    members = [name for name, status in trial.snapshot.etcd.statuses.items() if status.leader_id]
+    if not members:
+        raise UnmetError("no etcd member could be asked how Secrets are stored")
+    store = await trial.fleet.etcd(members[0])
+    for index, writer in enumerate(masters):
+        stored = await trial.eventually(partial(store.value, f"{prefix}/secrets/kube-system/{trial.name}-{index}"))
+        if stored is None:
+            raise UnmetError(f"the Secret that {writer} wrote is not in this cluster's etcd")
+        if not stored.startswith(ENCRYPTED_PREFIX) or plain.encode() in stored:
+            raise UnmetError(f"{writer} stores Secrets in etcd without encryption")
+    return f"a Secret written through each of {', '.join(masters)} is encrypted in etcd and read through all"
+
+
+async def endpoint_answers(trial: Trial) -> str:
+    spec = trial.record.spec
+    address, port = spec.front_door
+    names = trial.seen(spec.sorted_hosts)
+
+    async def holds(name: str) -> bool:
+        return bool(await trial.fleet.shell(name).run(f"ip -o -4 address show to {address}", "list its addresses"))
+
+    async def attempt() -> str:
+        holders: list[str] = []
+        if spec.vip:
+            holders = [name for name, held in zip(names, await all_of(*map(holds, names)), strict=True) if held]
+            if len(holders) != 1:
+                hint = trial.condition_of(KEEPALIVED, trial.seen(spec.masters))
+                raise UnmetError(f"{address} is held by {' and '.join(holders) or 'no host'}: {hint}")
+        # The holder itself would reach the address even if nobody else could.
+        origin = next((name for name in reversed(names) if name not in holders), names[0])
+        await (await trial.fleet.kube_at(origin, address, port)).get(NAMESPACE)
+        return f"{address}:{port} answers {origin}" + (f", and only {holders[0]} holds it" if holders else "")
+
+    return await trial.eventually(attempt)
+
+
+async def leases_are_renewed(trial: Trial, client: KubeClient) -> str:
+    async def watch(component: str) -> str:
+        renewals: set[str] = set()
+
+        async def attempt() -> str:
+            spec = (await client.find(f"{_LEASES}/{component}") or {}).get("spec", {})
+            if spec.get("holderIdentity"):
+                renewals.add(spec["renewTime"])
+            if len(renewals) < 2:
+                hint = trial.condition_of(component, trial.seen(trial.record.spec.masters))
+                raise UnmetError(f"nobody renews the lease of {component}: {hint}")
+            return f"{component} on {spec['holderIdentity'].rpartition('_')[0]}"
+
+        return await trial.eventually(attempt)
+
+    return f"renewed by {' and '.join(await all_of(watch(CONTROLLER_MANAGER), watch(SCHEDULER)))}"
+
+
+async def etcd_members_agree(trial: Trial) -> str:
+    declared = trial.record.spec.etcd_hosts
+    clients = [await trial.fleet.etcd(name) for name in trial.seen(declared)]
+
+    async def attempt() -> str:
+        statuses = await all_of(*(client.status() for client in clients))
+        if len(ids := {status.cluster_id for status in statuses}) != 1:
+            raise UnmetError(f"the members name {len(ids)} clusters: {', '.join(sorted(ids))}")
+        if alarms := {alarm for status in statuses for alarm in status.alarms}:
+            raise UnmetError(f"etcd has raised {', '.join(sorted(alarms))}")
+        if leaderless := [each.host for each, status in zip(clients, statuses, strict=True) if not status.leader_id]:
+            raise UnmetError(f"etcd has no leader on {', '.join(leaderless)}")
+        members = {member.address: member for member in await clients[0].members()}
+        voters = {address for address, member in members.items() if not member.learner}
+        if odd := {str(host.address) for host in declared} ^ voters or members.keys() - voters:
+            raise UnmetError(f"etcd's voters and the file disagree about {', '.join(sorted(odd))}")
+        revision = min(status.revision for status in statuses)
+        hashes = await all_of(*(client.hash_at(revision) for client in clients))
+        if len(set(hashes)) != 1:
+            differing = (each.host for each, found in zip(clients, hashes, strict=True) if found != hashes[0])
+            raise UnmetError(f"the data of {', '.join(differing)} differs from that of {clients[0].host}")
+        return f"cluster {ids.pop()}: {len(clients)} members have equal hashes at revision {revision}"
+
+    return await trial.eventually(attempt)

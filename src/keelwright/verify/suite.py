@@ -1,0 +1,106 @@
+"""All checks, side by side where they do not need each other, and the cleaning up after them."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from keelwright.errors import KeelwrightError
+from keelwright.fleet import Fleet
+from keelwright.kube import KubeClient
+from keelwright.model.reports import Check, Verdict
+from keelwright.model.snapshot import Snapshot
+from keelwright.verify import control_plane, workload
+from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of
+
+CHECKS = (
+    *("components", "api", "endpoint", "etcd", "leases", "nodes"),
+    *("pods", "logs", "exec", "pod-network", "service", "token", "dns", "cleanup"),
+)
+_ABANDONED_AFTER = timedelta(minutes=15)
+
+
+async def verify(fleet: Fleet, snapshot: Snapshot, patience: float, *, under_lock: bool = False) -> Verdict:
+    """`patience` is how long a check may go without progress, in seconds."""
+    assert snapshot.record
+    return await _Suite(Trial(fleet, snapshot, snapshot.record.record, patience, under_lock)).run()
+
+
+class _Suite:
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._results: dict[str, Check] = {}
+        self._skipped_because = "an earlier check failed"
+
+    async def run(self) -> Verdict:
+        trial = self._trial
+        await asyncio.gather(
+            self._check("components", control_plane.hosts_run_their_components(trial)),
+            self._check("endpoint", control_plane.endpoint_answers(trial)),
+            self._check("etcd", control_plane.etcd_members_agree(trial)),
+            self._through_the_api(),
+        )
+        checks = tuple(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in CHECKS)
+        return Verdict(all(check.outcome != "failed" for check in checks), checks)
+
+    async def _check(self, name: str, proof: Awaitable[str]) -> bool:
+        try:
+            self._results[name] = Check(name, "passed", await proof)
+        except KeelwrightError as error:
+            self._results[name] = Check(name, "failed", error.message)
+        return self._results[name].outcome == "passed"
+
+    async def _through_the_api(self) -> None:
+        trial = self._trial
+        try:
+            client = await trial.eventually(lambda: trial.fleet.any_api_server(trial.seen(trial.record.spec.masters)))
+        except KeelwrightError as error:
+            self._results["api"] = Check("api", "failed", error.message)
+            return
+        try:
+            await asyncio.gather(
+                self._check("api", control_plane.each_server_writes_and_decrypts(trial)),
+                self._check("leases", control_plane.leases_are_renewed(trial, client)),
+                self._with_pods(client),
+            )
+        finally:
+            await self._check("cleanup", trial.eventually(lambda: _clean_up(trial, client)))
+
+    async def _with_pods(self, client: KubeClient) -> None:
+        trial = self._trial
+        with suppress(KeelwrightError):
+            if await workload.awaits_a_pod_network(trial, client):
+                self._skipped_because = "no pod network is installed yet"
+                return
+        pods = workload.Workload(trial, client)
+        _, running = await asyncio.gather(
+            self._check("nodes", workload.nodes_are_ready(trial, client)),
+            self._check("pods", pods.run_pods()),
+        )
+        if not running:
+            return
+        _, complaints = await asyncio.gather(self._check("logs", pods.read_logs()), pods.make_calls())
+        for call in pods.calls():
+            if call.name in complaints:
+                self._results[call.name] = Check(call.name, "failed", "; ".join(complaints.pop(call.name)))
+                self._results |= {name: Check(name, "failed", "; ".join(said)) for name, said in complaints.items()}
+                return
+            self._results[call.name] = Check(call.name, "passed", call.proves)
+        self._skipped_because = "the file turns it off"
+
+
+async def _clean_up(trial: Trial, client: KubeClient) -> str:
+    """Also what killed runs left. A run under the lock knows that any other such run is dead."""
+
+    def is_finished(labels: dict[str, str], created: str) -> bool:
+        superseded = trial.under_lock and labels.get(LOCKED_LABEL) == "true"
+        abandoned = trial.snapshot.taken - datetime.fromisoformat(created) > _ABANDONED_AFTER
+        return labels[RUN_LABEL] == trial.name or superseded or abandoned
+
+    async def sweep(kind: str) -> int:
+        listed = [each["metadata"] for each in await client.items(f"{NAMESPACE}/{kind}", labelSelector=RUN_LABEL)]
+        names = [each["name"] for each in listed if is_finished(each["labels"], each["creationTimestamp"])]
+        await all_of(*(client.delete(f"{NAMESPACE}/{kind}/{name}", gracePeriodSeconds="0") for name in names))
+        return len(names)
+
+    return f"{sum(await all_of(*map(sweep, ('pods', 'services', 'secrets', 'serviceaccounts'))))} objects deleted"

@@ -1,0 +1,90 @@
+"""What all checks of one `verify` share."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from keelwright.errors import KeelwrightError
+from keelwright.fleet import Fleet
+from keelwright.kube import ApiError, KubeClient
+from keelwright.model.record import Record
+from keelwright.model.snapshot import KubeObject, Snapshot
+from keelwright.model.spec import Host
+
+T = TypeVar("T")
+
+# It always exists, and deleting a namespace of our own would need controllers that may be what is broken.
+NAMESPACE = "/api/v1/namespaces/kube-system"
+RUN_LABEL = "keelwright.local/verify"
+LOCKED_LABEL = "keelwright.local/under-lock"
+POLL_SECONDS = 0.2
+
+
+class UnmetError(KeelwrightError):
+    """A condition that does not hold, or not yet."""
+
+
+@dataclass
+class Trial:
+    fleet: Fleet
+    snapshot: Snapshot
+    record: Record
+    patience: float
+    under_lock: bool
+    name: str = field(default_factory=lambda: f"keelwright-verify-{secrets.token_hex(4)}")
+
+    def seen(self, hosts: tuple[Host, ...]) -> list[str]:
+        return [host.name for host in hosts if host.name in self.snapshot.hosts]
+
+    def metadata(self, suffix: str = "") -> KubeObject:
+        labels = {RUN_LABEL: self.name, LOCKED_LABEL: str(self.under_lock).lower()}
+        return {"name": self.name + suffix, "labels": labels}
+
+    async def eventually(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Try until it works. Patience runs out only while the complaint is one heard before."""
+        heard: set[str] = set()
+        deadline = limit = time.monotonic() + 5 * self.patience
+        while True:
+            try:
+                return await attempt()
+            except KeelwrightError as error:
+                if error.message not in heard:
+                    heard.add(error.message)
+                    deadline = min(limit, time.monotonic() + self.patience)
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def ensure(self, client: KubeClient, kind: str, body: KubeObject) -> KubeObject:
+        """Create an object. A try that got no answer may have created it too."""
+
+        async def create() -> KubeObject:
+            try:
+                return await client.create(f"{NAMESPACE}/{kind}", body)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                return await client.get(f"{NAMESPACE}/{kind}/{body['metadata']['name']}")
+
+        return await self.eventually(create)
+
+    def condition_of(self, component: str, hosts: list[str]) -> str:
+        """A hint for a failure's message."""
+        stopped = [name for name in hosts if not self.snapshot.hosts[name].unit(component).running]
+        if stopped:
+            return f"{component} is stopped on {', '.join(stopped)}"
+        return f"see `journalctl -u {component}` on {', '.join(hosts)}"
+
+
+async def all_of(*attempts: Awaitable[T]) -> list[T]:
+    """Let every attempt end, and report all that failed together."""
+    results = await asyncio.gather(*attempts, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException) and not isinstance(result, KeelwrightError):
+            raise result
+    if complaints := [result.message.rstrip(".") for result in results if isinstance(result, KeelwrightError)]:
+        raise UnmetError("; ".join(dict.fromkeys(complaints)))
+    return [result for result in results if not isinstance(result, BaseException)]
