@@ -44,7 +44,8 @@ class Engine:
                 await approve(await describe(self._context.fleet, snapshot, plan))
             while plan.steps:
                 await fetch_artifacts(self._context, plan.steps)
-                await self._run(plan.rounds[0], snapshot)
+                if await self._run(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
+                    break
                 snapshot = await self._look()
                 plan = planner(snapshot)
         finally:
@@ -72,7 +73,7 @@ class Engine:
         for name, error in failed.items():
             fleet.lose(name, unseen_because(name, error.message))
 
-    async def _run(self, steps: Sequence[Step], snapshot: Snapshot) -> None:
+    async def _run(self, steps: Sequence[Step], snapshot: Snapshot) -> bool:
         uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
 
         async def act(step: Step) -> bool:
@@ -90,7 +91,7 @@ class Engine:
                 await self._carry_out(step, snapshot)
             return True
 
-        await run_round(steps, act)
+        return await run_round(steps, act)
 
     async def _carry_out(self, step: Step, snapshot: Snapshot) -> None:
         self._emit(Started(step.key, step.title))

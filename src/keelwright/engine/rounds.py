@@ -7,8 +7,8 @@ from graphlib import TopologicalSorter
 from keelwright.model.steps import Step
 
 
-async def run_round(steps: Sequence[Step], act: Callable[[Step], Awaitable[bool]]) -> None:
-    """`act` returns False to end the round once the running steps have ended. An error ends it at once."""
+async def run_round(steps: Sequence[Step], act: Callable[[Step], Awaitable[bool]]) -> bool:
+    """Returns whether all were done. `act` returns False to start no more; its error cancels the rest."""
     by_key = {step.key: step for step in steps}
     position = {key: index for index, key in enumerate(by_key)}
     order = TopologicalSorter({key: step.after & by_key.keys() for key, step in by_key.items()})
@@ -21,7 +21,7 @@ async def run_round(steps: Sequence[Step], act: Callable[[Step], Awaitable[bool]
                 for key in sorted(order.get_ready(), key=position.__getitem__):
                     running[asyncio.ensure_future(act(by_key[key]))] = key
             if not running:
-                return
+                return going_on
             ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
                 going_on &= task.result()

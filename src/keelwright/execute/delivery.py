@@ -40,11 +40,12 @@ rm -rf {parent}/.incoming.*
 incoming={parent}/.incoming.$$
 mkdir -p $incoming/files
 trap 'rm -rf $incoming' EXIT
-digest=$(tee $incoming/archive | sha256sum)
-[ "$digest" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
 cd $incoming/files
-tar -I zstd -xf ../archive
-rm ../archive
+mkfifo ../archive
+sha256sum <../archive >../digest &
+tee ../archive | zstd -dc | tar -xif -
+wait
+[ "$(cat ../digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
 stat -c '%n %s %Y %a' * >.unpacked
 sync * .unpacked .
 cd /

@@ -103,11 +103,12 @@ restarts() {{ systemctl show --value -p NRestarts {name}; }}
 tries=0 crashes=
 until sh {paths.probe(name)} ready >/dev/null 2>&1; do
   tries=$((tries + 1))
-  if [ $((tries % 5)) = 0 ]; then
+  # A probe costs the starting component processor time, so a slow one is asked less often.
+  if [ $tries -le 3 ]; then sleep 0.25; else sleep 0.75; fi
+  if [ $((tries % 4)) = 0 ]; then
     [ "$(restarts)" -lt $((${{crashes:=$(restarts)}} + {CRASHES_TO_GIVE_UP})) ] || give_up "keeps exiting"
     [ $(($(date +%s) - since)) -lt {SECONDS_TO_BE_READY} ] || give_up "is not ready after {SECONDS_TO_BE_READY} s"
   fi
-  sleep 0.2
 done
 echo ready
 """

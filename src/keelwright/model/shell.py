@@ -29,9 +29,12 @@ class Shell(Protocol):
 
 # A file is whole or absent after a power cut. `printf` is built in, so content never shows in argv.
 PUT_FUNCTIONS = """
-make_parent() { [ -d "${1%/*}/" ] || (umask 022; mkdir -p "${1%/*}"); }
-draft() { make_parent "$1"; rm -f "$1.new~"; printf %s "$3" >"$1.new~"; chmod "$2" "$1.new~"; }
-draft_link() { make_parent "$1"; rm -f "$1.new~"; ln -s "$2" "$1.new~"; }
+prepare() {
+  [ -d "${1%/*}/" ] || (umask 022; mkdir -p "${1%/*}")
+  if [ -e "$1.new~" ] || [ -L "$1.new~" ]; then rm "$1.new~"; fi
+}
+draft() { prepare "$1"; printf %s "$3" >"$1.new~"; [ "$2" = 600 ] || chmod "$2" "$1.new~"; }
+draft_link() { prepare "$1"; ln -s "$2" "$1.new~"; }
 publish() {
   drafts= folders=
   for path; do

@@ -37,9 +37,9 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
 
 def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
     """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
-    is_voter = host in blueprint.etcd_voters
+    standby = " backup inter 3s" if host in blueprint.etcd_voters else ""
     servers = "".join(
-        f"  server {voter.name} {voter.address}:{ports.ETCD_CLIENT}{' backup' if is_voter and voter != host else ''}\n"
+        f"  server {voter.name} {voter.address}:{ports.ETCD_CLIENT}{'' if voter == host else standby}\n"
         for voter in blueprint.etcd_voters
     )
     backend = f"""\

@@ -9,7 +9,7 @@ from keelwright.render.component import Component, HttpProbe, Probe
 
 WATCHDOG = "keelwright-watchdog@"
 SECONDS_TO_START = 300
-LIVENESS_PERIOD, LIVENESS_TIMEOUT, LIVENESS_FAILURES = 5, 5, 3
+LIVENESS_PERIOD, LIVENESS_TIMEOUT, LIVENESS_FAILURES = 10, 5, 3
 READINESS_TIMEOUT = 3
 
 _WATCHDOG_SCRIPT = File(
@@ -18,13 +18,18 @@ _WATCHDOG_SCRIPT = File(
 # Restarts the component $1 when it stops answering its liveness probe.
 is_live() {{ sh {paths.CONFIG}/$1/probe live >/dev/null 2>&1; }}
 now() {{ cut -d . -f 1 /proc/uptime; }}
+is_suspended() {{ grep -qs '^State:.[Tt]' "/proc/$(systemctl show --value -p MainPID "$1")/status"; }}
 
-deadline=$(($(now) + {SECONDS_TO_START}))
-until is_live "$1" || [ "$(now)" -gt $deadline ]; do sleep 1; done
+# Until its first answer it may be starting, and is given time.
+starting_until=$(($(now) + {SECONDS_TO_START}))
 failures=0
 while [ $failures -lt {LIVENESS_FAILURES} ]; do
-  sleep {LIVENESS_PERIOD}
-  if is_live "$1"; then failures=0; else failures=$((failures + 1)); fi
+  if [ $failures = 0 ]; then sleep {LIVENESS_PERIOD}; else sleep 2; fi
+  if is_live "$1"; then
+    failures=0 starting_until=0
+  elif [ "$(now)" -gt $starting_until ] || is_suspended "$1"; then
+    failures=$((failures + 1))
+  fi
 done
 echo "$1 failed its liveness probe $failures times in a row: restarting it"
 systemctl kill --kill-who=main --signal=KILL "$1" 2>/dev/null

@@ -115,7 +115,7 @@ class Machine:
         """A power cut: peers hear nothing more, and the state disk keeps only what was synced."""
         if not self.is_described:
             return
-        self.switch.unplug(self.address)
+        self.switch.disconnect(self.address)
         if init := self.init_process():
             self.state_disk.lose_power(Path(f"/proc/{init}/root/var/lib/keelwright"))
 
@@ -124,7 +124,6 @@ class Machine:
             return not self.is_on and self.released()
 
         wait_until(is_dead, f"{self.name}'s processes to end")
-        # A host that was just starting may have plugged itself in meanwhile.
         self.switch.unplug(self.address)
 
     def released(self) -> bool:

@@ -79,31 +79,28 @@ class Switch:
     def remove(self) -> None:
         if self._exists():
             # Deleting the far end takes the workstation's link with it, and cannot hit another lab's.
-            self._delete("workstation")
+            self._change("workstation", "delete {}")
             run("umount", self.namespace)
 
     def connect(self, address: IPv4Address) -> None:
-        if port_of(address) in self._links():
-            self._ip(f"link set {port_of(address)} master switch up")
+        self._change(port_of(address), "set {} master switch up")
 
     def disconnect(self, address: IPv4Address) -> None:
         """The host keeps its carrier, so that it sees a partition and not a pulled cable."""
-        if port_of(address) in self._links():
-            self._ip(f"link set {port_of(address)} nomaster up")
+        self._change(port_of(address), "set {} nomaster up")
 
     def unplug(self, address: IPv4Address) -> None:
-        self._delete(port_of(address))
+        self._change(port_of(address), "delete {}")
 
     def _exists(self) -> bool:
         # Path.is_mount knows only folders before Python 3.12.
         return os.path.ismount(self.namespace)
 
-    def _delete(self, link: str) -> None:
+    def _change(self, link: str, how: str) -> None:
+        """Does nothing to a link that is not there. The kernel removes a dead host's in its own time."""
         try:
-            if link in self._links():
-                self._ip(f"link delete {link}")
+            self._ip(f"link {how.format(link)}")
         except KeelwrightError:
-            # The kernel removes a dead host's cable too, in its own time.
             if link in self._links():
                 raise
 

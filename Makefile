@@ -1,0 +1,48 @@
+PYTHON ?= python3
+PYTEST_ARGS ?=
+BIN := .venv/bin
+export PYTHON
+
+.PHONY: demo check lint test test-long format constraints lab-packages test-packages
+.NOTPARALLEL:
+
+demo: lab-packages .venv/installed  ## three masters and a worker, on this machine
+	$(BIN)/keelwright lab up
+
+check: lint  ## all that needs neither root nor a lab
+	$(BIN)/pytest tests/unit tests/simulation $(PYTEST_ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: test-packages lint  ## everything that CI runs
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-long: test-packages .venv/installed  ## every shape and version
+	$(BIN)/pytest tests/long $(PYTEST_ARGS)
+
+format: .venv/installed
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+constraints:  ## pin the newest versions of all dependencies
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	{ echo '# Exact versions for development and CI. Refresh with `make constraints`.'; \
+	  $(BIN)/pip freeze --exclude-editable; } >constraints.txt
+
+lab-packages:
+	scripts/install-system-packages
+
+test-packages:
+	scripts/install-system-packages openssh-server
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
+	touch $@

@@ -1,0 +1,167 @@
+"""A lab, driven as a user drives it: through the command line, kubectl and the cluster file."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from keelwright.artifacts import default_cache_folder
+from keelwright.providers.lab.lab import labs_folder
+
+PROGRAMS = {
+    "cp": {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "keepalived"},
+    "node": {"kubelet", "kube-proxy", "containerd", "haproxy"},
+}
+ETCDCTL = (
+    "cd /etc/kubernetes/pki/etcd && /opt/keelwright/etcd/current/etcdctl --cacert ca.crt "
+    "--cert healthcheck-client.crt --key healthcheck-client.key --endpoints https://127.0.0.1:2379"
+)
+
+
+def eventually(condition, what, patience=120):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.5)
+    return result
+
+
+class Lab:
+    def __init__(self, name, folder, program=(sys.executable, "-m", "keelwright")):
+        self.name, self.folder, self.program = name, Path(folder), tuple(map(str, program))
+        self.file = self.folder / "cluster.yaml"
+
+    def environment(self):
+        """Each command gets an empty home folder, so that none can lean on what another left."""
+        home = tempfile.mkdtemp(dir=self.folder, prefix="home-")
+        return {**os.environ, "HOME": home, "KEELWRIGHT_CACHE": str(default_cache_folder())}
+
+    def start(self, *words, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        return subprocess.Popen([*self.program, *words], cwd=self.folder, env=self.environment(), text=True, **options)
+
+    def run(self, *words, code=0):
+        with self.start(*words) as process:
+            try:
+                out, err = process.communicate(timeout=540)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        assert code is None or process.returncode == code, f"{words} exited {process.returncode}\n{out}\n{err[-6000:]}"
+        return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def json(self, *words, code=0):
+        return json.loads(self.run(*words, "-o", "json", code=code).stdout)
+
+    def kill_at(self, moment, *words):
+        """SIGKILL the command at the first line of its progress that holds `moment`."""
+        with self.start(*words) as process:
+            lines = []
+            for line in process.stderr:
+                lines.append(line)
+                if line.startswith("[") and moment in line:
+                    process.kill()
+                    return
+        raise AssertionError(f"{words} ended before {moment!r}:\n{''.join(lines[-30:])}")
+
+    def ssh(self, host, script, code=0):
+        return self.run("lab", "ssh", host, "--", script, code=code).stdout.strip()
+
+    def up(self, *options):
+        return self.json("lab", "up", "--name", self.name, *options)
+
+    def down(self):
+        self.run("lab", "down", "--name", self.name)
+
+    def apply(self, *options, code=0):
+        return self.json("apply", "--yes", *options, code=code)
+
+    def status(self):
+        return self.json("status", code=None)
+
+    def await_health(self):
+        eventually(lambda: self.status()["healthy"], "the cluster is healthy", 180)
+
+    def kubectl(self, *words, stdin=None, check=True, kubeconfig=None):
+        folder = labs_folder() / self.name
+        command = [folder / "bin/kubectl", "--kubeconfig", kubeconfig or folder / "kubeconfig", "--request-timeout=10s"]
+        done = subprocess.run([*command, *words], input=stdin, capture_output=True, text=True, env=self.environment())
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def get(self, *words):
+        return json.loads(self.kubectl("get", *words, "-o", "json").stdout)
+
+    def spec(self):
+        return YAML(typ="safe").load(self.file)
+
+    @contextmanager
+    def editing(self):
+        document = self.spec()
+        yield document
+        YAML(typ="safe").dump(document, self.file)
+
+    def hosts(self, role=None):
+        return [host["name"] for host in self.spec()["hosts"] if role is None or role in host["roles"]]
+
+    def address(self, host_or_last_byte):
+        hosts = {host["name"]: host["address"] for host in self.spec()["hosts"]}
+        return hosts.get(host_or_last_byte) or f"{next(iter(hosts.values())).rpartition('.')[0]}.{host_or_last_byte}"
+
+    def process_ids(self, host):
+        """Of each running component."""
+        script = "for unit in $(ls -d /etc/keelwright/*/ | cut -d/ -f4); do "
+        script += "echo $unit $(systemctl show --value -p MainPID $unit); done"
+        return {unit: int(pid) for unit, pid in map(str.split, self.ssh(host, script).splitlines()) if pid != "0"}
+
+    def make_holder_lead_etcd(self):
+        """Returns the host that then both holds the VIP and leads etcd."""
+        status = self.status()
+        (holder,) = status["endpoint"]["holders"]
+        members = status["etcd"]["members"]
+        leader = next(member["host"] for member in members if member["leader"])
+        wanted = next(member["id"] for member in members if member["host"] == holder)
+        self.ssh(leader, f"{ETCDCTL} move-leader {wanted}")
+        return holder
+
+
+@contextmanager
+def running_lab(name, *options, program=(sys.executable, "-m", "keelwright")):
+    folder = tempfile.mkdtemp(prefix=f"{name}-")
+    lab = Lab(name, folder, program)
+    lab.down()
+    try:
+        lab.up(*options)
+        yield lab
+    finally:
+        lab.down()
+        shutil.rmtree(folder)
+
+
+def traces_of(name):
+    """What a lab of this name has on the workstation."""
+    marks = (f"{labs_folder()}/{name}/", f"keelwright-{name}.")
+    found = [str(folder) for folder in labs_folder().glob(name)]
+    found += [folder for folder, _, _ in os.walk("/sys/fs/cgroup") if marks[1] in folder]
+    candidates = [Path("/proc/self/mounts"), *Path("/sys/block").glob("loop*/loop/backing_file")]
+    candidates += [process / file for process in Path("/proc").glob("[0-9]*") for file in ("cmdline", "cgroup")]
+    for path in candidates:
+        try:
+            text = path.read_text(errors="replace")
+        except OSError:
+            continue
+        # A process that has ended stays listed until its parent asks, in a cgroup marked as deleted.
+        if any(mark in line and "(deleted)" not in line for mark in marks for line in text.splitlines()):
+            found.append(str(path))
+    return found
+
+
+def links():
+    return {link.name for link in Path("/sys/class/net").iterdir()}

@@ -1,0 +1,255 @@
+"""One cluster of three masters and a worker, from its creation to its destruction.
+
+Each test leaves it healthy for the next.
+"""
+
+import json
+import random
+import subprocess
+
+import pytest
+
+from tests.lab.harness import ETCDCTL, PROGRAMS, eventually, running_lab
+
+MASTERS = ("cp1", "cp2", "cp3")
+# One is drawn from each stage of a creation.
+KILL_POINTS = (
+    ("write-record founding ...", "cp2: enroll ...", "cp1: write-files ..."),
+    ("cp3: start etcd ...", "forbid-empty-etcd ...", "write-record changing ..."),
+    ("start kube-apiserver: done", "load-images ...", "start kubelet ..."),
+    ("verify ...",),
+)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    """Made by runs that are killed, so that every test below also proves the resumed creation."""
+    with running_lab("test-cluster", "--hosts-only") as lab:
+        draw, lab.cluster_uids = random.Random(2), set()
+        for points in KILL_POINTS:
+            lab.kill_at(draw.choice(points), "apply", "--yes")
+            lab.cluster_uids |= set(uids(lab))
+        lab.up()
+        yield lab
+
+
+def uids(lab):
+    script = 'grep -oh \'"clusterUid":"[0-9a-f]*"\' /var/lib/keelwright/record /var/lib/keelwright/identity.json; true'
+    return lab.ssh("cp1", script).split()
+
+
+def failures(lab):
+    verdict = lab.json("verify", "--patience", "5s", code=1)
+    return {check["name"]: check["detail"] for check in verdict["checks"] if check["outcome"] == "failed"}
+
+
+def leftovers(lab):
+    kinds = "pods,services,secrets,serviceaccounts"
+    return lab.get(kinds, "--all-namespaces", "-l", "keelwright.local/verify")["items"]
+
+
+def test_killed_runs_founded_one_cluster_and_left_nothing_of_their_checks(lab):
+    assert len(lab.cluster_uids | set(uids(lab))) == 1
+    assert leftovers(lab) == []
+
+
+def test_every_host_runs_the_real_programs_and_kubectl_sees_ready_nodes(lab):
+    for host, wanted in (("cp2", PROGRAMS["cp"] | PROGRAMS["node"]), ("w1", PROGRAMS["node"])):
+        running = {path.rpartition("/")[2] for path in lab.ssh(host, "readlink /proc/[0-9]*/exe; true").split()}
+        assert running & (PROGRAMS["cp"] | PROGRAMS["node"]) == wanted
+    rows = [line.split()[:2] for line in lab.kubectl("get", "nodes", "--no-headers").stdout.splitlines()]
+    assert rows == [[name, "Ready"] for name in (*MASTERS, "w1")]
+
+
+def test_a_second_apply_plans_nothing_and_restarts_nothing_in_any_order_of_hosts(lab):
+    before = {host: lab.process_ids(host) for host in ("cp1", "w1")}
+    with lab.editing() as spec:
+        spec["hosts"].reverse()
+    assert lab.json("plan", "--exit-code")["steps"] == []
+    assert lab.apply()["steps"] == []
+    assert {host: lab.process_ids(host) for host in before} == before
+
+
+def test_status_names_who_holds_the_vip_and_who_leads(lab):
+    status = lab.json("status")
+    (holder,) = status["endpoint"]["holders"]
+    assert lab.ssh(holder, f"ip -o address show to {lab.address(10)}")
+    (leader,) = (member["host"] for member in status["etcd"]["members"] if member["leader"])
+    own = json.loads(lab.ssh(leader, f"{ETCDCTL} endpoint status -w json"))[0]["Status"]
+    assert (own["leader"], f"{own['header']['cluster_id']:x}") == (
+        own["header"]["member_id"],
+        status["etcd"]["clusterId"],
+    )
+    for key, lease in (("scheduler", "kube-scheduler"), ("controllerManager", "kube-controller-manager")):
+        identity = lab.get("lease", "-n", "kube-system", lease)["spec"]["holderIdentity"]
+        assert identity.startswith(f"{status['leaders'][key]}_")
+    assert (status["healthy"], status["findings"]) == (True, [])
+
+
+def test_the_defaults_are_secure(lab):
+    ask = "curl -s -o /dev/null -w '%{http_code}' --cacert /etc/kubernetes/pki/ca.crt"
+    api = f"https://{lab.address(10)}:6443"
+    codes = lab.ssh("w1", f"for path in readyz version api; do {ask} {api}/$path; echo; done")
+    assert codes.split() == ["200", "401", "401"]
+    assert lab.ssh("w1", f"{ask} https://{lab.address('w1')}:10250/pods") == "401"
+    keys = lab.ssh("w1", "grep -rl 'PRIVATE KEY' /var/lib/keelwright /etc/keelwright | xargs -n1 basename")
+    assert sorted(keys.split()) == ["kube-proxy-client.key", "kubelet-client.key", "kubelet.key"]
+    as_kubelet = "--cert /etc/kubernetes/pki/kubelet-client.crt --key /etc/kubernetes/pki/kubelet-client.key"
+    assert lab.ssh("w1", f"{ask} -k {as_kubelet} https://{lab.address('cp1')}:2379/version; true") == "000"
+    assert lab.ssh("w1", f"{ask} {as_kubelet} {api}/api/v1/secrets") == "403"
+    assert int(lab.ssh("cp1", 'grep -c \'"resource":"secrets"\' /var/log/kubernetes/audit.log')) > 0
+
+
+def test_a_named_user_has_only_the_rights_that_are_bound_to_it(lab, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(lab.run("kubeconfig", "--user", "dev", "--group", "team", "--ttl", "1h").stdout)
+    who = json.loads(lab.kubectl("auth", "whoami", "-o", "json", kubeconfig=kubeconfig).stdout)["status"]["userInfo"]
+    assert (who["username"], who["groups"][0]) == ("dev", "team")
+    assert "Forbidden" in lab.kubectl("get", "nodes", check=False, kubeconfig=kubeconfig).stderr
+
+
+def test_labels_taints_flags_files_and_environment_reach_their_places(lab):
+    awkward = 'a "b" $HOME %i \\ ;#'
+    lab.kubectl("label", "node", "w1", "theirs=kept")
+    with lab.editing() as spec:
+        worker = next(host for host in spec["hosts"] if host["name"] == "w1")
+        worker |= {"labels": {"tier": "gold"}, "taints": ["spot=yes:PreferNoSchedule"], "zone": "a"}
+        spec["kubernetes"]["scheduler"] = {
+            "extraArgs": {"v": 1, "log-flush-frequency": ["4s", "6s"], "profiling": None},
+            "files": [{"path": "/etc/extra/note", "content": f"hush\n{awkward}", "mode": "0640"}],
+            "env": {"NOTE": f"hush {awkward}"},
+        }
+    shown = lab.run("plan").stdout
+    assert "--v=1" in shown
+    assert "hush" not in shown + lab.run("plan", "-o", "json").stdout
+    before = lab.process_ids("cp2")
+    lab.apply()
+
+    after = lab.process_ids("cp2")
+    assert {unit for unit in before if before[unit] != after[unit]} == {"kube-scheduler"}
+    process = f"/proc/{after['kube-scheduler']}"
+    flags = lab.ssh("cp2", f"cat {process}/cmdline").split("\0")
+    assert {"--v=1", "--log-flush-frequency=4s", "--log-flush-frequency=6s"} <= set(flags)
+    assert "--profiling=false" not in flags
+    assert f"NOTE=hush {awkward}" in lab.ssh("cp2", f"cat {process}/environ").split("\0")
+    assert lab.ssh("cp2", "stat -c %a /etc/extra/note; cat /etc/extra/note") == f"640\nhush\n{awkward}"
+    node = lab.get("node", "w1")
+    assert {"tier": "gold", "theirs": "kept", "topology.kubernetes.io/zone": "a"}.items() <= node["metadata"][
+        "labels"
+    ].items()
+    assert node["spec"]["taints"] == [{"key": "spot", "value": "yes", "effect": "PreferNoSchedule"}]
+    assert lab.get("node", "cp1")["spec"]["taints"][0]["key"] == "node-role.kubernetes.io/control-plane"
+
+
+def test_verify_names_stopped_schedulers(lab):
+    for host in MASTERS:
+        lab.ssh(host, "systemctl stop kube-scheduler")
+    failed = failures(lab)
+    assert lab.kubectl("get", "--raw", "/readyz").stdout == "ok"
+    assert "no scheduler placed" in failed["pods"]
+    assert "kube-scheduler is stopped on cp1, cp2, cp3" in failed["leases"]
+    assert leftovers(lab) == []
+    assert {step["action"] for step in lab.apply()["steps"]} == {"write-record", "start", "verify"}
+
+
+def test_verify_names_a_stopped_kubelet(lab):
+    lab.ssh("w1", "systemctl stop kubelet")
+    failed = failures(lab)
+    lab.ssh("w1", "systemctl start kubelet")
+    assert "kubelet is stopped on w1" in failed["pods"]
+    assert leftovers(lab) == []
+
+
+def test_verify_names_a_kube_proxy_that_is_stopped_or_is_healthy_and_does_nothing(lab):
+    lab.ssh("cp2", "systemctl stop kube-proxy")
+    # Its health endpoint stays green while a rule of somebody else's bypasses all of its own.
+    bypass = "PREROUTING -p tcp --dport 80 -j ACCEPT"
+    lab.ssh("w1", f"iptables -t nat -I {bypass}")
+    failed = failures(lab)
+    lab.ssh("w1", f"iptables -t nat -D {bypass}")
+    lab.ssh("cp2", "systemctl start kube-proxy")
+    assert "kube-proxy is stopped on cp2" in failed["service"]
+    assert "journalctl -u kube-proxy` on w1" in failed["service"]
+    assert failed.keys() == {"components", "service"}
+
+
+def test_a_second_operator_is_told_who_holds_the_lock_and_a_killed_one_blocks_nobody(lab):
+    lab.ssh("w1", "systemctl stop kube-proxy")
+    with lab.start("apply", "--yes") as first:
+        next(line for line in first.stderr if line.startswith("["))
+        subprocess.run(["kill", "-STOP", str(first.pid)], check=True)
+        error = lab.apply(code=3)["error"]
+        first.kill()
+    assert (error["code"], f"process {first.pid}" in error["message"]) == ("locked", True)
+    assert lab.apply()["checks"]
+
+
+def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
+    hung = {
+        "cp1": ("etcd", "kube-scheduler", "keepalived", "etcd-balancer"),
+        "cp2": ("kube-apiserver", "kube-controller-manager", "containerd"),
+        "w1": ("kubelet", "kube-proxy", "haproxy"),
+    }
+    before = {host: lab.process_ids(host) for host in hung}
+    for host, units in hung.items():
+        ids = " ".join(str(before[host][unit]) for unit in units)
+        children = "$(pgrep -x haproxy)" if host == "w1" else "$(pgrep -f etcd-balancer/[h]aproxy)" * (host == "cp1")
+        lab.ssh(host, f"kill -STOP {ids} {children}")
+
+    def restarted(host):
+        now = lab.process_ids(host)
+        return all(now.get(unit, before[host][unit]) != before[host][unit] for unit in hung[host])
+
+    for host in hung:
+        eventually(lambda host=host: restarted(host), f"{hung[host]} are restarted on {host}")
+    lab.await_health()
+    # Its etcd was gone, which is no reason to restart an API server.
+    assert lab.process_ids("cp1")["kube-apiserver"] == before["cp1"]["kube-apiserver"]
+
+
+def test_the_vip_leaves_a_master_that_cannot_serve_it(lab):
+    (holder,) = lab.status()["endpoint"]["holders"]
+    lab.ssh(holder, "systemctl stop haproxy")
+    eventually(lambda: len(now := lab.status()["endpoint"]["holders"]) == 1 and now != [holder], "the VIP moves")
+    assert lab.kubectl("get", "--raw", "/readyz").stdout == "ok"
+    lab.ssh(holder, "systemctl start haproxy")
+
+
+def test_writes_survive_the_death_of_the_vip_holder_and_then_of_every_host(lab):
+    victim = lab.make_holder_lead_etcd()
+    lab.kubectl("create", "secret", "generic", "before", "--from-literal=a=1")
+    lab.run("lab", "kill", victim)
+    names = (f"after-{number}" for number in range(1000))
+    written = eventually(
+        lambda: lab.kubectl("create", "secret", "generic", next(names), "-o", "name", check=False).stdout.strip(),
+        "a write goes through the endpoint",
+    )
+    status = lab.json("status", code=1)
+    assert [host["name"] for host in status["hosts"] if not host["reachable"]] == [victim]
+
+    for host in lab.hosts():
+        lab.run("lab", "kill", host)
+    for host in lab.hosts():
+        lab.run("lab", "start", host)
+    lab.await_health()
+    assert len(lab.get("secret/before", written)["items"]) == 2
+    assert lab.json("verify", "--patience", "90s")["passed"]
+    assert lab.json("plan")["steps"] == []
+
+
+def test_etcd_does_not_start_without_its_data(lab):
+    lab.ssh("cp3", "systemctl stop etcd; mv /var/lib/keelwright/etcd /var/lib/keelwright/away")
+    lab.ssh("cp3", "systemctl start etcd", code=1)
+    assert lab.ssh("cp3", "systemctl stop etcd; ls /var/lib/keelwright | grep -cx etcd; true") == "0"
+    lab.ssh("cp3", "mv /var/lib/keelwright/away /var/lib/keelwright/etcd; systemctl start etcd")
+
+
+def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
+    lab.kill_at("w1: dismantle ...", "destroy", "--yes")
+    assert lab.apply(code=3)["error"]["code"] == "destroying"
+    lab.run("destroy", "--yes")
+    for host in ("cp1", "w1"):
+        assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
+        assert lab.ssh(host, "ls /opt/keelwright /etc/keelwright 2>/dev/null; ip -o link show cni0; true") == ""
+    assert "etcd" in lab.ssh("cp1", "ls /var/lib/keelwright/set-aside/*").split()
+    assert lab.json("plan")["steps"][0]["reason"].startswith("no host belongs to a cluster")

@@ -1,0 +1,63 @@
+"""One master and one worker on the oldest Kubernetes, run by a wheel installed outside the checkout."""
+
+import pytest
+
+from tests.lab.harness import links, running_lab, traces_of
+from tests.lab.installing import build_wheel, install
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    folder, before = tmp_path_factory.mktemp("wheel"), links()
+    program = install(folder, build_wheel(folder))
+    with running_lab("test-single", "--control-planes", "1", "--kubernetes", "1.31.4", program=program) as lab:
+        yield lab
+    assert (traces_of(lab.name), links()) == ([], before)
+
+
+def test_it_is_healthy_and_its_controllers_hold_leases(lab):
+    status = lab.json("status")
+    assert status["leaders"] == {"controllerManager": "cp1", "scheduler": "cp1"}
+    assert {host["kubeletVersion"] for host in status["hosts"]} == {"v1.31.4"}
+
+
+def test_a_restart_of_the_only_api_server_needs_permission(lab):
+    written = lab.file.read_text()
+    with lab.editing() as spec:
+        spec["kubernetes"]["apiServer"] = {"extraArgs": {"v": 1}}
+    assert any(step["outage"] for step in lab.json("plan")["steps"])
+    error = lab.apply(code=3)["error"]
+    lab.file.write_text(written)
+    assert "--allow-outage" in error["remedy"]
+    assert lab.json("plan")["steps"] == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("name: w1", "name: w2"), ("kubernetes:", "network: {pods: 10.9.0.0/16}\nkubernetes:")],
+)
+def test_what_a_cluster_is_built_on_cannot_be_changed(lab, old, new):
+    written = lab.file.read_text()
+    lab.file.write_text(written.replace(old, new))
+    lab.apply(code=3)
+    lab.file.write_text(written)
+    assert lab.json("plan")["steps"] == []
+
+
+def test_deleted_and_edited_files_are_put_back_without_a_restart(lab):
+    before = lab.process_ids("cp1")
+    lab.ssh(
+        "cp1",
+        "rm /etc/kubernetes/pki/apiserver.key /opt/keelwright/kube-scheduler/current/kube-scheduler; "
+        "echo junk >>/etc/keelwright/kubelet/config.json; truncate -s 100 /var/lib/keelwright/pki/ca.crt",
+    )
+    lab.apply()
+    assert lab.json("plan")["steps"] == []
+    assert lab.process_ids("cp1") == before
+
+
+def test_the_ssh_provider_sees_the_same_cluster(lab, tmp_path):
+    plain = tmp_path / "plain.yaml"
+    plain.write_text(lab.file.read_text().replace("provider: {type: lab}\n", ""))
+    assert lab.json("plan", "-f", plain, code=3)["error"]["code"] == "host-key-unknown"
+    assert lab.json("status", "-f", plain, "--trust-new-host-keys")["healthy"]
