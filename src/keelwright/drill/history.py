@@ -1,0 +1,131 @@
+"""All that the witness saw, as plain data. Times are seconds since its traffic began.
+
+The traffic works on a fixed set of keys. A write swaps its own number in for a key's value and keeps the
+value that it replaced, so the writes to a key form a chain that can be followed back from its last state.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic.alias_generators import to_camel
+
+from keelwright.errors import InputError
+
+# The value of a key before its first write. Writes are numbered from 1.
+UNWRITTEN = 0
+# The cause of a failure on a kept-alive connection that ended between the request and the answer's first byte.
+IDLE_CLOSE_RACE = "idle close race"
+
+
+class Protocol(StrEnum):
+    HTTP2 = "http2"
+    KEPT_ALIVE = "http1-kept-alive"
+    ONE_SHOT = "http1-one-shot"
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    # 429 or 503 with Retry-After.
+    DEFERRED = "deferred"
+    # An HTTP/2 stream that the server says it never processed.
+    REFUSED = "refused"
+
+
+Verb = Literal["write", "read", "list", "watch"]
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """A key at one resourceVersion."""
+
+    key: int
+    version: int
+    value: int
+    replaced: int
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A write that is not OK has an unknown fate. A watch request ends when its answer begins."""
+
+    route: str
+    protocol: Protocol
+    verb: Verb
+    began: float
+    ended: float
+    outcome: Outcome
+    cause: str = ""
+    # What the server or the operating system said.
+    detail: str = ""
+    key: int | None = None
+    value: int | None = None
+    answer: State | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """An event of a route's watch."""
+
+    route: str
+    at: float
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A route's watch starts from this version: at first, and again after each 410."""
+
+    route: str
+    at: float
+    version: int
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A problem of the witness itself. If it names a route, that route saw nothing after `at`."""
+
+    at: float
+    message: str
+    route: str | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    began: float
+    seconds: float
+
+
+@with_config(ConfigDict(alias_generator=to_camel, validate_by_name=True))
+@dataclass(frozen=True, kw_only=True)
+class History:
+    format: Literal[1] = 1
+    timeout_seconds: float
+    routes: tuple[str, ...]
+    command: Span
+    exit_code: int
+    # No request began after this.
+    stopped: float
+    # The longest that the witness itself was kept from running.
+    longest_stall: Span
+    requests: tuple[Request, ...]
+    # In the order of arrival.
+    watched: tuple[Delivery | Listing, ...]
+    # None if no route could read the keys back.
+    final: tuple[State, ...] | None
+    troubles: tuple[Trouble, ...] = ()
+
+
+def to_json(history: History) -> bytes:
+    return TypeAdapter(History).dump_json(history, by_alias=True)
+
+
+def from_json(text: bytes) -> History:
+    try:
+        return TypeAdapter(History).validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the text"
+        raise InputError(f"This is not a witness history of format 1: {place}: {first['msg']}.") from None
