@@ -24,7 +24,7 @@ _BURST_SECONDS = 1
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def witness(
-    words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="What to run.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="What to run, after --.")] = None,
     file: File = DEFAULT_FILE,
     history_file: Annotated[
         Path | None, typer.Option("--history", metavar="FILE", help="Also write every request and event, as JSON.")

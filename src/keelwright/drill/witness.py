@@ -100,16 +100,18 @@ class _Errands:
     def __init__(self, credentials: Credentials, keys: Keys, patience: float) -> None:
         self._credentials, self._keys, self._patience = credentials, keys, patience
         self._clients: dict[str, Http1Client] = {}
+        self._silent: set[str] = set()
 
     async def run(self, routes: Sequence[Route], call: Call, purpose: str) -> Answer:
         """Through the first of the routes that works."""
         deadline = time.monotonic() + self._patience
         while True:
             complaints = []
-            for route in routes:
+            for route in sorted(routes, key=lambda each: each.name in self._silent):
                 try:
                     return await self._send(route, call)
                 except TimeoutError:
+                    self._silent.add(route.name)
                     complaints.append(f"{route.name}: timeout")
                 except NoAnswerError as error:
                     complaints.append(f"{route.name}: {await route.trouble(probe=False) or error}".rstrip("."))
