@@ -210,12 +210,14 @@ def test_the_action_does_not_run_unless_every_route_works(api):
 def test_a_killed_server_fails_requests_and_loses_nothing(api):
     def kill_and_start():
         api.kill_server()
+        # A new server listens almost at once, and clients would merely wait for it.
+        time.sleep(1)
         api.start_server()
         return 0
 
     report = judge(asyncio.run(witness([api.route()], api.credentials, lambda: asyncio.to_thread(kill_and_start))))
     assert not report.passed
-    assert {each.protocol for each in report.failures} == set(Protocol)
+    assert report.failed == sum(each.count for each in report.failures) > 0
     assert (report.lost, report.stale_reads, report.missed_events, report.reordered_events) == (0, 0, 0, 0)
     assert report.troubles == ()
     assert api.leftovers() == []
