@@ -79,26 +79,30 @@ class Connection:
 
     async def run(self, script: str, activity: str, *, patience: float = 180) -> str:
         try:
-            async with self.converse(script, activity) as running, asyncio.timeout(patience):
+            async with self._sessions, asyncio.timeout(patience), self._start(script, activity) as running:
                 return await running.finish()
         except TimeoutError:
             raise UnreachableError(f"{self._name}: could not {activity} within {patience:.0f} s.") from None
 
     @asynccontextmanager
     async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
-        async with self._sessions:
-            with _naming_losses(self._name, activity):
-                process: asyncssh.SSHClientProcess[bytes] = await self._ssh.create_process(self._shell, encoding=None)
-            try:
-                running = RunningScript(process, self._name, activity)
-                # sh reads a compound command whole before it runs any of it. So a script that was cut
-                # short does nothing, and what is sent after the first answer reaches the script as data.
-                await running.send(f"{{ {_PREAMBLE}{script}\nexit\n}}\n".encode())
-                while await running.read_line() != _BEGIN:
-                    pass
-                yield running
-            finally:
-                process.close()
+        async with self._sessions, self._start(script, activity) as running:
+            yield running
+
+    @asynccontextmanager
+    async def _start(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
+        with _naming_losses(self._name, activity):
+            process: asyncssh.SSHClientProcess[bytes] = await self._ssh.create_process(self._shell, encoding=None)
+        try:
+            running = RunningScript(process, self._name, activity)
+            # sh reads a compound command whole before it runs any of it. So a script that was cut
+            # short does nothing, and what is sent after the first answer reaches the script as data.
+            await running.send(f"{{ {_PREAMBLE}{script}\nexit\n}}\n".encode())
+            while await running.read_line() != _BEGIN:
+                pass
+            yield running
+        finally:
+            process.close()
 
     async def tunnel(self, address: str, port: int) -> int:
         """A port on the workstation's loopback that leads to `address`, as this host sees it."""
