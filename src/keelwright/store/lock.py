@@ -11,12 +11,14 @@ import shlex
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.model import paths
 from keelwright.model.shell import Dialogue, Shell
 
 HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 30
+# How long a holder that has just ended is given to let go.
+_RIVAL_SECONDS = 2
 _TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
 
 
@@ -24,7 +26,7 @@ def _holding_script(holder: str, expiry: float) -> str:
     return f"""\
 mkdir -p {paths.RUN}
 exec 8>>{paths.RUN}/lock 9>>{_GATE}
-if ! flock -w 2 8; then echo "held $(cat {paths.RUN}/holder)"; exit; fi
+if ! flock -w {_RIVAL_SECONDS} 8; then printf 'held %s\\n' "$(cat {paths.RUN}/holder)"; exit; fi
 printf %s {shlex.quote(holder)} >{paths.RUN}/holder
 echo "free $(cat {_TOKEN} 2>/dev/null || echo 0)"
 next_line() {{ timeout {expiry} head -n 1 8>&- 9>&-; }}
@@ -65,8 +67,8 @@ class Lock:
             self.token = max(highest + 1, least_token)
         elif highest > self.token:
             raise RefusedError("Another run has changed the cluster meanwhile.", "Run this again.", code="locked")
-        await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
-        return failed
+        errors = await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
+        return failed | {shell.name: error for shell, error in zip(taken, errors, strict=True) if error}
 
     def fenced(self, script: str) -> str:
         """`script`, made to do nothing unless this run holds the lock on the host where it runs."""
@@ -86,8 +88,14 @@ flock -s 9
 
     async def _take(self, shell: Shell) -> tuple[Dialogue, int]:
         script = _holding_script(self._holder, self._expiry)
-        dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
-        state, _, detail = (await dialogue.read_line()).partition(" ")
+        # The hosts that have answered wait for their token no longer than the expiry.
+        patience = _RIVAL_SECONDS + self._expiry / 2
+        try:
+            async with asyncio.timeout(patience):
+                dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
+                state, _, detail = (await dialogue.read_line()).partition(" ")
+        except TimeoutError:
+            raise UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.") from None
         if state == "held":
             raise RefusedError(
                 f"{shell.name}: the cluster is locked by {detail}.",
@@ -97,11 +105,15 @@ flock -s 9
         last_token = detail.partition(" ")[0]
         return dialogue, int(last_token) if last_token.isdigit() else 0
 
-    async def _hold(self, shell: Shell, dialogue: Dialogue) -> None:
-        await dialogue.send(f"{self.token}\n".encode())
-        await dialogue.read_line()
+    async def _hold(self, shell: Shell, dialogue: Dialogue) -> KeelwrightError | None:
+        try:
+            await dialogue.send(f"{self.token}\n".encode())
+            await dialogue.read_line()
+        except KeelwrightError as error:
+            return error
         self._held[shell] = dialogue
         self._heartbeats.append(asyncio.create_task(self._beat(dialogue)))
+        return None
 
     async def _beat(self, dialogue: Dialogue) -> None:
         # A lost lock shows itself in the next fenced script.
