@@ -33,9 +33,12 @@ def _is_behind(copy: Sealed, newest: Sealed) -> bool:
     ancestors = newest.record.ancestors
     if copy.checksum == newest.checksum or copy.checksum in ancestors:
         return True
+    if newest.record.generation - copy.record.generation > len(ancestors):
+        # Too far back to be remembered.
+        return copy.record.lock_token <= newest.record.lock_token
     if copy.record.lock_token >= newest.record.lock_token:
         return False
-    if newest.record.generation - copy.record.generation >= len(ancestors):
+    if newest.record.generation - copy.record.generation == len(ancestors):
         return True
     # A killed run left this on a minority. A later run, which could not see it, wrote its own successor.
     return bool(copy.record.ancestors) and copy.record.ancestors[0] in ancestors

@@ -21,8 +21,9 @@ def decode(text: str, host: str) -> Sealed | None:
     header, _, body = text.removesuffix("\n").partition("\n")
     try:
         fields = json.loads(header)
-        version, checksum = int(fields["format"]), fields["sha256"]
-    except (ValueError, KeyError, TypeError):
+        # A newer format may have another kind of checksum.
+        version, checksum = int(fields["format"]), fields.get("sha256")
+    except (ValueError, KeyError, TypeError, OverflowError):
         return None
     if version <= FORMAT and checksum != checksum_of(body):
         return None
