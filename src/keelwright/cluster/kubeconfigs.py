@@ -7,17 +7,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from keelwright.errors import InputError
 
 _LISTS = ("clusters", "users", "contexts")
+# kubectl reads YAML 1.1, in which these are not text.
+_SWITCHES = ("y", "n", "yes", "no", "on", "off")
 
 
 def as_yaml(document: dict[str, Any]) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 1 << 20
-    yaml.dump(document, text)
-    return text.getvalue()
+    return _dump(_quoted(document))
 
 
 def default_kubeconfig() -> Path:
@@ -28,20 +28,43 @@ def default_kubeconfig() -> Path:
 
 def merge_into(path: Path, addition: dict[str, Any]) -> None:
     """Entries of the same name are replaced, all others are kept, and the new context becomes current."""
-    path = path.resolve()
+    path, addition = path.resolve(), _quoted(addition)
+    # The parser's message would quote the file, which holds keys.
+    refusal = InputError(f"{path} is not a kubeconfig, and was left as it is.", "Mend it or move it away.")
+    if path.exists() and not path.is_file():
+        raise InputError(refusal.message, "Set KUBECONFIG to a regular file.")
     try:
-        document = (YAML().load(path.read_bytes()) if path.exists() else None) or {}
+        document = (_yaml().load(path.read_bytes()) if path.exists() else None) or {}
         for kind in _LISTS:
             names = {entry["name"] for entry in addition[kind]}
             kept = [entry for entry in document.get(kind) or [] if entry["name"] not in names]
             document[kind] = kept + addition[kind]
-    except (YAMLError, AttributeError, KeyError, TypeError):
-        # The parser's message would quote the file, which holds keys.
-        raise InputError(f"{path} is not a kubeconfig, and was left as it is.", "Mend it or move it away.") from None
+    except (YAMLError, AttributeError, KeyError, TypeError, ValueError):
+        raise refusal from None
     document.update({key: value for key, value in addition.items() if key not in _LISTS})
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     draft.touch(0o600)
-    draft.write_text(as_yaml(document))
+    draft.write_text(_dump(document))
     draft.replace(path)
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 1 << 20, True
+    return yaml
+
+
+def _dump(document: object) -> str:
+    text = io.StringIO()
+    _yaml().dump(document, text)
+    return text.getvalue()
+
+
+def _quoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _quoted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_quoted(each) for each in value]
+    return DoubleQuotedScalarString(value) if isinstance(value, str) and value.lower() in _SWITCHES else value
