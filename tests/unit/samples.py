@@ -1,0 +1,33 @@
+"""Keys and records to test with."""
+
+from datetime import UTC, datetime
+from functools import cache
+
+from keelwright import pki
+from keelwright.model.record import Keys, Record, Sealed, seal
+from keelwright.model.spec import ClusterSpec
+from keelwright.plan.recording import Draw, wished_record
+
+# The real time, because OpenSSL and etcd judge certificates by the real clock.
+NOW = datetime.now(UTC).replace(microsecond=0)
+
+
+@cache
+def keys() -> Keys:
+    return pki.new_keys(NOW)
+
+
+def record(nonce: str = "one", **sections: object) -> Record:
+    """Each `nonce` gives another cluster."""
+    written = {
+        "apiVersion": "keelwright/v1",
+        "kind": "Cluster",
+        "name": "prod",
+        "kubernetes": {"version": "1.34.3"},
+        "hosts": [{"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}],
+    }
+    return wished_record(ClusterSpec.model_validate(written | sections), None, Draw(nonce, keys()))
+
+
+def founded(nonce: str = "one", token: int = 1) -> Sealed:
+    return seal(record(nonce), None, token)
