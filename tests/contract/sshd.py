@@ -1,0 +1,116 @@
+"""A real sshd on loopback, in mount and process namespaces of its own.
+
+Scripts write to fixed paths such as /run/keelwright. Here those lie on empty file systems that go with the
+server, as do all the processes that it started.
+"""
+
+import asyncio
+import os
+import socket
+import subprocess
+import time
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from keelwright.model.machines import Access
+from keelwright.ssh import dial
+
+SSHD = "/usr/sbin/sshd"
+PATIENCE = 30
+
+_BOOT = f"""
+for folder in /etc /opt /run /usr/local/bin /var/lib /var/log; do mount -n -t tmpfs -o mode=755 tmpfs $folder; done
+mkdir -m 755 /run/sshd /run/root /run/keys
+cat >/etc/passwd <<END
+root:*:0:0::/run/root:/bin/bash
+ops:*:1000:1000::/:/bin/sh
+sshd:*:100:100::/run/sshd:/bin/false
+END
+install -m 644 "$1/login.pub" /run/keys/authorized
+exec {SSHD} -D -e -f "$1/sshd_config"
+"""
+
+
+def new_key(path: Path, kind: str = "ed25519") -> str:
+    """Returns the public half."""
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", "", "-f", path], check=True)
+    return path.with_suffix(".pub").read_text().strip()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+async def until(condition) -> None:
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@dataclass
+class Server:
+    access: Access
+    process: subprocess.Popen
+
+    def path(self, on_host: str) -> Path:
+        """Where the test finds one of the host's files."""
+        return Path(f"/proc/{self.process.pid}/root{on_host}")
+
+    def put(self, on_host: str, content: str, mode: int = 0o644) -> None:
+        self.path(on_host).parent.mkdir(parents=True, exist_ok=True)
+        self.path(on_host).write_text(content)
+        self.path(on_host).chmod(mode)
+
+    @asynccontextmanager
+    async def login(self, name="cp1", *, trust_new_key=False, **access):
+        connection = await dial(name, replace(self.access, **access), trust_new_key=trust_new_key)
+        try:
+            yield connection
+        finally:
+            connection.close()
+
+    def run(self, script: str, **how) -> str:
+        async def once():
+            async with self.login(**how) as shell:
+                return await shell.run(script, "do the job")
+
+        return asyncio.run(once())
+
+    def power_off(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def running_sshd(folder: Path, more_config: str = ""):
+    assert os.geteuid() == 0, "these tests need root, for a mount namespace"
+    assert Path(SSHD).exists(), "these tests need Debian's openssh-server"
+    host_key, port = new_key(folder / "host"), free_port()
+    new_key(folder / "login")
+    (folder / "sshd_config").write_text(f"""\
+ListenAddress 127.0.0.1:{port}
+HostKey {folder}/host
+AuthorizedKeysFile /run/keys/authorized
+AuthenticationMethods publickey
+PidFile none
+StrictModes no
+MaxSessions 10
+{more_config}
+""")
+    namespaces = ["unshare", "--mount", "--propagation=private", "--pid", "--mount-proc", "--kill-child"]
+    log = folder / "log"
+    with log.open("w") as output:
+        command = ["setpriv", "--pdeathsig", "KILL", *namespaces, "sh", "-ec", _BOOT, "boot", folder]
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    server = Server(Access("127.0.0.1", port, "root", str(folder / "login"), host_key), process)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while "Server listening" not in log.read_text():
+            assert time.monotonic() < deadline, f"sshd did not start: {log.read_text()}"
+            with suppress(subprocess.TimeoutExpired):
+                raise AssertionError(f"sshd exited with {process.wait(0.01)}: {log.read_text()}")
+        yield server
+    finally:
+        server.power_off()

@@ -1,0 +1,123 @@
+"""The scripts that write files, run by a real sh behind a real sshd."""
+
+import asyncio
+import stat
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from keelwright.errors import KeelwrightError
+from keelwright.execute.units import rewrite_script
+from keelwright.model import paths
+from keelwright.model.services import File, Service
+from keelwright.model.shell import put_script
+from keelwright.model.steps import Rewrite
+from tests.contract.awkward import awkward_text, seeded
+
+pytestmark = pytest.mark.timeout(90)
+
+MODES = st.sampled_from([0o600, 0o644, 0o400, 0o755])
+
+
+@pytest.fixture
+def run(host):
+    """Runs scripts over one connection."""
+    with asyncio.Runner() as runner:
+        login = host.login()
+        shell = runner.run(login.__aenter__())
+        yield lambda script: runner.run(shell.run(script, "write"))
+        runner.run(login.__aexit__(None, None, None))
+
+
+def found(host, path):
+    return host.path(path).read_bytes().decode(), stat.S_IMODE(host.path(path).stat().st_mode)
+
+
+def names_in(host, folder):
+    return sorted(each.name for each in host.path(folder).iterdir())
+
+
+def rewrite(*files, name="etcd", unchanged=(), delete=()):
+    return Rewrite(Service(name, (*files, *unchanged)), files, delete)
+
+
+@seeded(60)
+@given(content=awkward_text, mode=MODES)
+@example(content="", mode=0o600)
+@example(content="-n", mode=0o600)
+@example(content="ends in blank lines\n\n\n", mode=0o644)
+def test_any_text_is_put_byte_for_byte(host, run, content, mode):
+    assert run(put_script("/etc/put/file", content, mode)) == ""
+    assert found(host, "/etc/put/file") == (content, mode)
+    assert names_in(host, "/etc/put") == ["file"]
+
+
+@seeded(40)
+@given(contents=st.lists(st.tuples(awkward_text, MODES), min_size=1, max_size=4))
+def test_any_texts_are_rewritten_byte_for_byte(host, run, contents):
+    files = [File(f"/etc/a+b@c/-{number}.d/f", *each) for number, each in enumerate(contents)]
+    assert run(rewrite_script([rewrite(*files)])) == ""
+    assert [found(host, file.path) for file in files] == contents
+
+
+def test_a_file_larger_than_any_argument_is_put_privately_in_folders_that_others_may_enter(host):
+    host.run(put_script("/etc/new/deep/file", "x" * 1_000_000))
+    assert found(host, "/etc/new/deep/file") == ("x" * 1_000_000, 0o600)
+    assert {stat.S_IMODE(host.path(each).stat().st_mode) for each in ("/etc/new", "/etc/new/deep")} == {0o755}
+
+
+def test_a_reader_of_the_old_file_never_sees_the_new_one(host):
+    host.put("/etc/file", "old")
+    with host.path("/etc/file").open() as reader:
+        host.run(put_script("/etc/file", "new"))
+        assert (reader.read(), found(host, "/etc/file")) == ("old", ("new", 0o600))
+
+
+@pytest.mark.parametrize("link", ["file", "file.new~"])
+def test_a_link_in_the_way_is_replaced_and_not_written_through(host, link):
+    host.put("/etc/d/other", "untouched")
+    host.path(f"/etc/d/{link}").symlink_to("other")
+    host.run(put_script("/etc/d/file", "new"))
+    assert (found(host, "/etc/d/file"), found(host, "/etc/d/other")) == (("new", 0o600), ("untouched", 0o644))
+    assert names_in(host, "/etc/d") == ["file", "other"]
+
+
+def test_a_killed_runs_draft_does_not_lend_its_mode_to_a_secret(host):
+    host.put("/etc/key.new~", "half of something longer", 0o666)
+    host.run(put_script("/etc/key", "secret"))
+    assert found(host, "/etc/key") == ("secret", 0o600)
+
+
+def test_a_full_disk_leaves_every_old_file_whole(host, run):
+    run("mkdir /run/small; mount -n -t tmpfs -o size=16k tmpfs /run/small")
+    run(rewrite_script([rewrite(File("/etc/first", "old"), File("/run/small/second", "old"))]))
+    with pytest.raises(KeelwrightError, match="could not write"):
+        run(rewrite_script([rewrite(File("/etc/first", "new"), File("/run/small/second", "x" * 100_000))]))
+    assert found(host, "/etc/first") == found(host, "/run/small/second") == ("old", 0o600)
+
+
+def test_a_rewrite_deletes_what_left_and_lists_all_that_stays(host):
+    for name in ("gone", "same", "theirs"):
+        host.put(f"/etc/d/{name}", name)
+    shared, same = File("/etc/d/shared", "both"), File("/etc/d/same", "not written")
+    etcd = rewrite(shared, unchanged=[same], delete=("/etc/d/gone", "/etc/d/never-there"))
+    host.run(rewrite_script([etcd, rewrite(shared, name="kubelet")]))
+    contents = {name: found(host, f"/etc/d/{name}")[0] for name in names_in(host, "/etc/d")}
+    assert contents == {"same": "same", "shared": "both", "theirs": "theirs"}
+    assert host.path(paths.manifest("etcd")).read_text() == "/etc/d/same\n/etc/d/shared\n"
+    assert host.path(paths.manifest("kubelet")).read_text() == "/etc/d/shared\n"
+
+
+def test_a_link_to_a_folder_is_switched_and_nothing_lands_inside(host, run):
+    host.path("/opt/1").mkdir()
+    for version in ("1", "not yet there"):
+        run(rewrite_script([rewrite(File("/opt/current", version, is_link=True))]))
+        assert str(host.path("/opt/current").readlink()) == version
+    assert names_in(host, "/opt/1") == []
+
+
+@pytest.mark.parametrize(("path", "said"), [(f"{paths.UNITS}/etcd.service", "daemon-reload\n"), ("/etc/other", "")])
+def test_systemd_is_told_only_of_changed_units(host, path, said):
+    host.put("/usr/local/bin/systemctl", f'#!/bin/sh\n[ -e {path} ] && echo "$@"\n', 0o755)
+    assert host.run(rewrite_script([rewrite(File(path, "text"))])) == said

@@ -1,0 +1,180 @@
+"""Looking at a host: the parser on made-up output, and then the script on what our own scripts wrote."""
+
+import asyncio
+import base64
+
+import pytest
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.execute.units import rewrite_script
+from keelwright.model import paths
+from keelwright.model.artifacts import Artifact
+from keelwright.model.services import File, Service
+from keelwright.model.shell import put_script
+from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.model.steps import Rewrite
+from keelwright.observe.host import look_at, parse
+from keelwright.plan.recording import identity_of
+from keelwright.store import records
+from tests.unit.samples import founded
+
+BLANK = """\
+clock 1000
+system node-7 aarch64
+address 1: lo    inet 127.0.0.1/8 scope host lo\\       valid_lft forever preferred_lft forever
+address 2: eth0    inet 198.51.100.4/24 brd 198.51.100.255 scope global dynamic eth0\\       valid_lft 80sec
+address 3: bond0.7    inet 192.0.2.11/26 brd 192.0.2.63 scope global bond0.7\\       valid_lft forever
+address 3: bond0.7    inet 192.0.2.10/32 scope global bond0.7\\       valid_lft forever
+address 4: tun0    inet 203.0.113.2 peer 203.0.113.1/32 scope global tun0\\       valid_lft forever
+mtu /sys/class/net/bond0.7/mtu:9000
+mtu /sys/class/net/eth0/mtu:1450
+capabilities CapBnd:\t000001ffffffffff
+free 1000 4096
+image \n"""
+
+
+def parsed(*more, output=BLANK, address="192.0.2.11", asked=1000.2, answered=1000.9):
+    return parse(output + "".join(f"{line}\n" for line in more), "cp1", address, asked, answered)
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def test_a_blank_host_has_facts_and_nothing_else():
+    state = parsed()
+    facts = Facts(
+        hostname="node-7",
+        architecture="arm64",
+        interface="bond0.7",
+        prefix_length=26,
+        mtu=9000,
+        addresses=frozenset({"127.0.0.1", "198.51.100.4", "192.0.2.11", "192.0.2.10", "203.0.113.2"}),
+        free_state_bytes=4_096_000,
+    )
+    assert state == HostState(facts, units=state.units)
+    assert all(unit == Unit() for unit in state.units.values())
+
+
+@pytest.mark.parametrize(
+    ("address", "link"),
+    [("198.51.100.4", ("eth0", 24, 1450)), ("203.0.113.2", ("tun0", 32, 1500)), ("192.0.2.1", (None, 32, 1500))],
+)
+def test_the_interface_is_the_one_that_holds_the_hosts_address(address, link):
+    facts = parsed(address=address).facts
+    assert (facts.interface, facts.prefix_length, facts.mtu) == link
+
+
+@pytest.mark.parametrize(("asked", "answered", "offset"), [(980, 1020, 0), (1060, 1070, -60), (930, 940, 60)])
+def test_a_slow_answer_is_not_taken_for_a_wrong_clock(asked, answered, offset):
+    assert parsed(asked=asked, answered=answered).facts.clock_offset == offset
+
+
+@pytest.mark.parametrize(
+    ("line", "fact", "value"),
+    [
+        ("conntrack read-only", "may_size_conntrack", False),
+        ("resolver stub", "resolv_conf", "/run/systemd/resolve/resolv.conf"),
+        ("missing haproxy", "missing_programs", {"haproxy"}),
+        ("remains /var/lib/etcd/member", "remains", ("/var/lib/etcd/member",)),
+    ],
+)
+def test_a_peculiarity_becomes_a_fact(line, fact, value):
+    assert getattr(parsed(line).facts, fact) == value
+
+
+def test_a_host_without_cap_sys_resource_may_not_lower_oom_scores():
+    assert not parsed(output=BLANK.replace("1ffffffffff", "1fffeffffff")).facts.may_lower_oom_score
+
+
+def test_each_line_goes_to_its_own_component():
+    state = parsed(
+        *("running etcd-balancer", "ready etcd-balancer", "enabled etcd", "image a.test/pause:3"),
+        f"manifest {paths.manifest('etcd')}:/etc/a",
+        f"loaded {paths.loaded_files('etcd')}:abc123  /etc/a",
+        f"loaded {paths.loaded_files('etcd')}:mode /etc/a 644",
+        f"loaded {paths.loaded_files('etcd')}:link /etc/b /a target:with a colon",
+        f"artifact {paths.unpacked(Artifact('etcd', '3.5.16'))}",
+    )
+    loaded = {"/etc/a": "644:abc123", "/etc/b": "link:/a target:with a colon"}
+    assert state.unit("etcd") == Unit(starts_at_boot=True, manifest=frozenset({"/etc/a"}), loaded=loaded)
+    assert state.unit("etcd-balancer") == Unit(running=True, ready=True)
+    assert (state.artifacts, state.images) == ({Artifact("etcd", "3.5.16")}, {"a.test/pause:3"})
+
+
+@pytest.mark.parametrize("content", ["", encoded("half a rec"), "//79"], ids=["empty", "cut short", "not text"])
+def test_a_damaged_record_is_not_an_absent_one(content):
+    state = parsed(f"record {content}")
+    assert (state.record, state.record_damaged) == (None, True)
+
+
+def test_a_newer_record_is_refused():
+    with pytest.raises(RefusedError, match="newer Keelwright"):
+        parsed("record " + encoded('{"format": 99, "sha256": ""}\n'))
+
+
+@pytest.mark.parametrize("content", ["", "{}", "nonsense"])
+def test_a_host_with_a_damaged_identity_is_not_taken_for_blank(content):
+    with pytest.raises(KeelwrightError, match=r"^cp1: .*identity\.json is damaged"):
+        parsed(f"identity {encoded(content)}")
+
+
+# Stands in for systemd, which does not run behind the test's sshd.
+SYSTEMCTL = """#!/bin/sh
+shift
+for unit; do if [ -e /run/active/$unit ]; then echo active; else echo inactive; fi; done
+exit 3
+"""
+
+
+@pytest.fixture
+def booted(host):
+    host.path("/run/systemd/system").mkdir(parents=True)
+    host.put("/usr/local/bin/systemctl", SYSTEMCTL, 0o755)
+    return host
+
+
+def look(host):
+    async def once():
+        async with host.login() as shell:
+            return await look_at(shell, "127.0.0.1")
+
+    return asyncio.run(once())
+
+
+def test_the_script_finds_a_blank_host_blank(booted):
+    state = look(booted)
+    assert state == HostState(state.facts, units=dict.fromkeys(state.units, Unit()))
+    assert (state.facts.interface, state.facts.prefix_length, state.facts.clock_offset) == ("lo", 8, 0)
+
+
+def test_the_script_finds_what_our_scripts_wrote(booted):
+    sealed = founded()
+    identity = identity_of(sealed.record, "cp1")
+    etcd = (File(paths.probe("etcd"), "exit 0"), File("/etc/a", "é\n", 0o644), File("/etc/b", "gone", is_link=True))
+    kubelet = (File(paths.probe("kubelet"), "exit 1"), File("/etc/deleted", ""))
+    rewrites = [Rewrite(Service(name, files), files) for name, files in (("etcd", etcd), ("kubelet", kubelet))]
+    booted.run(
+        records.write_script(sealed) + put_script(paths.IDENTITY, identity.model_dump_json()) + rewrite_script(rewrites)
+    )
+    booted.path("/etc/deleted").unlink()
+    for path in ("/run/active/etcd", "/run/active/kubelet", f"{paths.ETCD_DATA}/member/wal/0.wal"):
+        booted.put(path, "")
+
+    state = look(booted)
+    assert (state.record, state.identity) == (sealed, identity)
+    assert state.files == {file.path: file.fingerprint for file in (*etcd, kubelet[0])}
+    assert state.unit("etcd") == Unit(running=True, ready=True, manifest=rewrites[0].service.manifest)
+    assert state.unit("kubelet") == Unit(running=True, manifest=rewrites[1].service.manifest)
+    assert (state.has_etcd_data, state.etcd_may_start_empty) == (True, False)
+
+
+def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):
+    booted.put("/etc/fstab", f"/dev/absent {paths.STATE} ext4 nofail 0 0\n")
+    with pytest.raises(KeelwrightError, match="is not mounted"):
+        look(booted)
+
+
+def test_a_host_without_systemd_is_told_so(host):
+    with pytest.raises(KeelwrightError, match=r"^cp1: could not look at the host: it does not run systemd"):
+        look(host)
