@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError, UnreachableError
+from keelwright.errors import ClusterFileError, InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster
 
-__all__ = ["Cluster", "ClusterFileError", "InputError", "KeelwrightError", "RefusedError", "UnreachableError"]
+__all__ = [
+    "Cluster",
+    "ClusterFileError",
+    "InputError",
+    "KeelwrightError",
+    "PausedError",
+    "RefusedError",
+    "UnreachableError",
+]
 
 
 def __getattr__(name: str) -> object:

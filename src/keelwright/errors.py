@@ -4,7 +4,8 @@ KeelwrightError            1  failed or unhealthy
 ├── UnreachableError       1  a host or a service did not answer
 ├── InputError             2  bad input
 │   └── ClusterFileError   2  everything that is wrong with a cluster file
-└── RefusedError           3  unsafe, so nothing was changed
+├── RefusedError           3  unsafe, so nothing was changed
+└── PausedError            4  stopped at a safe point, with more to do
 """
 
 from collections.abc import Sequence
@@ -67,3 +68,10 @@ class RefusedError(KeelwrightError):
 
     exit_code = 3
     default_code = "refused"
+
+
+class PausedError(KeelwrightError):
+    """The run has stopped at a safe point. Another one goes on from there."""
+
+    exit_code = 4
+    default_code = "paused"

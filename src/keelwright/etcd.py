@@ -33,6 +33,8 @@ class EtcdClient:
             leader_id=_hex(answer["leader"]) if "leader" in answer else None,
             version=answer["version"],
             revision=int(header.get("revision", 0)),
+            log_index=int(answer.get("raftIndex", 0)),
+            applied_index=int(answer.get("raftAppliedIndex", 0)),
             database_bytes=int(answer.get("dbSize", 0)),
             alarms=tuple(error.split("alarm:")[1].strip() for error in answer.get("errors", ()) if "alarm:" in error),
         )
@@ -40,6 +42,21 @@ class EtcdClient:
     async def members(self) -> tuple[Member, ...]:
         answer = await self._call("cluster/member/list", {}, patience=3)
         return tuple(sorted(map(_member, answer["members"]), key=lambda member: member.address))
+
+    async def add_learner(self, peer_url: str) -> tuple[Member, ...]:
+        """Returns the new member list."""
+        answer = await self._call("cluster/member/add", {"peerURLs": [peer_url], "isLearner": True})
+        return tuple(map(_member, answer["members"]))
+
+    async def promote(self, member_id: str) -> None:
+        await self._call("cluster/member/promote", {"ID": str(int(member_id, 16))})
+
+    async def remove(self, member_id: str) -> None:
+        await self._call("cluster/member/remove", {"ID": str(int(member_id, 16))})
+
+    async def move_leader(self, member_id: str) -> None:
+        """Only the leader takes this."""
+        await self._call("maintenance/transfer-leadership", {"targetID": str(int(member_id, 16))})
 
     async def value(self, key: str) -> bytes | None:
         answer = await self._call("kv/range", {"key": base64.b64encode(key.encode()).decode()})

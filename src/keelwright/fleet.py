@@ -8,6 +8,7 @@ import secrets
 import ssl
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from keelwright import pki
@@ -35,6 +36,7 @@ class Fleet:
         self.unseen: dict[str, Unseen] = {}
         # Hosts that answered with a key that cannot be trusted. They are among the unseen.
         self.untrusted: dict[str, RefusedError] = {}
+        self.images: dict[str, str] = {}
         self._trust_new_keys = trust_new_keys
         self._record: Record | None = None
         self._tls: dict[Trust, ssl.SSLContext] = {}
@@ -56,9 +58,14 @@ class Fleet:
         if connection := self.shells.pop(name, None):
             connection.close()
 
+    def forget(self, name: str) -> None:
+        self.lose(name, Unseen("it is no part of the cluster"))
+        for known in (self.hosts, self.unseen, self.untrusted, self.images):
+            known.pop(name, None)
+
     def shell(self, name: str) -> Connection:
         if name not in self.shells:
-            raise UnreachableError(f"{name}: {self.unseen[name].reason}.")
+            raise UnreachableError(f"{name}: {self.unseen[name].reason if name in self.unseen else 'it is unknown'}.")
         return self.shells[name]
 
     async def is_ready(self, name: str, component: str) -> bool:
@@ -68,6 +75,12 @@ class Fleet:
         except KeelwrightError:
             return False
         return True
+
+    async def holders(self, names: Sequence[str], address: str) -> list[str]:
+        """Those of these hosts that answer for `address` on a network. Loopback does not count."""
+        script = f"ip -o -4 address show to {address} | awk '$2 != \"lo\"'"
+        held = await asyncio.gather(*(self.shell(name).run(script, "list its addresses") for name in names))
+        return [name for name, lines in zip(names, held, strict=True) if lines]
 
     def adopt_record(self, record: Record) -> None:
         """Its authorities sign the credentials with which etcd and the API servers are called."""
@@ -81,8 +94,22 @@ class Fleet:
 
     async def kube(self, name: str) -> KubeClient:
         """This master's own API server."""
-        assert self._record
-        return await self.kube_at(name, str(self.hosts[name].address), self._record.spec.kubernetes.api_server.port)
+        port = await self._api_tunnel(name)
+        if port not in self._kube:
+            self._kube[port] = KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
+        return self._kube[port]
+
+    async def served_certificate(self, name: str) -> bytes:
+        """The certificate, as DER, that this master's API server shows a new client."""
+        port = await self._api_tunnel(name)
+        try:
+            async with asyncio.timeout(10):
+                _, writer = await asyncio.open_connection("127.0.0.1", port, ssl=self._context(Trust.KUBERNETES))
+        except OSError as error:
+            raise UnreachableError(f"{name}: the API server did not answer ({error}).") from error
+        certificate: bytes = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        writer.close()
+        return certificate
 
     async def any_api_server(self, masters: Sequence[str]) -> KubeClient:
         """The first of these that is ready."""
@@ -98,11 +125,14 @@ class Fleet:
         raise UnreachableError(" ".join(("No API server is ready.", *complaints)))
 
     async def kube_at(self, name: str, address: str, port: int) -> KubeClient:
-        """Whichever API server this host reaches at an address."""
+        """Whichever API server this host reaches at an address. The caller closes it."""
         port = await self.shell(name).tunnel(address, port)
-        if port not in self._kube:
-            self._kube[port] = KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
-        return self._kube[port]
+        return KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
+
+    async def _api_tunnel(self, name: str) -> int:
+        assert self._record
+        shell = self.shell(name)
+        return await shell.tunnel(str(self.hosts[name].address), self._record.spec.kubernetes.api_server.port)
 
     async def close(self) -> None:
         clients: list[EtcdClient | KubeClient] = [*self._etcd.values(), *self._kube.values()]
@@ -113,8 +143,10 @@ class Fleet:
     async def _dial(self, name: str, access: Access | NoAccess, turn: asyncio.Semaphore) -> None:
         self.untrusted.pop(name, None)
         if isinstance(access, NoAccess):
-            self.lose(name, Unseen(access.value, absent=access is NoAccess.ABSENT))
+            self.lose(name, Unseen(access.value, access is not NoAccess.OFF, access is NoAccess.DETACHED))
             return
+        if access.image:
+            self.images[name] = access.image
         try:
             async with turn:
                 self.shells[name] = await dial(name, access, trust_new_key=self._trust_new_keys)
@@ -122,7 +154,7 @@ class Fleet:
         except (RefusedError, UnreachableError) as error:
             if isinstance(error, RefusedError):
                 self.untrusted[name] = error
-            self.lose(name, unseen_because(name, error.message))
+            self.lose(name, replace(unseen_because(name, error.message), alive=error.code == "login"))
 
     def _context(self, trust: Trust) -> ssl.SSLContext:
         assert self._record

@@ -115,7 +115,9 @@ class KubeClient:
             raise UnreachableError(f"{self.host}: the API server did not answer ({cause}).") from error
         if response.is_error:
             try:
-                said = response.json()["message"]
+                status = response.json()
+                causes = (each.get("message", "") for each in (status.get("details") or {}).get("causes", ()))
+                said = " ".join((status["message"], *(cause for cause in causes if cause not in status["message"])))
             except (ValueError, KeyError):
                 said = response.text.strip()[:300]
             raise ApiError(self.host, response.status_code, said)

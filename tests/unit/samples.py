@@ -6,7 +6,8 @@ from functools import cache
 from keelwright import pki
 from keelwright.model.record import Keys, Record, Sealed, seal
 from keelwright.model.spec import ClusterSpec
-from keelwright.plan.recording import Draw, wished_record
+from keelwright.plan import Request
+from keelwright.plan.recording import wished_record
 
 # The real time, because OpenSSL and etcd judge certificates by the real clock.
 NOW = datetime.now(UTC).replace(microsecond=0)
@@ -26,7 +27,7 @@ def record(nonce: str = "one", **sections: object) -> Record:
         "kubernetes": {"version": "1.34.3"},
         "hosts": [{"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}],
     }
-    return wished_record(ClusterSpec.model_validate(written | sections), None, Draw(nonce, keys()))
+    return wished_record(Request(ClusterSpec.model_validate(written | sections), nonce, keys=keys()), None)
 
 
 def founded(nonce: str = "one", token: int = 1) -> Sealed:

@@ -146,6 +146,7 @@ def test_the_library_offers_the_cluster_and_its_errors():
     offered = {name: getattr(keelwright, name) for name in keelwright.__all__}
     assert offered.pop("Cluster").__name__ == "Cluster"
     assert {name: error.exit_code for name, error in offered.items()} == {
+        "PausedError": 4,
         "KeelwrightError": 1,
         "UnreachableError": 1,
         "InputError": 2,

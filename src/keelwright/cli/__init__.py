@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from keelwright.cli import cluster_commands, file_commands, lab_commands, witness_command
+from keelwright.cli import change_commands, cluster_commands, file_commands, lab_commands, witness_command
 
 app = typer.Typer(
     help="Build highly available Kubernetes clusters over SSH, and change them while they run.",
@@ -16,6 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(file_commands.app)
+app.add_typer(change_commands.app)
 app.add_typer(cluster_commands.app)
 app.add_typer(witness_command.app)
 app.add_typer(lab_commands.app, name="lab")

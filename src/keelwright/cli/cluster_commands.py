@@ -1,4 +1,4 @@
-"""Commands that look at a cluster or change it."""
+"""Commands that look at a cluster."""
 
 import re
 from datetime import timedelta
@@ -9,7 +9,7 @@ import typer
 
 from keelwright.cli import text
 from keelwright.cli.console import Console, command
-from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys, Yes
+from keelwright.cli.options import DEFAULT_FILE, DropOldEndpoint, Fenced, File, Format, Output, Retry, TrustNewKeys
 from keelwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,30 +30,19 @@ def load(file: Path, console: Console, trust_new_host_keys: bool) -> "Cluster":
 def plan(
     file: File = DEFAULT_FILE,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 4 when there is something to do.")] = False,
+    fenced: Fenced = None,
+    retry: Retry = False,
+    drop_old_endpoint: DropOldEndpoint = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Show what apply would do, and why."""
     with command(output) as console:
-        report = console.run(load(file, console, trust_new_host_keys).plan())
-        console.result(report, text.plan_text)
-    if exit_code and (report.steps or report.unreachable):
-        raise typer.Exit(MORE_TO_DO)
-
-
-@app.command()
-def apply(
-    file: File = DEFAULT_FILE,
-    yes: Yes = False,
-    allow_outage: Annotated[bool, typer.Option("--allow-outage", help="Accept a planned API outage.")] = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
-) -> None:
-    """Make the cluster what the file says. Safe to kill and run again."""
-    with command(output) as console:
         cluster = load(file, console, trust_new_host_keys)
-        outcome = console.run(cluster.apply(confirm=console.confirmation(yes), allow_outage=allow_outage))
-        console.result(outcome, text.outcome_text)
+        report = console.run(cluster.plan(fenced=fenced or (), retry=retry, drop_old_endpoint=drop_old_endpoint))
+        console.result(report, text.plan_text)
+    if exit_code and (report.steps or report.unreachable or report.pause):
+        raise typer.Exit(MORE_TO_DO)
 
 
 @app.command()
@@ -109,24 +98,20 @@ def kubeconfig(
 
 
 @app.command()
-def destroy(
-    file: File = DEFAULT_FILE,
-    yes: Yes = False,
-    fenced: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="A host that is off for good. Repeatable.")
-    ] = None,
-    discard_data: Annotated[
-        bool,
-        typer.Option("--discard-data", help="Delete etcd's data and the keys, instead of setting them aside."),
-    ] = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
-) -> None:
-    """Take the cluster off all its hosts."""
+def audit(file: File = DEFAULT_FILE, output: Output = Format.TEXT, trust_new_host_keys: TrustNewKeys = False) -> None:
+    """List the cluster's files that a fresh machine would lack."""
     with command(output) as console:
-        cluster = load(file, console, trust_new_host_keys)
-        work = cluster.destroy(confirm=console.confirmation(yes), fenced=fenced or (), discard_data=discard_data)
-        console.result(console.run(work), text.outcome_text)
+        report = console.run(load(file, console, trust_new_host_keys).audit())
+        console.result(report, text.audit_text)
+    if report.files or report.unreachable:
+        raise typer.Exit(UNHEALTHY)
+
+
+@app.command()
+def history(file: File = DEFAULT_FILE, output: Output = Format.TEXT, trust_new_host_keys: TrustNewKeys = False) -> None:
+    """List the runs that changed the cluster."""
+    with command(output) as console:
+        console.result(console.run(load(file, console, trust_new_host_keys).history()), text.history_text)
 
 
 def duration(flag: str, written: str) -> timedelta:

@@ -63,10 +63,12 @@ def down(
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Remove the lab's hosts, disks and network. The cluster file stays."""
-    from keelwright.cluster.lab import find_lab
+    from keelwright.cluster.lab import find_lab, require_made_for
 
     with command(output) as console:
         if lab := find_lab(file, name):
+            if name is None:
+                require_made_for(lab, file)
             lab.remove()
         said = f"The lab {lab.name} is gone." if lab else f"No lab is up for {name or file}."
         console.result({"removed": lab.name if lab else None}, lambda _: said)

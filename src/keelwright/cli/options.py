@@ -21,3 +21,10 @@ TrustNewKeys = Annotated[
     bool,
     typer.Option("--trust-new-host-keys", help="Accept and remember the SSH keys of hosts not seen before."),
 ]
+Fenced = Annotated[
+    list[str] | None, typer.Option("--fenced", metavar="HOST", help="A host that is off for good. Repeatable.")
+]
+Retry = Annotated[bool, typer.Option("--retry", help="Accept a file that was rolled back before.")]
+DropOldEndpoint = Annotated[
+    bool, typer.Option("--drop-old-endpoint", help="Stop serving an earlier endpoint, whoever still uses it.")
+]

@@ -6,7 +6,9 @@ from dataclasses import replace
 from textwrap import indent
 
 from keelwright.model.reports import (
+    Audit,
     Check,
+    History,
     HostStatus,
     LabReport,
     Outcome,
@@ -31,12 +33,7 @@ def plan_text(plan: PlanReport) -> str:
         shown = tuple(file for file in step.files if file.change != "create" or len(step.files) <= _MOST_NAMES)
         groups.setdefault(replace(step, host=None, files=shown), []).extend([step.host] if step.host else [])
     rows = [
-        (
-            f"{step.action} {step.subject}",
-            _names(hosts),
-            step.reason + (" (API OUTAGE)" if step.outage else ""),
-        )
-        for step, hosts in groups.items()
+        (f"{step.action} {step.subject}", _names(hosts), step.reason + _marks(step)) for step, hosts in groups.items()
     ]
     lines = [f"{len(plan.steps)} steps:" if plan.steps else "Nothing to do."]
     for line, step in zip(table(rows), groups, strict=True):
@@ -45,6 +42,7 @@ def plan_text(plan: PlanReport) -> str:
             lines.append(f"      {file.change} {file.path}")
             lines += [indent(file.diff, " " * 8)] if file.diff else []
     lines += [f"Left out: {each.host}: {each.reason}." for each in plan.unreachable]
+    lines += [f"Then: {plan.pause}"] if plan.pause else []
     return "\n".join(lines)
 
 
@@ -105,6 +103,31 @@ def lab_text(lab: LabReport, program: str) -> str:
     else:
         lines += ["Make the cluster:", f"  {shlex.join((program, 'apply', '-f', lab.file))}"]
     return "\n".join([*lines, "Take it down:", f"  {shlex.join((program, 'lab', 'down', '-f', lab.file))}"])
+
+
+def audit_text(audit: Audit) -> str:
+    lines = table([(file.host, file.path, file.reason) for file in audit.files])
+    lines += ["Put these into the cluster file, under `files` or `extraArgs`."] if lines else []
+    lines += [f"Not seen: {each.host}: {each.reason}." for each in audit.unreachable]
+    return "\n".join(lines) or "Every root file system is disposable."
+
+
+def history_text(history: History) -> str:
+    rows = [
+        (
+            f"{run.started:%Y-%m-%d %H:%M:%S}",
+            run.command,
+            run.operator,
+            f"done in {(run.ended - run.started).total_seconds():.0f} s" if run.ended else "not finished",
+            run.summary,
+        )
+        for run in history.runs
+    ]
+    return "\n".join(table([("STARTED (UTC)", "COMMAND", "BY", "RESULT", "WHAT"), *rows]))
+
+
+def _marks(step: StepReport) -> str:
+    return " (API OUTAGE)" * step.outage + " (POINT OF NO RETURN)" * step.point_of_no_return
 
 
 def _host_row(host: HostStatus) -> tuple[str, ...]:

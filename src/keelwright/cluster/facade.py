@@ -1,11 +1,13 @@
 """One cluster, and everything that can be done with it."""
 
+import asyncio
 import getpass
 import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -13,80 +15,144 @@ from typing import Any, Self
 
 from keelwright import config, pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.engine import Engine, Planner, describe, survey
-from keelwright.engine.survey import require_trusted
+from keelwright.engine import Engine, Gate, Planner, describe, require_trusted, survey
 from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.execute import Context
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record, Trust
-from keelwright.model.reports import Outcome, PlanReport, Status, Verdict
+from keelwright.model.reports import Audit, History, Outcome, PastRun, PlanReport, Status, Verdict
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import Plan
 from keelwright.observe import observe
+from keelwright.observe.audit import audit
 from keelwright.observe.status import status_of
-from keelwright.plan import Draw, plan
+from keelwright.plan import Request, plan
+from keelwright.plan.consent import Consent, require_consent
 from keelwright.plan.refusals import described, require_one_cluster
 from keelwright.plan.teardown import plan_teardown
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
 from keelwright.store.lock import Lock
-from keelwright.verify import verify
+from keelwright.verify import UserChecks, verify
 
 # Is shown the plan before anything changes, and answers whether to go on.
 Confirm = Callable[[PlanReport], Awaitable[bool]]
+# How long a drain may go without any pod leaving, in seconds.
+DRAIN_PATIENCE = 120
 
 
 class Cluster:
-    """It keeps nothing between calls: each one connects to the hosts and learns all from them."""
+    """It keeps nothing between calls: each one connects to the hosts and learns all from them.
 
-    def __init__(self, spec: ClusterSpec, *, emit: Emit = ignore, trust_new_host_keys: bool = False) -> None:
+    The calls that change something take `confirm`, which is shown the plan first.
+    """
+
+    def __init__(
+        self, spec: ClusterSpec, *, folder: Path = Path(), emit: Emit = ignore, trust_new_host_keys: bool = False
+    ) -> None:
         self._spec, self._emit, self._trust_new_host_keys = spec, emit, trust_new_host_keys
+        self._user_checks = UserChecks(spec.verify.commands, spec.verify.timeout_seconds, folder)
+        self._stop = asyncio.Event()
 
     @classmethod
     def load(cls, path: str | Path, *, emit: Emit = ignore, trust_new_host_keys: bool = False) -> Self:
-        return cls(config.load(Path(path)), emit=emit, trust_new_host_keys=trust_new_host_keys)
+        spec = config.load(Path(path))
+        return cls(spec, folder=Path(path).parent, emit=emit, trust_new_host_keys=trust_new_host_keys)
 
-    async def plan(self) -> PlanReport:
+    def stop(self) -> None:
+        """Let the call that is changing the cluster finish the steps that it has begun, and raise PausedError."""
+        self._stop.set()
+
+    async def plan(
+        self, *, fenced: Collection[str] = (), retry: bool = False, drop_old_endpoint: bool = False
+    ) -> PlanReport:
+        request = self._request(fenced=frozenset(fenced), retry=retry, drop_old_endpoint=drop_old_endpoint)
         async with self._fleet() as fleet:
-            snapshot = await survey(fleet, self._spec.hosts)
+            snapshot = await survey(fleet, self._spec)
             require_trusted(fleet)
-            return await describe(fleet, snapshot, self._plan(snapshot))
+            return await describe(fleet, snapshot, _plan(request, snapshot))
 
-    async def apply(self, *, confirm: Confirm | None = None, allow_outage: bool = False) -> Outcome:
-        def planner(snapshot: Snapshot) -> Plan:
-            planned = self._plan(snapshot)
-            if not allow_outage and (outages := [step.title for step in planned.steps if step.outage]):
-                raise RefusedError(
-                    f"The API would be down during {', '.join(outages)}: no other host can stand in.",
-                    "Pass --allow-outage to accept that.",
-                    code="outage",
-                )
-            return planned
+    async def apply(
+        self,
+        *,
+        confirm: Confirm | None = None,
+        allow_remove: Collection[str] = (),
+        allow_outage: bool = False,
+        fenced: Collection[str] = (),
+        retry: bool = False,
+        drop_old_endpoint: bool = False,
+        drain_patience: float = DRAIN_PATIENCE,
+    ) -> Outcome:
+        request = self._request(fenced=frozenset(fenced), retry=retry, drop_old_endpoint=drop_old_endpoint)
+        return await self._change(request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience)
 
-        return await self._converge("apply", planner, confirm)
+    async def rollback(
+        self,
+        *,
+        confirm: Confirm | None = None,
+        allow_remove: Collection[str] = (),
+        allow_outage: bool = False,
+        fenced: Collection[str] = (),
+        drain_patience: float = DRAIN_PATIENCE,
+    ) -> Outcome:
+        request = self._request(command="rollback", fenced=frozenset(fenced))
+        return await self._change(request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience)
+
+    async def reboot(
+        self,
+        hosts: Sequence[str],
+        *,
+        confirm: Confirm | None = None,
+        allow_outage: bool = False,
+        drain_patience: float = DRAIN_PATIENCE,
+    ) -> Outcome:
+        request = self._request(command="reboot", hosts=tuple(hosts))
+        return await self._change(request, Consent(outage=allow_outage), confirm, drain_patience)
+
+    async def replace(
+        self,
+        host: str,
+        *,
+        confirm: Confirm | None = None,
+        discard_data: bool = False,
+        allow_outage: bool = False,
+        drain_patience: float = DRAIN_PATIENCE,
+    ) -> Outcome:
+        request = self._request(command="replace", hosts=(host,), discard_data=discard_data)
+        return await self._change(request, Consent(outage=allow_outage), confirm, drain_patience)
 
     async def destroy(
         self, *, confirm: Confirm | None = None, fenced: Collection[str] = (), discard_data: bool = False
     ) -> Outcome:
         planner = partial(plan_teardown, self._spec, fenced=fenced, discard_data=discard_data)
-        return await self._converge("destroy", planner, confirm)
+        return await self._converge("destroy", planner, None, confirm, DRAIN_PATIENCE)
 
     async def status(self) -> Status:
         async with self._fleet() as fleet:
-            snapshot = await survey(fleet, self._spec.hosts)
+            snapshot = await survey(fleet, self._spec)
         try:
-            return status_of(self._spec, snapshot, self._plan(snapshot))
+            return status_of(self._spec, snapshot, _plan(self._request(), snapshot))
         except RefusedError as refusal:
             return status_of(self._spec, snapshot, refusal)
 
     async def verify(self, *, patience: float = 30) -> Verdict:
         async with self._fleet() as fleet:
-            snapshot = await survey(fleet, self._spec.hosts)
-            self._require_record(fleet, snapshot)
-            return await verify(fleet, snapshot, patience)
+            snapshot = await survey(fleet, self._spec)
+            record = self._require_record(fleet, snapshot)
+            checks = (await verify(fleet, snapshot, patience)).checks
+        return Verdict.of((*checks, *await self._user_checks.run(record, "verify")))
+
+    async def audit(self) -> Audit:
+        async with self._fleet() as fleet:
+            snapshot = await survey(fleet, self._spec)
+            return await audit(fleet, snapshot, self._require_record(fleet, snapshot))
+
+    async def history(self) -> History:
+        runs = (await self._record()).journal.history
+        return History(tuple(PastRun(run.started, run.ended, run.command, run.operator, run.summary) for run in runs))
 
     async def kubeconfig(
         self,
@@ -102,16 +168,19 @@ class Cluster:
         for name in (user, *groups):
             if not (0 < len(name.encode()) <= 64 and name.isprintable()):
                 raise InputError(f"{name!r} cannot stand in a certificate.", "Use 1 to 64 printable characters.")
-        async with self._fleet() as fleet:
-            await fleet.reach(self._spec.masters)
-            record = self._require_record(fleet, await observe(fleet, hosts_only=True))
+        record = await self._record()
         pair = pki.issue_fresh(Leaf(user, Trust.KUBERNETES, user, tuple(groups)), record.keys, datetime.now(UTC), ttl)
         server = "https://{}:{}".format(*record.spec.front_door)
         return portable_kubeconfig(record.spec.name, server, record.keys, user, pair)
 
-    def _plan(self, snapshot: Snapshot) -> Plan:
-        keys = None if snapshot.record else pki.new_keys(snapshot.taken)
-        return plan(self._spec, snapshot, Draw(secrets.token_hex(16), keys))
+    def _request(self, **options: Any) -> Request:
+        return Request(self._spec, secrets.token_hex(16), _operator(), **options)
+
+    async def _record(self) -> Record:
+        async with self._fleet() as fleet:
+            await fleet.reach(self._spec.masters)
+            snapshot = await observe(fleet, hosts_only=True)
+            return self._require_record(fleet, snapshot if snapshot.record else await survey(fleet, self._spec))
 
     def _require_record(self, fleet: Fleet, snapshot: Snapshot) -> Record:
         require_one_cluster(self._spec, snapshot)
@@ -125,17 +194,37 @@ class Cluster:
             code="no-cluster",
         )
 
-    async def _converge(self, command: str, planner: Planner, confirm: Confirm | None) -> Outcome:
+    async def _change(
+        self, request: Request, consent: Consent, confirm: Confirm | None, drain_patience: float
+    ) -> Outcome:
+        rollback = self._request(command="rollback", fenced=request.fenced)
+        newcomers: set[str] = set()
+
+        def planner(snapshot: Snapshot) -> Plan:
+            if snapshot.record:
+                newcomers.update({host.name for host in self._spec.hosts} - snapshot.record.record.hosts.keys())
+            return require_consent(_plan(request, snapshot), snapshot, consent)
+
+        def undo(snapshot: Snapshot) -> Plan:
+            # A host that an earlier run brought may be in service by now, and is the operator's to remove.
+            return require_consent(_plan(rollback, snapshot), snapshot, replace(consent, removals=frozenset(newcomers)))
+
+        return await self._converge(request.command, planner, undo, confirm, drain_patience)
+
+    async def _converge(
+        self, command: str, planner: Planner, undo: Planner | None, confirm: Confirm | None, drain_patience: float
+    ) -> Outcome:
         async def approve(report: PlanReport) -> None:
             if confirm and not await confirm(report):
                 raise RefusedError("The plan was declined.", code="declined")
 
-        holder = f"{getpass.getuser()}@{socket.gethostname()} (`{command}`, process {os.getpid()}, "
-        holder += f"since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
+        holder = f"{_operator()} (`{command}`, process {os.getpid()}, since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
         cache = ArtifactCache(default_cache_folder(), lambda line: self._emit(Note(line)))
+        self._stop.clear()
         async with self._fleet() as fleet:
-            engine = Engine(Context(fleet, Lock(holder), cache), self._spec.hosts, self._emit)
-            return await engine.converge(planner, approve)
+            context = Context(fleet, Lock(holder), cache, emit=self._emit, drain_patience=drain_patience)
+            engine = Engine(context, self._spec, Gate(fleet, self._user_checks, self._emit), self._stop)
+            return await engine.run(planner, approve, undo)
 
     @asynccontextmanager
     async def _fleet(self) -> AsyncIterator[Fleet]:
@@ -145,3 +234,15 @@ class Cluster:
             yield fleet
         finally:
             await fleet.close()
+
+
+def _plan(request: Request, snapshot: Snapshot) -> Plan:
+    return plan(request if snapshot.record else replace(request, keys=pki.new_keys(snapshot.taken)), snapshot)
+
+
+def _operator() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"

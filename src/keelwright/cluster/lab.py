@@ -12,7 +12,7 @@ from typing import Any
 from keelwright import config
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cluster.kubeconfigs import as_yaml
-from keelwright.errors import ClusterFileError, InputError, KeelwrightError
+from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError
 from keelwright.model.artifacts import Artifact
 from keelwright.model.events import Emit, Note
 from keelwright.model.reports import LabReport
@@ -40,7 +40,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
         *(
             asyncio.to_thread(lab.start, host.name)
             if lab.machine(host.name).has_booted
-            else asyncio.to_thread(lab.create, host.name, host.address, image)
+            else asyncio.to_thread(lab.create, host.name, host.address, image, spec.provider.image)
             for host in spec.hosts
         )
     )
@@ -52,13 +52,24 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
 def find_lab(path: Path, name: str | None = None) -> Lab | None:
     """By name; else the file's lab; else the lab that was made for that file, which is gone or broken."""
     require_root()
+    labs = Lab.existing()
+    if name is not None:
+        return next((lab for lab in labs if lab.name == name), None)
     with suppress(InputError):
-        if name is None and (spec := config.load(path)).provider.type == "lab":
-            name = spec.name
-    for lab in Lab.existing():
-        if lab.name == name or (name is None and lab.cluster_file == str(path.resolve())):
-            return lab
-    return None
+        if (spec := config.load(path)).provider.type == "lab":
+            return next((lab for lab in labs if lab.name == spec.name), None)
+    return next((lab for lab in labs if lab.cluster_file == str(path.resolve())), None)
+
+
+def require_made_for(lab: Lab, path: Path) -> None:
+    """Labs in two folders have the same name by default, and a stale file in one must not cost the other."""
+    made_for = Path(lab.cluster_file)
+    if made_for.is_file() and made_for.parent != path.resolve().parent:
+        raise RefusedError(
+            f"The lab {lab.name} was made for {made_for}, not for {path}.",
+            f"If it is the one that you mean, pass --name {lab.name}.",
+            code="other-lab",
+        )
 
 
 def require_lab(path: Path, name: str | None) -> Lab:
@@ -72,7 +83,7 @@ def require_lab(path: Path, name: str | None) -> Lab:
 async def _with_cluster(lab: Lab, spec: ClusterSpec, report: LabReport, emit: Emit) -> LabReport:
     from keelwright.cluster.facade import Cluster
 
-    cluster = Cluster(spec, emit=emit)
+    cluster = Cluster(spec, folder=Path(report.file).parent, emit=emit)
     checks = (await cluster.apply()).checks
     if not checks:
         verdict = await cluster.verify()

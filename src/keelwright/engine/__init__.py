@@ -1,6 +1,7 @@
 """The loop: lock, observe, plan, act, and again until nothing is left to do."""
 
-from keelwright.engine.loop import Approve, Engine, Planner
-from keelwright.engine.survey import describe, survey
+from keelwright.engine.gate import Gate
+from keelwright.engine.loop import Engine, Planner
+from keelwright.engine.survey import describe, require_trusted, survey
 
-__all__ = ["Approve", "Engine", "Planner", "describe", "survey"]
+__all__ = ["Engine", "Gate", "Planner", "describe", "require_trusted", "survey"]

@@ -1,4 +1,4 @@
-"""Converging on a plan under the lock."""
+"""Converging on a plan under the lock, and going back when a change fails its gate."""
 
 import asyncio
 import time
@@ -6,62 +6,112 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 
+from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
 from keelwright.engine.survey import describe, require_trusted, step_report, survey
-from keelwright.errors import KeelwrightError
+from keelwright.errors import KeelwrightError, PausedError, RefusedError
 from keelwright.execute import Context, execute, fetch_artifacts, objection
 from keelwright.fleet import unseen_because
-from keelwright.model.events import Emit, Ended, Note, Started
-from keelwright.model.reports import Check, Outcome, PlanReport, StepReport
+from keelwright.model.events import Ended, Note, Started
+from keelwright.model.reports import Outcome, PlanReport, StepReport
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import Host
-from keelwright.model.steps import Deliver, Plan, Step, Verify
-from keelwright.verify import verify
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.steps import (
+    Baseline,
+    CopyRecord,
+    CreateMachine,
+    DeleteMachine,
+    Deliver,
+    HandOverVip,
+    Plan,
+    Step,
+    Stop,
+    Verify,
+)
 
 Planner = Callable[[Snapshot], Plan]
 # Sees the first plan before anything is changed, and raises to stop.
 Approve = Callable[[PlanReport], Awaitable[None]]
 
-VERIFY_PATIENCE = 60
 # They share the uplink, and what is needed first should arrive first.
 UPLOADS_AT_ONCE = 4
 # How often the same step may be planned before the run is taken to be going in circles.
 MOST_REPEATS = 4
+# The errors that say that the change is bad, and not that the run was unlucky.
+_FAILED_GATES = {"not-ready", "join", "verify"}
+# The steps that leave the cluster as it was.
+_HARMLESS = {Baseline.action, CopyRecord.action, CreateMachine.action, Deliver.action}
 
 
 class Engine:
-    def __init__(self, context: Context, hosts: Sequence[Host], emit: Emit) -> None:
-        self._context, self._hosts, self._emit = context, hosts, emit
+    def __init__(self, context: Context, spec: ClusterSpec, gate: Gate, stop: asyncio.Event) -> None:
+        self._context, self._spec, self._gate, self._stop = context, spec, gate, stop
+        self._emit = context.emit
         self._done: list[StepReport] = []
-        self._checks: tuple[Check, ...] = ()
-        self._tries: Counter[str] = Counter()
+        self._tries: Counter[tuple[str, str]] = Counter()
+        # A host that has been taken out of service is put back, or out for good, before the run may stop.
+        self._rounds_owed = 0
 
-    async def converge(self, planner: Planner, approve: Approve) -> Outcome:
+    async def run(self, planner: Planner, approve: Approve, undo: Planner | None = None) -> Outcome:
         try:
-            snapshot = await self._look()
-            plan = planner(snapshot)
-            if plan.steps:
-                await approve(await describe(self._context.fleet, snapshot, plan))
-            while plan.steps:
-                await fetch_artifacts(self._context, plan.steps)
-                if await self._run(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
-                    break
-                snapshot = await self._look()
-                plan = planner(snapshot)
+            plan = await self._converge(planner, approve)
+        except KeelwrightError as error:
+            if not self._done or isinstance(error, PausedError):
+                raise
+            raise await self._aftermath(error, undo) from error
         finally:
             await self._context.lock.release()
         if plan.unreachable:
+            left = "; ".join(f"{name}: {reason}" for name, reason in plan.unreachable)
             raise KeelwrightError(
-                "All else is done, but these hosts were left as they are: "
-                + "; ".join(f"{name}: {reason}" for name, reason in plan.unreachable)
-                + ".",
+                f"All else is done, but these hosts were left as they are: {left}.",
                 "Bring them back and run this again.",
                 code="unreachable",
             )
-        return Outcome(tuple(self._done), self._checks)
+        if plan.pause:
+            raise PausedError(*plan.pause)
+        return Outcome(tuple(self._done), self._gate.checks)
+
+    async def _converge(self, planner: Planner, approve: Approve | None) -> Plan:
+        snapshot = await self._look()
+        plan = planner(snapshot)
+        if plan.steps and approve:
+            await approve(await describe(self._context.fleet, snapshot, plan))
+        while plan.steps:
+            await fetch_artifacts(self._context, plan.steps)
+            if await self._run(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
+                break
+            self._rounds_owed = max(0, self._rounds_owed - 1)
+            if self._may_stop():
+                raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code="stopped")
+            snapshot = await self._look()
+            plan = planner(snapshot)
+        return plan
+
+    def _may_stop(self) -> bool:
+        return self._stop.is_set() and not self._rounds_owed
+
+    async def _aftermath(self, error: KeelwrightError, undo: Planner | None) -> KeelwrightError:
+        """The error to report, once a change that failed its gate is undone."""
+        if isinstance(error, RefusedError) and all(step.action in _HARMLESS for step in self._done):
+            return error
+        journal = self._context.sealed.record.journal if self._context.sealed else None
+        state = "Nothing was undone, and the next run goes on from here."
+        if undo and error.code in _FAILED_GATES and journal and journal.changing_file and journal.previous:
+            if journal.past_return:
+                state = "It is past its point of no return, so nothing was undone. The next run goes on from here."
+            else:
+                self._emit(Note(f"{error.message}\nUndoing the change."))
+                self._tries.clear()
+                try:
+                    await self._converge(undo, None)
+                    state = "The change was undone. The same file is applied again only with --retry."
+                except KeelwrightError as second:
+                    state = f"Undoing the change failed too: {second.message} Run `keelwright rollback` to go on."
+        return KeelwrightError(error.message, f"{state} {error.remedy}".strip(), code=error.code)
 
     async def _look(self) -> Snapshot:
-        snapshot = await survey(self._context.fleet, self._hosts, before_looking=self._lock_all)
+        snapshot = await survey(self._context.fleet, self._spec, before_looking=self._lock_all)
         self._context.sealed = snapshot.record
         return snapshot
 
@@ -75,19 +125,26 @@ class Engine:
 
     async def _run(self, steps: Sequence[Step], snapshot: Snapshot) -> bool:
         uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
+        # A step may well be needed again once the record has moved on.
+        record = snapshot.record.record if snapshot.record else None
+        stage = repr((record.journal.maintenance, record.keepers, record.journal.former_doors)) if record else ""
+        stage += repr(sorted(snapshot.images.items()))
 
         async def act(step: Step) -> bool:
-            self._tries[step.key] += 1
-            if self._tries[step.key] > MOST_REPEATS:
-                raise KeelwrightError(
-                    f"{step.title} does not last: it is needed again because {step.reason}.",
-                    "Something else undoes it. See `keelwright status`.",
-                    code="no-progress",
-                )
-            if against := await objection(self._context, step):
+            self._tries[stage, step.key] += 1
+            against = await objection(self._context, step)
+            if self._tries[stage, step.key] > MOST_REPEATS:
+                cause = f"cannot be done: {against}" if against else f"is needed again and again: {step.reason}"
+                raise KeelwrightError(f"{step.title} {cause}.", "See `keelwright status`.", code="no-progress")
+            if against:
                 self._emit(Note(f"{step.title} must wait, since {against}. Planning again."))
                 return False
             async with uploads if isinstance(step, Deliver) else nullcontext():
+                if self._may_stop():
+                    return False
+                self._context.lock.require_kept()
+                if isinstance(step, Stop | HandOverVip | DeleteMachine):
+                    self._rounds_owed = 2
                 await self._carry_out(step, snapshot)
             return True
 
@@ -96,20 +153,14 @@ class Engine:
     async def _carry_out(self, step: Step, snapshot: Snapshot) -> None:
         self._emit(Started(step.key, step.title))
         try:
-            if isinstance(step, Verify):
-                await self._verify(snapshot)
+            if isinstance(step, Baseline):
+                self._context.failed_before = await self._gate.take_baseline(snapshot, step)
+            elif isinstance(step, Verify):
+                await self._gate.judge(snapshot)
             else:
                 await execute(self._context, step)
         except BaseException as error:
             self._emit(Ended(step.key, step.title, "failed" if isinstance(error, Exception) else "cancelled"))
-            if isinstance(error, KeelwrightError):
-                error.remedy = f"Nothing was undone, and the next run goes on from here. {error.remedy}".strip()
             raise
         self._done.append(step_report(step))
         self._emit(Ended(step.key, step.title, "done"))
-
-    async def _verify(self, snapshot: Snapshot) -> None:
-        verdict = await verify(self._context.fleet, snapshot, VERIFY_PATIENCE, under_lock=True)
-        self._checks = verdict.checks
-        if not verdict.passed:
-            raise KeelwrightError(f"The cluster does not work:\n{verdict.failures}", code="verify")

@@ -1,33 +1,62 @@
 """Reaching and observing all hosts, and putting a plan into words."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from keelwright.errors import RefusedError
 from keelwright.fleet import Fleet
 from keelwright.model.reports import FileChange, PlanReport, StepReport, UnreachableHost
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import Host
+from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan, Step
 from keelwright.observe import observe
 from keelwright.observe.diffs import file_changes
 
 
 async def survey(
-    fleet: Fleet, hosts: Sequence[Host], *, before_looking: Callable[[], Awaitable[None]] | None = None
+    fleet: Fleet, spec: ClusterSpec, *, before_looking: Callable[[], Awaitable[None]] | None = None
 ) -> Snapshot:
     """The hosts of the file, and those that only the record still names."""
+    hosts = [*spec.hosts, *_new(list(fleet.hosts.values()), spec.hosts)]
     while True:
         await fleet.reach(hosts)
         if before_looking:
             await before_looking()
         snapshot = await observe(fleet)
-        recorded = snapshot.record.record.hosts.values() if snapshot.record else ()
-        addresses = {host.address for host in fleet.hosts.values()}
-        hosts = [
-            each.host for each in recorded if each.host.name not in fleet.hosts and each.host.address not in addresses
-        ]
-        if not hosts:
-            return snapshot
+        if snapshot.record:
+            named = [each.host for each in snapshot.record.record.hosts.values()]
+        else:
+            # The file may have swapped every master. Then other hosts, or the provider, know the old ones.
+            named = [keeper for state in snapshot.hosts.values() for keeper in state.keepers]
+            named += await fleet.provider.others(spec.hosts)
+        if not (more := _new(named, hosts)):
+            break
+        hosts += more
+    strangers = fleet.hosts.keys() - {host.name for host in (*spec.hosts, *(named if snapshot.record else ()))}
+    for name in strangers:
+        fleet.forget(name)
+    if snapshot.record is None:
+        snapshot = replace(snapshot, endpoint_taken=await _is_endpoint_taken(fleet, spec))
+        # A machine that is only the provider's says nothing, but a master that a host names does.
+        strangers -= {keeper.name for state in snapshot.hosts.values() for keeper in state.keepers}
+    return replace(
+        snapshot,
+        hosts={name: state for name, state in snapshot.hosts.items() if name not in strangers},
+        unseen={name: unseen for name, unseen in snapshot.unseen.items() if name not in strangers},
+    )
+
+
+def _new(candidates: Sequence[Host], known: Sequence[Host]) -> list[Host]:
+    taken = {key for host in known for key in (host.name, host.address)}
+    return list({host.name: host for host in candidates if not {host.name, host.address} & taken}.values())
+
+
+async def _is_endpoint_taken(fleet: Fleet, spec: ClusterSpec) -> bool:
+    masters = [fleet.shells[host.name] for host in spec.masters if host.name in fleet.shells]
+    if not (spec.vip and masters):
+        return False
+    # It is on the masters' own subnet, where whatever has it answers at once.
+    return await masters[0].dial(*spec.front_door, patience=0.25) != "silent"
 
 
 def require_trusted(fleet: Fleet) -> None:
@@ -36,7 +65,7 @@ def require_trusted(fleet: Fleet) -> None:
 
 
 def step_report(step: Step, files: tuple[FileChange, ...] = ()) -> StepReport:
-    return StepReport(step.action, step.host, step.subject, step.reason, step.outage, files)
+    return StepReport(step.action, step.host, step.subject, step.reason, step.outage, step.point_of_no_return, files)
 
 
 async def describe(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> PlanReport:
@@ -44,4 +73,5 @@ async def describe(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> PlanReport:
     return PlanReport(
         tuple(step_report(step, changes[step.key]) for step in plan.steps),
         tuple(UnreachableHost(*each) for each in plan.unreachable),
+        " ".join(plan.pause) if plan.pause else None,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from keelwright.execute import delivery, dismantle, membership, objects, state, units
+from keelwright.execute import delivery, dismantle, drain, machines, membership, objects, state, units, vip
 from keelwright.execute.context import Context
 from keelwright.execute.delivery import fetch_artifacts
 from keelwright.execute.guards import objection
@@ -12,21 +12,39 @@ from keelwright.model import steps
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
 HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
-    steps.CreateMachine: state.create_machine,
+    steps.CreateMachine: machines.create_machine,
+    steps.DeleteMachine: machines.delete_machine,
+    steps.Reboot: machines.reboot,
     steps.WriteRecord: state.write_record,
     steps.CopyRecord: state.copy_record,
+    steps.DropRecord: state.drop_record,
+    steps.NoteKeepers: state.note_keepers,
     steps.Enroll: state.enroll,
     steps.Deliver: delivery.deliver,
     steps.LoadImages: delivery.load_images,
     steps.WriteFiles: units.write_files,
     steps.Start: units.start,
     steps.Restart: units.restart,
-    steps.Reload: units.restart,
+    steps.Reload: units.reload,
+    steps.Stop: units.stop,
     steps.Retire: units.retire,
     steps.AllowEmptyStart: membership.allow_empty_start,
     steps.ForbidEmptyStart: membership.forbid_empty_start,
+    steps.SnapshotEtcd: membership.snapshot,
+    steps.SetAsideEtcd: membership.set_aside,
+    steps.AddLearner: membership.add_learner,
+    steps.Promote: membership.promote,
+    steps.RemoveMember: membership.remove_member,
+    steps.ShedClients: membership.shed_clients,
+    steps.HandOverVip: vip.hand_over,
+    steps.Recycle: vip.recycle,
+    steps.EndHandover: vip.end_handover,
     steps.ApplyObjects: objects.apply_objects,
     steps.ConfigureNode: objects.configure_node,
+    steps.Cordon: objects.cordon,
+    steps.DeleteNode: objects.delete_node,
+    steps.Drain: drain.drain,
+    steps.EndPods: dismantle.end_pods,
     steps.Dismantle: dismantle.dismantle,
 }
 

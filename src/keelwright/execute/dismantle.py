@@ -1,15 +1,18 @@
 """Taking the cluster off a host."""
 
-from keelwright.execute.context import Context
+from keelwright.execute.context import MOVE_AWAY_FUNCTION, Context, require_identity
 from keelwright.model import paths, steps
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
-from keelwright.render import routes
+from keelwright.render import handover, routes
 from keelwright.render.node import BRIDGE, CTR
+
+_IS_OURS = f"is_ours() {{ [ -e {paths.manifest('$1')} ]; }}\n"
 
 # Every part may have been done already by a run that was killed.
 _END_PODS = f"""\
 if is_ours {KUBELET}; then
   systemctl stop {KUBELET} 2>/dev/null || true
+  systemctl kill --signal=KILL kubepods.slice 2>/dev/null || true
   systemctl stop kubepods.slice 2>/dev/null || true
 fi
 if is_ours {CONTAINERD}; then
@@ -29,8 +32,12 @@ fi
 """
 
 _END_NETWORK = f"""\
-if is_ours {PROXY}; then {paths.current(PROXY)}/{PROXY} --cleanup >/dev/null 2>&1 || true; fi
+if is_ours {PROXY}; then
+  systemctl stop {PROXY} 2>/dev/null || true
+  {paths.current(PROXY)}/{PROXY} --cleanup >/dev/null 2>&1 || true
+fi
 if is_ours {POD_NETWORK}; then
+  systemctl stop {POD_NETWORK} 2>/dev/null || true
   ip route flush proto {routes.PROTOCOL}
   nft delete table {routes.NFT_TABLE} 2>/dev/null || true
   ip link delete {BRIDGE} 2>/dev/null || true
@@ -54,19 +61,21 @@ systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
 """
 
 
+async def end_pods(context: Context, step: steps.EndPods) -> None:
+    await context.change(step.host, _IS_OURS + _END_PODS + _END_NETWORK, "end its pods")
+
+
 async def dismantle(context: Context, step: steps.Dismantle) -> None:
-    is_expected = f"grep -qs '\"{step.host_uid}\"' {paths.IDENTITY}" if step.host_uid else f"[ ! -e {paths.IDENTITY} ]"
-    aside = f"{paths.SET_ASIDE}/$(date -u +%Y%m%dT%H%M%SZ)"
+    aside = paths.SET_ASIDE + "/$(date -u +%Y%m%dT%H%M%SZ)"
     script = f"""\
-{is_expected} || {{ echo "it is not the machine that was planned for" >&2; exit 1; }}
-is_ours() {{ [ -e {paths.manifest("$1")} ]; }}
-{_END_PODS}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
+{require_identity(step.host_uid)}{MOVE_AWAY_FUNCTION}\
+{_IS_OURS}{_END_PODS}{handover.END}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
 aside={aside}
 # The identity goes last: until then a rerun knows that there is more to do here.
 for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
   case $path in {paths.SET_ASIDE} | */lost+found) continue ;; esac
   [ -e "$path" ] || continue
-  {'rm -rf "$path"' if step.discard_data else 'mkdir -p "$aside"; mv "$path" "$aside/"'}
+  move_away "$path" "$aside"
 done
 {f"rm -rf {paths.SET_ASIDE}" if step.discard_data else ""}
 [ ! -d {paths.STATE} ] || sync {paths.STATE}

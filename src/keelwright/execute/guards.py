@@ -11,6 +11,8 @@ async def objection(context: Context, step: steps.Step) -> str | None:
     match step.guard:
         case steps.StillDown(component) if step.host and await context.fleet.is_ready(step.host, component):
             return f"{component} on {step.host} has become ready"
+        case steps.NotHolding(address) if step.host and await context.fleet.holders([step.host], address):
+            return f"{step.host} holds {address} now"
         case steps.PeersReady(component, peers, needed):
             ready = await asyncio.gather(*(context.fleet.is_ready(peer, component) for peer in peers))
             if sum(ready) < needed:

@@ -1,12 +1,15 @@
 """Steps that go through the Kubernetes API."""
 
+from collections.abc import Callable
+
 import stamina
 
 from keelwright.errors import UnreachableError
 from keelwright.execute.context import Context
 from keelwright.kube import ApiError
 from keelwright.model import steps
-from keelwright.render.node_object import new_node, reconciled
+from keelwright.model.snapshot import KubeObject
+from keelwright.render.node_object import cordoned, new_node, reconciled
 
 
 def is_passing(error: BaseException) -> bool:
@@ -16,10 +19,10 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, UnreachableError)
 
 
-_patiently = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
+patiently = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
 
 
-@_patiently
+@patiently
 async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
     client = await context.any_api_server()
     for path, body in step.apply:
@@ -28,12 +31,26 @@ async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
         await client.delete(path)
 
 
-@_patiently
 async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
+    await _edit_node(context, step.host, lambda live: reconciled(live, step.wish), new_node(step.wish))
+
+
+async def cordon(context: Context, step: steps.Cordon) -> None:
+    await _edit_node(context, step.host, cordoned, None)
+
+
+@patiently
+async def delete_node(context: Context, step: steps.DeleteNode) -> None:
+    await (await context.any_api_server()).delete(f"/api/v1/nodes/{step.host}")
+
+
+@patiently
+async def _edit_node(
+    context: Context, name: str, edit: Callable[[KubeObject], KubeObject], if_missing: KubeObject | None
+) -> None:
     client = await context.any_api_server()
-    path = f"/api/v1/nodes/{step.host}"
-    live = await client.find(path)
-    if live is None:
-        await client.create("/api/v1/nodes", new_node(step.wish))
-    elif (wanted := reconciled(live, step.wish)) != live:
-        await client.replace(path, wanted)
+    live = await client.find(f"/api/v1/nodes/{name}")
+    if live is None and if_missing:
+        await client.create("/api/v1/nodes", if_missing)
+    elif live and (wanted := edit(live)) != live:
+        await client.replace(f"/api/v1/nodes/{name}", wanted)

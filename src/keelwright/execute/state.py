@@ -1,22 +1,22 @@
-"""Steps that give a cluster its machines, and the machines their place in it."""
+"""Steps that write what a host knows of its place in the cluster."""
 
 import asyncio
 
 from keelwright.execute.context import Context
 from keelwright.model import paths, steps
-from keelwright.model.record import Sealed, seal
+from keelwright.model.record import Sealed, Stage, seal
 from keelwright.model.shell import put_script
+from keelwright.plan.recording import with_journal
 from keelwright.store import records
 
 _PRIVATE_STATE = f"install -d -m 700 {paths.STATE}\n"
 
 
-async def create_machine(context: Context, step: steps.CreateMachine) -> None:
-    await context.fleet.provider.create(step.machine)
-
-
 async def write_record(context: Context, step: steps.WriteRecord) -> None:
-    sealed = seal(step.record, context.sealed, context.lock.token)
+    record = step.record
+    if context.failed_before is not None and record.stage == Stage.CHANGING:
+        record = with_journal(record, failed_before=context.failed_before)
+    sealed = seal(record, context.sealed, context.lock.token)
     await asyncio.gather(*(_store(context, host, sealed) for host in step.holders))
     context.sealed = sealed
     context.fleet.adopt_record(sealed.record)
@@ -25,6 +25,14 @@ async def write_record(context: Context, step: steps.WriteRecord) -> None:
 async def copy_record(context: Context, step: steps.CopyRecord) -> None:
     assert context.sealed
     await _store(context, step.host, context.sealed)
+
+
+async def drop_record(context: Context, step: steps.DropRecord) -> None:
+    await context.change(step.host, f"rm -f {paths.RECORD}; sync {paths.STATE}", "delete the record")
+
+
+async def note_keepers(context: Context, step: steps.NoteKeepers) -> None:
+    await context.change(step.host, records.keepers_script(step.keepers), "note the masters")
 
 
 async def enroll(context: Context, step: steps.Enroll) -> None:

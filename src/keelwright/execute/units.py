@@ -2,12 +2,16 @@
 
 import re
 import shlex
+import ssl
 from collections.abc import Iterable
+
+import stamina
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
+from keelwright.execute.leadership import giving_up_the_lead
 from keelwright.model import paths, steps
-from keelwright.model.services import File
+from keelwright.model.services import API_SERVER, Effect, File
 from keelwright.model.shell import PUT_FUNCTIONS
 
 SECONDS_TO_BE_READY = 150
@@ -33,7 +37,35 @@ async def start(context: Context, step: steps.Start) -> None:
 
 
 async def restart(context: Context, step: steps.Restart) -> None:
-    await _act(context, step, rewrite_script([step.rewrite]), step.action)
+    async with giving_up_the_lead(context, step):
+        await _act(context, step, rewrite_script([step.rewrite]), "restart")
+
+
+async def reload(context: Context, step: steps.Reload) -> None:
+    await _act(context, step, rewrite_script([step.rewrite]), "reload")
+    if step.component == API_SERVER:
+        (served,) = (file for file in step.rewrite.service.files if file.effect == Effect.RELOAD)
+        await _await_certificate(context, step.host, ssl.PEM_cert_to_DER_cert(served.content))
+
+
+async def bounce(context: Context, host: str, component: str) -> None:
+    """Restart a component as it is."""
+    step = steps.ComponentStep(host=host, component=component, reason="")
+    async with giving_up_the_lead(context, step):
+        await _act(context, step, "", "restart")
+
+
+async def stop(context: Context, step: steps.Stop) -> None:
+    unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
+    async with giving_up_the_lead(context, step):
+        await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
+
+
+# The server looks at the file when it changes, and once a minute in any case.
+@stamina.retry(on=KeelwrightError, attempts=None, timeout=90, wait_max=1, wait_jitter=0.1)
+async def _await_certificate(context: Context, host: str, wanted: bytes) -> None:
+    if await context.fleet.served_certificate(host) != wanted:
+        raise KeelwrightError(f"{host}: the API server still serves its old certificate.", code="not-ready")
 
 
 async def retire(context: Context, step: steps.Retire) -> None:

@@ -24,6 +24,8 @@ LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9._]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = f"({DNS_SUBDOMAIN}/)?{LABEL_NAME}"
 INTERFACE = "[A-Za-z0-9_][-A-Za-z0-9._]*"
 SSH_HOST = "[A-Za-z0-9_][-A-Za-z0-9._]*"
+IMAGE = "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
+SECONDS = (1, 86400)
 SSH_USER = "[A-Za-z0-9_][-A-Za-z0-9._@]*"
 
 PORTS = (1, 65535)
@@ -248,6 +250,20 @@ def ssh_host(value: object) -> str:
 def ssh_user(value: object) -> str:
     remedy = "Use letters, digits and - _ . @, and do not begin with '-', '.' or '@'."
     return matching(value, SSH_USER, "This is not a user name.", remedy)
+
+
+def image(value: object) -> str:
+    return matching(value, IMAGE, "This is not the name of an image.", "Use letters, digits and - _ . only.")
+
+
+def shell_command(value: object) -> str:
+    if not (command := text(value)).strip():
+        raise FieldError("The command is empty.", "Write one, or take the entry out.")
+    return command
+
+
+def seconds(value: object) -> int:
+    return whole_number(value, *SECONDS)
 
 
 def host_key(value: object) -> str:

@@ -73,3 +73,7 @@ Zone = Annotated[str, BeforeValidator(syntax.zone), _string(syntax.LABEL_NAME, t
 SshHost = Annotated[str, BeforeValidator(syntax.ssh_host), _string(syntax.SSH_HOST)]
 SshUser = Annotated[str, BeforeValidator(syntax.ssh_user), _string(syntax.SSH_USER)]
 HostKey = Annotated[str, BeforeValidator(syntax.host_key)]
+
+Image = Annotated[str, BeforeValidator(syntax.image), _string(syntax.IMAGE)]
+ShellCommand = Annotated[str, BeforeValidator(syntax.shell_command), WithJsonSchema({"type": _SCALAR})]
+Seconds = Annotated[int, BeforeValidator(syntax.seconds), _integer(*syntax.SECONDS)]

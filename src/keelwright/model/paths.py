@@ -12,10 +12,15 @@ ETCD_DATA = f"{STATE}/etcd"
 # Holds the member list for a first start, and is the only licence for etcd to start without data.
 ETCD_FIRST_START = f"{STATE}/etcd-first-start.env"
 
+SNAPSHOTS = f"{STATE}/snapshots"
+# On every host, so that a file that names none of the present masters still leads to the record.
+KEEPERS = f"{STATE}/keepers.json"
+
 PROGRAMS = "/opt/keelwright"
 CONFIG = "/etc/keelwright"
 UNITS = "/etc/systemd/system"
 RUN = "/run/keelwright"
+HANDOVER = f"{RUN}/handover"
 KUBEADM_PKI = "/etc/kubernetes/pki"
 CNI_CONFIG = "/etc/cni/net.d/10-keelwright.conflist"
 AUDIT_LOGS = "/var/log/kubernetes"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from ipaddress import IPv4Network
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from pydantic.alias_generators import to_camel
@@ -65,11 +66,59 @@ class Stage(StrEnum):
 
 
 class Enrolled(Stored):
-    """A host that belongs to the cluster, as the last applied file described it."""
+    """A host that belongs to the cluster or has not left it yet, as the last file that named it described it."""
 
     host: Host
     uid: str
     pod_range: IPv4Network | None = None
+
+
+class Door(Stored):
+    """An address and port at which outside clients reach the API."""
+
+    address: str
+    port: int
+    is_vip: bool
+
+
+class Maintenance(Stored):
+    """A `reboot` or a `replace` that is under way."""
+
+    kind: Literal["reboot", "replace"]
+    # The hosts that are still to do, in their order, each with the boot id that it had.
+    hosts: Mapping[str, str]
+    discard_data: bool = False
+    # The first host has been emptied, and waits for its owner to reinstall it.
+    handed_back: bool = False
+
+
+class Run(Stored):
+    """An entry of the history."""
+
+    id: str
+    command: str
+    operator: str
+    started: datetime
+    ended: datetime | None = None
+    summary: str
+
+
+class Journal(Stored):
+    # The file as it was before the last change, and whether that change is still under way.
+    previous: ClusterSpec | None = None
+    changing_file: bool = False
+    # The last change has taken a host or a role away.
+    past_return: bool = False
+    # The checks that failed before it began.
+    failed_before: tuple[str, ...] = ()
+    # The digest of the file that was last rolled back.
+    rejected: str | None = None
+    # Endpoints of earlier files, which are served until their clients have left.
+    former_doors: tuple[Door, ...] = ()
+    maintenance: Maintenance | None = None
+    # Machines that have left the cluster. They are deleted once it is verified without them.
+    departed: tuple[Host, ...] = ()
+    history: tuple[Run, ...] = ()
 
 
 class Record(Stored):
@@ -87,6 +136,7 @@ class Record(Stored):
     keepers: tuple[str, ...]
     etcd_token: str
     keys: Keys
+    journal: Journal = Journal()
 
 
 class Identity(Stored):

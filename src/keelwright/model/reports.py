@@ -1,9 +1,9 @@
 """What commands return. With its field names in camel case, each is also that command's JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 Severity = Literal["error", "warning"]
 
@@ -23,6 +23,7 @@ class StepReport:
     subject: str
     reason: str
     outage: bool = False
+    point_of_no_return: bool = False
     files: tuple[FileChange, ...] = ()
 
 
@@ -36,6 +37,8 @@ class UnreachableHost:
 class PlanReport:
     steps: tuple[StepReport, ...]
     unreachable: tuple[UnreachableHost, ...] = ()
+    # What will be left for the operator to do.
+    pause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Check:
 class Verdict:
     passed: bool
     checks: tuple[Check, ...]
+
+    @classmethod
+    def of(cls, checks: Iterable[Check]) -> Self:
+        listed = tuple(checks)
+        return cls(all(check.outcome != "failed" for check in listed), listed)
 
     @property
     def failures(self) -> str:
@@ -144,3 +152,33 @@ class LabReport:
     kubeconfig: str | None = None
     kubectl: str | None = None
     checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True)
+class PastRun:
+    started: datetime
+    # None: it was killed, failed or is under way.
+    ended: datetime | None
+    command: str
+    operator: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class History:
+    runs: tuple[PastRun, ...]
+
+
+@dataclass(frozen=True)
+class StrayFile:
+    host: str
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What a fresh root file system would lack, and `apply` could not put back."""
+
+    files: tuple[StrayFile, ...]
+    unreachable: tuple[UnreachableHost, ...] = ()

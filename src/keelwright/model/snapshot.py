@@ -7,6 +7,7 @@ from typing import Any
 
 from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Identity, Sealed
+from keelwright.model.spec import Host
 
 # A Kubernetes object, as its JSON.
 KubeObject = dict[str, Any]
@@ -17,6 +18,7 @@ class Facts:
     """What a host is like. The defaults describe a machine that is yet to be made."""
 
     hostname: str = ""
+    boot_id: str = ""
     architecture: str = "amd64"
     # The link that holds the host's cluster address. None: no link does.
     interface: str | None = "eth0"
@@ -56,6 +58,16 @@ class HostState:
     images: frozenset[str] = frozenset()
     has_etcd_data: bool = False
     etcd_may_start_empty: bool = False
+    # Whom it takes for the holders of the record.
+    keepers: tuple[Host, ...] = ()
+    # The open connections to each endpoint that its haproxy binds, by `address:port`.
+    clients: Mapping[str, int] = field(default_factory=dict)
+    # Set while it still serves the connections of a VIP that it gave up: the API servers that hold none of them.
+    handover: frozenset[str] | None = None
+
+    @property
+    def holds_anything(self) -> bool:
+        return bool(self.identity or self.record or self.record_damaged or self.artifacts or self.files)
 
     def unit(self, name: str) -> Unit:
         return self.units.get(name, Unit())
@@ -67,6 +79,10 @@ class Unseen:
 
     reason: str
     absent: bool = False
+    # An absent machine's state disk may outlive it.
+    has_disk: bool = False
+    # Its sshd answered and turned us away, so it is certainly not dead.
+    alive: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,8 @@ class MemberStatus:
     leader_id: str | None
     version: str = ""
     revision: int = 0
+    log_index: int = 0
+    applied_index: int = 0
     database_bytes: int = 0
     alarms: tuple[str, ...] = ()
 
@@ -124,9 +142,14 @@ class Snapshot:
     etcd: EtcdState = EtcdState()
     # None: no API server answered.
     kube: KubeState | None = None
+    # What each machine booted, where its provider knows.
+    images: Mapping[str, str] = field(default_factory=dict)
+    # Looked at only when no host has a record: whether something already answers at the VIP.
+    endpoint_taken: bool = False
 
-    def ready_hosts(self, component: str) -> list[str]:
-        return sorted(name for name, host in self.hosts.items() if host.unit(component).ready)
+    def is_silent(self, name: str) -> bool:
+        """Whether the host may be running, and may hold anything."""
+        return name in self.unseen and not self.unseen[name].absent
 
     def holders_of(self, address: str) -> list[str]:
         return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)

@@ -252,6 +252,16 @@ class Provider(Section):
     type: Literal["ssh", "lab"] = Field(
         default="ssh", description="ssh: machines that exist. lab: hosts created on this workstation."
     )
+    image: fields.Image | None = Field(
+        default=None, description="What new machines boot. Changing it replaces every host, one at a time."
+    )
+
+
+class Verification(Section):
+    commands: tuple[fields.ShellCommand, ...] = Field(
+        default=(), description="Shell commands that must succeed on the workstation before and after a change."
+    )
+    timeout_seconds: fields.Seconds = Field(default=600, description="How long each command may take.")
 
 
 class ClusterSpec(Section):
@@ -270,6 +280,7 @@ class ClusterSpec(Section):
     hosts: tuple[Host, ...] = Field(description="The machines, in any order.")
     artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
     provider: Provider = Field(default=Provider(), description="Where machines come from.")
+    verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")
 
     @property
     def sorted_hosts(self) -> tuple[Host, ...]:

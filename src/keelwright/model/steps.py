@@ -1,10 +1,11 @@
 """Steps, as data. The planner makes them; one handler for each kind carries them out."""
 
-from dataclasses import dataclass, field
-from typing import ClassVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 from keelwright.model.artifacts import Artifact
-from keelwright.model.record import Identity, Record
+from keelwright.model.record import Door, Identity, Record
 from keelwright.model.services import File, Service
 from keelwright.model.snapshot import KubeObject
 from keelwright.model.spec import Host, Taint
@@ -26,7 +27,14 @@ class StillDown:
     component: str
 
 
-Guard = PeersReady | StillDown
+@dataclass(frozen=True)
+class NotHolding:
+    """Guard: the step's host does not hold the VIP `address`."""
+
+    address: str
+
+
+Guard = PeersReady | StillDown | NotHolding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +49,8 @@ class Step:
     guard: Guard | None = None
     # Whether the API is down while this step runs.
     outage: bool = False
+    # From this step on, the change cannot be undone.
+    point_of_no_return: bool = False
 
     @property
     def subject(self) -> str:
@@ -53,6 +63,9 @@ class Step:
     @classmethod
     def key_of(cls, host: str | None, subject: str = "") -> str:
         return f"{host or ''}/{cls.action}/{subject}"
+
+    def waiting_for(self, keys: Iterable[str]) -> Self:
+        return replace(self, after=self.after.union(keys))
 
     @property
     def title(self) -> str:
@@ -69,6 +82,24 @@ class HostStep(Step):
 class CreateMachine(HostStep):
     action = "create-machine"
     machine: Host
+    image: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeleteMachine(HostStep):
+    action = "delete-machine"
+    machine: Host
+    keep_disk: bool = False
+    # Set when the machine answers: what its state disk must say just before.
+    host_uid: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reboot(HostStep):
+    """Done when the host answers with another boot id."""
+
+    action = "reboot"
+    boot_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +109,12 @@ class WriteRecord(Step):
     action = "write-record"
     record: Record = field(repr=False)
     holders: tuple[str, ...]
+    # What tells it from another write in the same round, if its stage does not.
+    label: str = ""
 
     @property
     def subject(self) -> str:
-        return self.record.stage
+        return self.label or self.record.stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +122,19 @@ class CopyRecord(HostStep):
     """Bring a lagging host up to the newest generation."""
 
     action = "copy-record"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropRecord(HostStep):
+    """Take the record, and so the authorities' keys, off a host that is no master any more."""
+
+    action = "drop-record"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoteKeepers(HostStep):
+    action = "note-masters"
+    keepers: tuple[Host, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,6 +203,15 @@ class Reload(Restart):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stop(ComponentStep):
+    """Stop a component gracefully, having moved away whatever it leads."""
+
+    action = "stop"
+    # Otherwise it starts again at the next boot.
+    for_good: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Retire(ComponentStep):
     """Stop a component that the host should not run, and delete its files."""
 
@@ -176,6 +231,97 @@ class AllowEmptyStart(HostStep):
 @dataclass(frozen=True, kw_only=True)
 class ForbidEmptyStart(HostStep):
     action = "forbid-empty-etcd"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnapshotEtcd(HostStep):
+    action = "snapshot-etcd"
+    # A repair goes on without one.
+    required: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetAsideEtcd(HostStep):
+    """Stop the host's etcd, which is no member, and move its data out of the way."""
+
+    action = "set-aside-etcd"
+    host_uid: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberStep(HostStep):
+    address: str
+    # The hosts of voters that may be asked to do it.
+    voters: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddLearner(MemberStep):
+    """Make the host a learner unless it is one, and let its etcd start once without data."""
+
+    action = "add-learner"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promote(MemberStep):
+    action = "promote"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveMember(MemberStep):
+    action = "remove-member"
+    member_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShedClients(HostStep):
+    """Restart the host's etcd if API servers use it, while the others can still do without it."""
+
+    action = "shed-etcd-clients"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandOverVip(HostStep):
+    """Give the VIP to one of `successors`, which forward the connections that are open to this host."""
+
+    action = "hand-over-vip"
+    successors: tuple[str, ...]
+    doors: tuple[Door, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recycle(HostStep):
+    """Restart this host's API server, to end gracefully what still flows to it through `old_holder`."""
+
+    action = "recycle"
+    old_holder: str
+
+    @property
+    def subject(self) -> str:
+        return f"kube-apiserver for {self.old_holder}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndHandover(HostStep):
+    action = "end-handover"
+    successors: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cordon(HostStep):
+    action = "cordon"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drain(HostStep):
+    """Evict the node's pods, as their disruption budgets allow. Done when they are gone."""
+
+    action = "drain"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeleteNode(HostStep):
+    action = "delete-node"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +365,21 @@ class Dismantle(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EndPods(HostStep):
+    """Stop the kubelet, the containers and the pod network of a host that stays, but not as a node."""
+
+    action = "end-pods"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline(Step):
+    """See how the cluster does before a change: what it fails already is not held against the change."""
+
+    action = "baseline"
+    with_user_checks: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verify(Step):
     action = "verify"
 
@@ -230,6 +391,8 @@ class Plan:
     rounds: tuple[tuple[Step, ...], ...] = ()
     # Hosts that the plan leaves out because they cannot be seen, with the reason.
     unreachable: tuple[tuple[str, str], ...] = ()
+    # What is left for the operator to do once the steps are done: the cause, and the remedy.
+    pause: tuple[str, str] | None = None
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -28,3 +28,6 @@ NEWEST_KUBERNETES = "1.34.3"
 DEBIAN_BUILD = "debian13"
 PACKAGED_ETCD = ("3.5.16",)
 PACKAGED_COREDNS = "1.8.4"
+
+# What lab machines boot. With a suffix, as in `debian13-b`, it is the same system under another name.
+LAB_IMAGE = "debian13"

@@ -27,7 +27,7 @@ async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:
         fleet.adopt_record(record.record)
         if not hosts_only:
             etcd, kube = await asyncio.gather(_etcd(fleet, hosts), _kube(fleet, hosts))
-    return Snapshot(datetime.now(UTC), hosts, dict(fleet.unseen), record, etcd, kube)
+    return Snapshot(datetime.now(UTC), hosts, dict(fleet.unseen), record, etcd, kube, dict(fleet.images))
 
 
 async def _host(fleet: Fleet, name: str) -> HostState | None:

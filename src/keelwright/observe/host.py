@@ -10,9 +10,10 @@ from keelwright.errors import KeelwrightError
 from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Identity
-from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, parse_fingerprints
+from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, HAPROXY, parse_fingerprints
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.render.handover import RECYCLED
 from keelwright.render.node import CTR, PINNED
 from keelwright.store import records
 
@@ -30,6 +31,7 @@ if findmnt --fstab {paths.STATE} >/dev/null && ! mountpoint -q {paths.STATE}; th
 fi
 echo "clock $(date +%s)"
 echo "system $(uname -nm)"
+tag boot </proc/sys/kernel/random/boot_id
 addresses=$(ip -o -4 address show)
 echo "$addresses" | tag address
 grep -H . /sys/class/net/*/mtu 2>/dev/null | tag mtu
@@ -48,6 +50,11 @@ if [ -d {paths.STATE} ]; then disk={paths.STATE}; else disk=/var/lib; fi
 stat -f -c 'free %a %S' $disk
 if [ -e {paths.IDENTITY} ]; then identity=$(base64 -w0 {paths.IDENTITY}); echo "identity $identity"; fi
 if [ -e {paths.RECORD} ]; then record=$(base64 -w0 {paths.RECORD}); echo "record $record"; fi
+if [ -e {paths.KEEPERS} ]; then echo "keepers $(base64 -w0 {paths.KEEPERS})"; fi
+for door in $(sed -n 's/^ *bind \\(.*\\) transparent$/\\1/p' {paths.config(HAPROXY, "haproxy.cfg")} 2>/dev/null); do
+  echo "clients $door $(ss -Htn state established src $door | wc -l)"
+done
+if [ -d {RECYCLED} ]; then echo "handover" $(ls {RECYCLED}); fi
 for log in {paths.ETCD_DATA}/member/wal/*.wal; do
   if [ -e "$log" ]; then echo "etcd data"; break; fi
 done
@@ -65,12 +72,16 @@ for name in {" ".join(COMPONENTS)}; do
   if [ -L {paths.boot_link("$name")} ]; then echo "enabled $name"; fi
   case $1 in active | reloading)
     echo "running $name"
+    [ $name != containerd ] || has_containerd=1
     (sh {paths.probe("$name")} ready >/dev/null 2>&1 && echo "ready $name") &
   esac
   shift
 done
 pinned='labels."{PINNED}"==pinned'
-images=$(timeout 3 {CTR} --connect-timeout 1s -n k8s.io images list -q "$pinned" 2>/dev/null || true)
+images=
+if [ -n "${{has_containerd:-}}" ]; then
+  images=$(timeout 12 {CTR} -n k8s.io images list -q "$pinned" 2>/dev/null || true)
+fi
 wait
 echo "$images" | grep -v ^sha256: | tag image
 """
@@ -112,6 +123,9 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         images=frozenset(filter(None, said["image"])),
         has_etcd_data="data" in said["etcd"],
         etcd_may_start_empty="may-start-empty" in said["etcd"],
+        keepers=records.decode_keepers(_decoded(said["keepers"][0])) if said["keepers"] else (),
+        clients={door: int(count) for door, count in map(str.split, said["clients"])},
+        handover=frozenset(said["handover"][0].split()) if said["handover"] else None,
     )
 
 
@@ -121,18 +135,21 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
     for line in filter(None, said["address"]):
         _, interface, _, with_prefix, *_ = line.split()
         held, _, length = with_prefix.partition("/")
-        links[held] = interface, int(length or 32)
+        if interface != "lo" or held not in links:
+            links[held] = interface, int(length or 32)
     link, prefix_length = links.get(address, (None, 32))
     mtus = _by_component(said["mtu"], -2)
     clock = int(said["clock"][0])
     blocks, block_size = map(int, said["free"][0].split())
     return Facts(
         hostname=hostname,
+        boot_id="".join(said["boot"]),
         architecture=_ARCHITECTURES.get(machine, machine),
         interface=link,
         prefix_length=prefix_length,
         mtu=int(mtus[link][0]) if link and link in mtus else Facts.mtu,
-        addresses=frozenset(links),
+        # A master that has handed the VIP over keeps it on loopback for a while, and holds it no more.
+        addresses=frozenset(held for held, (interface, _) in links.items() if interface != "lo"),
         # The host read its clock, to the second, at some moment between the question and the answer.
         clock_offset=clock - min(max(clock, int(asked_at)), answered_at),
         free_state_bytes=blocks * block_size,

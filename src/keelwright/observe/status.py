@@ -14,7 +14,7 @@ from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan
 from keelwright.plan.refusals import majority
 from keelwright.render.blueprint import Blueprint
-from keelwright.render.hosts import components
+from keelwright.render.hosts import component_names
 from keelwright.render.node_object import not_ready_because
 
 APPLY = "keelwright apply"
@@ -102,7 +102,10 @@ def _certificates(record: Record) -> reports.CertificateStatus:
 
 
 def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedError) -> Iterator[Finding]:
-    for name, unseen in sorted(snapshot.unseen.items()):
+    if isinstance(plan, Plan) and plan.pause:
+        yield Finding("warning", "paused", None, *plan.pause)
+    gone = {host.name for host in record.journal.departed} if record else set()
+    for name, unseen in sorted(item for item in snapshot.unseen.items() if item[0] not in gone):
         remedy = APPLY if unseen.absent else f"bring {name} back, then {APPLY}"
         yield Finding("error", "unreachable", name, unseen.reason, remedy)
     if isinstance(plan, RefusedError):
@@ -133,13 +136,13 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         if state.identity is None:
             yield Finding("error", "blank", name, "its state disk is blank", APPLY)
             continue
-        for component in components(blueprint, host, state.facts):
-            unit = state.unit(component.name)
+        for component in component_names(blueprint, host):
+            unit = state.unit(component)
             if not unit.running:
-                yield Finding("error", "stopped", name, f"{component.name} is not running", APPLY)
+                yield Finding("error", "stopped", name, f"{component} is not running", APPLY)
             elif not unit.ready:
-                remedy = f"journalctl -u {component.name} on {name}"
-                yield Finding("error", "not-ready", name, f"{component.name} is not ready", remedy)
+                remedy = f"journalctl -u {component} on {name}"
+                yield Finding("error", "not-ready", name, f"{component} is not ready", remedy)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
             yield Finding("warning", "disk", name, f"{free >> 20} MiB are free on its state disk", "free some room")
         if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:

@@ -1,6 +1,6 @@
-"""The planner: a pure function from the cluster file and a snapshot to steps."""
+"""The planner: a pure function from a request and a snapshot to steps."""
 
 from keelwright.plan.planner import plan
-from keelwright.plan.recording import Draw
+from keelwright.plan.request import Request
 
-__all__ = ["Draw", "plan"]
+__all__ = ["Request", "plan"]

@@ -1,23 +1,25 @@
 """The steps that disturb nothing that works: deliver, write, start, reload. They run side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from keelwright.model import services as named
 from keelwright.model.artifacts import images_in
 from keelwright.model.record import Stage
-from keelwright.model.services import Effect, Service
-from keelwright.model.snapshot import HostState, KubeState
+from keelwright.model.services import Effect
 from keelwright.model.steps import (
     AllowEmptyStart,
     ApplyObjects,
     ComponentStep,
     ConfigureNode,
     Deliver,
+    DropRecord,
     Enroll,
     ForbidEmptyStart,
     LoadImages,
+    NoteKeepers,
+    PeersReady,
     Reload,
     Restart,
     Start,
@@ -27,9 +29,10 @@ from keelwright.model.steps import (
     WriteRecord,
 )
 from keelwright.plan.drift import Drift
+from keelwright.plan.joining import Joins
 from keelwright.plan.recording import at_stage, identity_of
+from keelwright.plan.situation import Situation
 from keelwright.render import objects
-from keelwright.render.blueprint import Blueprint
 from keelwright.render.node_object import node_wish, reconciled
 
 # What each component waits for on its own host, and on all hosts.
@@ -47,63 +50,82 @@ _AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.HAPROXY: named.API_SERVER}
 _FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
 
 
-def is_disruptive(drift: Drift) -> bool:
-    return drift.effect == Effect.RESTART and drift.unit.ready
-
-
 class BringUp:
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        hosts: Mapping[str, HostState],
-        services: Mapping[str, tuple[Service, ...]],
-        drifts: Mapping[str, list[Drift]],
-        kube: KubeState | None,
-    ) -> None:
-        self._blueprint, self._record = blueprint, blueprint.record
-        self._hosts, self._services, self._drifts, self._kube = hosts, services, drifts, kube
+    def __init__(self, situation: Situation, joins: Joins) -> None:
+        self._situation, self._joins = situation, joins
+        self._blueprint, self._record = situation.blueprint, situation.record
+        self._hosts, self._kube = situation.staying, situation.snapshot.kube
         # By component, then by host: the step after which it is ready.
         self._risers: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
-        for host in hosts:
-            for drift in drifts[host]:
-                if step := _riser(drift):
+        for host, drifts in situation.drifts.items():
+            for drift in drifts:
+                step = _riser(drift)
+                # What is leaving is kept informed, and is never started.
+                # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
+                is_news = isinstance(step, Reload) and drift.component != named.HAPROXY
+                if step and (situation.keeps(host, drift.component) or is_news):
                     self._risers[drift.component][host] = step
 
     def steps(self) -> Iterator[Step]:
-        for name in self._hosts:
-            yield from self._identity_and_files(name)
-        yield from self._deliveries()
-        yield from self._empty_starts()
+        yield from self._groundwork()
         for component in named.COMPONENTS:
-            for step in self._risers[component].values():
-                yield replace(step, after=self._prerequisites(step))
+            yield from self._rising(component)
             if component == named.ETCD:
+                yield from self._joins.steps
                 yield from self._end_of_founding()
             elif component == named.API_SERVER:
                 yield from self._objects()
             elif component == named.CONTAINERD:
                 yield from self._images()
 
+    def steps_to_quorum(self) -> Iterator[Step]:
+        """Nothing else can be judged or become ready until etcd has a leader."""
+        members = self._situation.members.revivable
+        yield from self._groundwork()
+        yield from (step for step in self._rising(named.ETCD) if step.host in members)
+        for name in members:
+            if not self._situation.keeps(name, named.ETCD):
+                yield Start(host=name, component=named.ETCD, reason="it is leaving, but the quorum needs it")
+
+    def _groundwork(self) -> Iterator[Step]:
+        for name in self._hosts:
+            yield from self._identity_and_files(name)
+        yield from self._deliveries()
+        yield from self._empty_starts()
+
+    def _rising(self, component: str) -> Iterator[ComponentStep]:
+        for step in self._risers[component].values():
+            guard = step.guard
+            if isinstance(step, Reload) and (backend := _AFTER_ALL.get(component)):
+                # Its new list may drop the only servers that work.
+                guard = PeersReady(backend, self._situation.keepers_of(backend), 1)
+            yield replace(step, after=self._prerequisites(step), guard=guard)
+
     def _identity_and_files(self, name: str) -> Iterator[Step]:
         if self._hosts[name].identity is None:
             yield Enroll(host=name, reason="its state disk is blank", identity=identity_of(self._record, name))
-        quiet = [drift.rewrite for drift in self._drifts[name] if drift.needs_writing and not drift.effect]
+        state, enrolled = self._hosts[name], frozenset({Enroll.key_of(name)})
+        if state.keepers != (keepers := self._blueprint.masters):
+            yield NoteKeepers(host=name, reason="it should know who holds the record", keepers=keepers, after=enrolled)
+        if (state.record or state.record_damaged) and name not in self._record.keepers:
+            yield DropRecord(host=name, reason="only masters hold the keys")
+        quiet = [drift.rewrite for drift in self._kept(name) if drift.needs_writing and not drift.effect]
         if quiet:
             count = len({file.path for rewrite in quiet for file in rewrite.write})
             yield WriteFiles(
                 host=name,
                 reason=f"files missing or different: {count}" if count else "its lists of files are out of date",
                 rewrites=tuple(quiet),
-                after=frozenset({Enroll.key_of(name)}),
+                after=enrolled,
             )
 
     def _deliveries(self) -> Iterator[Step]:
         """In the order of need, since they share the workstation's uplink."""
         wanted = [
-            (named.COMPONENTS.index(service.name), artifact, name)
-            for name, services in self._services.items()
-            for service in services
-            for artifact in service.artifacts
+            (named.COMPONENTS.index(drift.component), artifact, name)
+            for name in self._hosts
+            for drift in self._kept(name)
+            for artifact in drift.rewrite.service.artifacts
         ]
         rank = named.COMPONENTS.index(named.CONTAINERD)
         wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._blueprint.images]
@@ -119,7 +141,7 @@ class BringUp:
         founders = self._record.spec.etcd_hosts
         for host in founders:
             state = self._hosts[host.name]
-            if not (state.has_etcd_data or state.etcd_may_start_empty):
+            if not (state.has_etcd_data or state.etcd_may_start_empty or host.name in self._joins.gates):
                 yield AllowEmptyStart(
                     host=host.name,
                     reason="it is a founding member",
@@ -131,10 +153,10 @@ class BringUp:
     def _end_of_founding(self) -> Iterator[Step]:
         founding = self._record.stage == Stage.FOUNDING
         forbidding = [
-            ForbidEmptyStart(host=name, reason="its member has data of its own", after=self._risen(named.ETCD))
+            ForbidEmptyStart(host=name, reason="its member has data of its own", after=self._risen(named.ETCD, name))
             for name, state in self._hosts.items()
             if self._record.hosts[name].host.is_etcd
-            and (state.etcd_may_start_empty or (founding and not state.has_etcd_data))
+            and (state.etcd_may_start_empty or name in self._joins.gates or not state.has_etcd_data)
         ]
         yield from forbidding
         if founding:
@@ -158,7 +180,7 @@ class BringUp:
             wish = node_wish(self._blueprint, self._record.hosts[name].host)
             node = self._kube.nodes.get(name) if self._kube else None
             if node is None or reconciled(node, wish) != node:
-                reason = "its labels or taints differ" if node else "no Node was seen for it"
+                reason = "its labels, taints or cordon differ" if node else "no Node was seen for it"
                 yield ConfigureNode(host=name, reason=reason, wish=wish, after=after)
 
     def _images(self) -> Iterator[Step]:
@@ -172,7 +194,7 @@ class BringUp:
 
     def _prerequisites(self, step: ComponentStep) -> frozenset[str]:
         host, component = step.host, step.component
-        service = next(each for each in self._services[host] if each.name == component)
+        service = next(each.rewrite.service for each in self._situation.drifts[host] if each.component == component)
         keys = {Enroll.key_of(host), WriteFiles.key_of(host)}
         keys |= {Deliver.key_of(host, str(artifact)) for artifact in service.artifacts}
         for other in _AFTER_OWN.get(component, ()):
@@ -180,7 +202,7 @@ class BringUp:
         if component in _AFTER_ALL:
             keys |= self._risen(_AFTER_ALL[component])
         if component == named.ETCD:
-            keys.add(AllowEmptyStart.key_of(host))
+            keys.add(self._joins.gates.get(host, AllowEmptyStart.key_of(host)))
         elif component == named.API_SERVER:
             keys.add(_FOUNDED)
         elif component == named.KUBELET:
@@ -195,8 +217,12 @@ class BringUp:
     def _risen(self, component: str, host: str | None = None) -> frozenset[str]:
         risers = self._risers[component]
         if host is None:
-            return frozenset(step.key for step in risers.values())
+            joined = self._joins.steps if component == named.ETCD else ()
+            return frozenset(step.key for step in (*risers.values(), *joined))
         return frozenset({risers[host].key} if host in risers else ())
+
+    def _kept(self, name: str) -> list[Drift]:
+        return [drift for drift in self._situation.drifts[name] if self._situation.keeps(name, drift.component)]
 
     def _nodes(self) -> list[str]:
         return [name for name in self._hosts if self._record.hosts[name].host.is_node]

@@ -36,5 +36,6 @@ def _files(blueprint: Blueprint, host: Host, component: Component) -> Iterator[F
         if leaf.combined:
             yield File(leaf.key_path, pair.public + pair.private, secret=True)
         else:
-            yield File(leaf.certificate_path, pair.public, mode=0o644)
+            effect = Effect.RELOAD if leaf.is_reread else Effect.RESTART
+            yield File(leaf.certificate_path, pair.public, mode=0o644, effect=effect)
             yield File(leaf.key_path, pair.private, secret=True)

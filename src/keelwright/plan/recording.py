@@ -1,27 +1,21 @@
 """The record that the cluster should have."""
 
-import hmac
-from collections.abc import Mapping
-from dataclasses import dataclass
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import JsonValue
 
-from keelwright.model.record import Enrolled, Identity, Keys, Record, Stage
+from keelwright.errors import RefusedError
+from keelwright.model.record import Enrolled, Identity, Record, Run, Stage
+from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Kubernetes, Network
 from keelwright.model.versions import DEFAULT_ETCD, Version
+from keelwright.plan.request import Request
+from keelwright.render.blueprint import door_of
 
-
-@dataclass(frozen=True)
-class Draw:
-    """The randomness that a plan may use. It is handed in, so that planning stays a pure function."""
-
-    nonce: str
-    # Only for a founding, and unused once any host holds a record.
-    keys: Keys | None = None
-
-    def uid(self, purpose: str) -> str:
-        return hmac.digest(self.nonce.encode(), purpose.encode(), "sha256").hex()[:32]
+REMEMBERED_RUNS = 100
 
 
 def todays_defaults(spec: ClusterSpec) -> dict[str, JsonValue]:
@@ -51,24 +45,176 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
     return ClusterSpec.model_validate(document)
 
 
-def wished_record(spec: ClusterSpec, current: Record | None, draw: Draw) -> Record:
-    """Equal to `current` when the file says nothing new."""
+def wished_record(request: Request, current: Record | None) -> Record:
+    """Equal to `current` when the request brings nothing new."""
     if current is None:
-        assert draw.keys, "a founding needs keys"
-        defaults = todays_defaults(spec)
-        current = Record(
-            cluster_uid=draw.uid("cluster"),
-            stage=Stage.FOUNDING,
-            spec=resolved(spec, defaults),
-            defaults=defaults,
-            hosts={},
-            keepers=(),
-            etcd_token=draw.uid("etcd"),
-            keys=draw.keys,
+        if request.command != "apply":
+            raise RefusedError("No host holds a cluster.", "`keelwright apply` makes one.", code="no-cluster")
+        return _founded(request)
+    if request.command == "rollback":
+        return _rolled_back(request, current)
+    spec = resolved(request.spec, current.defaults)
+    if spec == current.spec:
+        return current
+    if request.command != "apply":
+        raise RefusedError(
+            f"The file differs from the one that was applied, and `{request.command}` applies no changes.",
+            "Apply the file first, or use the one that was applied.",
+            code="file-differs",
         )
-    spec = resolved(spec, current.defaults)
-    keepers = tuple(master.name for master in spec.masters)
-    return current.model_copy(update={"spec": spec, "hosts": _enrolled(spec, current, draw), "keepers": keepers})
+    journal = current.journal
+    if journal.rejected == _digest(spec) and not request.retry:
+        raise RefusedError(
+            "This very file was applied before, and rolled back.",
+            "Change it, or pass --retry to try it again. `keelwright rollback` finishes an unfinished rollback.",
+            code="rolled-back",
+        )
+    changed = _with_spec(current, spec, request)
+    if current.stage == Stage.FOUNDING or journal.changing_file:
+        return changed
+    # A cluster that never worked is nothing to go back to.
+    has_worked = any(run.ended for run in journal.history)
+    return with_journal(changed, previous=current.spec if has_worked else None, changing_file=True, past_return=False)
+
+
+def with_stamped_uids(wished: Record, current: Record, snapshot: Snapshot) -> Record:
+    """A newcomer that was forgotten while it was silent still has the UID that it was given then."""
+    hosts = dict(wished.hosts)
+    for name in hosts.keys() - current.hosts.keys():
+        if name in snapshot.hosts and (identity := snapshot.hosts[name].identity):
+            hosts[name] = hosts[name].model_copy(update={"uid": identity.host_uid})
+    return wished.model_copy(update={"hosts": hosts})
+
+
+def with_journal(record: Record, **changes: object) -> Record:
+    return record.model_copy(update={"journal": record.journal.model_copy(update=changes)})
+
+
+def is_by(record: Record, request: Request) -> bool:
+    """Whether this run has already written itself into the record."""
+    return any(run.id == request.run_id for run in record.journal.history[-1:])
+
+
+def opened(wished: Record, request: Request, snapshot: Snapshot) -> Record:
+    """`wished`, marked as being worked on by this run."""
+    record = at_stage(wished, Stage.CHANGING) if wished.stage == Stage.SETTLED else wished
+    if is_by(record, request):
+        return record
+    summary = "; ".join(_summary(snapshot.record.record if snapshot.record else None, wished, request))
+    run = Run(
+        id=request.run_id, command=request.command, operator=request.operator, started=snapshot.taken, summary=summary
+    )
+    return with_journal(record, history=(*record.journal.history, run)[-REMEMBERED_RUNS:])
+
+
+def settled(record: Record, snapshot: Snapshot) -> Record:
+    *earlier, run = record.journal.history
+    history = (*earlier, run.model_copy(update={"ended": snapshot.taken}))
+    return with_journal(
+        at_stage(record, Stage.SETTLED), history=history, changing_file=False, departed=(), failed_before=()
+    )
+
+
+def without_leavers(record: Record) -> Record:
+    """The record once every host and role that the file has dropped is gone."""
+    staying = {host.name: host for host in record.spec.hosts}
+    hosts = {
+        name: each if staying[name].is_node else each.model_copy(update={"pod_range": None})
+        for name, each in record.hosts.items()
+        if name in staying
+    }
+    departed = (*record.journal.departed, *(each.host for name, each in record.hosts.items() if name not in staying))
+    keepers = tuple(master.name for master in record.spec.masters)
+    return with_journal(record.model_copy(update={"hosts": hosts, "keepers": keepers}), departed=departed)
+
+
+def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:
+    """The hosts that lose their etcd member, their control plane or their kubelet."""
+    later = {host.name: host for host in after.hosts}
+    return [
+        host.name
+        for host in before.sorted_hosts
+        if (now := later.get(host.name)) is None
+        or host.is_etcd > now.is_etcd
+        or host.is_master > now.is_master
+        or host.is_node > now.is_node
+    ]
+
+
+def _founded(request: Request) -> Record:
+    assert request.keys, "a founding needs keys"
+    defaults = todays_defaults(request.spec)
+    spec = resolved(request.spec, defaults)
+    record = Record(
+        cluster_uid=request.uid("cluster"),
+        stage=Stage.FOUNDING,
+        spec=spec,
+        defaults=defaults,
+        hosts={},
+        keepers=(),
+        etcd_token=request.uid("etcd"),
+        keys=request.keys,
+    )
+    return _with_spec(record, spec, request)
+
+
+def _rolled_back(request: Request, current: Record) -> Record:
+    journal = current.journal
+    if is_by(current, request) or any(run.command == "rollback" and not run.ended for run in journal.history[-1:]):
+        return current
+    if journal.maintenance:
+        current = with_journal(current, maintenance=None)
+        if not journal.changing_file:
+            return current
+    if journal.previous is None:
+        raise RefusedError(
+            "There is no change of the file to roll back.", "See `keelwright history`.", code="no-change"
+        )
+    if journal.past_return:
+        raise RefusedError(
+            "The last change cannot be rolled back: it has begun to take hosts or roles away.",
+            "Go forward instead: write the cluster that you want into the file, and apply it.",
+            code="past-return",
+        )
+    record = _with_spec(current, journal.previous, request)
+    return with_journal(record, previous=None, changing_file=False, rejected=_digest(current.spec))
+
+
+def _with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
+    """Hosts and masters that `spec` drops stay in the record until they have left."""
+    doors = dict.fromkeys(filter(None, (*current.journal.former_doors, door_of(current.spec))))
+    keepers = tuple(sorted({*current.keepers, *(master.name for master in spec.masters)}))
+    record = current.model_copy(update={"spec": spec, "hosts": _enrolled(spec, current, request), "keepers": keepers})
+    names = {host.name for host in spec.hosts}
+    return with_journal(
+        record,
+        former_doors=tuple(door for door in doors if (door.address, door.port) != spec.front_door),
+        departed=tuple(host for host in current.journal.departed if host.name not in names),
+    )
+
+
+def _digest(spec: ClusterSpec) -> str:
+    return hashlib.sha256(json.dumps(spec.model_dump(mode="json"), sort_keys=True).encode()).hexdigest()
+
+
+def _summary(current: Record | None, wished: Record, request: Request) -> Iterator[str]:
+    if current is None:
+        yield f"found a cluster of {len(wished.hosts)} hosts"
+    elif request.hosts:
+        yield f"{request.command} {', '.join(request.hosts)}"
+    elif current.spec == wished.spec:
+        yield "repair" if current.stage == Stage.SETTLED else "go on with an unfinished run"
+    else:
+        before, after = ({host.name: host for host in each.spec.hosts} for each in (current, wished))
+        sections = [name for name, value in wished.spec if name != "hosts" and value != getattr(current.spec, name)]
+        edited = [name for name in sorted(before.keys() & after.keys()) if before[name] != after[name]]
+        for verb, names in (
+            ("add", sorted(after.keys() - before.keys())),
+            ("remove", sorted(before.keys() - after.keys())),
+            ("change", edited + sections),
+        ):
+            if names:
+                yield f"{verb} {', '.join(names[:10])}{' and more' * (len(names) > 10)}"
 
 
 def identity_of(record: Record, host: str) -> Identity:
@@ -84,15 +230,21 @@ def at_stage(record: Record, stage: Stage) -> Record:
     return record.model_copy(update={"stage": stage})
 
 
-def _enrolled(spec: ClusterSpec, current: Record, draw: Draw) -> dict[str, Enrolled]:
+def _enrolled(spec: ClusterSpec, current: Record, request: Request) -> dict[str, Enrolled]:
     taken = {enrolled.pod_range for enrolled in current.hosts.values()}
     free = (each for each in spec.network.pods.subnets(new_prefix=spec.network.node_prefix) if each not in taken)
-    hosts = {}
+    hosts = dict(current.hosts)
     for host in spec.hosts:
         known = current.hosts.get(host.name)
         pod_range = known.pod_range if known else None
         if pod_range is None and host.is_node and spec.network.cni == "builtin":
-            pod_range = next(free)
-        uid = known.uid if known else draw.uid(f"host {host.name}")
+            pod_range = next(free, None)
+            if pod_range is None:
+                raise RefusedError(
+                    f"{host.name}: no part of {spec.network.pods} is free for its pods until other nodes have left.",
+                    "Remove those first, and add this one with another `apply`.",
+                    code="no-pod-range",
+                )
+        uid = known.uid if known else request.uid(f"host {host.name}")
         hosts[host.name] = Enrolled(host=host, uid=uid, pod_range=pod_range)
     return hosts

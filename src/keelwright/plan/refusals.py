@@ -8,6 +8,7 @@ from keelwright.model import paths
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.spec import ClusterSpec, Host
+from keelwright.render.blueprint import Blueprint
 
 # Half of the time by which certificates are backdated.
 LARGEST_CLOCK_OFFSET = 300
@@ -60,6 +61,12 @@ def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
         )
     if snapshot.record:
         return
+    if snapshot.endpoint_taken:
+        raise RefusedError(
+            f"Something already answers at the endpoint {spec.vip}, but no host in the file belongs to a cluster.",
+            "To swap every host of a cluster, keep one of them in the file for now. Else choose a free address.",
+            code="endpoint-taken",
+        )
     for name, state in sorted(snapshot.hosts.items()):
         if state.identity or state.record_damaged or state.has_etcd_data:
             raise RefusedError(
@@ -69,15 +76,19 @@ def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
             )
 
 
-def require_record_majority(record: Record, snapshot: Snapshot) -> None:
+def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozenset[str]) -> None:
     """Otherwise a newer generation, or another writer, could be on the hosts that cannot be seen."""
+    if answering := sorted(fenced & snapshot.hosts.keys()):
+        raise RefusedError(
+            f"{answering[0]}: it answers, so it is not fenced.", "Leave it out of --fenced.", code="alive"
+        )
     holding = [name for name in record.keepers if name in snapshot.hosts and snapshot.hosts[name].record]
-    silent = [name for name in record.keepers if name in snapshot.unseen and not snapshot.unseen[name].absent]
+    silent = [name for name in record.keepers if snapshot.is_silent(name) and name not in fenced]
     if len(holding) < majority(len(holding) + len(silent)):
         raise RefusedError(
             f"Only {len(holding)} of the {len(holding) + len(silent)} masters that hold the record answer, "
             f"and a change needs a majority. {described(snapshot, silent)}.",
-            "Bring these hosts back.",
+            "Bring these hosts back, or name each that is off for good with --fenced HOST.",
             code="no-majority",
         )
 
@@ -120,18 +131,37 @@ def _unsupported_changes(before: Record, after: Record) -> Iterator[str]:
     old, new = before.spec, after.spec
     if old.kubernetes.version != new.kubernetes.version or old.etcd.version != new.etcd.version:
         yield "change the version of Kubernetes or etcd"
-    if (old.front_door, old.vip) != (new.front_door, new.vip):
-        yield "move the endpoint"
     if old.kubernetes.api_server.port != new.kubernetes.api_server.port:
         yield "move the API servers to another port"
-    for name in sorted(before.hosts.keys() | after.hosts.keys()):
-        if name not in after.hosts:
-            yield f"remove a host ({name})"
-        elif name in before.hosts:
-            if before.hosts[name].host.roles != after.hosts[name].host.roles:
-                yield f"change a host's roles ({name})"
-        elif after.hosts[name].host.is_etcd or after.hosts[name].host.is_master:
-            yield f"add a master or an etcd member ({name})"
+    if before.stage == Stage.FOUNDING and _layout(old) != _layout(new):
+        yield "change the hosts of a cluster whose founding is unfinished"
+
+
+def _layout(spec: ClusterSpec) -> dict[str, tuple[str, ...]]:
+    return {host.name: host.roles for host in spec.hosts}
+
+
+def require_leavers_can_be_cleared(record: Record, snapshot: Snapshot) -> None:
+    """One that is left running would keep the keys, and claim the VIP once its peers have forgotten it."""
+    leavers = record.hosts.keys() - {host.name for host in record.spec.hosts}
+    if running := sorted(name for name in leavers if name in snapshot.unseen and snapshot.unseen[name].alive):
+        raise RefusedError(
+            f"A host that is to be removed is running, but cannot be cleared. {described(snapshot, running)}.",
+            "Put its key into ssh-agent or ~/.ssh/config, or power it off.",
+            code="unreachable",
+        )
+
+
+def require_newcomers_answer(before: Record, after: Record, snapshot: Snapshot) -> None:
+    """A silent one would count against the record's majority and etcd's."""
+    known = {name: each.host.roles for name, each in before.hosts.items()}
+    joining = [host.name for host in after.spec.hosts if not set(host.roles) <= set(known.get(host.name, ()))]
+    if silent := [name for name in joining if snapshot.is_silent(name)]:
+        raise RefusedError(
+            f"A host that is to join or to take a role must answer. {described(snapshot, silent)}.",
+            "Bring it up, or correct the file.",
+            code="unreachable",
+        )
 
 
 def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot) -> None:
@@ -142,13 +172,17 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot) -> None:
         if host.name in snapshot.hosts
         for problem in _shortcomings(spec, host, snapshot.hosts[host.name])
     ]
-    if spec.vip and snapshot.record is None:
+    if spec.vip and (snapshot.record is None or spec.vip not in _vips_of(snapshot.record.record)):
         problems += [
             f"{name}: it already has the endpoint's address {spec.vip}. Choose a free address."
             for name in snapshot.holders_of(spec.vip)
         ]
     if problems:
         raise RefusedError("\n".join(problems), "Mend these and run the command again.", code="preflight")
+
+
+def _vips_of(record: Record) -> set[str]:
+    return {door.address for door in Blueprint(record).vips}
 
 
 def _shortcomings(spec: ClusterSpec, host: Host, state: HostState) -> Iterator[str]:

@@ -1,62 +1,58 @@
-"""The steps that interrupt something that works. They run one at a time, each behind a guard."""
+"""The restarts of what works. They run one at a time, each behind a guard."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
-from keelwright.errors import RefusedError
 from keelwright.model import services as named
-from keelwright.model.services import Service
-from keelwright.model.snapshot import HostState, Snapshot
-from keelwright.model.steps import PeersReady, Restart, Retire, Step
-from keelwright.plan.bring_up import is_disruptive
-from keelwright.plan.drift import Drift, paths_of
-from keelwright.plan.refusals import described, majority
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.services import Effect
+from keelwright.model.steps import Restart, Step
+from keelwright.plan import yielding
+from keelwright.plan.drift import Drift
+from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.situation import Situation
 
 
-def rolling_steps(
-    blueprint: Blueprint,
-    snapshot: Snapshot,
-    services: Mapping[str, tuple[Service, ...]],
-    drifts: Mapping[str, list[Drift]],
-) -> list[Step]:
-    disruptive = [drift for each in drifts.values() for drift in each if is_disruptive(drift)]
-    disruptive.sort(key=lambda drift: (named.COMPONENTS.index(drift.component), drift.host))
-    steps: list[Step] = [_restart(blueprint, snapshot, drift) for drift in disruptive]
-    for name, state in sorted(snapshot.hosts.items()):
-        steps += _retirements(name, state, services[name])
+def rolling_steps(situation: Situation) -> list[Step]:
+    if stale := [name for name in situation.hosts if _is_left_over(situation, name)]:
+        return one_at_a_time(_finish_handover(situation, stale[0]))
+    disruptive = [
+        drift
+        for drifts in situation.drifts.values()
+        for drift in drifts
+        if drift.effect == Effect.RESTART and drift.unit.ready and situation.keeps(drift.host, drift.component)
+    ]
+    # The leader goes last, so that etcd's leadership moves once.
+    leader = situation.members.leader
+    disruptive.sort(key=lambda drift: (named.COMPONENTS.index(drift.component), drift.host == leader, drift.host))
+    steps: list[Step] = []
+    for drift in disruptive:
+        if drift.component in (named.HAPROXY, named.KEEPALIVED) and _can_hand_over(situation, drift.host):
+            # The next look sees who has the VIP now, and plans the rest.
+            return one_at_a_time(steps or yielding.leave_vip(situation, drift.host, drift.reason, for_good=False))
+        steps.append(_restart(situation, drift))
     return one_at_a_time(steps)
 
 
-def one_at_a_time(steps: list[Step]) -> list[Step]:
-    return [replace(step, after=frozenset({steps[at - 1].key})) if at else step for at, step in enumerate(steps)]
-
-
-def _restart(blueprint: Blueprint, snapshot: Snapshot, drift: Drift) -> Restart:
+def _restart(situation: Situation, drift: Drift) -> Restart:
     step = Restart(host=drift.host, component=drift.component, reason=drift.reason, rewrite=drift.rewrite)
     if drift.component == named.ETCD:
-        shared, group, needed = named.ETCD, blueprint.etcd_voters, majority(len(blueprint.etcd_voters))
-    elif drift.component in (named.API_SERVER, named.ETCD_BALANCER):
-        shared, group, needed = named.API_SERVER, blueprint.masters, 1
-    else:
-        return step
-    peers = tuple(host.name for host in group if host.name != drift.host)
-    if len(peers) < needed:
-        return replace(step, outage=True)
-    silent = [name for name in peers if name in snapshot.unseen and not snapshot.unseen[name].absent]
-    if len(peers) - len(silent) < needed:
-        raise RefusedError(
-            f"{drift.host}: restarting {drift.component} would take {shared} down. {described(snapshot, silent)}.",
-            "Bring these hosts back first.",
-            code="quorum",
-        )
-    return replace(step, guard=PeersReady(shared, peers, needed))
+        return yielding.spared_by_etcd(situation, step)
+    if drift.component in (named.API_SERVER, named.ETCD_BALANCER):
+        return yielding.spared_by_api_servers(situation, step)
+    return step
 
 
-def _retirements(name: str, state: HostState, services: tuple[Service, ...]) -> Iterator[Retire]:
-    wanted = {service.name for service in services}
-    for component in reversed(named.COMPONENTS):
-        manifest = state.unit(component).manifest
-        if manifest and component not in wanted:
-            delete = tuple(sorted(manifest - paths_of(services)))
-            yield Retire(host=name, component=component, reason="the file does not ask for it", delete=delete)
+def _can_hand_over(situation: Situation, name: str) -> bool:
+    return yielding.holds_vip(situation, name) and bool(situation.keepers_of(named.KEEPALIVED, other_than=name))
+
+
+def _is_left_over(situation: Situation, name: str) -> bool:
+    """A handover from a master that stays. That of one that leaves ends with its API server."""
+    return situation.hosts[name].handover is not None and situation.keeps(name, named.API_SERVER)
+
+
+def _finish_handover(situation: Situation, name: str) -> Iterator[Step]:
+    recycled = situation.hosts[name].handover or frozenset()
+    yield from yielding.recycle(
+        situation, name, [each for each in yielding.api_servers(situation) if each not in recycled]
+    )
+    yield yielding.end_handover(situation, name)

@@ -20,7 +20,7 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
             "Bring these hosts back, or name each that is off for good with --fenced HOST.",
             code="unreachable",
         )
-    ours = {name: state for name, state in sorted(snapshot.hosts.items()) if _holds_anything(state)}
+    ours = {name: state for name, state in sorted(snapshot.hosts.items()) if state.holds_anything}
     keepers = tuple(name for name, state in ours.items() if state.record)
     rounds: list[tuple[Step, ...]] = []
     if snapshot.record and snapshot.record.record.stage != Stage.DESTROYING:
@@ -40,7 +40,3 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
 
 def _uid(state: HostState) -> str | None:
     return state.identity.host_uid if state.identity else None
-
-
-def _holds_anything(state: HostState) -> bool:
-    return bool(state.identity or state.record or state.record_damaged or state.artifacts or state.files)

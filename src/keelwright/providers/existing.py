@@ -16,8 +16,14 @@ class ExistingMachines:
     async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
         return {host.name: self._access(host) for host in hosts}
 
-    async def create(self, host: Host) -> None:
+    async def others(self, hosts: Sequence[Host]) -> list[Host]:
+        return []
+
+    async def create(self, host: Host, image: str | None) -> None:
         raise InputError(f"{host.name}: the ssh provider makes no machines.", "Install the host yourself.")
+
+    async def delete(self, host: Host, *, keep_disk: bool) -> None:
+        """The machine is its owner's."""
 
     def _access(self, host: Host) -> Access:
         ssh = self._spec.ssh_for(host)

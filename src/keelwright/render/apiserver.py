@@ -3,7 +3,7 @@
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.record import Keys, Trust
-from keelwright.model.services import API_SERVER, ETCD_BALANCER, File
+from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
 from keelwright.model.spec import Host
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags, json_file
@@ -12,6 +12,9 @@ from keelwright.render.credentials import authority_file
 KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
 ETCD_CLIENT = Leaf("apiserver-etcd-client", Trust.ETCD, "kube-apiserver-etcd-client")
 FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
+# It goes on serving for this long after it has said that it is not ready: time for every haproxy's
+# checks, and for kube-proxy to take it out of the `kubernetes` Service.
+SHUTDOWN_DELAY = 3
 ENCRYPTED_PREFIX = b"k8s:enc:"
 
 _AUDIT_POLICY = json_file(
@@ -52,9 +55,28 @@ def _serving_leaf(blueprint: Blueprint, host: Host) -> Leaf:
     names = {host.name, str(host.address), "localhost", "127.0.0.1", blueprint.api_service_address}
     names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
     names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
-    if spec.endpoint:
-        names |= {spec.endpoint.address, *spec.endpoint.names}
-    return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=tuple(sorted(names)), is_client=False)
+    names |= {door.address for door in blueprint.doors} | set(spec.endpoint.names if spec.endpoint else ())
+    serves = tuple(sorted(names))
+    return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=serves, is_client=False, is_reread=True)
+
+
+def _graceful_stop(url: str) -> File:
+    review = '{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
+    script = f"""\
+# A server closes its idle connections when its last request ends, and a client that is just then
+# sending on one loses that request. So one request is held open, while the server tells every busy
+# client to come back on a new connection.
+[ -n "${{MAINPID:-}}" ] || exit 0
+{{ sleep {SHUTDOWN_DELAY + 1}; echo '{review}'; }} |
+  curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {authority_path(Trust.KUBERNETES)} \\
+    --cert {KUBELET_CLIENT.certificate_path} --key {KUBELET_CLIENT.key_path} -H 'Content-Type: application/json' \\
+    -X POST -T - {url}/apis/authentication.k8s.io/v1/selfsubjectreviews &
+kill -TERM "$MAINPID"
+kill -CONT "$MAINPID"
+# systemd sends a second SIGTERM when this script ends, and that one ends the server at once.
+while kill -0 "$MAINPID" 2>/dev/null; do sleep 0.1; done
+"""
+    return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
 
 
 def _authentication(blueprint: Blueprint) -> File:
@@ -129,10 +151,12 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "audit-log-maxage": 30,
         "audit-log-maxbackup": 10,
         "audit-log-maxsize": 100,
+        "shutdown-delay-duration": f"{SHUTDOWN_DELAY}s",
         "shutdown-send-retry-after": "true",
         "shutdown-watch-termination-grace-period": "2s",
     }
     url, authority = f"https://{host.address}:{settings.port}", authority_path(Trust.KUBERNETES)
+    stop = _graceful_stop(url)
     return Component(
         name=API_SERVER,
         description="Kubernetes API server",
@@ -140,7 +164,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         artifacts=(blueprint.kubernetes_program(API_SERVER),),
         files=(
             *(authority_file(keys, trust) for trust in Trust),
-            *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY),
+            *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
         ),
         leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
         settings=settings,
@@ -148,5 +172,12 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         liveness=HttpProbe(f"{url}/livez?exclude=etcd", authority),
         readiness=HttpProbe(f"{url}/readyz", authority),
         after=(ETCD_BALANCER,),
-        unit=(("LogsDirectory", "kubernetes"), ("LogsDirectoryMode", "0700"), ("OOMScoreAdjust", "-997")),
+        unit=(
+            ("ExecStop", f"/bin/sh {stop.path}"),
+            # It watches its serving certificate by itself, and that is all that it ever reloads.
+            ("ExecReload", "/bin/true"),
+            ("LogsDirectory", "kubernetes"),
+            ("LogsDirectoryMode", "0700"),
+            ("OOMScoreAdjust", "-997"),
+        ),
     )

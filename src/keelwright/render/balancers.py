@@ -20,9 +20,9 @@ def has_a_server(component: str) -> HttpProbe:
 def api_balancer(blueprint: Blueprint, host: Host) -> Component:
     spec = blueprint.spec
     binds = [f"127.0.0.1:{ports.API_BALANCER}"]
-    if host.is_master and spec.vip:
+    if host.is_master:
         # `transparent` binds an address that the host does not hold yet.
-        binds.append("{}:{} transparent".format(*spec.front_door))
+        binds += [f"{door.address}:{door.port} transparent" for door in blueprint.vips]
     port = spec.kubernetes.api_server.port
     backend = f"""\
   balance roundrobin
@@ -37,18 +37,22 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
 
 def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
     """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
-    standby = " backup inter 3s" if host in blueprint.etcd_voters else ""
+    voters = blueprint.etcd_voters
+    has_own = any(voter.name == host.name for voter in voters)
     servers = "".join(
-        f"  server {voter.name} {voter.address}:{ports.ETCD_CLIENT}{'' if voter == host else standby}\n"
-        for voter in blueprint.etcd_voters
+        f"  server {voter.name} {voter.address}:{ports.ETCD_CLIENT}"
+        f"{' inter 3s' if has_own and voter.name != host.name else ''}\n"
+        for voter in sorted(voters, key=lambda voter: voter.name != host.name)
     )
     backend = f"""\
-  balance roundrobin
-  option allbackups
-  # Serializable, or every election would look like the death of all members.
-  http-check send meth GET uri /health?serializable=true&exclude=NOSPACE
+  # With a member of its own, the host uses the others only while that one refuses.
+  balance {"first" if has_own else "roundrobin"}
+  # Status needs no leader, so an election does not look like the death of all members.
+  http-check send meth POST uri /v3/maintenance/status body {{}}
+  http-check expect status 200
+  http-check expect ! string isLearner
   default-server check check-ssl ca-file {authority_path(Trust.ETCD)} crt {_ETCD_CHECKER.certificate_path}
-  default-server inter 1s fastinter 250ms downinter 250ms fall 2 rise 1 tcp-ut 2s on-marked-down shutdown-sessions
+  default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 tcp-ut 2s on-marked-down shutdown-sessions
 {servers}"""
     authority = authority_file(blueprint.record.keys, Trust.ETCD)
     binds = [f"127.0.0.1:{ports.ETCD_BALANCER}"]
@@ -119,6 +123,7 @@ backend {BACKEND}
             ("ExecReload", f"haproxy -c -q -f {config.path}"),
             ("ExecReload", '/bin/sh -c "kill -USR2 $MAINPID"'),
             ("Nice", "-10"),
+            ("CPUWeight", "1000"),
             ("OOMScoreAdjust", "-999"),
         ),
     )

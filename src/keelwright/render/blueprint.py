@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from keelwright.model.artifacts import Artifact
-from keelwright.model.record import Record
+from keelwright.model.record import Door, Record
 from keelwright.model.services import Effect, File
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.versions import DEBIAN_BUILD, PACKAGED_COREDNS, Version
 from keelwright.render import routes
+
+
+def door_of(spec: ClusterSpec) -> Door | None:
+    if spec.endpoint is None:
+        return None
+    return Door(address=spec.endpoint.address, port=spec.endpoint.port, is_vip=spec.vip is not None)
 
 
 @dataclass(frozen=True)
@@ -22,13 +28,23 @@ class Blueprint:
 
     @cached_property
     def masters(self) -> tuple[Host, ...]:
-        """The hosts whose API servers the balancers use."""
-        return self.spec.masters
+        """Also those that are leaving: they serve, and may hold the VIP, until they have left."""
+        return tuple(self.record.hosts[name].host for name in self.record.keepers)
 
     @cached_property
     def etcd_voters(self) -> tuple[Host, ...]:
         """The hosts whose etcd members the API servers use."""
         return self.spec.etcd_hosts
+
+    @cached_property
+    def doors(self) -> tuple[Door, ...]:
+        """The endpoint, and the earlier ones that are still served."""
+        door = door_of(self.spec)
+        return (*([door] if door else ()), *self.record.journal.former_doors)
+
+    @cached_property
+    def vips(self) -> tuple[Door, ...]:
+        return tuple(door for door in self.doors if door.is_vip)
 
     @property
     def kubernetes(self) -> Version:

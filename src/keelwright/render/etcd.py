@@ -24,14 +24,12 @@ def peer_url(address: object) -> str:
     return f"https://{address}:{ports.ETCD_PEER}"
 
 
-def first_start_environment(members: Iterable[tuple[str, str]], token: str) -> str:
+def first_start_environment(members: Iterable[tuple[str, str]], founding_token: str | None) -> str:
     """Kept out of the unit, which therefore stays the same when the members change."""
     listed = ",".join(f"{name}={peer_url(address)}" for name, address in members)
-    return (
-        environment_line("ETCD_INITIAL_CLUSTER", listed)
-        + environment_line("ETCD_INITIAL_CLUSTER_TOKEN", token)
-        + environment_line("ETCD_INITIAL_CLUSTER_STATE", "new")
-    )
+    lines = environment_line("ETCD_INITIAL_CLUSTER", listed)
+    lines += environment_line("ETCD_INITIAL_CLUSTER_STATE", "new" if founding_token else "existing")
+    return lines + (environment_line("ETCD_INITIAL_CLUSTER_TOKEN", founding_token) if founding_token else "")
 
 
 def etcd(blueprint: Blueprint, host: Host) -> Component:
@@ -77,6 +75,7 @@ def etcd(blueprint: Blueprint, host: Host) -> Component:
             ("EnvironmentFile", f"-{paths.ETCD_FIRST_START}"),
             ("ExecStartPre", _REFUSE_EMPTY_START),
             ("Nice", "-10"),
+            ("CPUWeight", "1000"),
             ("OOMScoreAdjust", "-999"),
         ),
     )

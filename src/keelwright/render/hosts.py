@@ -1,28 +1,39 @@
 """Which components each host runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from keelwright.model import services as named
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
 from keelwright.render import apiserver, balancers, controllers, etcd, keepalived, node
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
 
+_BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
+    named.ETCD: lambda blueprint, host, _: etcd.etcd(blueprint, host),
+    named.ETCD_BALANCER: lambda blueprint, host, _: balancers.etcd_balancer(blueprint, host),
+    named.API_SERVER: lambda blueprint, host, _: apiserver.api_server(blueprint, host),
+    named.HAPROXY: lambda blueprint, host, _: balancers.api_balancer(blueprint, host),
+    named.KEEPALIVED: keepalived.keepalived,
+    named.CONTROLLER_MANAGER: lambda blueprint, *_: controllers.controller_manager(blueprint),
+    named.SCHEDULER: lambda blueprint, *_: controllers.scheduler(blueprint),
+    named.POD_NETWORK: node.pod_network,
+    named.CONTAINERD: lambda _, __, facts: node.containerd(facts),
+    named.KUBELET: node.kubelet,
+    named.PROXY: node.kube_proxy,
+}
+
+
+def component_names(blueprint: Blueprint, host: Host) -> list[str]:
+    names = [named.ETCD] if host.is_etcd else []
+    if host.is_master:
+        names += [named.ETCD_BALANCER, named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER]
+        names += [named.KEEPALIVED] if blueprint.vips else []
+    if host.is_node:
+        names += [named.HAPROXY, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
+        names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
+    return names
+
 
 def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:
-    if host.is_etcd:
-        yield etcd.etcd(blueprint, host)
-    if host.is_master:
-        yield balancers.etcd_balancer(blueprint, host)
-        yield apiserver.api_server(blueprint, host)
-        yield controllers.controller_manager(blueprint)
-        yield controllers.scheduler(blueprint)
-        if blueprint.spec.vip:
-            yield keepalived.keepalived(blueprint, host, facts)
-    if host.is_node:
-        yield balancers.api_balancer(blueprint, host)
-        yield node.pod_network(blueprint, host, facts)
-        yield node.containerd(facts)
-        yield node.kubelet(blueprint, host, facts)
-        if blueprint.spec.kubernetes.proxy.enabled:
-            yield node.kube_proxy(blueprint, host, facts)
+    return (_BUILDERS[name](blueprint, host, facts) for name in component_names(blueprint, host))

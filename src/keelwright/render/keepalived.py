@@ -21,17 +21,24 @@ _BOTH_PROCESSES_RUN = ShellProbe(
 
 def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     endpoint = blueprint.spec.endpoint
-    assert endpoint
-    interface = endpoint.interface or facts.interface
-    addresses = sorted(master.address for master in blueprint.masters)
+    interface = (endpoint and endpoint.interface) or facts.interface
+    vips = sorted({door.address for door in blueprint.vips})
+    addresses = sorted({host.address, *(master.address for master in blueprint.masters)})
     # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
     priority = 250 - addresses.index(host.address) * (200 // len(addresses))
     peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
     unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n" if peers else ""
     check = File(
         paths.config(KEEPALIVED, "can-serve"),
-        f"#!/bin/sh\nexec {probe_command(has_a_server(HAPROXY), 2)}\n",
+        f"#!/bin/sh\nexec {probe_command(has_a_server(HAPROXY), 5)}\n",
         mode=0o700,
+        effect=Effect.NONE,
+    )
+    held = "".join(f"    {vip}/32 dev {interface}\n" for vip in vips)
+    # One that was killed leaves the address behind, and then two hosts answer for it.
+    release = File(
+        paths.config(KEEPALIVED, "release"),
+        "".join(f"ip address delete {vip}/32 dev {interface} 2>/dev/null\n" for vip in vips) + "exit 0\n",
         effect=Effect.NONE,
     )
     text = f"""\
@@ -48,7 +55,8 @@ global_defs {{
 vrrp_script can_serve {{
   script {check.path}
   interval 1
-  timeout 3
+  # Long, so that a busy host is not taken for a hung one. A stopped haproxy fails at once.
+  timeout 8
   fall 2
   rise 1
 }}
@@ -61,8 +69,10 @@ vrrp_instance endpoint {{
   priority {priority}
   advert_int {ADVERT_SECONDS}
 {unicast}\
-  virtual_ipaddress {{
-    {endpoint.address}/32 dev {interface}
+  # Adverts carry no address, so that masters agree also while their lists are being changed.
+  no_virtual_ipaddress
+  virtual_ipaddress_excluded {{
+{held}\
   }}
   track_script {{
     can_serve
@@ -77,19 +87,16 @@ vrrp_instance endpoint {{
             *("keepalived", "--dont-fork", "--vrrp", f"--use-file={config.path}"),
             *(f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"),
         ),
-        files=(config, check),
+        files=(config, check, release),
         liveness=_BOTH_PROCESSES_RUN,
         readiness=_BOTH_PROCESSES_RUN,
         after=(HAPROXY,),
         unit=(
             ("RuntimeDirectory", _RUN.removeprefix("/run/")),
             ("ExecReload", '/bin/sh -c "kill -HUP $MAINPID"'),
-            # One that was killed leaves the address behind, and then two hosts answer for it.
-            (
-                "ExecStopPost",
-                f'-/bin/sh -c "ip address delete {endpoint.address}/32 dev {interface} 2>/dev/null"',
-            ),
+            ("ExecStopPost", f"-/bin/sh {release.path}"),
             ("Nice", "-15"),
+            ("CPUWeight", "1000"),
             ("OOMScoreAdjust", "-999"),
         ),
     )

@@ -11,6 +11,8 @@ from keelwright.render.blueprint import Blueprint
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 # Lists the labels and taints that came from the file, so that they can go when they leave it.
 OURS = "keelwright.local/managed"
+# Marks a cordon as ours to lift. One that the user set stays.
+CORDONED = "keelwright.local/cordoned"
 
 
 def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
@@ -57,6 +59,9 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     listing = {"labels": [key for key, _ in wish.labels], "taints": sorted(wanted)}
     metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
 
+    if metadata["annotations"].pop(CORDONED, None):
+        spec.pop("unschedulable", None)
+
     taints = []
     for taint in spec.pop("taints", []):
         name = f"{taint['key']}:{taint['effect']}"
@@ -71,6 +76,13 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     if wish.pod_range and not spec.get("podCIDR"):
         spec |= {"podCIDR": wish.pod_range, "podCIDRs": [wish.pod_range]}
     return {**live, "metadata": metadata, "spec": spec}
+
+
+def cordoned(live: KubeObject) -> KubeObject:
+    if live.get("spec", {}).get("unschedulable"):
+        return live
+    metadata = {**live["metadata"], "annotations": {**live["metadata"].get("annotations", {}), CORDONED: "true"}}
+    return {**live, "metadata": metadata, "spec": {**live.get("spec", {}), "unschedulable": True}}
 
 
 def _listed_as_ours(metadata: KubeObject) -> dict[str, list[str]]:

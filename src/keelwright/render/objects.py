@@ -1,5 +1,8 @@
 """Keelwright's own objects in the cluster: two role bindings and CoreDNS."""
 
+import hashlib
+import json
+
 from keelwright.model.artifacts import coredns_image
 from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.snapshot import KubeObject
@@ -50,7 +53,12 @@ def holds(live: object, wanted: object) -> bool:
 
 
 def _object(path: str, version: str, kind: str, /, **body: object) -> tuple[str, KubeObject]:
-    metadata = {"name": path.rsplit("/", 1)[1], "labels": {MANAGED_BY: "keelwright"}}
+    metadata = {
+        "name": path.rsplit("/", 1)[1],
+        "labels": {MANAGED_BY: "keelwright"},
+        # `holds` cannot see that something has left the wish. This changes when it does.
+        "annotations": {"keelwright.local/digest": hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]},
+    }
     return path, {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
 

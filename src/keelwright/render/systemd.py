@@ -63,6 +63,9 @@ StartLimitIntervalSec=0
 ExecStart=/bin/sh {_WATCHDOG_SCRIPT.path} %i
 Restart=always
 RestartSec=1
+# A probe that is starved would fail a component that is well.
+Slice=system.slice
+CPUWeight=500
 """,
     mode=0o644,
     effect=Effect.NONE,
@@ -121,7 +124,8 @@ WantedBy=multi-user.target
 
 def probe_command(probe: Probe, timeout: int) -> str:
     if not isinstance(probe, HttpProbe):
-        return f"timeout {timeout} sh -c {shlex.quote(probe.command)}"
+        # It starts several programs, which a busy host is slow to do.
+        return f"timeout {2 * timeout} sh -c {shlex.quote(probe.command)}"
     options = ["--cacert", probe.authority] if probe.authority else []
     options += ["--unix-socket", probe.socket] if probe.socket else []
     return shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])

@@ -4,6 +4,7 @@ import asyncio
 import warnings
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Literal
 
 from keelwright.errors import KeelwrightError, UnreachableError
 
@@ -111,6 +112,15 @@ class Connection:
             self._tunnels[address, port] = asyncio.ensure_future(listening)
         with _naming_losses(self._name, f"open a tunnel to {address}:{port}"):
             return (await asyncio.shield(self._tunnels[address, port])).get_port()
+
+    async def dial(self, address: str, port: int, patience: float) -> Literal["accepted", "refused", "silent"]:
+        """What becomes of a connection from this host. One that is refused has reached its goal too."""
+        try:
+            async with asyncio.timeout(patience):
+                (await self._ssh.open_connection(address, port))[1].close()
+        except (OSError, asyncssh.Error) as error:
+            return "refused" if "refused" in str(error).lower() else "silent"
+        return "accepted"
 
     def close(self) -> None:
         self._ssh.close()

@@ -48,7 +48,9 @@ async def dial(name: str, access: Access, *, trust_new_key: bool = False) -> Con
     except asyncssh.ConfigParseError as error:
         raise InputError(f"{name}: cannot use your SSH configuration: {error}.", "Correct that line.") from error
     except asyncssh.PermissionDenied as error:
-        raise UnreachableError(f"{access.address} refused the login: check ssh.user and ssh.identityFile") from error
+        raise UnreachableError(
+            f"{access.address} refused the login: check ssh.user and ssh.identityFile", code="login"
+        ) from error
     except TimeoutError as error:
         raise UnreachableError(f"no SSH answer from {access.address} within {DIAL_SECONDS} s") from error
     except (OSError, asyncssh.Error) as error:

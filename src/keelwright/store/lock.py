@@ -8,6 +8,7 @@ still running, so a dead run's commands cannot land late.
 
 import asyncio
 import shlex
+import time
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 
@@ -47,6 +48,7 @@ class Lock:
         self._held: dict[Shell, Dialogue] = {}
         self._stack = AsyncExitStack()
         self._heartbeats: list[asyncio.Task[None]] = []
+        self._last_beat = self._longest_silence = 0.0
         self.token = 0
 
     async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
@@ -77,6 +79,11 @@ exec 9>>{_GATE}
 flock -s 9
 [ "$(cat {_TOKEN})" = {self.token} ] || {{ echo "this run has lost the lock" >&2; exit 1; }}
 {script}"""
+
+    def require_kept(self) -> None:
+        """For changes that no host can fence. A run that was suspended has lost the lock, and not its connections."""
+        if self._last_beat and max(self._longest_silence, time.time() - self._last_beat) > self._expiry:
+            raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code="locked")
 
     async def release(self) -> None:
         for heartbeat in self._heartbeats:
@@ -112,6 +119,7 @@ flock -s 9
         except KeelwrightError as error:
             return error
         self._held[shell] = dialogue
+        self._last_beat = time.time()
         self._heartbeats.append(asyncio.create_task(self._beat(dialogue)))
         return None
 
@@ -120,4 +128,6 @@ flock -s 9
         with suppress(KeelwrightError):
             while True:
                 await asyncio.sleep(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS)
+                self._longest_silence = max(self._longest_silence, time.time() - self._last_beat)
+                self._last_beat = time.time()
                 await dialogue.send(b"alive\n")

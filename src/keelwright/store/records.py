@@ -6,8 +6,9 @@ from pydantic import ValidationError
 
 from keelwright.errors import RefusedError
 from keelwright.model import paths
-from keelwright.model.record import Record, Sealed, checksum_of
+from keelwright.model.record import Record, Sealed, Stored, checksum_of
 from keelwright.model.shell import put_script
+from keelwright.model.spec import Host
 
 FORMAT = 1
 
@@ -42,3 +43,20 @@ def decode(text: str, host: str) -> Sealed | None:
 
 def write_script(sealed: Sealed) -> str:
     return put_script(paths.RECORD, encode(sealed))
+
+
+class _Keepers(Stored):
+    format: int = 1
+    hosts: tuple[Host, ...]
+
+
+def keepers_script(keepers: tuple[Host, ...]) -> str:
+    return put_script(paths.KEEPERS, _Keepers(hosts=keepers).model_dump_json() + "\n")
+
+
+def decode_keepers(text: str) -> tuple[Host, ...]:
+    """It is only a hint, so one that cannot be read is as good as none."""
+    try:
+        return _Keepers.model_validate_json(text).hosts
+    except ValidationError:
+        return ()

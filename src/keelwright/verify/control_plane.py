@@ -6,9 +6,10 @@ from functools import partial
 
 from keelwright.kube import KubeClient
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
+from keelwright.plan.refusals import described
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
-from keelwright.render.hosts import components
+from keelwright.render.hosts import component_names
 from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
@@ -17,8 +18,8 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 async def hosts_run_their_components(trial: Trial) -> str:
     snapshot, blueprint = trial.snapshot, Blueprint(trial.record)
     # `apply` has already said which hosts it leaves out.
-    if snapshot.unseen and not trial.under_lock:
-        raise UnmetError("; ".join(f"{name}: {each.reason}" for name, each in sorted(snapshot.unseen.items())))
+    if not trial.under_lock and (unseen := sorted(snapshot.unseen.keys() & trial.record.hosts.keys())):
+        raise UnmetError(described(snapshot, unseen))
 
     async def becomes_ready(host: str, component: str) -> None:
         if not await trial.fleet.is_ready(host, component):
@@ -26,9 +27,9 @@ async def hosts_run_their_components(trial: Trial) -> str:
             raise UnmetError(f"{component} is {state} on {host}")
 
     wanted = [
-        (name, component.name)
+        (name, component)
         for name in trial.seen(trial.record.spec.sorted_hosts)
-        for component in components(blueprint, trial.record.hosts[name].host, snapshot.hosts[name].facts)
+        for component in component_names(blueprint, trial.record.hosts[name].host)
     ]
     doubtful = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
     await all_of(*(trial.eventually(partial(becomes_ready, *each)) for each in doubtful))
@@ -73,19 +74,20 @@ async def endpoint_answers(trial: Trial) -> str:
     address, port = spec.front_door
     names = trial.seen(spec.sorted_hosts)
 
-    async def holds(name: str) -> bool:
-        return bool(await trial.fleet.shell(name).run(f"ip -o -4 address show to {address}", "list its addresses"))
-
     async def attempt() -> str:
         holders: list[str] = []
         if spec.vip:
-            holders = [name for name, held in zip(names, await all_of(*map(holds, names)), strict=True) if held]
+            holders = await trial.fleet.holders(names, address)
             if len(holders) != 1:
                 hint = trial.condition_of(KEEPALIVED, trial.seen(spec.masters))
                 raise UnmetError(f"{address} is held by {' and '.join(holders) or 'no host'}: {hint}")
         # The holder itself would reach the address even if nobody else could.
         origin = next((name for name in reversed(names) if name not in holders), names[0])
-        await (await trial.fleet.kube_at(origin, address, port)).get(NAMESPACE)
+        client = await trial.fleet.kube_at(origin, address, port)
+        try:
+            await client.get(NAMESPACE)
+        finally:
+            await client.close()
         return f"{address}:{port} answers {origin}" + (f", and only {holders[0]} holds it" if holders else "")
 
     return await trial.eventually(attempt)

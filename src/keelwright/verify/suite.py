@@ -40,8 +40,7 @@ class _Suite:
             self._check("etcd", control_plane.etcd_members_agree(trial)),
             self._through_the_api(),
         )
-        checks = tuple(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in CHECKS)
-        return Verdict(all(check.outcome != "failed" for check in checks), checks)
+        return Verdict.of(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in CHECKS)
 
     async def _check(self, name: str, proof: Awaitable[str]) -> bool:
         try:

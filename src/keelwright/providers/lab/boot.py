@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import uuid
 from pathlib import Path
 from typing import NoReturn
 
@@ -66,7 +67,7 @@ def mount_kernel_views(root: Path) -> None:
         if shared.exists():
             bind(shared, shared, syscalls.RECURSIVE)
             change_mount(shared, syscalls.REMOUNT | syscalls.BIND | syscalls.READ_ONLY)
-    for setting, value in KUBELET_SETTINGS.items():
+    for setting, value in {**KUBELET_SETTINGS, "kernel/random/boot_id": uuid.uuid4()}.items():
         stand_in = root / "run" / f"sysctl.{setting.replace('/', '.')}"
         stand_in.write_text(f"{value}\n")
         bind(stand_in, settings / setting)

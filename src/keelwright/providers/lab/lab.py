@@ -4,18 +4,22 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Self
 
 from keelwright.errors import InputError, KeelwrightError
+from keelwright.model.versions import LAB_IMAGE
 from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import Switch, workstation_routes
 from keelwright.providers.lab.programs import require_programs, require_root, run
 
 SUBNETS = IPv4Network("10.213.0.0/16")
+# What a run that was killed before it had described the lab can have left.
+_FIRST_FILES = {"lock", ".lab.json.new"}
 
 
 def labs_folder() -> Path:
@@ -93,6 +97,8 @@ class Lab:
     def prepare(self, subnet: IPv4Network, cluster_file: str = "") -> None:
         require_programs()
         self.require_subnet(subnet)
+        if {entry.name for entry in self.folder.glob("*")} - _FIRST_FILES and not self.exists:
+            raise InputError(f"{self.folder} exists and is not a lab.", "Choose another --name, or move it away.")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with exclusively(self.folder / "lock"):
             if not self.exists:
@@ -106,7 +112,7 @@ class Lab:
                 draft.replace(self.login_key)
             self.switch.start()
 
-    def create(self, name: str, address: IPv4Address, image: Path) -> None:
+    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None) -> None:
         for other in self.machines():
             if other.name != name and other.address == address:
                 raise InputError(
@@ -114,7 +120,7 @@ class Lab:
                     "Give the host another address.",
                 )
         machine = self.machine(name)
-        machine.install(address, image, self.login_key.with_suffix(".pub").read_text())
+        machine.install(address, image, image_name or LAB_IMAGE, self.login_key.with_suffix(".pub").read_text())
         machine.power_on()
 
     def start(self, name: str) -> None:
@@ -125,9 +131,9 @@ class Lab:
     def wipe(self, name: str) -> None:
         machine = self.existing_machine(name)
         self.prepare(self.subnet)
-        machine.power_off()
-        machine.state_disk.path.unlink(missing_ok=True)
-        self.create(name, machine.address, machine.image)
+        described = machine.address, machine.image, machine.image_name
+        machine.delete(keep_disk=False)
+        self.create(name, *described)
 
     def heal(self) -> None:
         for machine in self.machines():
@@ -152,13 +158,16 @@ class Lab:
         """The description goes last, so that a killed removal can be run again."""
         for machine in self.machines():
             machine.power_off()
-        if self.exists:
-            self.switch.remove()
-        for folder in (self.folder / "machines", self.folder):
-            if folder.exists():
-                shutil.rmtree(folder)
-        if labs_folder().exists() and not any(labs_folder().iterdir()):
-            labs_folder().rmdir()
+        self.switch.remove()
+        for entry in sorted(self.folder.iterdir(), key=lambda entry: entry.name == "lab.json"):
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+        self.folder.rmdir()
+        if "KEELWRIGHT_LABS" not in os.environ:
+            with suppress(OSError):
+                labs_folder().rmdir()
 
     def _described(self, key: str) -> str:
         return str(json.loads((self.folder / "lab.json").read_text())[key])

@@ -53,6 +53,14 @@ class Machine:
         return Path(self._described("image"))
 
     @property
+    def image_name(self) -> str:
+        return self._described("imageName")
+
+    @property
+    def has_used_disk(self) -> bool:
+        return (self.folder / "disk-used").exists()
+
+    @property
     def switch(self) -> Switch:
         return Switch(self.lab_folder / "switch", IPv4Network((self.address, 24), strict=False))
 
@@ -79,13 +87,14 @@ class Machine:
     def isolated(self) -> bool:
         return (self.folder / "isolated").exists()
 
-    def install(self, address: IPv4Address, image: Path, login_key: str) -> None:
+    def install(self, address: IPv4Address, image: Path, image_name: str, login_key: str) -> None:
         """Give it a fresh root file system, and a blank state disk unless it has one."""
         self.power_off()
         self.folder.mkdir(parents=True, exist_ok=True)
         for stale in ("booted", "host_key", "host_key.pub"):
             (self.folder / stale).unlink(missing_ok=True)
-        write_whole(self.folder / "machine.json", json.dumps({"address": str(address), "image": str(image)}))
+        description = {"address": str(address), "image": str(image), "imageName": image_name}
+        write_whole(self.folder / "machine.json", json.dumps(description))
         shutil.rmtree(self.root_disk, ignore_errors=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
         changes = self.root_disk / "changes"
@@ -96,6 +105,7 @@ class Machine:
             folder.mkdir(0o700)
         write_whole(changes / "root/.ssh/authorized_keys", login_key, 0o600)
         write_whole(changes / "etc/ssh/ssh_host_ed25519_key", (self.folder / "host_key").read_text(), 0o600)
+        write_whole(changes / "etc/lab-image", f"{image_name}\n")
         write_whole(changes / "etc/hostname", f"{self.name}\n")
         write_whole(changes / "etc/hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
         write_whole(changes / "etc/machine-id", f"{uuid.uuid4().hex}\n")
@@ -109,7 +119,21 @@ class Machine:
             self._boot()
         if not self.isolated:
             wait_until(self._takes_logins, f"{self.name}'s sshd")
-        (self.folder / "booted").touch()
+        for mark in ("disk-used", "booted"):
+            (self.folder / mark).touch()
+
+    def delete(self, *, keep_disk: bool) -> None:
+        if keep_disk and (init := self.init_process()):
+            # Detaching a disk is no power cut.
+            run("sync", "--file-system", f"/proc/{init}/root/var/lib/keelwright")
+        # From here on it counts as absent, so that a killed run makes it anew and does not wait for it.
+        (self.folder / "booted").unlink(missing_ok=True)
+        self.power_off()
+        if keep_disk:
+            shutil.rmtree(self.root_disk, ignore_errors=True)
+        elif self.folder.exists():
+            self.state_disk.path.unlink(missing_ok=True)
+            shutil.rmtree(self.folder)
 
     def power_off(self) -> None:
         """A power cut: peers hear nothing more, and the state disk keeps only what was synced."""

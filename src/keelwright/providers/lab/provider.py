@@ -8,7 +8,7 @@ from pathlib import Path
 from keelwright.errors import RefusedError
 from keelwright.model.events import Emit
 from keelwright.model.machines import Access, NoAccess
-from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.spec import ClusterSpec, Host, Role
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab
 
@@ -28,13 +28,21 @@ class LabProvider:
         wired = self._lab.exists and self._lab.switch.is_up()
         return {host.name: self._locate(host, wired) for host in hosts}
 
-    async def create(self, host: Host) -> None:
-        await asyncio.to_thread(self._create, host)
+    async def others(self, hosts: Sequence[Host]) -> list[Host]:
+        names = {host.name for host in hosts}
+        found = (machine for machine in self._lab.machines() if machine.name not in names)
+        return [Host(name=machine.name, address=machine.address, roles=(Role.WORKER,)) for machine in found]
+
+    async def create(self, host: Host, image: str | None) -> None:
+        await asyncio.to_thread(self._create, host, image)
+
+    async def delete(self, host: Host, *, keep_disk: bool) -> None:
+        await asyncio.to_thread(self._lab.machine(host.name).delete, keep_disk=keep_disk)
 
     def _locate(self, host: Host, wired: bool) -> Access | NoAccess:
         machine = self._lab.machine(host.name)
         if not machine.has_booted:
-            return NoAccess.ABSENT
+            return NoAccess.DETACHED if machine.has_used_disk else NoAccess.ABSENT
         if machine.address != host.address:
             raise RefusedError(
                 f"{host.name}: the lab's machine has the address {machine.address}, not {host.address}.",
@@ -51,8 +59,9 @@ class LabProvider:
             identity_file=ssh.identity_file or str(self._lab.login_key),
             host_key=machine.host_key,
             self_contained=True,
+            image=machine.image_name,
         )
 
-    def _create(self, host: Host) -> None:
+    def _create(self, host: Host, image: str | None) -> None:
         self._lab.prepare(subnet_of(self._spec))
-        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit))
+        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit), image)

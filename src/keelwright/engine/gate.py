@@ -1,0 +1,51 @@
+"""The checks before and after a change."""
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.fleet import Fleet
+from keelwright.model.events import Emit, Note
+from keelwright.model.reports import Check, Verdict
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.steps import Baseline
+from keelwright.verify import UserChecks, verify
+
+# In seconds without progress. What has just been started needs longer than what has been running.
+BASELINE_PATIENCE, VERIFY_PATIENCE = 15, 60
+
+
+class Gate:
+    def __init__(self, fleet: Fleet, user_checks: UserChecks, emit: Emit) -> None:
+        self._fleet, self._user_checks, self._emit = fleet, user_checks, emit
+        self._failed_before: tuple[str, ...] | None = None
+        self.checks: tuple[Check, ...] = ()
+
+    async def take_baseline(self, snapshot: Snapshot, step: Baseline) -> tuple[str, ...]:
+        """The names of the checks that fail. It is taken once in a run."""
+        assert snapshot.record
+        if self._failed_before is not None:
+            return self._failed_before
+        own = Verdict.of(await self._user_checks.run(snapshot.record.record, "before") if step.with_user_checks else ())
+        if not own.passed:
+            raise RefusedError(
+                f"Your checks fail before the change:\n{own.failures}",
+                "Mend the cluster or the check, or take the check out of verify.commands.",
+                code="verify",
+            )
+        verdict = await verify(self._fleet, snapshot, BASELINE_PATIENCE, under_lock=True)
+        self._failed_before = tuple(check.name for check in verdict.checks if check.outcome == "failed")
+        if not verdict.passed:
+            self._emit(Note(f"These fail already, and are not held against the change:\n{verdict.failures}"))
+        return self._failed_before
+
+    async def judge(self, snapshot: Snapshot) -> None:
+        assert snapshot.record
+        record = snapshot.record.record
+
+        def verdict() -> Verdict:
+            return Verdict.of(check for check in self.checks if check.name not in record.journal.failed_before)
+
+        self.checks = (await verify(self._fleet, snapshot, VERIFY_PATIENCE, under_lock=True)).checks
+        # The file's own checks may be about the very change that a rollback undoes.
+        if verdict().passed and record.journal.history[-1].command != "rollback":
+            self.checks += tuple(await self._user_checks.run(record, "after"))
+        if not verdict().passed:
+            raise KeelwrightError(f"The cluster does not work:\n{verdict().failures}", code="verify")

@@ -1,0 +1,31 @@
+"""What the operator asks for."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Literal
+
+from keelwright.model.record import Keys
+from keelwright.model.spec import ClusterSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    """The same for every plan of one run."""
+
+    spec: ClusterSpec
+    # Random, and handed in so that planning stays a pure function. It names the run and seeds new UIDs.
+    run_id: str
+    operator: str = ""
+    command: Literal["apply", "rollback", "reboot", "replace"] = "apply"
+    # For a founding, and unused once any host holds a record.
+    keys: Keys | None = None
+    # For `reboot` and `replace`.
+    hosts: tuple[str, ...] = ()
+    discard_data: bool = False
+    # Hosts that are off for good, and so hold no newer record and no other writer.
+    fenced: frozenset[str] = frozenset()
+    retry: bool = False
+    drop_old_endpoint: bool = False
+
+    def uid(self, purpose: str) -> str:
+        return hmac.digest(self.run_id.encode(), purpose.encode(), "sha256").hex()[:32]

@@ -1,0 +1,75 @@
+"""The wish and the snapshot side by side: what every part of the planner works from."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from keelwright.model import services as named
+from keelwright.model.record import Record, Stage
+from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.spec import Host, Role
+from keelwright.plan.desired import desired_services
+from keelwright.plan.drift import Drift, drifts
+from keelwright.plan.quorum import Members
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.hosts import component_names
+
+_SIGNS_OF_ROLE = {
+    Role.ETCD: (named.ETCD,),
+    Role.CONTROL_PLANE: (named.API_SERVER, named.KEEPALIVED),
+    Role.WORKER: (named.KUBELET,),
+}
+
+
+class Situation:
+    def __init__(self, record: Record, snapshot: Snapshot) -> None:
+        self.record, self.snapshot, self.blueprint = record, snapshot, Blueprint(record)
+        self.in_file = {host.name: host for host in record.spec.hosts}
+        # The hosts in the file that have no machine yet. The plan for them is a forecast.
+        self.absent = [name for name in self.in_file if name in snapshot.unseen and snapshot.unseen[name].absent]
+        seen = {**snapshot.hosts, **dict.fromkeys(self.absent, HostState())}
+        self.hosts = {name: seen[name] for name in sorted(record.hosts) if name in seen}
+        self.staying = {name: state for name, state in self.hosts.items() if name in self.in_file}
+        self.leavers = sorted(record.hosts.keys() - self.in_file.keys())
+        self.members = Members(record, snapshot, self.hosts)
+        self._wanted = {name: component_names(self.blueprint, host) for name, host in self.in_file.items()}
+
+    def keeps(self, host: str, component: str) -> bool:
+        """Whether the file wants this component on this host."""
+        return component in self._wanted.get(host, ())
+
+    def runs(self, host: str, component: str) -> bool:
+        return host in self.hosts and self.hosts[host].unit(component).running
+
+    def keepers_of(self, component: str, *, other_than: str = "") -> tuple[str, ...]:
+        """The hosts that answer, and on which `component` is ready once the first round is done."""
+        return tuple(name for name in self.staying if name != other_than and self.keeps(name, component))
+
+    def must_join(self, name: str) -> bool:
+        """Whether the host's etcd is to start without data, in a cluster that exists."""
+        members = self.members
+        if not (members.has_quorum and self.keeps(name, named.ETCD) and name in self.hosts):
+            return False
+        if name not in members.listed or members.is_lost(name):
+            return True
+        # A founder that has never run is a voter with no name and no data.
+        is_founder = self.record.stage == Stage.FOUNDING and not members.listed[name].learner
+        return not (members.has_data(name) or is_founder)
+
+    @cached_property
+    def drifts(self) -> dict[str, list[Drift]]:
+        found = {}
+        for name, state in self.hosts.items():
+            if self.must_join(name):
+                # Whatever runs there now will have been stopped.
+                stopped = replace(state.unit(named.ETCD), running=False, ready=False)
+                state = replace(state, units={**state.units, named.ETCD: stopped})
+            found[name] = drifts(name, state, desired_services(self.blueprint, self._as_it_runs(name), state.facts))
+        return found
+
+    def _as_it_runs(self, name: str) -> Host:
+        """With the roles that it is giving up, for as long as it has their components."""
+        host, state = self.record.hosts[name].host, self.hosts[name]
+        roles = {role for role, signs in _SIGNS_OF_ROLE.items() if any(state.unit(each).manifest for each in signs)}
+        if self.record.hosts[name].pod_range is None and self.record.spec.network.cni == "builtin":
+            roles &= {Role.ETCD}
+        return host.model_copy(update={"roles": tuple(sorted({*host.roles, *roles}))})
