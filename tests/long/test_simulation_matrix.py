@@ -1,0 +1,22 @@
+"""Every simulated operation, killed at every moment, and with every host losing its power at every moment."""
+
+import pytest
+
+from tests.simulation.operations import OPERATIONS
+from tests.simulation.stories import power_cuts, told_as
+
+SEED = 0
+
+pytestmark = [pytest.mark.parametrize("operation", OPERATIONS, ids=str), pytest.mark.timeout(3600)]
+
+
+def test_an_operation_killed_at_any_moment_is_finished_by_the_next_run(operation):
+    for index, moment in enumerate(operation.moments(SEED)):
+        with told_as(f"killed at moment {index}"):
+            operation.resume(moment, index)
+
+
+def test_an_operation_converges_whichever_host_loses_power_at_any_moment(operation):
+    for index, host in power_cuts(operation.moments(SEED)):
+        with told_as(f"{host} lost its power at moment {index}"):
+            operation.lose_power(SEED, index, host)

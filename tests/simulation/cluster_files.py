@@ -1,0 +1,50 @@
+"""Cluster files for the modelled world, written short."""
+
+import re
+from datetime import UTC, datetime
+from functools import cache
+
+from keelwright import pki
+from keelwright.model.record import Keys
+from keelwright.model.spec import ClusterSpec
+
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+VIP, OTHER_VIP = "192.0.2.200", "192.0.2.201"
+
+# By the prefix of a host's name: where its addresses start, and its usual roles.
+_KINDS = {"cp": (10, "ce"), "w": (20, "w"), "etcd": (30, "e")}
+_ROLES = {"c": "control-plane", "e": "etcd", "w": "worker"}
+
+
+@cache
+def keys() -> Keys:
+    return pki.new_keys(EPOCH)
+
+
+def cluster(hosts: str, **sections: object) -> ClusterSpec:
+    """`hosts` reads like "cp1 cp2:c w1": names, each with the initials of its roles if they are not the usual."""
+    written = {
+        "apiVersion": "keelwright/v1",
+        "kind": "Cluster",
+        "name": "prod",
+        "kubernetes": kubernetes(),
+        "endpoint": {"address": VIP},
+        "provider": {"type": "lab", "image": "old"},
+        "hosts": [_host(each) for each in hosts.split()],
+    }
+    return ClusterSpec.model_validate(written | sections)
+
+
+def kubernetes(**sections: object) -> dict[str, object]:
+    return {"version": "1.34.3", **sections}
+
+
+def flag(name: str, value: str = "7") -> dict[str, object]:
+    return {"extraArgs": {name: value}}
+
+
+def _host(short: str) -> dict[str, object]:
+    kind, number, roles = re.fullmatch(r"([a-z]+)(\d):?(\w*)", short).groups()
+    first, usual = _KINDS[kind]
+    address = f"192.0.2.{first + int(number)}"
+    return {"name": kind + number, "address": address, "roles": [_ROLES[each] for each in roles or usual]}

@@ -1,0 +1,65 @@
+"""What must hold once a file has been applied."""
+
+from keelwright.model import services as named
+from keelwright.model.record import Stage
+from keelwright.model.spec import ClusterSpec, Host
+from keelwright.plan import Request, plan
+from tests.simulation.machine import Machine, settings_of
+from tests.simulation.observer import observe
+from tests.simulation.world import World, require
+
+_OF_MASTERS = {named.ETCD_BALANCER, named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER}
+_OF_NODES = {named.HAPROXY, named.POD_NETWORK, named.CONTAINERD, named.KUBELET, named.PROXY}
+
+
+def check_matches(world: World, spec: ClusterSpec) -> None:
+    snapshot = observe(world, spec)
+    left = plan(Request(spec, "afterwards"), snapshot)
+    require(not left.steps, f"the next plan is not empty: {[(step.title, step.reason) for step in left.steps]}")
+
+    record, names = snapshot.record.record, {host.name for host in spec.hosts}
+    require(record.stage == Stage.SETTLED, "the record is not settled")
+    require(record.hosts.keys() == names and not record.journal.departed, "the record names other hosts than the file")
+    require(set(record.keepers) == {host.name for host in spec.masters}, "the record names other masters")
+    members = {host.name for host in spec.etcd_hosts}
+    require(set(world.voters) == world.members.keys() == members, f"etcd's members are {list(world.members)}")
+    require(world.nodes.keys() == {host.name for host in spec.nodes}, f"the nodes are {list(world.nodes)}")
+    require(not any(map(world.is_cordoned, world.nodes)), "a node is left cordoned")
+    doors = {f"{spec.vip}:{spec.endpoint.port}"} if spec.vip else set()
+    require(world.doors == doors | world.clients, f"the endpoints are {sorted(world.doors)}")
+
+    addresses = {str(host.address) for host in spec.hosts} | world.vips | {spec.front_door[0]}
+    for host in spec.hosts:
+        _check_host(world, spec, host, addresses)
+        copy = world[host.name].record
+        require(copy == (snapshot.record if host.is_master else None), f"{host.name} has the wrong copy of the record")
+    for name in world.machines.keys() - names:
+        require(spec.provider.type == "ssh", f"the machine {name} is left over")
+        require(name in world.failed or is_blank(world[name]), f"{name} has left, but is not blank")
+
+
+def is_blank(machine: Machine) -> bool:
+    return not (machine.identity or machine.record or machine.data or machine.files or machine.processes)
+
+
+def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]) -> None:
+    name, machine = host.name, world[host.name]
+    wanted = {named.ETCD} if host.is_etcd else set()
+    wanted |= _OF_NODES if host.is_node else set()
+    wanted |= _OF_MASTERS | ({named.KEEPALIVED} if world.vips else set()) if host.is_master else set()
+    require(machine.processes.keys() == machine.units.keys() == wanted, f"{name} runs {sorted(machine.processes)}")
+    for component, unit in machine.units.items():
+        require(world.is_ready(name, component) and unit.starts_at_boot, f"{name}: {component} is not in order")
+    listed = frozenset().union(*(unit.manifest for unit in machine.units.values()))
+    require(machine.files.keys() == listed, f"{name} has stray or missing files: {machine.files.keys() ^ listed}")
+    mentioned = {str(keeper.address) for keeper in machine.keepers}
+    for settings in (settings_of(tuple(machine.files.values())), *machine.processes.values()):
+        mentioned |= {each for each in settings.addresses if each.startswith("192.0.2.")}
+    require(mentioned <= addresses, f"{name} still names {sorted(mentioned - addresses)}")
+    require(bool(machine.data) == host.is_etcd, f"{name} has etcd data, or lacks it")
+    require(machine.permit is None, f"{name} may start etcd empty")
+    require(machine.handover is None, f"{name} is left in a handover")
+    require(machine.image == spec.provider.image, f"{name} runs the image {machine.image}")
+    if host.is_master and spec.endpoint:
+        certified = machine.processes[named.API_SERVER].certified
+        require({spec.endpoint.address, *spec.endpoint.names} <= certified, f"{name} serves too few names")

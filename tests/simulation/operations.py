@@ -1,0 +1,157 @@
+"""Everything that an operator can ask for, and the mishaps that `apply` must repair."""
+
+from collections.abc import Callable
+
+from keelwright.model import services as named
+from tests.simulation.cluster_files import OTHER_VIP, VIP, cluster, flag, kubernetes
+from tests.simulation.machine import BAD_FLAG
+from tests.simulation.stories import Operation, succeed
+from tests.simulation.world import World
+
+SSH = {"type": "ssh"}
+OUTAGE = {"allow_outage": True}
+USUAL = "cp1 cp2 cp3 w1"
+MASTERS = ("cp1", "cp2", "cp3")
+
+ONE, THREE, FIVE = cluster("cp1 w1"), cluster(USUAL), cluster("cp1 cp2 cp3 cp4 cp5 w1")
+DEDICATED = cluster("cp1:c cp2:c etcd1 etcd2 etcd3 w1")
+ONE_BY_SSH, THREE_BY_SSH = cluster("cp1 w1", provider=SSH), cluster(USUAL, provider=SSH)
+SWAPPED = cluster("cp2 cp3 cp4 w1")
+FLAGGED = cluster(USUAL, kubernetes=kubernetes(apiServer=flag("v")))
+BADLY_FLAGGED = cluster(USUAL, kubernetes=kubernetes(apiServer=flag(BAD_FLAG)))
+ALL_FLAGGED = cluster(
+    USUAL,
+    etcd=flag("snapshot-count"),
+    kubernetes=kubernetes(**dict.fromkeys(("apiServer", "controllerManager", "scheduler", "kubelet"), flag("v"))),
+)
+MOVED = cluster(USUAL, endpoint={"address": OTHER_VIP})
+
+Mishap = Callable[[World], None]
+
+
+def stopped(component: str, *hosts: str) -> Mishap:
+    def happen(world: World) -> None:
+        for name in hosts:
+            world[name].stop(component)
+
+    return happen
+
+
+def reinstalled(*hosts: str, keep_disk: bool = True) -> Mishap:
+    def happen(world: World) -> None:
+        for name in hosts:
+            world[name].reinstall(keep_disk=keep_disk)
+
+    return happen
+
+
+def dead(host: str) -> Mishap:
+    return lambda world: world.cut_power(host)
+
+
+def firewalled(host: str) -> Mishap:
+    return lambda world: setattr(world, "firewalled", frozenset({host}))
+
+
+def clients_leave(world: World) -> None:
+    world.clients = frozenset()
+
+
+def _units_stop(world: World) -> None:
+    for name, component in (("cp1", named.KEEPALIVED), ("cp2", named.ETCD), ("cp3", named.API_SERVER)):
+        world[name].stop(component)
+    world["w1"].stop(named.KUBELET)
+
+
+def _files_are_lost(world: World) -> None:
+    for name, component in (("cp1", named.API_SERVER), ("cp2", named.ETCD), ("w1", named.HAPROXY)):
+        for path in world[name].unit(component).manifest:
+            del world[name].files[path]
+    world["cp3"].files[min(world["cp3"].unit(named.SCHEDULER).manifest)] = "600:edited"
+    world["cp3"].record = None
+
+
+def _clients_move(world: World) -> None:
+    clients_leave(world)
+    succeed(world, MOVED)
+
+
+def _replaced_by_hand(name: str, spec, host: str, **options) -> list[Operation]:
+    reinstall = reinstalled(host, keep_disk=not options.get("discard_data"))
+    options["hosts"] = (host,)
+
+    def hand_back(world: World) -> None:
+        succeed(world, spec, "replace", ends="paused", **options)
+        reinstall(world)
+
+    def finish(world: World) -> None:
+        reinstall(world)
+        succeed(world, spec)
+
+    return [
+        Operation(f"hand back {name}", spec, None, "replace", options, then=finish, ends="paused"),
+        Operation(f"take back {name}", spec, first=hand_back),
+    ]
+
+
+def _applied(spec) -> Mishap:
+    return lambda world: succeed(world, spec)
+
+
+OPERATIONS = (
+    Operation("create one master", None, ONE),
+    Operation("create one master without an endpoint", None, cluster("cp1:cew", endpoint=None, provider=SSH)),
+    Operation("create three masters", None, THREE_BY_SSH),
+    Operation("create five masters", None, FIVE),
+    Operation("create two masters and three etcd hosts", None, DEDICATED),
+    Operation("grow from one to three", ONE, THREE),
+    Operation("grow from three to five", THREE, FIVE),
+    Operation("shrink from five to three", FIVE, cluster("cp3 cp4 cp5 w1")),
+    Operation("shrink from three to one", THREE, cluster("cp3 w1")),
+    Operation("shrink to the leader", THREE_BY_SSH, ONE_BY_SSH),
+    Operation("add a worker", THREE, cluster(f"{USUAL} w2")),
+    Operation("remove a worker", cluster(f"{USUAL} w2"), THREE),
+    Operation("make a worker a master", THREE, cluster("cp1 cp2 cp3 w1:ce")),
+    Operation("make a master a worker", THREE, cluster("cp1:w cp2 cp3 w1")),
+    Operation("make a master an etcd host", THREE, cluster("cp1:e cp2 cp3 w1")),
+    Operation("make an etcd host a master", DEDICATED, cluster("cp1:c cp2:c etcd1:ce etcd2 etcd3 w1")),
+    Operation("move etcd to dedicated hosts", THREE, cluster("cp1:c cp2:c cp3:c etcd1 etcd2 etcd3 w1")),
+    Operation("swap the master that leads and holds the VIP", THREE, SWAPPED),
+    Operation("swap a master by ssh", THREE_BY_SSH, cluster("cp1 cp2 cp4 w1", provider=SSH)),
+    Operation("swap all three masters", THREE_BY_SSH, cluster("cp4 cp5 cp6 w1", provider=SSH)),
+    Operation("swap the only master", ONE, cluster("cp2 w1")),
+    Operation("change a flag", THREE, FLAGGED),
+    Operation("change flags of all components", THREE, ALL_FLAGGED),
+    Operation("change a flag of the only master", ONE, cluster("cp1 w1", etcd=flag("snapshot-count")), options=OUTAGE),
+    Operation("give the API server a bad flag", THREE, BADLY_FLAGGED, ends="undone"),
+    Operation("give etcd a bad flag", THREE, cluster(USUAL, etcd=flag(BAD_FLAG)), ends="undone"),
+    Operation("fail to join", ONE, THREE, first=firewalled("cp3"), ends="undone"),
+    Operation("add API names", THREE, cluster(USUAL, endpoint={"address": VIP, "names": ["api.example.org"]})),
+    Operation("move an idle endpoint", THREE, MOVED, first=clients_leave),
+    Operation("move an endpoint that has clients", THREE, MOVED, ends="paused", then=_clients_move),
+    Operation(
+        "drop an endpoint that has clients", THREE, MOVED, options={"drop_old_endpoint": True}, then=clients_leave
+    ),
+    Operation("roll back a flag", THREE, FLAGGED, "rollback", first=_applied(FLAGGED)),
+    Operation("roll back a growth", ONE, THREE, "rollback", first=_applied(THREE)),
+    Operation("reboot all hosts", THREE, None, "reboot", {"hosts": (*MASTERS, "w1")}),
+    Operation("reboot the only master", ONE, None, "reboot", {"hosts": ("cp1",), **OUTAGE}),
+    Operation("replace a master", THREE, None, "replace", {"hosts": ("cp1",)}),
+    Operation("replace a worker", THREE, None, "replace", {"hosts": ("w1",)}),
+    Operation("replace the only master", ONE, None, "replace", {"hosts": ("cp1",), **OUTAGE}),
+    Operation("replace a master and its data", THREE, None, "replace", {"hosts": ("cp1",), "discard_data": True}),
+    Operation("replace a dead master", THREE, None, "replace", {"hosts": ("cp1",)}, first=dead("cp1")),
+    *_replaced_by_hand("a master", THREE_BY_SSH, "cp1"),
+    *_replaced_by_hand("a master without its data", THREE_BY_SSH, "cp1", discard_data=True),
+    *_replaced_by_hand("the only master", ONE_BY_SSH, "cp1", **OUTAGE),
+    Operation("change the image", THREE, cluster(USUAL, provider={"type": "lab", "image": "new"})),
+    Operation("repair stopped units", THREE, first=_units_stop),
+    Operation("repair lost files", THREE, first=_files_are_lost),
+    Operation("repair a wiped master", THREE, first=reinstalled("cp1", keep_disk=False)),
+    Operation("drop a dead master", THREE, cluster("cp2 cp3 w1"), first=dead("cp1")),
+    Operation("swap a dead master", THREE, SWAPPED, first=dead("cp1")),
+    Operation("repair all roots erased", THREE, first=reinstalled(*MASTERS, "w1")),
+    Operation("repair all etcd stopped", THREE, first=stopped(named.ETCD, *MASTERS)),
+    Operation("destroy", THREE_BY_SSH, None, "destroy"),
+)
+BY_NAME = {operation.name: operation for operation in OPERATIONS}

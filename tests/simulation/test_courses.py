@@ -1,0 +1,103 @@
+"""The way that particular operations take, beyond where they end."""
+
+from random import Random
+
+import pytest
+
+from keelwright.model import services as named
+from keelwright.model import steps
+from keelwright.plan import Request, plan
+from tests.simulation.cluster_files import keys
+from tests.simulation.observer import observe
+from tests.simulation.operations import BADLY_FLAGGED, BY_NAME, MASTERS, THREE
+from tests.simulation.stories import succeed
+
+
+def course(name):
+    operation = BY_NAME[name]
+    world = operation.begin()
+    outcome = operation.run(world, 0)
+    assert outcome.code == operation.ends, outcome
+    return world, outcome
+
+
+@pytest.mark.parametrize("name", ["give the API server a bad flag", "give etcd a bad flag"])
+def test_a_bad_flag_never_reaches_a_second_host(name):
+    world, _ = course(name)
+    assert len(world.poisoned) == 1
+
+
+def test_a_file_that_was_undone_is_applied_again_only_with_retry():
+    world, _ = course("give the API server a bad flag")
+    assert not succeed(world, BADLY_FLAGGED, ends="rolled-back").steps
+    assert succeed(world, BADLY_FLAGGED, ends="undone", retry=True).steps
+
+
+def test_a_flag_restarts_its_component_once_on_each_host_and_nothing_else():
+    _, outcome = course("change a flag")
+    assert outcome.hosts_of(steps.Restart) == outcome.hosts_of(steps.Restart, named.API_SERVER)
+    assert sorted(outcome.hosts_of(steps.Restart)) == list(MASTERS)
+
+
+def test_new_api_names_restart_nothing():
+    _, outcome = course("add API names")
+    assert sorted(outcome.hosts_of(steps.Reload, named.API_SERVER)) == list(MASTERS)
+    assert not outcome.hosts_of(steps.Restart)
+
+
+@pytest.mark.parametrize("name", ["replace a master", "replace the only master", "change the image"])
+def test_a_replaced_host_comes_back_as_the_same_member(name):
+    world, outcome = course(name)
+    assert "cp1" in outcome.hosts_of(steps.CreateMachine)
+    assert world.members == BY_NAME[name].begin().members
+
+
+@pytest.mark.parametrize("name", ["repair a wiped master", "replace a master and its data", "swap a dead master"])
+def test_a_member_without_data_is_removed_before_its_successor_joins(name):
+    _, outcome = course(name)
+    changes = [type(step) for step in outcome.steps if isinstance(step, steps.MemberStep)]
+    assert changes == [steps.RemoveMember, steps.AddLearner, steps.Promote]
+
+
+def test_each_host_is_rebooted_once_and_the_holder_of_the_vip_last():
+    _, outcome = course("reboot all hosts")
+    assert outcome.hosts_of(steps.Reboot) == ["cp2", "cp3", "w1", "cp1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "is_the_moment"),
+    [
+        ("swap all three masters", "cp5", lambda world: world["cp5"].unit(named.ETCD).manifest),
+        (
+            "replace the only master",
+            "cp1",
+            lambda world: named.ETCD in world["cp1"].processes and world["cp1"].boots > 1,
+        ),
+        ("shrink from three to one", "cp1", lambda world: "cp1" not in world.busy),
+        ("shrink to the leader", "cp1", lambda world: world["cp1"].record.record.journal.changing_file),
+    ],
+)
+def test_an_operation_survives_a_power_cut_at_a_delicate_moment(name, host, is_the_moment):
+    operation = BY_NAME[name]
+    first = next(index for index, world in enumerate(operation.moments(0)) if is_the_moment(world))
+    for index in range(first, first + 3):
+        operation.lose_power(0, index, host)
+
+
+def test_a_second_apply_does_nothing():
+    world, _ = course("grow from one to three")
+    assert not succeed(world, THREE).steps
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["create five masters", "grow from three to five", "swap all three masters", "repair all roots erased"],
+)
+def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
+    operation, random = BY_NAME[name], Random(name)
+    spec = operation.spec
+    for world in (operation.begin(), *random.sample(operation.moments(0), 2)):
+        orders = (spec.hosts, spec.hosts[::-1], tuple(random.sample(spec.hosts, len(spec.hosts))))
+        files = [spec.model_copy(update={"hosts": hosts}) for hosts in orders]
+        first, *others = (plan(Request(each, "run", keys=keys()), observe(world, each)) for each in files)
+        assert others == [first, first]

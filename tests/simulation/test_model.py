@@ -1,0 +1,102 @@
+"""The simulation itself: it knows every step, and it objects to plans that break an invariant."""
+
+import pytest
+
+from keelwright.model import services as named
+from keelwright.model import steps
+from keelwright.plan import Request
+from tests.simulation.end_state import check_matches
+from tests.simulation.engine import Engine
+from tests.simulation.handlers import HANDLERS
+from tests.simulation.machine import Permit
+from tests.simulation.operations import BY_NAME, ONE, THREE
+from tests.simulation.stories import built
+from tests.simulation.world import BrokenInvariantError
+
+
+def test_every_kind_of_step_has_a_handler():
+    kinds = {each for each in vars(steps).values() if isinstance(each, type) and issubclass(each, steps.Step)}
+    assert HANDLERS.keys() == {kind for kind in kinds if hasattr(kind, "action")}
+
+
+def force(world, spec, *rogue):
+    """Run steps that no sound planner would give."""
+
+    def planner(request: Request, snapshot):
+        return steps.Plan((rogue,))
+
+    return Engine(world, planner=planner).run(spec, allow_outage=True)
+
+
+def stop(host, component, **more):
+    return steps.Stop(host=host, component=component, reason="", for_good=False, **more)
+
+
+@pytest.mark.parametrize(
+    ("spec", "rogue", "complaint"),
+    [
+        (THREE, [stop("cp1", named.ETCD), stop("cp2", named.ETCD)], "lost its quorum"),
+        (ONE, [stop("cp1", named.API_SERVER)], "no API server"),
+        (THREE, [stop("cp2", named.API_SERVER)], "without a guard"),
+        (THREE, [stop("cp1", named.KEEPALIVED)], "holds the VIP"),
+        (ONE, [stop("cp1", named.KEEPALIVED)], "has clients"),
+        (THREE, [steps.Reboot(host="w1", reason="", boot_id="")], "not drained"),
+        (THREE, [steps.SetAsideEtcd(host="cp2", reason="", host_uid="")], "while it is a member"),
+        (THREE, [steps.DropRecord(host=name, reason="") for name in ("cp1", "cp2", "cp3")], "majority lacks"),
+    ],
+)
+def test_a_rogue_plan_is_caught(spec, rogue, complaint):
+    with pytest.raises(BrokenInvariantError, match=complaint):
+        force(built(spec), spec, *rogue)
+
+
+def test_an_outage_that_the_plan_states_is_let_through():
+    assert force(built(ONE), ONE, stop("cp1", named.ETCD, outage=True)).code == "done"
+
+
+def test_a_false_guard_keeps_a_step_from_acting():
+    world = built(THREE)
+    outcome = force(world, THREE, stop("cp1", named.ETCD, guard=steps.StillDown(named.ETCD)))
+    assert outcome.code == "no-progress"
+    assert world.is_up("cp1")
+
+
+def test_deleting_a_disk_before_verify_is_caught():
+    world = built(THREE)
+    world.cut_power("cp3")
+    world.is_verified = False
+    with pytest.raises(BrokenInvariantError, match="before verify"):
+        force(world, THREE, steps.DeleteMachine(host="cp3", reason="", machine=THREE.hosts[2]))
+
+
+def test_losing_the_last_copy_of_a_write_is_caught():
+    world = built(ONE)
+    world.busy = frozenset()
+    world.nodes.clear()
+    with pytest.raises(BrokenInvariantError, match="write is lost"):
+        force(world, ONE, steps.DeleteMachine(host="cp1", reason="", machine=ONE.hosts[0], outage=True))
+
+
+@pytest.mark.parametrize(("token", "complaint"), [(None, "restarted empty"), ("another", "second cluster")])
+def test_starting_a_remembered_member_empty_is_caught(token, complaint):
+    world = built(THREE)
+    world["cp2"].stop(named.ETCD)
+    world["cp2"].data = None
+    world["cp2"].permit = Permit(frozenset(member.address for member in world.members.values()), token)
+    with pytest.raises(BrokenInvariantError, match=complaint):
+        force(world, THREE, steps.Start(host="cp2", component=named.ETCD, reason=""))
+
+
+def test_a_promotion_that_leans_on_the_newcomer_is_caught():
+    operation = BY_NAME["grow from three to five"]
+    world = next(each.copy() for each in operation.moments(0) if each.is_up("cp4"))
+    world["cp3"].stop(named.ETCD)
+    promotion = steps.Promote(host="cp4", reason="", address=world["cp4"].address, voters=("cp1",))
+    with pytest.raises(BrokenInvariantError, match="failure of cp4"):
+        force(world, operation.spec, promotion)
+
+
+def test_an_unfinished_operation_does_not_pass_for_a_finished_one():
+    operation = BY_NAME["change a flag"]
+    with pytest.raises(BrokenInvariantError, match="not empty"):
+        check_matches(operation.moments(0)[5], operation.spec)
