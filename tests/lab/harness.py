@@ -1,7 +1,9 @@
 """A lab, driven as a user drives it: through the command line, kubectl and the cluster file."""
 
 import json
+import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,7 +52,7 @@ class Lab:
     def run(self, *words, code=0):
         with self.start(*words) as process:
             try:
-                out, err = process.communicate(timeout=540)
+                out, err = process.communicate(timeout=840)
             finally:
                 process.kill()
         assert "Traceback" not in err, err
@@ -120,6 +122,48 @@ class Lab:
         script = "for unit in $(ls -d /etc/keelwright/*/ | cut -d/ -f4); do "
         script += "echo $unit $(systemctl show --value -p MainPID $unit); done"
         return {unit: int(pid) for unit, pid in map(str.split, self.ssh(host, script).splitlines()) if pid != "0"}
+
+    def add_host(self, name, last_byte, roles=("control-plane", "etcd")):
+        with self.editing() as spec:
+            spec["hosts"].append({"name": name, "address": self.address(last_byte), "roles": list(roles)})
+
+    def drop_hosts(self, *names):
+        """Returns the options that consent to it."""
+        with self.editing() as spec:
+            spec["hosts"] = [host for host in spec["hosts"] if host["name"] not in names]
+        return [word for name in names for word in ("--allow-remove", name)]
+
+    def set_roles(self, name, *roles):
+        with self.editing() as spec:
+            next(host for host in spec["hosts"] if host["name"] == name)["roles"] = list(roles)
+
+    def members(self):
+        return {member["host"]: member["id"] for member in self.status()["etcd"]["members"]}
+
+    def witnessed(self, title, *words, code=0, options=(), killed_at=()):
+        """Run a command under the witness, and require that no client noticed. Returns what the command said."""
+        killer = (sys.executable, Path(__file__).with_name("kill_and_resume.py"), *killed_at, "--") if killed_at else ()
+        done = self.run("witness", "-o", "json", *options, "--", *killer, *self.program, *words, "--yes", code=None)
+        assert done.stdout.startswith("{") and "error" not in json.loads(done.stdout), done.stderr
+        seen = json.loads(done.stdout)
+        figures = ("acknowledged", "failed", "idleCloseRaces", "deferred", "lost", "missedEvents", "longestGapSeconds")
+        figures += ("slowestSeconds", "slowestAt", "longestStallSeconds")
+        sys.stdout.write(f"\nwitnessed {title}: {seen['command']} { ({key: seen[key] for key in figures}) }\n")
+        logging.getLogger(title).info("%s%s", done.stderr, seen["incidents"])
+        assert seen["command"]["exitCode"] == code, done.stderr[-5000:]
+        harm = {key: seen[key] for key in ("lost", "staleReads", "missedEvents", "reorderedEvents", "relists")}
+        harm |= {"failed": seen["failed"] - seen["idleCloseRaces"], "troubles": len(seen["troubles"])}
+        assert not any(harm.values()), (harm, [each for each in seen["incidents"] if each["kind"] != "deferred"][:9])
+        return done.stderr
+
+    def mentions_of(self, address):
+        """Where the hosts' files, etcd's member list or the cluster's objects still name an address."""
+        script = f"grep -rlwF {address} /etc/keelwright /etc/systemd/system /var/lib/keelwright/keepers.json; "
+        script += f"grep -lwF {address} /var/lib/keelwright/*.env 2>/dev/null; ip route | grep -wF {address}; true"
+        found = [f"{host}: {said}" for host in self.hosts() if (said := self.ssh(host, script))]
+        listed = self.ssh(self.hosts("etcd")[0], f"{ETCDCTL} member list")
+        listed += self.kubectl("get", "nodes,endpointslices,configmaps", "--all-namespaces", "-o", "yaml").stdout
+        return found + [line for line in listed.splitlines() if re.search(rf"\b{re.escape(address)}\b", line)]
 
     def make_holder_lead_etcd(self):
         """Returns the host that then both holds the VIP and leads etcd."""

@@ -244,12 +244,46 @@ def test_etcd_does_not_start_without_its_data(lab):
     lab.ssh("cp3", "mv /var/lib/keelwright/away /var/lib/keelwright/etcd; systemctl start etcd")
 
 
+def test_a_flag_that_the_api_server_rejects_is_undone_on_the_first_host(lab):
+    good, before = lab.file.read_text(), {host: lab.process_ids(host)["kube-apiserver"] for host in MASTERS}
+    with lab.editing() as spec:
+        spec["kubernetes"]["apiServer"] = {"extraArgs": {"no-such-flag": 1}}
+    said = lab.witnessed("bad flag", "apply", code=1)
+    assert "unknown flag: --no-such-flag" in said
+    assert "The change was undone" in said
+    assert sum(lab.process_ids(host)["kube-apiserver"] != before[host] for host in MASTERS) == 1
+    assert lab.apply(code=3)["error"]["code"] == "rolled-back"
+    lab.file.write_text(good)
+    assert lab.json("plan")["steps"] == []
+    assert [run["command"] for run in lab.json("history")["runs"][-2:]] == ["apply", "rollback"]
+
+
+def test_a_master_with_blank_disks_becomes_a_new_member(lab):
+    before = lab.members()
+    lab.run("lab", "wipe", "cp3")
+    lab.apply()
+    after = lab.members()
+    assert [host for host in MASTERS if after[host] != before[host]] == ["cp3"]
+
+
+def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_request(lab):
+    leaver = lab.make_holder_lead_etcd()
+    address = lab.address(leaver)
+    lab.add_host("cp4", 100)
+    consent = lab.drop_hosts(leaver)
+    assert "--allow-remove" in lab.apply(code=3)["error"]["remedy"]
+    lab.witnessed("killed swap", "apply", *consent, killed_at=("cp4: add-learner: done", "hand-over-vip: done"))
+    assert sorted(lab.members()) == sorted(lab.hosts("etcd"))
+    assert lab.mentions_of(address) == []
+    assert lab.json("rollback", "--yes", code=3)["error"]["code"] == "past-return"
+
+
 def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
     lab.kill_at("w1: dismantle ...", "destroy", "--yes")
     assert lab.apply(code=3)["error"]["code"] == "destroying"
     lab.run("destroy", "--yes")
-    for host in ("cp1", "w1"):
+    for host in ("cp4", "w1"):
         assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
         assert lab.ssh(host, "ls /opt/keelwright /etc/keelwright 2>/dev/null; ip -o link show cni0; true") == ""
-    assert "etcd" in lab.ssh("cp1", "ls /var/lib/keelwright/set-aside/*").split()
+    assert "etcd" in lab.ssh("cp4", "ls /var/lib/keelwright/set-aside/*").split()
     assert lab.json("plan")["steps"][0]["reason"].startswith("no host belongs to a cluster")

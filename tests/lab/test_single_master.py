@@ -1,7 +1,10 @@
 """One master and one worker on the oldest Kubernetes, run by a wheel installed outside the checkout."""
 
+import signal
+
 import pytest
 
+from keelwright.providers.lab.lab import labs_folder
 from tests.lab.harness import links, running_lab, traces_of
 from tests.lab.installing import build_wheel, install
 
@@ -61,3 +64,37 @@ def test_the_ssh_provider_sees_the_same_cluster(lab, tmp_path):
     plain.write_text(lab.file.read_text().replace("provider: {type: lab}\n", ""))
     assert lab.json("plan", "-f", plain, code=3)["error"]["code"] == "host-key-unknown"
     assert lab.json("status", "-f", plain, "--trust-new-host-keys")["healthy"]
+
+
+def test_the_only_master_is_replaced_while_the_workers_pods_carry_on(lab):
+    lab.kubectl("run", "stayer", "--image=keelwright.local/probe:1", "--", "sleep", "inf")
+    lab.kubectl("wait", "--for=condition=Ready", "pod/stayer", "--timeout=60s")
+
+    def identities():
+        container = lab.get("pod", "stayer")["status"]["containerStatuses"][0]["containerID"]
+        return container, lab.get("node", "cp1")["metadata"]["uid"], lab.members()
+
+    before = identities()
+    lab.ssh("cp1", "mkdir -p /etc/kubernetes/manifests; touch /etc/kubernetes/manifests/mine.yaml")
+    assert [file["path"] for file in lab.json("audit", code=1)["files"]] == ["/etc/kubernetes/manifests/mine.yaml"]
+    assert lab.json("replace", "cp1", "--yes", code=3)["error"]["code"] == "outage"
+    checks = lab.json("replace", "cp1", "--yes", "--allow-outage")["checks"]
+    assert {check["outcome"] for check in checks} == {"passed"}
+    assert identities() == before
+    assert lab.json("audit")["files"] == []
+
+
+def test_the_users_checks_gate_a_change_and_ctrl_c_stops_one_safely(lab):
+    written, labelled = lab.file.read_text(), "kubectl get node w1 --show-labels | grep tier=bad"
+    with lab.editing() as spec:
+        spec["hosts"][-1]["labels"] = {"tier": "bad"}
+        spec["verify"] = {"commands": [f"PATH={labs_folder() / lab.name}/bin:$PATH; ! {labelled}"]}
+    with lab.start("apply", "--yes") as process:
+        next(line for line in process.stderr if "baseline ..." in line)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[1]
+    assert (process.returncode, "baseline: done" in said, "write-record begun ..." in said) == (4, True, False)
+    error = lab.apply(code=1)["error"]
+    lab.file.write_text(written)
+    assert ("command-1" in error["message"], "was undone" in error["remedy"]) == (True, True)
+    assert "tier" not in lab.get("node", "w1")["metadata"]["labels"]
