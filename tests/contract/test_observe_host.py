@@ -49,7 +49,7 @@ def test_a_blank_host_has_facts_and_nothing_else():
         interface="bond0.7",
         prefix_length=26,
         mtu=9000,
-        addresses=frozenset({"127.0.0.1", "198.51.100.4", "192.0.2.11", "192.0.2.10", "203.0.113.2"}),
+        addresses=frozenset({"198.51.100.4", "192.0.2.11", "192.0.2.10", "203.0.113.2"}),
         free_state_bytes=4_096_000,
     )
     assert state == HostState(facts, units=state.units)
