@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -224,5 +225,19 @@ def test_a_host_that_fails_is_reported_and_the_others_are_held(host, other_host,
             assert list(failed) == ["cp2"]
             assert "take the lock" in failed["cp2"].message
             assert await alive.run(lock.fenced("echo mine"), "write") == "mine\n"
+
+    asyncio.run(scenario())
+
+
+def test_a_run_that_was_suspended_past_the_expiry_knows_that_it_has_lost_the_lock(host):
+    async def scenario():
+        async with run_of("sleeper", host, expiry=1) as (lock, shell):
+            await lock.cover([shell], 1)
+            lock.require_kept()
+            # As after Ctrl-Z: the event loop, and so the heartbeats, stand still.
+            time.sleep(1.3)
+            await asyncio.sleep(0.05)
+            with pytest.raises(KeelwrightError, match="lost the lock"):
+                lock.require_kept()
 
     asyncio.run(scenario())

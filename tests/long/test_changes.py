@@ -4,9 +4,11 @@ Run with `-s` to see each one's figures.
 """
 
 import ssl
+import subprocess
 
 import pytest
 
+from keelwright.providers.lab.lab import labs_folder
 from tests.lab.harness import eventually, running_lab
 
 MASTERS = ("cp1", "cp2", "cp3")
@@ -56,6 +58,28 @@ def test_a_deleted_vip_comes_back_by_itself(lab):
     eventually(lambda: len(lab.status()["endpoint"]["holders"]) == 1, "the VIP is back", 20)
 
 
+def test_after_a_partition_one_host_holds_the_vip_and_clients_reach_it(lab):
+    (holder,) = lab.status()["endpoint"]["holders"]
+    lab.run("lab", "isolate", holder)
+    eventually(lambda: lab.kubectl("get", "--raw", "/readyz", check=False).stdout == "ok", "another host serves")
+    lab.run("lab", "heal")
+    lab.await_health()
+    assert len(lab.status()["endpoint"]["holders"]) == 1
+    assert lab.kubectl("get", "--raw", "/readyz").stdout == "ok"
+
+
+def test_a_host_that_the_members_cannot_reach_never_joins(lab):
+    written, before = lab.file.read_text(), lab.members()
+    lab.add_host("etcd9", 129, ["etcd"])
+    lab.up("--hosts-only")
+    lab.ssh("etcd9", "iptables -A INPUT -p tcp --dport 2380 -j DROP")
+    said = lab.witnessed("failed join", "apply", code=1)
+    lab.file.write_text(written)
+    assert "does not reach etcd9" in said
+    assert "The change was undone" in said
+    assert lab.members() == before
+
+
 def test_the_vip_holder_and_etcd_leader_is_replaced_as_the_same_member_and_node(lab):
     host = lab.make_holder_lead_etcd()
     before = lab.members(), lab.get("node", host)["metadata"]["uid"]
@@ -99,3 +123,19 @@ def test_a_new_image_erases_every_root_file_system_in_turn_and_the_cluster_is_wh
     assert {lab.ssh(host, "cat /etc/lab-image") for host in lab.hosts()} == {"debian13-b"}
     assert (lab.members(), lab.get("secret", "older")["data"]) == (before, {"a": "MQ=="})
     assert lab.json("audit")["files"] == []
+
+
+def test_a_stream_that_is_silent_for_five_minutes_outlives_a_reload_of_haproxy(lab):
+    lab.kubectl(
+        "run", "quiet", "--image=keelwright.local/probe:1", "--", "sh", "-c", "echo first; sleep 305; echo last"
+    )
+    lab.kubectl("wait", "--for=condition=Ready", "pod/quiet", "--timeout=60s")
+    folder = labs_folder() / lab.name
+    follow = [folder / "bin/kubectl", "--kubeconfig", folder / "kubeconfig", "logs", "--follow", "quiet"]
+    # Over HTTP/2 the client's own pings would keep the connection busy.
+    environment = {**lab.environment(), "DISABLE_HTTP2": "1"}
+    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True, env=environment) as stream:
+        assert stream.stdout.readline() == "first\n"
+        for host in MASTERS:
+            lab.ssh(host, "systemctl reload haproxy")
+        assert stream.stdout.readline() == "last\n"

@@ -47,14 +47,6 @@ def test_one_master_grows_to_three(lab):
     grow(lab, "1 to 3", 2, 3)
 
 
-def test_three_masters_grow_to_five(lab):
-    grow(lab, "3 to 5", 4, 5)
-
-
-def test_five_masters_shrink_to_three(lab):
-    shrink(lab, "5 to 3", *holder_and_others(lab, 1))
-
-
 def test_a_worker_comes_and_goes_and_a_budget_stalls_its_drain(lab):
     lab.add_host("w2", 132, ["worker"])
     lab.witnessed("add a worker", "apply")
@@ -103,6 +95,19 @@ def test_a_dead_master_blocks_what_would_cost_quorum_until_it_leaves_the_file(la
     lab.apply(*lab.drop_hosts(dead))
     assert sorted(lab.members()) == sorted(lab.hosts("etcd"))
     assert lab.mentions_of(address) == []
+
+
+def test_three_masters_grow_to_five_and_shrink_back(lab):
+    """Unwatched: five masters and the witness together overload a machine with two cores."""
+    for number in (4, 5):
+        lab.add_host(f"cp{number}", 100 + number)
+    lab.apply()
+    assert len(lab.members()) == 5
+    leavers = holder_and_others(lab, 1)
+    addresses = [lab.address(name) for name in leavers]
+    lab.apply(*lab.drop_hosts(*leavers))
+    assert sorted(lab.members()) == sorted(lab.hosts("etcd"))
+    assert [mention for address in addresses for mention in lab.mentions_of(address)] == []
 
 
 def test_three_masters_shrink_to_one(lab):

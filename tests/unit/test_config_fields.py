@@ -300,3 +300,20 @@ def test_the_schema_is_valid_and_the_reference_names_every_field_in_it():
         for name, field in section["properties"].items():
             assert field["description"]
             assert any(f"{name}{end}" in reference for end in ("`", ".", "[]")), name
+
+
+@pytest.mark.parametrize(
+    ("sections", "field"),
+    [
+        ({"provider": "{image: debian13}"}, "provider.image"),
+        ({"provider": "{type: lab, image: ubuntu}"}, "provider.image"),
+        ({"verify": "{commands: ['  ']}"}, "verify.commands[0]"),
+        ({"verify": "{timeoutSeconds: 0}"}, "verify.timeoutSeconds"),
+    ],
+)
+def test_a_bad_image_or_check_is_named(tmp_path, sections, field):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(cluster(**sections))
+    with pytest.raises(ClusterFileError) as caught:
+        load(path)
+    assert [problem.field for problem in caught.value.problems] == [field]

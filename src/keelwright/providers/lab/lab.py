@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Self
 
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.model.versions import LAB_IMAGE
 from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.machine import Machine
@@ -112,13 +112,17 @@ class Lab:
                 draft.replace(self.login_key)
             self.switch.start()
 
-    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None) -> None:
+    def require_free(self, name: str, address: IPv4Address) -> None:
         for other in self.machines():
             if other.name != name and other.address == address:
-                raise InputError(
-                    f"{name}: the lab's machine {other.name} already has the address {address}.",
-                    "Give the host another address.",
+                raise RefusedError(
+                    f"{name}: the machine at {address} is {other.name}.",
+                    "A host cannot be renamed. Put the name back, or give the new host another address.",
+                    code="wrong-host",
                 )
+
+    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None) -> None:
+        self.require_free(name, address)
         machine = self.machine(name)
         machine.install(address, image, image_name or LAB_IMAGE, self.login_key.with_suffix(".pub").read_text())
         machine.power_on()

@@ -42,6 +42,8 @@ class LabProvider:
     def _locate(self, host: Host, wired: bool) -> Access | NoAccess:
         machine = self._lab.machine(host.name)
         if not machine.has_booted:
+            if host in self._spec.hosts:
+                self._lab.require_free(host.name, host.address)
             return NoAccess.DETACHED if machine.has_used_disk else NoAccess.ABSENT
         if machine.address != host.address:
             raise RefusedError(
