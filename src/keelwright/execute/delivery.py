@@ -43,7 +43,7 @@ trap 'rm -rf $incoming' EXIT
 cd $incoming/files
 mkfifo ../archive
 sha256sum <../archive >../digest &
-tee ../archive | zstd -dc | tar -xif -
+tee ../archive | zstd -dc --no-check | tar -xiBf - --blocking-factor 256
 wait
 [ "$(cat ../digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
 stat -c '%n %s %Y %a' * >.unpacked
