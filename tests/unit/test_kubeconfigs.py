@@ -2,6 +2,8 @@
 
 import os
 import stat
+import subprocess
+import sys
 
 import pytest
 from ruamel.yaml import YAML
@@ -135,3 +137,11 @@ def test_the_default_is_the_first_in_kubeconfig_or_else_the_one_at_home(monkeypa
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", listed)
     assert default_kubeconfig() == tmp_path / expected
+
+
+def test_names_with_accents_survive_an_ascii_locale(path):
+    path.write_text(THEIRS.replace("work", "zoë"), encoding="utf-8")
+    merge = f"from keelwright.cluster.kubeconfigs import *; merge_into(Path({str(path)!r}), {ours()!r})"
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    subprocess.run([sys.executable, "-c", merge], env=ascii_only, check=True)
+    assert "name: zoë" in path.read_text(encoding="utf-8")

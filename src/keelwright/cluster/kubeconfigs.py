@@ -46,7 +46,7 @@ def merge_into(path: Path, addition: dict[str, Any]) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     draft.touch(0o600)
-    draft.write_text(_dump(document))
+    draft.write_text(_dump(document), encoding="utf-8")
     draft.replace(path)
 
 

@@ -10,7 +10,7 @@ def write_whole(path: Path, text: str, mode: int = 0o644) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode)
     draft.chmod(mode)
-    draft.write_text(text)
+    draft.write_text(text, encoding="utf-8")
     draft.replace(path)
 
 
