@@ -11,6 +11,7 @@ from keelwright.drill.history import History
 from keelwright.drill.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.wire import TIMEOUT_SECONDS
 from keelwright.drill.witness import Action, witness
+from keelwright.engine import survey
 from keelwright.engine.survey import require_trusted
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
@@ -18,7 +19,6 @@ from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record, Trust
 from keelwright.model.spec import ClusterSpec, Host
-from keelwright.observe import observe
 from keelwright.plan.refusals import described, require_one_cluster
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
@@ -105,18 +105,16 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
 
 
 async def _find_record(fleet: Fleet, spec: ClusterSpec) -> Record:
-    # The file may be ahead of the cluster, and no longer call the present masters that.
-    for hosts in (spec.masters, spec.hosts):
-        await fleet.reach([host for host in hosts if host.name not in fleet.hosts])
-        snapshot = await observe(fleet, hosts_only=True)
-        require_one_cluster(spec, snapshot)
-        if snapshot.record:
-            return snapshot.record.record
+    # The file may be ahead of the cluster, and name none of the present masters.
+    snapshot = await survey(fleet, spec)
+    require_one_cluster(spec, snapshot)
+    if snapshot.record:
+        return snapshot.record.record
     require_trusted(fleet)
     silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
     raise KeelwrightError(
         f"No host that answers holds a cluster.{silent}",
-        "Give the witness a file that names one of the present masters.",
+        "Give the witness a file that names one of its hosts.",
         code="no-cluster",
     )
 
