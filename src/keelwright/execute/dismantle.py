@@ -6,14 +6,22 @@ from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWO
 from keelwright.render import handover, routes
 from keelwright.render.node import BRIDGE, CTR
 
-_IS_OURS = f"is_ours() {{ [ -e {paths.manifest('$1')} ]; }}\n"
+# Nothing that is being taken off the host is worth systemd's 90 s of patience.
+_FUNCTIONS = f"""\
+is_ours() {{ [ -e {paths.manifest("$1")} ]; }}
+end() {{
+  timeout 10 systemctl stop "$1" 2>/dev/null && return
+  systemctl kill --signal=KILL "$1" 2>/dev/null || true
+  systemctl stop "$1" 2>/dev/null || true
+}}
+"""
 
 # Every part may have been done already by a run that was killed.
 _END_PODS = f"""\
 if is_ours {KUBELET}; then
-  systemctl stop {KUBELET} 2>/dev/null || true
+  end {KUBELET}
   systemctl kill --signal=KILL kubepods.slice 2>/dev/null || true
-  systemctl stop kubepods.slice 2>/dev/null || true
+  end kubepods.slice
 fi
 if is_ours {CONTAINERD}; then
   for kind in tasks containers images; do
@@ -22,7 +30,7 @@ if is_ours {CONTAINERD}; then
   done
   # The shims outlive containerd on purpose.
   systemctl kill --signal=KILL {CONTAINERD} 2>/dev/null || true
-  systemctl stop {CONTAINERD} 2>/dev/null || true
+  end {CONTAINERD}
   # A volume that stays mounted stops us here, before anything could be deleted through it.
   findmnt -rno TARGET | grep -E '^(/var/lib/kubelet/|/run/containerd/|/run/netns/cni-)' | sort -r |
     while read -r target; do umount "$(printf %b "$target")"; done
@@ -33,11 +41,11 @@ fi
 
 _END_NETWORK = f"""\
 if is_ours {PROXY}; then
-  systemctl stop {PROXY} 2>/dev/null || true
+  end {PROXY}
   {paths.current(PROXY)}/{PROXY} --cleanup >/dev/null 2>&1 || true
 fi
 if is_ours {POD_NETWORK}; then
-  systemctl stop {POD_NETWORK} 2>/dev/null || true
+  end {POD_NETWORK}
   ip route flush proto {routes.PROTOCOL}
   nft delete table {routes.NFT_TABLE} 2>/dev/null || true
   ip link delete {BRIDGE} 2>/dev/null || true
@@ -48,7 +56,7 @@ _END_UNITS = f"""\
 for name in {" ".join(reversed(COMPONENTS))}; do
   if is_ours $name; then
     rm -f {paths.boot_link("$name")}
-    systemctl stop $name 2>/dev/null || true
+    end $name
   fi
 done
 """
@@ -62,14 +70,14 @@ systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
 
 
 async def end_pods(context: Context, step: steps.EndPods) -> None:
-    await context.change(step.host, _IS_OURS + _END_PODS + _END_NETWORK, "end its pods")
+    await context.change(step.host, _FUNCTIONS + _END_PODS + _END_NETWORK, "end its pods")
 
 
 async def dismantle(context: Context, step: steps.Dismantle) -> None:
     aside = paths.SET_ASIDE + "/$(date -u +%Y%m%dT%H%M%SZ)"
     script = f"""\
 {require_identity(step.host_uid)}{MOVE_AWAY_FUNCTION}\
-{_IS_OURS}{_END_PODS}{handover.END}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
+{_FUNCTIONS}{_END_PODS}{handover.END}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
 aside={aside}
 # The identity goes last: until then a rerun knows that there is more to do here.
 for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
