@@ -13,6 +13,7 @@ from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.model.snapshot import KubeObject
 
 PATIENCE = 10
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
 
 

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from keelwright import config, pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.engine import Engine, Gate, Planner, describe, require_trusted, survey
-from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.engine import Engine, Gate, Planner, describe, require_record, require_trusted, survey
+from keelwright.errors import InputError, RefusedError
 from keelwright.execute import Context
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -31,7 +31,6 @@ from keelwright.observe.audit import audit
 from keelwright.observe.status import status_of
 from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_consent
-from keelwright.plan.refusals import described, require_one_cluster
 from keelwright.plan.teardown import plan_teardown
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
@@ -183,16 +182,7 @@ class Cluster:
             return self._require_record(fleet, snapshot if snapshot.record else await survey(fleet, self._spec))
 
     def _require_record(self, fleet: Fleet, snapshot: Snapshot) -> Record:
-        require_one_cluster(self._spec, snapshot)
-        if snapshot.record:
-            return snapshot.record.record
-        require_trusted(fleet)
-        silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
-        raise KeelwrightError(
-            f"No master that answers holds a cluster.{silent}",
-            "`keelwright apply` makes one.",
-            code="no-cluster",
-        )
+        return require_record(fleet, self._spec, snapshot, "`keelwright apply` makes one.")
 
     async def _change(
         self, request: Request, consent: Consent, confirm: Confirm | None, drain_patience: float

@@ -11,15 +11,13 @@ from keelwright.drill.history import History
 from keelwright.drill.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.wire import TIMEOUT_SECONDS
 from keelwright.drill.witness import Action, witness
-from keelwright.engine import survey
-from keelwright.engine.survey import require_trusted
+from keelwright.engine import require_record, survey
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record, Trust
 from keelwright.model.spec import ClusterSpec, Host
-from keelwright.plan.refusals import described, require_one_cluster
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
 from keelwright.ssh import Connection
@@ -107,16 +105,7 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
 async def _find_record(fleet: Fleet, spec: ClusterSpec) -> Record:
     # The file may be ahead of the cluster, and name none of the present masters.
     snapshot = await survey(fleet, spec)
-    require_one_cluster(spec, snapshot)
-    if snapshot.record:
-        return snapshot.record.record
-    require_trusted(fleet)
-    silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
-    raise KeelwrightError(
-        f"No host that answers holds a cluster.{silent}",
-        "Give the witness a file that names one of its hosts.",
-        code="no-cluster",
-    )
+    return require_record(fleet, spec, snapshot, "Give the witness a file that names one of its hosts.")
 
 
 async def _first_to_answer(fleet: Fleet, nodes: Sequence[Host]) -> Connection:

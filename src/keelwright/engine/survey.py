@@ -3,14 +3,16 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from keelwright.errors import RefusedError
+from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
+from keelwright.model.record import Record
 from keelwright.model.reports import FileChange, PlanReport, StepReport, UnreachableHost
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan, Step
 from keelwright.observe import observe
 from keelwright.observe.diffs import file_changes
+from keelwright.plan.refusals import described, require_one_cluster
 
 
 async def survey(
@@ -62,6 +64,15 @@ async def _is_endpoint_taken(fleet: Fleet, spec: ClusterSpec) -> bool:
 def require_trusted(fleet: Fleet) -> None:
     if refusals := [fleet.untrusted[name] for name in sorted(fleet.untrusted)]:
         raise RefusedError("\n".join(each.message for each in refusals), refusals[0].remedy, code=refusals[0].code)
+
+
+def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: str) -> Record:
+    require_one_cluster(spec, snapshot)
+    if snapshot.record:
+        return snapshot.record.record
+    require_trusted(fleet)
+    silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
+    raise KeelwrightError(f"No host that answers holds a cluster.{silent}", remedy, code="no-cluster")
 
 
 def step_report(step: Step, files: tuple[FileChange, ...] = ()) -> StepReport:

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager, suppress
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.quiescence import stop_etcd_unnoticed
+from keelwright.kube import LEASES
 from keelwright.model import steps
 from keelwright.model.services import CONTROLLER_MANAGER, ETCD
 
-_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{CONTROLLER_MANAGER}"
+_LEASE = f"{LEASES}/{CONTROLLER_MANAGER}"
 
 
 @asynccontextmanager

@@ -7,13 +7,12 @@ from datetime import UTC, datetime
 
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet, unseen_because
+from keelwright.kube import LEASES
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
 from keelwright.model.snapshot import EtcdState, HostState, KubeState, Lease, Member, MemberStatus, Snapshot
 from keelwright.observe.host import look_at
 from keelwright.plan.election import newest_record
 from keelwright.render.objects import ALL_PATHS
-
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 
 async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:

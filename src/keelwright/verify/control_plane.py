@@ -4,15 +4,13 @@ import base64
 import secrets
 from functools import partial
 
-from keelwright.kube import KubeClient
+from keelwright.kube import LEASES, KubeClient
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
 from keelwright.plan.refusals import described
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import component_names
 from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
-
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 
 async def hosts_run_their_components(trial: Trial) -> str:
@@ -98,7 +96,7 @@ async def leases_are_renewed(trial: Trial, client: KubeClient) -> str:
         renewals: set[str] = set()
 
         async def attempt() -> str:
-            spec = (await client.find(f"{_LEASES}/{component}") or {}).get("spec", {})
+            spec = (await client.find(f"{LEASES}/{component}") or {}).get("spec", {})
             if spec.get("holderIdentity"):
                 renewals.add(spec["renewTime"])
             if len(renewals) < 2:
