@@ -14,7 +14,8 @@ from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.etcd import EtcdClient
 from keelwright.kube import KubeClient
 from keelwright.model import paths, ports
-from keelwright.model.machines import Access, MachineProvider, NoAccess
+from keelwright.model.access import Access
+from keelwright.model.machines import MachineProvider, NoAccess
 from keelwright.model.record import Record, Trust
 from keelwright.model.seats import component_of, host_of, slot_of
 from keelwright.model.services import ETCD

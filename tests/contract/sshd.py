@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keelwright.model.machines import Access
+from keelwright.model.access import Access
 from keelwright.ssh import dial
 
 SSHD = "/usr/sbin/sshd"

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.timeout(90)
 
 HOLDER = """
 import asyncio, json, sys
-from keelwright.model.machines import Access
+from keelwright.model.access import Access
 from keelwright.ssh import dial
 from keelwright.store.lock import Lock
 

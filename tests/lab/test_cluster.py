@@ -189,7 +189,7 @@ def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
     hung = {
         "cp1": ("etcd", "kube-scheduler", "keepalived", "etcd-balancer"),
         "cp2": ("kube-apiserver", "kube-controller-manager", "containerd"),
-        "w1": ("kubelet", "kube-proxy", "haproxy"),
+        "w1": ("kubelet", "kube-proxy", "api-balancer"),
     }
     before = {host: lab.process_ids(host) for host in hung}
     for host, units in hung.items():
@@ -210,10 +210,10 @@ def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
 
 def test_the_vip_leaves_a_master_that_cannot_serve_it(lab):
     (holder,) = lab.status()["endpoint"]["holders"]
-    lab.ssh(holder, "systemctl stop haproxy")
+    lab.ssh(holder, "systemctl stop api-balancer")
     eventually(lambda: len(now := lab.status()["endpoint"]["holders"]) == 1 and now != [holder], "the VIP moves")
     assert lab.kubectl("get", "--raw", "/readyz").stdout == "ok"
-    lab.ssh(holder, "systemctl start haproxy")
+    lab.ssh(holder, "systemctl start api-balancer")
 
 
 def test_writes_survive_the_death_of_the_vip_holder_and_then_of_every_host(lab):

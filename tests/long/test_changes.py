@@ -140,5 +140,5 @@ def test_a_stream_that_is_silent_for_five_minutes_outlives_a_reload_of_haproxy(l
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True, env=environment) as stream:
         assert stream.stdout.readline() == "first\n"
         for host in MASTERS:
-            lab.ssh(host, "systemctl reload haproxy")
+            lab.ssh(host, "systemctl reload api-balancer")
         assert stream.stdout.readline() == "last\n"

@@ -81,7 +81,7 @@ def test_a_master_becomes_a_worker_and_a_master_again(lab):
     (host,) = holder_and_others(lab, 0)
     lab.set_roles(host, "worker")
     lab.witnessed("master to worker", "apply")
-    assert lab.process_ids(host).keys() == {"containerd", "haproxy", "kube-proxy", "kubelet"}
+    assert lab.process_ids(host).keys() == {"containerd", "api-balancer", "kube-proxy", "kubelet"}
     assert lab.ssh(host, "ls /var/lib/keelwright/record /etc/kubernetes/pki/*ca.key 2>/dev/null; true") == ""
     lab.set_roles(host, "control-plane", "etcd")
     lab.witnessed("worker to master", "apply")

@@ -89,7 +89,7 @@ def check_effect(world: World, step: steps.Step, request: Request, before: Befor
 def _check_vip(world: World, step: steps.Step, request: Request, before: Before) -> None:
     holder = before.holder
     if holder and not isinstance(step, steps.HandOverVip):
-        is_stopped = not (world.runs_on(holder, named.KEEPALIVED) and world.runs_on(holder, named.HAPROXY))
+        is_stopped = not (world.runs_on(holder, named.KEEPALIVED) and world.runs_on(holder, named.API_BALANCER))
         require(not (is_stopped and world.holder), f"{holder} is stopped while it holds the VIP")
     if world.failed:
         # A host that was away has old lists until it is brought up to date.

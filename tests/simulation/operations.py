@@ -34,7 +34,7 @@ def _units_stop(world: World) -> None:
 
 
 def _files_are_lost(world: World) -> None:
-    for name, component in (("cp1", named.API_SERVER), ("cp2", named.ETCD), ("w1", named.HAPROXY)):
+    for name, component in (("cp1", named.API_SERVER), ("cp2", named.ETCD), ("w1", named.API_BALANCER)):
         for path in world[name].unit(component).manifest:
             del world[name].files[path]
     world["cp3"].files[min(world["cp3"].unit(named.SCHEDULER).manifest)] = "600:edited"

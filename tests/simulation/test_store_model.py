@@ -54,8 +54,8 @@ def test_a_recovery_from_a_survivor_that_lags_is_caught():
 
 def test_a_balancer_that_leads_to_an_old_master_is_caught():
     world = BY_NAME["take back the old majority"].begin()
-    balancer = world["w1"].processes[named.HAPROXY]
-    world["w1"].processes[named.HAPROXY] = replace(balancer, servers=((world["cp2"].address, 6443),))
+    balancer = world["w1"].processes[named.API_BALANCER]
+    world["w1"].processes[named.API_BALANCER] = replace(balancer, servers=((world["cp2"].address, 6443),))
     with pytest.raises(BrokenInvariantError, match="two stores"):
         world.settle()
 

@@ -131,7 +131,7 @@ class World:
 
     def behind_balancer(self, name: str) -> list[str]:
         """The ready API servers that this host's haproxy leads to."""
-        servers = self[name].processes[named.HAPROXY].servers if self.runs_on(name, named.HAPROXY) else ()
+        servers = self[name].processes[named.API_BALANCER].servers if self.runs_on(name, named.API_BALANCER) else ()
         return [self._api_servers_at[address] for address, _ in servers if address in self._api_servers_at]
 
     def is_ready(self, name: str, component: str) -> bool:
@@ -145,12 +145,12 @@ class World:
             return bool(self._behind_etcd_balancer(self[name]))
         if component == named.API_SERVER:
             return name in self.backends
-        if component == named.HAPROXY:
+        if component == named.API_BALANCER:
             return bool(self.behind_balancer(name))
         return True
 
     def can_hold_vip(self, name: str) -> bool:
-        is_able = self.is_ready(name, named.KEEPALIVED) and self.is_ready(name, named.HAPROXY)
+        is_able = self.is_ready(name, named.KEEPALIVED) and self.is_ready(name, named.API_BALANCER)
         return is_able and name not in self.written_off
 
     @property
@@ -160,7 +160,7 @@ class World:
     @property
     def doors(self) -> frozenset[str]:
         """Each `address:port` at which a client gets through to an API server."""
-        binds = self[self.holder].processes[named.HAPROXY].binds if self.holder else ()
+        binds = self[self.holder].processes[named.API_BALANCER].binds if self.holder else ()
         return frozenset(door for door in binds if door.partition(":")[0] in self.vips)
 
     def settle(self) -> None:

@@ -409,7 +409,7 @@ def test_a_spec_made_in_code_follows_the_same_rules_and_keeps_its_secrets():
 
 def test_the_schema_is_valid_and_the_reference_names_every_field_in_it():
     jsonschema.Draft202012Validator.check_schema(SCHEMA.schema)
-    reference = (Path(__file__).parents[2] / "docs" / "cluster-file.md").read_text()
+    reference = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
     for section in (SCHEMA.schema, *SCHEMA.schema["$defs"].values()):
         for name, field in section["properties"].items():
             assert field["description"]

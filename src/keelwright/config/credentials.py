@@ -4,30 +4,27 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from keelwright.config import encoding, limits, local_files
+from keelwright.config import encoding, limits, local_files, marked
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake, UnreadableError
 from keelwright.model.credential_syntax import is_pem_text
 from keelwright.model.field_syntax import ENV_NAME, local_path
+from keelwright.model.fields import Local
 from keelwright.model.scalars import FieldError, matching
 
 
 def inline(file: Draft, folder: Path) -> Iterator[Mistake]:
     """Replaces each reference with the text that it names, so that the recorded file stands on its own."""
-    for section, names, is_pem in (
-        (file["etcd"]["external"], ("ca", "cert", "key"), True),
-        (file["pki"]["ca"], ("cert", "key", "chain"), True),
-        (file["backup"]["s3"], ("accessKeyId", "secretAccessKey"), False),
-    ):
-        for name in names:
-            written = section[name].written
-            if is_pem and isinstance(written, str) and not is_pem_text(written):
+    for mark in (Local.PEM, Local.SECRET):
+        for field in marked.places(file, mark):
+            written = field.written
+            if mark is Local.PEM and isinstance(written, str) and not is_pem_text(written):
                 written = {"file": written.strip()}
             if isinstance(written, dict):
                 try:
-                    section.written[name] = _follow(written, folder)
+                    file.put(field.at, _follow(written, folder))
                 except FieldError as error:
-                    yield section[name].mistake(error.message, error.remedy)
+                    yield field.mistake(error.message, error.remedy)
 
 
 def _follow(reference: dict[str, object], folder: Path) -> str:

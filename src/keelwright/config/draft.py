@@ -54,6 +54,12 @@ class Draft:
     def mistake(self, message: str, remedy: str) -> Mistake:
         return Mistake(self.at, message, remedy)
 
+    def put(self, at: Location, value: object) -> None:
+        section = self.written
+        for step in at[:-1]:
+            section = section[step]
+        section[at[-1]] = value
+
     def mark_unknown(self, at: Location) -> None:
         section = self.written
         for step in at[:-1]:

@@ -47,7 +47,7 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
     """Applies every rule to a file's values, which it edits. The spec is good only if there is no mistake."""
     file = Draft(written)
     mistakes = list(local_files.inline_sources(file, folder))
-    mistakes += local_files.resolve_identity_files(file, folder)
+    mistakes += local_files.resolve_paths(file, folder)
     not_inlined = {mistake.at: mistake for mistake in credentials.inline(file, folder)}
     mistakes += not_inlined.values()
     spec = None

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from keelwright.config import limits
+from keelwright.config import limits, marked
 from keelwright.config.draft import Draft, extra_files
 from keelwright.config.mistake import Mistake
 from keelwright.model.field_syntax import local_path
+from keelwright.model.fields import Local
 from keelwright.model.scalars import FieldError
 
 
@@ -27,16 +28,14 @@ def inline_sources(file: Draft, folder: Path) -> Iterator[Mistake]:
             del entry.written["source"]
 
 
-def resolve_identity_files(file: Draft, folder: Path) -> Iterator[Mistake]:
-    """The keys need not exist: a file can be validated on a machine that never logs in."""
-    for owner in (file, *file["hosts"].items()):
-        identity = owner["ssh"]["identityFile"]
-        if (written := identity.read(local_path)) is None:
+def resolve_paths(file: Draft, folder: Path) -> Iterator[Mistake]:
+    for field in marked.places(file, Local.PATH):
+        if (written := field.read(local_path)) is None:
             continue
         try:
-            owner["ssh"].written["identityFile"] = str(absolute(written, folder))
+            file.put(field.at, str(absolute(written, folder)))
         except FieldError as error:
-            yield identity.mistake(error.message, error.remedy)
+            yield field.mistake(error.message, error.remedy)
 
 
 def absolute(written: str, folder: Path) -> Path:

@@ -1,6 +1,7 @@
 """The types of the cluster file's fields: each joins a syntax to the JSON Schema of what may be typed."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from ipaddress import IPv4Address, IPv4Network
 from typing import Annotated, Any
 
@@ -10,6 +11,14 @@ from keelwright.model import backup_syntax, calendar_syntax, credential_syntax, 
 from keelwright.model import field_syntax as syntax
 
 _SCALAR = ["string", "number", "boolean"]
+
+
+class Local(Enum):
+    """Marks a field that `keelwright.config` completes from the workstation, wherever in the file it stands."""
+
+    PEM = auto()
+    SECRET = auto()
+    PATH = auto()
 
 
 def _string(pattern: str, **more: Any) -> WithJsonSchema:
@@ -67,6 +76,8 @@ FreeSettings = Annotated[
 
 HostPath = Annotated[str, BeforeValidator(syntax.host_path), _string(syntax.HOST_PATH)]
 LocalPath = Annotated[str, BeforeValidator(syntax.local_path)]
+# It need not exist: a file can be validated on a machine that never uses it.
+AbsoluteLocalPath = Annotated[LocalPath, Local.PATH]
 FileContent = Annotated[str, BeforeValidator(scalars.text), WithJsonSchema({"type": _SCALAR})]
 FileMode = Annotated[str, BeforeValidator(syntax.file_mode), _string(syntax.FILE_MODE, type=["string", "integer"])]
 
@@ -87,9 +98,11 @@ BatchSize = Annotated[int, BeforeValidator(syntax.batch_size), _integer(*syntax.
 LeafLifetime = Annotated[str, BeforeValidator(syntax.leaf_lifetime), _string(syntax.DURATION)]
 
 _PEM_OR_PATH = _credential({"type": "string", "minLength": 1})
-Certificates = Annotated[str, BeforeValidator(credential_syntax.certificates), _PEM_OR_PATH]
-PrivateKey = Annotated[str, BeforeValidator(credential_syntax.private_key), _PEM_OR_PATH]
-Secret = Annotated[str, BeforeValidator(credential_syntax.secret), _credential({"type": _SCALAR, "minLength": 1})]
+Certificates = Annotated[str, BeforeValidator(credential_syntax.certificates), _PEM_OR_PATH, Local.PEM]
+PrivateKey = Annotated[str, BeforeValidator(credential_syntax.private_key), _PEM_OR_PATH, Local.PEM]
+Secret = Annotated[
+    str, BeforeValidator(credential_syntax.secret), _credential({"type": _SCALAR, "minLength": 1}), Local.SECRET
+]
 
 _URL = {"type": "string", "pattern": f"^{syntax.SERVER_URL}$"}
 EtcdUrls = Annotated[

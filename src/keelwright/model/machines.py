@@ -1,25 +1,11 @@
 """What Keelwright asks of whoever supplies its machines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from keelwright.model.access import Access
 from keelwright.model.spec import Host
-
-
-@dataclass(frozen=True)
-class Access:
-    """How to log in. What is None comes from the user's SSH configuration, unless `self_contained`."""
-
-    address: str
-    port: int | None = None
-    user: str | None = None
-    identity_file: str | None = None
-    host_key: str | None = None
-    self_contained: bool = False
-    # What the machine booted, if its provider made it.
-    image: str | None = None
 
 
 class NoAccess(StrEnum):

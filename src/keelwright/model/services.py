@@ -14,7 +14,8 @@ ETCD = "etcd"
 AUXILIARIES = ("etcd-aux1", "etcd-aux2")
 ETCD_BALANCER = "etcd-balancer"
 API_SERVER = "kube-apiserver"
-HAPROXY = "haproxy"
+# Not `haproxy`: that unit is the system's own, and may be the owner's balancer.
+API_BALANCER = "api-balancer"
 KEEPALIVED = "keepalived"
 CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
@@ -28,7 +29,7 @@ COMPONENTS = (
     *AUXILIARIES,
     ETCD_BALANCER,
     API_SERVER,
-    HAPROXY,
+    API_BALANCER,
     KEEPALIVED,
     CONTROLLER_MANAGER,
     SCHEDULER,

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from keelwright.model import field_syntax, fields
+from keelwright.model.artifact_spec import Artifacts
 from keelwright.model.component_spec import (
     ApiServer,
     ComponentSettings,
@@ -22,8 +23,10 @@ from keelwright.model.component_spec import (
     Proxy,
 )
 from keelwright.model.operations_spec import S3, Backup, Intermediate, Pki, Upgrade, Verification
+from keelwright.model.provider_spec import Provider
 from keelwright.model.scalars import FieldError, text
 from keelwright.model.section import Section
+from keelwright.model.ssh_spec import Ssh
 
 __all__ = [
     "S3",
@@ -143,20 +146,6 @@ class Network(Section):
     )
 
 
-class Ssh(Section):
-    host: fields.SshHost | None = Field(default=None, description="Where to connect, if not to the host's address.")
-    port: fields.Port | None = Field(default=None, description="The port of the SSH server.")
-    user: fields.SshUser | None = Field(
-        default=None, description="The user to log in as: root, or one with sudo without a password."
-    )
-    identity_file: fields.LocalPath | None = Field(
-        default=None, description="The private key's file, relative to the cluster file."
-    )
-    host_key: fields.HostKey | None = Field(
-        default=None, description="The host's public key, as a line of OpenSSH's .pub format."
-    )
-
-
 class Taint(Section):
     key: fields.LabelKey = Field(description="The taint's key.")
     value: fields.LabelValue = Field(default="", description="The taint's value.")
@@ -192,19 +181,6 @@ class Host(Section):
     def is_node(self) -> bool:
         """Whether it runs a kubelet: every host does but a dedicated etcd host."""
         return self.is_master or Role.WORKER in self.roles
-
-
-class Artifacts(Section):
-    source: Literal["packages"] = Field(default="packages", description="packages: conda-forge and Debian.")
-
-
-class Provider(Section):
-    type: Literal["ssh", "lab"] = Field(
-        default="ssh", description="ssh: machines that exist. lab: hosts created on this workstation."
-    )
-    image: fields.Image | None = Field(
-        default=None, description="What new machines boot. Changing it replaces every host, one at a time."
-    )
 
 
 class ClusterSpec(Section):

@@ -14,7 +14,13 @@ from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
 from keelwright.model.record import Identity
 from keelwright.model.seats import SLOTS, Slot
-from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, HAPROXY, KUBERNETES_PROGRAMS, parse_fingerprints
+from keelwright.model.services import (
+    API_BALANCER,
+    COMPONENTS,
+    FINGERPRINT_FUNCTION,
+    KUBERNETES_PROGRAMS,
+    parse_fingerprints,
+)
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.render.handover import RECYCLED
@@ -25,6 +31,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _CAP_SYS_RESOURCE = 24
 _RESOLVED_UPSTREAMS = "/run/systemd/resolve/resolv.conf"
 
+_BALANCER_CONFIG = paths.config(API_BALANCER, "haproxy.cfg")
 _ANY_SLOT = Slot("$name", 0)
 
 # Every line is a tag and a value.
@@ -62,7 +69,7 @@ readlink $(printf '/proc/%s/exe ' $pids) | tag program
 if [ -e {paths.IDENTITY} ]; then identity=$(base64 -w0 {paths.IDENTITY}); echo "identity $identity"; fi
 if [ -e {paths.RECORD} ]; then record=$(base64 -w0 {paths.RECORD}); echo "record $record"; fi
 if [ -e {paths.KEEPERS} ]; then echo "keepers $(base64 -w0 {paths.KEEPERS})"; fi
-for door in $(sed -n 's/^ *bind \\(.*\\) transparent$/\\1/p' {paths.config(HAPROXY, "haproxy.cfg")} 2>/dev/null); do
+for door in $(sed -n 's/^ *bind \\(.*\\) transparent$/\\1/p' {_BALANCER_CONFIG} 2>/dev/null); do
   echo "clients $door $(ss -Htn state established src $door | wc -l)"
 done
 if [ -d {RECYCLED} ]; then echo "handover" $(ls {RECYCLED}); fi

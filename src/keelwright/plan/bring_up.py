@@ -41,13 +41,13 @@ from keelwright.render.node_object import node_wish, reconciled
 # What each component waits for on its own host, and on all hosts.
 _AFTER_OWN = {
     named.API_SERVER: (named.ETCD_BALANCER,),
-    named.KEEPALIVED: (named.HAPROXY,),
-    named.CONTROLLER_MANAGER: (named.HAPROXY,),
-    named.SCHEDULER: (named.HAPROXY,),
-    named.KUBELET: (named.HAPROXY, named.CONTAINERD, named.POD_NETWORK),
-    named.PROXY: (named.HAPROXY, named.POD_NETWORK),
+    named.KEEPALIVED: (named.API_BALANCER,),
+    named.CONTROLLER_MANAGER: (named.API_BALANCER,),
+    named.SCHEDULER: (named.API_BALANCER,),
+    named.KUBELET: (named.API_BALANCER, named.CONTAINERD, named.POD_NETWORK),
+    named.PROXY: (named.API_BALANCER, named.POD_NETWORK),
 }
-_AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.HAPROXY: named.API_SERVER}
+_AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.API_BALANCER: named.API_SERVER}
 
 # Ends the founding. From here on a write can be acknowledged, so no member may start empty.
 _FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
@@ -65,7 +65,7 @@ class BringUp:
                 step = _riser(drift)
                 # What is leaving is kept informed, and is never started.
                 # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
-                is_news = isinstance(step, Reload) and drift.component != named.HAPROXY
+                is_news = isinstance(step, Reload) and drift.component != named.API_BALANCER
                 if step and (situation.keeps(host, drift.component) or is_news):
                     self._risers[drift.component][host] = step
 

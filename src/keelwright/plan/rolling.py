@@ -32,7 +32,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
     disruptive.sort(key=lambda drift: _turn(drift, situation.members.leader))
     steps: list[Step] = []
     for drift in disruptive:
-        if drift.component in (named.HAPROXY, named.KEEPALIVED) and _can_hand_over(situation, drift.host):
+        if drift.component in (named.API_BALANCER, named.KEEPALIVED) and _can_hand_over(situation, drift.host):
             # The next look sees who has the VIP now, and plans the rest.
             return one_at_a_time(steps or yielding.leave_vip(situation, drift.host, drift.reason, for_good=False))
         if _comes_with_a_new_machine(situation, drift):

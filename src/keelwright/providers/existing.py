@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keelwright.errors import InputError
+from keelwright.model.access import Access
 from keelwright.model.events import Emit
-from keelwright.model.machines import Access, NoAccess
+from keelwright.model.machines import NoAccess
 from keelwright.model.spec import ClusterSpec, Host
 
 

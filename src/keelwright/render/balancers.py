@@ -4,7 +4,7 @@ from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Trust
 from keelwright.model.seats import slot_of
-from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER, HAPROXY, Effect, File
+from keelwright.model.services import API_BALANCER, API_SERVER, ETCD, ETCD_BALANCER, Effect, File
 from keelwright.model.spec import Host
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe
@@ -23,7 +23,7 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
     if host.is_master:
         # `transparent` binds an address that the host does not hold yet.
         binds += [f"{door.address}:{door.port} transparent" for door in blueprint.vips]
-    port, authority = spec.kubernetes.api_server.port, _roots(HAPROXY, blueprint, Trust.KUBERNETES)
+    port, authority = spec.kubernetes.api_server.port, _roots(API_BALANCER, blueprint, Trust.KUBERNETES)
     backend = f"""\
   balance roundrobin
   http-check send meth GET uri /readyz
@@ -31,7 +31,7 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
   default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1 tcp-ut 3s
 """ + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
-    return _haproxy(HAPROXY, "Balancer over the API servers", binds, backend, authority, (), (API_SERVER,))
+    return _haproxy(API_BALANCER, "Balancer over the API servers", binds, backend, authority, (), (API_SERVER,))
 
 
 def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:

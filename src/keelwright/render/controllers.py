@@ -6,7 +6,7 @@ from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.record import Trust
-from keelwright.model.services import CONTROLLER_MANAGER, HAPROXY, SCHEDULER, File
+from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File
 from keelwright.model.spec import ComponentSettings, Host
 from keelwright.model.upgrades import Release
 from keelwright.model.version_flags import kubernetes_version_flags
@@ -88,6 +88,6 @@ def _elected(
         settings=settings,
         liveness=health,
         readiness=health,
-        after=(HAPROXY,),
+        after=(API_BALANCER,),
         unit=(("OOMScoreAdjust", "-997"),),
     )

@@ -20,7 +20,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     **{component: partial(_member, component) for component in SLOTS},
     named.ETCD_BALANCER: lambda blueprint, host, _: balancers.etcd_balancer(blueprint, host),
     named.API_SERVER: lambda blueprint, host, _: apiserver.api_server(blueprint, host),
-    named.HAPROXY: lambda blueprint, host, _: balancers.api_balancer(blueprint, host),
+    named.API_BALANCER: lambda blueprint, host, _: balancers.api_balancer(blueprint, host),
     named.KEEPALIVED: keepalived.keepalived,
     named.CONTROLLER_MANAGER: lambda blueprint, host, _: controllers.controller_manager(blueprint, host),
     named.SCHEDULER: lambda blueprint, host, _: controllers.scheduler(blueprint, host),
@@ -41,7 +41,7 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
         names += [named.KEEPALIVED] if blueprint.vips else []
         names += [named.BACKUP] if blueprint.spec.backup.schedule else []
     if host.is_node:
-        names += [named.HAPROXY, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
+        names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
         names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
     return names
 

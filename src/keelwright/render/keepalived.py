@@ -1,7 +1,7 @@
 """keepalived, which keeps the endpoint's address on one master that can serve it."""
 
 from keelwright.model import paths
-from keelwright.model.services import HAPROXY, KEEPALIVED, Effect, File
+from keelwright.model.services import API_BALANCER, KEEPALIVED, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
 from keelwright.render.balancers import has_a_server
@@ -31,7 +31,7 @@ def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n" if peers else ""
     check = File(
         paths.config(KEEPALIVED, "can-serve"),
-        f"#!/bin/sh\nexec {probe_command(has_a_server(HAPROXY), 5)}\n",
+        f"#!/bin/sh\nexec {probe_command(has_a_server(API_BALANCER), 5)}\n",
         mode=0o700,
         effect=Effect.NONE,
     )
@@ -91,7 +91,7 @@ vrrp_instance endpoint {{
         files=(config, check, release),
         liveness=_BOTH_PROCESSES_RUN,
         readiness=_BOTH_PROCESSES_RUN,
-        after=(HAPROXY,),
+        after=(API_BALANCER,),
         unit=(
             ("RuntimeDirectory", _RUN.removeprefix("/run/")),
             ("ExecReload", '/bin/sh -c "kill -HUP $MAINPID"'),

@@ -7,7 +7,7 @@ from keelwright.model import paths, ports
 from keelwright.model.artifacts import CONTENTS, PAUSE_IMAGE, RUNTIME, Artifact
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.record import Trust
-from keelwright.model.services import CONTAINERD, HAPROXY, KUBELET, POD_NETWORK, PROXY, Effect, File
+from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
 from keelwright.render import routes
@@ -170,7 +170,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         settings=settings,
         liveness=health,
         readiness=health,
-        after=(CONTAINERD, HAPROXY),
+        after=(CONTAINERD, API_BALANCER),
     )
 
 
@@ -198,7 +198,7 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         settings=settings,
         liveness=health,
         readiness=health,
-        after=(HAPROXY, POD_NETWORK),
+        after=(API_BALANCER, POD_NETWORK),
     )
 
 

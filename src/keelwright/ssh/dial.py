@@ -8,7 +8,7 @@ from dataclasses import replace
 import stamina
 
 from keelwright.errors import InputError, RefusedError, UnreachableError
-from keelwright.model.machines import Access
+from keelwright.model.access import Access
 from keelwright.ssh.connection import Connection
 from keelwright.ssh.known_hosts import KnownHosts
 

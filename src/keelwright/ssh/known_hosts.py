@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, cast
 
-from keelwright.model.machines import Access
+from keelwright.model.access import Access
 
 with warnings.catch_warnings():
     # asyncssh touches ciphers that cryptography has deprecated.

@@ -6,8 +6,9 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from keelwright.errors import RefusedError
+from keelwright.model.access import Access
 from keelwright.model.events import Emit
-from keelwright.model.machines import Access, NoAccess
+from keelwright.model.machines import NoAccess
 from keelwright.model.spec import ClusterSpec, Host, Role
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab
