@@ -32,6 +32,10 @@ capabilities CapBnd:\t000001ffffffffff
 free 1000 4096
 free 2000 4096
 cgroups 2
+machine 4fe1
+distribution debian12
+installer dnf
+glibc 2.36
 image \n"""
 
 
@@ -47,6 +51,10 @@ def test_a_blank_host_has_facts_and_nothing_else():
     state = parsed()
     facts = Facts(
         hostname="node-7",
+        machine_id="4fe1",
+        distribution="debian12",
+        package_manager="dnf",
+        libc=(2, 36),
         architecture="arm64",
         interface="bond0.7",
         prefix_length=26,
@@ -66,6 +74,17 @@ def test_a_blank_host_has_facts_and_nothing_else():
 def test_the_interface_is_the_one_that_holds_the_hosts_address(address, link):
     facts = parsed(address=address).facts
     assert (facts.interface, facts.prefix_length, facts.mtu) == link
+
+
+def test_a_host_without_ip_is_read_through_proc():
+    output = "".join(line for line in BLANK.splitlines(keepends=True) if not line.startswith("address"))
+    facts = parsed(
+        "route eth0\t00000000\t016433C6\t0003\t0\t0\t0\t00000000\t0\t0\t0",
+        "route bond0.7\t000200C0\t00000000\t0001\t0\t0\t0\tC0FFFFFF\t0\t0\t0",
+        *("local 127.0.0.1", "local 192.0.2.11", "inet6 20010db8000000000000000000000011 03 40 00 80  bond0.7"),
+        output=output,
+    ).facts
+    assert (facts.interface, facts.prefix_length, facts.addresses) == ("bond0.7", 26, {"192.0.2.11", "2001:db8::11"})
 
 
 @pytest.mark.parametrize(("asked", "answered", "offset"), [(980, 1020, 0), (1060, 1070, -60), (930, 940, 60)])

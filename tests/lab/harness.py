@@ -15,6 +15,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from keelwright.artifacts import default_cache_folder
+from keelwright.model import dual_stack
 from keelwright.providers.lab.lab import labs_folder
 
 PROGRAMS = {
@@ -114,7 +115,7 @@ class Lab:
         return [host["name"] for host in self.spec()["hosts"] if role is None or role in host["roles"]]
 
     def address(self, host_or_last_byte):
-        hosts = {host["name"]: host["address"] for host in self.spec()["hosts"]}
+        hosts = {host["name"]: dual_stack.addresses(host["address"]).v4.compressed for host in self.spec()["hosts"]}
         return hosts.get(host_or_last_byte) or f"{next(iter(hosts.values())).rpartition('.')[0]}.{host_or_last_byte}"
 
     def process_ids(self, host):

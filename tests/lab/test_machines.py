@@ -93,6 +93,35 @@ def test_no_cluster_is_founded_while_a_host_is_silent(lab):
     assert lab.ssh("cp1", f"ls {STATE} /opt | grep -c -e record -e keelwright$; true") == "0"
 
 
+def test_preflight_tells_all_that_is_wrong_with_all_hosts_and_changes_nothing(lab):
+    machine_id = lab.ssh("cp1", "cat /etc/machine-id")
+    lab.ssh("cp1", "systemd-run -q systemd-socket-activate -l 2379 true; mount -t tmpfs -o noexec none /opt")
+    lab.ssh("cp1", "iptables -A INPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset")
+    lab.ssh("w1", f"echo {machine_id} >/run/id; mount --bind /run/id /etc/machine-id; iptables -P FORWARD DROP")
+    lab.ssh("w1", "ip link add docker0 up type bridge; ip address add 10.244.7.1/24 dev docker0")
+    lab.ssh("w1", "mkdir -p /var/lib/etcd/member")
+    try:
+        error = lab.apply(code=3)["error"]
+        left = [
+            lab.ssh(host, f"ls -A /opt {STATE} | grep -e record -e keelw.*[^:]$; ss -Hltn sport 10250")
+            for host in ("cp1", "w1")
+        ]
+    finally:
+        for host in ("cp1", "w1"):
+            lab.run("lab", "wipe", host)
+    for finding in (
+        "cp1: systemd-socket- listens on port 2379",
+        "cp1: /opt/keelwright would be on a file system with noexec",
+        f"cp1: w1 cannot reach it at {lab.address('cp1')}:6443",
+        "cp1, w1: they have one machine id",
+        "w1: network.pods (10.244.0.0/16) overlaps 10.244.7.0/24 on its docker0",
+        "w1: another tool's cluster left /var/lib/etcd/member",
+        "w1: it has a firewall (a default of drop for forward)",
+    ):
+        assert finding in error["message"]
+    assert (error["code"], left) == ("preflight", ["", ""])
+
+
 def test_without_a_terminal_apply_shows_its_plan_and_needs_yes(lab):
     said = lab.run("apply", code=2).stderr
     assert "start kube-apiserver" in said

@@ -77,7 +77,7 @@ def test_a_host_that_the_members_cannot_reach_never_joins(lab):
     error = lab.apply(code=3)["error"]
     assert lab.ssh("etcd9", "ls /opt /var/lib/keelwright | grep -c -e keelwright$ -e identity; true") == "0"
     lab.file.write_text(written)
-    assert "does not reach etcd9" in error["message"]
+    assert f"cannot reach it at {lab.address(129)}:2380" in error["message"]
     assert lab.json("history")["runs"] == runs
     assert lab.members() == before
 

@@ -52,6 +52,7 @@ class Machine:
     programs: dict[str, tuple[Artifact, ...]] = field(default_factory=dict)
     artifacts: frozenset[Artifact] = frozenset()
     images: frozenset[str] = frozenset()
+    missing_programs: frozenset[str] = frozenset()
 
     identity: Identity | None = None
     record: Sealed | None = None

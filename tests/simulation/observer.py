@@ -47,6 +47,7 @@ def _state(world: World, machine: Machine) -> HostState:
     return HostState(
         facts=Facts(
             hostname=machine.name,
+            missing_programs=machine.missing_programs,
             boot_id=f"boot-{machine.boots}",
             addresses=frozenset({machine.address, *(world.vips if holds else ())}),
         ),

@@ -13,7 +13,13 @@ BATCH = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 
 
 def wish(labels=(), taints=(), pod_range=None):
-    return NodeWish("w1", "192.0.2.21", tuple(dict(labels).items()), tuple(Taint(**t) for t in taints), pod_range)
+    return NodeWish(
+        "w1",
+        ("192.0.2.21",),
+        tuple(dict(labels).items()),
+        tuple(Taint(**t) for t in taints),
+        (pod_range,) if pod_range else (),
+    )
 
 
 def live_node():

@@ -32,6 +32,7 @@ def up(
     workers: Annotated[int | None, typer.Option(help="Workers. [default: 1]")] = None,
     etcd: Annotated[int | None, typer.Option(help="Dedicated etcd hosts. [default: 0]")] = None,
     kubernetes: Annotated[str | None, typer.Option(metavar="VERSION", help="[default: the newest to be had]")] = None,
+    image: Annotated[str | None, typer.Option(help="debian12 or debian13, perhaps -bare. [default: debian13]")] = None,
     hosts_only: Annotated[bool, typer.Option("--hosts-only", help="Boot the machines and apply nothing.")] = False,
     output: Output = Format.TEXT,
     yes: Yes = False,
@@ -47,6 +48,7 @@ def up(
         "workers": workers,
         "etcd": etcd,
         "kubernetes": version,
+        "image": image,
     }
     given = {field: value for field, value in shape.items() if value is not None}
     with command(output) as console:

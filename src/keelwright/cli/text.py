@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from textwrap import indent
 
+from keelwright.model.dual_stack import with_port
 from keelwright.model.reports import (
     Audit,
     Check,
@@ -78,7 +79,7 @@ def status_text(status: Status) -> str:
     facts = [
         (
             "endpoint",
-            f"{endpoint.address}:{endpoint.port}, held by {', '.join(endpoint.holders) or 'no host here'}",
+            f"{with_port(endpoint.address, endpoint.port)}, held by {', '.join(endpoint.holders) or 'no host here'}",
         ),
         ("etcd", f"cluster {etcd.cluster_id}, members {members}" if etcd.cluster_id else "no member answers"),
         (

@@ -21,6 +21,7 @@ from keelwright.model.reports import Audit, EtcdStatus, History, Outcome, PastRu
 from keelwright.model.spec import ClusterSpec
 from keelwright.observe.audit import audit
 from keelwright.observe.etcd_status import etcd_status
+from keelwright.observe.inspection import with_inspections
 from keelwright.observe.status import status_of
 from keelwright.plan.consent import Consent
 from keelwright.plan.defrag import plan_defrag
@@ -73,6 +74,7 @@ class Cluster:
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
             require_trusted(fleet)
+            snapshot = await with_inspections(fleet, self._spec, snapshot, may_listen=False)
             return await describe(fleet, snapshot, planned(request, snapshot))
 
     async def apply(
@@ -240,7 +242,7 @@ class Cluster:
                 raise InputError(f"{name!r} cannot stand in a certificate.", "Use 1 to 64 printable characters.")
         record = await self._runner.record()
         pair = pki.issue_fresh(Leaf(user, Trust.KUBERNETES, user, tuple(groups)), record.keys, datetime.now(UTC), ttl)
-        server = "https://{}:{}".format(*record.spec.front_door)
+        server = record.spec.server_url
         return portable_kubeconfig(record.spec.name, server, record.keys, user, pair)
 
     @asynccontextmanager

@@ -24,7 +24,7 @@ from keelwright.providers.lab.lab import Lab, free_subnet
 from keelwright.providers.lab.programs import require_programs, require_root
 from keelwright.providers.lab.provider import subnet_of
 
-_FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes"}
+_FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes", "provider.image": "--image"}
 
 
 async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, emit: Emit) -> LabReport:
@@ -34,7 +34,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
     spec = _ensure_file(path, options)
     lab = Lab(spec.name)
     lab.prepare(subnet_of(spec), str(path.resolve()))
-    image = await asyncio.to_thread(ensure_image, default_cache_folder(), emit)
+    image = await asyncio.to_thread(ensure_image, default_cache_folder(), emit, spec.provider.image)
     emit(Note(f"Booting {len(spec.hosts)} hosts on {lab.subnet}."))
     await asyncio.gather(
         *(
@@ -45,7 +45,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
         )
     )
     addresses = {host.name: str(host.address) for host in spec.hosts}
-    report = LabReport(spec.name, str(path), addresses, "https://{}:{}".format(*spec.front_door))
+    report = LabReport(spec.name, str(path), addresses, spec.server_url)
     return report if hosts_only else await _with_cluster(lab, spec, report, emit)
 
 

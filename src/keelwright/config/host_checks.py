@@ -1,10 +1,11 @@
 """Rules that span the hosts: who they are, what they do and how they are reached."""
 
 from collections.abc import Iterator
+from ipaddress import IPv4Address
 
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake, field_path
-from keelwright.model import field_syntax
+from keelwright.model import dual_stack, field_syntax
 from keelwright.model import field_syntax as syntax
 from keelwright.model.scalars import text
 from keelwright.model.spec import Role, role_named
@@ -37,14 +38,19 @@ def _image(provider: Draft) -> Iterator[Mistake]:
         return
     if provider["type"].read(text, "ssh") == "ssh":
         yield provider["image"].mistake("The ssh provider makes no machines.", "Take the image out.")
-    elif name.partition("-")[0] != LAB_IMAGE:
-        yield provider["image"].mistake("The lab has no such image.", f"Use {LAB_IMAGE}, or {LAB_IMAGE}-LABEL.")
+    elif name.partition("-")[0] not in ("debian12", LAB_IMAGE):
+        remedy = f"Use debian12 or {LAB_IMAGE}, perhaps followed by -bare or by a -LABEL of your own."
+        yield provider["image"].mistake("The lab has no such image.", remedy)
 
 
 def roles(host: Draft) -> set[Role] | None:
     """None unless all of them are valid."""
     named = [item.read(role_named) for item in host["roles"].items()]
     return {role for role in named if role} if named and all(named) else None
+
+
+def ipv4_at(field: Draft) -> IPv4Address | None:
+    return field.read(lambda written: dual_stack.addresses(written).v4)
 
 
 def title(host: Draft) -> str:
@@ -60,7 +66,7 @@ def _repeated_identities(hosts: list[Draft]) -> Iterator[Mistake]:
         if name and (first := names.setdefault(name, host)) is not host:
             message = f"{field_path(first.at)} is already named {name}."
             yield host["name"].mistake(message, "Give each host a name of its own.")
-        address = host["address"].read(syntax.address)
+        address = ipv4_at(host["address"])
         if address and (first := addresses.setdefault(address, host)) is not host:
             message = f"{address} is already the address of {title(first)}."
             yield host["address"].mistake(message, "List each machine once, with all of its roles.")

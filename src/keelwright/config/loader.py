@@ -10,6 +10,7 @@ from keelwright.config import (
     certificate_checks,
     component_checks,
     credentials,
+    dual_stack_checks,
     encoding,
     etcd_checks,
     field_errors,
@@ -58,7 +59,15 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
         mistakes += (mistake for mistake in field_mistakes if mistake.at not in not_inlined)
         for at in misspelt:
             file.mark_unknown(at)
-    for rules in (host_checks, network_checks, component_checks, etcd_checks, certificate_checks, backup_checks):
+    for rules in (
+        host_checks,
+        network_checks,
+        dual_stack_checks,
+        component_checks,
+        etcd_checks,
+        certificate_checks,
+        backup_checks,
+    ):
         mistakes += rules.check(file)
     return spec, mistakes
 

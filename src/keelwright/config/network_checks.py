@@ -6,10 +6,10 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import NamedTuple
 
 from keelwright.config.draft import Draft
-from keelwright.config.host_checks import roles, title
+from keelwright.config.host_checks import ipv4_at, roles, title
 from keelwright.config.mistake import Mistake
+from keelwright.model import dual_stack, ports
 from keelwright.model import field_syntax as syntax
-from keelwright.model import ports
 from keelwright.model.scalars import text
 from keelwright.model.spec import Network, Role
 
@@ -49,12 +49,12 @@ def check(file: Draft) -> Iterator[Mistake]:
     claims = [
         _Claim(host["address"], title(host), address)
         for host in file["hosts"].items()
-        if (address := host["address"].read(syntax.address))
+        if (address := ipv4_at(host["address"]))
     ]
     yield from _port_collision(file["kubernetes"]["apiServer"]["port"])
     if mode == "vip":
         yield from _port_collision(endpoint["port"])
-        if vip := endpoint["address"].read(syntax.address):
+        if vip := ipv4_at(endpoint["address"]):
             if holder := next((claim.owner for claim in claims if claim.address == vip), None):
                 yield endpoint["address"].mistake(
                     f"The VIP {vip} is also the address of {holder}.", "Give the VIP an unused address."
@@ -98,7 +98,7 @@ def _ranges(file: Draft, claims: list[_Claim]) -> Iterator[Mistake]:
 
 
 def _range(field: Draft, purpose: str, default: IPv4Network) -> _Range | None:
-    network = field.read(syntax.address_range, default)
+    network = field.read(lambda written: dual_stack.ranges(written).v4, default)
     return _Range(field, purpose, network) if network else None
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from keelwright.model.dual_stack import is_v6
+
 Address = tuple[str, int]
 # How long one address may stay silent before the next is dialled too. It is Go's delay between address families.
 FALLBACK_SECONDS = 0.3
@@ -64,7 +66,9 @@ class DirectRoute:
 
 async def connect(address: Address) -> socket.socket:
     # asyncio turns Nagle's algorithm off only on sockets that name their protocol.
-    opened = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    opened = socket.socket(
+        socket.AF_INET6 if is_v6(address[0]) else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP
+    )
     try:
         opened.setblocking(False)
         await asyncio.get_running_loop().sock_connect(opened, address)

@@ -15,6 +15,7 @@ from keelwright.engine import require_record, survey
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
+from keelwright.model.dual_stack import with_port
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record, Trust
 from keelwright.model.spec import ClusterSpec, Host
@@ -74,8 +75,8 @@ async def witness_cluster(
             if other is not node:
                 other.close()
         addresses = endpoints or [record.spec.front_door]
-        service = str(record.spec.network.services[1]), SERVICE_PORT
-        shown = ", ".join(f"{host}:{port}" for host, port in addresses)
+        service = record.spec.network.service_address(1), SERVICE_PORT
+        shown = ", ".join(with_port(*address) for address in addresses)
         emit(Note(f"Witnessing {shown}, and the Service at {service[0]} from {node.name}."))
         routes = DirectRoute("endpoint", addresses), NodeRoute("service", node, service)
         return await witness(routes, _credentials(record), action, emit=emit)
@@ -84,10 +85,10 @@ async def witness_cluster(
 
 
 def parse_endpoint(written: str) -> Address:
-    found = re.fullmatch(r"((?:[A-Za-z0-9-]{1,63}\.)*[A-Za-z0-9-]{1,63}):([0-9]{1,5})", written)
+    found = re.fullmatch(r"((?:[A-Za-z0-9-]{1,63}\.)*[A-Za-z0-9-]{1,63}|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})", written)
     if not found or not 0 < int(found[2]) < 65536:
         raise InputError(f"--endpoint: {written!r} is not an address and a port.", "Write it like 10.0.0.10:6443.")
-    return found[1], int(found[2])
+    return found[1].strip("[]"), int(found[2])
 
 
 def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | None) -> list[Host]:
@@ -121,5 +122,5 @@ async def _first_to_answer(fleet: Fleet, nodes: Sequence[Host]) -> Connection:
 
 def _credentials(record: Record) -> Credentials:
     pair = pki.issue_fresh(_CLIENT, record.keys, datetime.now(UTC), _CLIENT_LIFETIME)
-    server = "https://{}:{}".format(*record.spec.front_door)
+    server = record.spec.server_url
     return Credentials.from_kubeconfig(portable_kubeconfig(record.spec.name, server, record.keys, _CLIENT.user, pair))

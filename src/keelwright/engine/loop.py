@@ -29,6 +29,7 @@ from keelwright.model.steps import (
 )
 from keelwright.model.store_steps import Fence, Quarantine, Salvage
 from keelwright.model.upgrade_steps import RunHooks
+from keelwright.observe.inspection import with_inspections
 from keelwright.plan.migration import is_before_cut_over
 from keelwright.plan.wishes import is_undone_after
 
@@ -77,6 +78,7 @@ class Engine:
         plan = planner(snapshot)
         if plan.steps and approve:
             await approve(await describe(self._context.fleet, snapshot, plan))
+        told = set(plan.warnings)
         while plan.steps:
             await fetch_artifacts(self._context, plan.steps)
             if await self._run(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
@@ -86,6 +88,10 @@ class Engine:
                 raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code="stopped")
             snapshot = await self._look()
             plan = planner(snapshot)
+            # Those about machines that did not exist when the first plan was shown.
+            for warning in (each for each in plan.warnings if each not in told):
+                told.add(warning)
+                self._emit(Note(f"Warning: {warning}"))
         return plan
 
     def _may_stop(self) -> bool:
@@ -122,7 +128,7 @@ class Engine:
     async def _look(self) -> Snapshot:
         snapshot = await survey(self._context.fleet, self._spec, before_looking=self._lock_all)
         self._context.sealed = snapshot.record
-        return snapshot
+        return await with_inspections(self._context.fleet, self._spec, snapshot, may_listen=True)
 
     async def _lock_all(self) -> None:
         fleet = self._context.fleet

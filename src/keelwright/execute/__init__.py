@@ -13,6 +13,7 @@ from keelwright.execute import (
     membership,
     mirroring,
     objects,
+    os_packages,
     precautions,
     secrets,
     seeds,
@@ -31,6 +32,7 @@ __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
 HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.CreateMachine: machines.create_machine,
+    steps.InstallPackages: os_packages.install_packages,
     steps.DeleteMachine: machines.delete_machine,
     steps.Reboot: machines.reboot,
     steps.WriteRecord: state.write_record,

@@ -46,7 +46,8 @@ if is_ours {PROXY}; then
 fi
 if is_ours {POD_NETWORK}; then
   end {POD_NETWORK}
-  ip route flush proto {routes.PROTOCOL}
+  ip -4 route flush proto {routes.PROTOCOL}
+  ip -6 route flush proto {routes.PROTOCOL} 2>/dev/null || true
   nft delete table {routes.NFT_TABLE} 2>/dev/null || true
   ip link delete {BRIDGE} 2>/dev/null || true
 fi

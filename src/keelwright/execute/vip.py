@@ -34,7 +34,7 @@ async def hand_over(context: Context, step: steps.HandOverVip) -> None:
 
 
 async def recycle(context: Context, step: steps.Recycle) -> None:
-    doors = " or ".join(f"src {door.address}:{door.port}" for door in Blueprint(context.record).vips)
+    doors = " or ".join(f"src {door}" for door in Blueprint(context.record).vips)
     server = f"{context.fleet.hosts[step.host].address}:{context.record.spec.kubernetes.api_server.port}"
     # It looks twice, so as not to take one of haproxy's checks for a client.
     look = f"""\

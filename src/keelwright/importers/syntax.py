@@ -45,7 +45,7 @@ def ipv4_half(field: Value) -> str | None:
         return None
     halves = [half.strip() for half in written.split(",")]
     if len(halves) == 2 and (":" in halves[0]) != (":" in halves[1]):
-        field.findings.left_out.append(f"{field}: its IPv6 half, which is not supported.")
+        field.findings.left_out.append(f"{field}: its IPv6 half. For dual-stack, make it and each address a pair.")
         return next(half for half in halves if ":" not in half)
     return written
 

@@ -157,14 +157,12 @@ def address_or_name(value: object) -> str:
 def _without_ipv6(value: object) -> str:
     if isinstance(value, IPv4Address | IPv4Network):
         return str(value)
-    if isinstance(value, list) and len(value) == 2:
-        raise FieldError("IPv6 and dual-stack lists are not supported.", "Give one IPv4 value.")
     written = text(value)
     try:
         IPv6Network(written.removeprefix("[").partition("]")[0], strict=False)
     except ValueError:
         return written
-    raise FieldError("IPv6 is not supported.", "Use IPv4.")
+    raise FieldError("IPv6 is not supported here.", "Use IPv4.")
 
 
 def server_url(value: object, example: str, default_port: int | None = None) -> str:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from ipaddress import IPv4Address, IPv4Network
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainSerializer, PlainValidator, WithJsonSchema
 
-from keelwright.model import backup_syntax, calendar_syntax, credential_syntax, scalars
+from keelwright.model import backup_syntax, calendar_syntax, credential_syntax, dual_stack, scalars
 from keelwright.model import field_syntax as syntax
 
 _SCALAR = ["string", "number", "boolean"]
@@ -34,6 +33,11 @@ def _mapping(key_pattern: str, values: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"type": "object", "propertyNames": keys, "additionalProperties": values})
 
 
+def _pair(single: str) -> WithJsonSchema:
+    halves = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 2}
+    return WithJsonSchema({"anyOf": [{"type": "string", "pattern": f"^{single}$"}, halves]})
+
+
 def _credential(itself: dict[str, Any]) -> WithJsonSchema:
     places = {"env": {"type": "string", "pattern": f"^{syntax.ENV_NAME}$"}, "file": {"type": "string", "minLength": 1}}
     reference = {"type": "object", "properties": places, "additionalProperties": False}
@@ -51,10 +55,12 @@ RouterId = Annotated[int, BeforeValidator(syntax.router_id), _integer(*syntax.RO
 NodePrefix = Annotated[int, BeforeValidator(syntax.node_prefix), _integer(*syntax.NODE_PREFIXES)]
 Mtu = Annotated[int, BeforeValidator(syntax.mtu), _integer(*syntax.MTUS)]
 
-Address = Annotated[IPv4Address, BeforeValidator(syntax.address), _string(r"([0-9]{1,3}\.){3}[0-9]{1,3}")]
-AddressRange = Annotated[
-    IPv4Network, BeforeValidator(syntax.address_range), _string(r"([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}")
-]
+_ADDRESS = r"([0-9]{1,3}\.){3}[0-9]{1,3}"
+_AS_WRITTEN = PlainSerializer(dual_stack.Pair.as_written)
+Addresses = Annotated[dual_stack.Addresses, PlainValidator(dual_stack.addresses), _AS_WRITTEN, _pair(_ADDRESS)]
+Ranges = Annotated[dual_stack.Ranges, PlainValidator(dual_stack.ranges), _AS_WRITTEN, _pair(f"{_ADDRESS}/[0-9]{{1,2}}")]
+Entrances = Annotated[dual_stack.Entrances, PlainValidator(dual_stack.entrances), _AS_WRITTEN, _pair("[-A-Za-z0-9.]+")]
+CertificateName = Annotated[str, BeforeValidator(dual_stack.certificate_name), _string("[-A-Za-z0-9.:]+")]
 AddressOrName = Annotated[str, BeforeValidator(syntax.address_or_name), _string("[-A-Za-z0-9.]+")]
 DnsName = Annotated[str, BeforeValidator(syntax.dns_name), _string("[-A-Za-z0-9.]+")]
 Interface = Annotated[str, BeforeValidator(syntax.interface), _string(syntax.INTERFACE, maxLength=15)]

@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from keelwright.model.dual_stack import with_port
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.stored import Stored
 from keelwright.model.upgrades import Upgrade
@@ -93,6 +94,9 @@ class Door(Stored):
     address: str
     port: int
     is_vip: bool
+
+    def __str__(self) -> str:
+        return with_port(self.address, self.port)
 
 
 class Maintenance(Stored):

@@ -8,6 +8,7 @@ from typing import Any
 from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
+from keelwright.model.inspection import Inspection, Way
 from keelwright.model.record import Identity, Sealed
 from keelwright.model.services import link_fingerprint
 from keelwright.model.spec import Host
@@ -22,6 +23,12 @@ class Facts:
 
     hostname: str = ""
     boot_id: str = ""
+    machine_id: str = ""
+    # As in `debian12`.
+    distribution: str = ""
+    package_manager: str | None = "apt"
+    # The version of glibc. None: the host has another C library.
+    libc: tuple[int, ...] | None = (99,)
     architecture: str = "amd64"
     # The link that holds the host's cluster address. None: no link does.
     interface: str | None = "eth0"
@@ -180,6 +187,9 @@ class Snapshot:
     images: Mapping[str, str] = field(default_factory=dict)
     # Looked at only when no host has a record: whether something already answers at the VIP.
     endpoint_taken: bool = False
+    # Of the hosts that are about to take a role, when a change is being planned.
+    inspections: Mapping[str, Inspection] = field(default_factory=dict)
+    blocked: tuple[Way, ...] = ()
 
     def is_silent(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""

@@ -5,12 +5,12 @@ so that a new rule of that kind cannot make the file recorded on a running clust
 """
 
 from enum import StrEnum
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
-from keelwright.model import field_syntax, fields
+from keelwright.model import dual_stack, field_syntax, fields
 from keelwright.model.artifact_spec import Artifacts
 from keelwright.model.component_spec import (
     ApiServer,
@@ -99,11 +99,12 @@ class Endpoint(Section):
     mode: Literal["vip", "external"] = Field(
         default="vip", description="vip: the masters share the address. external: your balancer has it."
     )
-    address: fields.AddressOrName = Field(
-        description="Where clients connect: an IPv4 address, or with mode external also a DNS name."
+    addresses: fields.Entrances = Field(
+        alias="address",
+        description="Where clients connect: an IPv4 address, a dual-stack pair, or with mode external a DNS name.",
     )
     port: fields.Port = Field(default=6443, description="The port that clients connect to.")
-    names: tuple[fields.AddressOrName, ...] = Field(
+    names: tuple[fields.CertificateName, ...] = Field(
         default=(), description="More DNS names and addresses for the API servers' certificates."
     )
     interface: fields.Interface | None = Field(
@@ -113,15 +114,20 @@ class Endpoint(Section):
         default=None, description="The VRRP router id. Default: derived from the cluster's UID."
     )
 
-    @field_validator("address")
+    @property
+    def address(self) -> str:
+        """Not the IPv6 one."""
+        return self.addresses.v4
+
+    @field_validator("addresses")
     @classmethod
-    def _vip_is_an_address(cls, address: str, info: ValidationInfo) -> str:
-        if info.data.get("mode") == "vip" and not address.replace(".", "").isdigit():
+    def _vip_is_an_address(cls, addresses: dual_stack.Entrances, info: ValidationInfo) -> dual_stack.Entrances:
+        if info.data.get("mode") == "vip" and not addresses.v4.replace(".", "").isdigit():
             raise FieldError(
                 "A VIP must be an IPv4 address, not a name.",
                 "Give the address and list the name under `names`, or set `mode: external`.",
             )
-        return address
+        return addresses
 
 
 class Dns(Section):
@@ -129,9 +135,14 @@ class Dns(Section):
 
 
 class Network(Section):
-    pods: fields.AddressRange = Field(default=IPv4Network("10.244.0.0/16"), description="The pods' range.")
-    services: fields.AddressRange = Field(
-        default=IPv4Network("10.96.0.0/12"), description="The Services' range, from /12 to /28."
+    pod_ranges: fields.Ranges = Field(
+        alias="pods", default="10.244.0.0/16", validate_default=True, description="The pods' range, or a pair."
+    )
+    service_ranges: fields.Ranges = Field(
+        alias="services",
+        default="10.96.0.0/12",
+        validate_default=True,
+        description="The Services' range, from /12 to /28, or a pair whose IPv6 half is from /108 to /124.",
     )
     cni: Literal["builtin", "none"] = Field(
         default="builtin", description="builtin: a bridge and host routes. none: you install a pod network."
@@ -144,6 +155,23 @@ class Network(Section):
     mtu: fields.Mtu | None = Field(
         default=None, description="The pods' MTU. Default: that of the interface with the host's address."
     )
+
+    @property
+    def pods(self) -> IPv4Network:
+        return self.pod_ranges.v4
+
+    @property
+    def services(self) -> IPv4Network:
+        return self.service_ranges.v4
+
+    @property
+    def is_dual_stack(self) -> bool:
+        return self.service_ranges.v6 is not None
+
+    def service_address(self, number: int) -> str:
+        """In the primary family."""
+        ranges = self.service_ranges
+        return str((ranges.v6 if ranges.v6 and ranges.is_v6_first else ranges.v4)[number])
 
 
 class Taint(Section):
@@ -160,7 +188,9 @@ _Taint = Annotated[Taint, BeforeValidator(field_syntax.taint_fields, json_schema
 
 class Host(Section):
     name: fields.HostName = Field(description="The name of the host and of its node.")
-    address: fields.Address = Field(description="The IPv4 address at which the other hosts reach it.")
+    addresses: fields.Addresses = Field(
+        alias="address", description="The IPv4 address at which the other hosts reach it, or a dual-stack pair."
+    )
     roles: _Roles = Field(description="One or more of control-plane, etcd and worker.")
     labels: fields.Labels = Field(default={}, description="Labels for its node.")
     taints: tuple[_Taint, ...] = Field(
@@ -168,6 +198,10 @@ class Host(Section):
     )
     zone: fields.Zone | None = Field(default=None, description="Becomes topology.kubernetes.io/zone.")
     ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
+
+    @property
+    def address(self) -> IPv4Address:
+        return self.addresses.v4
 
     @property
     def is_master(self) -> bool:
@@ -230,8 +264,17 @@ class ClusterSpec(Section):
     def front_door(self) -> tuple[str, int]:
         """Where outside clients connect: the endpoint, or else the only master."""
         if self.endpoint:
-            return self.endpoint.address, self.endpoint.port
+            return self.endpoint.addresses.texts[0], self.endpoint.port
         return str(self.masters[0].address), self.kubernetes.api_server.port
+
+    @property
+    def server_url(self) -> str:
+        return f"https://{dual_stack.with_port(*self.front_door)}"
+
+    def node_addresses(self, host: Host) -> dual_stack.Addresses:
+        """In the families of the pods, and in their order."""
+        v6 = host.addresses.v6 if self.network.is_dual_stack else None
+        return dual_stack.Pair(host.address, v6, self.network.service_ranges.is_v6_first)
 
     def ssh_for(self, host: Host) -> Ssh:
         """The host's own SSH settings over the cluster's."""

@@ -90,6 +90,18 @@ class CreateMachine(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
+class InstallPackages(HostStep):
+    """From the host's own sources, or from the bundle."""
+
+    action = "install-packages"
+    harmless = True
+    packages: tuple[str, ...]
+    manager: str
+    distribution: str
+    architecture: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class DeleteMachine(HostStep):
     action = "delete-machine"
     machine: Host
@@ -371,10 +383,10 @@ class LoadImages(HostStep):
 @dataclass(frozen=True)
 class NodeWish:
     name: str
-    address: str
+    addresses: tuple[str, ...]
     labels: tuple[tuple[str, str], ...]
     taints: tuple[Taint, ...]
-    pod_range: str | None
+    pod_ranges: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ from keelwright.model.services import (
 )
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.observe import links
 from keelwright.render.handover import RECYCLED
 from keelwright.render.node import CTR, PINNED
 from keelwright.store import records
@@ -32,12 +33,17 @@ _CAP_SYS_RESOURCE = 24
 _RESOLVED_UPSTREAMS = "/run/systemd/resolve/resolv.conf"
 
 _BALANCER_CONFIG = paths.config(API_BALANCER, "haproxy.cfg")
+TAG_FUNCTION = 'tag() { sed "s|^|$1 |"; }'
+_REMAINS = (
+    *("/etc/kubernetes/manifests/kube-apiserver.yaml", "/etc/kubernetes/kubelet.conf", "/var/lib/etcd/member"),
+    *("/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent", "/var/lib/k0s/pki", "/var/snap/microk8s/current"),
+)
 _ANY_SLOT = Slot("$name", 0)
 
 # Every line is a tag and a value.
 SCRIPT = f"""\
 {FINGERPRINT_FUNCTION}
-tag() {{ sed "s|^|$1 |"; }}
+{TAG_FUNCTION}
 if [ ! -d /run/systemd/system ]; then echo "it does not run systemd" >&2; exit 1; fi
 if findmnt --fstab {paths.STATE} >/dev/null 2>&1 && ! mountpoint -q {paths.STATE}; then
   echo "{paths.STATE} is in /etc/fstab but is not mounted" >&2; exit 1
@@ -45,17 +51,23 @@ fi
 echo "clock $(date +%s)"
 echo "system $(uname -nm)"
 tag boot </proc/sys/kernel/random/boot_id
-addresses=$(ip -o -4 address show)
-echo "$addresses" | tag address
+if read -r id </etc/machine-id; then echo "machine $id"; fi 2>/dev/null
+(. /etc/os-release && echo "distribution ${{ID:-}}${{VERSION_ID:-}}") 2>/dev/null || true
+for program in apt-get dnf; do if command -v $program >/dev/null; then echo "installer ${{program%-get}}"; fi; done
+getconf GNU_LIBC_VERSION 2>/dev/null || true
+{links.SCRIPT}\
 grep -H . /sys/class/net/*/mtu 2>/dev/null | tag mtu
 grep ^CapBnd /proc/1/status | tag capabilities
 limit=/proc/sys/net/netfilter/nf_conntrack_max
 if [ -e $limit ] && [ ! -w $limit ]; then echo "conntrack read-only"; fi
 if grep -qs '^nameserver 127.0.0.53' /etc/resolv.conf; then echo "resolver stub"; fi
-for program in curl haproxy iptables keepalived nft tar zstd; do
+for program in conntrack curl haproxy ip iptables keepalived nft tar zstd; do
   command -v $program >/dev/null || echo "missing $program"
 done
-for path in /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/kubelet.conf /var/lib/etcd/member; do
+# A kernel whose modules are not here has no use for it.
+[ ! -d /lib/modules ] || command -v modprobe >/dev/null || echo "missing modprobe"
+ldconfig -p | grep -q libseccomp.so.2 || echo "missing libseccomp.so.2"
+for path in {" ".join(_REMAINS)}; do
   if [ -e $path ]; then echo "remains $path"; fi
 done
 if [ -d {paths.KUBEADM_PKI} ] && [ ! -L {paths.KUBEADM_PKI} ]; then echo "remains {paths.KUBEADM_PKI}"; fi
@@ -122,11 +134,16 @@ async def look_at(shell: Shell, address: str) -> HostState:
         raise KeelwrightError(f"{shell.name}: its description of itself makes no sense ({error!r}).") from error
 
 
-def parse(output: str, name: str, address: str, asked_at: float, answered_at: float) -> HostState:
+def by_tag(output: str) -> dict[str, list[str]]:
     said: dict[str, list[str]] = defaultdict(list)
     for line in output.splitlines():
         tag, _, value = line.partition(" ")
         said[tag].append(value)
+    return said
+
+
+def parse(output: str, name: str, address: str, asked_at: float, answered_at: float) -> HostState:
+    said = by_tag(output)
     record = records.decode(_decoded(said["record"][0]), name) if said["record"] else None
     manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
     return HostState(
@@ -164,13 +181,8 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
 
 def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_at: float) -> Facts:
     hostname, machine = said["system"][0].split()
-    links = {}
-    for line in filter(None, said["address"]):
-        _, interface, _, with_prefix, *_ = line.split()
-        held, _, length = with_prefix.partition("/")
-        if interface != "lo" or held not in links:
-            links[held] = interface, int(length or 32)
-    link, prefix_length = links.get(address, (None, 32))
+    held = links.parse_links(said)
+    link, prefix_length = held.get(address, (None, 32))
     mtus = _by_component(said["mtu"], -2)
     clock = int(said["clock"][0])
     for_state, for_programs = (math.prod(map(int, line.split())) for line in said["free"])
@@ -178,12 +190,16 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
     return Facts(
         hostname=hostname,
         boot_id="".join(said["boot"]),
+        machine_id="".join(said["machine"]),
+        distribution="".join(said["distribution"]),
+        package_manager=next(iter(said["installer"]), None),
+        libc=tuple(map(int, re.findall(r"\d+", said["glibc"][0])[:2])) if said["glibc"] else None,
         architecture=_ARCHITECTURES.get(machine, machine),
         interface=link,
         prefix_length=prefix_length,
         mtu=int(mtus[link][0]) if link and link in mtus else Facts.mtu,
         # A master that has handed the VIP over keeps it on loopback for a while, and holds it no more.
-        addresses=frozenset(held for held, (interface, _) in links.items() if interface != "lo"),
+        addresses=frozenset(each for each, (interface, _) in held.items() if interface != "lo"),
         # The host read its clock, to the second, at some moment between the question and the answer.
         clock_offset=clock - min(max(clock, int(asked_at)), answered_at),
         free_state_bytes=for_state,

@@ -54,7 +54,7 @@ class Course:
             if not self._quiet:
                 situation.members.require_majority([], situation.members.revivable, "etcd has no leader")
         self.is_converged = not (self._quiet or self._later or self._handed_back)
-        self.has_work = bool(self._quiet or self._later) or wished != self._current
+        self.has_work = bool(self._quiet or self._later or precautions.machines(situation)) or wished != self._current
 
     def plan(self, onward: Sequence[list[Step]] = (), *, settles: bool = True) -> Plan:
         """`onward` is what later stages will do. Unless it `settles`, the run ends with those."""

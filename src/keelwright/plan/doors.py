@@ -1,13 +1,13 @@
 """Endpoints of earlier files, which are served until their clients have left."""
 
-from keelwright.model.record import Record
+from keelwright.model.record import Door, Record
 from keelwright.model.snapshot import Snapshot
 from keelwright.plan.recording import with_journal
 from keelwright.plan.request import Request
 
 
-def _clients_at(snapshot: Snapshot, address: str, port: int) -> int:
-    return sum(state.clients.get(f"{address}:{port}", 0) for state in snapshot.hosts.values())
+def _clients_at(snapshot: Snapshot, door: Door) -> int:
+    return sum(state.clients.get(str(door), 0) for state in snapshot.hosts.values())
 
 
 def without_idle_doors(record: Record, request: Request, snapshot: Snapshot) -> Record:
@@ -15,16 +15,16 @@ def without_idle_doors(record: Record, request: Request, snapshot: Snapshot) -> 
     in_use = tuple(
         door
         for door in record.journal.former_doors
-        if not request.drop_old_endpoint and (not door.is_vip or _clients_at(snapshot, door.address, door.port))
+        if not request.drop_old_endpoint and (not door.is_vip or _clients_at(snapshot, door))
     )
     return with_journal(record, former_doors=in_use)
 
 
 def old_endpoint_advice(record: Record, snapshot: Snapshot) -> tuple[str, str] | None:
     for door in record.journal.former_doors:
-        if clients := _clients_at(snapshot, door.address, door.port):
+        if clients := _clients_at(snapshot, door):
             return (
-                f"The old endpoint {door.address}:{door.port} still has {clients} connections, and is kept for them.",
+                f"The old endpoint {door} still has {clients} connections, and is kept for them.",
                 "Give its clients a new `keelwright kubeconfig` and apply again, or pass --drop-old-endpoint.",
             )
     return None

@@ -8,8 +8,9 @@ from keelwright.model.spec import ClusterSpec, Role
 from keelwright.model.steps import Plan, Restart, SetAsideEtcd, Start, Step, Verify
 from keelwright.model.store_steps import CheckDestination, CompareKeys, CopyKeys, Fence, Unfence
 from keelwright.plan import newborn, precautions, scribe
+from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recording import opened, with_journal, with_spec
-from keelwright.plan.refusals import described, require_fit_hosts
+from keelwright.plan.refusals import described
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import one_at_a_time
 from keelwright.plan.situation import Situation

@@ -8,6 +8,7 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import CreateMachine, Plan, Step, Verify
 from keelwright.plan import doors, maintenance, migration, quarantine, recording, refounding, refusals, rotating
 from keelwright.plan.course import Course
+from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recovering import plan_recovery
 from keelwright.plan.request import Request
 from keelwright.plan.restoring import plan_restore
@@ -46,11 +47,11 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
             return Plan((tuple(quarantine.readmission(current, wished, snapshot)), _PROOF))
         refusals.require_newcomers_answer(current, wished, snapshot)
         refusals.require_leavers_can_be_cleared(wished, snapshot)
-    refusals.require_fit_hosts(wished.spec, snapshot)
+    warnings = require_fit_hosts(wished.spec, snapshot)
     if migration.is_before_cut_over(wished):
         return migration.plan_migration(request, snapshot, wished)
 
-    warnings = warnings_or_refusal(wished, snapshot)
+    warnings += warnings_or_refusal(wished, snapshot)
     course = Course(request, snapshot, wished)
     if not course.has_work and (fewer := doors.without_idle_doors(wished, request, snapshot)) != wished:
         course = Course(request, snapshot, fewer)

@@ -7,17 +7,20 @@ from keelwright.model.seats import host_of
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Baseline, CreateMachine, Deliver, Step, WriteFiles, WriteRecord
 from keelwright.model.store_steps import CheckExternalEtcd, CheckRoutes, TakeBackup
+from keelwright.plan.os_packages import installations
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
 from keelwright.render.backup import backup_tools
 
 
 def machines(situation: Situation) -> list[Step]:
+    """Those that do not exist, and the packages that the others lack."""
     image = situation.record.spec.provider.image
-    return [
+    missing = [
         CreateMachine(host=name, reason="it does not exist", machine=situation.in_file[name], image=image)
         for name in situation.absent
     ]
+    return [*missing, *installations(situation)]
 
 
 def baseline(request: Request, snapshot: Snapshot, wished: Record) -> list[Step]:

@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import JsonValue
 
 from keelwright.errors import RefusedError
+from keelwright.model.dual_stack import with_port
 from keelwright.model.record import Enrolled, Identity, Record, Run, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Kubernetes, Network
 from keelwright.model.versions import DEFAULT_ETCD, Version
 from keelwright.plan.request import Request, Restoration
-from keelwright.render.blueprint import door_of
+from keelwright.render.blueprint import doors_of
 
 REMEMBERED_RUNS = 100
 
@@ -118,7 +119,8 @@ def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:
 
 def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
     """Hosts and masters that `spec` drops stay in the record until they have left."""
-    doors = dict.fromkeys(filter(None, (*current.journal.former_doors, door_of(current.spec))))
+    doors = dict.fromkeys((*current.journal.former_doors, *doors_of(current.spec)))
+    served = {*map(str, doors_of(spec)), with_port(*spec.front_door)}
     record = current.model_copy(update={"spec": spec, "hosts": _enrolled(spec, current, request)})
     names, addresses = {host.name for host in spec.hosts}, {host.address for host in spec.hosts}
     # A fenced host whose name or address has gone to another machine can no longer be looked for.
@@ -131,7 +133,7 @@ def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
     )
     record = with_journal(
         record,
-        former_doors=tuple(door for door in doors if (door.address, door.port) != spec.front_door),
+        former_doors=tuple(door for door in doors if str(door) not in served),
         departed=tuple(host for host in current.journal.departed if host.name not in names),
         fenced=tuple(fenced),
     )

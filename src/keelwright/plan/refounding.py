@@ -16,9 +16,10 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop, Verify
 from keelwright.model.versions import Version
 from keelwright.plan import newborn, precautions, scribe
+from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.quarantine import quarantine
 from keelwright.plan.recording import keepers_for, opened, with_journal, with_spec
-from keelwright.plan.refusals import described, require_fit_hosts
+from keelwright.plan.refusals import described
 from keelwright.plan.request import Request
 from keelwright.plan.rotating import renewed
 from keelwright.plan.sequence import one_at_a_time

@@ -1,21 +1,11 @@
 """The reasons for which nothing may be changed."""
 
-import re
-from collections.abc import Collection, Iterator
-from ipaddress import IPv4Address, IPv4Network
+from collections.abc import Iterator
 
 from keelwright.errors import RefusedError
-from keelwright.model import paths
-from keelwright.model.field_syntax import INTERFACE
 from keelwright.model.record import Record, Stage
-from keelwright.model.snapshot import HostState, Snapshot
-from keelwright.model.spec import ClusterSpec, Host
-from keelwright.render.blueprint import Blueprint
-
-# Half of the time by which certificates are backdated.
-LARGEST_CLOCK_OFFSET = 300
-_FOR_EVERY_HOST = {"curl", "tar", "zstd"}
-_FOR_NODES = {"haproxy", "iptables", "nft"}
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec
 
 
 def majority(count: int) -> int:
@@ -121,8 +111,8 @@ def require_permitted_change(before: Record, after: Record) -> None:
 def require_same_network(before: ClusterSpec, after: ClusterSpec) -> None:
     old, new = before.network, after.network
     for field, was, now in (
-        ("network.pods", old.pods, new.pods),
-        ("network.services", old.services, new.services),
+        ("network.pods", old.pod_ranges, new.pod_ranges),
+        ("network.services", old.service_ranges, new.service_ranges),
         ("network.nodePrefix", old.node_prefix, new.node_prefix),
         ("network.dnsDomain", old.dns_domain, new.dns_domain),
         ("network.cni", old.cni, new.cni),
@@ -142,7 +132,8 @@ def require_same_places(before: Record, after: Record) -> None:
         )
     require_same_network(before.spec, after.spec)
     for name in sorted(before.hosts.keys() & after.hosts.keys()):
-        if (address := before.hosts[name].host.address) != after.hosts[name].host.address:
+        address, now = (each.spec.node_addresses(each.hosts[name].host) for each in (before, after))
+        if address != now:
             raise RefusedError(
                 f"{name}: its address is {address}, and a host keeps its address.",
                 "Put the address back, or give the new machine a new name.",
@@ -186,47 +177,3 @@ def require_newcomers_answer(before: Record, after: Record, snapshot: Snapshot) 
             "Bring it up, or correct the file.",
             code="unreachable",
         )
-
-
-def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collection[str] = ()) -> None:
-    """All hosts' shortcomings at once."""
-    problems = [
-        f"{host.name}: {problem}"
-        for host in spec.sorted_hosts
-        if host.name in snapshot.hosts
-        for problem in _shortcomings(spec, host, snapshot.hosts[host.name])
-    ]
-    if spec.vip and spec.vip not in {*own_vips, *(_vips_of(snapshot.record.record) if snapshot.record else ())}:
-        problems += [
-            f"{name}: it already has the endpoint's address {spec.vip}. Choose a free address."
-            for name in snapshot.holders_of(spec.vip)
-        ]
-    if problems:
-        raise RefusedError("\n".join(problems), "Mend these and run the command again.", code="preflight")
-
-
-def _vips_of(record: Record) -> set[str]:
-    return {door.address for door in Blueprint(record).vips}
-
-
-def _shortcomings(spec: ClusterSpec, host: Host, state: HostState) -> Iterator[str]:
-    facts = state.facts
-    holds_vip = host.is_master and spec.vip is not None
-    needed = _FOR_EVERY_HOST | (_FOR_NODES if host.is_node else set()) | ({"keepalived"} if holds_vip else set())
-    if missing := sorted(needed & facts.missing_programs):
-        yield f"it lacks {', '.join(missing)}. Install the packages that bring them."
-    if abs(facts.clock_offset) > LARGEST_CLOCK_OFFSET:
-        direction = "ahead of" if facts.clock_offset > 0 else "behind"
-        yield f"its clock is {abs(facts.clock_offset):.0f} s {direction} this workstation's. Set the wrong one."
-    if facts.remains and state.identity is None:
-        yield f"another tool's cluster left {', '.join(facts.remains)}. Reset the host first."
-    if state.etcd_data and state.identity is None and state.record is None:
-        yield f"{paths.ETCD_DATA} holds data of an unknown cluster. Move it away."
-    if facts.interface is None:
-        yield f"none of its interfaces has the address {host.address}. Correct the address in the file."
-    elif host.is_master and not re.fullmatch(INTERFACE, facts.interface):
-        yield f"keepalived cannot be given an interface named {facts.interface!r}. Rename it."
-    elif holds_vip and spec.endpoint and not spec.endpoint.interface:
-        subnet = IPv4Network((host.address, facts.prefix_length), strict=False)
-        if IPv4Address(spec.endpoint.address) not in subnet:
-            yield f"the endpoint {spec.vip} is outside its subnet {subnet}. Use `mode: external`."

@@ -58,7 +58,7 @@ def service_account_key(keys: Keys) -> File:
 
 def _serving_leaf(blueprint: Blueprint, host: Host) -> Leaf:
     spec = blueprint.spec
-    names = {host.name, str(host.address), "localhost", "127.0.0.1", blueprint.api_service_address}
+    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", blueprint.api_service_address}
     names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
     names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
     names |= {door.address for door in blueprint.doors} | set(spec.endpoint.names if spec.endpoint else ())
@@ -126,7 +126,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
     verifying_key = File(f"{paths.PKI}/sa.pub", "".join(pair.public for pair in keys.token_keys), mode=0o644)
     external, store = spec.etcd.external, blueprint.etcd_access(host)
     ours = {
-        "advertise-address": host.address,
+        "advertise-address": spec.node_addresses(host).texts[0],
         "bind-address": host.address,
         "secure-port": settings.port,
         "tls-cert-file": serving.certificate_path,
@@ -148,7 +148,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "kubelet-client-certificate": KUBELET_CLIENT.certificate_path,
         "kubelet-client-key": KUBELET_CLIENT.key_path,
         "kubelet-preferred-address-types": "InternalIP",
-        "service-cluster-ip-range": spec.network.services,
+        "service-cluster-ip-range": spec.network.service_ranges,
         "service-account-issuer": f"https://kubernetes.default.svc.{spec.network.dns_domain}",
         "service-account-key-file": verifying_key.path,
         "service-account-signing-key-file": signing_key.path,

@@ -2,6 +2,7 @@
 
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf
+from keelwright.model.dual_stack import with_port
 from keelwright.model.record import Trust
 from keelwright.model.seats import slot_of
 from keelwright.model.services import API_BALANCER, API_SERVER, ETCD, ETCD_BALANCER, Effect, File
@@ -22,7 +23,7 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
     binds = [f"127.0.0.1:{ports.API_BALANCER}"]
     if host.is_master:
         # `transparent` binds an address that the host does not hold yet.
-        binds += [f"{door.address}:{door.port} transparent" for door in blueprint.vips]
+        binds += [f"{door} transparent" for door in blueprint.vips]
     port, authority = spec.kubernetes.api_server.port, _roots(API_BALANCER, blueprint, Trust.KUBERNETES)
     backend = f"""\
   balance roundrobin
@@ -31,6 +32,13 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
   default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1 tcp-ut 3s
 """ + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
+    if host.is_master and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
+        backend += f"""
+# Pods reach the API in the primary family, and a server binds only one address.
+listen own-server
+  bind {with_port(advertised, port)}
+  server {host.name} {host.address}:{port}
+"""
     return _haproxy(API_BALANCER, "Balancer over the API servers", binds, backend, authority, (), (API_SERVER,))
 
 

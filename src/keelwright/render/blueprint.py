@@ -8,6 +8,7 @@ from functools import cached_property
 from keelwright.model import paths
 from keelwright.model.artifacts import RUNTIME, Artifact
 from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.dual_stack import Ranges, is_v6, share_of
 from keelwright.model.record import Door, Record, Trust
 from keelwright.model.seats import SLOTS, host_of, seat_of, slot_of
 from keelwright.model.services import API_SERVER, AUXILIARIES, ETCD, KUBELET, KUBERNETES_PROGRAMS, Effect, File
@@ -28,10 +29,13 @@ class EtcdAccess:
     key: str | None
 
 
-def door_of(spec: ClusterSpec) -> Door | None:
-    if spec.endpoint is None:
-        return None
-    return Door(address=spec.endpoint.address, port=spec.endpoint.port, is_vip=spec.vip is not None)
+def doors_of(spec: ClusterSpec) -> tuple[Door, ...]:
+    if (endpoint := spec.endpoint) is None:
+        return ()
+    is_vip = spec.vip is not None
+    # IPv4 first: who holds that one holds them all.
+    addresses = sorted(endpoint.addresses.texts, key=is_v6)
+    return tuple(Door(address=address, port=endpoint.port, is_vip=is_vip) for address in addresses)
 
 
 @dataclass(frozen=True)
@@ -88,8 +92,7 @@ class Blueprint:
     @cached_property
     def doors(self) -> tuple[Door, ...]:
         """The endpoint, and the earlier ones that are still served."""
-        door = door_of(self.spec)
-        return (*([door] if door else ()), *self.record.journal.former_doors)
+        return (*doors_of(self.spec), *self.record.journal.former_doors)
 
     @cached_property
     def vips(self) -> tuple[Door, ...]:
@@ -132,11 +135,11 @@ class Blueprint:
 
     @property
     def api_service_address(self) -> str:
-        return str(self.spec.network.services[1])
+        return self.spec.network.service_address(1)
 
     @property
     def dns_service_address(self) -> str:
-        return str(self.spec.network.services[10])
+        return self.spec.network.service_address(10)
 
     @property
     def router_id(self) -> int:
@@ -145,13 +148,19 @@ class Blueprint:
             return self.spec.endpoint.router_id
         return hashlib.sha256(self.record.cluster_uid.encode()).digest()[0] % 255 + 1
 
+    def pod_share(self, name: str) -> Ranges | None:
+        """With the built-in network."""
+        share = self.record.hosts[name].pod_range
+        return share_of(self.spec.network.pod_ranges, share) if share else None
+
     @cached_property
     def route_table(self) -> File:
         """The same on every node, and as long as the cluster is large, so it is made once."""
         lines = sorted(
-            f"{enrolled.pod_range} via {enrolled.host.address}\n"
-            for enrolled in self.record.hosts.values()
-            if enrolled.pod_range
+            f"{pods} via {address}\n"
+            for name, enrolled in self.record.hosts.items()
+            if (share := self.pod_share(name))
+            for pods, address in zip(share.texts, self.spec.node_addresses(enrolled.host).texts, strict=True)
         )
         return File(routes.TABLE, "".join(lines), effect=Effect.RELOAD)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.dual_stack import node_prefix_v6
 from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File
 from keelwright.model.spec import ComponentSettings, Host
@@ -30,7 +31,7 @@ def controller_manager(blueprint: Blueprint, host: Host) -> Component:
         "cluster-signing-key-file": signer.path,
         "service-account-private-key-file": token_key.path,
         "use-service-account-credentials": "true",
-        "service-cluster-ip-range": spec.network.services,
+        "service-cluster-ip-range": spec.network.service_ranges,
         # A new leader makes a token for each of some forty controllers before it does anything else.
         "kube-api-qps": 100,
         "kube-api-burst": 200,
@@ -38,8 +39,12 @@ def controller_manager(blueprint: Blueprint, host: Host) -> Component:
     # The built-in network's ranges are in the record, since its routes must not depend on the API.
     if spec.network.cni == "none":
         ours["allocate-node-cidrs"] = "true"
-        ours["cluster-cidr"] = spec.network.pods
-        ours["node-cidr-mask-size"] = spec.network.node_prefix
+        ours["cluster-cidr"] = spec.network.pod_ranges
+        if spec.network.is_dual_stack:
+            ours["node-cidr-mask-size-ipv4"] = spec.network.node_prefix
+            ours["node-cidr-mask-size-ipv6"] = node_prefix_v6(spec.network.pod_ranges, spec.network.node_prefix)
+        else:
+            ours["node-cidr-mask-size"] = spec.network.node_prefix
     release = blueprint.release(CONTROLLER_MANAGER, host.name)
     settings, files = release.spec.kubernetes.controller_manager, (signing, signer, token_key)
     return _elected(blueprint, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, release, settings, ours, files)

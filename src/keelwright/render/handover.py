@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Sequence
 
 from keelwright.model import paths
+from keelwright.model.dual_stack import is_v6
 from keelwright.model.record import Door
 
 UNIT = "keelwright-handover"
@@ -35,9 +36,9 @@ def link_script(address: str) -> str:
 
 
 def keep_script(doors: Sequence[Door]) -> str:
-    vips = sorted({door.address for door in doors})
+    vips = sorted({door.address + ("/128" if is_v6(door.address) else "/32") for door in doors})
     settings = "/proc/sys/net/ipv4/conf/all"
-    undo = "".join(f"ip address delete {vip}/32 dev lo\n" for vip in vips)
+    undo = "".join(f"ip address delete {vip} dev lo\n" for vip in vips)
     return f"""\
 {_arm(undo)}\
 for setting in arp_ignore arp_announce; do
@@ -46,26 +47,28 @@ done
 mkdir {RECYCLED}
 echo 1 >{settings}/arp_ignore
 echo 2 >{settings}/arp_announce
-for vip in {" ".join(vips)}; do ip address replace $vip/32 dev lo; done
+for vip in {" ".join(vips)}; do ip address replace $vip dev lo; done
 """
 
 
 def forward_script(doors: Sequence[Door], old_holder: str) -> str:
     """`old_holder` is a hardware address."""
-    rules = "".join(
-        f"""\
-    {match} tcp flags & (syn | ack) == syn add @opened {{ ip saddr . tcp sport }} accept
-    {match} ip saddr . tcp sport @opened accept
+    rules = ""
+    for door in doors:
+        family = "ip6" if is_v6(door.address) else "ip"
+        match = f"meta pkttype host {family} daddr {door.address} tcp dport {door.port}"
+        rules += f"""\
+    {match} tcp flags & (syn | ack) == syn add @{family}_opened {{ {family} saddr . tcp sport }} accept
+    {match} {family} saddr . tcp sport @{family}_opened accept
     {match} ether saddr set $own ether daddr set {old_holder} fwd to "$link"
 """
-        for match in (f"meta pkttype host ip daddr {door.address} tcp dport {door.port}" for door in doors)
-    )
     return f"""\
 {_arm(f"nft delete table {TABLE}")}{_find_link(doors[0].address)}\
 own=$(cat /sys/class/net/$link/address)
 nft -f - <<RULES
 table {TABLE} {{
-  set opened {{ type ipv4_addr . inet_service; flags dynamic; size 1048576; }}
+  set ip_opened {{ type ipv4_addr . inet_service; flags dynamic; size 1048576; }}
+  set ip6_opened {{ type ipv6_addr . inet_service; flags dynamic; size 1048576; }}
   chain ingress {{
     type filter hook ingress device "$link" priority -500;
 {rules}\

@@ -1,6 +1,7 @@
 """keepalived, which keeps the endpoint's address on one master that can serve it."""
 
 from keelwright.model import paths
+from keelwright.model.dual_stack import is_v6
 from keelwright.model.services import API_BALANCER, KEEPALIVED, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
@@ -22,7 +23,7 @@ _BOTH_PROCESSES_RUN = ShellProbe(
 def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     endpoint = blueprint.spec.endpoint
     interface = (endpoint and endpoint.interface) or facts.interface
-    vips = sorted({door.address for door in blueprint.vips})
+    vips = sorted({door.address + ("/128" if is_v6(door.address) else "/32") for door in blueprint.vips})
     # A fenced master that comes back claims the VIP unless it hears from the holder.
     addresses = sorted({host.address, *(master.address for master in (*blueprint.masters, *blueprint.spec.masters))})
     # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
@@ -35,11 +36,11 @@ def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         mode=0o700,
         effect=Effect.NONE,
     )
-    held = "".join(f"    {vip}/32 dev {interface}\n" for vip in vips)
+    held = "".join(f"    {vip} dev {interface}\n" for vip in vips)
     # One that was killed leaves the address behind, and then two hosts answer for it.
     release = File(
         paths.config(KEEPALIVED, "release"),
-        "".join(f"ip address delete {vip}/32 dev {interface} 2>/dev/null\n" for vip in vips) + "exit 0\n",
+        "".join(f"ip address delete {vip} dev {interface} 2>/dev/null\n" for vip in vips) + "exit 0\n",
         effect=Effect.NONE,
     )
     text = f"""\

@@ -25,8 +25,12 @@ _CNI_PLUGINS = "/opt/cni/bin"
 def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     network = blueprint.spec.network
     if network.cni == "none":
-        files: tuple[File, ...] = (File(routes.SCRIPT, routes.forwarding_script(), effect=Effect.RELOAD),)
+        files: tuple[File, ...] = (
+            File(routes.SCRIPT, routes.forwarding_script(network.pod_ranges), effect=Effect.RELOAD),
+        )
     else:
+        share = blueprint.pod_share(host.name)
+        assert share
         bridge = {
             "type": "bridge",
             "bridge": BRIDGE,
@@ -35,7 +39,7 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
             "mtu": network.mtu or facts.mtu,
             "ipam": {
                 "type": "host-local",
-                "subnet": str(blueprint.record.hosts[host.name].pod_range),
+                "ranges": [[{"subnet": subnet}] for subnet in share.texts],
                 # Emptied at boot, or every power cut would leak the addresses of the pods it ended.
                 "dataDir": "/run/cni/networks",
             },
@@ -45,7 +49,7 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         files = (
             File(
                 routes.SCRIPT,
-                routes.routing_script(str(host.address), str(network.pods)),
+                routes.routing_script(host.addresses, network.pod_ranges),
                 effect=Effect.RELOAD,
             ),
             blueprint.route_table,
@@ -122,14 +126,15 @@ version = 2
 def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     spec, release = blueprint.spec, blueprint.release(KUBELET, host.name)
     settings = release.spec.kubernetes.kubelet
+    addresses = spec.node_addresses(host)
     user, groups = f"system:node:{host.name}", ("system:nodes",)
     client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups)
-    serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, str(host.address)), is_client=False)
+    serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
     usual = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "address": str(host.address),
+        "address": "::" if addresses.v6 else str(host.address),
         "authentication": {
             "anonymous": {"enabled": False},
             "webhook": {"enabled": True},
@@ -157,7 +162,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         "config": config.path,
         "kubeconfig": kubeconfig.path,
         "hostname-override": host.name,
-        "node-ip": host.address,
+        "node-ip": addresses,
     }
     health = HttpProbe(f"http://127.0.0.1:{ports.KUBELET_HEALTH}/healthz")
     return Component(
@@ -183,7 +188,7 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     ours = {
         "kubeconfig": kubeconfig.path,
         "hostname-override": host.name,
-        "cluster-cidr": spec.network.pods,
+        "cluster-cidr": spec.network.pod_ranges,
         "proxy-mode": "iptables",
         "conntrack-max-per-core": None if facts.may_size_conntrack else 0,
     }

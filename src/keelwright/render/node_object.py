@@ -26,13 +26,13 @@ def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
         labels["node-role.kubernetes.io/worker"] = ""
     if host.zone:
         labels["topology.kubernetes.io/zone"] = host.zone
-    pod_range = blueprint.record.hosts[host.name].pod_range
+    share = blueprint.pod_share(host.name)
     return NodeWish(
         name=host.name,
-        address=str(host.address),
+        addresses=blueprint.spec.node_addresses(host).texts,
         labels=tuple(sorted({**labels, **host.labels}.items())),
         taints=tuple(taints),
-        pod_range=str(pod_range) if pod_range else None,
+        pod_ranges=share.texts if share else (),
     )
 
 
@@ -43,7 +43,7 @@ def new_node(wish: NodeWish) -> KubeObject:
         "kind": "Node",
         "metadata": {"name": wish.name},
         # kube-proxy waits for an address.
-        "status": {"addresses": [{"type": "InternalIP", "address": wish.address}]},
+        "status": {"addresses": [{"type": "InternalIP", "address": address} for address in wish.addresses]},
     }
     return reconciled(blank, wish)
 
@@ -73,8 +73,8 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     taints += [taint.model_dump(exclude_defaults=True) for taint in wanted.values()]
     if taints:
         spec["taints"] = taints
-    if wish.pod_range and not spec.get("podCIDR"):
-        spec |= {"podCIDR": wish.pod_range, "podCIDRs": [wish.pod_range]}
+    if wish.pod_ranges and not spec.get("podCIDR"):
+        spec |= {"podCIDR": wish.pod_ranges[0], "podCIDRs": list(wish.pod_ranges)}
     return {**live, "metadata": metadata, "spec": spec}
 
 

@@ -42,7 +42,7 @@ class UserChecks:
         leaf = Leaf("verify", Trust.KUBERNETES, "keelwright-verify", (ADMIN_GROUP,))
         lifetime = timedelta(seconds=self._timeout * len(commands), minutes=10)
         pair = pki.issue_fresh(leaf, record.keys, datetime.now(UTC), lifetime)
-        server = "https://{}:{}".format(*record.spec.front_door)
+        server = record.spec.server_url
         with tempfile.NamedTemporaryFile("w", prefix="kubeconfig-") as kubeconfig:
             json.dump(portable_kubeconfig(record.spec.name, server, record.keys, leaf.user, pair), kubeconfig)
             kubeconfig.flush()

@@ -5,6 +5,7 @@ import secrets
 from functools import partial
 
 from keelwright.kube import LEASES, KubeClient
+from keelwright.model.dual_stack import with_port
 from keelwright.model.seats import host_of
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
 from keelwright.model.versions import Version
@@ -71,24 +72,27 @@ async def each_server_writes_and_decrypts(trial: Trial) -> str:
 
 async def endpoint_answers(trial: Trial) -> str:
     spec = trial.record.spec
-    address, port = spec.front_door
+    port = spec.front_door[1]
+    addresses = spec.endpoint.addresses.texts if spec.endpoint else spec.front_door[:1]
     names = trial.seen(spec.sorted_hosts)
 
     async def attempt() -> str:
         holders: list[str] = []
         if spec.vip:
-            holders = await trial.fleet.holders(names, address)
+            holders = await trial.fleet.holders(names, spec.vip)
             if len(holders) != 1:
                 hint = trial.condition_of(KEEPALIVED, trial.seen(spec.masters))
-                raise UnmetError(f"{address} is held by {' and '.join(holders) or 'no host'}: {hint}")
+                raise UnmetError(f"{spec.vip} is held by {' and '.join(holders) or 'no host'}: {hint}")
         # The holder itself would reach the address even if nobody else could.
-        origin = next((name for name in reversed(names) if name not in holders), names[0])
-        client = await trial.fleet.kube_at(origin, address, port)
-        try:
-            await client.get(NAMESPACE)
-        finally:
-            await client.close()
-        return f"{address}:{port} answers {origin}" + (f", and only {holders[0]} holds it" if holders else "")
+        origin = next((name for name in reversed(trial.seen(spec.nodes)) if name not in holders), names[0])
+        for address in addresses:
+            client = await trial.fleet.kube_at(origin, address, port)
+            try:
+                await client.get(NAMESPACE)
+            finally:
+                await client.close()
+        shown = " and ".join(with_port(address, port) for address in addresses)
+        return f"{shown} answers {origin}" + (f", and only {holders[0]} holds it" if holders else "")
 
     return await trial.eventually(attempt)
 

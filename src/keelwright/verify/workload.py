@@ -9,6 +9,7 @@ from functools import partial
 from keelwright.errors import UnreachableError
 from keelwright.kube import KubeClient
 from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.dual_stack import is_v6, with_port
 from keelwright.model.services import CONTROLLER_MANAGER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
 from keelwright.model.snapshot import KubeObject
 from keelwright.render.node_object import not_ready_because
@@ -22,8 +23,9 @@ _PORT = 8080
 # busybox's TLS client. Unlike wget, it can take the token without showing it in a command line.
 _CALL_THE_API = """\
 token=$(cat /var/run/secrets/kubernetes.io/serviceaccount/token)
+case $KUBERNETES_SERVICE_HOST in *:*) host=[$KUBERNETES_SERVICE_HOST] ;; *) host=$KUBERNETES_SERVICE_HOST ;; esac
 printf 'GET /api HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' "$token" |
-  ssl_client $KUBERNETES_SERVICE_HOST:443 | head -n 1"""
+  ssl_client "$host:443" | head -n 1"""
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,16 @@ class Workload:
         self._trial, self._client = trial, client
         nodes = trial.seen(trial.record.spec.nodes)
         self._nodes = nodes if len(nodes) <= MOST_PODS else random.sample(nodes, MOST_PODS)
-        self._service_address = self._server_address = ""
+        self._service_addresses: list[str] = []
+        self._server_addresses: list[str] = []
 
     async def run_pods(self) -> str:
         trial, client = self._trial, self._client
         await trial.ensure(client, "serviceaccounts", {"metadata": trial.metadata()})
         selector = {RUN_LABEL: trial.name, _SERVER_LABEL: "true"}
-        spec = {"selector": selector, "ports": [{"port": 80, "targetPort": _PORT}]}
+        spec = {"selector": selector, "ports": [{"port": 80, "targetPort": _PORT}], "ipFamilyPolicy": "PreferDualStack"}
         service = await trial.ensure(client, "services", {"metadata": trial.metadata(), "spec": spec})
-        self._service_address = service["spec"]["clusterIP"]
+        self._service_addresses = service["spec"]["clusterIPs"]
         await trial.eventually(self._require_authority_is_published)
         await all_of(*(trial.ensure(client, "pods", self._pod(node)) for node in self._nodes))
         await trial.eventually(self._require_running)
@@ -73,7 +76,7 @@ class Workload:
             Call("exec", "cat /tmp/index.html", name, "a command ran in each pod", "runs no command", KUBELET),
             Call(
                 "pod-network",
-                f"wget -qO- http://{self._server_address}:{_PORT}",
+                _fetch_from_each(self._server_addresses, _PORT),
                 name,
                 f"each pod reached the pod on {server}",
                 f"cannot reach the pod on {server}",
@@ -85,7 +88,7 @@ class Workload:
         calls.append(
             Call(
                 "service",
-                f"wget -qO- http://{self._service_address}",
+                _fetch_from_each(self._service_addresses, 80),
                 name,
                 "each pod reached a new Service",
                 "reaches other pods, but not a new Service",
@@ -99,7 +102,8 @@ class Workload:
         calls.append(Call("token", _CALL_THE_API, " 200 ", proves, failure, None))
         if spec.network.dns.enabled:
             proves, failure = "each pod resolved the new Service", "gets no answer from CoreDNS"
-            calls.append(Call("dns", f"nslookup -type=a {fqdn}", self._service_address, proves, failure, None))
+            address = min(self._service_addresses, key=is_v6)
+            calls.append(Call("dns", f"nslookup -type=a {fqdn}", address, proves, failure, None))
         return calls
 
     async def make_calls(self) -> dict[str, list[str]]:
@@ -143,7 +147,7 @@ class Workload:
         complaints = [self._not_running(node, pods.get(self._name(node), {})) for node in self._nodes]
         if any(complaints):
             raise UnmetError("; ".join(dict.fromkeys(filter(None, complaints))))
-        self._server_address = pods[self._name(self._nodes[0])]["status"]["podIP"]
+        self._server_addresses = [each["ip"] for each in pods[self._name(self._nodes[0])]["status"]["podIPs"]]
 
     def _not_running(self, node: str, pod: KubeObject) -> str | None:
         trial, status = self._trial, pod.get("status", {})
@@ -198,6 +202,12 @@ class Workload:
             "activeDeadlineSeconds": 900,
         }
         return {"metadata": metadata, "spec": spec}
+
+
+def _fetch_from_each(addresses: list[str], port: int) -> str:
+    """Only the last prints what it got, so that all must answer."""
+    *others, last = (f"http://{with_port(address, port)}" for address in addresses)
+    return "".join(f"wget -qO/dev/null '{url}' && " for url in others) + f"wget -qO- '{last}'"
 
 
 def _script(calls: list[Call]) -> str:

@@ -15,6 +15,11 @@ def _create_machine(context, step):
         context.world.written_off -= {step.host}
 
 
+@handles(steps.InstallPackages)
+def _install_packages(context, step):
+    context.machine(step).missing_programs = frozenset()
+
+
 @handles(steps.DeleteMachine)
 def _delete_machine(context, step):
     world = context.world

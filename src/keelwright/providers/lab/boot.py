@@ -12,9 +12,10 @@ import uuid
 from pathlib import Path
 from typing import NoReturn
 
+from keelwright.model.dual_stack import lab_twin
 from keelwright.providers.lab import cgroups, syscalls
 from keelwright.providers.lab.machine import Machine
-from keelwright.providers.lab.network import hardware_address, port_of
+from keelwright.providers.lab.network import hardware_address, has_ipv6, port_of
 from keelwright.providers.lab.programs import run, wait_until
 from keelwright.providers.lab.syscalls import bind, change_mount, mount
 
@@ -42,7 +43,11 @@ def plug_in(machine: Machine) -> None:
         "link set eth0 up",
         f"route add default via {switch.gateway}",
     )
-    run("ip", "-batch", "-", stdin="\n".join(commands))
+    ipv6 = (
+        f"address add {lab_twin(address)}/64 dev eth0 nodad",
+        f"route add default via {lab_twin(switch.gateway)}",
+    )
+    run("ip", "-batch", "-", stdin="\n".join(commands + ipv6 * has_ipv6()))
 
 
 def mount_disks(machine: Machine, root: Path) -> None:

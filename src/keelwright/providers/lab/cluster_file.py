@@ -24,6 +24,7 @@ class Shape:
     workers: int = 1
     etcd: int = 0
     kubernetes: str = NEWEST_KUBERNETES
+    image: str | None = None
 
     @classmethod
     def of(cls, spec: ClusterSpec) -> Self:
@@ -33,6 +34,7 @@ class Shape:
             workers=sum(host.roles == (Role.WORKER,) for host in spec.hosts),
             etcd=sum(host.is_etcd and not host.is_master for host in spec.hosts),
             kubernetes=spec.kubernetes.version,
+            image=spec.provider.image,
         )
 
     def check(self) -> None:
@@ -66,7 +68,7 @@ def cluster_file(shape: Shape, subnet: IPv4Network, login_key: Path) -> str:
 apiVersion: keelwright/v1
 kind: Cluster
 name: {_text(shape.name)}
-provider: {{type: lab}}
+provider: {{type: lab{f", image: {_text(shape.image)}" if shape.image else ""}}}
 artifacts: {{source: packages}}
 kubernetes:
   version: {_text(shape.kubernetes)}

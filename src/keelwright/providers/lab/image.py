@@ -5,13 +5,15 @@ import shutil
 from pathlib import Path
 
 from keelwright.model.events import Emit, Note
+from keelwright.model.versions import LAB_IMAGE
 from keelwright.providers.lab.files import exclusively
 from keelwright.providers.lab.programs import run
 
-SUITE = "trixie"
+SUITES = {"debian12": "bookworm", "debian13": "trixie"}
 
-# What a real host must have too. Kubernetes, etcd and the container runtime arrive over SSH.
-PACKAGES = (
+BARE = "openssh-server sudo systemd systemd-sysv"
+# What Keelwright would install, since a lab host reaches no mirror. Kubernetes, etcd and the runtime arrive over SSH.
+PREPARED = (
     "ca-certificates conntrack curl dbus haproxy iproute2 iptables keepalived libseccomp2 nftables "
     "openssh-server procps sudo systemd systemd-sysv zstd"
 )
@@ -33,18 +35,20 @@ echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >"$1/etc/ssh/sshd_config.d/lab.conf
 """
 
 
-def ensure_image(cache: Path, emit: Emit) -> Path:
-    recipe = hashlib.sha256(f"{SUITE} {PACKAGES} {FINISH}".encode()).hexdigest()[:12]
-    image = cache / "lab-images" / f"{SUITE}-{recipe}"
+def ensure_image(cache: Path, emit: Emit, name: str | None = None) -> Path:
+    system, *labels = (name or LAB_IMAGE).split("-")
+    suite, packages = SUITES[system], BARE if labels[:1] == ["bare"] else PREPARED
+    recipe = hashlib.sha256(f"{suite} {packages} {FINISH}".encode()).hexdigest()[:12]
+    image = cache / "lab-images" / f"{suite}-{recipe}"
     with exclusively(image.with_suffix(".lock")):
         if not image.exists():
-            emit(Note("Building the lab's Debian 13 image. This happens once, and takes about a minute."))
+            emit(Note(f"Building the lab's image {name or LAB_IMAGE}. This happens once, and takes about a minute."))
             draft = image.with_suffix(".new")
             shutil.rmtree(draft, ignore_errors=True)
             # In namespaces of its own, a killed build takes its processes and mounts with it.
             run(
                 *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
-                *("mmdebstrap", "--quiet", "--variant=minbase", f"--include={PACKAGES}", SUITE, draft),
+                *("mmdebstrap", "--quiet", "--variant=minbase", f"--include={packages}", suite, draft),
             )
             run("sh", "-s", draft, stdin=FINISH)
             draft.rename(image)

@@ -7,11 +7,13 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 from keelwright.errors import KeelwrightError
+from keelwright.model.dual_stack import lab_twin
 from keelwright.providers.lab.programs import run
 
 # With these off, the bridge is a plain switch and the hosts' default route ends in it.
 SWITCH_SETTINGS = """
 echo 0 >/proc/sys/net/ipv4/ip_forward
+[ ! -d /proc/sys/net/ipv6 ] || echo 0 >/proc/sys/net/ipv6/conf/all/forwarding
 for family in ip ip6 arp; do
   setting=/proc/sys/net/bridge/bridge-nf-call-${family}tables
   [ ! -e $setting ] || echo 0 >$setting
@@ -28,6 +30,12 @@ def workstation_routes() -> dict[IPv4Network, str]:
 def hardware_address(address: IPv4Address) -> str:
     """The same after every boot, as on a real machine, so that neighbours' ARP caches stay right."""
     return "02:6b:" + address.packed.hex(":")
+
+
+def has_ipv6() -> bool:
+    """Whether a new link in this network namespace can have such an address."""
+    switch = Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")
+    return switch.exists() and switch.read_text().strip() == "0"
 
 
 def port_of(address: IPv4Address) -> str:
@@ -74,6 +82,8 @@ class Switch:
         self._ip("link set workstation master switch up")
         # The route appears last, so `is_up` is true only of a finished switch.
         run("ip", "link", "set", self.uplink, "addrgenmode", "none", "up")
+        if has_ipv6():
+            run("ip", "address", "add", f"{lab_twin(self.subnet[2])}/64", "dev", self.uplink, "nodad")
         run("ip", "address", "add", f"{self.subnet[2]}/24", "dev", self.uplink)
 
     def remove(self) -> None:

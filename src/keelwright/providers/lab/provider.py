@@ -67,4 +67,4 @@ class LabProvider:
 
     def _create(self, host: Host, image: str | None) -> None:
         self._lab.prepare(subnet_of(self._spec))
-        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit), image)
+        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit, image), image)

@@ -1,0 +1,50 @@
+"""A host's addresses and routes. One that has no `ip` yet is read through /proc."""
+
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
+
+from keelwright.model.inspection import Route
+
+ROUTES_SCRIPT = "sed 1d /proc/net/route | tag route"
+SCRIPT = f"""\
+if command -v ip >/dev/null; then
+  addresses=$(ip -o address show)
+  echo "$addresses" | grep -v ' scope link' | tag address
+else
+  {ROUTES_SCRIPT}
+  awk '/32 host LOCAL/ {{ print last }} {{ last = $2 }}' /proc/net/fib_trie | tag local
+  cat /proc/net/if_inet6 2>/dev/null | tag inet6
+fi
+"""
+
+
+def parse_links(said: Mapping[str, list[str]]) -> dict[str, tuple[str, int]]:
+    """By address, its interface and the length of its prefix."""
+    links = {}
+    for line in filter(None, said["address"]):
+        _, interface, _, with_prefix, *_ = line.split()
+        held, _, length = with_prefix.partition("/")
+        if interface != "lo" or held not in links:
+            links[held] = interface, int(length or 32)
+    direct = [route for route in parse_routes(said["route"]) if not route.has_gateway]
+    for address in map(IPv4Address, said["local"]):
+        around = [(route.destination.prefixlen, route.interface) for route in direct if address in route.destination]
+        prefix_length, interface = max(around, default=(32, "lo"))
+        links[str(address)] = interface, prefix_length
+    for digits, _, length, _, _, interface in map(str.split, said["inet6"]):
+        links[str(IPv6Address(int(digits, 16)))] = interface, int(length, 16)
+    return links
+
+
+def parse_routes(lines: Iterable[str]) -> tuple[Route, ...]:
+    routes = []
+    for interface, first, gateway, _, _, _, _, mask, *_ in map(str.split, lines):
+        destination = IPv4Network((kernel_address(first), int(mask, 16).bit_count()), strict=False)
+        routes.append(Route(destination, interface, has_gateway=bool(int(gateway, 16))))
+    return tuple(routes)
+
+
+def kernel_address(digits: str) -> IPv4Address | IPv6Address:
+    """/proc prints each four bytes in the processor's order, which is little-endian on amd64 and arm64."""
+    packed = b"".join(bytes.fromhex(digits[start : start + 8])[::-1] for start in range(0, len(digits), 8))
+    return IPv4Address(packed) if len(packed) == 4 else IPv6Address(packed)

@@ -1,0 +1,54 @@
+"""Pods, Services and the endpoint in both families."""
+
+import pytest
+
+from keelwright.model.dual_stack import addresses, lab_twin
+from tests.lab.harness import eventually, running_lab
+from tests.lab.onlookers import deploy_shop
+
+PODS, SERVICES = ["10.244.0.0/16", "fd00:244::/56"], ["10.96.0.0/16", "fd00:96::/112"]
+
+
+def make_dual(lab, order):
+    with lab.editing() as spec:
+        for owner in (*spec["hosts"], spec["endpoint"]):
+            v4 = addresses(owner["address"]).v4
+            owner["address"] = [str(v4), str(lab_twin(v4))][::order]
+        spec["network"] = {"pods": PODS[::order], "services": SERVICES[::order]}
+    return lab.spec()["endpoint"]["address"]
+
+
+def families(texts):
+    return [6 if ":" in text else 4 for text in texts]
+
+
+@pytest.mark.parametrize(("order", "masters"), [(-1, "3"), (1, "1")], ids=["IPv6 first", "IPv4 first"])
+def test_both_families_are_served(order, masters):
+    wanted = [4, 6][::order]
+    with running_lab(f"test-dual{masters}", "--hosts-only", "--control-planes", masters) as lab:
+        doors = make_dual(lab, order)
+        checks = {check["name"]: check["outcome"] for check in lab.up()["checks"]}
+        assert set(checks.values()) == {"passed"}, checks
+        assert lab.json("plan")["steps"] == []
+
+        deploy_shop(lab)
+        pod = lab.get("pods")["items"][0]
+        assert families(each["ip"] for each in pod["status"]["podIPs"]) == wanted
+        lab.kubectl("patch", "service", "shop", "-p", '{"spec": {"ipFamilyPolicy": "RequireDualStack"}}')
+        service = lab.get("service", "shop")["spec"]
+        assert families(service["clusterIPs"]) == wanted
+        for address in service["clusterIPs"]:
+            url = f"http://{f'[{address}]' if ':' in address else address}:{service['ports'][0]['port']}"
+            eventually(
+                lambda url=url: lab.ssh("cp1", f"curl -gfsm2 {url} -w %{{http_code}} -o/dev/null; true") == "200", url
+            )
+        servers = [f"[{door}]:6443" if ":" in door else f"{door}:6443" for door in doors]
+        for server in servers:
+            assert "w1" in lab.kubectl("--server", f"https://{server}", "get", "nodes").stdout
+
+        if masters == "3":
+            (holder,) = lab.status()["endpoint"]["holders"]
+            lab.witnessed("reboot of the holder of an IPv6 VIP", "reboot", holder, options=("--endpoint", servers[0]))
+            assert [host for host in lab.hosts() if doors[0] + "/" in lab.ssh(host, "ip -6 address")] == (
+                lab.status()["endpoint"]["holders"]
+            )
