@@ -22,14 +22,16 @@ from keelwright.model.services import ETCD
 from keelwright.model.snapshot import Unseen
 from keelwright.model.spec import ExternalEtcd, Host
 from keelwright.render.blueprint import Blueprint
-from keelwright.ssh import Connection, dial
+from keelwright.ssh import Connection, Dialer, SudoPasswords
 from keelwright.tls import client_context, only_looking, tls_context
 
 DIALS_AT_ONCE = 32
 
 
 class Fleet:
-    def __init__(self, provider: MachineProvider, *, trust_new_keys: bool = False) -> None:
+    def __init__(
+        self, provider: MachineProvider, *, trust_new_keys: bool = False, passwords: SudoPasswords | None = None
+    ) -> None:
         self.provider = provider
         self.hosts: dict[str, Host] = {}
         self.shells: dict[str, Connection] = {}
@@ -37,7 +39,7 @@ class Fleet:
         # Hosts that answered with a key that cannot be trusted. They are among the unseen.
         self.untrusted: dict[str, RefusedError] = {}
         self.images: dict[str, str] = {}
-        self._trust_new_keys = trust_new_keys
+        self._dialer = Dialer(trust_new_keys=trust_new_keys, passwords=passwords)
         self._record: Record | None = None
         self._tls: dict[Trust, ssl.SSLContext] = {}
         self._etcd: dict[int, EtcdClient] = {}
@@ -173,6 +175,7 @@ class Fleet:
         await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
         for connection in self.shells.values():
             connection.close()
+        self._dialer.close()
 
     async def _dial(self, name: str, access: Access | NoAccess, turn: asyncio.Semaphore) -> None:
         self.untrusted.pop(name, None)
@@ -183,7 +186,7 @@ class Fleet:
             self.images[name] = access.image
         try:
             async with turn:
-                self.shells[name] = await dial(name, access, trust_new_key=self._trust_new_keys)
+                self.shells[name] = await self._dialer.dial(name, access)
             self.unseen.pop(name, None)
         except (RefusedError, UnreachableError) as error:
             if isinstance(error, RefusedError):

@@ -5,6 +5,7 @@ server, as do all the processes that it started.
 """
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -24,9 +25,11 @@ for folder in /etc /opt /run /usr/local/bin /var/lib /var/log; do mount -n -t tm
 mkdir -m 755 /run/sshd /run/root /run/keys
 cat >/etc/passwd <<END
 root:*:0:0::/run/root:/bin/bash
-ops:*:1000:1000::/:/bin/sh
+ops:*:1000:1000::/run/ops:/bin/bash
 sshd:*:100:100::/run/sshd:/bin/false
 END
+install -d -o 1000 /run/ops
+. "$1/prepare"
 install -m 644 "$1/login.pub" /run/keys/authorized
 exec {SSHD} -D -e -f "$1/sshd_config"
 """
@@ -53,6 +56,7 @@ async def until(condition) -> None:
 class Server:
     access: Access
     process: subprocess.Popen
+    log: Path
 
     def path(self, on_host: str) -> Path:
         """Where the test finds one of the host's files."""
@@ -78,33 +82,51 @@ class Server:
 
         return asyncio.run(once())
 
+    def cluster_file(self, sections=None, **ssh) -> str:
+        """Of a cluster whose one host this is."""
+        access = self.access
+        login = {"host": access.address, "port": access.port, "user": access.user, "hostKey": access.host_key}
+        written = {
+            "apiVersion": "keelwright/v1",
+            "kind": "Cluster",
+            "name": "prod",
+            "kubernetes": {"version": "1.34.3"},
+        }
+        written["hosts"] = [{"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}]
+        return json.dumps(written | {"ssh": login | {"identityFile": access.identity_file} | ssh} | (sections or {}))
+
+    def logins(self) -> int:
+        return self.log.read_text().count("Accepted publickey")
+
     def power_off(self) -> None:
         self.process.kill()
         self.process.wait()
 
 
 @contextmanager
-def running_sshd(folder: Path, more_config: str = ""):
+def running_sshd(folder: Path, more_config: str = "", prepare: str = ""):
+    """`more_config` wins over the usual settings. `prepare` is sh that runs on the host before sshd."""
     assert os.geteuid() == 0, "these tests need root, for a mount namespace"
     assert Path(SSHD).exists(), "these tests need Debian's openssh-server"
     host_key, port = new_key(folder / "host"), free_port()
     new_key(folder / "login")
+    (folder / "prepare").write_text(prepare)
     (folder / "sshd_config").write_text(f"""\
 ListenAddress 127.0.0.1:{port}
 HostKey {folder}/host
+{more_config}
 AuthorizedKeysFile /run/keys/authorized
 AuthenticationMethods publickey
 PidFile none
 StrictModes no
 MaxSessions 10
-{more_config}
 """)
     namespaces = ["unshare", "--mount", "--propagation=private", "--pid", "--mount-proc", "--kill-child"]
     log = folder / "log"
     with log.open("w") as output:
         command = ["setpriv", "--pdeathsig", "KILL", *namespaces, "sh", "-ec", _BOOT, "boot", folder]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-    server = Server(Access("127.0.0.1", port, "root", str(folder / "login"), host_key), process)
+    server = Server(Access("127.0.0.1", port, "root", str(folder / "login"), host_key), process, log)
     try:
         deadline = time.monotonic() + PATIENCE
         while "Server listening" not in log.read_text():

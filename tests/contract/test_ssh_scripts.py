@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.ssh.connection import SESSIONS
+from keelwright.ssh.sessions import SESSIONS
 from tests.contract.sshd import until
 
 pytestmark = pytest.mark.timeout(60)
@@ -47,12 +47,6 @@ def test_a_script_is_in_no_argument_list_on_the_host(host):
     seen = host.run("password=hunter2; cat /proc/[0-9]*/cmdline || true")
     assert "sshd" in seen
     assert "hunter2" not in seen
-
-
-def test_a_user_other_than_root_goes_through_sudo_without_a_prompt(host):
-    host.put("/usr/local/bin/sudo", '#!/bin/sh\necho "sudo $1: a password is required" >&2; exit 1\n', 0o755)
-    with pytest.raises(KeelwrightError, match=r"could not do the job: sudo -n: a password is required$"):
-        host.run("true", user="ops")
 
 
 def test_what_is_sent_after_the_script_is_data(host):

@@ -161,7 +161,7 @@ def test_without_a_known_hosts_file_a_key_is_trusted_only_on_request_and_only_fo
 
 def test_a_broken_ssh_config_is_bad_input_except_for_a_self_contained_login(host, ssh_folder):
     write(ssh_folder / "config", "ServerAliveCountMax many\n")
-    with pytest.raises(InputError, match="ServerAliveCountMax"):
+    with pytest.raises(InputError, match=r"\.ssh/config line 1: "):
         logs_in(host)
     assert logs_in(host, host_key=host.access.host_key, self_contained=True)
 

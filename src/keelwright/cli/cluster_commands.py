@@ -22,7 +22,12 @@ UNHEALTHY, MORE_TO_DO = 1, 4
 def load(file: Path, console: Console, trust_new_host_keys: bool) -> "Cluster":
     from keelwright.cluster.facade import Cluster
 
-    return Cluster.load(file, emit=console.progress, trust_new_host_keys=trust_new_host_keys)
+    return Cluster.load(
+        file,
+        emit=console.progress,
+        trust_new_host_keys=trust_new_host_keys,
+        ask_sudo_password=console.ask_sudo_password,
+    )
 
 
 @app.command()

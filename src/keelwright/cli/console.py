@@ -54,6 +54,22 @@ class Console:
 
         return confirm
 
+    async def ask_sudo_password(self, user: str, host: str) -> str | None:
+        import termios
+
+        if not sys.stdin.isatty():
+            return None
+        self.progress.close()
+        before = termios.tcgetattr(sys.stdin)
+        silent = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, silent)
+        try:
+            typer.echo(f"sudo password of {user} (asked by {host}): ", err=True, nl=False)
+            return (await _typed_line()).rstrip("\r\n")
+        finally:
+            termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
+            typer.echo(err=True)
+
 
 async def _typed_line() -> str:
     """The event loop must go on meanwhile: it keeps the lock alive."""

@@ -28,6 +28,7 @@ from keelwright.plan.defrag import plan_defrag
 from keelwright.plan.request import Rotated
 from keelwright.plan.teardown import plan_teardown
 from keelwright.render.credentials import portable_kubeconfig
+from keelwright.ssh import AskPassword
 from keelwright.verify import verify
 
 if TYPE_CHECKING:
@@ -37,20 +38,39 @@ __all__ = ["Cluster", "Confirm"]
 
 
 class Cluster:
-    """It keeps nothing between calls: each one connects to the hosts and learns all from them.
+    """It keeps nothing between calls but passwords: each one connects to the hosts and learns all from them.
 
-    The calls that change something take `confirm`, which is shown the plan first.
+    The calls that change something take `confirm`, which is shown the plan first. `ask_sudo_password` is given a user
+    and a host, once for each user whose sudo wants a password that the file lacks.
     """
 
     def __init__(
-        self, spec: ClusterSpec, *, folder: Path = Path(), emit: Emit = ignore, trust_new_host_keys: bool = False
+        self,
+        spec: ClusterSpec,
+        *,
+        folder: Path = Path(),
+        emit: Emit = ignore,
+        trust_new_host_keys: bool = False,
+        ask_sudo_password: AskPassword | None = None,
     ) -> None:
-        self._spec, self._runner = spec, Runner(spec, folder, emit, trust_new_host_keys)
+        self._spec, self._runner = spec, Runner(spec, folder, emit, trust_new_host_keys, ask_sudo_password)
 
     @classmethod
-    def load(cls, path: str | Path, *, emit: Emit = ignore, trust_new_host_keys: bool = False) -> Self:
-        spec = config.load(Path(path))
-        return cls(spec, folder=Path(path).parent, emit=emit, trust_new_host_keys=trust_new_host_keys)
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        emit: Emit = ignore,
+        trust_new_host_keys: bool = False,
+        ask_sudo_password: AskPassword | None = None,
+    ) -> Self:
+        return cls(
+            config.load(Path(path)),
+            folder=Path(path).parent,
+            emit=emit,
+            trust_new_host_keys=trust_new_host_keys,
+            ask_sudo_password=ask_sudo_password,
+        )
 
     @property
     def backups(self) -> "Backups":

@@ -30,6 +30,7 @@ from keelwright.observe import observe
 from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_consent
 from keelwright.providers import load_provider
+from keelwright.ssh import AskPassword, SudoPasswords
 from keelwright.store.lock import Lock
 from keelwright.verify import UserChecks
 
@@ -38,10 +39,13 @@ Confirm = Callable[[PlanReport], Awaitable[bool]]
 
 
 class Runner:
-    def __init__(self, spec: ClusterSpec, folder: Path, emit: Emit, trust_new_host_keys: bool) -> None:
+    def __init__(
+        self, spec: ClusterSpec, folder: Path, emit: Emit, trust_new_host_keys: bool, ask: AskPassword | None = None
+    ) -> None:
         self.spec, self.emit, self._trust_new_host_keys = spec, emit, trust_new_host_keys
         self.user_checks = UserChecks(spec, folder)
         self.stop = asyncio.Event()
+        self._passwords = SudoPasswords(ask)
 
     def request(self, **options: Any) -> Request:
         return Request(self.spec, secrets.token_hex(16), _operator(), **options)
@@ -49,7 +53,7 @@ class Runner:
     @asynccontextmanager
     async def fleet(self, spec: ClusterSpec | None = None) -> AsyncIterator[Fleet]:
         provider = load_provider(spec or self.spec, default_cache_folder(), self.emit)
-        fleet = Fleet(provider, trust_new_keys=self._trust_new_host_keys)
+        fleet = Fleet(provider, trust_new_keys=self._trust_new_host_keys, passwords=self._passwords)
         try:
             yield fleet
         finally:

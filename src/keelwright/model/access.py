@@ -1,6 +1,9 @@
 """How a host is logged in to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.ssh_spec import Jump, Ssh
 
 
 @dataclass(frozen=True)
@@ -15,3 +18,38 @@ class Access:
     self_contained: bool = False
     # What the machine booted, if its provider made it.
     image: str | None = None
+    # The nearest first. Empty: straight there, whatever the SSH configuration says.
+    jumps: tuple["Access", ...] | None = None
+    sudo_password: str | None = field(default=None, repr=False)
+    # Whom to try if `user` is turned away.
+    second_user: str | None = None
+
+
+def access_from(ssh: Ssh, address: str) -> Access:
+    """For a machine at `address`. A provider adds what it knows with `dataclasses.replace`."""
+    jumps = tuple(Access(hop.host, hop.port, hop.user, hop.identity_file, hop.host_key) for hop in ssh.jump or ())
+    return Access(
+        ssh.host or address,
+        ssh.port,
+        ssh.user,
+        ssh.identity_file,
+        ssh.host_key,
+        jumps=None if ssh.jump is None else jumps,
+        sudo_password=ssh.sudo_password,
+    )
+
+
+def access_to(spec: ClusterSpec, host: Host, address: str | None = None) -> Access:
+    """Likewise, for a host of the file or one that only the record still names."""
+    ssh, address = spec.ssh_for(host), address or str(host.address)
+    if not (host.ssh.jump or host.ssh.user) or any(host.name == each.name for each in spec.hosts):
+        return access_from(ssh, address)
+    # The record knows the way to it. This operator's logins on that way are in the file.
+    known = [hop for section in (spec.ssh, *(each.ssh for each in spec.hosts)) for hop in section.jump or ()]
+    ssh = ssh.model_copy(update={"jump": ssh.jump and tuple(_with_login(hop, known) for hop in ssh.jump)})
+    return replace(access_from(ssh, address), second_user=spec.ssh.user if spec.ssh.user != ssh.user else None)
+
+
+def _with_login(hop: Jump, known: list[Jump]) -> Jump:
+    same = next((each for each in known if (each.host, each.port) == (hop.host, hop.port)), hop)
+    return hop.model_copy(update={"user": same.user, "identity_file": same.identity_file})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keelwright.errors import InputError
-from keelwright.model.access import Access
+from keelwright.model.access import Access, access_to
 from keelwright.model.events import Emit
 from keelwright.model.machines import NoAccess
 from keelwright.model.spec import ClusterSpec, Host
@@ -15,7 +15,7 @@ class ExistingMachines:
         self._spec = spec
 
     async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
-        return {host.name: self._access(host) for host in hosts}
+        return {host.name: access_to(self._spec, host) for host in hosts}
 
     async def others(self, hosts: Sequence[Host]) -> list[Host]:
         return []
@@ -25,7 +25,3 @@ class ExistingMachines:
 
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
         """The machine is its owner's."""
-
-    def _access(self, host: Host) -> Access:
-        ssh = self._spec.ssh_for(host)
-        return Access(ssh.host or str(host.address), ssh.port, ssh.user, ssh.identity_file, ssh.host_key)

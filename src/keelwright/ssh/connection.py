@@ -1,83 +1,27 @@
-"""Scripts and tunnels over one SSH connection."""
+"""Scripts and tunnels on one host."""
 
 import asyncio
-import sys
-import warnings
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Literal
 
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import UnreachableError
+from keelwright.ssh.library import asyncssh
+from keelwright.ssh.obstacles import ShellRefusedError, forwarding_is_forbidden, is_prohibition
+from keelwright.ssh.script import RunningScript, naming_losses
+from keelwright.ssh.sessions import Login, Sessions
+from keelwright.ssh.sudo import AS_ROOT, WITHOUT_PASSWORD, Password, SudoPasswords
 
-with warnings.catch_warnings():
-    # asyncssh touches ciphers that cryptography has deprecated.
-    warnings.simplefilter("ignore")
-    import asyncssh
-
-# sshd allows ten sessions on a connection, and frees one a little after we have seen it end.
-SESSIONS = 7
-# What the login shell prints before this line is not ours.
-_BEGIN = "--keelwright-begins--"
-_PREAMBLE = f"""\
-export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
-umask 077; cd /; printf '\\n%s\\n' {_BEGIN}; printf '\\n%s\\n' {_BEGIN} >&2; set -eu
-"""
-
-
-class RunningScript:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str, activity: str) -> None:
-        self._process, self._host, self._activity = process, host, activity
-
-    async def send(self, data: bytes) -> None:
-        try:
-            self._process.stdin.write(data)
-            await self._process.stdin.drain()
-        except (OSError, asyncssh.Error):
-            raise await self._failure() from None
-
-    async def read_line(self) -> str:
-        with _naming_losses(self._host, self._activity):
-            line = await self._process.stdout.readline()
-        if not line:
-            raise await self._failure()
-        return line.decode(errors="replace").rstrip("\n")
-
-    async def read_bytes(self) -> bytes:
-        with _naming_losses(self._host, self._activity):
-            # All that has come. asyncssh reopens the window at each read, so what is left would pile up.
-            chunk = await self._process.stdout.read(sys.maxsize)
-        if not chunk:
-            await self.finish()
-        return chunk
-
-    async def finish(self) -> str:
-        with _naming_losses(self._host, self._activity):
-            self._process.stdin.write_eof()
-            output, said = await self._process.communicate()
-        if self._process.returncode != 0:
-            raise self._error(said)
-        return output.decode(errors="replace")
-
-    async def _failure(self) -> KeelwrightError:
-        with _naming_losses(self._host, self._activity):
-            return self._error((await self._process.communicate())[1])
-
-    def _error(self, said: bytes) -> KeelwrightError:
-        status = self._process.returncode
-        if status is None:
-            return UnreachableError(f"{self._host}: the connection was lost while trying to {self._activity}.")
-        text = said.decode(errors="replace").rpartition(_BEGIN)[2].strip()
-        cause = "\n".join(text.splitlines()[-6:]) or f"exit status {status}"
-        return KeelwrightError(f"{self._host}: could not {self._activity}: {cause}")
+_LOGIN_PATIENCE = 30
 
 
 class Connection:
-    def __init__(self, name: str, ssh: asyncssh.SSHClientConnection) -> None:
-        self._name, self._ssh = name, ssh
-        # These words mean the same to every login shell. The script itself travels on standard input.
-        self._shell = "/bin/sh -s" if ssh.get_extra_info("username") == "root" else "sudo -n /bin/sh -s"
-        self._sessions = asyncio.Semaphore(SESSIONS)
+    def __init__(self, name: str, ssh: asyncssh.SSHClientConnection, log_in_again: Login | None = None) -> None:
+        self._name, self._ssh, self._user = name, ssh, ssh.get_extra_info("username")
+        self._sessions = Sessions(name, ssh, log_in_again)
+        self._password: Password | None = None
         self._tunnels: dict[tuple[str, int], asyncio.Future[asyncssh.SSHListener]] = {}
+        self.on_close: Callable[[], None] = lambda: None
 
     @property
     def name(self) -> str:
@@ -87,39 +31,64 @@ class Connection:
     def is_open(self) -> bool:
         return not self._ssh.is_closed()
 
+    async def require_usable(self, passwords: SudoPasswords, password: str | None) -> None:
+        """Without tunnels, a healthy etcd would look dead. So that is found out here, as is all about sudo."""
+        may_forward = await self._may_forward()
+        # An account that is shut out has no tunnels either, and then its shell tells the cause.
+        if self._user != "root" or not may_forward:
+            try:
+                await self._require_root()
+            except ShellRefusedError as refusal:
+                if not refusal.wants_password:
+                    raise
+                self._password = await passwords.find(self._user, self._name, password, refusal)
+                await self._password.prove(self._require_root)
+        if not may_forward:
+            raise UnreachableError(f"{self._name}: {forwarding_is_forbidden('its sshd')}.", code="login")
+
     async def run(self, script: str, activity: str, *, patience: float = 180) -> str:
         try:
-            async with self._sessions, asyncio.timeout(patience), self._start(script, activity) as running:
+            async with self._sessions.turn, asyncio.timeout(patience), self._start(script, activity) as running:
                 return await running.finish()
         except TimeoutError:
             raise UnreachableError(f"{self._name}: could not {activity} within {patience:.0f} s.") from None
 
     @asynccontextmanager
     async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
-        async with self._sessions, self._start(script, activity) as running:
+        async with self._sessions.turn, self._start(script, activity) as running:
             yield running
 
     @asynccontextmanager
     async def _start(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
-        with _naming_losses(self._name, activity):
-            process: asyncssh.SSHClientProcess[bytes] = await self._ssh.create_process(self._shell, encoding=None)
-        try:
-            running = RunningScript(process, self._name, activity)
-            # sh reads a compound command whole before it runs any of it. So a script that was cut
-            # short does nothing, and what is sent after the first answer reaches the script as data.
-            await running.send(f"{{ {_PREAMBLE}{script}\nexit\n}}\n".encode())
-            while await running.read_line() != _BEGIN:
-                pass
+        command = self._password.command() if self._password else AS_ROOT if self._user == "root" else WITHOUT_PASSWORD
+        async with self._sessions.open(command, activity) as process:
+            if self._password:
+                with naming_losses(self._name, activity):
+                    await self._password.answer(process)
+            running = RunningScript(process, self._user, self._name, activity)
+            await running.begin(script)
             yield running
-        finally:
-            process.close()
+
+    async def _require_root(self) -> None:
+        if (await self.run("id -u", "start a root shell", patience=_LOGIN_PATIENCE)).split()[:1] != ["0"]:
+            cause = f"the login of {self._user} starts another shell in place of the command: correct its rc files"
+            raise UnreachableError(f"{self._name}: {cause}.", code="login")
+
+    async def _may_forward(self) -> bool:
+        try:
+            # Nothing can listen at port 0, and sshd looks at its rules before it tries.
+            async with asyncio.timeout(5):
+                await self._ssh.open_connection("127.0.0.1", 0)
+        except (OSError, asyncssh.Error) as error:
+            return not is_prohibition(error)
+        return True
 
     async def tunnel(self, address: str, port: int) -> int:
         """A port on the workstation's loopback that leads to `address`, as this host sees it."""
         if (address, port) not in self._tunnels:
             listening = self._ssh.forward_local_port("127.0.0.1", 0, address, port)
             self._tunnels[address, port] = asyncio.ensure_future(listening)
-        with _naming_losses(self._name, f"open a tunnel to {address}:{port}"):
+        with naming_losses(self._name, f"open a tunnel to {address}:{port}"):
             return (await asyncio.shield(self._tunnels[address, port])).get_port()
 
     async def dial(self, address: str, port: int, patience: float) -> Literal["accepted", "refused", "silent"]:
@@ -132,12 +101,5 @@ class Connection:
         return "accepted"
 
     def close(self) -> None:
-        self._ssh.close()
-
-
-@contextmanager
-def _naming_losses(host: str, activity: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, asyncssh.Error) as error:
-        raise UnreachableError(f"{host}: the connection was lost while trying to {activity} ({error}).") from error
+        self._sessions.close()
+        self.on_close()

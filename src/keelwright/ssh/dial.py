@@ -1,143 +1,123 @@
-"""Logging in, and deciding whether to trust the machine that answers."""
+"""Finding the way to each host, and sharing the jump hosts on it."""
 
-import errno
-import os
-import warnings
+import asyncio
+from collections import defaultdict
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 
-import stamina
-
-from keelwright.errors import InputError, RefusedError, UnreachableError
+from keelwright.errors import InputError, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model.access import Access
+from keelwright.model.jump_syntax import LONGEST_CHAIN
 from keelwright.ssh.connection import Connection
-from keelwright.ssh.known_hosts import KnownHosts
+from keelwright.ssh.hop import Gate, Hop
+from keelwright.ssh.library import asyncssh
+from keelwright.ssh.settings import Settings, settings_for
+from keelwright.ssh.sudo import SudoPasswords
 
-with warnings.catch_warnings():
-    # asyncssh touches ciphers that cryptography has deprecated.
-    warnings.simplefilter("ignore")
-    import asyncssh
+DIALS_THROUGH_A_JUMP = 8
+# Each run of a ProxyCommand may be a login of its own to a jump host, which takes only a few at a time.
+DIALS_THROUGH_A_COMMAND = 3
 
-DIAL_SECONDS = 10
-# AES-GCM first: it is several times as fast as the default here, and delivery is bound by it.
-_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
-_KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), "rsa-sha2-512", "rsa-sha2-256")
+# The jump hosts, the nearest first.
+_Route = tuple[Settings, ...]
 
 
-class _KeyWitness(asyncssh.SSHClient):
-    """asyncssh asks it about every host key that it does not already trust."""
+class Dialer:
+    def __init__(self, *, trust_new_keys: bool = False, passwords: SudoPasswords | None = None) -> None:
+        self._trust_new_keys, self._passwords = trust_new_keys, passwords or SudoPasswords()
+        self._settings: dict[tuple[Access, Access | None], asyncio.Task[Settings]] = {}
+        self._gates: dict[_Route, asyncio.Task[Gate]] = {}
+        self._commands: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(DIALS_THROUGH_A_COMMAND))
 
-    def __init__(self) -> None:
-        self.unknown: asyncssh.SSHKey | None = None
+    async def dial(self, name: str, access: Access) -> Connection:
+        """Returns once it is known that scripts will run there as root, and that tunnels will work."""
+        try:
+            return await self._dial(name, access)
+        except UnreachableError as error:
+            if not (access.second_user and error.code == "login"):
+                raise
+            return await self._dial(name, replace(access, user=access.second_user))
 
-    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        self.unknown = key
-        return False
+    def close(self) -> None:
+        for task in (*self._settings.values(), *self._gates.values()):
+            task.cancel()
+        for gate in filter(None, map(_result, reversed(self._gates.values()))):
+            gate.ssh.close()
+
+    async def _dial(self, name: str, access: Access) -> Connection:
+        settings = await self._settings_for(name, access, None)
+        log_in = partial(self._log_in, name, settings, await self._route(name, settings))
+        try:
+            connection = Connection(name, await log_in(), log_in)
+        except RefusedError as error:
+            raise RefusedError(f"{name}: {error.message}", error.remedy, code=error.code) from error
+        try:
+            await connection.require_usable(self._passwords, access.sudo_password)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def _settings_for(self, name: str, access: Access, behind: Access | None) -> Settings:
+        if (access, behind) not in self._settings:
+            self._settings[access, behind] = asyncio.create_task(settings_for(name, access, behind=behind))
+        return await asyncio.shield(self._settings[access, behind])
+
+    async def _route(self, name: str, settings: Settings, depth: int = 0) -> _Route:
+        """As for ssh, the first jump host is itself reached in whatever way the configuration says."""
+        if depth > LONGEST_CHAIN:
+            raise InputError(f"{name}: its jump hosts lead in a circle.", "Give the first of them `ProxyJump none`.")
+        access, jumps, behind = settings.access, settings.jumps, None
+        if access.jumps is not None:
+            jumps, behind = access.jumps, Access("", user=access.user, identity_file=access.identity_file)
+        if not jumps:
+            return ()
+        first = await self._settings_for(name, jumps[0], behind)
+        later = [await self._settings_for(name, replace(jump, jumps=()), behind) for jump in jumps[1:]]
+        return (*await self._route(name, first, depth + 1), first, *later)
+
+    async def _log_in(
+        self, name: str, settings: Settings, route: _Route, *, is_jump: bool = False
+    ) -> asyncssh.SSHClientConnection:
+        gate = await self._gate(name, route) if route else None
+        turn: AbstractAsyncContextManager[None] = nullcontext()
+        if gate or settings.proxy_template:
+            turn = gate.turn if gate else self._commands[settings.proxy_template or ""]
+        async with turn:
+            return await Hop(settings, gate, is_jump=is_jump).log_in(name, trust_new_key=self._trust_new_keys)
+
+    async def _gate(self, name: str, route: _Route) -> Gate:
+        async def open_gate() -> Gate:
+            ssh = await self._log_in(name, route[-1], route[:-1], is_jump=True)
+            return Gate(f"the jump host {route[-1].access.address}", ssh, asyncio.Semaphore(DIALS_THROUGH_A_JUMP))
+
+        if route not in self._gates or _deserves_another_try(self._gates[route]):
+            self._gates[route] = asyncio.create_task(open_gate())
+        return await asyncio.shield(self._gates[route])
+
+
+def _result(opening: asyncio.Task[Gate]) -> Gate | None:
+    return opening.result() if opening.done() and not opening.cancelled() and not opening.exception() else None
+
+
+def _deserves_another_try(opening: asyncio.Task[Gate]) -> bool:
+    """A jump host that has turned us away is not asked again: it may ban those who keep trying."""
+    if gate := _result(opening):
+        return gate.ssh.is_closed()
+    if not opening.done() or opening.cancelled():
+        return opening.done()
+    error = opening.exception()
+    return isinstance(error, KeelwrightError) and error.code == UnreachableError.default_code
 
 
 async def dial(name: str, access: Access, *, trust_new_key: bool = False) -> Connection:
-    witness = _KeyWitness()
+    """One host by itself. Its jump hosts are left when it is closed."""
+    dialer = Dialer(trust_new_keys=trust_new_key)
     try:
-        known_hosts = KnownHosts.of(access)
-        options = _options(name, access) | _trust(access, known_hosts)
-        return Connection(name, await _connect(access, options, witness))
-    except asyncssh.HostKeyNotVerifiable as error:
-        if witness.unknown is None:
-            raise RefusedError(f"{name}: {error.reason}.", code="host-key") from error
-        _remember_first_key(name, access, known_hosts, witness.unknown, allowed=trust_new_key)
-        return await dial(name, replace(access, host_key=witness.unknown.export_public_key().decode()))
-    except asyncssh.ConfigParseError as error:
-        raise InputError(f"{name}: cannot use your SSH configuration: {error}.", "Correct that line.") from error
-    except asyncssh.PermissionDenied as error:
-        raise UnreachableError(
-            f"{access.address} refused the login: check ssh.user and ssh.identityFile", code="login"
-        ) from error
-    except TimeoutError as error:
-        raise UnreachableError(f"no SSH answer from {access.address} within {DIAL_SECONDS} s") from error
-    except (OSError, asyncssh.Error) as error:
-        number = getattr(error, "errno", 0)
-        cause = os.strerror(number) if number in errno.errorcode else error
-        raise UnreachableError(f"SSH to {access.address} failed: {cause}") from error
-
-
-async def _connect(access: Access, options: dict[str, object], witness: _KeyWitness) -> asyncssh.SSHClientConnection:
-    # A busy sshd drops some of the logins that arrive at once.
-    async for attempt in stamina.retry_context(on=(asyncssh.ConnectionLost, ConnectionResetError), attempts=3):
-        with attempt:
-            return await asyncssh.connect(
-                access.address,
-                access.port or (),
-                config=None if access.self_contained else (),
-                client_factory=lambda: witness,
-                **options,
-            )
-    raise AssertionError("the last attempt raises")
-
-
-def _options(name: str, access: Access) -> dict[str, object]:
-    options: dict[str, object] = {
-        "connect_timeout": DIAL_SECONDS,
-        "keepalive_interval": 4,
-        "keepalive_count_max": 4,
-        "encryption_algs": _CIPHERS,
-        "compression_algs": ["none"],
-        "agent_forwarding": False,
-        "request_pty": False,
-    }
-    if access.user:
-        options["username"] = access.user
-    if access.self_contained:
-        options["agent_path"] = None
-    if access.identity_file:
-        try:
-            options["client_keys"] = [asyncssh.read_private_key(access.identity_file)]
-        except (OSError, asyncssh.KeyImportError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise InputError(
-                f"{name}: cannot use the SSH key {access.identity_file}: {cause}.",
-                "Correct ssh.identityFile. Add a key with a passphrase to ssh-agent and leave the field out.",
-            ) from error
-    return options
-
-
-def _trust(access: Access, known_hosts: KnownHosts) -> dict[str, object]:
-    options: dict[str, object] = {}
-    if access.host_key:
-        pinned = [asyncssh.import_public_key(access.host_key)]
-        options["known_hosts"] = (pinned, [], [])
-        keys, authorities = pinned, []
-    else:
-        options["known_hosts"] = known = known_hosts.read(*known_hosts.files)
-        keys, authorities = map(list, known_hosts.keys_in(known))
-    if keys and not authorities and not known_hosts.has_algorithms:
-        # Asked only for the kinds of key that we know, a host that now has another kind just hangs up.
-        expected = [kind.decode() for key in keys for kind in key.sig_algorithms]
-        options["server_host_key_algs"] = list(dict.fromkeys((*expected, *_KEY_KINDS)))
-    return options
-
-
-def _remember_first_key(
-    name: str, access: Access, known_hosts: KnownHosts, key: asyncssh.SSHKey, *, allowed: bool
-) -> None:
-    def changed(source: object) -> RefusedError:
-        return RefusedError(
-            f"{name}: its SSH host key is now {key.get_fingerprint()}, which is not the one in {source}.",
-            f"If you reinstalled the machine, correct ssh.hostKey or run `ssh-keygen -R '{known_hosts.entry}'`.",
-            code="host-key-changed",
-        )
-
-    if access.host_key:
-        raise changed("its provider or ssh.hostKey")
-    for file in known_hosts.files:
-        keys, _ = known_hosts.keys_in(known_hosts.read(file))
-        if key in keys:
-            # A login at the same time has just remembered it.
-            return
-        if keys:
-            raise changed(file)
-    if not allowed:
-        raise RefusedError(
-            f"{name}: its SSH host key {key.get_fingerprint()} is not known.",
-            "Put it in ssh.hostKey or in known_hosts, or pass --trust-new-host-keys.",
-            code="host-key-unknown",
-        )
-    known_hosts.remember(key)
+        connection = await dialer.dial(name, access)
+    except BaseException:
+        dialer.close()
+        raise
+    connection.on_close = dialer.close
+    return connection

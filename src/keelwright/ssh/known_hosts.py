@@ -1,85 +1,93 @@
-"""The user's known_hosts files, read as leniently as OpenSSH reads them."""
+"""Whether to trust the machine that answers: the user's known_hosts files, read as leniently as OpenSSH reads them."""
 
-import warnings
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Self, cast
+from typing import NamedTuple
 
-from keelwright.model.access import Access
-
-with warnings.catch_warnings():
-    # asyncssh touches ciphers that cryptography has deprecated.
-    warnings.simplefilter("ignore")
-    import asyncssh
+from keelwright.errors import InputError, RefusedError
+from keelwright.ssh.library import asyncssh
+from keelwright.ssh.settings import Settings
 
 
-@dataclass(frozen=True)
+class Trusted(NamedTuple):
+    keys: list[asyncssh.SSHKey]
+    authorities: list[asyncssh.SSHKey]
+    revoked: list[asyncssh.SSHKey]
+
+
 class KnownHosts:
-    """The files that apply to one host, and the name and port that it has in them."""
+    """What is known of one host. `subject` names it in errors, and `field` is where the cluster file may pin it."""
 
-    host: str
-    port: int
-    # New keys go to the first.
-    own_files: tuple[Path, ...]
-    shared_files: tuple[Path, ...]
-    # Whether ssh_config says which kinds of host key to ask for.
-    has_algorithms: bool
+    def __init__(self, settings: Settings, subject: str, field: str) -> None:
+        self._settings, self._subject, self._field = settings, subject, field
+        self._files = settings.own_known_hosts + settings.shared_known_hosts
+        with_port = settings.host if settings.port == 22 else f"[{settings.host}]:{settings.port}"
+        self._entry = settings.host_key_alias or with_port
 
-    @classmethod
-    def of(cls, access: Access) -> Self:
-        options = asyncssh.SSHClientConnectionOptions(
-            config=None if access.self_contained else (),
-            host=access.address,
-            port=access.port or (),
-            username=access.user or (),
-            client_keys=None,
-            x509_trusted_certs=None,
-        )
+    def trusted(self) -> Trusted:
+        if pinned := self._settings.access.host_key:
+            return Trusted([asyncssh.import_public_key(pinned)], [], [])
+        exact = _matches(self._entry, *self._files)
+        # As for ssh, an entry without a port may vouch for any port, and contradicts none.
+        loose = _matches(self._settings.host_key_alias or self._settings.host, *self._files)
+        return Trusted(exact.keys or loose.keys, exact.authorities + loose.authorities, exact.revoked + loose.revoked)
 
-        def files(setting: str, *default: str) -> tuple[Path, ...]:
-            return tuple(Path(name).expanduser() for name in cast(Sequence[str], options.config.get(setting, default)))
-
-        return cls(
-            host=options.host_key_alias or options.host,
-            port=options.port,
-            own_files=files("UserKnownHostsFile", "~/.ssh/known_hosts"),
-            shared_files=files("GlobalKnownHostsFile"),
-            has_algorithms=bool(options.config.get("HostKeyAlgorithms")),
-        )
-
-    @property
-    def entry(self) -> str:
-        return self.host if self.port == 22 else f"[{self.host}]:{self.port}"
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return self.own_files + self.shared_files
-
-    def read(self, *files: Path) -> asyncssh.SSHKnownHosts:
-        known = asyncssh.SSHKnownHosts()
-        for file in files:
-            for line in _content(file).decode(errors="replace").splitlines():
-                with suppress(ValueError):
-                    known.load(line)
-        return known
-
-    def keys_in(self, known: asyncssh.SSHKnownHosts) -> tuple[Sequence[asyncssh.SSHKey], Sequence[asyncssh.SSHKey]]:
-        """The host's own keys, and the authorities that may vouch for it."""
-        keys, authorities, *_ = known.match(self.host, "", None if self.port == 22 else self.port)
-        return keys, authorities
-
-    def remember(self, key: asyncssh.SSHKey) -> None:
-        for file in self.own_files[:1]:
+    def admit(self, key: asyncssh.SSHKey, *, on_first_use: bool) -> None:
+        """For a key that was not among the trusted."""
+        if self._settings.access.host_key:
+            raise self._changed(key, f"its provider or {self._field}")
+        for file in self._files:
+            keys = _matches(self._entry, file).keys
+            if key in keys:
+                # A login at the same time has just remembered it.
+                return
+            if keys:
+                raise self._changed(key, file)
+        if not on_first_use:
+            raise RefusedError(
+                f"{self._subject} {key.get_fingerprint()} is not known.",
+                f"Put it in {self._field} or in known_hosts, or pass --trust-new-host-keys.",
+                code="host-key-unknown",
+            )
+        for file in self._settings.own_known_hosts[:1]:
             is_unended = _content(file)[-1:] not in (b"", b"\n")
-            file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with file.open("a") as lines:
-                lines.write("\n" * is_unended + f"{self.entry} {key.export_public_key().decode()}")
+            try:
+                file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                with file.open("a") as lines:
+                    lines.write("\n" * is_unended + f"{self._entry} {key.export_public_key().decode()}")
+            except OSError as error:
+                raise InputError(f"Cannot write {file}: {error.strerror}.", f"Put the key in {self._field}.") from None
+
+    def _changed(self, key: asyncssh.SSHKey, source: object) -> RefusedError:
+        return RefusedError(
+            f"{self._subject} is now {key.get_fingerprint()}, which is not the one in {source}.",
+            f"If you reinstalled the machine, correct {self._field} or run `ssh-keygen -R '{self._entry}'`.",
+            code="host-key-changed",
+        )
+
+
+def _matches(entry: str, *files: Path) -> Trusted:
+    found = Trusted([], [], [])
+    for file in files:
+        for mine, more in zip(found, _parsed(_content(file)).match(entry, "", None)[:3], strict=True):
+            mine.extend(more)
+    return found
+
+
+@lru_cache(maxsize=8)
+def _parsed(content: bytes) -> asyncssh.SSHKnownHosts:
+    known = asyncssh.SSHKnownHosts()
+    for line in content.decode(errors="replace").splitlines():
+        with suppress(ValueError):
+            known.load(line)
+    return known
 
 
 def _content(file: Path) -> bytes:
     try:
         return file.read_bytes()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return b""
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.", "Make it readable.") from None
