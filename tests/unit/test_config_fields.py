@@ -206,7 +206,7 @@ BAD_FIELDS = [
     (kubernetes("proxy: {enabled: maybe}"), "kubernetes.proxy.enabled", "true or false"),
     (kubernetes("kubelet: {config: [a]}"), "kubernetes.kubelet.config", "Expected a mapping"),
     (kubernetes("apiserver: {}"), "kubernetes.apiserver", "`apiServer`?"),
-    (cluster(addons="[]"), "addons", "The fields here are: apiVersion"),
+    (cluster(plugins="[]"), "plugins", "The fields here are: apiVersion"),
     (cluster(endpoint="{address: 10.0.0.10, routerId: 0}"), "endpoint.routerId", "1 to 255"),
     (cluster(endpoint="{address: 10.0.0.10, interface: 'a b'}"), "endpoint.interface", "interface name"),
     (cluster(endpoint="{address: 10.0.0.10, names: ['https://a']}"), "endpoint.names[0]", "DNS name"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from keelwright.config import (
+    addon_checks,
     backup_checks,
     certificate_checks,
     component_checks,
@@ -67,6 +68,7 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
         etcd_checks,
         certificate_checks,
         backup_checks,
+        addon_checks,
     ):
         mistakes += rules.check(file)
     return spec, mistakes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from keelwright.model.field_syntax import ENV_NAME
 from keelwright.model.scalars import Location
 
-_SECRET_FIELDS = ("content", "key", "accessKeyId", "secretAccessKey")
+_SECRET_FIELDS = ("content", "key", "accessKeyId", "secretAccessKey", "values", "password")
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class Engine:
             state = await self._undo(undo, record)
         elif record and record.journal.changing_file and record.journal.past_return:
             state = "It is past its point of no return, so nothing was undone. The next run goes on from here."
+        elif error.code == "addon":
+            state = "Later groups were not begun. The rest of the change stays, and the next run goes on from here."
         return KeelwrightError(error.message, f"{state} {error.remedy}".strip(), code=error.code)
 
     async def _undo(self, undo: Planner, before: Record) -> str:

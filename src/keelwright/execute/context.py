@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from keelwright.artifacts import ArtifactCache
 from keelwright.etcd.mirror import Mirror
+from keelwright.execute.siblings import Siblings
 from keelwright.fleet import Fleet
 from keelwright.kube import KubeClient
 from keelwright.model import paths
@@ -33,6 +34,8 @@ class Context:
     restoring: OpenBackup | None = None
     # A migration's copy, from its first pass to its comparison.
     mirror: Mirror | None = None
+    # The add-ons that are being installed side by side.
+    addons: Siblings = field(default_factory=Siblings)
 
     @property
     def record(self) -> Record:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from keelwright.model import paths
+from keelwright.model.addons import AddonsState
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
 from keelwright.model.inspection import Inspection, Way
@@ -171,6 +172,7 @@ class KubeState:
     # By API path, those of Keelwright's own objects that exist.
     objects: Mapping[str, KubeObject] = field(default_factory=dict)
     leases: Mapping[str, Lease] = field(default_factory=dict)
+    addons: AddonsState = field(default_factory=AddonsState)
 
 
 @dataclass(frozen=True)

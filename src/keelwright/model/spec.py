@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from keelwright.model import dual_stack, field_syntax, fields
+from keelwright.model.addon_spec import AddonGroup
 from keelwright.model.artifact_spec import Artifacts
 from keelwright.model.component_spec import (
     ApiServer,
@@ -237,6 +238,7 @@ class ClusterSpec(Section):
     backup: Backup = Field(default=Backup(), description="Where backups go, when, and who can read them.")
     upgrade: Upgrade = Field(default=Upgrade(), description="How new versions reach the hosts.")
     pki: Pki = Field(default=Pki(), description="Who signs the cluster's certificates, and for how long.")
+    addons: tuple[AddonGroup, ...] = Field(default=(), description="Groups of charts and manifests, in their order.")
 
     @property
     def sorted_hosts(self) -> tuple[Host, ...]:

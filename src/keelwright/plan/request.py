@@ -1,9 +1,11 @@
 """What the operator asks for."""
 
 import hmac
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from keelwright.model.addons import Contents
 from keelwright.model.backups import OpenBackup
 from keelwright.model.record import Keys
 from keelwright.model.snapshot import Snapshot
@@ -47,6 +49,8 @@ class Request:
     pause_after_canary: bool = False
     pause_before_commit: bool = False
     allow_removed_apis: bool = False
+    # By name, for `apply`. None: the add-ons stay as they are recorded.
+    addon_contents: Mapping[str, Contents] | None = None
 
     @property
     def title(self) -> str:
