@@ -15,6 +15,7 @@ from keelwright.model.snapshot import KubeObject
 PATIENCE = 10
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1, application/json"
 
 
 class ApiError(KeelwrightError):
@@ -35,20 +36,28 @@ class KubeClient:
     async def get(self, path: str) -> KubeObject:
         return _object(await self._send("GET", path))
 
-    async def find(self, path: str) -> KubeObject | None:
+    async def find(self, path: str, *, only_metadata: bool = False) -> KubeObject | None:
         try:
-            return await self.get(path)
+            return _object(await self._send("GET", path, accept=_ONLY_METADATA.format("") if only_metadata else "*/*"))
         except ApiError as error:
             if error.status != 404:
                 raise
             return None
 
     async def items(self, path: str, **selectors: str) -> list[KubeObject]:
+        return await self._list(path, selectors, "*/*")
+
+    async def metadata(self, path: str, labels: str) -> list[KubeObject]:
+        """Of each object that this selector matches. Their contents stay on the server."""
+        listed = await self._list(path, {"labelSelector": labels}, _ONLY_METADATA.format("List"))
+        return [each["metadata"] for each in listed]
+
+    async def _list(self, path: str, selectors: Mapping[str, str], accept: str) -> list[KubeObject]:
         found: list[KubeObject] = []
         query = {**selectors, "limit": "500"}
         while True:
-            page = _object(await self._send("GET", path, query))
-            found += page["items"]
+            page = _object(await self._send("GET", path, query, accept=accept))
+            found += page["items"] or ()
             if not page["metadata"].get("continue"):
                 return found
             query["continue"] = page["metadata"]["continue"]
@@ -62,8 +71,8 @@ class KubeClient:
     async def replace(self, path: str, body: KubeObject) -> KubeObject:
         return _object(await self._send("PUT", path, body=body))
 
-    async def apply(self, path: str, body: KubeObject) -> KubeObject:
-        query = {"fieldManager": "keelwright", "force": "true"}
+    async def apply(self, path: str, body: KubeObject, manager: str = "keelwright") -> KubeObject:
+        query = {"fieldManager": manager, "force": "true"}
         return _object(await self._send("PATCH", path, query, body, "application/apply-patch+yaml"))
 
     async def delete(self, path: str, **query: str) -> None:
@@ -105,11 +114,12 @@ class KubeClient:
         query: Mapping[str, str] | None = None,
         body: KubeObject | None = None,
         content_type: str = "application/json",
+        accept: str = "*/*",
     ) -> httpx2.Response:
         content = None if body is None else json.dumps(body)
         try:
             response = await self._http.request(
-                method, path, params=query, content=content, headers={"Content-Type": content_type}
+                method, path, params=query, content=content, headers={"Content-Type": content_type, "Accept": accept}
             )
         except (httpx2.HTTPError, OSError) as error:
             cause = f"{type(error).__name__} {error}".strip()

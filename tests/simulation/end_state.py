@@ -1,6 +1,8 @@
 """What must hold once a file has been applied."""
 
+from keelwright.config.addon_files import read_addons
 from keelwright.model import services as named
+from keelwright.model.addon_spec import addons_in
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.spec import ClusterSpec, Host
@@ -18,7 +20,7 @@ _OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBE
 def check_matches(world: World, spec: ClusterSpec) -> None:
     """Hosts of the file that are written off and still without power are expected to be missing."""
     snapshot = survey(world, spec)
-    left = plan(Request(spec, "afterwards"), snapshot)
+    left = plan(Request(spec, "afterwards", addon_contents=read_addons(spec)), snapshot)
     require(not left.steps, f"the next plan is not empty: {[(step.title, step.reason) for step in left.steps]}")
 
     record, names = snapshot.record.record, {host.name for host in spec.hosts}
@@ -28,6 +30,7 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     require(record.hosts.keys() == names and not record.journal.departed, "the record names other hosts than the file")
     require(set(record.keepers) == {host.name for host in hosts if host.is_master}, "the record names other masters")
     _check_one_store(world, record, hosts)
+    _check_addons(world, spec)
     require(world.nodes.keys() == {host.name for host in spec.nodes}, f"the nodes are {list(world.nodes)}")
     require(not any(map(world.is_cordoned, world.nodes)), "a node is left cordoned")
     doors = {f"{spec.vip}:{spec.endpoint.port}"} if spec.vip else set()
@@ -41,6 +44,13 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     for name in world.machines.keys() - names:
         require(spec.provider.type == "ssh", f"the machine {name} is left over")
         require(not world[name].is_on or is_blank(world[name]), f"{name} has left, but is not blank")
+
+
+def _check_addons(world: World, spec: ClusterSpec) -> None:
+    contents, addons = world.store.contents, addons_in(spec.addons)
+    require(contents.entries.keys() == {addon.name for addon in addons}, f"add-ons are noted: {list(contents.entries)}")
+    for addon in (addon for addon in addons if not addon.bootstrap_only):
+        require(contents.releases.get(addon.name) == addon.chart.version, f"the releases are {contents.releases}")
 
 
 def _etcd_components(spec: ClusterSpec, host: Host) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
+from keelwright.config.addon_files import read_addons
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.model import services as named
 from keelwright.model import steps
@@ -75,6 +76,8 @@ class Engine:
             options["restoration"], self._context.restoring = restoration(world, spec, backup), world.backups[backup][1]
         if command == "rotate":
             options["keys"] = keys(world.runs)
+        if command == "apply":
+            options["addon_contents"] = read_addons(spec)
         request = Request(spec, f"run-{world.runs}", command=command, **options)
         world.written_off |= {name for name in request.fenced if name in world.machines and not world[name].is_on}
         try:

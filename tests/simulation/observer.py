@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from keelwright.model import services as named
+from keelwright.model.addons import AddonsState
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.snapshot import EtcdState, Facts, HostState, KubeState, MemberStatus, Snapshot, Unseen
@@ -105,5 +106,7 @@ def _kube(world: World, record: Record, seen: dict[str, Machine]) -> KubeState |
     for name, machine in seen.items():
         if name not in record.fenced and machine.name in world.backends:
             contents = world.stores[min(world.backends[machine.name])].contents
-            return KubeState(contents.nodes, contents.objects)
+            lost = dict.fromkeys(contents.entries.keys() - contents.releases.keys(), "its release is missing")
+            addons = AddonsState(contents.entries, lost, packages=dict.fromkeys(contents.packages, True))
+            return KubeState(contents.nodes, contents.objects, addons=addons)
     return None

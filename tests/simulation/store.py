@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from keelwright.model.addons import Entry
 from keelwright.model.snapshot import KubeObject, Member
 
 # An address and a port.
@@ -23,6 +24,11 @@ class Contents(NamedTuple):
     # The newest minor of Kubernetes that has written to it, and the keys that its Secrets are under.
     form: int = 0
     secret_keys: frozenset[str] = frozenset()
+    # By add-on: what is noted of it, and the version of the chart that is really there.
+    entries: Mapping[str, Entry] = {}
+    releases: Mapping[str, str] = {}
+    # Each a name and a digest.
+    packages: frozenset[tuple[str, str]] = frozenset()
 
     def holds(self, writes: int) -> bool:
         return not writes & ~self.writes

@@ -1,9 +1,10 @@
 """One handler for each kind of step."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from keelwright.execute import (
+    addons,
     delivery,
     dismantle,
     drain,
@@ -24,9 +25,8 @@ from keelwright.execute import (
     vip,
 )
 from keelwright.execute.context import Context
-from keelwright.execute.delivery import fetch_artifacts
 from keelwright.execute.guards import objection
-from keelwright.model import steps, store_steps, upgrade_steps
+from keelwright.model import addon_steps, steps, store_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -87,7 +87,16 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     upgrade_steps.AwaitNode: upgrading.await_node,
     upgrade_steps.PrunePrograms: upgrading.prune_programs,
     upgrade_steps.RewriteSecrets: secrets.rewrite_secrets,
+    addon_steps.ApplyAddon: addons.apply_addon,
+    addon_steps.NoteAddon: addons.note_addon,
+    addon_steps.RemoveAddon: addons.remove_addon,
+    addon_steps.PrunePackages: addons.prune_packages,
 }
+
+
+async def fetch_artifacts(context: Context, planned: Sequence[steps.Step]) -> None:
+    await delivery.fetch_artifacts(context, planned)
+    await addons.fetch_charts(context, planned)
 
 
 async def execute(context: Context, step: steps.Step) -> None:

@@ -12,6 +12,7 @@ from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.snapshot import EtcdState, HostState, KubeState, Lease, Member, MemberStatus, Snapshot
+from keelwright.observe.addons import look_at_addons
 from keelwright.observe.host import look_at
 from keelwright.plan.election import newest_record
 from keelwright.render.objects import ALL_PATHS
@@ -90,4 +91,4 @@ async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
         if lease["metadata"]["name"] in (CONTROLLER_MANAGER, SCHEDULER) and spec.get("holderIdentity"):
             renewed = datetime.fromisoformat(spec["renewTime"])
             leases[lease["metadata"]["name"]] = Lease(spec["holderIdentity"], renewed, spec["leaseDurationSeconds"])
-    return KubeState(nodes, objects, leases)
+    return KubeState(nodes, objects, leases, await look_at_addons(client))

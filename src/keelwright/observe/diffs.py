@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from keelwright.fleet import Fleet
+from keelwright.model.addon_steps import AddonStep
 from keelwright.model.reports import FileChange
 from keelwright.model.services import File
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan, Restart, Rewrite, Step, WriteFiles
+from keelwright.observe.addon_diffs import addon_changes
 
 
 async def file_changes(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> dict[str, tuple[FileChange, ...]]:
@@ -34,6 +36,8 @@ async def file_changes(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> dict[str
             found |= {file.path: _change(file, present, texts.get(step.host or "", {})) for file in rewrite.write}
             found |= {path: FileChange(path, "delete") for path in rewrite.delete}
         changes[step.key] = tuple(found.values())
+        if isinstance(step, AddonStep):
+            changes[step.key] = await addon_changes(fleet, snapshot, step)
     return changes
 
 

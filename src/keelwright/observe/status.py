@@ -12,6 +12,7 @@ from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBE
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan
+from keelwright.observe.addons import addon_findings
 from keelwright.observe.etcd_status import etcd_status
 from keelwright.plan.quarantine import returned
 from keelwright.plan.refusals import majority
@@ -212,6 +213,7 @@ def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
     for component in (CONTROLLER_MANAGER, SCHEDULER):
         if _leader(snapshot, component) is None:
             yield Finding("error", "no-leader", None, f"{component} has no leader", "keelwright verify")
+    yield from addon_findings(spec, snapshot.kube.addons)
     for host in spec.nodes:
         node = snapshot.kube.nodes.get(host.name)
         if cause := not_ready_because(node) if node else "it has no Node":

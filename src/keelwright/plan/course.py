@@ -21,6 +21,7 @@ from keelwright.model.steps import (
     WriteRecord,
 )
 from keelwright.plan import doors, maintenance, precautions, recording, scribe, upgrading
+from keelwright.plan.addons import AddonWork
 from keelwright.plan.bring_up import BringUp
 from keelwright.plan.joining import Joins, joins
 from keelwright.plan.leaving import emptying_steps, leaving_steps, pruning_steps
@@ -53,8 +54,11 @@ class Course:
             self._quiet = list(BringUp(situation, Joins()).steps_to_quorum())
             if not self._quiet:
                 situation.members.require_majority([], situation.members.revivable, "etcd has no leader")
+        # They come last, after all stages, and so hold none of those up.
+        self._addons = AddonWork(request, situation)
         self.is_converged = not (self._quiet or self._later or self._handed_back)
         self.has_work = bool(self._quiet or self._later or precautions.machines(situation)) or wished != self._current
+        self.has_work |= bool(self._addons.steps)
 
     def plan(self, onward: Sequence[list[Step]] = (), *, settles: bool = True) -> Plan:
         """`onward` is what later stages will do. Unless it `settles`, the run ends with those."""
@@ -77,7 +81,8 @@ class Course:
             # Nothing is changed that would need another look.
             quiet = [step.waiting_for(recorded) for step in later.pop(0)]
         will_close = settles and is_running and not maintenance.awaits_reinstall(self._final)
-        ending = [steps for steps in (*onward, self._closing() if will_close else []) if steps]
+        last = (self._addons.steps, self._closing()) if will_close else ()
+        ending = [steps for steps in (*onward, *last) if steps]
         if len(ending) == 1 and not (quiet or machines) and self.wished == self._current:
             # The cluster is as it should be, and was just seen to be.
             rounds = [one_at_a_time(opening + ending[0])]
@@ -89,6 +94,7 @@ class Course:
             rounds=tuple(tuple(steps) for steps in rounds if steps),
             unreachable=tuple((name, self._snapshot.unseen[name].reason) for name in silent),
             pause=self._pause,
+            warnings=tuple(self._addons.warnings),
         )
 
     def _is_waiting_for_a_reinstall(self) -> bool:
@@ -184,6 +190,7 @@ class Course:
 
     def _closing(self) -> list[Step]:
         steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.situation)]
+        steps += self._addons.pruning()
         if self._final.spec.provider.type != "ssh":
             reason = "the cluster works without it"
             steps += [

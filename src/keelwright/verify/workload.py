@@ -241,9 +241,19 @@ async def unready_nodes(trial: Trial, client: KubeClient) -> dict[str, str]:
     return {name: cause for name, cause in causes.items() if cause}
 
 
+async def _may_come_with_an_addon(trial: Trial, client: KubeClient) -> bool:
+    """Nodes take a while to notice a network. Whichever it is, it begins with a pod on the host's own."""
+    kube = trial.snapshot.kube
+    if not (kube and any(entry.digest for entry in kube.addons.entries.values())):
+        return False
+    pods = await client.items("/api/v1/pods", fieldSelector="spec.hostNetwork=true")
+    owners = (owner["kind"] for pod in pods for owner in pod["metadata"].get("ownerReferences", ()))
+    return any(kind in ("DaemonSet", "ReplicaSet") for kind in owners)
+
+
 async def awaits_a_pod_network(trial: Trial, client: KubeClient) -> bool:
     """With `cni: none`, whether all that the nodes lack is the network that the user is yet to install."""
-    if trial.record.spec.network.cni != "none":
+    if trial.record.spec.network.cni != "none" or await _may_come_with_an_addon(trial, client):
         return False
 
     async def attempt() -> bool:

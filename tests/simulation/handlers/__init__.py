@@ -7,6 +7,7 @@ and a `StepError` while it waits: the error with which it gives up if nothing el
 from keelwright.model.steps import Step
 from tests.simulation.failures import StepError
 from tests.simulation.handlers import (
+    addons,
     fencing,
     gate,
     machines,
@@ -26,6 +27,7 @@ from tests.simulation.handlers.context import Context, Progress
 __all__ = ["HANDLERS", "Context", "Progress", "carry_out"]
 
 _MODULES = (
+    addons,
     fencing,
     gate,
     machines,

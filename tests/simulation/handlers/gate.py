@@ -6,6 +6,7 @@ from keelwright.model.seats import host_of
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import component_names
 from tests.simulation.failures import StepError
+from tests.simulation.handlers.addons import HARMFUL
 from tests.simulation.handlers.context import Context, handles
 
 
@@ -44,6 +45,8 @@ def _failures(context: Context) -> dict[str, str]:
     masters = [host.name for host in seen if host.is_master]
     if not (store and masters) or any(world.backends.get(name) != {store.token} for name in masters):
         found["api"] = f"not every {named.API_SERVER} writes to the cluster's etcd"
+    if store and HARMFUL in store.contents.releases.values():
+        found["service"] = "an add-on has broken Services"
     if store is None or store.alarms or not store.has_quorum:
         found["etcd"] = "etcd takes no writes"
     elif not set(store.voters) == store.members.keys() == set(blueprint.seats):

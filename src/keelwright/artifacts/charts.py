@@ -1,0 +1,72 @@
+"""Charts from repositories and registries: pulled by helm on the workstation, once."""
+
+import base64
+import hashlib
+import json
+import platform
+import sys
+from pathlib import Path
+
+from keelwright.artifacts.cache import ArtifactCache
+from keelwright.artifacts.programs import ProgramError, find_program, run
+from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.errors import KeelwrightError
+from keelwright.model.addon_spec import OCI_SCHEME, Chart
+from keelwright.model.addons import HELM
+
+
+async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart) -> bytes:
+    """Its archive. `folder` is the cache's."""
+    key = hashlib.sha256(str(chart).encode()).hexdigest()[:32]
+    kept = folder / "charts" / f"{key}.tgz"
+    try:
+        if not kept.exists():
+            async with ScratchFolders(folder).exclusive(key, lambda: None) as scratch:
+                if not kept.exists():
+                    pulled = await _pull(await _helm(cache, scratch), chart, scratch)
+                    kept.parent.mkdir(mode=0o700, exist_ok=True)
+                    pulled.replace(kept)
+        return kept.read_bytes()
+    except ProgramError as error:
+        remedy = "Check its repository, name, version and login, and that the workstation reaches it."
+        raise ProgramError(f"Cannot fetch the chart {chart}: {error.message}", remedy) from None
+    except OSError as error:
+        raise KeelwrightError(
+            f"Cannot keep the chart {chart} in the cache at {folder}: {error}.",
+            "Make room there, or set KEELWRIGHT_CACHE to a folder that you can write to.",
+            code="cache-unusable",
+        ) from error
+
+
+async def _helm(cache: ArtifactCache, scratch: Path) -> Path:
+    if sys.platform == "linux":
+        await cache.unpack(HELM, scratch / "bin", "arm64" if platform.machine() == "aarch64" else "amd64")
+        return scratch / "bin/helm"
+    return Path(find_program(["helm"], "Fetching a chart on this system", "Install Helm, and run again."))
+
+
+async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
+    """A login goes to helm in its own files, since arguments are for all to see."""
+    assert chart.repository
+    pulled, authority = scratch / "pulled", scratch / "ca.crt"
+    pulled.mkdir()
+    authority.write_text(chart.ca or "")
+    env = {"HELM_REPOSITORY_CONFIG": str(scratch / "repositories.yaml"), "HELM_CACHE_HOME": str(scratch / "cache")}
+    env["HELM_REPOSITORY_CACHE"] = str(scratch / "cache/repository")
+    if chart.repository.startswith(OCI_SCHEME):
+        words = [f"{chart.repository}/{chart.name}", *([f"--ca-file={authority}"] if chart.ca else [])]
+        if chart.username:
+            login = {"auth": base64.b64encode(f"{chart.username}:{chart.password}".encode()).decode()}
+            env["HELM_REGISTRY_CONFIG"] = str(scratch / "registry.json")
+            (scratch / "registry.json").write_text(json.dumps({"auths": {chart.repository.split("/")[2]: login}}))
+    else:
+        words = [f"source/{chart.name}"]
+        source = {"name": "source", "url": chart.repository, "username": chart.username, "password": chart.password}
+        source["caFile"] = str(authority) if chart.ca else None
+        (scratch / "repositories.yaml").write_text(json.dumps({"repositories": [source]}))
+        # `repo update` gives the cause on its standard output, and fails on the other.
+        said = await run("/bin/sh", "-c", '"$0" repo update 2>&1 || true', helm, scratch=scratch, env=env)
+        if not (scratch / "cache/repository/source-index.yaml").exists():
+            raise ProgramError(" ".join(line.strip() for line in said.splitlines()[1:3]))
+    await run(helm, "pull", *words, f"--version={chart.version}", f"--destination={pulled}", scratch=scratch, env=env)
+    return next(pulled.iterdir())

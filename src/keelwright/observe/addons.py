@@ -1,0 +1,78 @@
+"""The add-ons that the cluster remembers, and whether their releases and objects are still there."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+from keelwright.kube import ApiError, KubeClient
+from keelwright.model.addon_spec import addons_in
+from keelwright.model.addons import AddonsState, Entry
+from keelwright.model.reports import Finding
+from keelwright.model.spec import ClusterSpec
+from keelwright.render import addon_storage as storage
+from keelwright.render.manifests import is_transient
+from keelwright.render.releases import DEPLOYED, release_secrets, revisions_among
+
+_REQUESTS_AT_ONCE = 8
+
+
+async def look_at_addons(client: KubeClient) -> AddonsState:
+    listed = await client.items(storage.CONFIG_MAPS, labelSelector=storage.ENTRY_OF)
+    read = {each["metadata"]["labels"][storage.ENTRY_OF]: storage.entry_in(each) for each in listed}
+    entries = {name: entry for name, entry in read.items() if entry}
+    packages = {}
+    # Secrets that cannot be decrypted are no reason to take the API for dead.
+    with suppress(ApiError):
+        packages = storage.packages_among(await client.metadata(storage.SECRETS, storage.PACKAGE_OF))
+    turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+    governed = [entry for entry in entries.values() if entry.digest and not (entry.bootstrap_only or entry.attempt)]
+    found = await asyncio.gather(
+        *(_release_flaw(client, entry) if entry.is_chart else _missing(client, entry, turn) for entry in governed)
+    )
+    flaws = {entry.name: flaw for entry, flaw in zip(governed, found, strict=True) if flaw}
+    return AddonsState(entries, flaws, frozenset(read.keys() - entries.keys()), packages)
+
+
+async def _release_flaw(client: KubeClient, entry: Entry) -> str | None:
+    try:
+        revisions = revisions_among(await client.metadata(*release_secrets(entry)))
+    except ApiError:
+        return None
+    if not revisions:
+        return "its release is missing"
+    if revisions[-1].status != DEPLOYED:
+        return f"its release is {revisions[-1].status}"
+    return None if revisions[-1].number == entry.revision else "its release was changed by other means"
+
+
+async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore) -> str | None:
+    async def is_missing(path: str) -> bool:
+        # What an API cannot tell is unknown, and not absent.
+        with suppress(ApiError):
+            async with turn:
+                return await client.find(path, only_metadata=True) is None
+        return False
+
+    paths = [path for path in entry.paths if not is_transient(path)]
+    gone = [path for path, lost in zip(paths, await asyncio.gather(*map(is_missing, paths)), strict=True) if lost]
+    if not gone:
+        return None
+    first = "/".join(gone[0].split("/")[-2:])
+    return f"{first} is missing" if len(gone) == 1 else f"{first} and {len(gone) - 1} more of its objects are missing"
+
+
+def addon_findings(spec: ClusterSpec, state: AddonsState) -> Iterator[Finding]:
+    """`spec` is the recorded one."""
+    for addon in addons_in(spec.addons):
+        entry, remedy = state.entries.get(addon.name), "keelwright apply"
+        if addon.name in state.unreadable or (entry and entry.digest and addon.bootstrap_only):
+            continue
+        if entry and entry.failure and entry.failure.digest == addon.digest:
+            trouble: str | None = f"it failed: {entry.failure.cause}"
+            remedy = "mend it, then keelwright apply; or keelwright rollback"
+        elif entry and entry.attempt:
+            trouble = "a change of it is under way, or was cut short"
+        else:
+            trouble = state.flaws.get(addon.name) if entry and entry.digest else "it is missing"
+        if trouble:
+            yield Finding("error", "addon", None, f"the add-on {addon.name}: {trouble}", remedy)
