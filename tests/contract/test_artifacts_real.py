@@ -3,14 +3,24 @@
 import asyncio
 import io
 import json
+import re
 import subprocess
 import tarfile
 
 import pytest
 
-from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import CONTENTS, Artifact, contents_of, images_in
-from keelwright.model.versions import DEBIAN_BUILD, DEFAULT_ETCD, NEWEST_KUBERNETES, PACKAGED_COREDNS, Version
+from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
+from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in
+from keelwright.model.version_rules import companions
+from keelwright.model.versions import (
+    DEBIAN_BUILD,
+    DEFAULT_ETCD,
+    HELM,
+    NEWEST_KUBERNETES,
+    PACKAGED_COREDNS,
+    PACKAGED_RUNC,
+    Version,
+)
 
 ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
 
@@ -24,8 +34,8 @@ def output_of(*argv):
     return subprocess.check_output(argv, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, text=True)
 
 
-def program_in_images(artifact, name, folder):
-    """Copies one program out of the images' only layer, and returns it with the layer's file names."""
+def layer_of(artifact, folder):
+    """The images' only one."""
     unpack(artifact, folder)
     with tarfile.open(folder / "images.tar") as archive:
 
@@ -35,14 +45,19 @@ def program_in_images(artifact, name, folder):
         manifests = json.load(archive.extractfile("index.json"))["manifests"]
         assert tuple(each["annotations"]["io.containerd.image.name"] for each in manifests) == images_in(artifact)
         (descriptor,) = json.loads(blob(manifests[-1]))["layers"]
-        with tarfile.open(fileobj=io.BytesIO(blob(descriptor))) as layer:
-            program = folder / name.rpartition("/")[2]
-            program.write_bytes(layer.extractfile(name).read())
-            program.chmod(0o755)
-            return program, layer.getnames()
+        return tarfile.open(fileobj=io.BytesIO(blob(descriptor)))
 
 
-@pytest.mark.parametrize("name", [name for name in CONTENTS if name.startswith("kube")])
+def program_in_images(artifact, name, folder):
+    """Copies one program out of the images, and returns it with the names of all their files."""
+    with layer_of(artifact, folder) as layer:
+        program = folder / name.rpartition("/")[2]
+        program.write_bytes(layer.extractfile(name).read())
+        program.chmod(0o755)
+        return program, layer.getnames()
+
+
+@pytest.mark.parametrize("name", [name for name in CONTENTS if name.startswith("kube") and "image" not in name])
 def test_kubernetes(tmp_path, name):
     unpack(Artifact(name, NEWEST_KUBERNETES), tmp_path)
     arguments = ["version", "--client"] if name == "kubectl" else ["--version"]
@@ -81,10 +96,32 @@ def test_cni_plugins(tmp_path):
 
 
 def test_runc(tmp_path):
-    unpack(Artifact("runc", DEBIAN_BUILD), tmp_path)
-    result = subprocess.run([tmp_path / "runc", "--version"], capture_output=True, text=True, check=False)
-    # runc alone needs a newer libc than a Debian 12 workstation has. The lab tests run it on Debian 13.
-    assert result.stdout.startswith("runc version") or "GLIBC_2.38' not found" in result.stderr
+    unpack(Artifact("runc", PACKAGED_RUNC), tmp_path)
+    assert output_of(tmp_path / "runc", "--version").startswith("runc version")
+
+
+def test_helm(tmp_path):
+    unpack(Artifact("helm", HELM), tmp_path)
+    assert f"v{HELM}" in output_of(tmp_path / "helm", "version")
+
+
+@pytest.mark.parametrize("name", ["runc", "cni-plugins", "containerd"])
+def test_the_runtime_needs_what_readelf_says_and_suits_debian_12(tmp_path, name):
+    artifact = Artifact(name, companions(NEWEST_KUBERNETES)[name])
+    unpack(artifact, tmp_path)
+    said = output_of("readelf", "--dynamic", "--version-info", *tmp_path.iterdir())
+    glibc = max(tuple(map(int, each.split("."))) for each in re.findall(r"Name: GLIBC_([\d.]+)", said))
+    libraries = tuple(sorted(set(re.findall(r"Shared library: \[(.*)\]", said))))
+    assert asyncio.run(ArtifactCache(default_cache_folder()).get(artifact)).needs == Needs(glibc, libraries)
+    assert glibc <= (2, 36)
+
+
+@pytest.mark.parametrize("program", [Artifact("etcd", ETCD), Artifact("kube-scheduler", NEWEST_KUBERNETES)], ids=str)
+def test_an_image_for_a_static_pod_holds_all_that_its_program_needs(tmp_path, program):
+    with layer_of(image_of(program), tmp_path) as layer:
+        layer.extractall(tmp_path / "root")
+    jail = ("unshare", "--map-root-user", f"--root={tmp_path / 'root'}")
+    assert program.version in output_of(*jail, f"{IMAGE_PROGRAMS}/{program.name}", "--version")
 
 
 def test_the_probe_image_links_every_applet(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 from keelwright.artifacts import ArtifactCache
 from keelwright.artifacts.packages import PackagesSource
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.artifacts import CONTENTS, Artifact
-from keelwright.model.versions import DEBIAN_BUILD, NEWEST_KUBERNETES, PACKAGED_COREDNS, PACKAGED_ETCD
+from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, EXTRA_IMAGE, Artifact
+from keelwright.model.versions import DEBIAN_BUILD, NEWEST_KUBERNETES, PACKAGED_COREDNS, PACKAGED_ETCD, PACKAGED_RUNC
 
 BUILDS = [{"version": version} for version in ("1.33.10", "1.33.4", "1.29.4")]
 
@@ -33,14 +33,15 @@ def install_failing_client(path, search_answer):
     path.chmod(0o755)
 
 
-def test_three_batches_hold_what_every_cluster_needs_and_no_more():
+def test_four_batches_hold_what_every_cluster_needs_and_no_more():
     asked = [
         Artifact("kubelet", NEWEST_KUBERNETES),
-        Artifact("runc", DEBIAN_BUILD),
+        Artifact("containerd", DEBIAN_BUILD),
+        Artifact("runc", PACKAGED_RUNC),
         Artifact("coredns-image", PACKAGED_COREDNS),
     ]
     held = [each.name for artifact in asked for each in PackagesSource().batch_of(artifact, "amd64").artifacts]
-    assert sorted(held) == sorted(CONTENTS.keys() - {"age", "rclone"})
+    assert sorted(held) == sorted(CONTENTS.keys() - {"age", "rclone", "helm", EXTRA_IMAGE, *COMPONENT_IMAGES})
 
 
 @pytest.mark.parametrize(
@@ -58,8 +59,9 @@ def test_what_few_clusters_need_is_fetched_alone(artifact):
         ("kubelet", "1.34.*", NEWEST_KUBERNETES),
         ("etcd", "3.6.0", ", ".join(PACKAGED_ETCD)),
         ("runc", "1.4.1", DEBIAN_BUILD),
-        ("coredns-image", "1.12.1", PACKAGED_COREDNS),
-        ("helm", "4.0.0", "kubectl"),
+        ("etcd-image", "3.6.0", ", ".join(PACKAGED_ETCD)),
+        ("helm", "3.*", "conda-forge"),
+        ("kubeadm", "1.34.3", "kubectl"),
     ],
 )
 def test_an_unknown_version_names_what_there_is(failure_of, name, version, offered):

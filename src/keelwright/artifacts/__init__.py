@@ -2,6 +2,8 @@
 
 from keelwright.artifacts.archive import Archive
 from keelwright.artifacts.cache import ArtifactCache, default_cache_folder
+from keelwright.artifacts.choice import cache_for
+from keelwright.artifacts.elf import Needs
 from keelwright.artifacts.source import Batch, Fetched, Source
 
-__all__ = ["Archive", "ArtifactCache", "Batch", "Fetched", "Source", "default_cache_folder"]
+__all__ = ["Archive", "ArtifactCache", "Batch", "Fetched", "Needs", "Source", "cache_for", "default_cache_folder"]

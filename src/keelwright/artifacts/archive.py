@@ -4,9 +4,10 @@ import shutil
 import sys
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from keelwright.artifacts.elf import Needs
 from keelwright.artifacts.files import replacing
 from keelwright.artifacts.tar import CHUNK, TarWriter
 from keelwright.model.artifacts import Artifact, contents_of
@@ -29,6 +30,7 @@ class Archive:
     path: Path
     sha256: str
     size: int
+    needs: Needs = field(default_factory=Needs)
 
 
 def pack(artifact: Artifact, files: Mapping[str, Path], target: Path) -> None:

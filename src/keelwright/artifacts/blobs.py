@@ -2,14 +2,18 @@
 
 import json
 import re
+import tempfile
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
-from keelwright.artifacts.archive import Archive, pack
+from keelwright.artifacts.archive import Archive, pack, unpack
+from keelwright.artifacts.elf import Needs, needs_of
 from keelwright.artifacts.files import replacing, sha256_of
-from keelwright.model.artifacts import Artifact
+from keelwright.model.artifacts import Artifact, contents_of
 
 # Raise this when the index or the packing changes. It is part of the index's path, so that an older
 # and a newer Keelwright can share a cache without overwriting each other's entries.
@@ -20,6 +24,7 @@ class BlobStore:
     def __init__(self, folder: Path, source_name: str) -> None:
         self._blobs = folder / "blobs" / "sha256"
         self._index = folder / "index" / f"v{INDEX_FORMAT}" / source_name
+        self._needs = folder / "index" / f"needs-v{INDEX_FORMAT}"
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._checking: dict[str, threading.Lock] = {}
 
@@ -37,11 +42,13 @@ class BlobStore:
     def add(self, artifact: Artifact, arch: str, files: Mapping[str, Path], scratch: Path) -> Archive:
         """Unfinished files stay in `scratch`, so that sweeping it cleans up after a kill."""
         packed = scratch / "packed.tar.zst"
+        needs = needs_of(files[name] for name in contents_of(artifact))
         pack(artifact, files, packed)
         digest = sha256_of(packed)
         self._blobs.mkdir(parents=True, exist_ok=True)
         self._checked[digest] = _identity(packed)
         packed.replace(self._blobs / digest)
+        self._note_needs(digest, needs)
         with replacing(self._entry_path(artifact, arch), staging=scratch) as out:
             out.write(json.dumps(_entry(artifact, arch, digest)).encode() + b"\n")
         return self._archive(artifact, digest)
@@ -58,10 +65,31 @@ class BlobStore:
 
     def _archive(self, artifact: Artifact, digest: str) -> Archive:
         path = self._blobs / digest
-        return Archive(artifact, path, digest, path.stat().st_size)
+        size = path.stat().st_size
+        needs = self._noted_needs(digest) or self._read_needs(Archive(artifact, path, digest, size))
+        return Archive(artifact, path, digest, size, needs)
+
+    def _noted_needs(self, digest: str) -> Needs | None:
+        try:
+            noted = json.loads((self._needs / digest).read_bytes())
+            return Needs(noted["glibc"] and tuple(map(int, noted["glibc"])), tuple(map(str, noted["libraries"])))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def _read_needs(self, archive: Archive) -> Needs:
+        with tempfile.TemporaryDirectory() as folder:
+            unpack(archive, Path(folder))
+            needs = needs_of(Path(folder).iterdir())
+        with suppress(OSError):  # A cache that is read-only is still good for reading.
+            self._note_needs(archive.sha256, needs)
+        return needs
+
+    def _note_needs(self, digest: str, needs: Needs) -> None:
+        with replacing(self._needs / digest) as out:
+            out.write(json.dumps(asdict(needs)).encode() + b"\n")
 
     def _entry_path(self, artifact: Artifact, arch: str) -> Path:
-        return self._index / quote(f"{artifact.name}_{artifact.version}_{arch}.json", safe="")
+        return self._index / quote(f"{artifact.name}_{artifact.version}_{arch}.json", safe="+:@")
 
 
 def _entry(artifact: Artifact, arch: str, digest: str) -> dict[str, str]:

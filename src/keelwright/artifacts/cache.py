@@ -32,11 +32,17 @@ class ArtifactCache:
         self._folder = folder.absolute()
         self._report = report
         self._source = source or PackagesSource()
-        self._blobs = BlobStore(self._folder, self._source.name)
+        self._stores: dict[str, BlobStore] = {}
         self._scratch = ScratchFolders(self._folder)
         self._swept = False
         self._gets: SharedWork[Archive] = SharedWork()
         self._fills: SharedWork[dict[Artifact, Archive]] = SharedWork()
+
+    @property
+    def _blobs(self) -> BlobStore:
+        """A source may learn its name only from the cluster's record."""
+        name = self._source.name
+        return self._stores.setdefault(name, BlobStore(self._folder, name))
 
     async def get(self, artifact: Artifact, arch: str = "amd64") -> Archive:
         batch = self._source.batch_of(artifact, arch)
@@ -85,9 +91,11 @@ class ArtifactCache:
             archives = await in_thread(self._find_all, batch)
             if len(archives) == len(batch.artifacts):
                 return archives
-            self._report(f"Fetching {title}")
             downloads = scratch / "downloads"
             downloads.mkdir()
+            for part in batch.made_of:
+                await self.unpack(part, downloads / part.name, batch.arch)
+            self._report(f"Fetching {title}")
             for artifact, files in (await self._source.fetch(batch, downloads)).items():
                 # What is sound stays, even if the source has a newer build: hosts may have it already.
                 if artifact not in archives:

@@ -1,13 +1,14 @@
-"""What is in the pause, probe and CoreDNS images. Each builder returns an archive inside `folder`."""
+"""What is in the images that are made of programs. Each builder returns an archive inside `folder`."""
 
 import mmap
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from keelwright.artifacts.elf import read_program
 from keelwright.artifacts.oci import Image, write_archive
 from keelwright.artifacts.tar import TarWriter
 from keelwright.errors import KeelwrightError
-from keelwright.model.artifacts import PAUSE_IMAGE, PROBE_IMAGE, coredns_image
+from keelwright.model.artifacts import IMAGE_PROGRAMS, PAUSE_IMAGE, PROBE_IMAGE, coredns_image
 
 _PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 _GROUP = b"root:x:0:\nnogroup:x:65534:\n"
@@ -44,6 +45,43 @@ def build_coredns_image(coredns: Path, version: str, arch: str, folder: Path) ->
     target = folder / "coredns-image.tar"
     write_archive([Image(coredns_image(version), layer, entrypoint=("/coredns",))], arch, target)
     return target
+
+
+def build_component_image(name: str, program: Path, libc: Path | None, arch: str, folder: Path) -> Path:
+    """`libc` is the root of Debian's libc6, for a program that is not static."""
+    place = f"{IMAGE_PROGRAMS}/{program.name}"
+    files = {place: program} | (_libraries_of(program, libc) if libc else {})
+    layer = folder / "component-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        for parent in sorted({str(each)[1:] for path in files for each in PurePosixPath(path).parents[:-1]}):
+            tar.add_folder(parent)
+        tar.add_folder("etc")
+        tar.add_folder("tmp", 0o1777)
+        tar.add_bytes("etc/passwd", _PASSWD)
+        tar.add_bytes("etc/group", _GROUP)
+        for path, source in sorted(files.items()):
+            tar.add_file(path[1:], source, 0o755)
+    target = folder / "component-image.tar"
+    write_archive([Image(name, layer, command=(place,))], arch, target)
+    return target
+
+
+def _libraries_of(program: Path, libc: Path) -> dict[str, Path]:
+    """The loader and the libraries, by their places in an image."""
+    elf = read_program(program)
+    if not (elf and elf.interpreter):
+        return {}
+    folder = next((path.parent for path in libc.glob("usr/lib/*-linux-gnu/libc.so.6")), libc)
+    found = {elf.interpreter: folder / PurePosixPath(elf.interpreter).name}
+    wanted = list(elf.needs.libraries)
+    while wanted:
+        name = wanted.pop()
+        if (place := f"/lib/{folder.name}/{name}") not in found:
+            if not ((folder / name).is_file() and (library := read_program(folder / name))):
+                raise KeelwrightError(f"{program.name} needs {name}, which libc6 lacks.", code="fetch-failed")
+            found[place] = folder / name
+            wanted += library.needs.libraries
+    return found
 
 
 def _applets_of(busybox: Path) -> list[str]:

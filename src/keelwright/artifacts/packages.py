@@ -1,23 +1,24 @@
 """`source: packages`: which package of conda-forge or Debian each artifact comes from."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from keelwright.artifacts.conda import PLATFORMS, CondaForge
 from keelwright.artifacts.debian import Debian
-from keelwright.artifacts.images import build_base_images, build_coredns_image
+from keelwright.artifacts.elf import read_program
+from keelwright.artifacts.images import build_base_images, build_component_image, build_coredns_image
 from keelwright.artifacts.programs import ProgramError
 from keelwright.artifacts.source import Batch, Fetched
 from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.artifacts import CONTENTS, Artifact, contents_of
+from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in
 from keelwright.model.versions import (
     DEBIAN_BUILD,
     KUBERNETES_SERIES,
-    PACKAGED_COREDNS,
     PACKAGED_ETCD,
+    PACKAGED_RUNC,
     Version,
 )
 
@@ -31,7 +32,9 @@ _KUBERNETES = (
 )
 _KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
 _KNOWN_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.stepping_stone.get("packages"))]
-_COREDNS = Artifact("coredns-image", PACKAGED_COREDNS)
+# What comes from one package of conda-forge, in any version that it has: a title, the package and its program.
+_SINGLES = {"coredns-image": ("CoreDNS", "coredns", "coredns"), "helm": ("Helm", "kubernetes-helm", "helm")}
+_RELEASE = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _BASE_IMAGES = Artifact("base-images", DEBIAN_BUILD)
 _DEBIAN_PACKAGES = {
     "etcd": ("etcd-server", "etcd-client"),
@@ -59,14 +62,16 @@ def _builds(*names: str) -> tuple[Artifact, ...]:
     return tuple(Artifact(name, DEBIAN_BUILD) for name in names)
 
 
-# What every cluster needs comes in one fetch; the rest only when it is asked for.
+# What every cluster needs comes in two fetches; the rest only when it is asked for.
 _DEBIAN_BATCHES = (
     _DebianBatch(12, "etcd", _etcd_of(12)),
     _DebianBatch(
         13,
-        "etcd, containerd, runc, CNI plugins and busybox",
-        (*_etcd_of(13), *_builds("containerd", "runc", "cni-plugins", "base-images")),
+        "etcd, containerd, CNI plugins and busybox",
+        (*_etcd_of(13), *_builds("containerd", "cni-plugins", "base-images")),
     ),
+    _DebianBatch(12, "runc", (Artifact("runc", PACKAGED_RUNC),)),
+    _DebianBatch(13, "runc", _builds("runc")),
     _DebianBatch(13, "age", _builds("age")),
     _DebianBatch(13, "rclone", _builds("rclone")),
 )
@@ -88,46 +93,70 @@ class PackagesSource:
                 raise _no_such_version(artifact, f"releases of Kubernetes such as {', '.join(_KNOWN_KUBERNETES)}")
             release = tuple(Artifact(name, artifact.version) for name in _KUBERNETES)
             return Batch(f"Kubernetes {artifact.version} from conda-forge", release, arch)
-        if artifact == _COREDNS:
-            return Batch(f"CoreDNS {artifact.version} from conda-forge", (_COREDNS,), arch)
+        if artifact.name in _SINGLES:
+            if not _RELEASE.fullmatch(artifact.version):
+                raise _no_such_version(artifact, "the releases that conda-forge has")
+            return Batch(f"{_SINGLES[artifact.name][0]} {artifact.version} from conda-forge", (artifact,), arch)
+        if component := COMPONENT_IMAGES.get(artifact.name):
+            program = Artifact(component, artifact.version)
+            self.batch_of(program, arch)
+            return Batch(f"an image of {program}", (artifact,), arch, made_of=(program,))
         if debian := _FROM_DEBIAN.get(artifact):
             return Batch(f"{debian.what} from Debian {debian.release}", debian.artifacts, arch)
-        versions = [each.version for each in (_COREDNS, *_FROM_DEBIAN) if each.name == artifact.name]
+        versions = [each.version for each in _FROM_DEBIAN if each.name == artifact.name]
         raise _no_such_version(artifact, ", ".join(versions or CONTENTS))
 
     async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
         if debian := _FROM_DEBIAN.get(batch.artifacts[0]):
             return await _fetch_from_debian(debian.release, batch, scratch)
-        if batch.artifacts == (_COREDNS,):
-            return await _fetch_coredns(batch.arch, scratch)
+        if batch.artifacts[0].name in _SINGLES:
+            return await _fetch_single(batch, scratch)
+        if batch.made_of:
+            return await _make_image(batch, scratch)
         return await _fetch_kubernetes(batch, scratch)
 
 
 async def _fetch_kubernetes(batch: Batch, scratch: Path) -> Fetched:
-    conda = CondaForge(batch.arch, scratch)
-    version = batch.artifacts[0].version
-    try:
-        folder = await conda.install(_KUBERNETES_PACKAGES, version)
-    except ProgramError as failure:
-        offered = await conda.versions_of(_KUBERNETES_PACKAGES[0])
-        # An empty list is also what a client says that cannot reach the channel.
-        if not offered or version in offered:
-            raise _not_fetched(batch.title, batch.arch, failure) from failure
-        usable = sorted(filter(_is_supported_kubernetes, offered), key=Version.parse)
-        raise _no_such_version(
-            f"Kubernetes {version} for {batch.arch}", ", ".join(usable) or "no supported release"
-        ) from failure
+    folder = await _install("Kubernetes", _KUBERNETES_PACKAGES, batch, scratch, _is_supported_kubernetes)
     return {artifact: _locate(contents_of(artifact), [folder]) for artifact in batch.artifacts}
 
 
-async def _fetch_coredns(arch: str, scratch: Path) -> Fetched:
+async def _fetch_single(batch: Batch, scratch: Path) -> Fetched:
+    (artifact,) = batch.artifacts
+    title, package, program = _SINGLES[artifact.name]
+    files = _locate([program], [await _install(title, [package], batch, scratch, _RELEASE.fullmatch)])
+    if artifact.name == "coredns-image":
+        image = await in_thread(build_coredns_image, files[program], artifact.version, batch.arch, scratch)
+        return {artifact: {"images.tar": image}}
+    return {artifact: files}
+
+
+async def _install(
+    title: str, packages: Sequence[str], batch: Batch, scratch: Path, is_usable: Callable[[str], object]
+) -> Path:
+    conda = CondaForge(batch.arch, scratch)
+    version = batch.artifacts[0].version
     try:
-        folder = await CondaForge(arch, scratch).install(["coredns"], _COREDNS.version)
+        return await conda.install(packages, version)
     except ProgramError as failure:
-        raise _not_fetched(f"CoreDNS {_COREDNS.version} from conda-forge", arch, failure) from failure
-    coredns = _locate(["coredns"], [folder])["coredns"]
-    image = await in_thread(build_coredns_image, coredns, _COREDNS.version, arch, scratch)
-    return {_COREDNS: {"images.tar": image}}
+        offered = await conda.versions_of(packages[0])
+        # An empty list is also what a client says that cannot reach the channel.
+        if not offered or version in offered:
+            raise _not_fetched(batch.title, batch.arch, failure) from failure
+        usable = sorted(filter(is_usable, offered), key=Version.parse)
+        raise _no_such_version(
+            f"{title} {version} for {batch.arch}", ", ".join(usable) or "no supported release"
+        ) from failure
+
+
+async def _make_image(batch: Batch, scratch: Path) -> Fetched:
+    (image,), (program,) = batch.artifacts, batch.made_of
+    file, libc = scratch / program.name / program.name, None
+    # Some builds of Kubernetes use no library, and still start through glibc's loader.
+    if (elf := read_program(file)) and elf.interpreter:
+        libc = await Debian(13, batch.arch, scratch).extract(["libc6"])
+    built = await in_thread(build_component_image, images_in(image)[0], file, libc, batch.arch, scratch)
+    return {image: {"images.tar": built}}
 
 
 async def _fetch_from_debian(release: int, batch: Batch, scratch: Path) -> Fetched:
@@ -160,7 +189,7 @@ def _locate(programs: Iterable[str], folders: Sequence[Path]) -> dict[str, Path]
 
 
 def _is_supported_kubernetes(version: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version)) and Version.parse(version).series in KUBERNETES_SERIES
+    return bool(_RELEASE.fullmatch(version)) and Version.parse(version).series in KUBERNETES_SERIES
 
 
 def _no_such_version(wanted: object, offered: str) -> InputError:

@@ -18,6 +18,8 @@ class Batch:
     title: str
     artifacts: tuple[Artifact, ...]
     arch: str
+    # What it is made of. The cache puts their files into the fetch's folder, under each one's name.
+    made_of: tuple[Artifact, ...] = ()
 
 
 class Source(Protocol):
@@ -29,4 +31,4 @@ class Source(Protocol):
         """The batch that holds `artifact`, or an InputError. Does no I/O: every `get` calls it."""
 
     async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
-        """Put the batch's files below the empty folder `scratch`, under the versions they really have."""
+        """Put the batch's files below the new folder `scratch`, under the versions they really have."""

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from keelwright.model.artifact_spec import SourceName
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import (
     CGROUP_V1_FAILS_FROM,
     COMPANIONS,
@@ -23,6 +25,12 @@ class Objection:
     severity: Severity
     message: str
     remedy: str
+
+
+def source_of(spec: ClusterSpec) -> SourceName:
+    """What a new cluster gets. The lab reaches package mirrors, and perhaps nothing else."""
+    is_left_out = "source" not in spec.artifacts.model_fields_set
+    return "packages" if is_left_out and spec.provider.type == "lab" else spec.artifacts.source
 
 
 def default_etcd(kubernetes: str | Version, source: str = "packages") -> str:

@@ -222,12 +222,45 @@ DEBIAN_BUILD = "debian13"
 PACKAGED_ETCD = {"3.4.23": 12, "3.5.16": 13}
 PACKAGED_COREDNS = "1.8.4"
 
-# What nodes run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.
+# Debian 13's runc needs a glibc, and conda-forge's a libseccomp, that Debian 12 lacks.
+PACKAGED_RUNC = "debian12"
+HELM = "3.19.0"
+
+# What hosts run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.
 _PACKAGED_COMPANIONS = {
-    **dict.fromkeys(("containerd", "runc", "cni-plugins", "base-images"), DEBIAN_BUILD),
+    **dict.fromkeys(("containerd", "cni-plugins", "base-images"), DEBIAN_BUILD),
+    "runc": PACKAGED_RUNC,
     "coredns-image": PACKAGED_COREDNS,
 }
-COMPANIONS = {"packages": dict.fromkeys(KUBERNETES_SERIES, _PACKAGED_COMPANIONS)}
+# For a record that names none of these. It is of `source: packages`.
+UNRECORDED_COMPANIONS = {"age": DEBIAN_BUILD, "rclone": DEBIAN_BUILD, "helm": HELM}
+
+
+def _upstream(*, containerd: str, coredns: str, pause: str) -> dict[str, str]:
+    return {
+        "containerd": containerd,
+        "runc": "1.3.6",
+        "cni-plugins": "1.9.1",
+        "base-images": pause,
+        "coredns-image": coredns,
+        "age": "1.2.1",
+        "rclone": "1.74.4",
+        "helm": HELM,
+    }
+
+
+# containerd goes from one long-term branch to the next, which its makers support.
+COMPANIONS = {
+    "packages": dict.fromkeys(KUBERNETES_SERIES, _PACKAGED_COMPANIONS),
+    "upstream": {
+        (1, 31): _upstream(containerd="1.7.34", coredns="1.11.3", pause="3.10"),
+        (1, 32): _upstream(containerd="1.7.34", coredns="1.11.3", pause="3.10"),
+        (1, 33): _upstream(containerd="1.7.34", coredns="1.12.0", pause="3.10"),
+        (1, 34): _upstream(containerd="1.7.34", coredns="1.12.1", pause="3.10.1"),
+        (1, 35): _upstream(containerd="1.7.34", coredns="1.12.4", pause="3.10.1"),
+        (1, 36): _upstream(containerd="2.3.4", coredns="1.14.2", pause="3.10.2"),
+    },
+}
 
 # What lab machines boot. With a suffix, as in `debian13-b`, it is the same system under another name.
 LAB_IMAGE = "debian13"
