@@ -38,9 +38,13 @@ def validate(
 ) -> None:
     """Check the cluster file without touching a host."""
     from keelwright.config import load
+    from keelwright.config.addon_files import read_addons
+    from keelwright.config.addon_parsing import package_of
 
     with command(output) as console:
         spec = load(file)
+        for contents in read_addons(spec).values():
+            package_of(contents)
         summary = f"{file} is valid: cluster {spec.name}, Kubernetes {spec.kubernetes.version}"
         console.result({"valid": True, "file": str(file), "name": spec.name}, lambda _: f"{summary}.")
 

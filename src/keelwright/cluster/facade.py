@@ -1,7 +1,7 @@
 """One cluster, and everything that can be done with it."""
 
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from keelwright import config, pki
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.runner import Confirm, Runner, planned
+from keelwright.config.addon_files import read_addons
 from keelwright.engine import describe, require_trusted, survey
 from keelwright.errors import InputError, PausedError, RefusedError
 from keelwright.etcd import EtcdClient
@@ -90,7 +91,12 @@ class Cluster:
     async def plan(
         self, *, fenced: Collection[str] = (), retry: bool = False, drop_old_endpoint: bool = False
     ) -> PlanReport:
-        request = self._runner.request(fenced=frozenset(fenced), retry=retry, drop_old_endpoint=drop_old_endpoint)
+        request = self._runner.request(
+            fenced=frozenset(fenced),
+            retry=retry,
+            drop_old_endpoint=drop_old_endpoint,
+            addon_contents=read_addons(self._spec),
+        )
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
             require_trusted(fleet)
@@ -118,6 +124,7 @@ class Cluster:
             pause_after_canary=pause_after_canary,
             pause_before_commit=pause_before_commit,
             allow_removed_apis=allow_removed_apis,
+            addon_contents=read_addons(self._spec),
         )
         return await self._runner.change(
             request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience
@@ -219,8 +226,12 @@ class Cluster:
     async def status(self) -> Status:
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
+        request = self._runner.request()
+        # Without their files, the add-ons are judged by the record.
+        with suppress(InputError):
+            request = self._runner.request(addon_contents=read_addons(self._spec))
         try:
-            return status_of(self._spec, snapshot, planned(self._runner.request(), snapshot))
+            return status_of(self._spec, snapshot, planned(request, snapshot))
         except RefusedError as refusal:
             return status_of(self._spec, snapshot, refusal)
 

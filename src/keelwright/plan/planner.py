@@ -7,6 +7,7 @@ from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import CreateMachine, Plan, Step, Verify
 from keelwright.plan import doors, maintenance, migration, quarantine, recording, refounding, refusals, rotating
+from keelwright.plan.addons import with_digests
 from keelwright.plan.course import Course
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recovering import plan_recovery
@@ -26,6 +27,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         # Nothing can be judged until it is known what is on those disks.
         return Plan((reattaching, _PROOF))
     current = snapshot.record.record if snapshot.record else None
+    request = with_digests(request, current)
     if request.command in ("restore", "recover"):
         # One that answers after all is stopped like the others.
         request = replace(request, fenced=request.fenced - snapshot.hosts.keys() if current else request.fenced)
@@ -55,7 +57,8 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     course = Course(request, snapshot, wished)
     if not course.has_work and (fewer := doors.without_idle_doors(wished, request, snapshot)) != wished:
         course = Course(request, snapshot, fewer)
-    return replace(plan_stages(request, course), warnings=warnings)
+    planned = plan_stages(request, course)
+    return replace(planned, warnings=(*warnings, *planned.warnings))
 
 
 def _new_store(request: Request, snapshot: Snapshot, current: Record | None) -> Plan | None:
