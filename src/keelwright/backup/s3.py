@@ -20,7 +20,7 @@ from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.spec import S3
 
 if TYPE_CHECKING:
-    from obstore.store import S3Config
+    from obstore.store import ClientConfig, S3Config
 
 _PART_BYTES, _PARTS_AT_ONCE = 5 << 20, 2
 _SILENCE = timedelta(minutes=2)
@@ -29,15 +29,17 @@ _SILENCE = timedelta(minutes=2)
 class S3Folder:
     """obstore is called in threads of ours: those of its asynchronous calls can abort the process as it exits."""
 
-    def __init__(self, location: Location, settings: S3 | None) -> None:
+    def __init__(self, location: Location, settings: S3 | None, trust: str = "") -> None:
         config = _config(location, settings)
         self.location, self._endpoint = location, config["endpoint"]
         self._prefix = "".join(f"{part}/" for part in location.path.parts[1:])
+        authorities: ClientConfig = {"root_certificate": trust} if trust else {}
         with self._naming("use"), _without_aws_variables():
             self._store = S3Store(
                 location.place,
                 config=config,
                 client_options={
+                    **authorities,
                     "allow_http": self._endpoint.startswith("http://"),
                     "read_timeout": _SILENCE,
                     # The default of 30 s is too short for the copy that a rename is.

@@ -217,7 +217,7 @@ async def _folder(location: Location, spec: ClusterSpec | None, fleet: Fleet | N
     if location.kind == "s3":
         from keelwright.backup.s3 import S3Folder
 
-        return S3Folder(location, spec.backup.s3 if spec else None)
+        return S3Folder(location, spec.backup.s3, "".join(spec.trust)) if spec else S3Folder(location, None)
     if not (spec and fleet):
         raise InputError(f"{location} is on a host, which only a cluster file leads to.", "Name one with -f.")
     hosts = fleet.hosts | {host.name: host for host in spec.hosts}

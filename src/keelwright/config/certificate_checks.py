@@ -29,11 +29,11 @@ _TLS_USAGES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH}
 
 def check(file: Draft) -> Iterator[Mistake]:
     external = file["etcd"]["external"]
-    yield from _unparsable_certificates(external["ca"])
-    yield from _pair(external["cert"], external["key"])
+    yield from unparsable_certificates(external["ca"])
+    yield from pair_mistakes(external["cert"], external["key"])
     authority = file["pki"]["ca"]
-    yield from _pair(authority["cert"], authority["key"])
-    yield from _unparsable_certificates(authority["chain"])
+    yield from pair_mistakes(authority["cert"], authority["key"])
+    yield from unparsable_certificates(authority["chain"])
     try:
         yield from _intermediate(authority)
     except _UNPARSABLE:
@@ -88,13 +88,13 @@ def _certificates(field: Draft) -> list[x509.Certificate]:
         return []
 
 
-def _unparsable_certificates(field: Draft) -> Iterator[Mistake]:
+def unparsable_certificates(field: Draft) -> Iterator[Mistake]:
     if field.read(syntax.certificates) and not _certificates(field):
         yield field.mistake("A certificate here cannot be parsed.", "Copy it again; `openssl x509` must read it.")
 
 
-def _pair(certificate_field: Draft, key_field: Draft) -> Iterator[Mistake]:
-    yield from _unparsable_certificates(certificate_field)
+def pair_mistakes(certificate_field: Draft, key_field: Draft) -> Iterator[Mistake]:
+    yield from unparsable_certificates(certificate_field)
     if not (pem := key_field.read(syntax.private_key)):
         return
     try:

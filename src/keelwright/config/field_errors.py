@@ -64,6 +64,7 @@ def _unknown_field(at: Location, *, has_value: bool) -> Mistake:
     # Text that is indented too little for `content` turns into keys beside it, as does what follows a comma
     # in an unquoted credential.
     may_be_secret = at[-3:-2] == ("files",) or (not has_value and at[-2:-1] in (("s3",), ("external",), ("ca",)))
+    may_be_secret |= not has_value and at[0] in ("registries", "httpProxy")
     return Mistake(at, "Unknown field.", remedy, hide_key=may_be_secret)
 
 

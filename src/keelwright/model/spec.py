@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from keelwright.model import dual_stack, field_syntax, fields
 from keelwright.model.addon_spec import AddonGroup
 from keelwright.model.artifact_spec import Artifacts
+from keelwright.model.company_spec import HttpProxy, Registry
 from keelwright.model.component_spec import (
     ApiServer,
     ComponentSettings,
@@ -23,6 +24,7 @@ from keelwright.model.component_spec import (
     Kubernetes,
     Proxy,
 )
+from keelwright.model.monitoring_spec import Monitoring
 from keelwright.model.operations_spec import S3, Backup, Intermediate, Pki, Upgrade, Verification
 from keelwright.model.provider_spec import Provider
 from keelwright.model.scalars import FieldError, text
@@ -232,6 +234,10 @@ class ClusterSpec(Section):
         default=Ssh(), description="How to reach the hosts. The rest comes from ~/.ssh/config and the agent."
     )
     hosts: tuple[Host, ...] = Field(description="The machines, in any order.")
+    registries: tuple[Registry, ...] = Field(default=(), description="Mirrors and credentials for pulling images.")
+    trust: tuple[fields.Certificates, ...] = Field(default=(), description="Authorities to trust beside the system's.")
+    http_proxy: HttpProxy = Field(default=HttpProxy(), description="The proxy that leads out of the hosts' network.")
+    monitoring: Monitoring = Field(default=Monitoring(), description="What Prometheus may scrape.")
     artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
     provider: Provider = Field(default=Provider(), description="Where machines come from.")
     verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")

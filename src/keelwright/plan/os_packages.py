@@ -14,6 +14,7 @@ _NAMES = {"ip": "iproute2", "nft": "nftables", "libseccomp.so.2": "libseccomp2",
 
 def lacking(spec: ClusterSpec, host: Host, facts: Facts) -> list[str]:
     needed = _FOR_EVERY_HOST | (_FOR_NODES if host.is_node else set())
+    needed |= {"haproxy"} if spec.monitoring.enabled else set()
     needed |= {"keepalived"} if host.is_master and spec.vip else set()
     return sorted(needed & facts.missing_programs)
 
