@@ -20,14 +20,16 @@ from keelwright.model.backups import LAST_BACKUP, parse_last_backup
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Record, Trust, seal
 from keelwright.model.spec import Host
+from keelwright.model.versions import DEBIAN_BUILD
 from keelwright.plan.recording import identity_of
 from keelwright.render.backup import backup_now_script
-from keelwright.render.backup_script import AGE, RCLONE, rclone_environment, storing_script
+from keelwright.render.backup_script import rclone_environment, storing_script
 from keelwright.render.blueprint import Blueprint
 from keelwright.store import records
 from tests.contract.sshd import PATIENCE, Server, free_port
 from tests.unit.samples import keys, record
 
+AGE, RCLONE = Artifact("age", DEBIAN_BUILD), Artifact("rclone", DEBIAN_BUILD)
 ETCD, OLD_ETCD = Artifact("etcd", "3.5.16"), Artifact("etcd", "3.4.23")
 
 _SYSTEMCTL = "#!/bin/sh\nshift\nfor unit; do echo inactive; done\nexit 3\n"

@@ -31,9 +31,18 @@ from keelwright.model.events import Note, ignore
 from keelwright.model.spec import ClusterSpec
 from keelwright.providers.existing import ExistingMachines
 from keelwright.render import backup
-from keelwright.render.backup_script import AGE, RCLONE, WORK, rclone_environment
+from keelwright.render.backup_script import WORK, rclone_environment
 from keelwright.render.blueprint import Blueprint
-from tests.contract.backup_master import ETCD, OLD_ETCD, Master, running_etcd, stored_secret, unpack_programs
+from tests.contract.backup_master import (
+    AGE,
+    ETCD,
+    OLD_ETCD,
+    RCLONE,
+    Master,
+    running_etcd,
+    stored_secret,
+    unpack_programs,
+)
 from tests.contract.s3_server import BUCKET, KEY_ID, SECRET, running_s3
 from tests.contract.sshd import running_sshd
 

@@ -28,6 +28,7 @@ def spec_with(folder, *groups):
     """Each group is a list of items, and is parallel."""
     addons = [{"name": f"g{index}", "items": items} for index, items in enumerate(groups)]
     head = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": "prod", "kubernetes": {"version": "1.34.3"}}
+    head["artifacts"] = {"source": "packages"}
     return load(
         write(folder, {"cluster.yaml": json.dumps({**head, "hosts": HOSTS, "addons": addons})}) / "cluster.yaml"
     )

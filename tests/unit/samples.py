@@ -25,6 +25,7 @@ def record(nonce: str = "one", **sections: object) -> Record:
         "kind": "Cluster",
         "name": "prod",
         "kubernetes": {"version": "1.34.3"},
+        "artifacts": {"source": "packages"},
         "hosts": [{"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}],
     }
     return wished_record(Request(ClusterSpec.model_validate(written | sections), nonce, keys=keys()), None)

@@ -13,9 +13,10 @@ from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.errors import KeelwrightError
 from keelwright.model.addon_spec import OCI_SCHEME, Chart
 from keelwright.model.addons import HELM
+from keelwright.model.artifacts import Artifact
 
 
-async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart) -> bytes:
+async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Artifact = HELM) -> bytes:
     """Its archive. `folder` is the cache's."""
     key = hashlib.sha256(str(chart).encode()).hexdigest()[:32]
     kept = folder / "charts" / f"{key}.tgz"
@@ -23,7 +24,7 @@ async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart) -> bytes
         if not kept.exists():
             async with ScratchFolders(folder).exclusive(key, lambda: None) as scratch:
                 if not kept.exists():
-                    pulled = await _pull(await _helm(cache, scratch), chart, scratch)
+                    pulled = await _pull(await _helm(cache, helm, scratch), chart, scratch)
                     kept.parent.mkdir(mode=0o700, exist_ok=True)
                     pulled.replace(kept)
         return kept.read_bytes()
@@ -38,9 +39,9 @@ async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart) -> bytes
         ) from error
 
 
-async def _helm(cache: ArtifactCache, scratch: Path) -> Path:
+async def _helm(cache: ArtifactCache, helm: Artifact, scratch: Path) -> Path:
     if sys.platform == "linux":
-        await cache.unpack(HELM, scratch / "bin", "arm64" if platform.machine() == "aarch64" else "amd64")
+        await cache.unpack(helm, scratch / "bin", "arm64" if platform.machine() == "aarch64" else "amd64")
         return scratch / "bin/helm"
     return Path(find_program(["helm"], "Fetching a chart on this system", "Install Helm, and run again."))
 

@@ -10,7 +10,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from keelwright.artifacts import ArtifactCache
+from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.artifacts.programs import ProgramError, run
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.backup.stored_secrets import decrypts, is_encrypted
@@ -18,6 +18,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import SNAPSHOT, OpenBackup, VerifiedBackup
 from keelwright.model.events import Emit, Note
+from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import PACKAGED_ETCD, Version
 from keelwright.render.blueprint import Blueprint
 
@@ -31,13 +32,14 @@ _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
 _ELSEWHERE = "The backup itself is whole. Run `keelwright backup verify` on a Linux machine that can run etcd."
 
 
-async def rehearse(backup: OpenBackup, cache: Path, emit: Emit) -> VerifiedBackup:
+async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> VerifiedBackup:
+    """`spec` is the operator's file, which may name a mirror."""
     if platform.system() != "Linux" or platform.machine() not in _ARCHITECTURES:
         raise _cannot_run(f"its programs are not for {platform.system()} on {platform.machine()}")
-    etcd = _etcd_for(backup)
+    etcd, cache = _etcd_for(backup), default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
-        artifacts = ArtifactCache(cache, lambda line: emit(Note(line)))
+        artifacts = cache_for(spec or backup.record.spec, lambda line: emit(Note(line)), lambda: backup.record)
         await artifacts.unpack(etcd, folder, _ARCHITECTURES[platform.machine()])
         scratch = _ScratchEtcd(folder)
         await scratch.restore(backup)
@@ -47,6 +49,8 @@ async def rehearse(backup: OpenBackup, cache: Path, emit: Emit) -> VerifiedBacku
 
 def _etcd_for(backup: OpenBackup) -> Artifact:
     """Of the snapshot's own minor if there is one. A newer etcd reads it too, and an older one may not."""
+    if backup.record.spec.artifacts.source == "upstream":
+        return Artifact("etcd", backup.etcd_version)
     series = Version.parse(backup.etcd_version).series
     able = [version for version in PACKAGED_ETCD if Version.parse(version).series >= series]
     if not able:

@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from keelwright.artifacts import default_cache_folder
 from keelwright.backup import age
 from keelwright.backup.folders import Folder, HostFolder, LocalFolder
 from keelwright.backup.locations import Location
@@ -116,7 +115,7 @@ class Backups:
             with self._showing("Read the backup"):
                 backup = await open_backup(location, identities, self._spec, fleet)
             with self._showing("Restore it into a scratch etcd"):
-                return await rehearse(backup, default_cache_folder(), self._emit)
+                return await rehearse(backup, self._spec, self._emit)
 
     def _own_folder(self, master: str) -> Location:
         to = (self._spec and self._spec.backup.to) or DEFAULT_FOLDER

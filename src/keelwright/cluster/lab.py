@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from keelwright import config
-from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError
 from keelwright.model.artifacts import Artifact
@@ -94,7 +94,7 @@ async def _with_cluster(lab: Lab, spec: ClusterSpec, report: LabReport, emit: Em
     write_whole(kubeconfig, as_yaml(await cluster.kubeconfig()), 0o600)
     # The workstation may have no kubectl, or one too far from this version.
     shutil.rmtree(kubectl.parent, ignore_errors=True)
-    cache = ArtifactCache(default_cache_folder(), lambda line: emit(Note(line)))
+    cache = cache_for(spec, lambda line: emit(Note(line)))
     await cache.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
     return replace(report, kubeconfig=str(kubeconfig), kubectl=str(kubectl), checks=checks)
 

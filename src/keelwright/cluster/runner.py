@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from keelwright import pki
-from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.engine import Engine, Gate, Planner, require_record, survey
 from keelwright.errors import RefusedError
 from keelwright.execute import Context
@@ -102,10 +102,15 @@ class Runner:
                 raise RefusedError("The plan was declined.", code="declined")
 
         holder = f"{_operator()} (`{command}`, process {os.getpid()}, since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
-        cache = ArtifactCache(default_cache_folder(), lambda line: self.emit(Note(line)))
+
+        def recorded() -> Record | None:
+            known = restoring or context.sealed
+            return known.record if known else None
+
+        cache = cache_for(self.spec, lambda line: self.emit(Note(line)), recorded)
         self.stop.clear()
         async with self.fleet() as fleet:
-            context = Context(
+            context: Context = Context(
                 fleet, Lock(holder), cache, emit=self.emit, drain_patience=drain_patience, restoring=restoring
             )
             engine = Engine(context, self.spec, Gate(fleet, self.user_checks, self.emit), self.stop)

@@ -17,6 +17,7 @@ from keelwright.model import addon_steps as steps
 from keelwright.model.addons import ARCHIVE, Contents, Entry, Failure, Package
 from keelwright.model.steps import Step
 from keelwright.render.addon_diffs import without_secrets
+from keelwright.render.blueprint import Blueprint
 
 _REMEDY = "Mend the add-on and run this again, or go back with `keelwright rollback`."
 
@@ -83,7 +84,8 @@ async def _completed(context: Context, contents: Contents) -> Package:
     package = package_of(contents)
     if not (contents.chart and contents.chart.repository):
         return package
-    archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart)
+    helm = Blueprint(context.record).companion("helm")
+    archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart, helm)
     return package.model_copy(update={"chart_files": {ARCHIVE: base64.b64encode(archive).decode()}})
 
 

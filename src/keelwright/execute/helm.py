@@ -11,9 +11,10 @@ from keelwright import pki
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.model import paths
-from keelwright.model.addons import HELM, Entry
+from keelwright.model.addons import Entry
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.record import Trust
+from keelwright.render.blueprint import Blueprint
 from keelwright.render.credentials import portable_kubeconfig
 
 _USER = Leaf("helm", Trust.KUBERNETES, "keelwright:helm", (ADMIN_GROUP,))
@@ -38,12 +39,13 @@ async def helm(
 def _script(context: Context, release: str, command: str) -> str:
     """A helm that outlived its run would race the next one. That waits for this script, which ends with the lock."""
     folder = f"{paths.RUN}/helm/{release}"
+    programs = paths.unpacked(Blueprint(context.record).companion("helm"))
     return context.lock.fenced(f"""\
 rm -rf {folder}; mkdir -p {folder}; cd {folder}
 trap 'rm -rf {folder}' EXIT
 trap exit HUP PIPE TERM
 tar -xf -
-HOME=$PWD KUBECONFIG=$PWD/kubeconfig {paths.unpacked(HELM)}/helm {command} >/dev/null 2>said &
+HOME=$PWD KUBECONFIG=$PWD/kubeconfig {programs}/helm {command} >/dev/null 2>said &
 helm=$!
 (while ({context.lock.fenced("")}); do sleep 1; done; kill -KILL $helm) >/dev/null 2>&1 9>&- &
 watcher=$!

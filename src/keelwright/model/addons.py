@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from keelwright.model import versions
 from keelwright.model.addon_spec import Chart
 from keelwright.model.artifacts import Artifact
 from keelwright.model.stored import Stored
 
-HELM = Artifact("helm", "3.19.0")
+HELM = Artifact("helm", versions.HELM)
 # In `Contents.chart_files`, a chart that came as an archive. No file of a folder has this name.
 ARCHIVE = ""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from keelwright.errors import RefusedError
 from keelwright.model.addon_spec import Addon, AddonGroup, addons_in
 from keelwright.model.addon_steps import AddonStep, ApplyAddon, NoteAddon, PrunePackages, RemoveAddon
-from keelwright.model.addons import HELM, AddonsState, Entry
+from keelwright.model.addons import AddonsState, Entry
 from keelwright.model.record import Record, Stage
 from keelwright.model.steps import Deliver, Step
 from keelwright.plan.request import Request
@@ -43,13 +43,14 @@ class AddonWork:
         self._request, self._situation, self._record = request, situation, situation.record
         kube = situation.snapshot.kube
         self._state = kube.addons if kube else AddonsState()
+        self._helm = situation.blueprint.companion("helm")
         self.steps: list[Step] = []
         self.warnings: list[str] = []
         masters = [host.name for host in self._record.spec.masters if host.name in situation.staying]
         # Without an API there is nothing to go by, but a new cluster certainly has none.
         is_known = kube is not None or self._record.stage == Stage.FOUNDING
         if request.command in ("apply", "rollback") and masters and is_known:
-            self._master = min(masters, key=lambda name: HELM not in situation.staying[name].artifacts)
+            self._master = min(masters, key=lambda name: self._helm not in situation.staying[name].artifacts)
             self._require_readable()
             self._plan()
 
@@ -78,9 +79,9 @@ class AddonWork:
             step.key for step in self.steps if isinstance(step, ApplyAddon | RemoveAddon) and step.entry.is_chart
         ]
         state = self._situation.staying[self._master]
-        if needs_helm and HELM not in state.artifacts:
+        if needs_helm and self._helm not in state.artifacts:
             architecture = state.facts.architecture
-            delivery = Deliver(host=self._master, reason="it runs helm", artifact=HELM, architecture=architecture)
+            delivery = Deliver(host=self._master, reason="it runs helm", artifact=self._helm, architecture=architecture)
             # All wait for it, so that those of a parallel group begin together.
             self.steps = [delivery, *(step.waiting_for({delivery.key}) for step in self.steps)]
 

@@ -8,7 +8,7 @@ from keelwright.model.backup_syntax import S3_SCHEME
 from keelwright.model.backups import DEFAULT_FOLDER
 from keelwright.model.services import BACKUP, Effect, File
 from keelwright.model.spec import Backup, Host
-from keelwright.render.backup_script import AGE, RCLONE, rclone_environment, storing_script
+from keelwright.render.backup_script import rclone_environment, storing_script
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, ShellProbe
 
@@ -40,7 +40,8 @@ IOWeight=20
 def backup_tools(blueprint: Blueprint) -> tuple[Artifact, ...]:
     """What a master needs besides etcd's programs."""
     backup = blueprint.spec.backup
-    return (*([AGE] if backup.recipients else ()), *([RCLONE] if _is_in_s3(backup) else ()))
+    is_needed = {"age": bool(backup.recipients), "rclone": _is_in_s3(backup)}
+    return tuple(blueprint.companion(name) for name, needed in is_needed.items() if needed)
 
 
 def backup_now_script(blueprint: Blueprint, host: Host) -> str:

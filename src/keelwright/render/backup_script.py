@@ -5,14 +5,11 @@ import shlex
 from pathlib import PurePosixPath
 
 from keelwright.model import backups, paths
-from keelwright.model.artifacts import Artifact
 from keelwright.model.backup_syntax import S3_SCHEME
 from keelwright.model.backups import CLUSTER_FILE, ENCRYPTED, LAST_BACKUP, MANIFEST, PARTIAL, PLAIN, RECORD, SNAPSHOT
 from keelwright.model.spec import S3, Host
-from keelwright.model.versions import DEBIAN_BUILD
 from keelwright.render.blueprint import Blueprint
 
-AGE, RCLONE = Artifact("age", DEBIAN_BUILD), Artifact("rclone", DEBIAN_BUILD)
 WORK = f"{paths.STATE}/backup-work"
 LOCK = f"{paths.RUN}/backup.lock"
 # What a backup must leave free: etcd stops when it cannot allocate its next 64 MB of log.
@@ -191,12 +188,13 @@ rename() {{ mv -T "$folder/$1" "$folder/$2" && sync "$folder"; }}
 delete() {{ rm -f "$folder/$1"; }}
 """
 
+_RCLONE_FOLDER = "@rclone@"
 _BUCKET = f"""
 s3() (
   # A subshell, so that the key is in no other program's environment.
   load_credentials
   unset AWS_CA_BUNDLE AWS_PROFILE AWS_SESSION_TOKEN
-  exec {paths.unpacked(RCLONE)}/rclone --config /dev/null --s3-env-auth=false --s3-no-check-bucket -q \\
+  exec {_RCLONE_FOLDER}/rclone --config /dev/null --s3-env-auth=false --s3-no-check-bucket -q \\
     --contimeout 10s --timeout 2m --retries 1 --low-level-retries 4 "$@"
 )
 prepare() {{ must "list $destination" list; }}
@@ -293,13 +291,15 @@ def storing_script(
     if to.startswith(S3_SCHEME):
         path = PurePosixPath(to.removeprefix(S3_SCHEME))
         destination = f"{S3_SCHEME}{path}"
-        place = f"{_variables(remote=f':s3:{path}')}load_credentials() {{\n{credentials}}}{_BUCKET}"
+        bucket = _BUCKET.replace(_RCLONE_FOLDER, paths.unpacked(blueprint.companion("rclone")))
+        place = f"{_variables(remote=f':s3:{path}')}load_credentials() {{\n{credentials}}}{bucket}"
     else:
         path = PurePosixPath(to)
         destination = f"{backups.HOST_SCHEME}{host.name}{path}".rstrip("/")
         place = _variables(folder=path) + _FOLDER
     if recipients:
-        seal = shlex.join((f"{paths.unpacked(AGE)}/age", *(f"--recipient={each}" for each in recipients)))
+        age = paths.unpacked(blueprint.companion("age"))
+        seal = shlex.join((f"{age}/age", *(f"--recipient={each}" for each in recipients)))
         warning = ""
     else:
         seal, warning = "cat", "echo 'warning: the backup holds every key, and is not encrypted' >&2\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from keelwright.model import paths
-from keelwright.model.artifacts import RUNTIME, Artifact
+from keelwright.model.artifacts import RUNTIME, Artifact, extra_image
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.dual_stack import Ranges, is_v6, share_of
 from keelwright.model.record import Door, Record, Trust
@@ -14,6 +14,7 @@ from keelwright.model.seats import SLOTS, host_of, seat_of, slot_of
 from keelwright.model.services import API_SERVER, AUXILIARIES, ETCD, KUBELET, KUBERNETES_PROGRAMS, Effect, File
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.upgrades import Release, UpgradeStage, subject_of, version_in
+from keelwright.model.versions import UNRECORDED_COMPANIONS
 from keelwright.render import routes
 
 ETCD_CLIENT = Leaf("apiserver-etcd-client", Trust.ETCD, "kube-apiserver-etcd-client")
@@ -113,7 +114,8 @@ class Blueprint:
     def companion(self, name: str) -> Artifact:
         upgrade = self.record.journal.upgrade
         newer = upgrade.legs[0].companions if upgrade and upgrade.stage == UpgradeStage.NODES else {}
-        return Artifact(name, newer.get(name, self.record.companions[name]))
+        chosen = self.spec.artifacts.versions.by_artifact
+        return Artifact(name, {**UNRECORDED_COMPANIONS, **self.record.companions, **newer, **chosen}[name])
 
     @property
     def stored_version(self) -> str:
@@ -129,7 +131,7 @@ class Blueprint:
         legs = upgrade.legs if upgrade and not upgrade.going_back else ()
         staged = [Artifact(name, leg.new) for leg in legs for name in sorted(programs[leg.subject])]
         if KUBELET in components:
-            used = {*RUNTIME, *(image.name for image in self.images)}
+            used = {*RUNTIME, *(image.name for image in self.images)} - self.spec.artifacts.versions.by_artifact.keys()
             staged += [Artifact(*each) for leg in legs for each in leg.companions.items() if each[0] in used]
         return staged
 
@@ -167,8 +169,8 @@ class Blueprint:
     @property
     def images(self) -> tuple[Artifact, ...]:
         """What every node holds."""
-        base = self.companion("base-images")
-        return (base, self.coredns) if self.spec.network.dns.enabled else (base,)
+        dns = (self.coredns,) if self.spec.network.dns.enabled else ()
+        return (self.companion("base-images"), *dns, *map(extra_image, self.spec.artifacts.extra_images))
 
     @property
     def coredns(self) -> Artifact:

@@ -146,6 +146,8 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         for state in ("not-ready", "unreachable")
     ]
     apart = {"labelSelector": {"matchLabels": _DNS_PODS}, "topologyKey": "kubernetes.io/hostname"}
+    # The official program's file claims this capability, and the kernel starts no such file without it.
+    claimed = {"add": ["NET_BIND_SERVICE"]} if blueprint.spec.artifacts.source == "upstream" else {}
     container = {
         "name": "coredns",
         "image": coredns_image(blueprint.coredns.version),
@@ -165,7 +167,7 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
+            "capabilities": {"drop": ["ALL"], **claimed},
         },
     }
     return {
