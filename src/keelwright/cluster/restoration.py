@@ -32,7 +32,8 @@ async def _former_hosts(runner: Runner, saved: Record) -> Snapshot:
     places = {(host.name, host.address) for host in runner.spec.hosts}
     known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.keepers)
     former = [host for host in known if (host.name, host.address) not in places]
-    login = {name: getattr(runner.spec.ssh, name) for name in ("user", "identity_file")}
+    login = {name: getattr(runner.spec.ssh, name) for name in ("user", "identity_file", "sudo_password")}
+    login["jump"] = saved.spec.ssh.jump if runner.spec.ssh.jump is None else runner.spec.ssh.jump
     async with runner.fleet(saved.spec.model_copy(update={"ssh": saved.spec.ssh.model_copy(update=login)})) as fleet:
 
         async def reach(host: Host) -> None:

@@ -63,8 +63,8 @@ def _unknown_field(at: Location, *, has_value: bool) -> Mistake:
         remedy = "Put a space after the colon."
     # Text that is indented too little for `content` turns into keys beside it, as does what follows a comma
     # in an unquoted credential.
-    may_be_secret = at[-3:-2] == ("files",) or (not has_value and at[-2:-1] in (("s3",), ("external",), ("ca",)))
-    may_be_secret |= not has_value and at[0] in ("registries", "httpProxy")
+    has_credentials = at[-2:-1] in (("s3",), ("ssh",), ("external",), ("ca",)) or at[0] in ("registries", "httpProxy")
+    may_be_secret = at[-3:-2] in (("files",), ("staticPods",)) or (has_credentials and not has_value)
     return Mistake(at, "Unknown field.", remedy, hide_key=may_be_secret)
 
 

@@ -17,6 +17,7 @@ from keelwright.config import (
     etcd_checks,
     field_errors,
     host_checks,
+    jumps,
     limits,
     local_files,
     network_checks,
@@ -49,6 +50,7 @@ def load(path: Path) -> ClusterSpec:
 def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mistake]]:
     """Applies every rule to a file's values, which it edits. The spec is good only if there is no mistake."""
     file = Draft(written)
+    jumps.put_in_lists(file)
     mistakes = list(local_files.inline_sources(file, folder))
     mistakes += local_files.resolve_paths(file, folder)
     not_inlined = {mistake.at: mistake for mistake in credentials.inline(file, folder)}

@@ -45,11 +45,12 @@ endpoint:
   # names: [k8s.example.com]
 
 # What is not set here comes from ~/.ssh/config and the agent.
-# A user other than root needs sudo without a password.
+# A user other than root needs sudo.
 # ssh:
 #   user: ops
 #   port: 22
 #   identityFile: ~/.ssh/id_ed25519
+#   jump: ops@gate.example.com
 
 # Three etcd hosts survive the loss of one. To run workloads on a master, add the worker role.
 hosts:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from ipaddress import IPv4Network
 from pathlib import Path
 
 from keelwright.errors import RefusedError
-from keelwright.model.access import Access
+from keelwright.model.access import Access, access_to
 from keelwright.model.events import Emit
 from keelwright.model.machines import NoAccess
 from keelwright.model.spec import ClusterSpec, Host, Role
@@ -55,7 +56,8 @@ class LabProvider:
         if not (wired and machine.is_on):
             return NoAccess.OFF
         ssh = self._spec.ssh_for(host)
-        return Access(
+        return replace(
+            access_to(self._spec, host),
             address=str(host.address),
             port=ssh.port or 22,
             user=ssh.user or "root",
