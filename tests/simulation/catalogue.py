@@ -1,10 +1,16 @@
 """Every simulated operation."""
 
-from tests.simulation import disasters, operations, store_operations, upgrades
+from tests.simulation import addon_operations, disasters, operations, store_operations, upgrades
 from tests.simulation.engine import Outcome
 from tests.simulation.world import World
 
-OPERATIONS = (*operations.OPERATIONS, *store_operations.OPERATIONS, *disasters.OPERATIONS, *upgrades.OPERATIONS)
+OPERATIONS = (
+    *operations.OPERATIONS,
+    *store_operations.OPERATIONS,
+    *disasters.OPERATIONS,
+    *upgrades.OPERATIONS,
+    *addon_operations.OPERATIONS,
+)
 BY_NAME = {operation.name: operation for operation in OPERATIONS}
 
 

@@ -15,9 +15,9 @@ from keelwright.execute.addon_manifests import Objects
 from keelwright.execute.context import Context
 from keelwright.model import addon_steps as steps
 from keelwright.model.addons import ARCHIVE, Contents, Entry, Failure, Package
+from keelwright.model.artifacts import Artifact
 from keelwright.model.steps import Step
 from keelwright.render.addon_diffs import without_secrets
-from keelwright.render.blueprint import Blueprint
 
 _REMEDY = "Mend the add-on and run this again, or go back with `keelwright rollback`."
 
@@ -26,14 +26,16 @@ async def fetch_charts(context: Context, planned: Iterable[Step]) -> None:
     """Before any change, so that a chart that is not to be had costs nothing."""
     for step in planned:
         if isinstance(step, steps.ApplyAddon) and step.contents:
-            await _completed(context, step.contents)
+            await _completed(context, step.contents, step.helm)
 
 
 async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
     addon, api = step.addon, AddonApi(context)
     async with context.addons.joined():
         package = (
-            await _completed(context, step.contents) if step.contents else await api.package(addon.name, addon.digest)
+            await _completed(context, step.contents, step.helm)
+            if step.contents
+            else await api.package(addon.name, addon.digest)
         )
         if package is None:
             raise KeelwrightError(
@@ -80,11 +82,10 @@ def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: En
     return Release(context, api, step.master, entry) if entry.is_chart else Objects(api, entry)
 
 
-async def _completed(context: Context, contents: Contents) -> Package:
+async def _completed(context: Context, contents: Contents, helm: Artifact) -> Package:
     package = package_of(contents)
     if not (contents.chart and contents.chart.repository):
         return package
-    helm = Blueprint(context.record).companion("helm")
     archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart, helm)
     return package.model_copy(update={"chart_files": {ARCHIVE: base64.b64encode(archive).decode()}})
 

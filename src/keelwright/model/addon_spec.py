@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from keelwright.model import fields
 from keelwright.model.field_syntax import DNS_LABEL
+from keelwright.model.image_names import IMAGE_CHARACTERS, image_name
 from keelwright.model.scalars import matching
 from keelwright.model.section import Section
 
@@ -17,7 +18,6 @@ _LONGEST_NAME = 53
 _CHART_NAME = "[A-Za-z0-9][-A-Za-z0-9._]*"
 _CHART_VERSION = r"v?[0-9]+\.[0-9]+\.[0-9]+(-[-0-9A-Za-z.]+)?(\+[-0-9A-Za-z.]+)?"
 _REPOSITORY = "(https?|oci)://[-A-Za-z0-9.]+(:[0-9]{1,5})?(/[-A-Za-z0-9._~%+/]*)?"
-_IMAGE = "[A-Za-z0-9][-A-Za-z0-9._/:@]*"
 
 
 def addon_name(value: object) -> str:
@@ -43,10 +43,6 @@ def repository(value: object) -> str:
     return matching(value, _REPOSITORY, "This is not the URL of a repository.", remedy, 2000).rstrip("/")
 
 
-def _image(value: object) -> str:
-    return matching(value, _IMAGE, "This is not a reference to an image.", "Write REGISTRY/NAME:TAG.", 500)
-
-
 def _written_as(pattern: str) -> WithJsonSchema:
     return WithJsonSchema({"type": "string", "pattern": f"^{pattern}$"})
 
@@ -56,7 +52,7 @@ _Namespace = Annotated[str, BeforeValidator(_namespace), _written_as(DNS_LABEL)]
 _ChartName = Annotated[str, BeforeValidator(_chart_name), _written_as(_CHART_NAME)]
 _ChartVersion = Annotated[str, BeforeValidator(_chart_version), _written_as(_CHART_VERSION)]
 _Repository = Annotated[str, BeforeValidator(repository), _written_as(_REPOSITORY)]
-_Image = Annotated[str, BeforeValidator(_image), _written_as(_IMAGE)]
+_Image = Annotated[str, BeforeValidator(image_name), _written_as(IMAGE_CHARACTERS)]
 
 
 class Chart(Section):

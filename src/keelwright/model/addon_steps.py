@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from keelwright.model.addon_spec import Addon
 from keelwright.model.addons import Contents, Entry
+from keelwright.model.artifacts import Artifact
 from keelwright.model.steps import Step
 
 
@@ -26,6 +27,8 @@ class ApplyAddon(AddonStep):
     action = "apply-addon"
     addon: Addon
     position: int
+    # For pulling its chart, which at a founding comes before there is a record to ask.
+    helm: Artifact
     # None: the cluster holds its package.
     contents: Contents | None = field(repr=False)
 

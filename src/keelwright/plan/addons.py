@@ -118,6 +118,7 @@ class AddonWork:
             master=self._master,
             addon=addon,
             position=position,
+            helm=self._helm,
             contents=contents,
         )
 

@@ -1,0 +1,112 @@
+"""The add-ons' planner and steps on a real API server, with a real sshd as the master that runs helm."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.config.addon_files import read_addons
+from keelwright.engine.rounds import run_round
+from keelwright.execute import Context, execute, fetch_artifacts
+from keelwright.fleet import Fleet
+from keelwright.kube import ApiError
+from keelwright.model.addons import HELM
+from keelwright.model.record import seal
+from keelwright.model.snapshot import HostState, KubeState, Snapshot
+from keelwright.observe.addon_diffs import addon_changes
+from keelwright.observe.addons import addon_findings, look_at_addons
+from keelwright.plan import Request
+from keelwright.plan.addons import AddonWork, with_digests
+from keelwright.plan.recording import resolved
+from keelwright.plan.situation import Situation
+from keelwright.store.lock import Lock
+from tests.contract.bare_processes import HOST
+from tests.unit import samples
+from tests.unit.addon_samples import spec_with
+
+
+class Rig:
+    """Each call is a run of its own, with a new connection and a new lock."""
+
+    def __init__(self, host, port, folder, namespace):
+        self.host, self.folder, self.namespace = host, folder, namespace
+        self._record = samples.record(hosts=[HOST], kubernetes={"version": "1.34.3", "apiServer": {"port": port}})
+
+    def apply(self, *groups, command="apply"):
+        """Returns the titles of the steps. A rollback is given the earlier groups, and none of their files."""
+        return asyncio.run(self.applying(*groups, command=command))
+
+    async def applying(self, *groups, command="apply"):
+        async with self._run() as context:
+            _, work = await self._planned(context, groups, command)
+            # As at a founding, where there is no record yet.
+            await fetch_artifacts(replace(context, sealed=None), work.steps)
+
+            async def act(step):
+                await execute(context, step)
+                return True
+
+            kubelet = asyncio.create_task(self._end_pods(await context.fleet.kube("cp1")))
+            try:
+                await run_round(work.steps, act)
+            finally:
+                kubelet.cancel()
+            return [step.title for step in work.steps]
+
+    def plan(self, *groups):
+        """Each step's reason and changes."""
+
+        async def plan():
+            async with self._run() as context:
+                snapshot, work = await self._planned(context, groups, "apply")
+                return [(step.reason, await addon_changes(context.fleet, snapshot, step)) for step in work.steps]
+
+        return asyncio.run(plan())
+
+    def findings(self):
+        async def look():
+            async with self._run() as context:
+                return await look_at_addons(await context.fleet.kube("cp1"))
+
+        return [finding.message for finding in addon_findings(self._record.spec, asyncio.run(look()))]
+
+    async def _planned(self, context, groups, command):
+        spec = spec_with(self.folder, *([{"namespace": self.namespace, **item} for item in each] for each in groups))
+        request = with_digests(Request(spec, "run", addon_contents=read_addons(spec)), None)
+        recorded = self._record.spec.model_copy(update={"addons": resolved(request.spec, {}).addons})
+        self._record = self._record.model_copy(update={"spec": recorded})
+        kube = KubeState(addons=await look_at_addons(await context.fleet.kube("cp1")))
+        snapshot = Snapshot(samples.NOW, {"cp1": HostState(artifacts={HELM})}, record=context.sealed, kube=kube)
+        request = request if command == "apply" else Request(spec, "run", command=command)
+        return snapshot, AddonWork(request, Situation(self._record, snapshot))
+
+    @asynccontextmanager
+    async def _run(self):
+        fleet, lock = Fleet(None), Lock("a test")
+        async with self.host.login() as shell:
+            fleet.hosts["cp1"], fleet.shells["cp1"] = self._record.spec.hosts[0], shell
+            fleet.adopt_record(self._record)
+            await lock.cover([shell], least_token=1)
+            try:
+                yield Context(fleet, lock, ArtifactCache(default_cache_folder()), seal(self._record, None, 1))
+            finally:
+                await lock.release()
+                await fleet.close()
+
+    async def _end_pods(self, client):
+        """No kubelet runs here. A pod's `ends` annotation says in which phase one would have left it."""
+        root = f"/api/v1/namespaces/{self.namespace}"
+        while True:
+            for pod in await client.items(f"{root}/pods"):
+                metadata = pod["metadata"]
+                if pod["status"]["phase"] == "Pending" and (phase := metadata.get("annotations", {}).get("ends")):
+                    about = {"kind": "Pod", **{key: metadata[key] for key in ("namespace", "name", "uid")}}
+                    event = {"metadata": {"generateName": "e"}, "involvedObject": about, "reason": "Ran"}
+                    with suppress(ApiError):
+                        await client.create(
+                            f"{root}/events", {**event, "message": str(pod["spec"]["containers"][0]["args"])}
+                        )
+                        await client.replace(
+                            f"{root}/pods/{metadata['name']}/status", {**pod, "status": {"phase": phase}}
+                        )
+            await asyncio.sleep(0.2)

@@ -1,0 +1,258 @@
+"""Add-ons with the real helm, sshd, etcd and kube-apiserver. No controller and no kubelet runs."""
+
+import asyncio
+import shutil
+import subprocess
+
+import pytest
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.errors import KeelwrightError
+from keelwright.model import paths, ports
+from keelwright.model.addons import HELM
+from keelwright.model.services import API_SERVER
+from keelwright.render import addon_storage, objects
+from keelwright.render.blueprint import Blueprint
+from tests.contract.addon_rig import Rig
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.chart_servers import LOGIN, serving_registry, serving_repository
+from tests.contract.sshd import until
+from tests.unit import samples
+from tests.unit.addon_samples import config_map, write, write_chart
+
+SETTINGS = config_map("'{{ .Release.Name }}'", said="{{ .Values.say }}")
+HOOK = config_map("'hook-{{ .Release.Revision }}'", "{helm.sh/hook: 'pre-install,pre-upgrade'}")
+# Without `ends`, nothing ever ends it.
+POD = """\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: '{{ .Release.Name }}-check'
+  annotations: {helm.sh/hook: '%s', ends: '{{ .Values.ends }}'}
+spec:
+  restartPolicy: Never
+  containers: [{name: c, image: i, args: ['login with {{ .Values.password }}']}]
+"""
+DEFINITION = """\
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.org}
+spec:
+  group: example.org
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+"""
+WIDGET = "apiVersion: example.org/v1\nkind: Widget\nmetadata: {name: one}\n"
+DEPLOYMENT = """\
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: never}
+spec:
+  selector: {matchLabels: {a: b}}
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}}
+"""
+
+
+@pytest.fixture(scope="module")
+def helm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("helm")
+    asyncio.run(ArtifactCache(default_cache_folder()).unpack(HELM, folder))
+    yield folder / "helm"
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("master")
+    master = BareMaster(folder)
+    alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
+    on_loopback = (f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+    with (
+        master.running(rendered("etcd"), alone, "--unsafe-no-fsync"),
+        master.running(rendered(API_SERVER), *on_loopback, "--disable-admission-plugins=ServiceAccount"),
+        master.client() as client,
+    ):
+        binding = objects.cluster_objects(Blueprint(samples.record()))[objects.ADMINS]
+        client.post(objects.ADMINS.rpartition("/")[0], json=binding).raise_for_status()
+        yield client
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def rig(api, helm, host, tmp_path):
+    """Each test has a namespace of its own, and finds no other's add-ons."""
+    host.path(paths.unpacked(HELM)).mkdir(parents=True)
+    host.path(f"{paths.unpacked(HELM)}/helm").symlink_to(helm)
+    yield Rig(host, api.base_url.port, tmp_path, tmp_path.name.replace("_", "-"))
+    api.delete(addon_storage.CONFIG_MAPS, params={"labelSelector": addon_storage.ENTRY_OF}).raise_for_status()
+
+
+def config_maps(api, rig):
+    listed = api.get(f"/api/v1/namespaces/{rig.namespace}/configmaps").json()["items"]
+    return {each["metadata"]["name"]: each.get("data", {}).get("said") for each in listed}
+
+
+def revisions(api, rig, name="app"):
+    query = {"labelSelector": f"owner=helm,name={name}"}
+    listed = api.get(f"/api/v1/namespaces/{rig.namespace}/secrets", params=query).json()["items"]
+    return [each["metadata"]["labels"]["status"] for each in listed]
+
+
+def release(name="app", *, test=False, hooks=None, **values):
+    return {"name": name, "chart": {"path": "app"}, "values": values, "test": test, "hooks": hooks or {}}
+
+
+def failure(rig, *groups):
+    with pytest.raises(KeelwrightError) as raised:
+        rig.apply(*groups)
+    assert raised.value.code == "addon", raised.value.message
+    return raised.value.message
+
+
+def test_a_chart_is_installed_left_alone_upgraded_taken_back_and_removed(api, rig):
+    write_chart(rig.folder / "app", settings=SETTINGS, hook=HOOK)
+    write(rig.folder, {"a.yaml": "say: first\n", "b.yaml": "say: second\n"})
+    first = [release() | {"valuesFiles": ["a.yaml", "b.yaml"]}]
+    assert rig.apply(first) == ["apply-addon app"]
+    assert config_maps(api, rig) == {"app": "second", "hook-1": None}
+    assert rig.apply(first) == rig.findings() == []
+
+    second = [release(say="inline", hooks={"upgrade": False}) | {"valuesFiles": ["a.yaml"]}]
+    ((_, changes),) = rig.plan(second)
+    assert [(change.path, change.diff) for change in changes] == [("values", "~ say")]
+    rig.apply(second)
+    assert config_maps(api, rig) == {"app": "inline", "hook-1": None}
+
+    rig.apply(first, command="rollback")
+    assert config_maps(api, rig) == {"app": "second", "hook-1": None, "hook-3": None}
+    rig.apply([release()])
+    assert config_maps(api, rig)["app"] == ""
+
+    assert rig.apply() == ["remove-addon app"]
+    assert ("app" in config_maps(api, rig), revisions(api, rig), rig.apply()) == (False, [], [])
+    assert not list(rig.host.path(f"{paths.RUN}/helm").iterdir())
+
+
+def test_a_failed_test_rolls_back_spares_its_siblings_and_stops_the_next_group(api, rig):
+    write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "test")
+    rig.apply([release(test=True, say="good", ends="Succeeded")])
+    bad = {"test": True, "say": "bad", "ends": "Failed", "password": "hunter2!"}
+    said = failure(rig, [release(**bad), release("new", **bad), release("beside", say="fine")], [release("later")])
+    assert config_maps(api, rig) == {"app": "good", "beside": "fine"}
+    assert (revisions(api, rig), revisions(api, rig, "new")) == (["superseded", "superseded", "deployed"], [])
+    for words in ("app-check is Failed", "event: Ran: ['login with (hidden)']", "to revision 1", "was uninstalled"):
+        assert words in said
+    assert "hunter2" not in said
+    assert [finding.split(": ")[1] for finding in rig.findings()] == ["it failed", "it failed", "it is missing"]
+    # What was put back is the earlier version, and needs no step.
+    assert rig.plan([release(say="good", ends="Succeeded"), release("beside", say="fine")], [release("new")])[0][0] == (
+        "it is not installed (group g1)"
+    )
+
+
+def test_a_release_that_others_installed_survives_a_failed_takeover(api, rig):
+    write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "test")
+    rig.apply([release(say="theirs") | {"bootstrapOnly": True}])
+    rig.apply()
+    assert "rolled back" in failure(rig, [release(test=True, say="ours", ends="Failed")])
+    rig.apply()
+    assert config_maps(api, rig) == {"app": "theirs"}
+
+
+def test_a_chart_that_does_not_render_touches_nothing(api, rig):
+    write_chart(rig.folder / "app", settings="{{ required `say something` .Values.say }}")
+    said = failure(rig, [release()])
+    assert "say something" in said and "not touched" in said
+
+
+def test_a_run_that_dies_inside_helm_takes_it_along_and_the_next_goes_on(api, rig):
+    write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "pre-install,pre-upgrade")
+
+    def helms():
+        processes = rig.host.path("/proc").glob("[0-9]*/comm")
+        return [path for path in processes if subprocess.run(["grep", "-qsx", "helm", path]).returncode == 0]
+
+    async def die_at(status):
+        run = asyncio.create_task(rig.applying([release(say="stuck")]))
+        await until(lambda: run.done() or status in revisions(api, rig))
+        assert helms()
+        run.cancel()
+        await asyncio.gather(run, return_exceptions=True)
+
+    for status in ("pending-install", "pending-upgrade"):
+        asyncio.run(die_at(status))
+        assert "cut short" in rig.findings()[0]
+        assert (helms(), revisions(api, rig)[-1]) == ([], status)
+        rig.apply([release(say=status, ends="Succeeded")])
+        assert (config_maps(api, rig), revisions(api, rig)[-1], rig.findings()) == ({"app": status}, "deployed", [])
+
+
+@pytest.mark.parametrize("serving", [serving_repository, serving_registry])
+def test_a_chart_is_fetched_once_and_a_lost_release_comes_back(api, helm, rig, monkeypatch, serving):
+    write_chart(rig.folder / "app", settings=SETTINGS)
+    monkeypatch.setattr("keelwright.execute.addons.default_cache_folder", lambda: rig.folder / "cache")
+    with serving(helm, rig.folder / "app") as (url, authority):
+        chart = {"repository": url, "name": "app", "version": "1.0.0", "ca": authority}
+        for wrong, words in (({}, "401|credential"), (LOGIN | {"version": "2.0.0"}, "2.0.0")):
+            with pytest.raises(KeelwrightError, match=f"(?s)Cannot fetch the chart .*: .*{words}"):
+                rig.apply([{"name": "app", "chart": chart | wrong}])
+        wanted = [release(say="fetched") | {"chart": chart | LOGIN}]
+        rig.apply(wanted)
+    assert rig.apply(wanted) == []
+    api.delete(f"/api/v1/namespaces/{rig.namespace}/secrets").raise_for_status()
+    assert rig.findings() == ["the add-on app: its release is missing"]
+    rig.apply(wanted)
+    assert (config_maps(api, rig), revisions(api, rig)) == ({"app": "fetched"}, ["deployed"])
+
+
+def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):
+    item, widget = (
+        [{"name": "plain", "manifests": ["m"]}],
+        f"/apis/example.org/v1/namespaces/{rig.namespace}/widgets/one",
+    )
+    write(
+        rig.folder / "m",
+        {"a.yaml": WIDGET + config_map("kept", said="1"), "deep/z.yml": config_map("gone") + DEFINITION},
+    )
+    rig.apply(item)
+    managers = [each["manager"] for each in api.get(widget).json()["metadata"].get("managedFields", ())]
+    assert (managers, rig.apply(item)) == (["keelwright-plain"], [])
+
+    api.delete(widget).raise_for_status()
+    assert rig.findings() == ["the add-on plain: widgets/one is missing"]
+    write(rig.folder / "m", {"a.yaml": WIDGET + config_map("kept", said="2"), "deep/z.yml": DEFINITION})
+    ((_, changes),) = rig.plan(item)
+    assert [(each.path, each.change) for each in changes] == [
+        ("ConfigMap kept", "change"),
+        ("ConfigMap gone", "delete"),
+    ]
+    rig.apply(item)
+    assert (config_maps(api, rig), api.get(widget).status_code) == ({"kept": "2"}, 200)
+
+    write(rig.folder, {"heir.yaml": config_map("kept", said="3")})
+    assert rig.apply([{"name": "heir", "manifests": ["heir.yaml"]}]) == ["apply-addon heir", "remove-addon plain"]
+    assert (config_maps(api, rig), api.get(widget).status_code) == ({"kept": "3"}, 404)
+    assert api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.org").is_success
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        (DEPLOYMENT, "never is not ready after 1 s"),
+        (DEPLOYMENT + "  replica: 2\n", "field not declared in schema"),
+        ("---\n" + WIDGET.replace("Widget", "Gadget"), "has no Gadget"),
+    ],
+    ids=["unready", "invalid", "unknown"],
+)
+def test_manifests_that_fail_are_put_back(api, rig, bad, words):
+    item = [{"name": "plain", "manifests": ["m.yaml"], "timeoutSeconds": 1}]
+    write(rig.folder, {"m.yaml": config_map("old", said="1")})
+    rig.apply(item)
+    api.post(f"/api/v1/namespaces/{rig.namespace}/configmaps", json={"metadata": {"name": "foreign"}})
+    write(rig.folder, {"m.yaml": config_map("old", said="2") + config_map("new") + config_map("foreign") + bad})
+    assert words in failure(rig, item)
+    assert config_maps(api, rig) == {"old": "1", "foreign": None}
+    assert api.get(f"/apis/apps/v1/namespaces/{rig.namespace}/deployments").json()["items"] == []
