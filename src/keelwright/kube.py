@@ -14,6 +14,8 @@ from keelwright.model.snapshot import KubeObject
 
 PATIENCE = 10
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+# Calls go through tunnels. Every API server has this name, and kubeadm's have not 127.0.0.1.
+_SERVER_NAME = {"sni_hostname": "kubernetes"}
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1, application/json"
 
@@ -119,7 +121,12 @@ class KubeClient:
         content = None if body is None else json.dumps(body)
         try:
             response = await self._http.request(
-                method, path, params=query, content=content, headers={"Content-Type": content_type, "Accept": accept}
+                method,
+                path,
+                params=query,
+                content=content,
+                headers={"Content-Type": content_type, "Accept": accept},
+                extensions=_SERVER_NAME,
             )
         except (httpx2.HTTPError, OSError) as error:
             cause = f"{type(error).__name__} {error}".strip()

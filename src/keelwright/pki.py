@@ -61,6 +61,12 @@ def bridge(former: KeyPair, present: KeyPair) -> str:
     return _as_signed_by(_signer(present), _signer(former))
 
 
+def inherited(authority: KeyPair, now: datetime) -> KeyPair:
+    """One that another tool made. It may be an intermediate."""
+    certificate = _signer(authority).certificate
+    return authority if certificate.issuer == certificate.subject else _adopted(authority, now)
+
+
 def as_der(certificates: str) -> bytes:
     """The first of them."""
     return x509.load_pem_x509_certificate(certificates.encode()).public_bytes(serialization.Encoding.DER)

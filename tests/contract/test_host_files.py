@@ -75,7 +75,7 @@ def test_a_reader_of_the_old_file_never_sees_the_new_one(host):
         assert (reader.read(), found(host, "/etc/file")) == ("old", ("new", 0o600))
 
 
-@pytest.mark.parametrize("link", ["file", "file.new~"])
+@pytest.mark.parametrize("link", ["file", ".file.new~"])
 def test_a_link_in_the_way_is_replaced_and_not_written_through(host, link):
     host.put("/etc/d/other", "untouched")
     host.path(f"/etc/d/{link}").symlink_to("other")
@@ -85,7 +85,7 @@ def test_a_link_in_the_way_is_replaced_and_not_written_through(host, link):
 
 
 def test_a_killed_runs_draft_does_not_lend_its_mode_to_a_secret(host):
-    host.put("/etc/key.new~", "half of something longer", 0o666)
+    host.put("/etc/.key.new~", "half of something longer", 0o666)
     host.run(put_script("/etc/key", "secret"))
     assert found(host, "/etc/key") == ("secret", 0o600)
 

@@ -63,13 +63,14 @@ class Lab:
     def json(self, *words, code=0):
         return json.loads(self.run(*words, "-o", "json", code=code).stdout)
 
-    def kill_at(self, moment, *words):
+    def kill_at(self, moment, *words, after_seconds=0):
         """SIGKILL the command at the first line of its progress that holds `moment`."""
         with self.start(*words) as process:
             lines = []
             for line in process.stderr:
                 lines.append(line)
                 if line.startswith("[") and moment in line:
+                    time.sleep(after_seconds)
                     process.kill()
                     return
         raise AssertionError(f"{words} ended before {moment!r}:\n{''.join(lines[-30:])}")
@@ -172,7 +173,7 @@ class Lab:
             self.add_host(name, 140 + int(name.removeprefix("etcd")), ["etcd"])
         return consent
 
-    def witnessed(self, title, *words, code=0, options=(), killed_at=(), troubles=0):
+    def witnessed(self, title, *words, code=0, options=(), killed_at=(), troubles=0, may_fail=False):
         """Run a command under the witness, and require that no client noticed. Returns what the command said."""
         killer = (sys.executable, Path(__file__).with_name("kill_and_resume.py"), *killed_at, "--") if killed_at else ()
         done = self.run("witness", "-o", "json", *options, "--", *killer, *self.program, *words, "--yes", code=None)
@@ -185,6 +186,8 @@ class Lab:
         assert seen["command"]["exitCode"] == code, done.stderr[-5000:]
         harm = {key: seen[key] for key in ("lost", "staleReads", "missedEvents", "reorderedEvents", "relists")}
         harm |= {"failed": seen["failed"] - seen["idleCloseRaces"], "troubles": len(seen["troubles"]) - troubles}
+        if may_fail:
+            del harm["failed"]
         assert not any(harm.values()), (harm, [each for each in seen["incidents"] if each["kind"] != "deferred"][:9])
         return done.stderr
 

@@ -75,13 +75,13 @@ def test_the_backup_that_the_refusal_names_takes_the_cluster_back_a_minor(lab):
     assert (running(lab), lab.marks()) == ({OLD}, {"under-the-canary"})
 
 
-def test_masters_get_a_patch_with_a_new_machine_and_a_silent_worker_gets_it_later(lab):
-    want(lab, "1.33.2", upgrade={"strategy": "replace"})
+def test_masters_get_the_release_with_a_new_machine_and_a_silent_worker_gets_it_later(lab):
+    want(lab, NEW, upgrade={"strategy": "replace"})
     for host in lab.hosts():
         lab.ssh(host, "touch /root/old")
     lab.run("lab", "kill", "w1")
     assert "w1" in lab.apply(code=1)["error"]["message"]
-    assert running(lab) == {"1.33.2"}
+    assert running(lab) == {NEW}
     lab.run("lab", "start", "w1")
     lab.apply()
-    assert (running(lab), [host for host in lab.hosts() if lab.ssh(host, "ls /root")]) == ({"1.33.2"}, ["w1"])
+    assert (running(lab), [host for host in lab.hosts() if lab.ssh(host, "ls /root")]) == ({NEW}, ["w1"])

@@ -1,6 +1,6 @@
 """Every simulated operation."""
 
-from tests.simulation import addon_operations, disasters, operations, store_operations, upgrades
+from tests.simulation import addon_operations, disasters, operations, pod_operations, store_operations, upgrades
 from tests.simulation.engine import Outcome
 from tests.simulation.world import World
 
@@ -9,6 +9,7 @@ OPERATIONS = (
     *store_operations.OPERATIONS,
     *disasters.OPERATIONS,
     *upgrades.OPERATIONS,
+    *pod_operations.OPERATIONS,
     *addon_operations.OPERATIONS,
 )
 BY_NAME = {operation.name: operation for operation in OPERATIONS}

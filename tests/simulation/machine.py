@@ -101,6 +101,8 @@ class Machine:
         settings = settings_of(tuple(loaded.items()))
         has_program = self.has_program(component) and settings.program in (None, *self.artifacts)
         is_whole = len(loaded) == len(self.unit(component).manifest) and has_program
+        if settings.image:
+            is_whole &= settings.image in self.images and {named.CONTAINERD, named.KUBELET} <= self.processes.keys()
         if is_whole and not settings.is_bad and self._may_start(component):
             self.processes[component] = settings
             self.change(component, running=True, loaded=loaded)
@@ -141,7 +143,8 @@ class Machine:
 
     def power_on(self) -> None:
         self.is_on, self.boots = True, self.boots + 1
-        for component, unit in list(self.units.items()):
+        # The unit of a pod waits for the kubelet.
+        for component, unit in sorted(self.units.items(), key=lambda each: each[0] in named.POD_COMPONENTS):
             if unit.starts_at_boot:
                 self.load(component)
 

@@ -41,6 +41,10 @@ def _files_are_lost(world: World) -> None:
     world["cp3"].record = None
 
 
+def _packages_are_removed(world: World) -> None:
+    world["w1"].missing_programs = frozenset({"nft"})
+
+
 def _clients_move(world: World) -> None:
     clients_leave(world)
     succeed(world, MOVED)
@@ -111,6 +115,7 @@ OPERATIONS = (
     Operation("change the image", THREE, cluster(USUAL, provider={"type": "lab", "image": "new"})),
     Operation("repair stopped units", THREE, first=_units_stop),
     Operation("repair lost files", THREE, first=_files_are_lost),
+    Operation("repair missing packages", THREE, first=_packages_are_removed),
     Operation("repair a wiped master", THREE, first=reinstalled("cp1", keep_disk=False)),
     Operation("drop a dead master", THREE, cluster("cp2 cp3 w1"), first=dead("cp1")),
     Operation("swap a dead master", THREE, SWAPPED, first=dead("cp1")),

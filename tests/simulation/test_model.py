@@ -20,6 +20,8 @@ from tests.simulation.stories import built
 
 def test_every_kind_of_step_has_a_handler():
     modules = [import_module(each.name) for each in pkgutil.walk_packages(model.__path__, f"{model.__name__}.")]
+    # kubeadm is not modelled. tests/long/test_adoption.py kills a takeover of the real one.
+    modules.remove(model.takeover_steps)
     classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
     assert HANDLERS.keys() == {kind for kind in classes if issubclass(kind, steps.Step) and hasattr(kind, "action")}
 

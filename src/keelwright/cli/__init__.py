@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from keelwright.cli import (
+    adopt_command,
     backup_commands,
     change_commands,
     cluster_commands,
@@ -35,6 +36,7 @@ app.add_typer(rotate_commands.app, name="rotate")
 app.add_typer(witness_command.app)
 app.add_typer(etcd_commands.app, name="etcd")
 app.add_typer(import_commands.app, name="import")
+app.add_typer(adopt_command.app)
 app.add_typer(lab_commands.app, name="lab")
 
 

@@ -153,7 +153,9 @@ async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
             decrypted = name
         elif not is_encrypted(value):
             caveat = f"The Secret {name} is stored unencrypted, so the encryption keys were not tried."
-        elif "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args:
+        elif "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args or any(
+            key.provider.startswith("aes") for key in record.keys.encryption
+        ):
             caveat = f"The Secret {name} was not decrypted: the cluster has an encryption configuration of its own."
         else:
             raise _does_not_restore(backup, f"none of its encryption keys opens the Secret {name}.")

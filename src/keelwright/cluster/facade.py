@@ -12,6 +12,7 @@ from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.runner import Confirm, Runner, planned
 from keelwright.config.addon_files import read_addons
 from keelwright.engine import describe, require_trusted, survey
+from keelwright.engine.survey import for_a_change
 from keelwright.errors import InputError, PausedError, RefusedError
 from keelwright.etcd import EtcdClient
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -22,7 +23,6 @@ from keelwright.model.reports import Audit, EtcdStatus, History, Outcome, PastRu
 from keelwright.model.spec import ClusterSpec
 from keelwright.observe.audit import audit
 from keelwright.observe.etcd_status import etcd_status
-from keelwright.observe.inspection import with_inspections
 from keelwright.observe.status import status_of
 from keelwright.plan.consent import Consent
 from keelwright.plan.defrag import plan_defrag
@@ -100,7 +100,7 @@ class Cluster:
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
             require_trusted(fleet)
-            snapshot = await with_inspections(fleet, self._spec, snapshot, may_listen=False)
+            snapshot = await for_a_change(fleet, self._spec, snapshot, is_locked=False)
             return await describe(fleet, snapshot, planned(request, snapshot))
 
     async def apply(

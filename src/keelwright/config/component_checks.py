@@ -12,6 +12,7 @@ _DEFAULT_MODE: str = ExtraFile.model_fields["mode"].default
 _OURS = ("/var/lib/keelwright", "/opt/keelwright", "/etc/keelwright", "/etc/kubernetes/pki")
 RESERVED_FOLDERS = (
     dict.fromkeys((*_OURS, "/etc/systemd/system"), "Keelwright manages")
+    | {"/etc/kubernetes/manifests": "is for `staticPods`"}
     | dict.fromkeys(("/run", "/var/run"), "is emptied at boot")
     | dict.fromkeys(("/proc", "/sys", "/dev"), "belongs to the kernel")
 )
@@ -20,9 +21,12 @@ RESERVED_FOLDERS = (
 def check(file: Draft) -> Iterator[Mistake]:
     for component in components(file):
         yield from _repeated_flags(component["extraArgs"])
+    for volume in file["kubernetes"]["kubelet"]["volumes"].items():
+        if volume["mountPath"].given:
+            yield volume["mountPath"].mistake("The kubelet must see the host's paths as they are.", "Remove it.")
     by_path: dict[str, Draft] = {}
     for entry in extra_files(file):
-        yield from _origin(entry)
+        yield from origin(entry)
         if path := entry["path"].read(syntax.host_path):
             yield from _reserved_path(entry["path"], path)
             yield from _disagreement(by_path.setdefault(path, entry), entry, path)
@@ -38,7 +42,7 @@ def _repeated_flags(flags: Draft) -> Iterator[Mistake]:
             yield flags[written].mistake(message, "Keep one, with a list if the flag should repeat.")
 
 
-def _origin(entry: Draft) -> Iterator[Mistake]:
+def origin(entry: Draft) -> Iterator[Mistake]:
     """`ExtraFile` has this rule too, but applies it only once its other fields are valid."""
     has_content, has_source = "content" in entry.names(), not entry["source"].absent
     try:

@@ -21,6 +21,7 @@ from keelwright.config import (
     limits,
     local_files,
     network_checks,
+    static_pod_checks,
     yaml_tree,
 )
 from keelwright.config.draft import Draft
@@ -28,6 +29,19 @@ from keelwright.config.mistake import Mistake, UnreadableError
 from keelwright.errors import ClusterFileError, InputError, Problem
 from keelwright.model.scalars import kind_of
 from keelwright.model.spec import ClusterSpec
+
+_RULES = (
+    host_checks,
+    network_checks,
+    dual_stack_checks,
+    company_checks,
+    component_checks,
+    static_pod_checks,
+    etcd_checks,
+    certificate_checks,
+    backup_checks,
+    addon_checks,
+)
 
 
 def load(path: Path) -> ClusterSpec:
@@ -63,17 +77,7 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
         mistakes += (mistake for mistake in field_mistakes if mistake.at not in not_inlined)
         for at in misspelt:
             file.mark_unknown(at)
-    for rules in (
-        host_checks,
-        network_checks,
-        dual_stack_checks,
-        company_checks,
-        component_checks,
-        etcd_checks,
-        certificate_checks,
-        backup_checks,
-        addon_checks,
-    ):
+    for rules in _RULES:
         mistakes += rules.check(file)
     return spec, mistakes
 

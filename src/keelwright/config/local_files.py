@@ -14,7 +14,7 @@ from keelwright.model.scalars import FieldError
 def inline_sources(file: Draft, folder: Path) -> Iterator[Mistake]:
     """Replaces each `source` with its `content`, so that the recorded file stands on its own."""
     room = limits.MAX_BYTES
-    for entry in extra_files(file):
+    for entry in (*extra_files(file), *file["staticPods"].items()):
         source = entry["source"].read(local_path)
         if source is None or not entry["content"].absent:
             continue

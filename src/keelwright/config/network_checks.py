@@ -46,11 +46,7 @@ class _Range(NamedTuple):
 def check(file: Draft) -> Iterator[Mistake]:
     endpoint = file["endpoint"]
     mode = endpoint["mode"].read(text, "vip")
-    claims = [
-        _Claim(host["address"], title(host), address)
-        for host in file["hosts"].items()
-        if (address := ipv4_at(host["address"]))
-    ]
+    claims = _host_claims(file)
     yield from _port_collision(file["kubernetes"]["apiServer"]["port"])
     if mode == "vip":
         yield from _port_collision(endpoint["port"])
@@ -64,7 +60,9 @@ def check(file: Draft) -> Iterator[Mistake]:
         for field in (endpoint["interface"], endpoint["routerId"]):
             if field.given:
                 yield field.mistake("With mode external there is no VIP for this to apply to.", "Remove it.")
-    yield from _ranges(file, claims)
+    # A cluster that works with overlapping ranges can still be taken over.
+    if file["takeover"].absent:
+        yield from _ranges(file, claims)
     if file["provider"]["type"].read(text) == "lab":
         yield from _lab_addresses(claims)
         for owner in (file, *file["hosts"].items()):
@@ -76,6 +74,16 @@ def _port_collision(field: Draft) -> Iterator[Mistake]:
     port = field.read(syntax.port)
     if port in ports.OWNERS:
         yield field.mistake(f"Port {port} is taken: {ports.OWNERS[port]}.", "Choose another, such as 6443.")
+
+
+def range_mistakes(file: Draft) -> list[Mistake]:
+    """For a file that is excused from them."""
+    return list(_ranges(file, _host_claims(file)))
+
+
+def _host_claims(file: Draft) -> list[_Claim]:
+    hosts = file["hosts"].items()
+    return [_Claim(host["address"], title(host), address) for host in hosts if (address := ipv4_at(host["address"]))]
 
 
 def _ranges(file: Draft, claims: list[_Claim]) -> Iterator[Mistake]:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
-from keelwright.engine.survey import describe, require_trusted, step_report, survey
+from keelwright.engine.survey import describe, for_a_change, require_trusted, step_report, survey
 from keelwright.errors import KeelwrightError, PausedError, RefusedError
 from keelwright.execute import Context, execute, fetch_artifacts, objection
 from keelwright.fleet import unseen_because
@@ -29,7 +29,6 @@ from keelwright.model.steps import (
 )
 from keelwright.model.store_steps import Fence, Quarantine, Salvage
 from keelwright.model.upgrade_steps import RunHooks
-from keelwright.observe.inspection import with_inspections
 from keelwright.plan.migration import is_before_cut_over
 from keelwright.plan.wishes import is_undone_after
 
@@ -121,6 +120,8 @@ class Engine:
             await self._converge(undo, None)
         except KeelwrightError as error:
             return f"Undoing the change failed too: {error.message} Run `keelwright rollback` to go on."
+        if before.shares_hosts_with_kubeadm:
+            return "The cluster was given back to kubeadm."
         if self._context.record.etcd_token != before.etcd_token:
             return "The cut-over had been recorded, so the migration was finished instead."
         return "The change was undone." + (
@@ -130,7 +131,7 @@ class Engine:
     async def _look(self) -> Snapshot:
         snapshot = await survey(self._context.fleet, self._spec, before_looking=self._lock_all)
         self._context.sealed = snapshot.record
-        return await with_inspections(self._context.fleet, self._spec, snapshot, may_listen=True)
+        return await for_a_change(self._context.fleet, self._spec, snapshot, is_locked=True)
 
     async def _lock_all(self) -> None:
         fleet = self._context.fleet

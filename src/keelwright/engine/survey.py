@@ -15,7 +15,9 @@ from keelwright.model.steps import Plan, Step
 from keelwright.observe import observe
 from keelwright.observe.diffs import file_changes
 from keelwright.observe.host import look_at
-from keelwright.plan.refusals import described, require_one_cluster
+from keelwright.observe.inspection import with_inspections
+from keelwright.observe.kubeadm import read_kubeadm
+from keelwright.plan.refusals import described, require_founding_is_safe, require_one_cluster
 
 
 async def survey(
@@ -50,6 +52,19 @@ async def survey(
         hosts={name: state for name, state in snapshot.hosts.items() if name not in strangers},
         unseen={name: unseen for name, unseen in snapshot.unseen.items() if name not in strangers},
     )
+
+
+async def for_a_change(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, *, is_locked: bool) -> Snapshot:
+    """With what only the plan of a change needs to know."""
+    if spec.takeover and snapshot.record is None and any(state.of_kubeadm for state in snapshot.hosts.values()):
+        # YAML and the reading of kubeadm's flags take time to import.
+        from keelwright.importers.live import inheritance_of
+
+        require_founding_is_safe(spec, snapshot)
+        names = [host.name for host in spec.nodes if host.name in snapshot.hosts]
+        found = await asyncio.gather(*(read_kubeadm(fleet.shell(name)) for name in names))
+        snapshot = replace(snapshot, inheritance=inheritance_of(dict(zip(names, found, strict=True))))
+    return await with_inspections(fleet, spec, snapshot, may_listen=is_locked)
 
 
 async def _returned(fleet: Fleet, record: Record, known: Sequence[Host]) -> list[Host]:

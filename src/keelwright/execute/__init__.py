@@ -19,6 +19,7 @@ from keelwright.execute import (
     secrets,
     seeds,
     state,
+    takeover,
     tending,
     units,
     upgrading,
@@ -26,7 +27,7 @@ from keelwright.execute import (
 )
 from keelwright.execute.context import Context
 from keelwright.execute.guards import objection
-from keelwright.model import addon_steps, steps, store_steps, upgrade_steps
+from keelwright.model import addon_steps, steps, store_steps, takeover_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -81,6 +82,10 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     store_steps.Compact: tending.compact,
     store_steps.Defragment: tending.defragment,
     store_steps.ClearAlarm: tending.clear_alarm,
+    takeover_steps.TakeOver: takeover.take_over,
+    takeover_steps.GiveBack: takeover.give_back,
+    takeover_steps.ParkCertificates: takeover.park_certificates,
+    takeover_steps.Withdraw: takeover.withdraw,
     upgrade_steps.CheckRemovedApis: upgrading.check_removed_apis,
     upgrade_steps.CheckV2Store: upgrading.check_v2_store,
     upgrade_steps.TakeLead: leadership.take_lead,

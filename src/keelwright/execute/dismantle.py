@@ -64,7 +64,7 @@ done
 
 _DELETE_FILES = f"""\
 cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ | while read -r path; do rm -f "$path"; done
-rm -rf {paths.PROGRAMS} {paths.loaded_files("")} {paths.CONFIG}
+rm -rf {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
 systemctl daemon-reload
 systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
 """

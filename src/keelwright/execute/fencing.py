@@ -6,15 +6,18 @@ from keelwright.model import services as named
 from keelwright.model import store_steps as steps
 from keelwright.model.seats import SLOTS
 from keelwright.model.shell import put_script
-from keelwright.render import handover
+from keelwright.render import handover, lifecycle
 
 # A graceful stop would only prolong an outage that has begun.
-CUT_OFF_FUNCTION = """
-cut_off() {
-  systemctl --no-block stop "$@" 2>/dev/null || true
-  systemctl kill --signal=KILL "$@" 2>/dev/null || true
-  systemctl stop "$@" 2>/dev/null || true
-}
+CUT_OFF_FUNCTION = f"""
+{lifecycle.PID_FUNCTIONS}\
+cut_off() {{
+  systemctl --no-block stop $1 2>/dev/null || true
+  systemctl kill --signal=KILL $1 2>/dev/null || true
+  systemctl stop $1 2>/dev/null || true
+  # The signal may have hit this very script, when the unit ran it.
+  [ ! -e {lifecycle.NOTES}/$1 ] || sh {lifecycle.SCRIPT.path} end $1
+}}
 """
 # The timer too: it would take backups of the old store, and prune those of the new one.
 _OF_A_STORE = (named.BACKUP, named.SCHEDULER, named.CONTROLLER_MANAGER, named.API_SERVER, named.ETCD_BALANCER, *SLOTS)
@@ -25,7 +28,7 @@ async def fence(context: Context, step: steps.Fence) -> None:
     script = f"""\
 {CUT_OFF_FUNCTION}{put_script(paths.FENCE, note)}
 cut_off {named.API_SERVER}
-[ "$(systemctl show --value -p MainPID {named.API_SERVER})" = 0 ] || {{ echo "it still runs" >&2; exit 1; }}
+[ "$(pid_of {named.API_SERVER})" = 0 ] || {{ echo "it still runs" >&2; exit 1; }}
 """
     await context.change(step.host, script, "fence its API server")
 

@@ -21,15 +21,28 @@ async def give_up_the_lead(context: Context, host: str, component: str) -> None:
     """Before the stop or the restart of a component. One that led is stopped afterwards."""
     if component in SLOTS:
         await stop_etcd_unnoticed(context, seat_of(host, component))
-    elif component in _ELECTED and (leader := await _leader(context, component)) and leader[0] == host:
+    elif holder := await own_lease(context, host, component):
         await _stop_for_a_while(context, host, component)
-        # The controller manager never releases its lease, and the scheduler fails to if it was just renewing it.
-        # The others would wait 15 s.
-        with suppress(KeelwrightError):
-            client, path = await context.any_api_server(), f"{LEASES}/{component}"
-            lease = await client.get(path)
-            if lease["spec"].get("holderIdentity") == leader[1]:
-                await client.replace(path, {**lease, "spec": {**lease["spec"], "holderIdentity": ""}})
+        await clear_lease(context, component, holder)
+
+
+async def own_lease(context: Context, host: str, component: str) -> str | None:
+    """The identity under which this host's component holds the lease, if it does."""
+    leader = await _leader(context, component) if component in _ELECTED else None
+    return leader[1] if leader and leader[0] == host else None
+
+
+async def clear_lease(context: Context, component: str, holder: str) -> None:
+    """Only once its holder has exited.
+
+    The controller manager never releases its lease, and the scheduler fails to if it was just renewing it.
+    The others would wait 15 s.
+    """
+    with suppress(KeelwrightError):
+        client, path = await context.any_api_server(), f"{LEASES}/{component}"
+        lease = await client.get(path)
+        if lease["spec"].get("holderIdentity") == holder:
+            await client.replace(path, {**lease, "spec": {**lease["spec"], "holderIdentity": ""}})
 
 
 async def take_lead(context: Context, step: TakeLead) -> None:
@@ -40,9 +53,9 @@ async def take_lead(context: Context, step: TakeLead) -> None:
     old = leader[0] if leader and leader[0] in rivals else None
     try:
         await asyncio.gather(*(_stop_for_a_while(context, name, step.component) for name in rivals if name != old))
-        if old:
-            await give_up_the_lead(context, old, step.component)
+        if leader and old:
             await _stop_for_a_while(context, old, step.component)
+            await clear_lease(context, step.component, leader[1])
         await _await_a_renewal(context, step)
     finally:
         script = f"systemctl start {step.component}"

@@ -14,6 +14,7 @@ from keelwright.model.services import API_SERVER
 from keelwright.model.shell import Dialogue
 from keelwright.model.snapshot import MemberStatus
 from keelwright.render.blueprint import Blueprint
+from keelwright.render.lifecycle import PID_FUNCTIONS
 
 # Below every health threshold and every client's patience.
 LONGEST_PAUSE = 0.9
@@ -26,7 +27,7 @@ _LATEST_CUT = 0.2
 
 # The server goes on when we say so, when our connection ends, or when the timer fires: whichever is first.
 _PAUSE = f"""\
-server=$(systemctl show --value -p MainPID {API_SERVER})
+{PID_FUNCTIONS}server=$(pid_of {API_SERVER})
 command -v setsid >/dev/null
 echo armed
 read -r _
@@ -62,7 +63,7 @@ timeout 5 head -n 1
 def _cut_script(slot: Slot) -> str:
     """systemd starts it again a second later, unless the step that follows has said otherwise."""
     return f"""\
-member=$(systemctl show --value -p MainPID {slot.component})
+{PID_FUNCTIONS}member=$(pid_of {slot.component})
 echo armed
 read -r _
 [ "$member" = 0 ] || kill -TERM $member 2>/dev/null || true

@@ -8,6 +8,7 @@ import stamina
 
 from keelwright import pki
 from keelwright.errors import KeelwrightError
+from keelwright.execute import diversion
 from keelwright.execute.context import Context
 from keelwright.execute.leadership import give_up_the_lead
 from keelwright.model import paths, steps
@@ -33,16 +34,23 @@ async def write_files(context: Context, step: steps.WriteFiles) -> None:
 
 
 async def start(context: Context, step: steps.Start) -> None:
-    await _act(context, step, "", "start")
+    await act(context, step, "", "start")
 
 
 async def restart(context: Context, step: steps.Restart) -> None:
+    await _restart(context, step, rewrite_script([step.rewrite]))
+
+
+async def _restart(context: Context, step: steps.ComponentStep, preparation: str) -> None:
     await give_up_the_lead(context, step.host, step.component)
-    await _act(context, step, rewrite_script([step.rewrite]), "restart")
+    if step.component == API_SERVER:
+        preparation += f"systemctl stop {API_SERVER}\n{diversion.BEFORE_THE_START}"
+    async with diversion.diverted(context, step.host, step.component):
+        await act(context, step, preparation, "restart")
 
 
 async def reload(context: Context, step: steps.Reload) -> None:
-    await _act(context, step, rewrite_script([step.rewrite]), "reload")
+    await act(context, step, rewrite_script([step.rewrite]), "reload")
     if step.component == API_SERVER:
         (served,) = (file for file in step.rewrite.service.files if file.effect == Effect.RELOAD and not file.secret)
         await _await_certificate(context, step.host, pki.as_der(served.content))
@@ -50,14 +58,16 @@ async def reload(context: Context, step: steps.Reload) -> None:
 
 async def bounce(context: Context, host: str, component: str) -> None:
     """Restart a component as it is."""
-    await give_up_the_lead(context, host, component)
-    await _act(context, steps.ComponentStep(host=host, component=component, reason=""), "", "restart")
+    await _restart(context, steps.ComponentStep(host=host, component=component, reason=""), "")
 
 
 async def stop(context: Context, step: steps.Stop) -> None:
     unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
     await give_up_the_lead(context, step.host, step.component)
-    await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
+    async with diversion.diverted(context, step.host, step.component):
+        await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
+    for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
+        await bounce(context, peer, API_SERVER)
 
 
 # The server looks at the file when it changes, and once a minute in any case.
@@ -102,7 +112,7 @@ def _draft(file: File) -> str:
     return shlex.join(("draft", file.path, f"{file.mode:o}", file.content))
 
 
-async def _act(context: Context, step: steps.ComponentStep, preparation: str, verb: str) -> None:
+async def act(context: Context, step: steps.ComponentStep, preparation: str, verb: str) -> None:
     name, link = step.component, paths.boot_link(step.component)
     # A unit that fails to start is retried by systemd, and the wait reports why.
     script = f"""\

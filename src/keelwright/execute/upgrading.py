@@ -10,9 +10,11 @@ from keelwright.execute.context import Context
 from keelwright.execute.objects import is_passing
 from keelwright.model import paths
 from keelwright.model import upgrade_steps as steps
+from keelwright.model.artifacts import images_in
 from keelwright.model.events import Note
 from keelwright.model.removed_apis import removed_apis_in_use
 from keelwright.model.versions import series_name
+from keelwright.render.node import CTR, PINNED
 from keelwright.render.node_object import not_ready_because
 
 SECONDS_TO_BE_READY = 180
@@ -61,4 +63,7 @@ async def await_node(context: Context, step: steps.AwaitNode) -> None:
 
 async def prune_programs(context: Context, step: steps.PrunePrograms) -> None:
     folders = shlex.join(map(paths.unpacked, step.artifacts))
-    await context.change(step.host, f"rm -rf {folders}", "delete old programs")
+    images = shlex.join(image for artifact in step.artifacts for image in images_in(artifact))
+    # Once it is no longer pinned, the kubelet collects an image under all of its names.
+    unpin = f"for image in {images}; do {CTR} -n k8s.io images label $image {PINNED}= || true; done"
+    await context.change(step.host, f"{unpin}\nrm -rf {folders}", "delete old programs")

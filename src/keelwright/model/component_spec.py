@@ -1,6 +1,6 @@
 """The cluster file's sections on Kubernetes, etcd and their components."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -25,11 +25,20 @@ class ExtraFile(Section):
         return self
 
 
+class Volume(Section):
+    host_path: fields.HostPath = Field(description="A file or a folder that exists on the host.")
+    mount_path: fields.HostPath | None = Field(
+        default=None, description="Where the component sees it. Default: at the same path."
+    )
+    read_only: fields.Switch = Field(default=True, description="Whether the component may only read it.")
+
+
 class ComponentSettings(Section):
     extra_args: fields.ExtraArgs = Field(
         default={}, description="Flags by name. A list repeats a flag, and null drops one of Keelwright's."
     )
     files: tuple[ExtraFile, ...] = Field(default=(), description="Files for the hosts that run it.")
+    volumes: tuple[Volume, ...] = Field(default=(), description="Paths of the host that it needs to see.")
     env: fields.Environment = Field(
         default={}, repr=False, description="Environment variables. Their values are never shown in plans."
     )
@@ -51,6 +60,9 @@ class Proxy(ComponentSettings):
 
 class Kubernetes(Section):
     version: fields.KubernetesVersion = Field(description="The release to run, as x.y.z.")
+    runtime: Literal["systemd", "pods"] = Field(
+        default="systemd", description="How etcd, the API server, the controller manager and the scheduler run."
+    )
     api_server: ApiServer = Field(default=ApiServer(), description="Settings of kube-apiserver.")
     controller_manager: ComponentSettings = Field(
         default=ComponentSettings(), description="Settings of kube-controller-manager."

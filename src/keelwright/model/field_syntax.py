@@ -35,6 +35,7 @@ INTERFACE = "[A-Za-z0-9_][-A-Za-z0-9._]*"
 SSH_HOST = "[A-Za-z0-9_][-A-Za-z0-9._]*"
 IMAGE = "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
 SERVER_URL = "(https?)://([-A-Za-z0-9.]+)(:[0-9]+)?/?"
+DIGEST = "[0-9a-f]{32}"
 SECONDS = (1, 86400)
 DURATION = "([0-9]{1,9}[smhd]){1,4}"
 SSH_USER = "[A-Za-z0-9_][-A-Za-z0-9._@]*"
@@ -298,6 +299,10 @@ def ssh_user(value: object) -> str:
 
 def image(value: object) -> str:
     return matching(value, IMAGE, "This is not the name of an image.", "Use letters, digits and - _ . only.")
+
+
+def digest(value: object) -> str:
+    return matching(value, DIGEST, "This is not the digest that `adopt` wrote.", "Run `keelwright adopt` again.")
 
 
 def shell_command(value: object) -> str:

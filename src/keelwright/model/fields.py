@@ -97,6 +97,7 @@ SshHost = Annotated[str, BeforeValidator(syntax.ssh_host), _string(syntax.SSH_HO
 SshUser = Annotated[str, BeforeValidator(syntax.ssh_user), _string(syntax.SSH_USER)]
 HostKey = Annotated[str, BeforeValidator(syntax.host_key)]
 
+Digest = Annotated[str, BeforeValidator(syntax.digest), _string(syntax.DIGEST)]
 Image = Annotated[str, BeforeValidator(syntax.image), _string(syntax.IMAGE)]
 ShellCommand = Annotated[str, BeforeValidator(syntax.shell_command), WithJsonSchema({"type": _SCALAR})]
 Seconds = Annotated[int, BeforeValidator(syntax.seconds), _integer(*syntax.SECONDS)]

@@ -38,6 +38,8 @@ class KeyPair(Stored):
 class EncryptionKey(Stored):
     name: str
     secret: str = Field(repr=False)
+    # Any other comes from an adopted cluster. `identity` is no key, and stores Secrets as they are.
+    provider: Literal["secretbox", "aescbc", "aesgcm", "identity"] = "secretbox"
 
 
 class Keys(Stored):
@@ -133,6 +135,14 @@ class Rotation(Stored):
     trusted_since: datetime | None = None
 
 
+class Takeover(Stored):
+    """From kubeadm. It is forgotten at the first change afterwards, and the way back with it."""
+
+    stage: Literal["taking", "taken", "giving-back"]
+    # Where kubeadm's members keep their data.
+    etcd_data: str
+
+
 class Run(Stored):
     """An entry of the history."""
 
@@ -165,6 +175,7 @@ class Journal(Stored):
     migration: Migration | None = None
     upgrade: Upgrade | None = None
     rotation: Rotation | None = None
+    takeover: Takeover | None = None
     # The last change of the file was a migration, so going back is another one.
     migrated: bool = False
     # Where the backup is that the last upgrade or migration took.
@@ -202,6 +213,10 @@ class Record(Stored):
         return repr(
             (self.keepers, self.etcd_token, journal.maintenance, journal.former_doors, upgrade, journal.rotation)
         )
+
+    @property
+    def shares_hosts_with_kubeadm(self) -> bool:
+        return self.journal.takeover is not None and self.journal.takeover.stage != "taken"
 
     @property
     def fenced(self) -> frozenset[str]:

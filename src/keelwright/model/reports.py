@@ -196,3 +196,13 @@ class Audit:
 
     files: tuple[StrayFile, ...]
     unreachable: tuple[UnreachableHost, ...] = ()
+
+
+@dataclass(frozen=True)
+class Adoption:
+    file: str
+    name: str
+    hosts: tuple[str, ...]
+    # Those beside the cluster file that it names. They may hold secrets.
+    files: tuple[str, ...]
+    notes: tuple[str, ...]

@@ -43,6 +43,12 @@ COMPONENTS = (
 # Each has a program of its own name, in every release of Kubernetes.
 KUBERNETES_PROGRAMS = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY)
 
+# What `runtime: pods` runs as static pods.
+POD_COMPONENTS = (ETCD, *AUXILIARIES, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
+
+# What those pods stand on, in the order of starting.
+UNDER_PODS = (POD_NETWORK, CONTAINERD, KUBELET)
+
 
 class Effect(IntEnum):
     """What a running component needs in order to take up a change to a file."""

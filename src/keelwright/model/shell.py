@@ -31,21 +31,25 @@ class Shell(Protocol):
 
 
 # A file is whole or absent after a power cut. `printf` is built in, so content never shows in argv.
+# A draft is hidden, or the kubelet would take that of a static pod for another pod.
 PUT_FUNCTIONS = """
+beside() { new=${1%/*}/.${1##*/}.new~; }
 prepare() {
   [ -d "${1%/*}/" ] || (umask 022; mkdir -p "${1%/*}")
-  if [ -e "$1.new~" ] || [ -L "$1.new~" ]; then rm "$1.new~"; fi
+  beside "$1"
+  if [ -e "$new" ] || [ -L "$new" ]; then rm "$new"; fi
 }
-draft() { prepare "$1"; printf %s "$3" >"$1.new~"; [ "$2" = 600 ] || chmod "$2" "$1.new~"; }
-draft_link() { prepare "$1"; ln -s "$2" "$1.new~"; }
+draft() { prepare "$1"; printf %s "$3" >"$new"; [ "$2" = 600 ] || chmod "$2" "$new"; }
+draft_link() { prepare "$1"; ln -s "$2" "$new"; }
 publish() {
   drafts= folders=
   for path; do
-    [ -L "$path.new~" ] || drafts="$drafts $path.new~"
+    beside "$path"
+    [ -L "$new" ] || drafts="$drafts $new"
     folders="$folders ${path%/*}/"
   done
   [ -z "$drafts" ] || sync $drafts
-  for path; do mv -T "$path.new~" "$path"; done
+  for path; do beside "$path"; mv -T "$new" "$path"; done
   sync $(printf '%s\\n' $folders | sort -u)
 }
 """

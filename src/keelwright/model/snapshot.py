@@ -10,6 +10,7 @@ from keelwright.model.addons import AddonsState
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
 from keelwright.model.inspection import Inspection, Way
+from keelwright.model.kubeadm import Inheritance
 from keelwright.model.record import Identity, Sealed
 from keelwright.model.services import link_fingerprint
 from keelwright.model.spec import Host
@@ -48,6 +49,8 @@ class Facts:
     missing_programs: frozenset[str] = frozenset()
     # Paths that show that another tool's cluster runs or ran here.
     remains: tuple[str, ...] = ()
+    # Copies of our own pods' manifests, which the kubelet would follow too.
+    stray_manifests: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,9 @@ class HostState:
     # The revision of each seed, by its path. None: the member's data was of no use.
     seeds: Mapping[str, int | None] = field(default_factory=dict)
     is_fenced: bool = False
+    # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
+    of_kubeadm: frozenset[str] = frozenset()
+    parked: frozenset[str] = frozenset()
     last_backup: LastBackup | None = None
     # Whom it takes for the holders of the record.
     keepers: tuple[Host, ...] = ()
@@ -99,6 +105,10 @@ class HostState:
 
     def unit(self, name: str) -> Unit:
         return self.units.get(name, Unit())
+
+    def runs(self, component: str) -> bool:
+        """In our form or in kubeadm's."""
+        return self.unit(component).running or component in self.of_kubeadm
 
     def version_of(self, component: str) -> str | None:
         """Of the process of a component of Kubernetes."""
@@ -192,6 +202,8 @@ class Snapshot:
     # Of the hosts that are about to take a role, when a change is being planned.
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
     blocked: tuple[Way, ...] = ()
+    # Looked for only when the file asks for a takeover, and no host has a record.
+    inheritance: Inheritance | None = None
 
     def is_silent(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""

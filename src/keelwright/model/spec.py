@@ -200,6 +200,10 @@ class Host(Section):
         default=(), description="Taints for its node, each a mapping or key=value:Effect."
     )
     zone: fields.Zone | None = Field(default=None, description="Becomes topology.kubernetes.io/zone.")
+    containerd: Literal["managed", "system"] = Field(
+        default="managed",
+        description="managed: Keelwright brings and runs it. system: the host's own is used as it is.",
+    )
     ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
 
     @property
@@ -218,6 +222,15 @@ class Host(Section):
     def is_node(self) -> bool:
         """Whether it runs a kubelet: every host does but a dedicated etcd host."""
         return self.is_master or Role.WORKER in self.roles
+
+
+class StaticPod(Section):
+    name: fields.ClusterName = Field(description="The manifest's file name on the hosts, without .yaml.")
+    roles: _Roles = Field(description="It runs on every node that has one of these.")
+    content: fields.FileContent = Field(default="", repr=False, description="The Pod, as YAML or JSON text.")
+    source: fields.LocalPath | None = Field(
+        default=None, description="A file to take the text from, relative to the cluster file."
+    )
 
 
 class ClusterSpec(Section):
@@ -240,6 +253,10 @@ class ClusterSpec(Section):
     monitoring: Monitoring = Field(default=Monitoring(), description="What Prometheus may scrape.")
     artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
     provider: Provider = Field(default=Provider(), description="Where machines come from.")
+    static_pods: tuple[StaticPod, ...] = Field(default=(), description="Your own pods, run by kubelets alone.")
+    takeover: fields.Digest | None = Field(
+        default=None, exclude=True, description="Written by `adopt`: a digest of the kubeadm cluster that it read."
+    )
     verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")
     backup: Backup = Field(default=Backup(), description="Where backups go, when, and who can read them.")
     upgrade: Upgrade = Field(default=Upgrade(), description="How new versions reach the hosts.")

@@ -58,7 +58,7 @@ async def _etcd(fleet: Fleet, record: Record, hosts: Mapping[str, HostState]) ->
             lists[name] = await client.members()
 
     ours = (name for name, state in hosts.items() if state.is_of_store(record.etcd_token))
-    seats = [seat_of(name, component) for name in ours for component in SLOTS if hosts[name].unit(component).running]
+    seats = [seat_of(name, component) for name in ours for component in SLOTS if hosts[name].runs(component)]
     await asyncio.gather(*map(ask, (external.endpoints if masters else ()) if external else seats))
     # A follower's list may lag, and that of a member without a leader may be long out of date.
     best = min(
@@ -75,7 +75,7 @@ async def _etcd(fleet: Fleet, record: Record, hosts: Mapping[str, HostState]) ->
 
 async def _kube(fleet: Fleet, hosts: Mapping[str, HostState]) -> KubeState | None:
     for name, state in hosts.items():
-        if state.unit(API_SERVER).ready:
+        if state.unit(API_SERVER).ready or API_SERVER in state.of_kubeadm:
             with suppress(KeelwrightError):
                 return await _ask_api_server(fleet, name)
     return None

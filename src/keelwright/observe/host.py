@@ -9,7 +9,7 @@ from collections import defaultdict
 from pydantic import ValidationError
 
 from keelwright.errors import KeelwrightError
-from keelwright.model import paths
+from keelwright.model import kubeadm, paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
 from keelwright.model.record import Identity
@@ -18,12 +18,14 @@ from keelwright.model.services import (
     API_BALANCER,
     COMPONENTS,
     FINGERPRINT_FUNCTION,
+    KUBELET,
     KUBERNETES_PROGRAMS,
     parse_fingerprints,
 )
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.observe import links
+from keelwright.render import lifecycle, pod
 from keelwright.render.handover import RECYCLED
 from keelwright.render.node import CTR, PINNED
 from keelwright.store import records
@@ -78,6 +80,15 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroups 2"; fi
 if [ -s {paths.CONTAINERD_VERSION} ]; then read -r said <{paths.CONTAINERD_VERSION}; echo "containerd $said"; fi
 pids=$(systemctl show --value -p MainPID {" ".join(KUBERNETES_PROGRAMS)} || true)
 readlink $(printf '/proc/%s/exe ' $pids) | tag program
+{lifecycle.PID_FUNCTIONS}\
+for note in {lifecycle.NOTES}/kube-*; do
+  if pid=$(pod_pid ${{note##*/}}); then
+    tr '\\0' '\\n' </proc/$pid/environ | sed -n 's/^{lifecycle.PROGRAM_VARIABLE}=/program /p'
+  fi
+done
+for path in {paths.STATIC_PODS}/*; do
+  if [ ! -L "$path" ] && grep -qsF {pod.MARK} "$path"; then echo "stray $path"; fi
+done
 if [ -e {paths.IDENTITY} ]; then identity=$(base64 -w0 {paths.IDENTITY}); echo "identity $identity"; fi
 if [ -e {paths.RECORD} ]; then record=$(base64 -w0 {paths.RECORD}); echo "record $record"; fi
 if [ -e {paths.KEEPERS} ]; then echo "keepers $(base64 -w0 {paths.KEEPERS})"; fi
@@ -93,6 +104,11 @@ for name in {" ".join(SLOTS)}; do
 done
 if [ -e {paths.ETCD_STORE} ]; then read -r token <{paths.ETCD_STORE}; echo "store $token"; fi
 if [ -e {LAST_BACKUP} ]; then echo "backup $(base64 -w0 {LAST_BACKUP})"; fi
+for name in {" ".join(kubeadm.POD_NAMES)}; do
+  if [ -f {kubeadm.manifest_path("$name")} ] && [ ! -L {kubeadm.manifest_path("$name")} ]; then echo "kubeadm $name"; fi
+done
+if [ -e /etc/kubernetes/kubelet.conf ] && [ ! -e {paths.manifest(KUBELET)} ]; then echo "kubeadm {KUBELET}"; fi
+ls {kubeadm.PARKED} 2>/dev/null | tag parked
 if [ -e {paths.FENCE} ]; then echo "fence up"; fi
 for note in {paths.SEEDS}/*.revision; do
   if [ -e "$note" ]; then echo "seed ${{note%.revision}} $(cat "$note")"; fi
@@ -172,6 +188,8 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         etcd_store=said["store"][0] if said["store"] else None,
         seeds={path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, said["seed"])},
         last_backup=parse_last_backup(_decoded(said["backup"][0])) if said["backup"] else None,
+        of_kubeadm=frozenset(said["kubeadm"]),
+        parked=frozenset(name.removesuffix(".yaml") for name in said["parked"]),
         is_fenced=bool(said["fence"]),
         keepers=records.decode_keepers(_decoded(said["keepers"][0])) if said["keepers"] else (),
         clients={door: int(count) for door, count in map(str.split, said["clients"])},
@@ -210,6 +228,7 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
         may_size_conntrack=not said["conntrack"],
         resolv_conf=_RESOLVED_UPSTREAMS if said["resolver"] else Facts.resolv_conf,
         missing_programs=frozenset(said["missing"]),
+        stray_manifests=tuple(said["stray"]),
         remains=tuple(said["remains"]),
     )
 

@@ -1,7 +1,7 @@
 """The steps that disturb nothing that works: deliver, write, start, reload. They run side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from keelwright.model import services as named
@@ -79,12 +79,15 @@ class BringUp:
             elif component == named.API_SERVER:
                 yield from self._objects()
             elif component == named.CONTAINERD:
-                yield from self._images()
+                yield from self._images(self._nodes())
 
     def steps_to_quorum(self) -> Iterator[Step]:
         """Nothing else can be judged or become ready until etcd has a leader."""
         seats = self._situation.members.revivable
         yield from self._groundwork()
+        carriers = [name for name in self._hosts if self._blueprint.runs_pods(name) and name in map(host_of, seats)]
+        yield from (step for each in named.UNDER_PODS for step in self._rising(each) if step.host in carriers)
+        yield from self._images(carriers)
         for component in SLOTS:
             yield from (step for step in self._rising(component) if seat_of(step.host, component) in seats)
         for seat in seats:
@@ -144,12 +147,16 @@ class BringUp:
             for artifact in drift.rewrite.service.artifacts
         ]
         rank = named.COMPONENTS.index(named.CONTAINERD)
-        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._blueprint.images]
+        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._situation.images(name)]
         # For backups, which a master takes wherever etcd runs.
         masters = self._situation.keepers_of(named.API_SERVER)
         wanted += [(len(named.COMPONENTS), self._blueprint.etcd_program, name) for name in masters]
-        staged = ((name, self._blueprint.staged(self._situation.components(name))) for name in self._hosts)
-        wanted += [(len(named.COMPONENTS), artifact, name) for name, artifacts in staged for artifact in artifacts]
+        for name in self._hosts:
+            staged = self._blueprint.staged(self._situation.components(name))
+            staged += self._blueprint.pod_images(
+                name, (each for each in staged if self._situation.keeps(name, each.name))
+            )
+            wanted += [(len(named.COMPONENTS), artifact, name) for artifact in staged]
         for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in sorted(wanted)):
             state = self._hosts[name]
             if artifact not in state.artifacts:
@@ -208,10 +215,10 @@ class BringUp:
                 reason = "its labels, taints or cordon differ" if node else "no Node was seen for it"
                 yield ConfigureNode(host=name, reason=reason, wish=wish, after=after)
 
-    def _images(self) -> Iterator[Step]:
-        for name in self._nodes():
+    def _images(self, names: Iterable[str]) -> Iterator[Step]:
+        for name in names:
             present = self._hosts[name].images
-            lacking = tuple(each for each in self._blueprint.images if not present >= set(images_in(each)))
+            lacking = tuple(each for each in self._situation.images(name) if not present >= set(images_in(each)))
             if lacking:
                 delivered = {Deliver.key_of(name, str(each)) for each in lacking}
                 after = self._risen(named.CONTAINERD, name) | delivered
@@ -221,8 +228,13 @@ class BringUp:
         host, component = step.host, step.component
         keys = {Enroll.key_of(host), WriteFiles.key_of(host)}
         keys |= {Deliver.key_of(host, str(artifact)) for artifact in self._situation.drift(host, component).artifacts}
-        for other in _AFTER_OWN.get(component, ()):
-            keys |= self._risen(other, host)
+        carries_pods = self._blueprint.runs_pods(host)
+        if carries_pods and component == named.KUBELET:
+            # The control plane waits for it, so it waits for no API.
+            return frozenset(keys | {LoadImages.key_of(host)} | self._node_risen(host, named.UNDER_PODS[:-1]))
+        if carries_pods and component in named.POD_COMPONENTS:
+            keys |= {LoadImages.key_of(host), *self._node_risen(host, named.UNDER_PODS)}
+        keys |= self._node_risen(host, _AFTER_OWN.get(component, ()))
         if component in _AFTER_ALL:
             keys |= self._risen(_AFTER_ALL[component])
         if component in SLOTS:
@@ -237,6 +249,9 @@ class BringUp:
             # One that its peers do not know of hears nothing from them, and takes the address too.
             keys |= {peer.key for peer in self._risers[component].values() if isinstance(peer, Reload)}
         return frozenset(keys)
+
+    def _node_risen(self, host: str, components: Iterable[str]) -> set[str]:
+        return {key for component in components for key in self._risen(component, host)}
 
     def _risen(self, component: str, host: str | None = None) -> frozenset[str]:
         risers = self._risers[component]

@@ -30,7 +30,7 @@ def _files(blueprint: Blueprint, host: Host, component: Component) -> Iterator[F
         yield File(paths.current(artifact.name), artifact.version, is_link=True)
     for extra in component.settings.files:
         yield File(extra.path, extra.content, int(extra.mode, 8), secret=True)
-    if component.leaves:
+    if component.leaves and not blueprint.record.shares_hosts_with_kubeadm:
         yield _KUBEADM_NAMES
     keys = blueprint.record.keys
     for leaf in component.leaves:

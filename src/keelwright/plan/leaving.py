@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from keelwright.model import services as named
+from keelwright.model.artifacts import COMPONENT_IMAGES
 from keelwright.model.seats import component_of, host_of
 from keelwright.model.steps import (
     Cordon,
@@ -64,8 +65,9 @@ def pruning_steps(situation: Situation) -> Iterator[Step]:
     specs = [spec for spec in (record.spec, record.journal.previous) if spec]
     kept = {(subject, version_in(spec, subject)) for spec in specs for subject in ("etcd", "kubernetes")}
     for name, state in situation.staying.items() if record.journal.upgrade is None else ():
-        versioned = (each for each in state.artifacts if each.name in (named.ETCD, *named.KUBERNETES_PROGRAMS))
-        if old := sorted(each for each in versioned if (subject_of(each.name), each.version) not in kept):
+        programs = {each: COMPONENT_IMAGES.get(each.name, each.name) for each in state.artifacts}
+        versioned = (each for each in programs if programs[each] in (named.ETCD, *named.KUBERNETES_PROGRAMS))
+        if old := sorted(each for each in versioned if (subject_of(programs[each]), each.version) not in kept):
             yield PrunePrograms(host=name, reason="no file names these versions any more", artifacts=tuple(old))
 
 

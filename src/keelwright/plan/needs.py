@@ -16,7 +16,8 @@ def new_roles(host: Host, state: HostState) -> set[Role]:
         (Role.CONTROL_PLANE, host.is_master, API_SERVER),
         (Role.WORKER, host.is_node, KUBELET),
     )
-    return {role for role, has_it, sign in wanted if has_it and not state.unit(sign).manifest}
+    held = {name for name, unit in state.units.items() if unit.manifest} | state.of_kubeadm
+    return {role for role, has_it, sign in wanted if has_it and sign not in held}
 
 
 def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | None, int]]:

@@ -1,24 +1,25 @@
 """A member whose data is made from a snapshot: the first of a restored store, or one of a migration's."""
 
+from collections.abc import Iterator
+
 from keelwright.errors import RefusedError
-from keelwright.model.services import ETCD
-from keelwright.model.steps import Deliver, Enroll, Start, Step, WriteFiles
+from keelwright.model.services import ETCD, KUBELET, UNDER_PODS, Effect
+from keelwright.model.steps import Enroll, LoadImages, Restart, Start, Step, WriteFiles
 from keelwright.model.store_steps import RestoreEtcd
-from keelwright.model.version_rules import etcd_objections
+from keelwright.model.version_rules import can_bump_revision, etcd_objections
 from keelwright.model.versions import Version
+from keelwright.plan.precautions import deliveries
 from keelwright.plan.recording import identity_of
 from keelwright.plan.situation import Situation
 from keelwright.render.blueprint import Blueprint
-
-# It has etcdutl, and that has --bump-revision.
-_FIRST_WITH_ALL_TOOLS = (3, 5, 10)
 
 
 def require_fit_etcd(blueprint: Blueprint) -> None:
     version = blueprint.etcd_program.version
     for objection in (each for each in etcd_objections(version) if each.severity == "refuse"):
         raise RefusedError(objection.message, objection.remedy, code="old-etcd")
-    if Version.parse(version) < _FIRST_WITH_ALL_TOOLS:
+    # 3.4 has no etcdutl.
+    if Version.parse(version).series < (3, 5) or not can_bump_revision(version):
         raise RefusedError(
             f"etcd {version} cannot raise a new store's revision, so clients would keep what they saw in the old one.",
             "Set etcd.version to 3.5.10 or later in the file.",
@@ -27,10 +28,7 @@ def require_fit_etcd(blueprint: Blueprint) -> None:
 
 
 def etcd_delivery(situation: Situation, name: str) -> list[Step]:
-    state, artifact = situation.hosts[name], situation.blueprint.etcd_program
-    if artifact in state.artifacts:
-        return []
-    return [Deliver(host=name, reason="the host lacks it", artifact=artifact, architecture=state.facts.architecture)]
+    return deliveries(situation, name, [situation.blueprint.etcd_program], "the host lacks it")
 
 
 def preparation(situation: Situation, name: str) -> list[Step]:
@@ -38,8 +36,24 @@ def preparation(situation: Situation, name: str) -> list[Step]:
     steps: list[Step] = []
     if situation.hosts[name].identity is None:
         steps.append(Enroll(host=name, reason="its state disk is blank", identity=identity_of(situation.record, name)))
+    if situation.blueprint.runs_pods(name):
+        steps += _ground_for_pods(situation, name)
     rewrites = (situation.drift(name, ETCD).rewrite,)
     return [*steps, WriteFiles(host=name, reason="its member needs them", rewrites=rewrites)]
+
+
+def _ground_for_pods(situation: Situation, name: str) -> Iterator[Step]:
+    """In their order."""
+    state, images = situation.hosts[name], situation.images(name)
+    reason = "the member is a pod"
+    needed = [artifact for component in UNDER_PODS for artifact in situation.drift(name, component).artifacts]
+    yield from deliveries(situation, name, [*needed, *images], reason)
+    for component in UNDER_PODS:
+        drift = situation.drift(name, component)
+        if component == KUBELET:
+            yield LoadImages(host=name, reason=reason, artifacts=images)
+        if not state.unit(component).ready or drift.effect == Effect.RESTART:
+            yield Restart(host=name, component=component, reason=reason, rewrite=drift.rewrite)
 
 
 def birth(situation: Situation, name: str, founders: list[str], bump: int, seed: str | None) -> RestoreEtcd:

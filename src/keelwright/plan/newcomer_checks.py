@@ -24,6 +24,10 @@ def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
     if seen.is_selinux_enforcing:
         yield "SELinux is enforcing, which is not supported. Make it permissive in /etc/selinux/config."
     ours = {CONTAINERD, KUBELET} if Role.WORKER in roles else set()
+    if CONTAINERD in ours and host.containerd == "system":
+        ours.remove(CONTAINERD)
+        if CONTAINERD not in seen.active_units:
+            yield "the file says that it has a containerd of its own, and none runs. Start it, or remove that line."
     ours |= {KEEPALIVED} if Role.CONTROL_PLANE in roles and spec.vip else set()
     for unit in sorted(ours & seen.active_units):
         if not state.unit(unit).manifest:

@@ -6,7 +6,17 @@ from itertools import takewhile
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import CreateMachine, Plan, Step, Verify
-from keelwright.plan import doors, maintenance, migration, quarantine, recording, refounding, refusals, rotating
+from keelwright.plan import (
+    doors,
+    maintenance,
+    migration,
+    quarantine,
+    recording,
+    refounding,
+    refusals,
+    rotating,
+    takeover,
+)
 from keelwright.plan.addons import with_digests
 from keelwright.plan.course import Course
 from keelwright.plan.preflight import require_fit_hosts
@@ -33,6 +43,8 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         request = replace(request, fenced=request.fenced - snapshot.hosts.keys() if current else request.fenced)
         if new_store := _new_store(request, snapshot, current):
             return new_store
+    if between := takeover.plan_if_under_way(request, snapshot, current):
+        return between
     if current is None or current.stage == Stage.FOUNDING:
         refusals.require_founding_is_safe(request.spec, snapshot)
     if current:
@@ -43,7 +55,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     if current:
         if not migration.is_before_cut_over(wished) and request.command != "migrate":
             wished = rotating.with_rotation(wished, request, snapshot.taken)
-        wished = recording.with_stamped_uids(wished, current, snapshot)
+        wished = takeover.forgotten_once_changed(recording.with_stamped_uids(wished, current, snapshot), current)
         refusals.require_permitted_change(current, wished)
         if quarantine.returned(current, snapshot):
             return Plan((tuple(quarantine.readmission(current, wished, snapshot)), _PROOF))

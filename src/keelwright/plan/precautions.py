@@ -1,7 +1,9 @@
 """What comes before a change: machines, checks that can still refuse it, a baseline and a backup."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import host_of
 from keelwright.model.snapshot import Snapshot
@@ -57,13 +59,18 @@ def of_migration(destination: Situation) -> list[Step]:
 def backup(situation: Situation, reason: str) -> list[Step]:
     """In their order."""
     name = next(master.name for master in situation.record.spec.masters if master.name in situation.snapshot.hosts)
-    state, blueprint = situation.hosts[name], situation.blueprint
-    deliveries: list[Step] = [
-        Deliver(host=name, reason="the backup needs it", artifact=artifact, architecture=state.facts.architecture)
-        for artifact in (blueprint.etcd_program, *backup_tools(blueprint))
+    tools = (situation.blueprint.etcd_program, *backup_tools(situation.blueprint))
+    return [*deliveries(situation, name, tools, "the backup needs it"), TakeBackup(host=name, reason=reason)]
+
+
+def deliveries(situation: Situation, name: str, artifacts: Iterable[Artifact], reason: str) -> list[Step]:
+    """Of those that the host lacks."""
+    state = situation.hosts[name]
+    return [
+        Deliver(host=name, reason=reason, artifact=artifact, architecture=state.facts.architecture)
+        for artifact in artifacts
         if artifact not in state.artifacts
     ]
-    return [*deliveries, TakeBackup(host=name, reason=reason)]
 
 
 def point_of_no_return(step: WriteRecord) -> WriteRecord:

@@ -25,7 +25,7 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
     seen = {host.name: (host, snapshot.hosts[host.name]) for host in spec.sorted_hosts if host.name in snapshot.hosts}
     problems, warnings = [], []
     for name, (host, state) in seen.items():
-        problems += [f"{name}: {problem}" for problem in _shortcomings(spec, host, state)]
+        problems += [f"{name}: {problem}" for problem in _shortcomings(spec, host, state, snapshot)]
         if inspection := snapshot.inspections.get(name):
             problems += [f"{name}: {each}" for each in newcomer_checks.problems(spec, host, state, inspection)]
             warnings += [f"{name}: {each}" for each in newcomer_checks.warnings(spec, host, state, inspection)]
@@ -51,7 +51,11 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
 _Seen = dict[str, tuple[Host, HostState]]
 
 
-def _shortcomings(spec: ClusterSpec, host: Host, state: HostState) -> Iterator[str]:
+def _is_being_taken_over(snapshot: Snapshot) -> bool:
+    return snapshot.record.record.shares_hosts_with_kubeadm if snapshot.record else snapshot.inheritance is not None
+
+
+def _shortcomings(spec: ClusterSpec, host: Host, state: HostState, snapshot: Snapshot) -> Iterator[str]:
     facts = state.facts
     if facts.architecture not in _ARCHITECTURES:
         yield f"its processor is {facts.architecture}. Use a machine with {' or '.join(_ARCHITECTURES)}."
@@ -62,8 +66,10 @@ def _shortcomings(spec: ClusterSpec, host: Host, state: HostState) -> Iterator[s
     if abs(facts.clock_offset) > LARGEST_CLOCK_OFFSET:
         direction = "ahead of" if facts.clock_offset > 0 else "behind"
         yield f"its clock is {abs(facts.clock_offset):.0f} s {direction} this workstation's. Set the wrong one."
-    if facts.remains and state.identity is None:
-        yield f"another tool's cluster left {', '.join(facts.remains)}. Reset the host first."
+    if facts.remains and state.identity is None and not _is_being_taken_over(snapshot):
+        yield f"another tool's cluster left {', '.join(facts.remains)}. Reset the host, or see `keelwright adopt`."
+    for path in facts.stray_manifests:
+        yield f"{path} is a copy of a component's manifest, and the kubelet would follow it. Move it out of the folder."
     if state.etcd_data and state.identity is None and state.record is None:
         yield f"{paths.ETCD_DATA} holds data of an unknown cluster. Move it away."
     if (v6 := host.addresses.v6) and str(v6) not in facts.addresses:

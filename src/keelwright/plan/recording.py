@@ -159,6 +159,8 @@ def _summary(current: Record | None, wished: Record, request: Request) -> Iterat
         yield f"upgrade {', '.join(map(str, wished.journal.upgrade.legs))}"
     elif wished.journal.migration:
         yield "migrate etcd"
+    elif wished.shares_hosts_with_kubeadm:
+        yield f"take {len(wished.hosts)} hosts over from kubeadm"
     elif current is None:
         yield f"found a cluster of {len(wished.hosts)} hosts"
     elif request.hosts:

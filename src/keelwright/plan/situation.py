@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from keelwright.model import services as named
+from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.snapshot import HostState, Snapshot
@@ -72,6 +73,12 @@ class Situation:
             state = replace(state, units={**state.units, **stopped}) if stopped else state
             found[name] = drifts(name, state, desired_services(self.blueprint, self._as_it_runs(name), state.facts))
         return found
+
+    def images(self, host: str) -> tuple[Artifact, ...]:
+        """What this node's containerd must hold now."""
+        kept = (each for each in self.drifts[host] if self.keeps(host, each.component))
+        programs = (artifact for each in kept if each.component in named.POD_COMPONENTS for artifact in each.artifacts)
+        return (*self.blueprint.images, *self.blueprint.pod_images(host, programs))
 
     def drift(self, host: str, component: str) -> Drift:
         return next(each for each in self.drifts[host] if each.component == component)

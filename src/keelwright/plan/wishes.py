@@ -21,7 +21,7 @@ def wished_record(request: Request, current: Record | None) -> Record:
     if current is None:
         if request.command != "apply":
             raise RefusedError("No host holds a cluster.", "`keelwright apply` makes one.", code="no-cluster")
-        return _founded(request)
+        return founded(request)
     if request.command == "rollback":
         return _rolled_back(request, current)
     spec, journal = resolved(request.spec, current.defaults), current.journal
@@ -66,6 +66,8 @@ def is_undone_after(record: Record, error_code: str) -> bool:
     """Whether a run that meets this error goes back by itself."""
     journal = record.journal
     can_go_back = journal.changing_file and journal.previous is not None and not journal.past_return
+    if record.journal.takeover and record.journal.takeover.stage == "taking":
+        return error_code == "not-ready"
     if migration.is_before_cut_over(record):
         return error_code not in _NOT_ABOUT_THE_MIGRATION
     # Another command's failure says nothing about a change that merely waits.
@@ -82,7 +84,7 @@ def _require_same_authority(request: Request, current: Record, spec: ClusterSpec
         )
 
 
-def _founded(request: Request) -> Record:
+def founded(request: Request) -> Record:
     assert request.keys, "a founding needs keys"
     defaults = todays_defaults(request.spec)
     spec = resolved(request.spec, defaults)

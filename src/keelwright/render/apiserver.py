@@ -1,5 +1,7 @@
 """kube-apiserver."""
 
+from itertools import groupby
+
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
@@ -17,6 +19,8 @@ FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-
 # It goes on serving for this long after it has said that it is not ready: time for every haproxy's
 # checks, and for kube-proxy to take it out of the `kubernetes` Service.
 SHUTDOWN_DELAY = 3
+# A connection from one of these reaches the server also while all others are sent to its peers.
+UNDIVERTED_PORTS = "61900-61999"
 ENCRYPTED_PREFIX = b"k8s:enc:"
 
 _AUDIT_POLICY = json_file(
@@ -75,6 +79,7 @@ def _graceful_stop(url: str) -> File:
 [ -n "${{MAINPID:-}}" ] || exit 0
 {{ sleep {SHUTDOWN_DELAY + 1}; echo '{review}'; }} |
   curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {authority_path(Trust.KUBERNETES)} \\
+    --local-port {UNDIVERTED_PORTS} \\
     --cert {KUBELET_CLIENT.certificate_path} --key {KUBELET_CLIENT.key_path} -H 'Content-Type: application/json' \\
     -X POST -T - {url}/apis/authentication.k8s.io/v1/selfsubjectreviews &
 kill -TERM "$MAINPID"
@@ -98,11 +103,18 @@ def _authentication(release: Release) -> File:
 
 
 def _encryption(keys: Keys) -> File:
-    secretbox = {"keys": [{"name": key.name, "secret": key.secret} for key in keys.encryption]}
+    providers = [
+        {
+            provider: {}
+            if provider == "identity"
+            else {"keys": [{"name": key.name, "secret": key.secret} for key in row]}
+        }
+        for provider, row in groupby(keys.encryption, lambda key: key.provider)
+    ]
     document = {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": [{"secretbox": secretbox}]}],
+        "resources": [{"resources": ["secrets"], "providers": providers}],
     }
     return json_file(f"{paths.PKI}/encryption.json", document, secret=True)
 
@@ -187,8 +199,10 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         readiness=HttpProbe(f"{url}/readyz", authority),
         after=(ETCD_BALANCER,),
         unless_exists=paths.FENCE,
+        stop_script=stop.path,
+        writes=(paths.AUDIT_LOGS,),
+        millicores=250,
         unit=(
-            ("ExecStop", f"/bin/sh {stop.path}"),
             # It watches its serving certificate by itself, and that is all that it ever reloads.
             ("ExecReload", "/bin/true"),
             ("LogsDirectory", "kubernetes"),

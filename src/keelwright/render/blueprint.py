@@ -1,17 +1,26 @@
 """The input of all rendering: the cluster as it is meant to be."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from keelwright.model import paths
-from keelwright.model.artifacts import RUNTIME, Artifact, extra_image
+from keelwright.model.artifacts import RUNTIME, Artifact, extra_image, image_of
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.dual_stack import Ranges, is_v6, share_of
 from keelwright.model.record import Door, Record, Trust
 from keelwright.model.seats import SLOTS, host_of, seat_of, slot_of
-from keelwright.model.services import API_SERVER, AUXILIARIES, ETCD, KUBELET, KUBERNETES_PROGRAMS, Effect, File
+from keelwright.model.services import (
+    API_SERVER,
+    AUXILIARIES,
+    ETCD,
+    KUBELET,
+    KUBERNETES_PROGRAMS,
+    POD_COMPONENTS,
+    Effect,
+    File,
+)
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.upgrades import Release, UpgradeStage, subject_of, version_in
 from keelwright.model.versions import UNRECORDED_COMPANIONS
@@ -171,6 +180,16 @@ class Blueprint:
         """What every node holds."""
         dns = (self.coredns,) if self.spec.network.dns.enabled else ()
         return (self.companion("base-images"), *dns, *map(extra_image, self.spec.artifacts.extra_images))
+
+    def runs_pods(self, name: str) -> bool:
+        """Whether its part of the control plane is static pods. An etcd host without a kubelet has units."""
+        host = self.record.hosts[name].host
+        return self.spec.kubernetes.runtime == "pods" and host.is_node and (host.is_master or host.is_etcd)
+
+    def pod_images(self, name: str, programs: Iterable[Artifact]) -> list[Artifact]:
+        """Of those of these programs that run as pods on this host."""
+        in_pods = {each for each in programs if each.name in POD_COMPONENTS} if self.runs_pods(name) else set()
+        return [image_of(each) for each in sorted(in_pods)]
 
     @property
     def coredns(self) -> Artifact:

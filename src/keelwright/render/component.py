@@ -31,6 +31,7 @@ Probe = HttpProbe | ShellProbe
 class Component:
     name: str
     description: str
+    # Empty: the unit is the host's own, and is only started and asked.
     command: tuple[str, ...]
     # It is restarted when this fails, so it must not depend on any other component.
     liveness: Probe
@@ -45,6 +46,13 @@ class Component:
     after: tuple[str, ...] = ()
     # It does not start while this path exists.
     unless_exists: str | None = None
+    # A script that stops the process $MAINPID gracefully, and waits for it.
+    stop_script: str | None = None
+    # The folders that it writes to, and the processor time that a pod of it asks for.
+    writes: tuple[str, ...] = ()
+    millicores: int = 100
+    # Set when it runs as a static pod.
+    image: str | None = None
     # Lines for the [Service] section of a systemd unit, over the usual ones.
     unit: tuple[tuple[str, str], ...] = ()
 

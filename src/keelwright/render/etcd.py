@@ -78,6 +78,7 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
             Leaf("etcd/healthcheck-client", Trust.ETCD, "kube-etcd-healthcheck-client", is_reread=True),
         ),
         settings=settings,
+        writes=(slot.data,),
         liveness=HttpProbe(metrics_url + etcd_liveness_path(release.version), excuse=is_defragmenting),
         readiness=HttpProbe(f"{metrics_url}/health?exclude=NOSPACE"),
         unit=(

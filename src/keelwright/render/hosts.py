@@ -1,9 +1,11 @@
 """Which components each host runs."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from keelwright.model import services as named
+from keelwright.model.artifacts import images_in
 from keelwright.model.seats import SLOTS
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
@@ -16,6 +18,10 @@ def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Compo
     return etcd.etcd(blueprint, host, component)
 
 
+def _containerd(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    return node.system_containerd(blueprint) if host.containerd == "system" else node.containerd(blueprint, facts)
+
+
 _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     **{component: partial(_member, component) for component in SLOTS},
     named.ETCD_BALANCER: lambda blueprint, host, _: balancers.etcd_balancer(blueprint, host),
@@ -25,7 +31,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     named.CONTROLLER_MANAGER: lambda blueprint, host, _: controllers.controller_manager(blueprint, host),
     named.SCHEDULER: lambda blueprint, host, _: controllers.scheduler(blueprint, host),
     named.POD_NETWORK: node.pod_network,
-    named.CONTAINERD: lambda blueprint, _, facts: node.containerd(blueprint, facts),
+    named.CONTAINERD: _containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
     named.BACKUP: lambda blueprint, host, _: backup.backup_schedule(blueprint, host),
@@ -47,4 +53,7 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
 
 
 def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:
-    return (_BUILDERS[name](blueprint, host, facts) for name in component_names(blueprint, host))
+    for name in component_names(blueprint, host):
+        component = _BUILDERS[name](blueprint, host, facts)
+        images = blueprint.pod_images(host.name, component.artifacts) if name in named.POD_COMPONENTS else ()
+        yield replace(component, image=images_in(images[0])[0]) if images else component

@@ -14,6 +14,7 @@ from keelwright.render import routes
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, ShellProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
+from keelwright.render.node_object import node_wish
 
 CTR = f"{paths.current('containerd')}/ctr"
 PINNED = "io.cri-containerd.pinned"
@@ -69,6 +70,22 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
             ("Restart", "on-failure"),
             ("ExecReload", f"/bin/sh {routes.SCRIPT} apply"),
         ),
+    )
+
+
+def system_containerd(blueprint: Blueprint) -> Component:
+    """The host's own unit runs it. Ours is delivered only for its `ctr`."""
+    tools = blueprint.companion("containerd")
+    answers = ShellProbe(f"{CTR} version")
+    return Component(
+        name=CONTAINERD,
+        description="containerd",
+        command=(),
+        artifacts=(tools,),
+        is_linked=False,
+        files=(File(paths.current(tools.name), tools.version, is_link=True, effect=Effect.NONE),),
+        liveness=answers,
+        readiness=answers,
     )
 
 
@@ -131,7 +148,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups)
     serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
-    usual = {
+    usual: dict[str, Any] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "address": "::" if addresses.v6 else str(host.address),
@@ -144,6 +161,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         "tlsCertFile": serving.certificate_path,
         "tlsPrivateKeyFile": serving.key_path,
         "cgroupDriver": "systemd",
+        "staticPodPath": paths.STATIC_PODS,
         "clusterDNS": [blueprint.dns_service_address],
         "clusterDomain": spec.network.dns_domain,
         "resolvConf": facts.resolv_conf,
@@ -157,6 +175,14 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
             "nodefs.inodesFree": "5%",
         },
     }
+    if blueprint.runs_pods(host.name):
+        # It starts before there is an API server, so it may well be the one to make its Node.
+        usual["registerWithTaints"] = [taint.model_dump() for taint in node_wish(blueprint, host).taints]
+    own_pods = (
+        File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
+        for pod in spec.static_pods
+        if set(pod.roles) & set(host.roles)
+    )
     config = json_file(paths.config(KUBELET, "config.json"), _merged(usual, settings.config))
     ours = {
         "config": config.path,
@@ -170,12 +196,14 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         description="Kubernetes node agent",
         command=(f"{paths.current(KUBELET)}/{KUBELET}", *flags(ours, settings)),
         artifacts=(Artifact(KUBELET, release.version),),
-        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, config),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, config, *own_pods),
         leaves=(client, serving),
         settings=settings,
         liveness=health,
         readiness=health,
         after=(CONTAINERD, API_BALANCER),
+        # It watches the folder only if that is there when it starts.
+        unit=(("ExecStartPre", f"mkdir -p {paths.STATIC_PODS}"),),
     )
 
 

@@ -4,8 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from keelwright.model import paths
-from keelwright.model.services import FINGERPRINT_FUNCTION, Effect, File
+from keelwright.model.services import FINGERPRINT_FUNCTION, POD_COMPONENTS, Effect, File
+from keelwright.render import lifecycle
 from keelwright.render.component import Component, HttpProbe, Probe
+from keelwright.render.pod import pod_file
 
 WATCHDOG = "keelwright-watchdog@"
 SECONDS_TO_START = 300
@@ -18,9 +20,10 @@ _WATCHDOG_SCRIPT = File(
     f"{paths.CONFIG}/watchdog",
     f"""\
 # Restarts the component $1 when it stops answering its liveness probe.
+{lifecycle.PID_FUNCTIONS}\
 is_live() {{ sh {paths.CONFIG}/$1/probe live >/dev/null 2>&1; }}
 now() {{ cut -d . -f 1 /proc/uptime; }}
-is_suspended() {{ grep -qs '^State:.[Tt]' "/proc/$(systemctl show --value -p MainPID "$1")/status"; }}
+is_suspended() {{ grep -qs '^State:.[Tt]' "/proc/$(pid_of "$1")/status"; }}
 has_hung() {{
   [ $failures -ge {FAILURES_IF_RUNNING} ] || {{ [ $failures -ge {FAILURES_IF_SUSPENDED} ] && is_suspended "$1"; }}
 }}
@@ -90,10 +93,16 @@ def environment_line(name: str, value: str) -> str:
 
 
 def unit_files(component: Component) -> Iterator[File]:
-    yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
     yield File(paths.probe(component.name), _probe_script(component), effect=Effect.NONE)
+    if not component.command:
+        return
+    yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
     yield from (_NOTE_LOADED, _WATCHDOG_SCRIPT, _WATCHDOG_UNIT)
-    if environment := component.settings.env:
+    if component.name in POD_COMPONENTS:
+        yield lifecycle.SCRIPT
+    if component.image:
+        yield pod_file(component)
+    elif environment := component.settings.env:
         lines = "".join(environment_line(name, environment[name]) for name in sorted(environment))
         yield File(paths.config(component.name, "environment"), lines, secret=True)
 
@@ -104,10 +113,12 @@ def _unit(component: Component) -> str:
     own = dict(component.unit)
     usual = {"Type": "exec", "Restart": "always", "RestartSec": "1", "LimitNOFILE": "1048576"}
     lines = [(key, value) for key, value in usual.items() if key not in own] + list(component.unit)
-    if component.settings.env:
-        lines.append(("EnvironmentFile", paths.config(name, "environment")))
     lines.append(("ExecStartPre", f"-{note_loaded}"))
-    lines.append(("ExecStart", " \\\n  ".join(map(quote, component.command))))
+    lines += _as_a_pod(component) if component.image else _as_a_process(component)
+    if name in POD_COMPONENTS:
+        # Under both runtimes, since the process of one is stopped by the unit of the other in a conversion.
+        lines.append(("ExecStop", _lifecycle("stop", name, *filter(None, [component.stop_script]))))
+        lines.append(("ExecStopPost", _lifecycle("end", name)))
     if "ExecReload" in own:
         lines.append(("ExecReload", f"-{note_loaded}"))
     service = "".join(f"{key}={value}\n" for key, value in lines)
@@ -127,6 +138,23 @@ StartLimitIntervalSec=0
 [Install]
 WantedBy=multi-user.target
 """
+
+
+def _lifecycle(*words: str) -> str:
+    return " ".join(("/bin/sh", lifecycle.SCRIPT.path, *words))
+
+
+def _as_a_pod(component: Component) -> Iterator[tuple[str, str]]:
+    yield "ExecStart", _lifecycle("run", component.name, *component.writes)
+
+
+def _as_a_process(component: Component) -> Iterator[tuple[str, str]]:
+    if component.settings.env:
+        yield "EnvironmentFile", paths.config(component.name, "environment")
+    for volume in component.settings.volumes:
+        if volume.mount_path not in (None, volume.host_path):
+            yield "BindReadOnlyPaths" if volume.read_only else "BindPaths", f"{volume.host_path}:{volume.mount_path}"
+    yield "ExecStart", " \\\n  ".join(map(quote, component.command))
 
 
 def probe_command(probe: Probe, timeout: int) -> str:

@@ -59,15 +59,17 @@ async def each_server_writes_and_decrypts(trial: Trial) -> str:
                 raise UnmetError(f"{client.host} reads another Secret than {writer} wrote")
 
     await all_of(*(trial.eventually(partial(read_all, client)) for client in clients))
+    is_encrypted = trial.record.keys.encryption[0].provider != "identity"
     prefix = Blueprint(trial.record).etcd_prefix
     store = await trial.eventually(partial(trial.fleet.store, trial.record))
     for index, writer in enumerate(masters):
         stored = await trial.eventually(partial(store.value, f"{prefix}secrets/kube-system/{trial.name}-{index}"))
         if stored is None:
             raise UnmetError(f"the Secret that {writer} wrote is not in this cluster's etcd")
-        if not stored.startswith(ENCRYPTED_PREFIX) or plain.encode() in stored:
+        if is_encrypted and (not stored.startswith(ENCRYPTED_PREFIX) or plain.encode() in stored):
             raise UnmetError(f"{writer} stores Secrets in etcd without encryption")
-    return f"a Secret written through each of {', '.join(masters)} is encrypted in etcd and read through all"
+    form = "encrypted" if is_encrypted else "unencrypted"
+    return f"a Secret written through each of {', '.join(masters)} is {form} in etcd and read through all"
 
 
 async def endpoint_answers(trial: Trial) -> str:

@@ -1,0 +1,114 @@
+"""`adopt`: the cluster file of a running kubeadm cluster. It changes nothing on the hosts."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+from keelwright.cluster.runner import Runner
+from keelwright.engine import require_trusted
+from keelwright.errors import InputError, UnreachableError
+from keelwright.fleet import Fleet
+from keelwright.importers.choices import option
+from keelwright.importers.live import Description, describe, inheritance_of, pods_of
+from keelwright.importers.live.description import addresses_of
+from keelwright.kube import KubeClient
+from keelwright.model import field_syntax
+from keelwright.model.dual_stack import is_v6
+from keelwright.model.events import Emit
+from keelwright.model.kubeadm import KubeadmHost
+from keelwright.model.record import Trust
+from keelwright.model.reports import Adoption
+from keelwright.model.services import API_SERVER
+from keelwright.model.snapshot import KubeObject
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.observe.kubeadm import read_kubeadm
+from keelwright.ssh import AskPassword
+from keelwright.tls import client_context
+
+# For the first host, which is reached by its SSH address before its own is known.
+_NOWHERE = "192.0.2.1"
+
+
+async def adopt(
+    file: Path,
+    login: str,
+    *,
+    identity_file: Path | None,
+    name: str | None,
+    emit: Emit,
+    trust_new_host_keys: bool,
+    ask: AskPassword | None,
+) -> Adoption:
+    folder = file.with_name(f"{file.stem}-files")
+    if taken := next((path for path in (file, folder) if path.exists()), None):
+        raise InputError(f"{taken} exists already.", "Name another file with -f.")
+    user, _, entrance = login.rpartition("@")
+    entrance = option("--host", entrance, field_syntax.ssh_host)
+    ssh: dict[str, Any] = {"user": option("--host", user, field_syntax.ssh_user)} if user else {}
+    ssh |= {"identityFile": str(identity_file.absolute())} if identity_file else {}
+    given = {"name": option("--name", name, field_syntax.cluster_name)} if name else {}
+
+    runner = Runner(
+        _spec(ssh, {"first": {"address": _NOWHERE, "ssh": {"host": entrance}}}),
+        file.parent,
+        emit,
+        trust_new_host_keys,
+        ask,
+    )
+    async with runner.fleet() as fleet:
+        nodes = await _nodes(fleet, entrance, (await _read_all(fleet, runner.spec))["first"])
+    places = {each: {"address": min(addresses_of(node), key=is_v6, default="")} for each, node in nodes.items()}
+    for each, place in places.items():
+        option(f"The node {each} has the address", place["address"], field_syntax.address)
+        option("A node has the name", each, field_syntax.host_name)
+    spec = _spec(ssh, places)
+    async with runner.fleet(spec) as fleet:
+        hosts = await _read_all(fleet, spec)
+    description = describe(nodes, hosts, given | ({"ssh": ssh} if ssh else {}), folder.name)
+    _write(description, file, folder)
+    files = tuple(str(folder / each) for each in description.files)
+    return Adoption(str(file), description.cluster["name"], tuple(sorted(nodes)), files, tuple(description.notes))
+
+
+def _spec(ssh: dict[str, Any], hosts: dict[str, dict[str, Any]]) -> ClusterSpec:
+    """Just enough to log in with."""
+    listed = [{"name": name, "roles": ["worker"], **fields} for name, fields in hosts.items()]
+    written = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": "adopted", "ssh": ssh, "hosts": listed}
+    return ClusterSpec.model_validate(written | {"kubernetes": {"version": NEWEST_KUBERNETES}})
+
+
+async def _read_all(fleet: Fleet, spec: ClusterSpec) -> dict[str, KubeadmHost]:
+    await fleet.reach(spec.hosts)
+    require_trusted(fleet)
+    if fleet.unseen:
+        reasons = "; ".join(f"{name}: {unseen.reason}" for name, unseen in sorted(fleet.unseen.items()))
+        remedy = "Every node is read at its InternalIP. ~/.ssh/config can say how that is reached."
+        raise UnreachableError(f"{reasons}.", remedy)
+    found = await asyncio.gather(*(read_kubeadm(fleet.shell(host.name)) for host in spec.hosts))
+    return {host.name: each for host, each in zip(spec.hosts, found, strict=True)}
+
+
+async def _nodes(fleet: Fleet, entrance: str, master: KubeadmHost) -> dict[str, KubeObject]:
+    if API_SERVER not in master.running:
+        raise InputError(f"{entrance}: no API server of kubeadm's runs there.", "Name a master with --host.")
+    keys, server = inheritance_of({entrance: master}).keys, pods_of(entrance, master, [])[API_SERVER]
+    port = await fleet.shell("first").tunnel(server.flag("advertise-address"), int(server.flag("secure-port", "6443")))
+    client = KubeClient(entrance, f"https://127.0.0.1:{port}", client_context(keys, Trust.KUBERNETES))
+    try:
+        return {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
+    finally:
+        await client.close()
+
+
+def _write(description: Description, file: Path, folder: Path) -> None:
+    try:
+        for name, content in description.files.items():
+            folder.mkdir(0o700, exist_ok=True)
+            with os.fdopen(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as written:
+                written.write(content.encode())
+        with file.open("x", encoding="utf-8") as text:
+            text.write(description.text)
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}.", "Name another file with -f.") from error

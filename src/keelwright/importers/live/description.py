@@ -1,0 +1,262 @@
+"""The cluster file of a running kubeadm cluster."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from cryptography import x509
+
+from keelwright.config.draft import Draft
+from keelwright.config.loader import check
+from keelwright.config.network_checks import range_mistakes
+from keelwright.errors import RefusedError
+from keelwright.importers import writing
+from keelwright.importers.findings import some
+from keelwright.importers.live.keys import inheritance_of
+from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
+from keelwright.importers.live.settings import Reading
+from keelwright.model import paths
+from keelwright.model.dual_stack import is_v6
+from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
+from keelwright.model.snapshot import KubeObject
+from keelwright.render.node_object import CONTROL_PLANE
+
+_SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}
+_KEPT = (
+    "The endpoint's balancer, the pod network, kube-proxy, CoreDNS and containerd stay yours, also to upgrade.",
+    "Requests without credentials will get only the health paths, so `kubeadm join` will no longer work.",
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    cluster: dict[str, Any]
+    # By their names in the folder that the file's `source` and `file` entries point into. They may hold secrets.
+    files: dict[str, str]
+    notes: list[str]
+    text: str
+
+
+def addresses_of(node: KubeObject) -> list[str]:
+    return [each["address"] for each in node["status"].get("addresses", ()) if each["type"] == "InternalIP"]
+
+
+def describe(
+    nodes: Mapping[str, KubeObject], hosts: Mapping[str, KubeadmHost], given: dict[str, Any], folder: str
+) -> Description:
+    """`given` holds the sections that the command line decides."""
+    obstacles: list[str] = []
+    pods = {name: pods_of(name, hosts[name], obstacles) for name in sorted(nodes)}
+    try:
+        inherited = inheritance_of(hosts)
+    except RefusedError as error:
+        raise refusal((*obstacles, *error.message.splitlines())) from None
+    masters = [name for name in pods if API_SERVER in pods[name]]
+    server, first = pods[masters[0]][API_SERVER], hosts[masters[0]]
+    network = _network(server, pods[masters[0]].get(CONTROLLER_MANAGER), first)
+    readings = {name: Reading(name, min(addresses_of(nodes[name]), key=is_v6), hosts[name], obstacles) for name in pods}
+    obstacles += _irregularities(nodes, pods, readings)
+
+    kubernetes: dict[str, Any] = {"version": server.version, "runtime": "pods", "proxy": {"enabled": False}}
+    sections = {
+        component: _agreed(
+            component,
+            {
+                name: readings[name].component(component, each[component])
+                for name, each in pods.items()
+                if component in each
+            },
+            obstacles,
+        )
+        for component in POD_NAMES
+    }
+    kubernetes |= {key: sections[component] for component, key in _SECTIONS.items()}
+    dns_address = str(ip_network(server.flag("service-cluster-ip-range").split(",")[0])[10])
+    kubernetes["kubelet"] = _agreed(
+        KUBELET, {name: each.kubelet(dns_address) for name, each in readings.items()}, obstacles
+    )
+    if obstacles:
+        raise refusal(obstacles)
+    _fit_to_our_defaults(kubernetes, server, network)
+
+    member = pods[masters[0]].get(ETCD)
+    cluster = {
+        "apiVersion": "keelwright/v1",
+        "kind": "Cluster",
+        "name": pods[masters[0]][CONTROLLER_MANAGER].flag("cluster-name", "kubernetes"),
+        "takeover": inherited.digest,
+        "kubernetes": {key: value for key, value in kubernetes.items() if value},
+        "etcd": {"version": member.version, **sections[ETCD]} if member else {"external": _external(server, first)},
+        "endpoint": _endpoint(first, [hosts[name] for name in masters], nodes, network),
+        "network": network,
+        **given,
+        "hosts": [_host(name, nodes[name], pods[name]) for name in sorted(pods, key=lambda name: name not in masters)],
+    }
+    if mistakes := check(deepcopy(cluster), Path())[1]:
+        raise refusal(f"{each.field}: {each.message}" for each in mistakes)
+    notes = [
+        *_KEPT,
+        *_notes(cluster, hosts, inherited.etcd_data),
+        *(each.message for each in range_mistakes(Draft(cluster))),
+    ]
+    if inherited.keys.encryption[0].provider == "identity":
+        notes.append("Secrets are stored unencrypted. `keelwright rotate encryption-key` changes that afterwards.")
+    files = dict(_moved_out(cluster, folder))
+    heading = writing.comments("a running kubeadm cluster", {"To know": [writing.printable(each) for each in notes]})
+    return Description(cluster, files, notes, heading + writing.as_yaml(cluster))
+
+
+def _agreed(component: str, by_host: dict[str, dict[str, Any]], obstacles: list[str]) -> dict[str, Any]:
+    """The file has one section for all hosts. Values are not told, since they may be secret."""
+
+    def entries(section: dict[str, Any]) -> dict[str, object]:
+        lists = {"files": "path", "volumes": "mountPath"}
+        return {
+            f"{'--' * (kind == 'extraArgs') or f'{kind} '}{key}": value
+            for kind, held in section.items()
+            for key, value in (((each[lists[kind]], each) for each in held) if kind in lists else held.items())
+        }
+
+    first = next(iter(by_host), "")
+    for name, section in by_host.items():
+        ours, theirs = entries(by_host[first]), entries(section)
+        if different := [key for key in ours | theirs if ours.get(key, ...) != theirs.get(key, ...)]:
+            obstacles.append(f"The {component} of {first} and that of {name} differ in {some(different)}.")
+    return by_host.get(first, {})
+
+
+def _irregularities(
+    nodes: Mapping[str, KubeObject], pods: dict[str, dict[str, Pod]], readings: dict[str, Reading]
+) -> Iterator[str]:
+    versions = {f"{name}'s kubelet": nodes[name]["status"]["nodeInfo"]["kubeletVersion"] for name in pods}
+    versions |= {
+        f"{name}'s {each}": pods[name][each].version for name in pods for each in _SECTIONS if each in pods[name]
+    }
+    members = {f"{name}'s etcd": each[ETCD].version for name, each in pods.items() if ETCD in each}
+    for group in (versions, members):
+        by_version = {
+            version.removeprefix("v").replace("+", "-").partition("-")[0]: who for who, version in group.items()
+        }
+        if len(by_version) > 1:
+            told = ", ".join(f"{who} is {version}" for version, who in by_version.items())
+            yield f"An upgrade is unfinished: {told}."
+    servers = {name: each[API_SERVER] for name, each in pods.items() if API_SERVER in each}
+    for flag in ("secure-port", "service-cluster-ip-range", "etcd-servers"):
+        if len({server.flag(flag) for server in servers.values()}) > 1:
+            yield f"The API servers differ in --{flag}."
+    for name, each in pods.items():
+        if each and (missing := [component for component in _SECTIONS if component not in each]):
+            yield f"{name}: it has a part of the control plane, but no {missing[0]}."
+        elif each and (advertised := servers[name].flag("advertise-address")) not in addresses_of(nodes[name]):
+            yield f"{name}: its API server has the address {advertised}, but its kubelet {readings[name].address}."
+
+
+def _network(server: Pod, controllers: Pod | None, host: KubeadmHost) -> dict[str, Any]:
+    def pair(written: str) -> object:
+        return written.split(",") if "," in written else written
+
+    flags = controllers.flags if controllers else {}
+    prefix = (flags.get("node-cidr-mask-size") or flags.get("node-cidr-mask-size-ipv4") or [""])[-1]
+    network = {
+        "cni": "none",
+        "pods": pair(flags["cluster-cidr"][-1]) if flags.get("allocate-node-cidrs") == ["true"] else None,
+        "services": pair(server.flag("service-cluster-ip-range")),
+        "nodePrefix": int(prefix) if prefix.isdigit() else None,
+        "dnsDomain": load_mapping(host.kubelet_config).get("clusterDomain", "cluster.local"),
+        "dns": {"enabled": False},
+    }
+    return {key: value for key, value in network.items() if value}
+
+
+def _fit_to_our_defaults(kubernetes: dict[str, Any], server: Pod, network: dict[str, Any]) -> None:
+    flags = kubernetes["apiServer"]["extraArgs"]
+    if flags.get("service-account-issuer") == f"https://kubernetes.default.svc.{network['dnsDomain']}":
+        del flags["service-account-issuer"]
+    if (port := server.flag("secure-port", "6443")) != "6443":
+        kubernetes["apiServer"]["port"] = int(port)
+    if "pods" not in network:
+        # The pod network hands out the addresses itself.
+        unwanted = dict.fromkeys(("allocate-node-cidrs", "cluster-cidr", "node-cidr-mask-size"))
+        kubernetes["controllerManager"].setdefault("extraArgs", {}).update(unwanted)
+
+
+def _external(server: Pod, host: KubeadmHost) -> dict[str, Any]:
+    texts = host.named_files.get(API_SERVER, {})
+    credentials = {name: texts.get(server.flag(f"etcd-{name}file")) for name in ("ca", "cert", "key")}
+    return {"endpoints": server.flag("etcd-servers").split(",")} | {
+        name: text for name, text in credentials.items() if text
+    }
+
+
+def _endpoint(
+    first: KubeadmHost, masters: list[KubeadmHost], nodes: Mapping[str, KubeObject], network: dict[str, Any]
+) -> dict[str, Any]:
+    url, names = urlsplit(first.server_url), set()
+    if not url.hostname:
+        raise refusal(["/etc/kubernetes/admin.conf on the first master names no server, so the endpoint is unknown."])
+    for master in masters:
+        certificate = x509.load_pem_x509_certificate(master.files[f"{paths.KUBEADM_PKI}/apiserver.crt"].encode())
+        names |= {
+            str(name.value)
+            for name in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        }
+    services = network["services"]
+    names -= {
+        url.hostname,
+        "localhost",
+        "127.0.0.1",
+        *nodes,
+        *(each for node in nodes.values() for each in addresses_of(node)),
+    }
+    names -= {
+        "kubernetes",
+        "kubernetes.default",
+        "kubernetes.default.svc",
+        f"kubernetes.default.svc.{network['dnsDomain']}",
+    }
+    names.discard(str(ip_network(services if isinstance(services, str) else services[0])[1]))
+    endpoint = {"mode": "external", "address": url.hostname, "port": url.port or 443}
+    return endpoint | ({"names": sorted(names)} if names else {})
+
+
+def _host(name: str, node: KubeObject, pods: dict[str, Pod]) -> dict[str, Any]:
+    is_tainted = any(taint["key"] == CONTROL_PLANE for taint in node.get("spec", {}).get("taints", ()))
+    roles = ["control-plane"] * (API_SERVER in pods) + ["etcd"] * (ETCD in pods)
+    roles += ["worker"] * (API_SERVER not in pods or not is_tainted)
+    addresses = addresses_of(node)
+    return {
+        "name": name,
+        "address": addresses if len(addresses) == 2 else addresses[0],
+        "roles": roles,
+        "containerd": "system",
+    }
+
+
+def _notes(cluster: dict[str, Any], hosts: Mapping[str, KubeadmHost], etcd_data: str) -> Iterator[str]:
+    known = set(map(manifest_path, POD_NAMES))
+    if others := {path for host in hosts.values() for path in host.files if path.startswith(paths.STATIC_PODS)} - known:
+        yield f"These stay as they are, and new hosts get them only under `staticPods`: {some(sorted(others))}."
+    if etcd_data:
+        yield f"etcd's data is copied from {etcd_data} to {paths.STATE}. If it should have a disk, mount that first."
+    sections = (*(cluster["kubernetes"].get(key, {}) for key in _SECTIONS.values()), cluster["etcd"])
+    if volumes := [volume["hostPath"] for section in sections for volume in section.get("volumes", ())]:
+        yield f"A new master needs what these hold, apart from the `files`: {some(volumes)}."
+
+
+def _moved_out(cluster: dict[str, Any], folder: str) -> Iterator[tuple[str, str]]:
+    """Takes what may be secret out of `cluster`."""
+    sections = {**cluster["kubernetes"], "etcd": cluster["etcd"]}
+    for key, section in sections.items():
+        for entry in section.get("files", ()) if isinstance(section, dict) else ():
+            name = key + entry["path"].replace("/", "_")
+            entry["source"] = f"{folder}/{name}"
+            yield name, entry.pop("content")
+    external = cluster["etcd"].get("external", {})
+    for key in external.keys() - {"endpoints"}:
+        yield f"etcd-{key}.pem", external[key]
+        external[key] = {"file": f"{folder}/etcd-{key}.pem"}

@@ -1,0 +1,107 @@
+"""kubeadm's static pods, as their manifests really are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from keelwright.errors import RefusedError
+from keelwright.model import paths
+from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+
+Flags = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Mount:
+    host_path: str
+    mount_path: str
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Pod:
+    version: str
+    flags: Flags
+    environment: dict[str, str]
+    mounts: tuple[Mount, ...]
+
+    def flag(self, name: str, default: str = "") -> str:
+        return self.flags.get(name, [default])[-1]
+
+
+def refusal(obstacles: Iterable[str]) -> RefusedError:
+    remedy = "Mend these on the hosts, and run `keelwright adopt` again. Nothing was changed."
+    return RefusedError("\n".join(dict.fromkeys(obstacles)), remedy, code="cannot-adopt")
+
+
+def load_mapping(text: str) -> dict[str, Any]:
+    """Empty if it is none."""
+    try:
+        document = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def flags_in(words: Iterable[object]) -> Flags:
+    flags: Flags = {}
+    unvalued = None
+    for word in map(str, words):
+        if word.startswith("-"):
+            name, equals, value = word.lstrip("-").partition("=")
+            flags.setdefault(name, []).append(value if equals else "true")
+            unvalued = None if equals else name
+        elif unvalued:
+            flags[unvalued][-1], unvalued = word, None
+    return flags
+
+
+def pods_of(name: str, host: KubeadmHost, obstacles: list[str]) -> dict[str, Pod]:
+    """By component. What cannot be taken over is added to `obstacles`."""
+    pods = {}
+    for path, text in sorted(host.files.items()):
+        document = load_mapping(text) if path.startswith(f"{paths.STATIC_PODS}/") else {}
+        metadata = document.get("metadata") or {}
+        component = metadata.get("name") if isinstance(metadata, dict) else None
+        if component not in POD_NAMES:
+            if path in map(manifest_path, POD_NAMES):
+                obstacles.append(f"{name}: {path} is not the manifest of a pod of that name.")
+        elif path != manifest_path(component):
+            obstacles.append(f"{name}: {path} is also a pod {component}, and the kubelet may follow it. Move it away.")
+        elif component not in host.running:
+            obstacles.append(f"{name}: its {component} does not run.")
+        else:
+            try:
+                pods[component] = _pod(document["spec"])
+            except ValueError as error:
+                obstacles.append(f"{name}: {path} {error}, which a cluster file cannot say.")
+            except (LookupError, TypeError, AttributeError):
+                obstacles.append(f"{name}: {path} is not laid out as kubeadm writes it.")
+    return pods
+
+
+def _pod(spec: dict[str, Any]) -> Pod:
+    if len(spec["containers"]) > 1 or spec.get("initContainers"):
+        raise ValueError("has more than one container")
+    if spec.get("hostAliases"):
+        raise ValueError("has hostAliases")
+    (container,) = spec["containers"]
+    if any("valueFrom" in each for each in container.get("env") or ()) or container.get("envFrom"):
+        raise ValueError("takes a variable from elsewhere")
+    volumes = {each["name"]: each for each in spec.get("volumes") or ()}
+    mounts = []
+    for each in container.get("volumeMounts") or ():
+        if "hostPath" not in volumes[each["name"]] or each.get("subPath"):
+            raise ValueError(f"has the volume {each['name']}, which is no plain hostPath")
+        source = volumes[each["name"]]["hostPath"]["path"]
+        mounts.append(Mount(source.rstrip("/"), each["mountPath"].rstrip("/"), bool(each.get("readOnly"))))
+    tag = container["image"].partition("@")[0].rpartition(":")[2]
+    return Pod(
+        version=tag.removeprefix("v").replace("_", "-").partition("-")[0],
+        flags=flags_in((*container["command"][1:], *(container.get("args") or ()))),
+        environment={each["name"]: str(each.get("value", "")) for each in container.get("env") or ()},
+        mounts=tuple(mounts),
+    )

@@ -1,0 +1,197 @@
+"""What an operator has added to kubeadm's components, as sections of a cluster file."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from keelwright.config.component_checks import RESERVED_FOLDERS
+from keelwright.importers.live.keys import ENCRYPTION_FLAG, encryption_keys
+from keelwright.importers.live.manifests import Flags, Pod, flags_in, load_mapping
+from keelwright.model import paths
+from keelwright.model.kubeadm import KubeadmHost
+from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
+
+_PKI, _ANY = paths.KUBEADM_PKI, ".*"
+_ELECTED = {
+    **dict.fromkeys(
+        ("kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"), r"/etc/kubernetes/[-a-z]+\.conf"
+    ),
+    "leader-elect": "true",
+}
+# Flags that Keelwright sets itself. With another value than this pattern, what they say would be lost.
+_WIRING = {
+    API_SERVER: {
+        **dict.fromkeys(("advertise-address", "secure-port", "service-cluster-ip-range"), _ANY),
+        **dict.fromkeys(("etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile"), _ANY),
+        **dict.fromkeys(("client-ca-file", "kubelet-certificate-authority"), f"{_PKI}/ca.crt"),
+        **dict.fromkeys(("tls-cert-file", "tls-private-key-file"), f"{_PKI}/apiserver.(crt|key)"),
+        **dict.fromkeys(("kubelet-client-certificate", "kubelet-client-key"), f"{_PKI}/apiserver-kubelet-client.*"),
+        **dict.fromkeys(("proxy-client-cert-file", "proxy-client-key-file"), f"{_PKI}/front-proxy-client.*"),
+        "requestheader-client-ca-file": f"{_PKI}/front-proxy-ca.crt",
+        "service-account-key-file": f"{_PKI}/sa.pub",
+        "service-account-signing-key-file": f"{_PKI}/sa.key",
+        "anonymous-auth": "true",
+    },
+    CONTROLLER_MANAGER: {
+        **_ELECTED,
+        **dict.fromkeys(("cluster-name", "cluster-cidr", "service-cluster-ip-range", "allocate-node-cidrs"), _ANY),
+        **dict.fromkeys(("node-cidr-mask-size", "node-cidr-mask-size-ipv4"), _ANY),
+        **dict.fromkeys(("client-ca-file", "root-ca-file", "cluster-signing-cert-file"), f"{_PKI}/ca.crt"),
+        "cluster-signing-key-file": f"{_PKI}/ca.key",
+        "requestheader-client-ca-file": f"{_PKI}/front-proxy-ca.crt",
+        "service-account-private-key-file": f"{_PKI}/sa.key",
+        "secure-port": "10257",
+    },
+    SCHEDULER: {**_ELECTED, "secure-port": "10259"},
+    ETCD: {
+        **dict.fromkeys(("data-dir", "initial-cluster", "initial-cluster-state", "initial-cluster-token"), _ANY),
+        **dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), "https://ADDRESS:2380"),
+        **dict.fromkeys(("cert-file", "key-file"), f"{_PKI}/etcd/server.(crt|key)"),
+        **dict.fromkeys(("peer-cert-file", "peer-key-file"), f"{_PKI}/etcd/peer.(crt|key)"),
+        **dict.fromkeys(("trusted-ca-file", "peer-trusted-ca-file"), f"{_PKI}/etcd/ca.crt"),
+        **dict.fromkeys(("client-cert-auth", "peer-client-cert-auth"), "true"),
+        "name": "NAME",
+        "advertise-client-urls": "https://ADDRESS:2379",
+        "listen-client-urls": "https://127.0.0.1:2379,https://ADDRESS:2379",
+        "wal-dir": "",
+        "force-new-cluster": "false",
+    },
+    KUBELET: {
+        **dict.fromkeys(("bootstrap-kubeconfig", "kubeconfig", "config", "pod-infra-container-image"), _ANY),
+        # These count only when the Node is made.
+        **dict.fromkeys(("hostname-override", "node-ip", "node-labels", "register-with-taints", "provider-id"), _ANY),
+        "container-runtime-endpoint": "unix://(/var)?/run/containerd/containerd.sock",
+        "root-dir": "/var/lib/kubelet/?",
+    },
+}
+# kubeadm's own values, for which ours are as good.
+_USUAL = {
+    "allow-privileged": "true",
+    "authorization-mode": "Node,RBAC",
+    "bind-address": "127.0.0.1",
+    "enable-admission-plugins": "NodeRestriction",
+    "experimental-initial-corrupt-check": "true",
+    "experimental-watch-progress-notify-interval": "5s",
+    "feature-gates": "InitialCorruptCheck=true",
+    "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
+    "listen-metrics-urls": "http://127.0.0.1:2381",
+    "requestheader-allowed-names": "front-proxy-client",
+    "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+    "requestheader-group-headers": "X-Remote-Group",
+    "requestheader-username-headers": "X-Remote-User",
+    "snapshot-count": "10000",
+    "use-service-account-credentials": "true",
+    "watch-progress-notify-interval": "5s",
+}
+_USUAL_MOUNTS = re.compile(
+    rf"{_PKI}(/etcd)?|/etc/ssl/certs|/etc/pki(/.*)?|(/etc|/usr/share|/usr/local/share)/ca-certificates"
+    r"|/etc/kubernetes/[-a-z]+\.conf|/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+)
+_OUR_KUBELET_SETTINGS = (
+    *("apiVersion", "kind", "authentication", "authorization", "rotateCertificates", "serverTLSBootstrap"),
+    *("tlsCertFile", "tlsPrivateKeyFile", "providerID", "clusterDomain"),
+)
+_USUAL_KUBELET_SETTINGS: dict[str, list[Any]] = {
+    "cgroupDriver": ["systemd"],
+    "healthzBindAddress": ["127.0.0.1"],
+    "healthzPort": [10248],
+    "resolvConf": ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"],
+    "staticPodPath": [paths.STATIC_PODS],
+    "containerRuntimeEndpoint": [
+        "",
+        "unix:///run/containerd/containerd.sock",
+        "unix:///var/run/containerd/containerd.sock",
+    ],
+}
+_FIXED_KUBELET_SETTINGS = ("healthzBindAddress", "healthzPort", "staticPodPath", "containerRuntimeEndpoint")
+
+
+@dataclass
+class Reading:
+    """Of one host. Files have their `content` here."""
+
+    name: str
+    address: str
+    host: KubeadmHost
+    obstacles: list[str] = field(default_factory=list)
+
+    def component(self, component: str, pod: Pod) -> dict[str, Any]:
+        flags = dict(pod.flags)
+        if component == API_SERVER:
+            flags = self._for_the_api_server(flags, pod)
+        section = self._flags_and_files(component, flags)
+        data = pod.flag("data-dir")
+        carried = {each["path"] for each in section["files"]}
+        section["volumes"] = [
+            {"hostPath": mount.host_path, "mountPath": mount.mount_path, "readOnly": mount.read_only}
+            for mount in pod.mounts
+            if not _USUAL_MOUNTS.fullmatch(mount.mount_path) and mount.mount_path not in (data, *carried)
+        ]
+        section["env"] = pod.environment
+        return {key: value for key, value in section.items() if value}
+
+    def kubelet(self, dns_address: str) -> dict[str, Any]:
+        section = self._flags_and_files(KUBELET, flags_in(self.host.kubelet_command[1:]))
+        usual: dict[str, list[Any]] = {**_USUAL_KUBELET_SETTINGS, "clusterDNS": [[dns_address]]}
+        if not (written := load_mapping(self.host.kubelet_config)):
+            self.obstacles.append(f"{self.name}: no kubelet runs there with a configuration file.")
+        section["config"] = {
+            key: value
+            for key, value in _without_zeros(written).items()
+            if key not in _OUR_KUBELET_SETTINGS and value not in usual.get(key, ())
+        }
+        for key in section["config"].keys() & _FIXED_KUBELET_SETTINGS:
+            self.obstacles.append(f"{self.name}: its kubelet has a {key} of its own, which Keelwright cannot keep.")
+        return {key: value for key, value in section.items() if value}
+
+    def _for_the_api_server(self, flags: Flags, pod: Pod) -> Flags:
+        if encryption_keys(self.host, pod):
+            flags = {name: values for name, values in flags.items() if not name.startswith(ENCRYPTION_FLAG)}
+        if flags.get("anonymous-auth") == ["false"]:
+            # Ours lets nobody without credentials past the health paths, which the balancers need.
+            del flags["anonymous-auth"]
+        # kube-vip and others call it on 127.0.0.1.
+        return {"bind-address": ["0.0.0.0"], **flags}
+
+    def _flags_and_files(self, component: str, flags: Flags) -> dict[str, Any]:
+        extra: dict[str, object] = {}
+        files = []
+        for name, values in sorted(flags.items()):
+            if (pattern := _WIRING[component].get(name)) is not None:
+                own = pattern.replace("ADDRESS", re.escape(self.address)).replace("NAME", re.escape(self.name))
+                if not all(re.fullmatch(own, value) for value in values):
+                    said = f"--{name}={','.join(values)}"
+                    self.obstacles.append(f"{self.name}: its {component} has {said}, and Keelwright sets that itself.")
+            elif values != [_USUAL.get(name)]:
+                kept = []
+                for value in values:
+                    if (content := self.host.named_files.get(component, {}).get(value)) is not None:
+                        value = _place_for(component, value)
+                        files.append({"path": value, "content": content})
+                    kept.append(value)
+                extra[name] = kept if len(kept) > 1 else kept[0]
+        if "authentication-config" not in extra and any(name.startswith("oidc-") for name in extra):
+            # A server refuses the two together.
+            extra["authentication-config"] = None
+        return {"extraArgs": extra, "files": list({each["path"]: each for each in files}.values())}
+
+
+def _place_for(component: str, path: str) -> str:
+    is_reserved = any(path.startswith(f"{folder}/") for folder in RESERVED_FOLDERS)
+    return f"/etc/kubernetes/adopted/{component}/{path.rpartition('/')[2]}" if is_reserved else path
+
+
+def _without_zeros(settings: dict[str, Any]) -> dict[str, Any]:
+    """kubeadm writes out the fields that have no value, as 0s and the like, and the kubelet takes its defaults."""
+    kept = {}
+    for key, value in settings.items():
+        if key in ("logging", "memorySwap", "crashLoopBackOff") and isinstance(value, dict):
+            value = _without_any_zero(value)
+        if value not in ("0s", {}, None):
+            kept[key] = value
+    return kept
+
+
+def _without_any_zero(settings: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: _without_any_zero(value) if isinstance(value, dict) else value for key, value in settings.items()}
+    return {key: value for key, value in inner.items() if value not in (0, "0", {})}

@@ -1,0 +1,138 @@
+"""A cluster of the real kubeadm: adopted, given back, adopted again, upgraded, and with a master swapped."""
+
+import base64
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from keelwright.providers.lab.lab import Lab as Machines
+from tests.lab.harness import ETCDCTL, Lab, running_lab
+from tests.lab.kubeadm_cluster import KubeadmCluster
+from tests.lab.onlookers import deploy_shop
+
+OLD, NEW = "1.33.4", "1.34.3"
+POLICY, ENCRYPTION = "/etc/kubernetes/own-policy.json", "/etc/kubernetes/own-encryption.json"
+AES = {"aescbc": {"keys": [{"name": "own", "secret": base64.b64encode(bytes(range(32))).decode()}]}}
+FILES = {
+    POLICY: json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "None"}]}),
+    ENCRYPTION: json.dumps(
+        {
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["secrets"], "providers": [AES, {"identity": {}}]}],
+        }
+    ),
+}
+FLAGS = {"event-ttl": "7h", "audit-policy-file": POLICY, "encryption-provider-config": ENCRYPTION}
+
+
+class Adopted(Lab):
+    """Its file is the one that `adopt` writes, with `provider: ssh`."""
+
+    def environment(self):
+        return super().environment() | {"HOME": str(self.folder)}
+
+    def ssh(self, host, script, code=0):
+        return self.run("lab", "ssh", "--name", self.name, host, "--", script, code=code).stdout.strip()
+
+    def adopt(self, address, code=0):
+        key = Machines(self.name).login_key
+        return self.json(
+            "adopt", "--host", f"root@{address}", "--identity-file", key, "--trust-new-host-keys", code=code
+        )
+
+
+@dataclass
+class Scene:
+    kubeadm: KubeadmCluster
+    lab: Adopted
+
+    def workloads(self):
+        pods = self.lab.get("pods", "--all-namespaces", "-l", "tier!=control-plane,!keelwright.local/verify")["items"]
+        return {pod["metadata"]["name"]: pod["status"]["containerStatuses"][0]["containerID"] for pod in pods}
+
+    def servers(self):
+        return [self.lab.ssh(host, "pgrep -a kube-apiserver") for host in self.lab.hosts("control-plane")]
+
+
+@pytest.fixture(scope="module")
+def scene():
+    with running_lab("test-adopt", "--hosts-only") as machines:
+        lab = Adopted(machines.name, machines.folder / "adopted")
+        if not lab.folder.exists():
+            machines.add_host("cp4", 104)
+            machines.up("--hosts-only")
+            KubeadmCluster(machines, OLD).create(FLAGS, FILES)
+            deploy_shop(machines)
+            machines.mark("old")
+            lab.folder.mkdir()
+        yield Scene(KubeadmCluster(machines, OLD), lab)
+
+
+def test_adopt_stops_where_masters_differ(scene):
+    lab, address = scene.lab, scene.kubeadm.addresses["cp1"]
+    lab.ssh("cp2", f"cp {POLICY} /root/policy; echo >>{POLICY}")
+    differing = lab.adopt(address, code=3)["error"]["message"]
+    lab.ssh("cp2", f"cat /root/policy >{POLICY}")
+    assert f"The kube-apiserver of cp1 and that of cp2 differ in files {POLICY}" in differing
+    assert "Name a master" in lab.adopt(scene.kubeadm.addresses["w1"], code=2)["error"]["remedy"]
+    assert not lab.file.exists()
+
+
+def test_adopt_writes_the_file_and_changes_nothing(scene):
+    lab = scene.lab
+    assert lab.adopt(scene.kubeadm.addresses["cp2"])["hosts"] == ["cp1", "cp2", "cp3", "w1"]
+    assert lab.spec()["kubernetes"]["apiServer"]["extraArgs"]["event-ttl"] == "7h"
+    assert AES["aescbc"]["keys"][0]["secret"] not in lab.file.read_text() + lab.run("plan").stdout
+    assert [step["host"] for step in lab.json("plan")["steps"] if step["action"] == "take-over"].count("cp1") == 5
+    assert lab.ssh("cp1", "ls /var/lib/keelwright /etc/keelwright 2>/dev/null | grep -v -e lost -e :; true") == ""
+
+
+def test_a_takeover_that_is_killed_goes_on_and_is_given_back(scene):
+    lab, before = scene.lab, scene.workloads()
+    manifests = lab.ssh("cp1", "cat /etc/kubernetes/manifests/*")
+    for moment in ("cp2: take-over kubelet", "cp2: take-over kube-apiserver", "take-over etcd"):
+        lab.kill_at(moment, "apply", "--yes", after_seconds=1)
+    lab.apply()
+    lab.kill_at("give-back kube-apiserver", "rollback", "--yes", after_seconds=1)
+    lab.run("rollback", "--yes")
+    assert lab.ssh("cp1", "cat /etc/kubernetes/manifests/*") == manifests
+    assert lab.ssh("cp1", "ls -d /etc/keelwright /var/lib/keelwright/record 2>/dev/null; true") == ""
+    lab.ssh("cp1", "kubeadm certs check-expiration && systemctl cat kubelet | grep -q KUBELET_KUBEADM_ARGS")
+    assert (scene.workloads(), lab.marks()) == (before, {"old"})
+
+
+def test_a_takeover_loses_no_write_and_restarts_no_workload(scene):
+    lab, before = scene.lab, scene.workloads()
+    token = lab.kubectl("create", "token", "default").stdout
+    lab.witnessed("takeover from kubeadm", "apply", may_fail=True)
+    assert (scene.workloads(), lab.marks(), lab.json("plan")["steps"]) == (before, {"old"}, [])
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}
+    assert '"authenticated": true' in lab.kubectl("create", "-f", "-", "-o", "json", stdin=json.dumps(review)).stdout
+    lab.mark("new")
+    assert "k8s:enc:aescbc:v1:own:" in lab.ssh("cp1", f"{ETCDCTL} get /registry/secrets/default/new | tr -cd ' -~'")
+
+
+def test_an_adopted_cluster_is_upgraded_unnoticed(scene):
+    lab = scene.lab
+    with lab.editing() as spec:
+        spec["kubernetes"]["version"] = NEW
+    lab.witnessed("upgrade of an adopted cluster", "apply")
+    assert set(lab.versions("kube-apiserver").values()) == set(lab.versions("kubelet").values()) == {NEW}
+    lab.run("rollback", "--yes", code=3)
+
+
+def test_a_master_of_it_is_swapped_unnoticed_and_the_flag_is_still_there(scene):
+    lab, kubeadm = scene.lab, scene.kubeadm
+    kubeadm.prepare("cp4")
+    kubeadm.balance(("cp1", "cp2", "cp3", "cp4"))
+    consent = lab.drop_hosts("cp1")
+    with lab.editing() as spec:
+        spec["hosts"].append(spec["hosts"][0] | {"name": "cp4", "address": kubeadm.addresses["cp4"]})
+    lab.witnessed(
+        "swap in an adopted cluster", "apply", "--trust-new-host-keys", *consent, options=["--trust-new-host-keys"]
+    )
+    assert sorted(lab.members()) == ["cp2", "cp3", "cp4"]
+    assert all("--event-ttl=7h" in command and POLICY in command for command in scene.servers())
+    assert lab.marks() == {"old", "new"}
