@@ -1,0 +1,31 @@
+"""What hosts need of their system, and the packages that bring it."""
+
+from collections.abc import Iterable
+
+# By the name of a program or a library: the packages for apt, and those for dnf.
+_PACKAGES = {
+    "conntrack": ("conntrack", "conntrack-tools"),
+    # Debian's curl only recommends the authorities, and speaks no HTTPS without them.
+    "curl": ("curl ca-certificates", "curl"),
+    "flock": ("util-linux", "util-linux"),
+    "haproxy": ("haproxy", "haproxy"),
+    "ip": ("iproute2", "iproute"),
+    "iptables": ("iptables", "iptables"),
+    "keepalived": ("keepalived", "keepalived"),
+    "libseccomp.so.2": ("libseccomp2", "libseccomp"),
+    "modprobe": ("kmod", "kmod"),
+    "nft": ("nftables", "nftables"),
+    "ss": ("iproute2", "iproute"),
+    "tar": ("tar", "tar"),
+    # Under dnf the program is called update-ca-trust.
+    "update-ca-certificates": ("ca-certificates", "ca-certificates"),
+    "zstd": ("zstd", "zstd"),
+}
+HOST_NEEDS = tuple(_PACKAGES)
+
+# Those whose packages a bundle can hold, as ID and VERSION_ID of /etc/os-release, with Debian's number.
+BUNDLED_DISTRIBUTIONS = {"debian12": 12, "debian13": 13}
+
+
+def packages_for(needs: Iterable[str], manager: str) -> tuple[str, ...]:
+    return tuple(sorted({package for need in needs for package in _PACKAGES[need][manager == "dnf"].split()}))
