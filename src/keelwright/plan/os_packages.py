@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from keelwright.model.os_packages import packages_for
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import InstallPackages
@@ -9,7 +10,6 @@ from keelwright.plan.situation import Situation
 
 _FOR_EVERY_HOST = {"curl", "ip", "tar", "zstd"}
 _FOR_NODES = {"conntrack", "haproxy", "iptables", "libseccomp.so.2", "modprobe", "nft"}
-_NAMES = {"ip": "iproute2", "nft": "nftables", "libseccomp.so.2": "libseccomp2", "modprobe": "kmod"}
 
 
 def lacking(spec: ClusterSpec, host: Host, facts: Facts) -> list[str]:
@@ -23,7 +23,7 @@ def installations(situation: Situation) -> Iterator[InstallPackages]:
     for name, state in situation.staying.items():
         facts = state.facts
         if (missing := lacking(situation.record.spec, situation.in_file[name], facts)) and facts.package_manager:
-            packages = tuple(sorted({_NAMES.get(each, each) for each in missing}))
+            packages = packages_for(missing, facts.package_manager)
             yield InstallPackages(
                 host=name,
                 reason=f"it lacks {', '.join(packages)}",
