@@ -160,9 +160,39 @@ def test_flags_as_a_mapping_give_the_same_as_a_list():
     assert imported(mapped) == imported(KUBEADM)
 
 
-def test_oidc_flags_displace_the_authentication_file_that_they_cannot_stand_beside():
-    result = imported(KUBEADM.replace("event-ttl", "oidc-client-id"))
-    assert loaded(result.text).kubernetes.api_server.extra_args["authentication-config"] is None
+ISSUER = "https://login.example.com/staff"
+
+
+def with_oidc(**flags):
+    entries = [{"name": f"oidc-{name.replace('_', '-')}", "value": value} for name, value in flags.items()]
+    return imported(f"{HEADING}apiServer: {{extraArgs: {entries}}}", "cp1=192.0.2.11")
+
+
+@pytest.mark.parametrize(
+    ("flags", "claim", "prefix"),
+    [
+        ({}, "sub", f"{ISSUER}#"),
+        ({"username_claim": "email"}, "email", ""),
+        ({"username_claim": "name", "username_prefix": "-"}, "name", ""),
+        ({"username_claim": "email", "username_prefix": "oidc:"}, "email", "oidc:"),
+    ],
+)
+def test_oidc_users_keep_their_names(flags, claim, prefix):
+    kubernetes = loaded(with_oidc(issuer_url=ISSUER, client_id="007", **flags).text).kubernetes
+    (jwt,) = kubernetes.authentication.jwt
+    assert (jwt.claim_mappings.username.claim, jwt.claim_mappings.username.prefix) == (claim, prefix)
+    assert (jwt.issuer.url, jwt.issuer.audiences, kubernetes.api_server.extra_args) == (ISSUER, ("007",), {})
+
+
+def test_the_other_oidc_flags_are_carried_over_or_named():
+    write(Path(), {"ca": samples.keys().authorities[Trust.ETCD].public})
+    flags = {"ca_file": "ca", "groups_claim": "teams", "required_claim": "hd=a,b=c", "signing_algs": "ES256"}
+    result = with_oidc(issuer_url=ISSUER, client_id="k8s", **flags)
+    (jwt,) = loaded(result.text).kubernetes.authentication.jwt
+    assert "BEGIN CERTIFICATE" in jwt.issuer.certificate_authority and jwt.claim_mappings.groups.claim == "teams"
+    assert [(rule.claim, rule.required_value) for rule in jwt.claim_validation_rules] == [("hd", "a,b=c")]
+    assert ["oidc-signing-algs" in note for note in result.left_out] == [True]
+    assert "needs both" in with_oidc(client_id="k8s").left_out[0]
 
 
 def test_an_external_etcd_is_valid_once_its_files_are_at_hand():

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from keelwright.model import field_syntax, fields
+from keelwright.model.login_spec import Authentication
 from keelwright.model.section import Section
 
 
@@ -70,6 +71,8 @@ class Kubernetes(Section):
     scheduler: ComponentSettings = Field(default=ComponentSettings(), description="Settings of kube-scheduler.")
     kubelet: Kubelet = Field(default=Kubelet(), description="Settings of the kubelet.")
     proxy: Proxy = Field(default=Proxy(), description="Settings of kube-proxy.")
+    authentication: Authentication = Field(default=Authentication(), description="How people log in.")
+    profile: Literal["default", "cis"] = Field(default="default", description="cis: the CIS benchmark's settings.")
 
 
 class ExternalEtcd(Section):

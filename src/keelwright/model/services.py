@@ -22,6 +22,7 @@ SCHEDULER = "kube-scheduler"
 KUBELET = "kubelet"
 PROXY = "kube-proxy"
 BACKUP = "keelwright-backup"
+METRICS = "keelwright-metrics"
 
 # Each is also the name of its systemd unit. Nothing depends on a later one.
 COMPONENTS = (
@@ -38,6 +39,7 @@ COMPONENTS = (
     KUBELET,
     PROXY,
     BACKUP,
+    METRICS,
 )
 
 # Each has a program of its own name, in every release of Kubernetes.

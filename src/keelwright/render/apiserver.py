@@ -5,11 +5,13 @@ from itertools import groupby
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.login_spec import Authentication
 from keelwright.model.record import Keys, Trust
 from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
 from keelwright.model.spec import ExternalEtcd, Host
 from keelwright.model.upgrades import Release
 from keelwright.model.version_flags import authentication_config_version, kubernetes_version_flags
+from keelwright.render import hardening
 from keelwright.render.blueprint import ETCD_CLIENT, Blueprint, EtcdAccess
 from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.credentials import authority_file
@@ -90,15 +92,18 @@ while kill -0 "$MAINPID" 2>/dev/null; do sleep 0.1; done
     return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
 
 
-def _authentication(release: Release) -> File:
+def _authentication(release: Release, wished: Authentication) -> File:
     """Balancers and probes carry no credentials. They get the health paths, and nobody gets more."""
     version = authentication_config_version(release.version)
     conditions = [{"path": path} for path in ("/healthz", "/livez", "/readyz")]
-    document = {
+    document: dict[str, object] = {
         "apiVersion": f"apiserver.config.k8s.io/{version}",
         "kind": "AuthenticationConfiguration",
         "anonymous": {"enabled": True, "conditions": conditions},
     }
+    # The server would reload these by itself, but passes over bad ones. At its start it refuses them.
+    if wished.jwt:
+        document["jwt"] = [each.model_dump(exclude_none=True) for each in wished.jwt]
     return json_file(paths.config(API_SERVER, "authentication.json"), document)
 
 
@@ -131,7 +136,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
     settings = release.spec.kubernetes.api_server
     serving = _serving_leaf(blueprint, host)
     authentication, encryption, signing_key = (
-        _authentication(release),
+        _authentication(release, spec.kubernetes.authentication),
         _encryption(keys),
         service_account_key(keys),
     )
@@ -179,6 +184,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "shutdown-delay-duration": f"{SHUTDOWN_DELAY}s",
         "shutdown-send-retry-after": "true",
         "shutdown-watch-termination-grace-period": "2s",
+        **hardening.profile_flags(spec, API_SERVER),
     }
     url, authority = f"https://{host.address}:{settings.port}", authority_path(Trust.KUBERNETES)
     stop = _graceful_stop(url)
@@ -191,6 +197,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
             *(authority_file(keys, trust) for trust in Trust),
             *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
             *_external_credentials(external, store),
+            *hardening.admission_files(spec),
         ),
         leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
         settings=settings,

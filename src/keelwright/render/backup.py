@@ -7,10 +7,11 @@ from keelwright.model.artifacts import Artifact
 from keelwright.model.backup_syntax import S3_SCHEME
 from keelwright.model.backups import DEFAULT_FOLDER
 from keelwright.model.services import BACKUP, Effect, File
-from keelwright.model.spec import Backup, Host
+from keelwright.model.spec import Backup, ClusterSpec, Host
 from keelwright.render.backup_script import rclone_environment, storing_script
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, ShellProbe
+from keelwright.render.outbound import proxy_environment
 
 JOB = f"{BACKUP}-run"
 SCRIPT = paths.config(BACKUP, "take-backup")
@@ -48,7 +49,7 @@ def backup_now_script(blueprint: Blueprint, host: Host) -> str:
     """Prints only the backup's location. It may hold a secret, and so is for a shell's standard input."""
     backup = blueprint.spec.backup
     to, keep = (backup.to, backup.keep) if backup.to else (DEFAULT_FOLDER, _KEPT_UNASKED)
-    return f"(\n{storing_script(blueprint, host, to, keep, _credentials(backup))}) </dev/null\n"
+    return f"(\n{storing_script(blueprint, host, to, keep, _credentials(blueprint.spec))}) </dev/null\n"
 
 
 def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
@@ -66,7 +67,7 @@ def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
         File(SCRIPT, script, effect=Effect.NONE),
     ]
     if _is_in_s3(backup):
-        files.append(File(_CREDENTIALS, _credentials(backup), secret=True, effect=Effect.NONE))
+        files.append(File(_CREDENTIALS, _credentials(blueprint.spec), secret=True, effect=Effect.NONE))
     is_set = ShellProbe(f"systemctl is-active --quiet {JOB}.timer")
     return Component(
         name=BACKUP,
@@ -109,8 +110,9 @@ def _is_in_s3(backup: Backup) -> bool:
     return (backup.to or "").startswith(S3_SCHEME)
 
 
-def _credentials(backup: Backup) -> str:
+def _credentials(spec: ClusterSpec) -> str:
+    backup = spec.backup
     if not _is_in_s3(backup):
         return ""
     assert backup.s3, "a file with a bucket and no access key does not load"
-    return rclone_environment(backup.s3)
+    return rclone_environment(backup.s3, **proxy_environment(spec))

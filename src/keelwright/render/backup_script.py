@@ -9,6 +9,7 @@ from keelwright.model.backup_syntax import S3_SCHEME
 from keelwright.model.backups import CLUSTER_FILE, ENCRYPTED, LAST_BACKUP, MANIFEST, PARTIAL, PLAIN, RECORD, SNAPSHOT
 from keelwright.model.spec import S3, Host
 from keelwright.render.blueprint import Blueprint
+from keelwright.render.outbound import PROXY_VARIABLES, TRUST_VARIABLE
 
 WORK = f"{paths.STATE}/backup-work"
 LOCK = f"{paths.RUN}/backup.lock"
@@ -192,10 +193,15 @@ _RCLONE_FOLDER = "@rclone@"
 _BUCKET = f"""
 s3() (
   # A subshell, so that the key is in no other program's environment.
+  unset {" ".join(PROXY_VARIABLES)}
   load_credentials
   unset AWS_CA_BUNDLE AWS_PROFILE AWS_SESSION_TOKEN
+  # By a descriptor, since a backup before a change comes before the change's files.
+  [ -z "$authorities" ] || export {TRUST_VARIABLE}=/dev/fd/5
   exec {_RCLONE_FOLDER}/rclone --config /dev/null --s3-env-auth=false --s3-no-check-bucket -q \\
-    --contimeout 10s --timeout 2m --retries 1 --low-level-retries 4 "$@"
+    --contimeout 10s --timeout 2m --retries 1 --low-level-retries 4 "$@" 5<<END
+$authorities
+END
 )
 prepare() {{ must "list $destination" list; }}
 check_room() {{ require_room {paths.STATE} $size; }}
@@ -291,8 +297,9 @@ def storing_script(
     if to.startswith(S3_SCHEME):
         path = PurePosixPath(to.removeprefix(S3_SCHEME))
         destination = f"{S3_SCHEME}{path}"
+        place = _variables(remote=f":s3:{path}", authorities="".join(blueprint.spec.trust))
         bucket = _BUCKET.replace(_RCLONE_FOLDER, paths.unpacked(blueprint.companion("rclone")))
-        place = f"{_variables(remote=f':s3:{path}')}load_credentials() {{\n{credentials}}}{bucket}"
+        place += f"load_credentials() {{\n{credentials}}}{bucket}"
     else:
         path = PurePosixPath(to)
         destination = f"{backups.HOST_SCHEME}{host.name}{path}".rstrip("/")
@@ -324,13 +331,14 @@ prune
 """
 
 
-def rclone_environment(s3: S3) -> str:
+def rclone_environment(s3: S3, **proxy: str) -> str:
     settings = _variables(
         RCLONE_S3_PROVIDER="Other" if s3.endpoint else "AWS",
         RCLONE_S3_ENDPOINT=s3.endpoint or "",
         RCLONE_S3_REGION=s3.region,
         RCLONE_S3_ACCESS_KEY_ID=s3.access_key_id,
         RCLONE_S3_SECRET_ACCESS_KEY=s3.secret_access_key,
+        **proxy,
     )
     return f"set -a\n{settings}set +a\n"
 

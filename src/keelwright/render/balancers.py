@@ -11,6 +11,7 @@ from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe
 
 BACKEND = "servers"
+_FAVOURED = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
 _ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
 
 
@@ -24,7 +25,7 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
     if host.is_master:
         # `transparent` binds an address that the host does not hold yet.
         binds += [f"{door} transparent" for door in blueprint.vips]
-    port, authority = spec.kubernetes.api_server.port, _roots(API_BALANCER, blueprint, Trust.KUBERNETES)
+    port, authority = spec.kubernetes.api_server.port, roots_file(API_BALANCER, blueprint, Trust.KUBERNETES)
     backend = f"""\
   balance roundrobin
   http-check send meth GET uri /readyz
@@ -39,12 +40,13 @@ listen own-server
   bind {with_port(advertised, port)}
   server {host.name} {host.address}:{port}
 """
-    return _haproxy(API_BALANCER, "Balancer over the API servers", binds, backend, authority, (), (API_SERVER,))
+    text = _settings(API_BALANCER, blueprint, binds, backend)
+    return haproxy(API_BALANCER, "Balancer over the API servers", text, (authority,), after=(API_SERVER,))
 
 
 def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
     """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
-    has_own, authority = host.name in blueprint.seats, _roots(ETCD_BALANCER, blueprint, Trust.ETCD)
+    has_own, authority = host.name in blueprint.seats, roots_file(ETCD_BALANCER, blueprint, Trust.ETCD)
     servers = "".join(
         f"  server {seat} {blueprint.address_of(seat)}:{slot_of(seat).client_port}"
         f"{' inter 3s' if has_own and seat != host.name else ''}\n"
@@ -60,27 +62,20 @@ def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
   default-server check check-ssl ca-file {authority.path} crt {_ETCD_CHECKER.certificate_path}
   default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 tcp-ut 2s on-marked-down shutdown-sessions
 {servers}"""
-    binds = [f"127.0.0.1:{ports.ETCD_BALANCER}"]
-    return _haproxy(ETCD_BALANCER, "Balancer over etcd", binds, backend, authority, (_ETCD_CHECKER,), (ETCD,))
+    text = _settings(ETCD_BALANCER, blueprint, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
+    return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (authority,), (_ETCD_CHECKER,), after=(ETCD,))
 
 
-def _roots(component: str, blueprint: Blueprint, trust: Trust) -> File:
+def roots_file(component: str, blueprint: Blueprint, trust: Trust) -> File:
     """haproxy ends a chain only at a self-signed certificate."""
     roots = "".join(pair.anchor or pair.public for pair in blueprint.record.keys.trusted(trust))
     return File(paths.config(component, "ca.crt"), roots, mode=0o644, effect=Effect.RELOAD)
 
 
-def _haproxy(
-    name: str,
-    description: str,
-    binds: list[str],
-    backend: str,
-    authority: File,
-    leaves: tuple[Leaf, ...],
-    after: tuple[str, ...],
-) -> Component:
+def _settings(name: str, blueprint: Blueprint, binds: list[str], backend: str) -> str:
     bind_lines = "".join(f"  bind {address}\n" for address in binds)
-    text = f"""\
+    exporter = "  http-request use-service prometheus-exporter if { path /metrics }\n"
+    return f"""\
 global
   maxconn 8000
   log stdout format short daemon notice
@@ -105,6 +100,7 @@ defaults
 frontend health
   mode http
   bind {paths.balancer_socket(name, "health")} mode 600
+{exporter if blueprint.spec.monitoring.enabled else ""}\
   http-request return status 503 if {{ path /readyz }} {{ nbsrv({BACKEND}) eq 0 }}
   http-request return status 200
 
@@ -115,12 +111,24 @@ frontend clients
 backend {BACKEND}
   option httpchk
 {backend}"""
+
+
+def haproxy(
+    name: str,
+    description: str,
+    text: str,
+    files: tuple[File, ...],
+    leaves: tuple[Leaf, ...] = (),
+    unit: tuple[tuple[str, str], ...] = _FAVOURED,
+    after: tuple[str, ...] = (),
+) -> Component:
+    """`text` must answer the probes on the socket `health`."""
     config = File(paths.config(name, "haproxy.cfg"), text, effect=Effect.RELOAD)
     return Component(
         name=name,
         description=description,
         command=("haproxy", "-Ws", "-f", config.path, "-S", paths.balancer_socket(name, "master")),
-        files=(config, authority),
+        files=(config, *files),
         leaves=leaves,
         liveness=HttpProbe("http://balancer/livez", socket=paths.balancer_socket(name, "health")),
         readiness=has_a_server(name),
@@ -133,8 +141,6 @@ backend {BACKEND}
             ("RuntimeDirectoryMode", "0700"),
             ("ExecReload", f"haproxy -c -q -f {config.path}"),
             ("ExecReload", '/bin/sh -c "kill -USR2 $MAINPID"'),
-            ("Nice", "-10"),
-            ("CPUWeight", "1000"),
-            ("OOMScoreAdjust", "-999"),
+            *unit,
         ),
     )

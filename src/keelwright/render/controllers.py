@@ -11,6 +11,7 @@ from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULE
 from keelwright.model.spec import ComponentSettings, Host
 from keelwright.model.upgrades import Release
 from keelwright.model.version_flags import kubernetes_version_flags
+from keelwright.render import hardening
 from keelwright.render.apiserver import service_account_key
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags
@@ -80,6 +81,7 @@ def _elected(
         "leader-elect-retry-period": "1s",
         "profiling": "false",
         **kubernetes_version_flags(name, release.version, release.emulated),
+        **hardening.profile_flags(blueprint.spec, name),
         **own_flags,
     }
     health = HttpProbe(f"https://127.0.0.1:{port}/healthz", authority_path(Trust.KUBERNETES))

@@ -9,7 +9,7 @@ from keelwright.model.artifacts import images_in
 from keelwright.model.seats import SLOTS
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
-from keelwright.render import apiserver, backup, balancers, controllers, etcd, keepalived, node
+from keelwright.render import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node, outbound
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
 
@@ -35,6 +35,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
     named.BACKUP: lambda blueprint, host, _: backup.backup_schedule(blueprint, host),
+    named.METRICS: lambda blueprint, host, _: metrics.gateway(blueprint, host, component_names(blueprint, host)),
 }
 
 
@@ -49,11 +50,12 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
     if host.is_node:
         names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
         names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
+    names += [named.METRICS] if blueprint.spec.monitoring.enabled else []
     return names
 
 
 def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:
     for name in component_names(blueprint, host):
-        component = _BUILDERS[name](blueprint, host, facts)
+        component = outbound.connected(_BUILDERS[name](blueprint, host, facts), blueprint.spec)
         images = blueprint.pod_images(host.name, component.artifacts) if name in named.POD_COMPONENTS else ()
         yield replace(component, image=images_in(images[0])[0]) if images else component

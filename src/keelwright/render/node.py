@@ -10,7 +10,7 @@ from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
-from keelwright.render import routes
+from keelwright.render import hardening, registries, routes
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, ShellProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
@@ -106,7 +106,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
   SystemdCgroup = true
 """
-    config = File(paths.config(CONTAINERD, "config.toml"), text)
+    config, *for_registries = registries.containerd_files(text, blueprint.spec.registries)
     plugins = (
         File(
             f"{_CNI_PLUGINS}/{name}",
@@ -123,7 +123,7 @@ version = 2
         description="containerd",
         command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
         artifacts=tuple(map(blueprint.companion, RUNTIME)),
-        files=(config, *plugins),
+        files=(config, *for_registries, *plugins),
         liveness=answers,
         readiness=answers,
         after=(POD_NETWORK,),
@@ -174,6 +174,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
             "imagefs.available": "1Gi",
             "nodefs.inodesFree": "5%",
         },
+        **hardening.kubelet_settings(spec),
     }
     if blueprint.runs_pods(host.name):
         # It starts before there is an API server, so it may well be the one to make its Node.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from keelwright.importers.kubeadm import oidc
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.kubeadm.flags import Flags, copied, flags_in, may_be_secret, named_values
 from keelwright.importers.outline import Outline
@@ -47,11 +48,12 @@ def put(outline: Outline, file: Documents, kubelet_flags: list[Flags]) -> None:
         ("etcd", file.cluster["etcd"]["local"]),
     ):
         flags = flags_in(section["extraArgs"])
+        if path == "kubernetes.apiServer":
+            oidc.put(outline, flags)
         for size in (*flags.pop("node-cidr-mask-size", ()), *flags.pop("node-cidr-mask-size-ipv4", ())):
             outline.put("network.nodePrefix", size.read(field_syntax.node_prefix))
         outline.put(f"{path}.extraArgs", _extra_args(path, flags))
         outline.put(f"{path}.env", dict(_environment(section["extraEnvs"])))
-    _make_way_for_oidc(outline)
     outline.put("kubernetes.kubelet.extraArgs", _extra_args("kubernetes.kubelet", _agreed(kubelet_flags)))
     outline.put("kubernetes.kubelet.config", dict(_kubelet_settings(file.kubelet)))
     outline.put("kubernetes.proxy.extraArgs", _proxy_flags(file.proxy))
@@ -75,16 +77,6 @@ def _environment(field: Value) -> Iterator[tuple[str, str]]:
             values[0].leave_out("a systemd unit cannot have a variable of this name")
         elif (value := copied(name, values[-1])) is not None:
             yield name, value
-
-
-def _make_way_for_oidc(outline: Outline) -> None:
-    flags = outline.get("kubernetes.apiServer.extraArgs") or {}
-    if "authentication-config" not in flags and any(name.startswith("oidc-") for name in flags):
-        flags["authentication-config"] = None
-        outline.findings.assumed.append(
-            "An API server refuses oidc-* flags beside --authentication-config, so Keelwright's is dropped. "
-            "Anonymous requests are then limited by RBAC alone, as under kubeadm."
-        )
 
 
 def _agreed(nodes: list[Flags]) -> Flags:

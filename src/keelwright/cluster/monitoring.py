@@ -1,0 +1,45 @@
+"""The files with which Prometheus watches a cluster."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from keelwright import pki
+from keelwright.cluster.kubeconfigs import as_yaml
+from keelwright.errors import InputError, RefusedError
+from keelwright.model.certificates import Leaf
+from keelwright.model.monitoring_spec import SCRAPERS
+from keelwright.model.record import Record, Trust
+from keelwright.render import prometheus
+from keelwright.render.blueprint import Blueprint
+
+_SCRAPER = Leaf("prometheus", Trust.KUBERNETES, "prometheus", (SCRAPERS,))
+
+
+def prometheus_files(record: Record, ttl: timedelta) -> dict[str, str]:
+    """Their texts, by name."""
+    if not record.spec.monitoring.enabled:
+        remedy = "Put `monitoring: {enabled: true}` into the file, and apply it."
+        raise RefusedError("The cluster serves no metrics.", remedy, code="no-monitoring")
+    pair = pki.issue_fresh(_SCRAPER, record.keys, datetime.now(UTC), ttl)
+    return {
+        "prometheus.yaml": as_yaml(prometheus.configuration(Blueprint(record))),
+        prometheus.RULES_FILE: prometheus.alert_rules(),
+        prometheus.CA_FILE: record.keys.bundle(Trust.KUBERNETES),
+        prometheus.CERT_FILE: pair.public,
+        prometheus.KEY_FILE: pair.private,
+    }
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> list[str]:
+    """All are written before any is renamed, so that a full disk leaves no certificate beside another's key."""
+    drafts = {name: folder / f".{name}.new" for name in texts}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, draft in drafts.items():
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600 if name == prometheus.KEY_FILE else 0o644)
+            draft.write_text(texts[name], encoding="utf-8")
+        return [str(draft.replace(folder / name)) for name, draft in drafts.items()]
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.", "Name another folder with --to.") from None

@@ -1,0 +1,53 @@
+"""How programs on the hosts reach what lies outside the cluster: the proxy, and the authorities to trust."""
+
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from keelwright.model import paths
+from keelwright.model import services as named
+from keelwright.model.seats import SLOTS
+from keelwright.model.services import File
+from keelwright.model.spec import ClusterSpec
+from keelwright.render.component import Component
+
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+# Go reads this in place of the system's bundle, and still reads the system's folders, which hold that bundle.
+TRUST_VARIABLE = "SSL_CERT_FILE"
+
+# Every address, and so every host, the VIP and both ranges, in a list that no change of the hosts alters.
+_EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
+# The others talk only to the cluster.
+_PROXIED = (named.API_SERVER, named.CONTAINERD)
+_TRUSTING = (*_PROXIED, named.CONTROLLER_MANAGER, named.SCHEDULER, named.KUBELET)
+# These dial other hosts, and would send that to a proxy that systemd's DefaultEnvironment names.
+_SHIELDED = (*_PROXIED, *SLOTS)
+
+
+def proxy_environment(spec: ClusterSpec) -> dict[str, str]:
+    proxy = spec.http_proxy
+    urls = {name: url for name, url in (("HTTP_PROXY", proxy.http), ("HTTPS_PROXY", proxy.https)) if url}
+    if not urls:
+        return {}
+    own = [spec.endpoint.address, *spec.endpoint.names] if spec.endpoint else []
+    own += [urlsplit(url).hostname or "" for url in (spec.etcd.external.endpoints if spec.etcd.external else ())]
+    names = sorted(name for name in own if ":" not in name and not name.replace(".", "").isdigit())
+    excluded = (*_EVERY_ADDRESS, "localhost", ".svc", f".{spec.network.dns_domain}", *names, *proxy.no_proxy)
+    return urls | {"NO_PROXY": ",".join(dict.fromkeys(excluded))}
+
+
+def connected(component: Component, spec: ClusterSpec) -> Component:
+    """With the file's proxy and authorities, under the component's own `env`."""
+    if not component.command:
+        return component
+    environment = proxy_environment(spec) if component.name in _PROXIED else {}
+    files, unit = component.files, component.unit
+    if spec.trust and component.name in _TRUSTING:
+        authorities = File(paths.config(component.name, "trust.crt"), "".join(spec.trust), mode=0o644)
+        environment[TRUST_VARIABLE], files = authorities.path, (*files, authorities)
+    own = component.settings.env
+    # Go would prefer our NO_PROXY to their no_proxy.
+    environment = {name: value for name, value in environment.items() if name.lower() not in own} | dict(own)
+    if component.name in _SHIELDED and (undeclared := [name for name in PROXY_VARIABLES if name not in environment]):
+        unit = (*unit, ("UnsetEnvironment", " ".join(undeclared)))
+    settings = component.settings.model_copy(update={"env": environment})
+    return replace(component, settings=settings, files=files, unit=unit)

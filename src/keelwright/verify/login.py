@@ -1,0 +1,49 @@
+"""Whether the API servers can check the tokens of the file's OIDC issuers.
+
+A server that cannot reach an issuer, or does not trust it, is ready all the same, and only turns its users away.
+"""
+
+import base64
+import json
+import secrets
+import time
+from functools import partial
+
+from keelwright.kube import KubeClient
+from keelwright.model.login_spec import Issuer
+from keelwright.verify.trial import Trial, UnmetError, all_of
+
+_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
+# A server says this only once it has fetched the issuer's keys and found that none fits.
+_WRONG_SIGNATURE = "failed to verify id token signature"
+
+
+async def servers_know_the_issuers(trial: Trial) -> str:
+    spec = trial.record.spec
+    issuers = [each.issuer for each in spec.kubernetes.authentication.jwt]
+    clients = [await trial.fleet.kube(name) for name in trial.seen(spec.masters)]
+    attempts = (partial(require_keys, client, issuer) for client in clients for issuer in issuers)
+    await all_of(*map(trial.eventually, attempts))
+    return f"every API server has the keys of {', '.join(issuer.url for issuer in issuers)}"
+
+
+async def require_keys(client: KubeClient, issuer: Issuer) -> None:
+    """Has a token reviewed that nobody has signed."""
+    claims = {
+        "iss": issuer.url,
+        "aud": issuer.audiences[0],
+        "sub": "keelwright-verify",
+        "exp": int(time.time()) + 86400,
+    }
+    parts = (
+        json.dumps({"alg": "RS256", "kid": "none"}).encode(),
+        json.dumps(claims).encode(),
+        secrets.token_bytes(256),
+    )
+    token = ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+    said = (await client.create(_REVIEWS, {"spec": {"token": token}}))["status"].get("error", "")
+    if _WRONG_SIGNATURE not in said:
+        raise UnmetError(
+            f"the API server on {client.host} cannot check tokens of {issuer.url} ({said[:300]}): "
+            f"its log there gives the cause, in the lines with 'oidc'"
+        )
