@@ -39,7 +39,7 @@ lab-packages:
 	scripts/install-system-packages
 
 test-packages:
-	scripts/install-system-packages openssh-server
+	scripts/install-system-packages openssh-server docker-registry
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from keelwright.artifacts.os_packages import fetch_repository
 from ruamel.yaml import YAML
 
+from keelwright.artifacts.os_packages import fetch_repository
 from tests.lab.harness import Lab, running_lab
 
 PASSWORD = "it's a $ecret"

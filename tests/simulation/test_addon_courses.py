@@ -4,7 +4,7 @@ import pytest
 
 from keelwright.config.addon_files import read_addons
 from keelwright.model.addon_steps import AddonStep, ApplyAddon, NoteAddon, RemoveAddon
-from keelwright.model.steps import Restart
+from keelwright.model.steps import LoadImages, Restart
 from keelwright.observe.status import status_of
 from keelwright.plan import Request, plan
 from tests.simulation.addon_operations import BASE, CHANGED, FAILED, INSTALLED, chart, with_addons
@@ -114,3 +114,11 @@ def test_a_restore_brings_the_add_ons_of_the_backup_and_the_next_apply_those_of_
 def test_a_run_that_is_killed_at_any_moment_is_finished_by_the_next(name):
     for index, moment in enumerate(BY_NAME[name].moments(0)):
         BY_NAME[name].resume(moment, index)
+
+
+def test_every_node_has_the_images_of_an_add_on_before_it_is_installed():
+    spec = with_addons([chart("net", images=["busybox:1", "docker.io/library/busybox:1"])])
+    world = built(cluster("cp1 w1"))
+    kinds = [type(step) for step in succeed(world, spec).steps]
+    assert kinds[: kinds.index(ApplyAddon)].count(LoadImages) == 2
+    assert all("docker.io/library/busybox:1" in world[name].images for name in ("cp1", "w1"))

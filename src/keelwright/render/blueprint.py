@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from keelwright.model import paths
+from keelwright.model.addon_spec import addons_in
 from keelwright.model.artifacts import RUNTIME, Artifact, extra_image, image_of
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.dual_stack import Ranges, is_v6, share_of
@@ -179,7 +180,9 @@ class Blueprint:
     def images(self) -> tuple[Artifact, ...]:
         """What every node holds."""
         dns = (self.coredns,) if self.spec.network.dns.enabled else ()
-        return (self.companion("base-images"), *dns, *map(extra_image, self.spec.artifacts.extra_images))
+        of_addons = (image for addon in addons_in(self.spec.addons) for image in addon.images)
+        extra = dict.fromkeys((*self.spec.artifacts.extra_images, *of_addons))
+        return (self.companion("base-images"), *dns, *map(extra_image, extra))
 
     def runs_pods(self, name: str) -> bool:
         """Whether its part of the control plane is static pods. An etcd host without a kubelet has units."""
