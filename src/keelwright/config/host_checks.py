@@ -5,11 +5,10 @@ from ipaddress import IPv4Address
 
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake, field_path
-from keelwright.model import dual_stack, field_syntax
+from keelwright.model import dual_stack
 from keelwright.model import field_syntax as syntax
 from keelwright.model.scalars import text
 from keelwright.model.spec import Role, role_named
-from keelwright.model.versions import LAB_IMAGE
 
 _ZONE_LABEL = "topology.kubernetes.io/zone"
 
@@ -27,20 +26,9 @@ def check(file: Draft) -> Iterator[Mistake]:
         yield file["ssh"]["host"].mistake(
             "Every host would be reached at this one machine.", "Move it to that host's own `ssh`."
         )
-    yield from _image(file["provider"])
     for host in hosts:
         yield from _node_settings(host)
         yield from _repeated_taints(host)
-
-
-def _image(provider: Draft) -> Iterator[Mistake]:
-    if (name := provider["image"].read(field_syntax.image)) is None:
-        return
-    if provider["type"].read(text, "ssh") == "ssh":
-        yield provider["image"].mistake("The ssh provider makes no machines.", "Take the image out.")
-    elif name.partition("-")[0] not in ("debian12", LAB_IMAGE):
-        remedy = f"Use debian12 or {LAB_IMAGE}, perhaps followed by -bare or by a -LABEL of your own."
-        yield provider["image"].mistake("The lab has no such image.", remedy)
 
 
 def roles(host: Draft) -> set[Role] | None:

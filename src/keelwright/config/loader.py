@@ -21,6 +21,7 @@ from keelwright.config import (
     limits,
     local_files,
     network_checks,
+    provider_checks,
     static_pod_checks,
     yaml_tree,
 )
@@ -33,6 +34,7 @@ from keelwright.model.spec import ClusterSpec
 _RULES = (
     host_checks,
     network_checks,
+    provider_checks,
     dual_stack_checks,
     company_checks,
     component_checks,

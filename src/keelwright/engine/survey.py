@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
+from keelwright.model.machines import Cloud
 from keelwright.model.record import Enrolled, Record
 from keelwright.model.reports import FileChange, PlanReport, StepReport, UnreachableHost
 from keelwright.model.snapshot import Snapshot
@@ -49,6 +50,7 @@ async def survey(
         strangers -= {keeper.name for state in snapshot.hosts.values() for keeper in state.keepers}
     return replace(
         snapshot,
+        estate=await fleet.provider.estate() if isinstance(fleet.provider, Cloud) else None,
         hosts={name: state for name, state in snapshot.hosts.items() if name not in strangers},
         unseen={name: unseen for name, unseen in snapshot.unseen.items() if name not in strangers},
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from keelwright.execute import (
     addons,
+    cloud,
     delivery,
     dismantle,
     drain,
@@ -27,7 +28,7 @@ from keelwright.execute import (
 )
 from keelwright.execute.context import Context
 from keelwright.execute.guards import objection
-from keelwright.model import addon_steps, steps, store_steps, takeover_steps, upgrade_steps
+from keelwright.model import addon_steps, cloud_steps, steps, store_steps, takeover_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -35,6 +36,8 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.CreateMachine: machines.create_machine,
     steps.InstallPackages: os_packages.install_packages,
     steps.DeleteMachine: machines.delete_machine,
+    cloud_steps.Arrange: cloud.arrange,
+    cloud_steps.ClearCloud: cloud.clear,
     steps.Reboot: machines.reboot,
     steps.WriteRecord: state.write_record,
     steps.CopyRecord: state.copy_record,
@@ -105,4 +108,5 @@ async def fetch_artifacts(context: Context, planned: Sequence[steps.Step]) -> No
 
 
 async def execute(context: Context, step: steps.Step) -> None:
-    await HANDLERS[type(step)](context, step)
+    async with cloud.out_of_balancer(context, step):
+        await HANDLERS[type(step)](context, step)

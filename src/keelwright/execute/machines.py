@@ -7,6 +7,7 @@ from contextlib import suppress
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context, require_identity
 from keelwright.model import steps
+from keelwright.model.machines import Cloud
 from keelwright.model.snapshot import Unseen
 
 # A server may test its memory for this long.
@@ -14,7 +15,10 @@ SECONDS_TO_REBOOT = 900
 
 
 async def create_machine(context: Context, step: steps.CreateMachine) -> None:
-    await context.fleet.provider.create(step.machine, step.image)
+    if isinstance(provider := context.fleet.provider, Cloud):
+        await provider.make(step.machine, step.settings)
+    else:
+        await provider.create(step.machine, step.image)
 
 
 async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
@@ -22,6 +26,8 @@ async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
         await context.change(step.host, require_identity(step.host_uid), "delete the machine")
     context.fleet.lose(step.host, Unseen("the machine is being deleted"))
     await context.fleet.provider.delete(step.machine, keep_disk=step.keep_disk)
+    if isinstance(cloud := context.fleet.provider, Cloud) and step.host not in context.record.hosts:
+        await cloud.release(step.host)
 
 
 async def reboot(context: Context, step: steps.Reboot) -> None:

@@ -33,7 +33,7 @@ LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9._]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = f"({DNS_SUBDOMAIN}/)?{LABEL_NAME}"
 INTERFACE = "[A-Za-z0-9_][-A-Za-z0-9._]*"
 SSH_HOST = "[A-Za-z0-9_][-A-Za-z0-9._]*"
-IMAGE = "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
+IMAGE = "[A-Za-z0-9][-A-Za-z0-9_./:]{0,199}"
 SERVER_URL = "(https?)://([-A-Za-z0-9.]+)(:[0-9]+)?/?"
 DIGEST = "[0-9a-f]{32}"
 SECONDS = (1, 86400)
@@ -298,7 +298,7 @@ def ssh_user(value: object) -> str:
 
 
 def image(value: object) -> str:
-    return matching(value, IMAGE, "This is not the name of an image.", "Use letters, digits and - _ . only.")
+    return matching(value, IMAGE, "This is not the name of an image.", "Use letters, digits and - _ . / : only.")
 
 
 def digest(value: object) -> str:

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from keelwright.model.access import Access
-from keelwright.model.spec import Host
+from keelwright.model.estate import Estate, Fixture
+from keelwright.model.spec import Host, Provider
+
+# Whom a cloud's machines know, and where they keep that user's keys.
+CLOUD_USER = "keelwright"
+AUTHORIZED_KEYS = f"/home/{CLOUD_USER}/.ssh/authorized_keys"
 
 
 class NoAccess(StrEnum):
@@ -28,3 +33,39 @@ class MachineProvider(Protocol):
 
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
         """Does nothing to a machine that it did not make. Like `create`, it is safe to repeat."""
+
+
+@runtime_checkable
+class Cloud(Protocol):
+    """A provider that also keeps addresses, a firewall, routes and a balancer. Every call is safe to repeat."""
+
+    async def estate(self) -> Estate:
+        """Changes nothing."""
+
+    async def make(self, host: Host, settings: Provider) -> None:
+        """`create`, with the settings of the recorded file, which a rollback goes back to."""
+
+    async def release(self, name: str) -> None:
+        """Give up the addresses of a host whose machine is deleted."""
+
+    async def arrange(self, add: Sequence[Fixture] = (), remove: Sequence[Fixture] = ()) -> None:
+        """Returns once the cloud shows the result."""
+
+    async def withdraw(self, name: str) -> bool:
+        """Take a master out of the balancer, once another serves. False: it is not in it, or is alone."""
+
+    async def clear(self, *, keep_disks: bool) -> None:
+        """Delete all that carries the cluster's labels."""
+
+
+def build_name(image: str, machine_type: str, *, has_external_address: bool) -> str:
+    """All of a cloud's machine that only a replacement can change."""
+    return f"{image} on {machine_type}" + " with an external address" * has_external_address
+
+
+def wanted_build(settings: Provider, host: Host) -> str | None:
+    """What `Access.image` should say."""
+    if not settings.is_cloud:
+        return settings.image
+    machine_type = host.machine_type or settings.machine_type
+    return build_name(str(settings.image), str(machine_type), has_external_address=settings.external_addresses)

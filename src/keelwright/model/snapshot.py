@@ -9,6 +9,7 @@ from keelwright.model import paths
 from keelwright.model.addons import AddonsState
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
+from keelwright.model.estate import Estate
 from keelwright.model.inspection import Inspection, Way
 from keelwright.model.kubeadm import Inheritance
 from keelwright.model.record import Identity, Sealed
@@ -204,6 +205,8 @@ class Snapshot:
     blocked: tuple[Way, ...] = ()
     # Looked for only when the file asks for a takeover, and no host has a record.
     inheritance: Inheritance | None = None
+    # None: the provider is no cloud.
+    estate: Estate | None = None
 
     def is_silent(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""

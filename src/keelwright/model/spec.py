@@ -26,7 +26,7 @@ from keelwright.model.component_spec import (
 )
 from keelwright.model.monitoring_spec import Monitoring
 from keelwright.model.operations_spec import S3, Backup, Intermediate, Pki, Upgrade, Verification
-from keelwright.model.provider_spec import Provider
+from keelwright.model.provider_spec import CloudName, Provider
 from keelwright.model.scalars import FieldError, text
 from keelwright.model.section import Section
 from keelwright.model.ssh_spec import Ssh
@@ -204,6 +204,7 @@ class Host(Section):
         default="managed",
         description="managed: Keelwright brings and runs it. system: the host's own is used as it is.",
     )
+    machine_type: CloudName | None = Field(default=None, description="On a cloud, instead of the provider's.")
     ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
 
     @property

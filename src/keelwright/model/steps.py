@@ -9,7 +9,7 @@ from keelwright.model.record import Door, Identity, Record
 from keelwright.model.seats import component_of, host_of, seat_of
 from keelwright.model.services import ETCD, File, Service
 from keelwright.model.snapshot import KubeObject
-from keelwright.model.spec import Host, Taint
+from keelwright.model.spec import Host, Provider, Taint
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,11 @@ class CreateMachine(HostStep):
     action = "create-machine"
     harmless = True
     machine: Host
-    image: str | None = None
+    settings: Provider
+
+    @property
+    def image(self) -> str | None:
+        return self.settings.image
 
 
 @dataclass(frozen=True, kw_only=True)

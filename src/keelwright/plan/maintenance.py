@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from keelwright.errors import InputError, RefusedError
 from keelwright.model import paths
 from keelwright.model import services as named
+from keelwright.model.machines import wanted_build
 from keelwright.model.record import Maintenance, Record
 from keelwright.model.seats import SLOTS, host_of, seat_of
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.steps import Cordon, CreateMachine, DeleteMachine, Drain, Reboot, Step, Stop
+from keelwright.model.steps import Cordon, DeleteMachine, Drain, Reboot, Step, Stop
 from keelwright.plan import yielding
+from keelwright.plan.precautions import creation
 from keelwright.plan.recording import is_by, with_journal
 from keelwright.plan.refusals import described
 from keelwright.plan.request import Request
@@ -35,14 +37,15 @@ def with_maintenance(record: Record, request: Request, snapshot: Snapshot) -> Re
 
 
 def due(situation: Situation) -> Maintenance | None:
-    """What was asked for, or else the machines that booted another image than the file names."""
+    """What was asked for, or else the machines that have another image or type than the file names."""
     if situation.record.journal.maintenance:
         return situation.record.journal.maintenance
     if situation.record.journal.upgrade:
         # Masters may get the image with their new versions. The others get it afterwards.
         return None
-    wanted, images = situation.record.spec.provider.image, situation.snapshot.images
-    outdated = [name for name in situation.staying if wanted and images.get(name, wanted) != wanted]
+    settings, images = situation.record.spec.provider, situation.snapshot.images
+    builds = {name: wanted_build(settings, situation.in_file[name]) for name in situation.staying}
+    outdated = [name for name, wanted in builds.items() if wanted and images.get(name, wanted) != wanted]
     return (
         Maintenance(kind="replace", hosts=dict.fromkeys(_in_order(outdated, situation.snapshot), ""))
         if outdated
@@ -79,9 +82,7 @@ def maintenance_steps(situation: Situation, work: Maintenance, name: str) -> Ite
         keep_disk = not work.discard_data
         reason = "its state disk is kept" if keep_disk else "its data is discarded"
         yield DeleteMachine(host=name, reason=reason, machine=enrolled.host, keep_disk=keep_disk, host_uid=uid)
-        yield CreateMachine(
-            host=name, reason="it takes the old one's place", machine=enrolled.host, image=provider.image
-        )
+        yield creation(situation.record.spec, enrolled.host, "it takes the old one's place")
 
 
 def _emptying(situation: Situation, name: str, reason: str) -> Iterator[Step]:

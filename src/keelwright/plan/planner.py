@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.steps import CreateMachine, Plan, Step, Verify
+from keelwright.model.steps import Plan, Verify
 from keelwright.plan import (
     doors,
     maintenance,
@@ -19,6 +19,7 @@ from keelwright.plan import (
 )
 from keelwright.plan.addons import with_digests
 from keelwright.plan.course import Course
+from keelwright.plan.precautions import ways_in
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recovering import plan_recovery
 from keelwright.plan.request import Request
@@ -33,9 +34,9 @@ _PROOF = (Verify(reason="every change is proved by behaviour"),)
 def plan(request: Request, snapshot: Snapshot) -> Plan:
     """Raises RefusedError when no safe plan exists."""
     refusals.require_one_cluster(request.spec, snapshot)
-    if reattaching := _reattachments(request, snapshot):
-        # Nothing can be judged until it is known what is on those disks.
-        return Plan((reattaching, _PROOF))
+    if first := ways_in(request, snapshot):
+        # Nothing can be judged until it is known what is on those hosts.
+        return Plan((first, _PROOF))
     current = snapshot.record.record if snapshot.record else None
     request = with_digests(request, current)
     if request.command in ("restore", "recover"):
@@ -93,12 +94,3 @@ def _is_resumed(request: Request, snapshot: Snapshot, current: Record) -> bool:
         return last is not None and last.summary == wanted and refounding.can_go_on(snapshot, current)
     is_unfinished = any(run.command == "recover" and not run.ended for run in current.journal.history[-1:])
     return current.journal.refounding is not None or (is_unfinished and refounding.can_go_on(snapshot, current))
-
-
-def _reattachments(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
-    spec = snapshot.record.record.spec if snapshot.record and request.command != "apply" else request.spec
-    return tuple(
-        CreateMachine(host=host.name, reason="only its state disk exists", machine=host, image=spec.provider.image)
-        for host in spec.sorted_hosts
-        if host.name in snapshot.unseen and snapshot.unseen[host.name].has_disk
-    )

@@ -7,8 +7,10 @@ from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import host_of
 from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Baseline, CreateMachine, Deliver, Step, WriteFiles, WriteRecord
 from keelwright.model.store_steps import CheckExternalEtcd, CheckRoutes, TakeBackup
+from keelwright.plan import cloud
 from keelwright.plan.os_packages import installations
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
@@ -16,13 +18,24 @@ from keelwright.render.backup import backup_tools
 
 
 def machines(situation: Situation) -> list[Step]:
-    """Those that do not exist, and the packages that the others lack."""
-    image = situation.record.spec.provider.image
-    missing = [
-        CreateMachine(host=name, reason="it does not exist", machine=situation.in_file[name], image=image)
-        for name in situation.absent
-    ]
-    return [*missing, *installations(situation)]
+    """Those that do not exist, the packages that the others lack, and what a cloud must set up around them."""
+    spec = situation.record.spec
+    missing = [creation(spec, situation.in_file[name], "it does not exist") for name in situation.absent]
+    around = [step.waiting_for(each.key for each in missing) for step in cloud.arrangements(situation)]
+    return [*missing, *installations(situation), *around]
+
+
+def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
+    return CreateMachine(host=host.name, reason=reason, machine=host, settings=spec.provider)
+
+
+def ways_in(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
+    """What it takes to see hosts at all: machines on the disks that have none, and a firewall that admits us."""
+    spec = snapshot.record.record.spec if snapshot.record and request.command != "apply" else request.spec
+    unseen = [(host, snapshot.unseen[host.name]) for host in spec.sorted_hosts if host.name in snapshot.unseen]
+    steps = [creation(spec, host, "only its state disk exists") for host, why in unseen if why.has_disk]
+    is_needed = steps or any(not why.absent for _, why in unseen)
+    return (*steps, *(cloud.admission(spec, snapshot) if is_needed else ()))
 
 
 def baseline(request: Request, snapshot: Snapshot, wished: Record) -> list[Step]:

@@ -10,7 +10,7 @@ from keelwright.model import paths
 from keelwright.model.field_syntax import INTERFACE
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.spec import ClusterSpec, Host
-from keelwright.plan import newcomer_checks, os_packages
+from keelwright.plan import cloud, newcomer_checks, os_packages
 from keelwright.render.blueprint import Blueprint
 
 # Half of the time by which certificates are backdated.
@@ -29,7 +29,8 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
         if inspection := snapshot.inspections.get(name):
             problems += [f"{name}: {each}" for each in newcomer_checks.problems(spec, host, state, inspection)]
             warnings += [f"{name}: {each}" for each in newcomer_checks.warnings(spec, host, state, inspection)]
-    problems += (*_twins(seen), *_across_subnets(spec, seen), *_blocked(snapshot, seen))
+    problems += (*_twins(seen), *_across_subnets(spec, seen))
+    problems += () if cloud.will_open_ports(spec, snapshot) else _blocked(snapshot, seen)
     served = {door.address for door in Blueprint(snapshot.record.record).vips} if snapshot.record else set()
     for vip in spec.endpoint.addresses.texts if spec.vip and spec.endpoint else ():
         if vip not in {*own_vips, *served}:
@@ -101,7 +102,7 @@ def _twins(seen: _Seen) -> Iterator[str]:
 
 
 def _across_subnets(spec: ClusterSpec, seen: _Seen) -> Iterator[str]:
-    if spec.network.cni != "builtin":
+    if spec.network.cni != "builtin" or spec.provider.is_cloud:
         return
     nodes = [(host, state) for host, state in seen.values() if host.is_node and state.facts.interface]
     addresses = sorted(host.address for host, _ in nodes)

@@ -7,6 +7,7 @@ from keelwright.model.record import Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import Dismantle, Plan, Step, WriteRecord
+from keelwright.plan.cloud import clearing
 from keelwright.plan.recording import at_stage
 from keelwright.plan.refusals import described, require_one_cluster
 
@@ -35,4 +36,5 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
                 for name in names
             )
         )
+    rounds.append(clearing(snapshot, keep_disks=not discard_data))
     return Plan(tuple(steps for steps in rounds if steps))

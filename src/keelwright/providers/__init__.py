@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from keelwright.errors import InputError
 from keelwright.model.events import Emit
 from keelwright.model.machines import MachineProvider
 from keelwright.model.spec import ClusterSpec
@@ -12,5 +13,12 @@ ProviderFactory = Callable[[ClusterSpec, Path, Emit], MachineProvider]
 
 
 def load_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> MachineProvider:
-    factory: ProviderFactory = entry_points(group="keelwright.providers")[spec.provider.type].load()
+    kind = spec.provider.type
+    try:
+        factory: ProviderFactory = entry_points(group="keelwright.providers")[kind].load()
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"provider.type: {kind} needs the library {error.name}, which is not installed.",
+            f"Install Keelwright with its extra: `pip install '.[{kind}]'`.",
+        ) from None
     return factory(spec, cache, emit)

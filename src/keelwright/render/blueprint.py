@@ -171,7 +171,8 @@ class Blueprint:
         lines = sorted(
             f"{pods} via {address}\n"
             for name, enrolled in self.record.hosts.items()
-            if (share := self.pod_share(name))
+            # A cloud routes the ranges itself.
+            if not self.spec.provider.is_cloud and (share := self.pod_share(name))
             for pods, address in zip(share.texts, self.spec.node_addresses(enrolled.host).texts, strict=True)
         )
         return File(routes.TABLE, "".join(lines), effect=Effect.RELOAD)

@@ -1,7 +1,7 @@
 """Steps that make, clear, delete and reboot machines."""
 
+from keelwright.model import cloud_steps, steps
 from keelwright.model import services as named
-from keelwright.model import steps
 from tests.simulation.handlers.context import handles
 from tests.simulation.machine import Machine
 
@@ -32,6 +32,16 @@ def _delete_machine(context, step):
         if not step.keep_disk:
             del world.machines[step.host]
     world.busy -= {step.host}
+
+
+@handles(cloud_steps.Arrange)
+def _arrange(context, step):
+    raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
+
+
+@handles(cloud_steps.ClearCloud)
+def _clear_cloud(context, step):
+    raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
 
 
 @handles(steps.Reboot)

@@ -14,7 +14,7 @@ SUITES = {"debian12": "bookworm", "debian13": "trixie"}
 BARE = "openssh-server sudo systemd systemd-sysv"
 # What Keelwright would install, since a lab host reaches no mirror. Kubernetes, etcd and the runtime arrive over SSH.
 PREPARED = (
-    "ca-certificates conntrack curl dbus haproxy iproute2 iptables keepalived libseccomp2 nftables "
+    "ca-certificates conntrack curl dbus e2fsprogs haproxy iproute2 iptables keepalived libseccomp2 nftables "
     "openssh-server procps sudo systemd systemd-sysv zstd"
 )
 

@@ -1,0 +1,1 @@
+"""`provider: {type: aws}`: EC2 instances, through boto3."""

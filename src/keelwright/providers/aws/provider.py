@@ -1,0 +1,29 @@
+"""The parts of the AWS provider, put together."""
+
+from pathlib import Path
+from typing import Any
+
+from keelwright.model.estate import Balancer, Membership, Opening, PodRoute, SecurityGroup
+from keelwright.model.events import Emit
+from keelwright.model.spec import ClusterSpec
+from keelwright.providers.aws.account import Account
+from keelwright.providers.aws.balancer import LoadBalancer, Targets
+from keelwright.providers.aws.firewall import Groups, Memberships, Rules
+from keelwright.providers.aws.machines import Ec2Machines
+from keelwright.providers.aws.routes import Routes
+from keelwright.providers.cloud.api import Part
+from keelwright.providers.cloud.provider import CloudProvider
+
+
+def aws_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
+    account = Account(spec)
+    groups, routes = Groups(account), Routes(account)
+    balancer = LoadBalancer(account, groups, emit)
+    parts: dict[type, Part[Any]] = {
+        SecurityGroup: groups,
+        Opening: Rules(groups),
+        Membership: Memberships(groups),
+        PodRoute: routes,
+        Balancer: balancer,
+    }
+    return CloudProvider(spec, Ec2Machines(account, groups, routes), parts, Targets(balancer))

@@ -1,0 +1,200 @@
+"""Making one machine. Whatever a killed run left of it is found and used."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.model.estate import digest_of_keys
+from keelwright.model.spec import ClusterSpec, Host, Provider
+from keelwright.providers.cloud import first_boot
+from keelwright.providers.cloud.api import (
+    BOOTING,
+    DOOMED,
+    HOST_KEY,
+    LOGIN_KEYS,
+    USED,
+    Kind,
+    Machines,
+    Order,
+    Resource,
+    State,
+    Subnet,
+    subnet_with,
+)
+from keelwright.providers.cloud.patience import NotYetError, settled
+from keelwright.providers.cloud.placement import spread
+
+# The console of an AWS instance can be minutes behind.
+SECONDS_TO_BOOT = 900
+
+
+def is_in_service(instance: Resource) -> bool:
+    """Until its host key is noted it is half made, and counts as absent."""
+    return instance.state != State.GOING and instance.labels.get(HOST_KEY) not in (BOOTING, DOOMED)
+
+
+def require_place(host: Host, address: Resource | None, disk: Resource | None) -> None:
+    if address and address.address != str(host.address):
+        raise RefusedError(
+            f"{host.name}: its {address} is {address.address}, not {host.address}.",
+            "Put the address back, or give the new host a new name.",
+            code="address-changed",
+        )
+    if disk and host.zone and disk.zone != host.zone:
+        raise RefusedError(
+            f"{host.name}: its {disk} is in {disk.zone}, and cannot move to {host.zone}.",
+            "Put the zone back, or give the new host a new name.",
+            code="zone-changed",
+        )
+
+
+class Making:
+    def __init__(self, api: Machines, spec: ClusterSpec, host: Host, settings: Provider) -> None:
+        self._api, self._spec, self._host, self._settings = api, spec, host, settings
+        self._name = host.name
+        # What has been asked for, and may not show yet.
+        self._requested: set[Kind] = set()
+
+    async def run(self) -> None:
+        subnet = subnet_with(self._host.address, await self._api.subnets(), self._name)
+        if subnet.zone and self._host.zone not in (None, subnet.zone):
+            raise InputError(
+                f"{self._name}: its address is in {subnet.zone}, but its zone is {self._host.zone}.", "Change one."
+            )
+        if await settled(self._clear_the_way):
+            return
+        order = await self._order(subnet)
+        instance = await self._having(Kind.INSTANCE, partial(self._launch, order))
+        await settled(partial(self._api.connect, instance, order))
+        key_label = await self._booted(instance, order.disk)
+        await settled(self._drop_spare_externals)
+        # The disk first: nothing is written to it before the key is noted.
+        await self._note(order.disk, USED, "yes")
+        await self._note(instance, HOST_KEY, key_label)
+
+    async def _clear_the_way(self) -> bool:
+        """Returns whether the machine is there already."""
+        wanted = self._settings.image, self._host.machine_type or self._settings.machine_type
+        for instance in await self._api.find(Kind.INSTANCE, self._name):
+            if is_in_service(instance):
+                return True
+            can_go_on = instance.labels.get(HOST_KEY) == BOOTING and instance.state in (State.MAKING, State.IN_USE)
+            if not can_go_on or (instance.image, instance.machine_type) != wanted:
+                await self._deleting(instance)
+        return False
+
+    async def _order(self, subnet: Subnet) -> Order:
+        api, host, settings = self._api, self._host, self._settings
+        address = await self._having(Kind.ADDRESS, partial(api.make_address, host, subnet))
+        zone = subnet.zone or await self._zone()
+        disk = await self._having(Kind.DISK, partial(api.make_disk, address, zone, settings))
+        require_place(host.model_copy(update={"zone": host.zone or subnet.zone}), address, disk)
+        external = None
+        if settings.external_addresses:
+            external = await self._having(Kind.EXTERNAL, partial(api.make_external, host))
+        keys = settings.ssh_keys
+        script = first_boot.script(
+            self._spec.name, host.name, api.device_of(disk), keys, may_format=USED not in disk.labels
+        )
+        labels = {HOST_KEY: BOOTING, LOGIN_KEYS: digest_of_keys(keys)}
+        return Order(host, settings, address, external, disk, script, labels)
+
+    async def _zone(self) -> str:
+        placed = {disk.host: str(disk.zone) for disk in await self._api.find(Kind.DISK) if disk.state != State.GOING}
+        hosts = [self._host, *(each for each in self._spec.hosts if each.name != self._name)]
+        return spread(hosts, self._settings.zones, placed)[self._name]
+
+    async def _having(self, kind: Kind, make: Callable[[], Awaitable[None]]) -> Resource:
+        async def attempt() -> Resource:
+            found = await self._found(kind)
+            if not found and kind not in self._requested:
+                await make()
+                self._requested.add(kind)
+                found = await self._found(kind)
+            if not found:
+                raise NotYetError(f"{self._name}: its {kind} was made, and does not show.")
+            if len(found) > 1 and kind != Kind.EXTERNAL:
+                raise RefusedError(
+                    f"{self._name}: both the {found[0]} and the {found[1]} carry its labels.",
+                    "Take the labels off the one that is not its own.",
+                    code="ambiguous",
+                )
+            if found[0].state == State.BROKEN:
+                await self._give_up(found[0])
+            if found[0].state in (State.MAKING, State.GOING, State.OFF):
+                raise NotYetError(f"{self._name}: its {found[0]} is not ready.")
+            return found[0]
+
+        return await settled(attempt)
+
+    async def _found(self, kind: Kind) -> list[Resource]:
+        found = await self._api.find(kind, self._name)
+        return sorted(found, key=lambda each: (each.state != State.IN_USE, each.id))
+
+    async def _give_up(self, broken: Resource) -> None:
+        if USED in broken.labels:
+            raise KeelwrightError(
+                f"{self._name}: the cloud reports its {broken} as failed.", "Delete it, and the host starts blank."
+            )
+        await settled(partial(self._deleted, broken))
+        raise KeelwrightError(f"{self._name}: the cloud could not make its {broken}.", "Run the command again.")
+
+    async def _launch(self, order: Order) -> None:
+        for kind in (Kind.ADDRESS, Kind.DISK):
+            for each in await self._api.find(kind, self._name):
+                if each.state != State.FREE:
+                    raise NotYetError(f"{self._name}: its {each} is still attached.", "Detach it, and run this again.")
+        await self._api.make_instance(order)
+
+    async def _booted(self, instance: Resource, disk: Resource) -> str:
+        """Returns the label for its host key. An instance that is of no use is deleted."""
+
+        async def attempt() -> first_boot.Report:
+            console = await self._api.console(instance)
+            if report := first_boot.report_in(console):
+                return report
+            last = " | ".join(ascii(line)[1:-1][:160] for line in console.splitlines()[-3:]) or "nothing"
+            raise NotYetError(f"has not reported within {SECONDS_TO_BOOT // 60} minutes. Its console ends: {last}")
+
+        try:
+            report = await settled(attempt, SECONDS_TO_BOOT)
+        except NotYetError as error:
+            report = first_boot.Report(failure=error.message)
+        if report.key_label:
+            return report.key_label
+        await settled(partial(self._deleted, instance))
+        if report.refusal:
+            raise RefusedError(
+                f"{self._name}: its {disk} is refused: {report.refusal}. It was not changed.",
+                "Correct its labels if it is another's. If it is of no use, delete it, and the host starts blank.",
+                code="foreign-disk",
+            )
+        raise KeelwrightError(
+            f"{self._name}: its new machine {report.failure}.",
+            "The machine was deleted. See docs/clouds.md for what provider.image needs.",
+            code="boot",
+        )
+
+    async def _drop_spare_externals(self) -> None:
+        """AWS takes no token for one, so an answer that was lost can leave a second."""
+        for spare in (await self._found(Kind.EXTERNAL))[self._settings.external_addresses :]:
+            await self._deleting(spare)
+
+    async def _note(self, resource: Resource, key: str, value: str) -> None:
+        async def attempt() -> None:
+            shown = [each for each in await self._api.find(resource.kind, self._name) if each.id == resource.id]
+            if not shown or shown[0].labels.get(key) != value:
+                await self._api.label(shown[0] if shown else resource, key, value)
+                raise NotYetError(f"{self._name}: its {resource} does not show the label {key}.")
+
+        await settled(attempt)
+
+    async def _deleted(self, resource: Resource) -> None:
+        for each in await self._api.find(resource.kind, self._name):
+            if each.id == resource.id:
+                await self._deleting(each)
+
+    async def _deleting(self, resource: Resource) -> None:
+        if resource.state != State.GOING:
+            await self._api.delete(resource)
+        raise NotYetError(f"{self._name}: its {resource} is still being deleted.")

@@ -1,0 +1,242 @@
+"""A cloud as a provider. Nothing is remembered: each attempt looks, does what is missing, and looks again."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from keelwright.errors import RefusedError
+from keelwright.model.access import Access, access_to
+from keelwright.model.estate import (
+    Backend,
+    Balancer,
+    Estate,
+    Fixture,
+    LoginKeys,
+    Membership,
+    Opening,
+    PodRoute,
+    SecurityGroup,
+)
+from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
+from keelwright.model.spec import ClusterSpec, Host, Provider, Role
+from keelwright.providers.cloud.api import (
+    DOOMED,
+    HOST_KEY,
+    LOGIN_KEYS,
+    USED,
+    Backends,
+    Kind,
+    Machines,
+    Part,
+    Resource,
+    State,
+)
+from keelwright.providers.cloud.first_boot import host_key_in
+from keelwright.providers.cloud.making import Making, is_in_service, require_place
+from keelwright.providers.cloud.patience import NotYetError, settled
+
+# More would only be throttled.
+_MACHINES_AT_ONCE = 16
+_NO_KEYS = "none"
+_HEALTH_REMEDY = "See the balancer's health checks in the cloud's console, and any firewall of your own."
+
+_Holdings = Mapping[str, Mapping[Kind, Resource]]
+
+
+class CloudProvider:
+    def __init__(self, spec: ClusterSpec, api: Machines, parts: Mapping[type, Part[Any]], backends: Backends) -> None:
+        self._spec, self._api, self._backends = spec, api, backends
+        self._parts = {**parts, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
+        self._making = asyncio.Semaphore(_MACHINES_AT_ONCE)
+
+    async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
+        holdings = await self._holdings()
+        owners = {held[Kind.ADDRESS].address: name for name, held in holdings.items() if Kind.ADDRESS in held}
+        for host in hosts:
+            if host in self._spec.hosts and (owner := owners.get(str(host.address), host.name)) != host.name:
+                raise RefusedError(
+                    f"{host.name}: the machine at {host.address} is {owner}.",
+                    "A host cannot be renamed. Put the name back, or give the new host another address.",
+                    code="wrong-host",
+                )
+        return {host.name: self._access(host, holdings.get(host.name, {})) for host in hosts}
+
+    async def others(self, hosts: Sequence[Host]) -> list[Host]:
+        names = {host.name for host in hosts}
+        found = (each for each in await self._api.find(Kind.ADDRESS) if each.host not in names and each.address)
+        return [Host(name=each.host, address=each.address, roles=(Role.WORKER,)) for each in found]
+
+    async def create(self, host: Host, image: str | None) -> None:
+        await self.make(host, self._spec.provider.model_copy(update={"image": image or self._spec.provider.image}))
+
+    async def make(self, host: Host, settings: Provider) -> None:
+        async with self._making:
+            await Making(self._api, self._spec, host, settings).run()
+
+    async def delete(self, host: Host, *, keep_disk: bool) -> None:
+        """Its addresses stay, for the next machine."""
+        await self.arrange(remove=[Backend(host.name)])
+        await self._delete_all([Kind.INSTANCE, *[Kind.DISK] * (not keep_disk)], host.name)
+
+    async def release(self, name: str) -> None:
+        await self.arrange(remove=[each for each in await self._parts[PodRoute].seen() if each.host == name])
+        await self._delete_all([Kind.EXTERNAL, Kind.ADDRESS], name)
+
+    async def estate(self) -> Estate:
+        holdings, fixtures = await _all([self._holdings(), settled(partial(self._seen, self._parts))])
+        return Estate(
+            machines=frozenset(name for name, held in holdings.items() if held.keys() - {Kind.DISK}),
+            disks=frozenset(name for name, held in holdings.items() if Kind.DISK in held),
+            fixtures=frozenset(fixtures),
+        )
+
+    async def arrange(self, add: Sequence[Fixture] = (), remove: Sequence[Fixture] = ()) -> None:
+        # A range has one route at a time. An old firewall rule stays until the new one is there.
+        await settled(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
+        await settled(partial(self._add, add))
+        await settled(partial(self._remove, [each for each in remove if not isinstance(each, PodRoute)]))
+        if backends := {each for each in add if isinstance(each, Backend)}:
+            await settled(partial(self._require_serving, backends))
+
+    async def withdraw(self, name: str) -> bool:
+        present = await self._backends.seen()
+        if Backend(name) not in present:
+            await settled(partial(self._require_drained, Backend(name)))
+        if Backend(name) not in present or len(present) == 1:
+            return False
+        await settled(partial(self._require_serving, present - {Backend(name)}))
+        await self.arrange(remove=[Backend(name)])
+        await settled(partial(self._require_drained, Backend(name)))
+        return True
+
+    async def clear(self, *, keep_disks: bool) -> None:
+        async def attempt() -> None:
+            # From the top each time, since what holds one resource up may only now have shown.
+            for kind in (Balancer, PodRoute):
+                await self._remove(list(await self._seen([kind])))
+            for held in (Kind.INSTANCE, Kind.EXTERNAL, Kind.ADDRESS, *[Kind.DISK] * (not keep_disks)):
+                await self._delete(held, None)
+            for rule in (Opening, SecurityGroup):
+                await self._remove(list(await self._seen([rule])))
+
+        await settled(attempt, 1800)
+
+    def _access(self, host: Host, held: Mapping[Kind, Resource]) -> Access | NoAccess:
+        instance, disk, external = held.get(Kind.INSTANCE), held.get(Kind.DISK), held.get(Kind.EXTERNAL)
+        require_place(host, held.get(Kind.ADDRESS), disk)
+        if instance is None or not is_in_service(instance):
+            has_data = disk and USED in disk.labels and disk.state != State.GOING
+            return NoAccess.DETACHED if has_data else NoAccess.ABSENT
+        if instance.state != State.IN_USE:
+            return NoAccess.OFF
+        outside = external.address if external and external.state == State.IN_USE else None
+        # Who has a jump host has a way to the internal address.
+        access = access_to(self._spec, host, None if self._spec.ssh_for(host).jump else outside)
+        return replace(
+            access,
+            user=access.user or CLOUD_USER,
+            host_key=host.ssh.host_key or host_key_in(instance.labels.get(HOST_KEY)),
+            image=build_name(instance.image, instance.machine_type, has_external_address=outside is not None),
+        )
+
+    async def _holdings(self) -> _Holdings:
+        holdings: dict[str, dict[Kind, Resource]] = defaultdict(dict)
+        for found in await _all(self._api.find(kind) for kind in Kind):
+            for each in sorted(found, key=lambda each: (each.state == State.IN_USE, each.state != State.GOING)):
+                holdings[each.host][each.kind] = each
+        return dict(holdings)
+
+    async def _seen(self, kinds: Iterable[type]) -> set[Fixture]:
+        return set().union(*await _all(self._parts[kind].seen() for kind in kinds if kind in self._parts))
+
+    async def _add(self, fixtures: Sequence[Fixture]) -> None:
+        present = await self._seen({type(each) for each in fixtures})
+        missing = [each for each in fixtures if each not in present]
+        await _each_then_look([(self._parts[type(each)].add, each) for each in missing], "does not show yet")
+
+    async def _remove(self, fixtures: Sequence[Fixture]) -> None:
+        present = await self._seen({type(each) for each in fixtures})
+        # A balancer that is partly deleted no longer looks like itself.
+        is_left = any(isinstance(each, Balancer) for each in present)
+        left = [each for each in fixtures if each in present or (is_left and isinstance(each, Balancer))]
+        await _each_then_look([(self._parts[type(each)].remove, each) for each in left], "is still there")
+
+    async def _require_serving(self, any_of: set[Backend]) -> None:
+        if not any_of & await self._backends.serving():
+            names = " or ".join(sorted(each.host for each in any_of))
+            raise NotYetError(f"The cloud's balancer does not find {names} healthy.", _HEALTH_REMEDY)
+
+    async def _require_drained(self, backend: Backend) -> None:
+        if backend in await self._backends.draining():
+            raise NotYetError(f"{backend}: the cloud's balancer is still draining it.")
+
+    async def _delete_all(self, kinds: Sequence[Kind], host: str) -> None:
+        for kind in kinds:
+            await settled(partial(self._delete, kind, host))
+
+    async def _delete(self, kind: Kind, host: str | None) -> None:
+        found = await self._api.find(kind, host)
+        await _all(self._doom(each) for each in found if each.state != State.GOING)
+        if found:
+            raise NotYetError(f"{found[0].host}: its {found[0]} is still being deleted.")
+
+    async def _doom(self, resource: Resource) -> None:
+        if resource.kind == Kind.INSTANCE and resource.labels.get(HOST_KEY) != DOOMED:
+            # On GCE one that is being deleted looks like one that is off, which a later run would wait for.
+            await self._api.label(resource, HOST_KEY, DOOMED)
+        await self._api.delete(resource)
+
+
+class _LoginKeyLabels:
+    def __init__(self, api: Machines) -> None:
+        self._api = api
+
+    async def seen(self) -> set[LoginKeys]:
+        instances = filter(is_in_service, await self._api.find(Kind.INSTANCE))
+        noted = (LoginKeys(each.host, each.labels.get(LOGIN_KEYS, _NO_KEYS)) for each in instances)
+        return {each for each in noted if each.digest != _NO_KEYS}
+
+    async def add(self, fixture: LoginKeys) -> None:
+        for instance in await self._api.find(Kind.INSTANCE, fixture.host):
+            await self._api.label(instance, LOGIN_KEYS, fixture.digest)
+
+    async def remove(self, fixture: LoginKeys) -> None:
+        await self.add(replace(fixture, digest=_NO_KEYS))
+
+
+async def _each_then_look(changes: Sequence[tuple[Any, Fixture]], unmet: str) -> None:
+    """One that must wait does not hold up the rest. Nothing counts as done before it is seen."""
+    waits = []
+    for change, fixture in changes:
+        try:
+            await change(fixture)
+        except NotYetError as wait:
+            waits.append(wait)
+    if waits:
+        raise waits[0]
+    if changes:
+        fixture = changes[0][1]
+        raise NotYetError(f"The cloud's {_NOUNS[type(fixture)]} ({fixture}) {unmet}.")
+
+
+_NOUNS = {
+    Opening: "firewall rule",
+    Membership: "firewall group",
+    SecurityGroup: "security group",
+    PodRoute: "route",
+    Balancer: "balancer",
+    Backend: "backend",
+    LoginKeys: "label",
+}
+
+
+async def _all(calls: Iterable[Awaitable[Any]]) -> list[Any]:
+    """Every call has ended by the time that one's error is raised, so no attempt overlaps the next."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    errors = [each for each in results if isinstance(each, BaseException)]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, NotYetError))
+    return results

@@ -1,0 +1,1 @@
+"""`provider: {type: gce}`: Compute Engine instances, through its REST API."""

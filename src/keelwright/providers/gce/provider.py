@@ -1,0 +1,28 @@
+"""The parts of the GCE provider, put together."""
+
+from pathlib import Path
+from typing import Any
+
+from keelwright.model.estate import Balancer, Membership, Opening, PodRoute
+from keelwright.model.events import Emit
+from keelwright.model.spec import ClusterSpec
+from keelwright.providers.cloud.api import Part
+from keelwright.providers.cloud.provider import CloudProvider
+from keelwright.providers.gce.balancer import Endpoints, ProxyBalancer
+from keelwright.providers.gce.firewall import Memberships, Rules
+from keelwright.providers.gce.machines import ComputeMachines
+from keelwright.providers.gce.project import Project
+from keelwright.providers.gce.routes import Routes
+
+
+def gce_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
+    project = Project(spec)
+    machines = ComputeMachines(project)
+    balancer = ProxyBalancer(project, machines)
+    parts: dict[type, Part[Any]] = {
+        Opening: Rules(project),
+        Membership: Memberships(project, machines),
+        PodRoute: Routes(project, machines),
+        Balancer: balancer,
+    }
+    return CloudProvider(spec, machines, parts, Endpoints(balancer))
