@@ -35,13 +35,14 @@ def _url(value: str) -> str:
     return url
 
 
+_Digest = Annotated[str, BeforeValidator(sha256), WithJsonSchema({"type": "string", "pattern": f"^{_DIGEST}$"})]
+
+
 class BundleUrl(Section):
     url: Annotated[fields.Secret, AfterValidator(_url)] = Field(
         repr=False, description="Where the hosts fetch the bundle. It may hold a login or a signature."
     )
-    sha256: Annotated[str, BeforeValidator(sha256), WithJsonSchema({"type": "string", "pattern": f"^{_DIGEST}$"})] = (
-        Field(description="What `sha256sum` prints for the bundle.")
-    )
+    sha256: _Digest = Field(description="What `sha256sum` prints for the bundle.")
 
     def __str__(self) -> str:
         """Without the login and the query."""
