@@ -1,0 +1,140 @@
+"""Pulls by the real containerd, asked as a kubelet asks, with the files and the environment that Keelwright renders."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote
+
+import pytest
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.model import paths
+from keelwright.model.artifacts import PAUSE_IMAGE
+from keelwright.model.services import CONTAINERD
+from keelwright.model.snapshot import Facts
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.hosts import components
+from tests.contract.chart_servers import LOGIN
+from tests.contract.company_servers import PROXY_PASSWORD, Authority, knowing_only, running_proxy, serving
+from tests.contract.private_registry import running_registry
+from tests.lab.harness import eventually
+from tests.unit import samples
+
+MIRROR, FAR = "mirror.company.test", "far.company.test"
+_APART = """\
+root = "{0}/root"
+state = "{0}/state"
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.overlayfs"]
+grpc = {{address = "{0}/socket"}}
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("site"), Authority()
+    cache, blueprint = ArtifactCache(default_cache_folder()), Blueprint(samples.record())
+    for name in ("containerd", "base-images"):
+        asyncio.run(cache.unpack(blueprint.companion(name), folder / name))
+    with ExitStack() as stack:
+        mirror = stack.enter_context(
+            running_registry(folder / "mirror", authority, "127.0.0.1", MIRROR, asks_for_certificate=True)
+        )
+        far = stack.enter_context(running_registry(folder / "far", authority, "127.0.0.1", FAR))
+        for registry in (mirror, far):
+            registry.push(folder / "base-images/images.tar", PAUSE_IMAGE, "team/app")
+        proxy = stack.enter_context(running_proxy(folder, {FAR: "127.0.0.1"}))
+        client = authority.issue("node")
+        entry = {"name": f"{MIRROR}:{mirror.port}", "ca": authority.pem, "cert": client.public, "key": client.private}
+        yield SimpleNamespace(folder=folder, ca=authority.pem, far=far, proxy=proxy, mirror=entry | LOGIN)
+    shutil.rmtree(folder)
+
+
+@contextmanager
+def containerd(site, folder, **sections):
+    """Yields a function that pulls an image, and returns the complaint. It can resolve only the mirror's name."""
+    record = samples.record(**sections)
+    built = components(Blueprint(record), record.spec.hosts[0], Facts())
+    component = next(each for each in built if each.name == CONTAINERD)
+
+    def moved(text):
+        return text.replace(paths.CONFIG, str(folder))
+
+    for file in component.files:
+        if file.path.startswith(paths.CONFIG):
+            path = Path(moved(file.path))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (path.symlink_to if file.is_link else path.write_text)(moved(file.content))
+    config = Path(moved(component.command[1].removeprefix("--config=")))
+    text = config.read_text().replace("  bin_dir", f'  conf_dir = "{folder}/cni"\n  bin_dir')
+    native = '\n[plugins."io.containerd.grpc.v1.cri".containerd]\n  snapshotter = "native"\n'
+    config.write_text(_APART.format(folder) + text + native)
+
+    def pull(image):
+        # A PullImageRequest holds an ImageSpec, which holds the name.
+        request = bytes([10, len(image) + 2, 10, len(image)]) + image.encode()
+        curl = ["curl", "-qsS", "-m", "30", "--noproxy", "*", "--http2-prior-knowledge", "-D", "-", "-o", os.devnull]
+        curl += ["--unix-socket", folder / "socket", "-H", "Content-Type: application/grpc", "--data-binary", "@-"]
+        url = "http://containerd/runtime.v1.ImageService/PullImage"
+        done = subprocess.run([*curl, url], input=len(request).to_bytes(5) + request, capture_output=True, check=True)
+        said = unquote(done.stdout.decode())
+        return None if "grpc-status: 0" in said else said
+
+    command = [
+        *knowing_only(folder / "etc", {MIRROR: "127.0.0.1"}),
+        site.folder / "containerd/containerd",
+        "-c",
+        config,
+    ]
+    environment = {"PATH": os.defpath} | {name: moved(value) for name, value in component.settings.env.items()}
+    with serving(command, folder / "log", folder / "socket", None, env=environment):
+        eventually(lambda: "not initialized" not in pull("-"), "containerd has started", 30)
+        yield pull
+    assert not any(secret in (folder / "log").read_text() for secret in (LOGIN["password"], PROXY_PASSWORD))
+
+
+def test_images_come_from_the_mirror_with_its_own_authority_certificate_and_login(site, tmp_path):
+    url = f"https://{site.mirror['name']}"
+    registries = [
+        site.mirror,
+        {"name": "docker.io", "mirrors": ["https://absent.company.test", url]},
+        {"name": "only.company.test", "mirrors": [url], "fallback": False},
+        {"name": "deep.company.test:5000", "mirrors": [f"{url}/v2/team"]},
+        {"name": "_default", "mirrors": [url]},
+    ]
+    with containerd(site, tmp_path, registries=registries) as pull:
+        for image in ("team/app", "only.company.test/team/app", "deep.company.test:5000/app", "any.test/team/app"):
+            assert pull(f"{image}:1") is None
+        assert pull(f"{site.mirror['name']}/team/app:1") is None
+        # Without the fallback, the mirror's word is the last.
+        assert "not found" in pull("only.company.test/team/app:2")
+        assert "lookup any.test" in pull("any.test/team/app:2")
+
+
+@pytest.mark.parametrize(
+    ("without", "complaint"),
+    [(("ca",), "unknown authority"), (("cert", "key"), "certificate"), (("username", "password"), "authorization")],
+)
+def test_each_of_the_mirrors_credentials_is_needed(site, tmp_path, without, complaint):
+    mirror = {name: value for name, value in site.mirror.items() if name not in without}
+    # Its login is not the mirror's.
+    hub = {"name": "docker.io", "mirrors": [f"https://{mirror['name']}"], "fallback": False, **LOGIN}
+    with containerd(site, tmp_path, registries=[mirror, hub]) as pull:
+        assert complaint in pull("team/app:1")
+
+
+def test_a_pull_goes_through_the_proxy_unless_it_is_excluded(site, tmp_path_factory):
+    name, address = f"{FAR}:{site.far.port}", f"127.0.0.1:{site.far.port}"
+    sections = {"registries": [{"name": name, **LOGIN}, site.mirror], "httpProxy": {"https": site.proxy.url}}
+    with containerd(site, tmp_path_factory.mktemp("a"), **sections) as pull:
+        assert "unknown authority" in pull(f"{name}/team/app:1")
+        assert pull(f"{site.mirror['name']}/team/app:1") and site.proxy.tunnels_to(MIRROR)
+    sections["httpProxy"]["noProxy"] = [MIRROR]
+    sections["registries"].append({"name": address, **LOGIN})
+    with containerd(site, tmp_path_factory.mktemp("b"), trust=[site.ca], **sections) as pull:
+        for registry in (name, address, site.mirror["name"]):
+            assert pull(f"{registry}/team/app:1") is None
+    assert site.far.has_served("team/app") and site.proxy.tunnels_to(name)
