@@ -1,6 +1,7 @@
 """A master's components with the flags and files that Keelwright renders, as plain processes on loopback."""
 
 import asyncio
+import os
 import re
 import socket
 import ssl
@@ -52,19 +53,22 @@ class BareMaster:
     def moved(self, text):
         # etcd lists its own address and the loopback address, which are one here.
         text = re.sub(r"(https://[\d.:]+),\1", r"\1", text)
-        text = re.sub(rf"(?<={LOOPBACK}:)\d+", lambda port: str(self.ports[int(port[0])]), text)
+        text = re.sub(rf"(?<={LOOPBACK}:)\d+", lambda port: str(self.ports.get(int(port[0]), port[0])), text)
         return _FOLDERS.sub(lambda folder: f"{self._folder}{folder[0]}", text)
 
     @contextmanager
-    def running(self, component, *more_flags):
-        """Yields once it is ready. A later flag wins over an earlier one."""
+    def running(self, component, *more_flags, start=()):
+        """Yields once it is ready. A later flag wins over an earlier one. `start` goes before the program."""
         for file in component.files:
-            self._write(file.path, self.moved(file.content))
+            self.write(file.path, self.moved(file.content))
         for leaf in component.leaves:
-            self._write_leaf(leaf)
-        argv = [self._program(component), *map(self.moved, (*component.command[1:], *more_flags))]
+            self.write_leaf(leaf)
+        argv = [*start, self._program(component), *map(self.moved, (*component.command[1:], *more_flags))]
+        env = {"PATH": os.defpath} | {name: self.moved(value) for name, value in component.settings.env.items()}
         with self.log_of(component).open("w") as log:
-            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self._folder)
+            process = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self._folder, env=env
+            )
         try:
             while not self.passes(component.readiness):
                 assert process.poll() is None, self.log_of(component).read_text()[-2000:]
@@ -85,7 +89,7 @@ class BareMaster:
         return False
 
     def client(self, port=API_PORT, leaf=ADMIN):
-        self._write_leaf(leaf)
+        self.write_leaf(leaf)
         context = ssl.create_default_context(cafile=self.moved(authority_path(leaf.trust)))
         context.load_cert_chain(self.moved(leaf.certificate_path), self.moved(leaf.key_path))
         url = f"https://{LOOPBACK}:{self.ports[port]}"
@@ -98,12 +102,12 @@ class BareMaster:
             asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, folder))
         return folder / artifact.name
 
-    def _write_leaf(self, leaf):
+    def write_leaf(self, leaf):
         pair = pki.derive(leaf, samples.keys(), "host")
-        self._write(leaf.certificate_path, pair.public)
-        self._write(leaf.key_path, pair.private)
+        self.write(leaf.certificate_path, pair.public)
+        self.write(leaf.key_path, pair.public * leaf.combined + pair.private)
 
-    def _write(self, path, text):
+    def write(self, path, text):
         target = Path(self.moved(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         # Components share files, and one that is starting must not find them half written.

@@ -14,6 +14,7 @@ from keelwright.cli import (
     file_commands,
     import_commands,
     lab_commands,
+    monitoring_commands,
     rotate_commands,
     witness_command,
 )
@@ -33,6 +34,7 @@ app.add_typer(disaster_commands.app)
 app.add_typer(cluster_commands.app)
 app.add_typer(backup_commands.app, name="backup")
 app.add_typer(rotate_commands.app, name="rotate")
+app.add_typer(monitoring_commands.app, name="monitoring")
 app.add_typer(witness_command.app)
 app.add_typer(etcd_commands.app, name="etcd")
 app.add_typer(import_commands.app, name="import")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from keelwright import config, pki
+from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.runner import Confirm, Runner, planned
 from keelwright.config.addon_files import read_addons
@@ -275,6 +276,10 @@ class Cluster:
         pair = pki.issue_fresh(Leaf(user, Trust.KUBERNETES, user, tuple(groups)), record.keys, datetime.now(UTC), ttl)
         server = record.spec.server_url
         return portable_kubeconfig(record.spec.name, server, record.keys, user, pair)
+
+    async def prometheus_files(self, *, ttl: timedelta = timedelta(days=365)) -> dict[str, str]:
+        """By name: a scrape configuration, the credentials that it names, and the alert rules."""
+        return prometheus_files(await self._runner.record(), ttl)
 
     @asynccontextmanager
     async def etcd_client(self) -> AsyncIterator[EtcdClient]:

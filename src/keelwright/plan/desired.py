@@ -10,6 +10,7 @@ from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
+from keelwright.render.hardening import with_private_units
 from keelwright.render.hosts import components
 from keelwright.render.systemd import unit_files
 
@@ -24,7 +25,7 @@ def desired_services(blueprint: Blueprint, host: Host, facts: Facts) -> tuple[Se
 
 
 def _files(blueprint: Blueprint, host: Host, component: Component) -> Iterator[File]:
-    yield from unit_files(component)
+    yield from with_private_units(blueprint.spec, unit_files(component))
     yield from component.files
     for artifact in component.artifacts if component.is_linked else ():
         yield File(paths.current(artifact.name), artifact.version, is_link=True)

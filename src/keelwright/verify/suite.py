@@ -10,7 +10,7 @@ from keelwright.fleet import Fleet
 from keelwright.kube import KubeClient
 from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
-from keelwright.verify import certificates, control_plane, workload
+from keelwright.verify import certificates, control_plane, login, workload
 from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of
 
 CHECKS = (
@@ -41,7 +41,8 @@ class _Suite:
             self._check("certificates", certificates.servers_show_their_certificates(trial)),
             self._through_the_api(),
         )
-        return Verdict.of(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in CHECKS)
+        names = (*CHECKS, "login") if trial.record.spec.kubernetes.authentication.jwt else CHECKS
+        return Verdict.of(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in names)
 
     async def _check(self, name: str, proof: Awaitable[str]) -> bool:
         try:
@@ -62,6 +63,7 @@ class _Suite:
                 self._check("api", control_plane.each_server_writes_and_decrypts(trial)),
                 self._check("leases", control_plane.leases_are_renewed(trial, client)),
                 self._with_pods(client),
+                self._check("login", login.servers_know_the_issuers(trial)),
             )
         finally:
             await self._check("cleanup", trial.eventually(lambda: _clean_up(trial, client)))
