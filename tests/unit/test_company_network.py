@@ -12,6 +12,7 @@ from keelwright.model import paths
 from keelwright.model.record import Trust
 from keelwright.model.services import Effect
 from keelwright.model.snapshot import Facts
+from keelwright.observe.diffs import _change
 from keelwright.plan.desired import desired_services
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import components
@@ -64,6 +65,13 @@ def test_passwords_lie_only_in_private_files_that_no_plan_shows():
     # A plan shows what a file held before, unless its successor is secret too.
     assert all(file.secret for key, file in files(backup=backup).items() if key in holders)
     assert PASSWORD not in repr(samples.record(registries=[REGISTRY], httpProxy=PROXY).spec)
+
+
+def test_the_plan_that_takes_the_proxy_from_a_static_pod_does_not_show_it():
+    key = "kube-apiserver", paths.config("kube-apiserver", "pod.json")
+    old, new = (files(**kubernetes(runtime="pods"), **more)[key] for more in ({"httpProxy": PROXY}, {}))
+    diff = _change(new, {old.path: old.fingerprint}, {old.path: old.content}).diff
+    assert PASSWORD in old.content and "HTTPS_PROXY" in diff and PASSWORD not in diff
 
 
 def test_any_login_reaches_containerd_as_it_was_written():

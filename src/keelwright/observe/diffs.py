@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import difflib
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping
@@ -63,5 +64,9 @@ def _change(file: File, present: Mapping[str, str], texts: Mapping[str, str]) ->
         return FileChange(file.path, "create")
     if file.path not in texts:
         return FileChange(file.path, "change")
-    lines = difflib.unified_diff(texts[file.path].splitlines(), file.content.splitlines(), n=1, lineterm="")
+    old, new = texts[file.path], file.content
+    if file.path.endswith("/pod.json"):
+        # It was secret until now if it had an environment, such as a proxy's URL.
+        old, new = (re.sub(r'(?m)^( *"value": ).*', r"\1(hidden)", text) for text in (old, new))
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
     return FileChange(file.path, "change", "\n".join(list(lines)[2:]))
