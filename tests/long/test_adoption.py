@@ -38,9 +38,14 @@ class Adopted(Lab):
 
     def adopt(self, address, code=0):
         key = Machines(self.name).login_key
-        return self.json(
+        report = self.json(
             "adopt", "--host", f"root@{address}", "--identity-file", key, "--trust-new-host-keys", code=code
         )
+        if self.file.exists():
+            # Outside the lab's provider, the default is the projects' own sites.
+            with self.editing() as spec:
+                spec["artifacts"] = {"source": "packages"}
+        return report
 
 
 @dataclass
