@@ -7,6 +7,7 @@ import typer
 from keelwright.cli import (
     adopt_command,
     backup_commands,
+    bundle_commands,
     change_commands,
     cluster_commands,
     disaster_commands,
@@ -33,6 +34,7 @@ app.add_typer(change_commands.app)
 app.add_typer(disaster_commands.app)
 app.add_typer(cluster_commands.app)
 app.add_typer(backup_commands.app, name="backup")
+app.add_typer(bundle_commands.app, name="bundle")
 app.add_typer(rotate_commands.app, name="rotate")
 app.add_typer(monitoring_commands.app, name="monitoring")
 app.add_typer(witness_command.app)

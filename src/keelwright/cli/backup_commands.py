@@ -1,5 +1,6 @@
 """Commands that take backups and look at them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,6 +70,9 @@ def verify(
     """Restore a backup into a scratch etcd on this workstation, and decrypt a Secret."""
     with command(output) as console:
         backups = _backups_for(location, file, console, trust_new_host_keys)
+        # A file that can be read may name the bundle or the mirror that the scratch etcd comes from.
+        with suppress(InputError):
+            backups = load(file, console, trust_new_host_keys).backups
         console.result(console.run(backups.verify(location, identity or ())), _verified_text)
 
 

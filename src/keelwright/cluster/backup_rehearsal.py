@@ -10,10 +10,11 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from keelwright.artifacts import cache_for, default_cache_folder
+from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.programs import ProgramError, run
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.backup.stored_secrets import decrypts, is_encrypted
+from keelwright.cluster.bundles import programs_for
 from keelwright.errors import KeelwrightError
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import SNAPSHOT, OpenBackup, VerifiedBackup
@@ -39,7 +40,7 @@ async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> 
     etcd, cache = _etcd_for(backup), default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
-        artifacts = cache_for(spec or backup.record.spec, lambda line: emit(Note(line)), lambda: backup.record)
+        artifacts = programs_for(spec or backup.record.spec, emit, lambda: backup.record)
         await artifacts.unpack(etcd, folder, _ARCHITECTURES[platform.machine()])
         scratch = _ScratchEtcd(folder)
         await scratch.restore(backup)

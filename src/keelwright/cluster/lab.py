@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from keelwright import config
-from keelwright.artifacts import cache_for, default_cache_folder
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.bundle.opened import Bundle
+from keelwright.cluster.bundles import checked_programs
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError
 from keelwright.model.artifacts import Artifact
@@ -32,6 +34,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
     require_root()
     require_programs()
     spec = _ensure_file(path, options)
+    programs = None if hosts_only else await checked_programs(spec, emit)
     lab = Lab(spec.name)
     lab.prepare(subnet_of(spec), str(path.resolve()))
     image = await asyncio.to_thread(ensure_image, default_cache_folder(), emit, spec.provider.image)
@@ -46,7 +49,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
     )
     addresses = {host.name: str(host.address) for host in spec.hosts}
     report = LabReport(spec.name, str(path), addresses, spec.server_url)
-    return report if hosts_only else await _with_cluster(lab, spec, report, emit)
+    return await _with_cluster(lab, spec, report, programs, emit) if programs else report
 
 
 def find_lab(path: Path, name: str | None = None) -> Lab | None:
@@ -80,7 +83,9 @@ def require_lab(path: Path, name: str | None) -> Lab:
     raise InputError(f"No lab is up for {name or path}.", remedy)
 
 
-async def _with_cluster(lab: Lab, spec: ClusterSpec, report: LabReport, emit: Emit) -> LabReport:
+async def _with_cluster(
+    lab: Lab, spec: ClusterSpec, report: LabReport, programs: Bundle | ArtifactCache, emit: Emit
+) -> LabReport:
     from keelwright.cluster.facade import Cluster
 
     cluster = Cluster(spec, folder=Path(report.file).parent, emit=emit)
@@ -94,8 +99,7 @@ async def _with_cluster(lab: Lab, spec: ClusterSpec, report: LabReport, emit: Em
     write_whole(kubeconfig, as_yaml(await cluster.kubeconfig()), 0o600)
     # The workstation may have no kubectl, or one too far from this version.
     shutil.rmtree(kubectl.parent, ignore_errors=True)
-    cache = cache_for(spec, lambda line: emit(Note(line)))
-    await cache.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
+    await programs.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
     return replace(report, kubeconfig=str(kubeconfig), kubectl=str(kubectl), checks=checks)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
+from keelwright.bundle.opened import bundle_of
 from keelwright.engine import Engine, Gate, Planner, require_record, survey
 from keelwright.errors import RefusedError
 from keelwright.execute import Context
@@ -113,6 +114,7 @@ class Runner:
             context: Context = Context(
                 fleet, Lock(holder), cache, emit=self.emit, drain_patience=drain_patience, restoring=restoring
             )
+            context.bundle = bundle_of(self.spec, lambda line: self.emit(Note(line)))
             engine = Engine(context, self.spec, Gate(fleet, self.user_checks, self.emit), self.stop)
             return await engine.run(planner, approve, undo)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.charts import fetch_chart
+from keelwright.bundle.index import Key
 from keelwright.config.addon_parsing import package_of
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.execute.addon_api import AddonApi
@@ -86,7 +87,10 @@ async def _completed(context: Context, contents: Contents, helm: Artifact) -> Pa
     package = package_of(contents)
     if not (contents.chart and contents.chart.repository):
         return package
-    archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart, helm)
+    if context.bundle:
+        archive = await context.bundle.read(Key.of_chart(contents.chart))
+    else:
+        archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart, helm)
     return package.model_copy(update={"chart_files": {ARCHIVE: base64.b64encode(archive).decode()}})
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from keelwright.artifacts import ArtifactCache
+from keelwright.bundle.opened import Bundle
 from keelwright.etcd.mirror import Mirror
 from keelwright.execute.siblings import Siblings
 from keelwright.fleet import Fleet
@@ -32,6 +33,8 @@ class Context:
     emit: Emit = ignore
     drain_patience: float = DRAIN_PATIENCE
     restoring: OpenBackup | None = None
+    # With one, nothing is taken from `artifacts`.
+    bundle: Bundle | None = None
     # A migration's copy, from its first pass to its comparison.
     mirror: Mirror | None = None
     # The add-ons that are being installed side by side.

@@ -1,29 +1,92 @@
-"""Steps that bring programs and images to hosts."""
+"""Steps that bring programs, images and packages to hosts."""
 
 import asyncio
-from collections.abc import Iterable
+import shlex
+from collections import defaultdict
+from collections.abc import Collection
 
 from keelwright.artifacts import Archive
+from keelwright.artifacts.os_packages import LISTING, file_of
+from keelwright.bundle.index import Key
+from keelwright.bundle.needs import keys_of_plan, takes_anything
+from keelwright.bundle.opened import Bundle, require_members
 from keelwright.execute.context import Context
+from keelwright.execute.libc import require_glibc
 from keelwright.model import paths, steps
-from keelwright.model.artifacts import images_in
+from keelwright.model.artifacts import Artifact, contents_of, images_in
+from keelwright.model.shell import Shell
 from keelwright.render.node import CTR, PINNED
 
 _CHUNK = 1 << 20
+_UNPACK = "zstd -dc --no-check | tar -xiBf - --blocking-factor 256"
+_MOST_READERS = 3
+
+# The caller of `offer_packages` removes it once apt is done.
+OFFERED_PACKAGES = f"{paths.PROGRAMS}/.packages"
+_ONLY_WHAT_IS_OFFERED = " ".join(
+    f"-o {setting}"
+    for setting in (
+        f"Dir::Etc::SourceList={OFFERED_PACKAGES}/sources.list",
+        f"Dir::Etc::SourceParts={OFFERED_PACKAGES}/no-more-sources",
+        # apt deletes the lists of sources that it is not told of, so it gets a folder of its own.
+        f"Dir::State::Lists={OFFERED_PACKAGES}/lists",
+        "Dir::Cache::pkgcache=",
+        "Dir::Cache::srcpkgcache=",
+        "APT::Default-Release=",
+        "Acquire::Languages=none",
+    )
+)
 
 
-async def fetch_artifacts(context: Context, planned: Iterable[steps.Step]) -> None:
+async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> None:
     """Before any change, so that a version that is not to be had costs nothing."""
-    wanted = {(step.artifact, step.architecture) for step in planned if isinstance(step, steps.Deliver)}
-    await asyncio.gather(*(context.artifacts.get(artifact, architecture) for artifact, architecture in wanted))
+    if context.bundle:
+        await _require_in_bundle(context, context.bundle, planned)
+    deliveries = [step for step in planned if isinstance(step, steps.Deliver)]
+    # A machine that is yet to be made is looked at by the next plan.
+    present = set(context.reachable({step.host for step in deliveries}))
+    present -= {step.host for step in planned if isinstance(step, steps.CreateMachine)}
+    wanted = list(
+        {(step.artifact, step.architecture) for step in deliveries if step.host in present or not context.bundle}
+    )
+    least = dict(zip(wanted, await asyncio.gather(*(_least_glibc(context, *each) for each in wanted)), strict=True))
+    demands: dict[str, dict[Artifact, tuple[int, ...]]] = defaultdict(dict)
+    for step in deliveries:
+        if step.host in present and (glibc := least[step.artifact, step.architecture]):
+            demands[step.host][step.artifact] = glibc
+    await require_glibc({context.fleet.shell(name): each for name, each in demands.items()})
+
+
+async def _least_glibc(context: Context, artifact: Artifact, architecture: str) -> tuple[int, ...] | None:
+    if context.bundle is None:
+        return (await context.artifacts.get(artifact, architecture)).needs.glibc
+    glibc = (await context.bundle.member(Key.of_artifact(artifact, architecture))).glibc
+    return tuple(map(int, glibc.split("."))) if glibc else None
+
+
+async def _require_in_bundle(context: Context, bundle: Bundle, planned: Collection[steps.Step]) -> None:
+    """A run that takes nothing from it does not look at it, so a bundle that is lost stops no such repair."""
+    if takes_anything(planned):
+        index = await bundle.index(_masters(context)[:_MOST_READERS])
+        record = context.sealed.record if context.sealed else None
+        require_members(index, keys_of_plan(planned, record, index), bundle.place)
+
+
+def _masters(context: Context) -> list[Shell]:
+    """Only they are believed about what a bundle holds: root on one has every key anyway."""
+    names = sorted(name for name, host in context.fleet.hosts.items() if host.is_master)
+    return [context.fleet.shell(name) for name in context.reachable(names)]
 
 
 async def deliver(context: Context, step: steps.Deliver) -> None:
+    shell, activity = context.fleet.shell(step.host), f"unpack {step.artifact}"
+    if context.bundle:
+        files = {"archive": Key.of_artifact(step.artifact, step.architecture)}
+        before = f"{_beginning(step.artifact)}cd $incoming"
+        await context.bundle.put(shell, files, activity, before=before, after=_unpacker(context, step.artifact))
+        return
     archive = await context.artifacts.get(step.artifact, step.architecture)
-    shell = context.fleet.shell(step.host)
-    async with (
-        shell.converse(_receiver(context, archive), f"unpack {step.artifact}") as host,
-    ):
+    async with shell.converse(_receiver(context, archive), activity) as host:
         with archive.path.open("rb") as file:
             while chunk := file.read(_CHUNK):
                 await host.send(chunk)
@@ -31,29 +94,84 @@ async def deliver(context: Context, step: steps.Deliver) -> None:
 
 
 def _receiver(context: Context, archive: Archive) -> str:
-    """Only the last rename is fenced, so that an upload that hangs keeps no later run waiting."""
-    target = paths.unpacked(archive.artifact)
-    parent = target.rpartition("/")[0]
+    """It unpacks while the archive comes, since the workstation packed that itself."""
+    return f"""\
+{_beginning(archive.artifact)}cd $incoming/files
+mkfifo ../archive
+sha256sum <../archive >../digest &
+tee ../archive | {_UNPACK}
+wait
+[ "$(cat ../digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
+{_ending(context, archive.artifact)}"""
+
+
+def _unpacker(context: Context, artifact: Artifact) -> str:
+    """Others may have packed a bundle, so only the expected names are taken, and only as plain files."""
+    names = shlex.join(contents_of(artifact))
+    return f"""\
+cd files
+<../archive {_UNPACK} --no-same-owner --no-same-permissions {names}
+for name in {names}; do [ -f $name ] && [ ! -L $name ] || {{ echo "$name is not a plain file" >&2; exit 1; }}; done
+{_ending(context, artifact)}"""
+
+
+def _beginning(artifact: Artifact) -> str:
+    parent = paths.unpacked(artifact).rpartition("/")[0]
     return f"""\
 umask 022
 # The host may be serving.
 renice -n 15 -p $$ >/dev/null 2>&1 || true
 # Another version of the same program may be arriving beside it.
-rm -rf {parent}/.incoming.{archive.artifact.version}+*
-incoming={parent}/.incoming.{archive.artifact.version}+$$
+rm -rf {parent}/.incoming.{artifact.version}+*
+incoming={parent}/.incoming.{artifact.version}+$$
 mkdir -p $incoming/files
 trap 'rm -rf $incoming' EXIT
-cd $incoming/files
-mkfifo ../archive
-sha256sum <../archive >../digest &
-tee ../archive | zstd -dc --no-check | tar -xiBf - --blocking-factor 256
-wait
-[ "$(cat ../digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
+"""
+
+
+def _ending(context: Context, artifact: Artifact) -> str:
+    """Only the last rename is fenced, so that an upload that hangs keeps no later run waiting."""
+    target = paths.unpacked(artifact)
+    return f"""\
 stat -c '%n %s %Y %a' * >.unpacked
 sync * .unpacked .
 cd /
-{context.lock.fenced(f"rm -rf {target}; mv -T $incoming/files {target}; sync {parent}")}
+{context.lock.fenced(f"rm -rf {target}; mv -T $incoming/files {target}; sync {target.rpartition('/')[0]}")}
 """
+
+
+async def offer_packages(
+    context: Context, host: str, distribution: str, architecture: str, packages: Collection[str]
+) -> str | None:
+    """Puts on the host the bundle's packages that apt lacks to install these. Returns the options that lead apt there.
+
+    None: the run has no bundle, or one that leaves packages to the hosts' own sources.
+    """
+    bundle = context.bundle
+    if bundle is None or not (await bundle.index(_masters(context)[:_MOST_READERS])).distributions:
+        return None
+    shell, listing = context.fleet.shell(host), {LISTING: Key.of_listing(distribution, architecture)}
+    afresh = f"""\
+umask 022
+rm -rf {OFFERED_PACKAGES}
+mkdir -p {OFFERED_PACKAGES}/lists/partial {OFFERED_PACKAGES}/no-more-sources
+echo 'deb [trusted=yes] file:{OFFERED_PACKAGES} ./' >{OFFERED_PACKAGES}/sources.list
+"""
+    await context.change(host, afresh, "make room for packages")
+    enter = f"umask 022; cd {OFFERED_PACKAGES}"
+    await bundle.put(shell, listing, "take the list of packages", before=enter)
+    asking = f"""\
+umask 022
+apt-get -qq {_ONLY_WHAT_IS_OFFERED} update >/dev/null
+said=$(apt-get -q -s {_ONLY_WHAT_IS_OFFERED} install --no-install-recommends --no-remove {shlex.join(packages)} 2>&1) \\
+  || {{ printf '%s\\n' "$said" >&2; exit 1; }}
+printf '%s\\n' "$said"
+"""
+    lines = (await shell.run(asking, f"find what {', '.join(packages)} need")).splitlines()
+    lacking = [line.split()[1].partition(":")[0] for line in lines if line.startswith("Inst ")]
+    if files := {file_of(name): Key.of_package(name, distribution, architecture) for name in lacking}:
+        await bundle.put(shell, files, f"take {len(files)} packages", before=enter)
+    return _ONLY_WHAT_IS_OFFERED
 
 
 async def load_images(context: Context, step: steps.LoadImages) -> None:

@@ -4,6 +4,7 @@ import shlex
 
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.execute.context import Context
+from keelwright.execute.delivery import OFFERED_PACKAGES, offer_packages
 from keelwright.model import paths, steps
 
 _SECONDS_TO_INSTALL = 1800
@@ -13,11 +14,13 @@ _SERVERS = ("haproxy", "keepalived")
 
 
 async def install_packages(context: Context, step: steps.InstallPackages) -> None:
-    commands = _with_dnf(step) if step.manager == "dnf" else _with_apt(step, None)
+    only_from = await offer_packages(context, step.host, step.distribution, step.architecture, step.packages)
+    commands = _with_dnf(step) if step.manager == "dnf" else _with_apt(step, only_from)
     # Its output goes to a file, so that a lost connection does not end it half way.
     script = f"""\
 umask 022
 ({commands}) >{_LOG} 2>&1 </dev/null || {{ grep -iE '^(E|W): |error|no match' {_LOG} >&2 || tail {_LOG} >&2; exit 1; }}
+rm -rf {OFFERED_PACKAGES}
 """
     try:
         await context.change(step.host, script, f"install {', '.join(step.packages)}", patience=_SECONDS_TO_INSTALL)

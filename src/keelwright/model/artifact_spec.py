@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from keelwright.model import fields
+from keelwright.model.bundle_spec import BundlePlace
 from keelwright.model.field_syntax import DURATION, VERSION, port, seconds_in
 from keelwright.model.image_names import IMAGE_CHARACTERS, image_name
 from keelwright.model.scalars import FieldError, matching
@@ -96,6 +97,9 @@ class Artifacts(Section):
     )
     deadline: _Deadline = Field(
         default="10m", exclude=True, description="How long a download may make no progress, or forever."
+    )
+    bundle: BundlePlace | None = Field(
+        default=None, exclude=True, description="A bundle to take everything from: its path, or its url and sha256."
     )
     extra_images: _Images = Field(default=(), description="More images for every node to hold.")
     versions: Versions = Field(default=Versions(), description="Releases in place of those that go with Kubernetes.")

@@ -1,0 +1,1 @@
+"""One file with all that a cluster needs, for an air gap."""

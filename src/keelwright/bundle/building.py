@@ -1,0 +1,111 @@
+"""Gathering what goes into a bundle."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from keelwright.artifacts import ArtifactCache, cache_for, default_cache_folder
+from keelwright.artifacts.charts import fetch_chart
+from keelwright.artifacts.os_packages import LISTING, fetch_repository, listed_in
+from keelwright.bundle.index import Key
+from keelwright.bundle.layout import Part
+from keelwright.bundle.needs import artifacts_of, charts_of, founding_record
+from keelwright.errors import InputError, KeelwrightError
+from keelwright.model.artifacts import Artifact, contents_of
+from keelwright.model.os_packages import BUNDLED_DISTRIBUTIONS
+from keelwright.model.record import Record
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.version_rules import etcd_path, kubernetes_path
+from keelwright.model.versions import Version
+from keelwright.render.blueprint import Blueprint
+
+_FETCHES_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What a bundle is for, beyond what the cluster file says."""
+
+    architectures: tuple[str, ...] = ("amd64",)
+    # None: the one that `provider.image` is named after, or else all.
+    distributions: tuple[str, ...] | None = None
+    more_kubernetes: tuple[str, ...] = ()
+    from_kubernetes: str | None = None
+    from_etcd: str | None = None
+
+
+def artifacts_for(record: Record, spec: ClusterSpec, extent: Extent) -> set[Artifact]:
+    """Each release comes whole, since a host may have to be made again while the cluster is at it."""
+    ends = (spec.kubernetes.version, *extent.more_kubernetes)
+    releases = set(ends)
+    if start := extent.from_kubernetes:
+        if Version.parse(start).series > Version.parse(ends[0]).series:
+            raise InputError(f"No upgrade leads from {start} to the file's {ends[0]}.", "Put the goal into the file.")
+        releases |= {
+            start,
+            *(each for end in ends for each in kubernetes_path(start, end, record.spec.artifacts.source)),
+        }
+    needed = artifacts_of(record)
+    for release in releases - {ends[0]}:
+        kubernetes = spec.kubernetes.model_copy(update={"version": release})
+        needed |= artifacts_of(founding_record(spec.model_copy(update={"kubernetes": kubernetes})))
+    if start := extent.from_etcd:
+        present = Blueprint(record).etcd_program.version
+        of_etcd = {each.name for each in needed if each.name.partition("-")[0] == "etcd"}
+        needed |= {Artifact(name, version) for name in of_etcd for version in (start, *etcd_path(start, present))}
+    return needed
+
+
+async def gather_parts(
+    record: Record, spec: ClusterSpec, extent: Extent, scratch: Path, note: Callable[[str], None]
+) -> list[Part]:
+    """`record` is that of a cluster founded on `spec`. The files are in the cache, or else in `scratch`."""
+    cache, source = cache_for(spec, note, lambda: record), record.spec.artifacts.source
+    architectures = sorted(set(extent.architectures))
+    wanted = [(each, arch) for each in sorted(artifacts_for(record, spec, extent)) for arch in architectures]
+    parts = await _artifact_parts(cache, wanted, source)
+    for number, (key, chart) in enumerate(charts_of(spec).items()):
+        file = scratch / f"chart-{number}"
+        file.write_bytes(await fetch_chart(cache, default_cache_folder(), chart, Blueprint(record).companion("helm")))
+        parts.append(Part(key, file, {"source": chart.repository}))
+    for distribution in _distributions(spec, extent):
+        for arch in architectures:
+            parts += package_parts(await _repository(distribution, arch, note), distribution, arch)
+    return parts
+
+
+def package_parts(folder: Path, distribution: str, arch: str) -> list[Part]:
+    parts = [Part(Key.of_listing(distribution, arch), folder / LISTING, {"source": distribution})]
+    for each in listed_in((folder / LISTING).read_text(encoding="utf-8")):
+        facts = {"version": each.version, "source": distribution}
+        parts.append(Part(Key.of_package(each.name, distribution, arch), folder / each.file, facts))
+    return parts
+
+
+async def _artifact_parts(cache: ArtifactCache, wanted: Iterable[tuple[Artifact, str]], source: str) -> list[Part]:
+    turn = asyncio.Semaphore(_FETCHES_AT_ONCE)
+
+    async def part(artifact: Artifact, arch: str) -> Part:
+        async with turn:
+            archive = await cache.get(artifact, arch)
+        glibc = ".".join(map(str, archive.needs.glibc or ())) or None
+        facts = {"source": source, "files": contents_of(artifact), "glibc": glibc, "libraries": archive.needs.libraries}
+        return Part(Key.of_artifact(artifact, arch), archive.path, facts)
+
+    return await asyncio.gather(*(part(*each) for each in wanted))
+
+
+def _distributions(spec: ClusterSpec, extent: Extent) -> list[str]:
+    if extent.distributions is not None:
+        return sorted(set(extent.distributions))
+    named = (spec.provider.image or "").partition("-")[0]
+    return [named] if named in BUNDLED_DISTRIBUTIONS else list(BUNDLED_DISTRIBUTIONS)
+
+
+async def _repository(distribution: str, arch: str, note: Callable[[str], None]) -> Path:
+    try:
+        return await fetch_repository(default_cache_folder(), distribution, arch, note)
+    except KeelwrightError as error:
+        remedy = f"{error.remedy} With `--distribution none`, the bundle has no packages of the system."
+        raise KeelwrightError(error.message, remedy.strip(), code=error.code) from None

@@ -1,0 +1,121 @@
+"""What a bundle says of itself: which members it has, what they are, and where they lie."""
+
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, StrictInt, StringConstraints, model_validator
+
+from keelwright.model.addon_spec import Chart
+from keelwright.model.artifacts import Artifact
+from keelwright.model.stored import Stored
+
+FORMAT = 1
+
+Kind = Literal["listing", "package", "chart", "artifact"]
+
+
+class Key(NamedTuple):
+    """What a member is asked for by. A bundle has one version of a package, so a package's key has none."""
+
+    kind: Kind
+    name: str
+    version: str = ""
+    architecture: str = ""
+    distribution: str = ""
+
+    @classmethod
+    def of_artifact(cls, artifact: Artifact, architecture: str) -> "Key":
+        return cls("artifact", artifact.name, artifact.version, architecture)
+
+    @classmethod
+    def of_chart(cls, chart: Chart) -> "Key":
+        return cls("chart", f"{chart.repository}/{chart.name}", chart.version or "")
+
+    @classmethod
+    def of_listing(cls, distribution: str, architecture: str) -> "Key":
+        return cls("listing", "Packages", "", architecture, distribution)
+
+    @classmethod
+    def of_package(cls, name: str, distribution: str, architecture: str) -> "Key":
+        return cls("package", name, "", architecture, distribution)
+
+    def __str__(self) -> str:
+        if self.kind == "chart":
+            return f"the chart {self.name} {self.version}"
+        if self.kind == "artifact":
+            return f"{Artifact(self.name, self.version)} for {self.architecture}"
+        what = "the packages" if self.kind == "listing" else f"the package {self.name}"
+        return f"{what} of {self.distribution or 'an unknown distribution'} for {self.architecture}"
+
+
+def _staying_inside(name: str) -> str:
+    if name.startswith(("/", "-")) or {".", ".."} & set(name.split("/")):
+        raise ValueError("it leads out of its folder")
+    return name
+
+
+def _text(pattern: str) -> StringConstraints:
+    return StringConstraints(pattern=f"^{pattern}$")
+
+
+_Digest = Annotated[str, _text("[0-9a-f]{64}")]
+_Word = Annotated[str, _text("[a-z0-9.]{0,32}")]
+_FileName = Annotated[str, _text("[A-Za-z0-9][-A-Za-z0-9._+]{0,99}")]
+_Name = Annotated[str, _text("[-A-Za-z0-9._+~%:@/]{1,2300}"), AfterValidator(_staying_inside)]
+_Version = Annotated[str, _text("[-A-Za-z0-9._+~:@]{0,500}"), AfterValidator(_staying_inside)]
+_Path = Annotated[str, _text("[-A-Za-z0-9._+/]{1,100}"), AfterValidator(_staying_inside)]
+
+
+class Member(Stored):
+    kind: Kind
+    name: _Name
+    version: _Version = ""
+    architecture: _Word = ""
+    distribution: _Word = ""
+    source: Annotated[str, _text("[ -~]{0,2300}")] = ""
+    # Of an artifact: what its archive holds, and what that asks of a host.
+    files: tuple[_FileName, ...] = ()
+    glibc: Annotated[str, _text(r"[0-9]{1,4}(\.[0-9]{1,4}){1,3}")] | None = None
+    libraries: tuple[_FileName, ...] = ()
+    # Its name in the tar file, and the place of its bytes there.
+    path: _Path
+    offset: StrictInt = Field(ge=0)
+    size: StrictInt = Field(gt=0, lt=8**11)
+    sha256: _Digest
+
+    @model_validator(mode="after")
+    def _has_a_plain_name(self) -> Self:
+        if self.kind != "chart" and set(self.name) & set("/%:@~"):
+            raise ValueError("its name is not that of a file")
+        return self
+
+    @property
+    def key(self) -> Key:
+        version = "" if self.kind == "package" else self.version
+        return Key(self.kind, self.name, version, self.architecture, self.distribution)
+
+
+class Index(Stored):
+    format: Literal[1]
+    # The `artifacts.source` that it was built with.
+    source: _Word
+    # Of all that follows the index. One pass of sha256sum on a host then vouches for every member.
+    body_sha256: _Digest
+    members: tuple[Member, ...]
+
+    @cached_property
+    def by_key(self) -> dict[Key, Member]:
+        return {member.key: member for member in self.members}
+
+    @property
+    def architectures(self) -> list[str]:
+        return sorted({member.architecture for member in self.members if member.kind == "artifact"})
+
+    @property
+    def distributions(self) -> list[str]:
+        return sorted({member.distribution for member in self.members if member.kind == "listing"})
+
+    def versions_of(self, name: str) -> list[str]:
+        return list(
+            dict.fromkeys(each.version for each in self.members if (each.kind, each.name) == ("artifact", name))
+        )

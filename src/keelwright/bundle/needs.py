@@ -1,0 +1,89 @@
+"""What a cluster takes from a bundle. The planner is asked, so that there is no second list to go stale."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+
+from keelwright import pki
+from keelwright.bundle.index import Index, Key
+from keelwright.model.addon_spec import Chart, addons_in
+from keelwright.model.addon_steps import ApplyAddon
+from keelwright.model.artifacts import Artifact
+from keelwright.model.record import Record
+from keelwright.model.snapshot import Snapshot, Unseen
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.steps import CreateMachine, Deliver, InstallPackages, Step
+from keelwright.plan.bring_up import BringUp
+from keelwright.plan.joining import Joins
+from keelwright.plan.request import Request
+from keelwright.plan.situation import Situation
+from keelwright.plan.wishes import wished_record
+from keelwright.render.backup import backup_tools
+from keelwright.render.blueprint import Blueprint
+
+
+def founding_record(spec: ClusterSpec) -> Record:
+    """With keys that are thrown away."""
+    return wished_record(Request(spec, "bundle", keys=pki.new_keys(datetime.now(UTC), spec.pki)), None)
+
+
+def artifacts_of(record: Record) -> set[Artifact]:
+    """All that a new cluster gets, and what its backups, its add-ons and its operator use."""
+    needed = {*backup_tools(Blueprint(record)), Artifact("kubectl", record.spec.kubernetes.version)}
+    if any(addon.chart for addon in addons_in(record.spec.addons)):
+        needed.add(Blueprint(record).companion("helm"))
+    return needed.union(*_of_blank_hosts(record).values())
+
+
+def charts_of(spec: ClusterSpec) -> dict[Key, Chart]:
+    charts = (addon.chart for addon in addons_in(spec.addons))
+    return {Key.of_chart(chart): chart for chart in charts if chart and chart.repository}
+
+
+def keys_of_cluster(spec: ClusterSpec, index: Index) -> set[Key]:
+    return {*_for_some_architecture(artifacts_of(founding_record(spec)), index), *charts_of(spec)}
+
+
+def takes_anything(planned: Iterable[Step]) -> bool:
+    return any(isinstance(step, Deliver | InstallPackages | CreateMachine) or _chart_of(step) for step in planned)
+
+
+def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index) -> set[Key]:
+    unborn: dict[str, set[Artifact]] = {step.host: set() for step in planned if isinstance(step, CreateMachine)}
+    keys = set()
+    for step in planned:
+        if isinstance(step, Deliver) and step.host in unborn:
+            unborn[step.host].add(step.artifact)
+        elif isinstance(step, Deliver):
+            keys.add(Key.of_artifact(step.artifact, step.architecture))
+        elif isinstance(step, InstallPackages) and index.distributions:
+            system = step.distribution, step.architecture
+            is_known = (listing := Key.of_listing(*system)) in index.by_key
+            keys |= {Key.of_package(name, *system) for name in step.packages} if is_known else {listing}
+        elif chart := _chart_of(step):
+            keys.add(Key.of_chart(chart))
+    # The plan for a replacement ends with the new machine, and by then the old one is gone.
+    if record and (replaced := [name for name, artifacts in unborn.items() if not artifacts]):
+        blank = _of_blank_hosts(record)
+        unborn |= {name: blank[name] for name in replaced}
+    return keys.union(*(_for_some_architecture(artifacts, index) for artifacts in unborn.values()))
+
+
+def _chart_of(step: Step) -> Chart | None:
+    chart = step.contents.chart if isinstance(step, ApplyAddon) and step.contents else None
+    return chart if chart and chart.repository else None
+
+
+def _of_blank_hosts(record: Record) -> dict[str, set[Artifact]]:
+    nothing = Snapshot(datetime.now(UTC), {}, dict.fromkeys(record.hosts, Unseen("it is to be made", absent=True)))
+    found = defaultdict(set)
+    for step in BringUp(Situation(record, nothing), Joins()).steps():
+        if isinstance(step, Deliver):
+            found[step.host].add(step.artifact)
+    return found
+
+
+def _for_some_architecture(artifacts: Collection[Artifact], index: Index) -> set[Key]:
+    """That of a machine is known only once it exists."""
+    choices = ({Key.of_artifact(each, arch) for each in artifacts} for arch in index.architectures or ["amd64"])
+    return min(choices, key=lambda keys: len(keys - index.by_key.keys()))

@@ -1,0 +1,192 @@
+"""The bundle that a cluster file names. Nothing is read until something is needed, and then all is checked once."""
+
+import asyncio
+import hashlib
+import io
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from keelwright.artifacts.archive import Archive, unpack
+from keelwright.artifacts.tasks import in_thread
+from keelwright.bundle import on_hosts, transfer
+from keelwright.bundle.checking import Reader, Reading, check_file, chunks_of, damaged, index_of
+from keelwright.bundle.index import Index, Key, Member
+from keelwright.bundle.transfer import NothingCameError, Patience, Piece, Route, persist
+from keelwright.errors import RefusedError, UnreachableError
+from keelwright.model.artifacts import Artifact
+from keelwright.model.bundle_spec import BundleUrl
+from keelwright.model.shell import Shell
+from keelwright.model.spec import ClusterSpec
+
+_EVERYTHING = (Piece(0, None),)
+
+
+def require_members(index: Index, keys: Collection[Key], place: str) -> None:
+    if not (lacking := sorted(set(keys) - index.by_key.keys())):
+        return
+    remedy = (
+        f"It has Kubernetes {', '.join(index.versions_of('kubelet')) or 'of no version'} "
+        f"for {', '.join(index.architectures) or 'no architecture'}, from `source: {index.source}`. "
+        "Build one from this cluster file: see `keelwright bundle build --help` for upgrades and other hosts."
+    )
+    if any(key.kind in ("listing", "package") for key in lacking):
+        remedy += " Packages that a host already has need not be in it."
+    listed = "".join(f"\n  {key}" for key in lacking)
+    raise RefusedError(f"The bundle {place} lacks:{listed}", remedy, code="bundle-lacks")
+
+
+class Bundle(ABC):
+    def __init__(self, place: str, note: Callable[[str], None]) -> None:
+        self.place, self._note = place, note
+        self._index: Index | None = None
+        self._opening = asyncio.Lock()
+
+    async def index(self, readers: Sequence[Shell] = ()) -> Index:
+        """`readers` are hosts that may read it in the workstation's place. What they say is believed."""
+        async with self._opening:
+            if self._index is None:
+                self._note(f"Checking the bundle {self.place}")
+                self._index = await self._check(readers)
+            return self._index
+
+    async def member(self, key: Key) -> Member:
+        require_members(index := await self.index(), [key], self.place)
+        return index.by_key[key]
+
+    async def read(self, key: Key) -> bytes:
+        member = await self.member(key)
+        content = b"".join([chunk async for chunk in self._chunks([member])])
+        if hashlib.sha256(content).hexdigest() != member.sha256:
+            raise damaged(self.place, f"its copy of {key} was altered")
+        return content
+
+    async def unpack(self, artifact: Artifact, into: Path, arch: str = "amd64") -> None:
+        """On the workstation, as `ArtifactCache.unpack` does."""
+        content = await self.read(key := Key.of_artifact(artifact, arch))
+        into.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=into) as file:
+            file.write(content)
+            file.flush()
+            await in_thread(
+                unpack, Archive(artifact, Path(file.name), (await self.member(key)).sha256, len(content)), into
+            )
+
+    async def put(self, shell: Shell, files: Mapping[str, Key], activity: str, *, before: str, after: str = "") -> None:
+        """`before` enters the folder that gets these files. `after` runs once the host has checked their digests."""
+        members = [(name, await self.member(key)) for name, key in files.items()]
+        in_order = dict(sorted(members, key=lambda each: each[1].offset))
+        await self._put(shell, in_order, activity, before, after)
+
+    async def _put(self, shell: Shell, files: Mapping[str, Member], activity: str, before: str, after: str) -> None:
+        async with shell.converse(f"{before}\n{on_hosts.receiving_script(files, None)}{after}", activity) as host:
+            async for chunk in self._chunks(list(files.values())):
+                await host.send(chunk)
+            await host.finish()
+
+    @abstractmethod
+    async def _check(self, readers: Sequence[Shell]) -> Index: ...
+
+    @abstractmethod
+    def _chunks(self, members: Sequence[Member]) -> AsyncIterator[bytes]: ...
+
+
+class LocalBundle(Bundle):
+    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+        super().__init__(str(path), note)
+        self._path = path
+
+    async def _check(self, readers: Sequence[Shell]) -> Index:
+        return (await in_thread(check_file, self._path))[0]
+
+    async def _chunks(self, members: Sequence[Member]) -> AsyncIterator[bytes]:
+        with self._path.open("rb") as file:
+            for member in members:
+                for chunk in chunks_of(file, member):
+                    yield chunk
+
+
+class ServedBundle(Bundle):
+    """The user's digest is of the whole file. So one machine reads all of it, and the index from that pass is true."""
+
+    def __init__(self, address: BundleUrl, route: Route, deadline: float, note: Callable[[str], None]) -> None:
+        super().__init__(str(address), note)
+        self._sha256, self._route, self._deadline = address.sha256, route, deadline
+        # Hosts without curl all ask for the same packages.
+        self._brought: dict[str, bytes] = {}
+        self._bringing = asyncio.Lock()
+
+    async def _check(self, readers: Sequence[Shell]) -> Index:
+        patience = self._patience()
+        while True:
+            causes = []
+            for shell in (*readers, None):
+                try:
+                    reading = await (self._read_on(shell, patience) if shell else self._read_here(patience))
+                    return index_of(reading, self.place, self._sha256)
+                except NothingCameError as error:
+                    causes.append(str(error))
+            await patience.wait("; ".join(filter(None, causes)))
+
+    async def _put(self, shell: Shell, files: Mapping[str, Member], activity: str, before: str, after: str) -> None:
+        if not await on_hosts.has_curl(shell):
+            await super()._put(shell, files, activity, before, after)
+            return
+        async with shell.converse(
+            f"{before}\n{on_hosts.receiving_script(files, self._route)}{after}", activity
+        ) as host:
+            await persist(partial(on_hosts.request, host), _pieces(files.values()), shell.name, self._patience())
+            await host.finish()
+
+    async def _read_on(self, shell: Shell, patience: Patience) -> Reading:
+        try:
+            if not await on_hosts.has_curl(shell):
+                raise NothingCameError
+            async with shell.converse(on_hosts.reading_script(self._route), "read the bundle") as host:
+                size = await persist(partial(on_hosts.request, host), _EVERYTHING, shell.name, patience, yields=True)
+                return on_hosts.reading_in(await host.finish(), size)
+        except UnreachableError as error:
+            if error.code != UnreachableError.default_code:
+                raise
+            raise NothingCameError(f"{shell.name} is out of reach") from None
+
+    async def _read_here(self, patience: Patience) -> Reading:
+        reader = Reader()
+        await self._fetch(_EVERYTHING, reader.feed, patience, yields=True)
+        return reader.reading()
+
+    async def _chunks(self, members: Sequence[Member]) -> AsyncIterator[bytes]:
+        async with self._bringing:
+            if new := [member for member in members if member.sha256 not in self._brought]:
+                content = io.BytesIO()
+                await self._fetch(_pieces(new), content.write, self._patience())
+                content.seek(0)
+                self._brought |= {member.sha256: content.read(member.size) for member in new}
+        for member in members:
+            yield self._brought[member.sha256]
+
+    async def _fetch(
+        self, pieces: Sequence[Piece], sink: Callable[[bytes], object], patience: Patience, *, yields: bool = False
+    ) -> None:
+        async with transfer.client_for(self._route) as client:
+            attempt = partial(transfer.request, client, self._route.url, sink)
+            await persist(attempt, pieces, "the workstation", patience, yields=yields)
+
+    def _patience(self) -> Patience:
+        return Patience(self.place, self._deadline, self._note)
+
+
+def _pieces(members: Iterable[Member]) -> list[Piece]:
+    return [Piece(member.offset, member.size) for member in members]
+
+
+def bundle_of(spec: ClusterSpec, note: Callable[[str], None]) -> Bundle | None:
+    place = spec.artifacts.bundle
+    if not isinstance(place, BundleUrl):
+        return LocalBundle(Path(place), note) if place else None
+    proxy = spec.http_proxy.https if place.url.startswith("https:") else spec.http_proxy.http
+    direct = ("localhost", "127.0.0.1", *spec.http_proxy.no_proxy, *(str(host.address) for host in spec.hosts))
+    route = Route(place.url, "\n".join(spec.trust), proxy, direct)
+    return ServedBundle(place, route, spec.artifacts.deadline_seconds, note)

@@ -1,0 +1,128 @@
+"""Commands that build a bundle for an air gap, and check one."""
+
+from collections import Counter
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from keelwright.cli import text
+from keelwright.cli.console import command
+from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys
+from keelwright.errors import InputError
+
+if TYPE_CHECKING:
+    from keelwright.cluster.bundles import BundleReport
+
+app = typer.Typer(help="One file with everything, for an air gap.", no_args_is_help=True, rich_markup_mode=None)
+
+_NO_DISTRIBUTION = "none"
+
+
+class Architecture(StrEnum):
+    AMD64 = "amd64"
+    ARM64 = "arm64"
+
+
+@app.command()
+def build(
+    out: Annotated[Path, typer.Option("--out", metavar="BUNDLE", help="The file to write.")],
+    file: File = DEFAULT_FILE,
+    arch: Annotated[
+        list[Architecture] | None, typer.Option(help="The hosts' architecture. Repeatable. Default: amd64.")
+    ] = None,
+    distribution: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Whose packages: debian12, debian13 or none. Repeatable. Default: both."),
+    ] = None,
+    kubernetes: Annotated[
+        list[str] | None, typer.Option(metavar="VERSION", help="A release beside the file's. Repeatable.")
+    ] = None,
+    from_kubernetes: Annotated[
+        str | None, typer.Option("--from", metavar="VERSION", help="Add what an upgrade from this release needs.")
+    ] = None,
+    from_etcd: Annotated[str | None, typer.Option(metavar="VERSION", help="The same for a release of etcd.")] = None,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Write a bundle with all that the cluster file needs. No host is contacted."""
+    from keelwright.cluster.bundles import Extent, build_bundle
+    from keelwright.config import load
+    from keelwright.model.field_syntax import etcd_version, kubernetes_version
+
+    with command(output) as console:
+        extent = Extent(
+            architectures=tuple(each.value for each in arch or [Architecture.AMD64]),
+            distributions=_distributions(distribution),
+            more_kubernetes=tuple(_read("--kubernetes", kubernetes_version, each) for each in kubernetes or ()),
+            from_kubernetes=None if from_kubernetes is None else _read("--from", kubernetes_version, from_kubernetes),
+            from_etcd=None if from_etcd is None else _read("--from-etcd", etcd_version, from_etcd),
+        )
+        console.result(console.run(build_bundle(load(file), out, extent, console.progress)), _report_text)
+
+
+@app.command()
+def verify(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="The file that `bundle build` wrote.")],
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="A cluster file whose needs it must meet.")
+    ] = None,
+    sha256: Annotated[str | None, typer.Option(metavar="DIGEST", help="The digest that it must have.")] = None,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Check every byte of a bundle, and list what it holds."""
+    from keelwright.cluster.bundles import verify_bundle
+    from keelwright.config import load
+    from keelwright.model import bundle_spec
+
+    with command(output) as console:
+        digest = None if sha256 is None else _read("--sha256", bundle_spec.sha256, sha256)
+        spec = load(file) if file else None
+        console.result(console.run(verify_bundle(bundle, sha256=digest, spec=spec)), _report_text)
+
+
+def _read(option: str, syntax: Callable[[object], str], written: str) -> str:
+    from keelwright.model.scalars import FieldError
+
+    try:
+        return syntax(written)
+    except FieldError as error:
+        raise InputError(f"{option}: {error.message}", error.remedy) from None
+
+
+def _distributions(named: list[str] | None) -> tuple[str, ...] | None:
+    from keelwright.model.os_packages import BUNDLED_DISTRIBUTIONS
+
+    if not named:
+        return None
+    if set(named) == {_NO_DISTRIBUTION}:
+        return ()
+    if unknown := [name for name in named if name not in BUNDLED_DISTRIBUTIONS]:
+        raise InputError(
+            f"--distribution: a bundle cannot hold the packages of {unknown[0]!r}.",
+            f"Give {' or '.join(BUNDLED_DISTRIBUTIONS)}. With only {_NO_DISTRIBUTION}, hosts use their own sources.",
+        )
+    return tuple(named)
+
+
+def _report_text(report: "BundleReport") -> str:
+    rows = [("NAME", "VERSION", "FOR", "MB", "GLIBC")]
+    counts, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for member in report.members:
+        name, version, arch, glibc = (str(member[key] or "") for key in ("name", "version", "architecture", "glibc"))
+        size = int(str(member["size"]))
+        if member["kind"] == "package":
+            counts[str(member["distribution"]), arch] += 1
+            sizes[str(member["distribution"]), arch] += size
+        elif member["kind"] != "listing":
+            rows.append((name, version, arch or "any", _megabytes(size), glibc))
+    rows += [(f"{count} packages", *system, _megabytes(sizes[system]), "") for system, count in counts.items()]
+    summary = f"{report.path} is sound: {_megabytes(report.bytes)} MB, from `source: {report.source}`."
+    return "\n".join((*text.table(rows), "", summary, f"sha256: {report.sha256}"))
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / (1 << 20):.1f}"
