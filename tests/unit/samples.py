@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from functools import cache
 
 from keelwright import pki
-from keelwright.model.record import Keys, Record, Sealed, seal
+from keelwright.model.certificates import Leaf
+from keelwright.model.record import Keys, Record, Sealed, Trust, seal
 from keelwright.model.spec import ClusterSpec
 from keelwright.plan import Request
 from keelwright.plan.wishes import wished_record
@@ -33,3 +34,7 @@ def record(nonce: str = "one", **sections: object) -> Record:
 
 def founded(nonce: str = "one", token: int = 1) -> Sealed:
     return seal(record(nonce), None, token)
+
+
+def serving(*names: str) -> str:
+    return pki.derive(Leaf("server", Trust.KUBERNETES, "server", serves=names), keys(), "uid").public

@@ -1,0 +1,160 @@
+"""From what kubeadm has on its hosts to a cluster file, and from that to the plan of a takeover."""
+
+import json
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from keelwright import config
+from keelwright.errors import RefusedError
+from keelwright.importers.live import describe, inheritance_of
+from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.record import Trust
+from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.takeover_steps import TakeOver
+from keelwright.plan import Request, plan
+from keelwright.render.node_object import CONTROL_PLANE
+from tests.unit import samples
+
+PKI, MASTERS = "/etc/kubernetes/pki", ("cp1", "cp2", "cp3")
+ADDRESSES = {"cp1": "192.0.2.11", "cp2": "192.0.2.12", "cp3": "192.0.2.13", "w1": "192.0.2.21"}
+KUBELET = "clusterDNS: [10.96.0.10]\ncgroupDriver: systemd\nsyncFrequency: 0s\nmaxPods: 200\nlogging: {verbosity: 0}\n"
+
+
+def manifest(component, flags, mounts=(), **container):
+    image = "example.test/etcd:3.5.21-0" if component == "etcd" else f"example.test/{component}:v1.33.4"
+    container = {"image": image, "command": [component, *(f"--{flag}" for flag in flags)], **container}
+    container["volumeMounts"] = [{"name": f"v{index}", "mountPath": path} for index, path in enumerate(mounts)]
+    volumes = [{"name": f"v{index}", "hostPath": {"path": path}} for index, path in enumerate(mounts)]
+    return json.dumps({"metadata": {"name": component}, "spec": {"containers": [container], "volumes": volumes}})
+
+
+def host(name, api=(), named=None, services="10.96.0.0/12", files=None):
+    command = ("/usr/bin/kubelet", "--config=/var/lib/kubelet/config.yaml", "--node-ip", ADDRESSES[name])
+    if name not in MASTERS:
+        return KubeadmHost({}, {}, frozenset({"kubelet"}), command, KUBELET, "")
+    keys, found = samples.keys(), {}
+    for trust, stem in ((Trust.KUBERNETES, "ca"), (Trust.ETCD, "etcd/ca"), (Trust.FRONT_PROXY, "front-proxy-ca")):
+        found |= {
+            f"{PKI}/{stem}.crt": keys.authorities[trust].public,
+            f"{PKI}/{stem}.key": keys.authorities[trust].private,
+        }
+    found |= {f"{PKI}/sa.pub": keys.service_account.public, f"{PKI}/sa.key": keys.service_account.private}
+    found[f"{PKI}/apiserver.crt"] = samples.serving(name, ADDRESSES[name], "kubernetes", "10.96.0.1", "api.example.org")
+    server = (f"advertise-address={ADDRESSES[name]}", f"service-cluster-ip-range={services}", "allow-privileged=true")
+    controllers = ("allocate-node-cidrs=true", "cluster-cidr=10.244.0.0/16", "bind-address=127.0.0.1")
+    found |= {
+        manifest_path("kube-apiserver"): manifest("kube-apiserver", (*server, *api), (PKI, "/var/log/audit")),
+        manifest_path("kube-controller-manager"): manifest("kube-controller-manager", controllers),
+        manifest_path("kube-scheduler"): manifest("kube-scheduler", ()),
+        manifest_path("etcd"): manifest("etcd", (f"name={name}", "data-dir=/var/lib/etcd"), ("/var/lib/etcd",)),
+    }
+    found = {path: text for path, text in (found | (files or {})).items() if text}
+    running = frozenset({*POD_NAMES, "kubelet"})
+    return KubeadmHost(found, {"kube-apiserver": named or {}}, running, command, KUBELET, "https://lb.example.org:8443")
+
+
+def node(name, version="v1.33.4"):
+    status = {
+        "addresses": [{"type": "InternalIP", "address": ADDRESSES[name]}],
+        "nodeInfo": {"kubeletVersion": version},
+    }
+    return {"spec": {"taints": [{"key": CONTROL_PLANE}] * (name in ("cp1", "cp2"))}, "status": status}
+
+
+def hosts(**settings):
+    return {name: host(name, **settings) for name in ADDRESSES}
+
+
+def described(found, **nodes):
+    return describe({name: node(name) for name in ADDRESSES} | nodes, found, {}, "files")
+
+
+def loaded(description, folder):
+    (folder / "files").mkdir()
+    for name, content in description.files.items():
+        (folder / "files" / name).write_text(content)
+    (folder / "cluster.yaml").write_text(description.text)
+    return config.load(folder / "cluster.yaml")
+
+
+def test_what_was_added_by_hand_is_carried_over_and_nothing_else(tmp_path):
+    hook = f"{PKI}/hook.yaml"
+    description = described(hosts(api=("event-ttl=7h", f"audit-webhook-config-file={hook}"), named={hook: "hunter2\n"}))
+    spec, moved = loaded(description, tmp_path), "/etc/kubernetes/adopted/kube-apiserver/hook.yaml"
+    server = spec.kubernetes.api_server
+    assert server.extra_args == {
+        "bind-address": ("0.0.0.0",),
+        "event-ttl": ("7h",),
+        "audit-webhook-config-file": (moved,),
+    }
+    assert [(each.path, each.content) for each in server.files] == [(moved, "hunter2\n")]
+    assert [(each.host_path, each.read_only) for each in server.volumes] == [("/var/log/audit", False)]
+    assert (spec.kubernetes.kubelet.config, spec.kubernetes.controller_manager.extra_args) == ({"maxPods": 200}, {})
+    assert (spec.server_url, spec.endpoint.names) == ("https://lb.example.org:8443", ("api.example.org",))
+    assert [len(each.roles) for each in spec.hosts] == [2, 2, 3, 1]
+    assert (spec.etcd.version, "hunter2" in description.text) == ("3.5.21", False)
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        ({"api": ("v=9",)}, "The kube-apiserver of cp1 and that of cp2 differ in --v"),
+        ({"api": ("tls-cert-file=/own.crt",)}, "cp2: its kube-apiserver has --tls-cert-file=/own.crt"),
+        ({"files": {manifest_path("etcd") + ".backup": manifest("etcd", ())}}, "backup is also a pod etcd"),
+        ({"files": {f"{PKI}/ca.key": None}}, f"cp2: {PKI}/ca.key is missing"),
+        ({"files": {f"{PKI}/sa.key": samples.keys().authorities[Trust.ETCD].private}}, "does not belong to the key"),
+        ({"files": {manifest_path("kube-scheduler"): "{"}}, "is not the manifest of a pod"),
+        ({"files": {manifest_path("kube-scheduler"): manifest("kube-scheduler", (), envFrom=[1])}}, "from elsewhere"),
+    ],
+)
+def test_what_cannot_be_said_stops_it(changed, cause):
+    with pytest.raises(RefusedError) as caught:
+        described(hosts() | {"cp2": host("cp2", **changed)})
+    assert cause in caught.value.message
+
+
+def test_an_unfinished_upgrade_stops_it():
+    with pytest.raises(RefusedError, match=r"w1's kubelet is 1\.32\.3"):
+        described(hosts(), w1=node("w1", "v1.32.3"))
+
+
+def test_overlapping_ranges_only_get_a_note(tmp_path):
+    description = described(hosts(services="10.244.128.0/17"))
+    assert any("overlap" in note for note in description.notes)
+    assert loaded(description, tmp_path).takeover
+
+
+@pytest.mark.parametrize(("resources", "providers"), [(["secrets"], ["aesgcm", "identity"]), (["*.*"], ["secretbox"])])
+def test_local_keys_for_secrets_go_into_the_record_and_any_other_configuration_stays_a_file(resources, providers):
+    rule = {
+        "resources": resources,
+        "providers": [{"aesgcm": {"keys": [{"name": "a", "secret": "b"}]}}, {"identity": {}}],
+    }
+    found = hosts(api=("encryption-provider-config=/etc/e",), named={"/etc/e": json.dumps({"resources": [rule]})})
+    assert [key.provider for key in inheritance_of(found).keys.encryption] == providers
+    assert bool(described(found).files) == (resources != ["secrets"])
+
+
+def snapshot_of(found):
+    states = {name: HostState(of_kubeadm=each.running) for name, each in found.items()}
+    return Snapshot(samples.NOW, states, inheritance=inheritance_of(found))
+
+
+def test_the_plan_takes_one_component_of_one_host_at_a_time_and_keeps_the_keys(tmp_path):
+    steps = plan(Request(loaded(described(hosts()), tmp_path), "run"), snapshot_of(hosts())).steps
+    turns = [step for step in steps if isinstance(step, TakeOver)]
+    wanted = [("kubelet", name) for name in ADDRESSES] + [(each, name) for each in POD_NAMES for name in MASTERS]
+    assert [(step.component, step.host) for step in turns] == wanted
+    assert all(earlier.key in later.after for earlier, later in pairwise(turns))
+    assert turns[-1].guard.needed == 2
+    assert steps[0].record.keys.authorities == samples.keys().authorities
+
+
+def test_a_cluster_that_has_changed_since_or_is_not_there_is_refused(tmp_path):
+    request = Request(loaded(described(hosts()), tmp_path), "run")
+    with pytest.raises(RefusedError, match="not as `adopt` read them"):
+        plan(request, snapshot_of(hosts(api=("v=2",))))
+    with pytest.raises(RefusedError, match="no host in the file belongs"):
+        plan(request, replace(snapshot_of(hosts()), hosts=dict.fromkeys(ADDRESSES, HostState()), inheritance=None))
