@@ -213,3 +213,10 @@ def test_the_key_at_port_22_does_not_make_a_forwarded_ports_key_a_changed_one(ho
 
 def test_a_recorded_user_who_is_turned_away_gives_way_to_this_operators(host):
     assert host.run("echo in", user="stranger", second_user="root") == "in\n"
+
+
+def test_the_program_ssh_is_needed_only_to_read_a_configuration(host, ssh_folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(ssh_folder))
+    assert host.run("echo in") == "in\n"
+    write(ssh_folder / "config", "ProxyJump gate.invalid\n")
+    assert "OpenSSH's client" in failure(host, InputError).remedy

@@ -118,6 +118,20 @@ def history(file: File = DEFAULT_FILE, output: Output = Format.TEXT, trust_new_h
         console.result(console.run(load(file, console, trust_new_host_keys).history()), text.history_text)
 
 
+@app.command()
+def diagnose(
+    file: File = DEFAULT_FILE,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .tar.gz to write, or a folder for it.")] = Path(),
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Write a support archive with no secret in it."""
+    with command(output) as console:
+        report = console.run(load(file, console, trust_new_host_keys).diagnose(out))
+        lines = (f"Wrote {report.file}.", *(f"Missing {gap.part}: {gap.reason}" for gap in report.gaps))
+        console.result(report, lambda _: "\n".join(lines))
+
+
 def duration(flag: str, written: str) -> timedelta:
     from keelwright.model.field_syntax import seconds_in
 

@@ -1,11 +1,9 @@
 """How a command talks: results on stdout, progress and errors on stderr, and an exit code."""
 
-import dataclasses
 import json
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -13,6 +11,7 @@ import typer
 from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError
+from keelwright.model.json_form import as_json
 
 if TYPE_CHECKING:
     from keelwright.model.reports import PlanReport
@@ -110,19 +109,3 @@ def _fail(error: KeelwrightError, output: Format) -> None:
             report["problems"] = as_json(error.problems)
         typer.echo(json.dumps({"error": report}, indent=2))
     raise typer.Exit(error.exit_code)
-
-
-def as_json(value: object) -> object:
-    """Dataclasses become objects with camel-case keys. The keys of mappings are data, and stay."""
-    if dataclasses.is_dataclass(value):
-        return {_camel(field.name): as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key: as_json(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(each) for each in value]
-    return value.isoformat() if isinstance(value, datetime) else value
-
-
-def _camel(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(word.capitalize() for word in rest)

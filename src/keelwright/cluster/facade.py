@@ -35,6 +35,7 @@ from keelwright.verify import verify
 
 if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups
+    from keelwright.cluster.diagnosis import Diagnosis
 
 __all__ = ["Cluster", "Confirm"]
 
@@ -253,6 +254,12 @@ class Cluster:
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
             return await audit(fleet, snapshot, self._runner.require_record(fleet, snapshot))
+
+    async def diagnose(self, out: str | Path = ".") -> "Diagnosis":
+        """Write a support archive without secrets, to a file or into a folder. It takes no lock."""
+        from keelwright.cluster.diagnosis import diagnose
+
+        return await diagnose(self._runner, Path(out), {"status.json": self.status, "plan.json": self.plan})
 
     async def history(self) -> History:
         runs = (await self._runner.record()).journal.history

@@ -46,7 +46,7 @@ class Runner:
         self.spec, self.emit, self._trust_new_host_keys = spec, emit, trust_new_host_keys
         self.user_checks = UserChecks(spec, folder)
         self.stop = asyncio.Event()
-        self._passwords = SudoPasswords(ask)
+        self.passwords = SudoPasswords(ask)
 
     def request(self, **options: Any) -> Request:
         return Request(self.spec, secrets.token_hex(16), _operator(), **options)
@@ -54,7 +54,7 @@ class Runner:
     @asynccontextmanager
     async def fleet(self, spec: ClusterSpec | None = None) -> AsyncIterator[Fleet]:
         provider = load_provider(spec or self.spec, default_cache_folder(), self.emit)
-        fleet = Fleet(provider, trust_new_keys=self._trust_new_host_keys, passwords=self._passwords)
+        fleet = Fleet(provider, trust_new_keys=self._trust_new_host_keys, passwords=self.passwords)
         try:
             yield fleet
         finally:

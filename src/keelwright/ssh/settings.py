@@ -97,9 +97,10 @@ async def settings_for(name: str, access: Access, *, behind: Access | None = Non
 
 async def _ask_ssh(name: str, access: Access, default_user: str | None) -> dict[str, list[str]]:
     said: dict[str, list[str]] = defaultdict(list)
-    if (program := shutil.which("ssh")) is None:
+    if (program := shutil.which("ssh")) is None or _listed_home() is None:
         if _own("config").exists():
-            raise InputError(f"{name}: reading {_own('config')} takes the program ssh.", "Install OpenSSH's client.")
+            remedy = "Install OpenSSH's client, and run as a user whom /etc/passwd lists."
+            raise InputError(f"{name}: reading {_own('config')} takes the program ssh.", remedy)
         return said
     words = [*(("-l", access.user) if access.user else ()), *(("-p", str(access.port)) if access.port else ())]
     if access.jumps is not None:
@@ -170,12 +171,20 @@ def _expanded(written: str, at: Settings, *, variables: bool = False) -> str:
 
 
 def _path(written: str) -> Path:
-    with suppress(KeyError, ValueError):
+    with suppress(ValueError):
         # Where ssh has expanded `~` itself, it has done so by the password database.
-        return _own(Path(written).relative_to(Path(pwd.getpwuid(os.getuid()).pw_dir, ".ssh")))
+        return _own(Path(written).relative_to(Path(_listed_home() or "/", ".ssh")))
     with suppress(RuntimeError):
         return Path(written).expanduser()
     return Path(written)
+
+
+def _listed_home() -> str | None:
+    """None for a user whom the system does not know, as in many containers. ssh does not run for such a one."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return None
 
 
 def _own(name: str | Path) -> Path:

@@ -120,6 +120,10 @@ class SudoPasswords:
         self._asking = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
 
+    @property
+    def typed(self) -> list[str]:
+        return [text for text in self._typed.values() if text]
+
     async def find(self, user: str, host: str, given: str | None, otherwise: KeelwrightError) -> Password:
         self._follow_the_loop()
         if given is None and self._ask:

@@ -1,0 +1,90 @@
+"""A support archive. Only what is on a list goes in, and all of that is scrubbed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from keelwright.cluster.diagnosis import hosts, objects
+from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, write
+from keelwright.cluster.diagnosis.scrubber import Scrubber
+from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
+from keelwright.cluster.runner import Runner
+from keelwright.engine import survey
+from keelwright.errors import KeelwrightError
+from keelwright.fleet import Fleet
+from keelwright.model import paths
+from keelwright.model.events import Note
+from keelwright.model.json_form import as_json
+from keelwright.model.record import Record
+from keelwright.model.services import API_SERVER
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec
+from keelwright.store.records import decode
+
+__all__ = ["Diagnosis", "diagnose"]
+
+PATIENCE = 300
+
+_Reports = Mapping[str, Callable[[], Awaitable[object]]]
+
+
+async def diagnose(runner: Runner, out: Path, reports: _Reports) -> Diagnosis:
+    spec, found, taken = runner.spec, Findings(), datetime.now(UTC)
+    records: list[Record] = []
+    with reserved(out, f"keelwright-{spec.name}-{taken:%Y%m%dT%H%M%SZ}.tar.gz") as target:
+        runner.emit(Note("Collecting from the hosts."))
+        found.add("cluster-file.json", without_secrets(spec))
+        async with runner.fleet() as fleet:
+            with found.attempting("the rest"):
+                async with asyncio.timeout(PATIENCE):
+                    await asyncio.gather(_report(reports, found), _collect(fleet, spec, found, records))
+        secrets = secrets_in(spec, *records)
+        secrets.credentials.update(runner.passwords.typed)
+        return await asyncio.to_thread(write, target, found, Scrubber(secrets), spec.name, taken)
+
+
+async def _report(reports: _Reports, found: Findings) -> None:
+    for name, report in reports.items():
+        with found.attempting(name):
+            try:
+                found.add(name, as_json(await report()))
+            except KeelwrightError as error:
+                found.add(name, {"error": {"code": error.code, "message": error.message, "remedy": error.remedy}})
+
+
+async def _collect(fleet: Fleet, spec: ClusterSpec, found: Findings, records: list[Record]) -> None:
+    visited: set[str] = set()
+    snapshot: Snapshot | None = None
+
+    async def note_record(name: str) -> None:
+        # Each copy by itself: that of a fork, or of a broken host, holds secrets too.
+        with suppress(KeelwrightError):
+            text = await fleet.shell(name).run(f"cat {paths.RECORD}", "read the record", patience=30)
+            if sealed := decode(text, name):
+                records.append(sealed.record)
+
+    async def visit() -> None:
+        """Before the survey looks, which drops the very hosts that are broken."""
+        names = sorted(fleet.shells.keys() - visited)
+        visited.update(names)
+        await asyncio.gather(*map(note_record, names))
+        await asyncio.gather(*(hosts.collect(fleet.shell(name), len(fleet.hosts), found) for name in names))
+
+    with found.attempting("the survey"):
+        snapshot = await survey(fleet, spec, before_looking=visit)
+    for name in sorted(fleet.unseen.keys() - visited):
+        found.miss(f"hosts/{name}", fleet.unseen[name].reason)
+    if snapshot and snapshot.record:
+        records.insert(0, snapshot.record.record)
+    if not records:
+        found.miss("record.json", "no host that answers holds one")
+        return
+    record = max(records, key=lambda each: each.generation)
+    found.add("record.json", without_secrets(record))
+    found.add("history.json", {"runs": [without_secrets(run) for run in record.journal.history]})
+    with found.attempting("kubernetes"):
+        states = snapshot.hosts if snapshot else {}
+        masters = [name for name, state in states.items() if state.unit(API_SERVER).running]
+        await objects.collect(await fleet.any_api_server(masters if snapshot and snapshot.record else ()), found)
