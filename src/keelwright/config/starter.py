@@ -5,7 +5,8 @@ from string import Template
 from keelwright.errors import InputError
 from keelwright.model.field_syntax import cluster_name
 from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.model.versions import DEFAULT_ETCD, NEWEST_KUBERNETES, Version
+from keelwright.model.version_rules import default_etcd
+from keelwright.model.versions import NEWEST_KUBERNETES
 
 # Prose begins with a capital and an option does not, which is how the tests find the options to try.
 _STARTER = Template("""\
@@ -87,6 +88,12 @@ hosts:
 #   schedule: "02:30"
 #   keep: 7
 
+# The workstation downloads each project's own releases and sends them to the hosts, which need no internet.
+# artifacts:
+#   mirror: https://mirror.example.com/kubernetes
+#   deadline: 10m
+#   extraImages: [registry.k8s.io/metrics-server/metrics-server:v0.8.0]
+
 # To upgrade, change a version above and apply. The commands run on this workstation, once for each host.
 # upgrade:
 #   batchSize: 2
@@ -109,5 +116,5 @@ def starter_file(name: str = "prod") -> str:
     return _STARTER.substitute(
         name=name if reads_as_text else f'"{name}"',
         kubernetes=NEWEST_KUBERNETES,
-        etcd=DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series],
+        etcd=default_etcd(NEWEST_KUBERNETES, "upstream"),
     )

@@ -88,7 +88,7 @@ class Versions(Section):
 
 class Artifacts(Section):
     source: SourceName = Field(
-        default="packages",
+        default="upstream",
         description="upstream: each project's own releases. packages, the lab's default: conda-forge and Debian.",
     )
     # The mirror and the deadline are the workstation's business: the bytes are the same.

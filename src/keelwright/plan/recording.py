@@ -10,7 +10,7 @@ from keelwright.model.dual_stack import with_port
 from keelwright.model.record import Enrolled, Identity, Record, Run, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Kubernetes, Network
-from keelwright.model.versions import DEFAULT_ETCD, Version
+from keelwright.model.version_rules import default_etcd, source_of
 from keelwright.plan.request import Request, Restoration
 from keelwright.render.blueprint import doors_of
 
@@ -19,11 +19,12 @@ REMEMBERED_RUNS = 100
 
 def todays_defaults(spec: ClusterSpec) -> dict[str, JsonValue]:
     """The defaults that a running cluster depends on, and that a later Keelwright must not change."""
+    source = source_of(spec)
     network = Network().model_dump(mode="json")
     return {
-        "etcd.version": DEFAULT_ETCD[Version.parse(spec.kubernetes.version).series],
+        "etcd.version": default_etcd(spec.kubernetes.version, source),
         "kubernetes.apiServer.port": Kubernetes(version=spec.kubernetes.version).api_server.port,
-        "artifacts.source": "packages",
+        "artifacts.source": source,
         **{f"network.{field}": network[field] for field in ("pods", "services", "cni", "dnsDomain", "nodePrefix")},
     }
 
@@ -41,7 +42,14 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
     document["hosts"].sort(key=lambda host: host["name"])
     for host in document["hosts"]:
         host.get("ssh", {}).pop("identityFile", None)
-    return ClusterSpec.model_validate(document)
+    filled = ClusterSpec.model_validate(document)
+    if filled.artifacts.source != (founded := defaults.get("artifacts.source", filled.artifacts.source)):
+        raise RefusedError(
+            f"artifacts.source: the cluster was founded with {founded}, and runs builds that no other source has.",
+            f"Write `source: {founded}`, or leave the field out.",
+            code="other-source",
+        )
+    return filled
 
 
 def with_stamped_uids(wished: Record, current: Record, snapshot: Snapshot) -> Record:

@@ -1,0 +1,191 @@
+"""Pulling an image. Its tag is resolved once, and all else is asked for and checked by digest."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import httpx2
+from pydantic import BaseModel, Field, ValidationError
+
+from keelwright.artifacts.download import download, wrong_digest
+from keelwright.artifacts.oci import MANIFEST, PulledImage
+from keelwright.artifacts.patience import PassingError, Patience
+from keelwright.artifacts.routes import Route
+from keelwright.artifacts.web import LARGEST_DOCUMENT, Server, document_of, failure
+from keelwright.errors import KeelwrightError
+from keelwright.model.image_names import ImageName
+
+_ACCEPTED = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    MANIFEST,
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_DEEPEST_INDEX = 4
+# What every processor of the architecture runs.
+_PLAIN_VARIANTS = ("", "v1", "v8")
+
+
+class _Platform(BaseModel):
+    os: str = ""
+    architecture: str = ""
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.os, self.architecture, self.variant))) or "no platform"
+
+
+class _Descriptor(BaseModel):
+    digest: Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
+    size: Annotated[int, Field(ge=0)]
+    platform: _Platform | None = None
+
+    @property
+    def sha256(self) -> str:
+        return self.digest.removeprefix("sha256:")
+
+
+class _Manifest(BaseModel):
+    """That of an image, or an index of them."""
+
+    media_type: str = Field(default=MANIFEST, alias="mediaType")
+    manifests: list[_Descriptor] | None = None
+    config: _Descriptor | None = None
+    layers: list[_Descriptor] | None = None
+
+
+Document = TypeVar("Document", _Manifest, _Platform)
+
+
+async def pull(image: ImageName, routes: Sequence[Route], arch: str, folder: Path, patience: Patience) -> PulledImage:
+    """The blobs stay in `folder`, where the next attempt finds them."""
+    async with AsyncExitStack() as stack:
+        repositories = [await stack.enter_async_context(_Repository(route, patience)) for route in routes]
+        repository, content = await patience.persist(lambda: _resolve(image, repositories))
+        if not image.is_pinned:
+            patience.report(f"{image} is sha256:{hashlib.sha256(content).hexdigest()}")
+        manifest = _parsed(_Manifest, content, image)
+        for _ in range(_DEEPEST_INDEX):
+            if manifest.manifests is None:
+                break
+            content = await repository.manifest(_choose(image, manifest.manifests, arch).digest)
+            manifest = _parsed(_Manifest, content, image)
+        if manifest.config is None or manifest.config.size > LARGEST_DOCUMENT:
+            raise _no_image(image)
+        config = await repository.blob(manifest.config, folder)
+        platform = _parsed(_Platform, config.read_bytes(), image)
+        if (platform.os, platform.architecture) != ("linux", arch):
+            raise _not_for(image, arch, [platform])
+        blobs = {layer.sha256: await repository.blob(layer, folder) for layer in manifest.layers or ()}
+        return PulledImage(manifest.media_type, content, {manifest.config.sha256: config, **blobs})
+
+
+async def _resolve(image: ImageName, repositories: Sequence["_Repository"]) -> tuple["_Repository", bytes]:
+    errors = []
+    for repository in repositories:
+        try:
+            return repository, await repository.try_manifest(image.reference)
+        except KeelwrightError as error:
+            errors.append(error)
+    message = " ".join(error.message for error in errors)
+    if pauses := [error.pause for error in errors if isinstance(error, PassingError)]:
+        raise PassingError(message, max(pauses))
+    raise KeelwrightError(f"Cannot pull {image}. {message}", errors[0].remedy, code=errors[0].code)
+
+
+class _Repository(Server):
+    def __init__(self, route: Route, patience: Patience) -> None:
+        super().__init__(route.access, patience)
+        self._route = route
+        # A registry says how it wants the login, and some refuse it in any other way.
+        self._authorization = {}
+
+    async def manifest(self, digest: str) -> bytes:
+        return await self.patience.persist(lambda: self.try_manifest(digest))
+
+    async def try_manifest(self, reference: str) -> bytes:
+        url = f"{self._route.url}/manifests/{reference}{self._route.query}"
+        async with self.get(url, {"Accept": ", ".join(_ACCEPTED)}) as response:
+            content = await document_of(url, response)
+        promised = reference if ":" in reference else response.headers.get("Docker-Content-Digest", "")
+        found = hashlib.sha256(content).hexdigest()
+        if promised.startswith("sha256:") and promised != f"sha256:{found}":
+            raise wrong_digest(url, found, promised.removeprefix("sha256:"))
+        return content
+
+    async def blob(self, blob: _Descriptor, folder: Path) -> Path:
+        url = f"{self._route.url}/blobs/{blob.digest}{self._route.query}"
+        return await download(self, url, blob.sha256, folder, blob.size)
+
+    async def _answer(self, challenge: httpx2.Response) -> dict[str, str] | None:
+        """Also called when a token has expired in the middle of a pull."""
+        said = challenge.headers.get("WWW-Authenticate", "")
+        if not (bearer := re.search(r"(?i)\bbearer\s(.*)", said)):
+            return self.access.basic
+        pairs = re.findall(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]+))', bearer[1])
+        values = {name.lower(): quoted or bare for name, quoted, bare in reversed(pairs)}
+        realm = httpx2.URL(values.get("realm", ""))
+        if challenge.url.scheme == "https" and realm.scheme != "https":
+            raise failure(f"{self._route.url} wants the login sent without TLS.", "Give it a realm with https://.")
+        repository = challenge.url.path.partition("/v2/")[2].rsplit("/", 2)[0]
+        asked = {"scope": values.get("scope", f"repository:{repository}:pull"), "service": values.get("service")}
+        url = str(realm.copy_merge_params({name: value for name, value in asked.items() if value}))
+        response = await self._send(url, self.access.basic)
+        try:
+            self._require_answer(url, response)
+            return {"Authorization": f"Bearer {_token_in(await document_of(url, response), url)}"}
+        finally:
+            await response.aclose()
+
+
+def _token_in(answer: bytes, url: str) -> str:
+    try:
+        document = json.loads(answer)
+        token = document.get("token") or document["access_token"]
+        if re.fullmatch("[!-~]+", token):
+            return str(token)
+    except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
+        pass
+    raise failure(f"{url} answers with no token.", "Check the registry's token service.")
+
+
+def _choose(image: ImageName, entries: Sequence[_Descriptor], arch: str) -> _Descriptor:
+    def rank(entry: _Descriptor) -> int | None:
+        if entry.platform is None:
+            return 2
+        if (entry.platform.os, entry.platform.architecture) != ("linux", arch):
+            return None
+        return 0 if entry.platform.variant in _PLAIN_VARIANTS else 1
+
+    fitting = [(found, index) for index, entry in enumerate(entries) if (found := rank(entry)) is not None]
+    if not fitting:
+        raise _not_for(image, arch, [entry.platform for entry in entries if entry.platform])
+    return entries[min(fitting)[1]]
+
+
+def _parsed(kind: type[Document], content: bytes, image: ImageName) -> Document:
+    try:
+        return kind.model_validate_json(content)
+    except ValidationError:
+        raise _no_image(image) from None
+
+
+def _no_image(image: ImageName) -> KeelwrightError:
+    return failure(
+        f"What the registry has as {image} is no image of OCI or Docker schema 2, with SHA-256 digests.",
+        "Check the name, and that the URL is a registry's.",
+    )
+
+
+def _not_for(image: ImageName, arch: str, platforms: Sequence[_Platform]) -> KeelwrightError:
+    # An index lists its attestations as unknown/unknown.
+    offered = ", ".join(sorted({str(each) for each in platforms if each.os != "unknown"})) or "no platform"
+    return KeelwrightError(
+        f"{image} is not built for linux/{arch}, but for {offered}.",
+        "Choose another image. Copy one into a mirror with all its platforms.",
+        code="no-such-architecture",
+    )
