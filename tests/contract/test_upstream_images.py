@@ -1,5 +1,6 @@
 """Images from a real registry, with either kind of login."""
 
+import asyncio
 import io
 import json
 import random
@@ -7,7 +8,10 @@ import tarfile
 
 import pytest
 
+from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model.artifacts import Artifact, extra_image, images_in
+from keelwright.model.versions import DEBIAN_BUILD
+from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
 from tests.contract.registry_server import digest_of, running_registry, token_for
 from tests.contract.release_server import LOGIN, Answer, authority, serving_files, tarred
@@ -160,3 +164,15 @@ def test_a_server_that_is_no_registry(tmp_path, client, body):
         server.put("v2/example.test/app/manifests/1", body)
         client.artifacts["mirror"] = server.url
         assert "is no image" in client.failure(extra_image("example.test/app:1")).message
+
+
+def test_containerd_imports_what_was_pulled_under_the_names_that_pods_use(tmp_path, basic, request):
+    asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("containerd", DEBIAN_BUILD), tmp_path))
+    client = request.getfixturevalue("client")
+    digest = basic.push("imported", "docker", layers("docker", PLATFORMS), kind="docker")
+    basic.push("imported", "oci", layers("oci", PLATFORMS))
+    names = {f"{basic.address}/imported@{digest}", f"{basic.address}/imported:oci"}
+    with running_containerd(tmp_path) as ctr:
+        for name in names:
+            ctr("images", "import", "--snapshotter=native", "-", stdin=client.files(extra_image(name))["images.tar"])
+        assert set(ctr("images", "check", "--snapshotter=native", "--quiet").split()) == names
