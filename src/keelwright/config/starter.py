@@ -5,8 +5,7 @@ from string import Template
 from keelwright.errors import InputError
 from keelwright.model.field_syntax import cluster_name
 from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.model.version_rules import default_etcd
-from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.model.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
 
 # Prose begins with a capital and an option does not, which is how the tests find the options to try.
 _STARTER = Template("""\
@@ -116,5 +115,5 @@ def starter_file(name: str = "prod") -> str:
     return _STARTER.substitute(
         name=name if reads_as_text else f'"{name}"',
         kubernetes=NEWEST_KUBERNETES,
-        etcd=default_etcd(NEWEST_KUBERNETES, "upstream"),
+        etcd=KUBERNETES_SERIES[Version.parse(NEWEST_KUBERNETES).series].default_etcd["upstream"],
     )
