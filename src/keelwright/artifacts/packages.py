@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keelwright.artifacts.conda import PLATFORMS, CondaForge
+from keelwright.artifacts.conda import CondaForge
 from keelwright.artifacts.debian import Debian
 from keelwright.artifacts.elf import read_program
 from keelwright.artifacts.images import build_base_images, build_component_image, build_coredns_image
 from keelwright.artifacts.programs import ProgramError
-from keelwright.artifacts.source import Batch, Fetched
+from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
 from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in
@@ -82,12 +82,7 @@ class PackagesSource:
     name = "packages"
 
     def batch_of(self, artifact: Artifact, arch: str) -> Batch:
-        if arch not in PLATFORMS:
-            raise InputError(
-                f"`source: packages` has nothing for the architecture {arch!r}.",
-                f"Use hosts that are {' or '.join(PLATFORMS)}.",
-                code="no-such-architecture",
-            )
+        require_known_architecture(self.name, arch)
         if artifact.name in _KUBERNETES:
             if not _is_supported_kubernetes(artifact.version):
                 raise _no_such_version(artifact, f"releases of Kubernetes such as {', '.join(_KNOWN_KUBERNETES)}")

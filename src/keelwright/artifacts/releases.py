@@ -13,7 +13,6 @@ from keelwright.model.artifacts import (
 from keelwright.model.image_names import ImageName
 from keelwright.model.services import KUBERNETES_PROGRAMS
 
-ARCHITECTURES = ("amd64", "arm64")
 KUBERNETES = (*KUBERNETES_PROGRAMS, "kubectl")
 
 _KUBERNETES_REGISTRY = "registry.k8s.io"
@@ -82,7 +81,7 @@ def origins_of(artifact: Artifact) -> dict[str, ImageName]:
         return {PAUSE_IMAGE: ImageName(_KUBERNETES_REGISTRY, "pause", artifact.version), PROBE_IMAGE: _BUSYBOX}
     places = {
         **{name: (_KUBERNETES_REGISTRY, component) for name, component in COMPONENT_IMAGES.items()},
-        # registry.k8s.io has only the patches that kubeadm uses.
+        # etcd's own release script pushes every patch here.
         "etcd-image": ("quay.io", "coreos/etcd"),
         "coredns-image": (_KUBERNETES_REGISTRY, "coredns/coredns"),
     }

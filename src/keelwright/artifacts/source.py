@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
+from keelwright.errors import InputError
 from keelwright.model.artifacts import Artifact
+
+_ARCHITECTURES = ("amd64", "arm64")
 
 # For each artifact, where each file that `contents_of` lists for it lies.
 Fetched: TypeAlias = Mapping[Artifact, Mapping[str, Path]]
@@ -32,3 +35,12 @@ class Source(Protocol):
 
     async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
         """Put the batch's files below the new folder `scratch`, under the versions they really have."""
+
+
+def require_known_architecture(source: str, arch: str) -> None:
+    if arch not in _ARCHITECTURES:
+        raise InputError(
+            f"`source: {source}` has nothing for the architecture {arch!r}.",
+            f"Use hosts that are {' or '.join(_ARCHITECTURES)}.",
+            code="no-such-architecture",
+        )

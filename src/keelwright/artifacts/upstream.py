@@ -12,7 +12,6 @@ from keelwright.artifacts.oci import write_pulled
 from keelwright.artifacts.patience import Patience
 from keelwright.artifacts.registry import pull
 from keelwright.artifacts.releases import (
-    ARCHITECTURES,
     KNOWN_DIGESTS,
     Release,
     origins_of,
@@ -20,7 +19,7 @@ from keelwright.artifacts.releases import (
     release_of,
 )
 from keelwright.artifacts.routes import Routes
-from keelwright.artifacts.source import Batch, Fetched
+from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
 from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.unpacking import take_programs
 from keelwright.artifacts.web import Server, failure
@@ -41,12 +40,7 @@ class UpstreamSource:
         self._turns = asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
 
     def batch_of(self, artifact: Artifact, arch: str) -> Batch:
-        if arch not in ARCHITECTURES:
-            raise InputError(
-                f"`source: upstream` has nothing for the architecture {arch!r}.",
-                f"Use hosts that are {' or '.join(ARCHITECTURES)}.",
-                code="no-such-architecture",
-            )
+        require_known_architecture(self.name, arch)
         release = release_of(artifact, arch)
         is_published = bool(release.checksums or release.file in KNOWN_DIGESTS) if release else origins_of(artifact)
         if artifact.name != EXTRA_IMAGE and not (is_published and re.fullmatch(r"\d+(\.\d+)+", artifact.version)):
