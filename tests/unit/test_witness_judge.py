@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from keelwright.cli.console import as_json
 from keelwright.cli.witness_command import report_text
 from keelwright.drill.history import (
     IDLE_CLOSE_RACE,
@@ -24,6 +23,7 @@ from keelwright.drill.history import (
 from keelwright.drill.judge import judge
 from keelwright.drill.report import FailureCount
 from keelwright.errors import InputError
+from keelwright.model.json_form import as_json
 
 ROUTE = "endpoint"
 START = Listing(ROUTE, 0, 10)
