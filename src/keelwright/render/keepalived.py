@@ -71,8 +71,11 @@ vrrp_instance endpoint {{
   priority {priority}
   advert_int {ADVERT_SECONDS}
 {unicast}\
-  # Adverts carry no address, so that masters agree also while their lists are being changed.
-  no_virtual_ipaddress
+  # Adverts carry only this, so that masters agree also while their lists are being changed.
+  # keepalived before 2.2.8 does not start without any.
+  virtual_ipaddress {{
+    127.0.75.1/24 dev lo
+  }}
   virtual_ipaddress_excluded {{
 {held}\
   }}
