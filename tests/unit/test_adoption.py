@@ -82,7 +82,7 @@ def loaded(description, folder):
 def test_what_was_added_by_hand_is_carried_over_and_nothing_else(tmp_path):
     hook = f"{PKI}/hook.yaml"
     description = described(hosts(api=("event-ttl=7h", f"audit-webhook-config-file={hook}"), named={hook: "hunter2\n"}))
-    spec, moved = loaded(description, tmp_path), "/etc/kubernetes/adopted/kube-apiserver/hook.yaml"
+    spec, moved = loaded(description, tmp_path), f"/etc/kubernetes/adopted/kube-apiserver{PKI}/hook.yaml"
     server = spec.kubernetes.api_server
     assert server.extra_args == {
         "bind-address": ("0.0.0.0",),
@@ -116,7 +116,8 @@ def test_what_cannot_be_said_stops_it(changed, cause):
 
 
 def test_an_unfinished_upgrade_stops_it():
-    with pytest.raises(RefusedError, match=r"w1's kubelet is 1\.32\.3"):
+    described(hosts(), w1=node("w1", "v1.33.1"))
+    with pytest.raises(RefusedError, match=r"w1's kubelet is 1\.32"):
         described(hosts(), w1=node("w1", "v1.32.3"))
 
 

@@ -2,13 +2,15 @@
 
 from keelwright.execute.context import MOVE_AWAY_FUNCTION, Context, require_identity
 from keelwright.model import paths, steps
+from keelwright.model.kubeadm import PARKED
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
 from keelwright.render import handover, routes
 from keelwright.render.node import BRIDGE, CTR
 
 # Nothing that is being taken off the host is worth systemd's 90 s of patience.
 _FUNCTIONS = f"""\
-is_ours() {{ [ -e {paths.manifest("$1")} ]; }}
+is_used() {{ [ -e {paths.manifest("$1")} ]; }}
+is_ours() {{ grep -qsx {paths.UNITS}/$1.service {paths.manifest("$1")}; }}
 end() {{
   timeout 10 systemctl stop "$1" 2>/dev/null && return
   systemctl kill --signal=KILL "$1" 2>/dev/null || true
@@ -23,18 +25,22 @@ if is_ours {KUBELET}; then
   systemctl kill --signal=KILL kubepods.slice 2>/dev/null || true
   end kubepods.slice
 fi
-if is_ours {CONTAINERD}; then
-  for kind in tasks containers images; do
+if is_used {CONTAINERD}; then
+  for kind in tasks containers $(! is_ours {CONTAINERD} || echo images); do
     names=$(timeout 10 {CTR} -n k8s.io $kind list -q 2>/dev/null || true)
     [ -z "$names" ] || timeout 60 {CTR} -n k8s.io $kind delete $names >/dev/null 2>&1 || true
   done
-  # The shims outlive containerd on purpose.
-  systemctl kill --signal=KILL {CONTAINERD} 2>/dev/null || true
-  end {CONTAINERD}
+  mounts='/var/lib/kubelet/|/run/netns/cni-' folders=
+  if is_ours {CONTAINERD}; then
+    # The shims outlive containerd on purpose.
+    systemctl kill --signal=KILL {CONTAINERD} 2>/dev/null || true
+    end {CONTAINERD}
+    mounts="$mounts|/run/containerd/" folders=/run/containerd
+  fi
   # A volume that stays mounted stops us here, before anything could be deleted through it.
-  findmnt -rno TARGET | grep -E '^(/var/lib/kubelet/|/run/containerd/|/run/netns/cni-)' | sort -r |
+  findmnt -rno TARGET | grep -E "^($mounts)" | sort -r |
     while read -r target; do umount "$(printf %b "$target")"; done
-  rm -rf --one-file-system /var/lib/kubelet/* /run/containerd /run/netns/cni-* /run/cni /var/log/pods \\
+  rm -rf --one-file-system /var/lib/kubelet/* $folders /run/netns/cni-* /run/cni /var/log/pods \\
     /var/log/containers
 fi
 """
@@ -80,6 +86,9 @@ async def dismantle(context: Context, step: steps.Dismantle) -> None:
 {require_identity(step.host_uid)}{MOVE_AWAY_FUNCTION}\
 {_FUNCTIONS}{_END_PODS}{handover.END}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
 aside={aside}
+if [ -d {PARKED} ]; then
+  for path in /etc/kubernetes/*.conf; do [ ! -e "$path" ] || move_away "$path" "$aside"; done
+fi
 # The identity goes last: until then a rerun knows that there is more to do here.
 for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
   case $path in {paths.SET_ASIDE} | */lost+found) continue ;; esac

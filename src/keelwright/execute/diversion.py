@@ -43,7 +43,7 @@ async def peers_with_relayed_clients(context: Context, host: str) -> list[str]:
     if not _has_a_blind_balancer(context):
         return []
     port, address = context.record.spec.kubernetes.api_server.port, context.fleet.hosts[host].address
-    look = f"conntrack -L -p tcp --dst-nat -d {address} --dport {port} --state ESTABLISHED 2>/dev/null || true"
+    look = f"conntrack -L -p tcp --dst-nat --dport {port} --state ESTABLISHED 2>/dev/null || true"
     relayed = await context.fleet.shell(host).run(look, "list the connections that it passes on")
     peers = await _ready_peers(context, host)
     found = [
@@ -72,13 +72,17 @@ def _diverting_script(context: Context, host: str, peer: str) -> str:
     own, other = (context.fleet.hosts[name].address for name in (host, peer))
     port = context.record.spec.kubernetes.api_server.port
     return f"""\
-{_LIFT}nft -f - <<'RULES'
+{_LIFT}\
+# Where forwarding is denied, a connection would hang. One that is refused can be tried elsewhere at once.
+[ "$(cat /proc/sys/net/ipv4/ip_forward)" = 1 ] || exit 0
+if systemctl -q is-active firewalld || nft list chains | grep -q 'hook forward .*policy drop'; then exit 0; fi
+nft -f - <<'RULES'
 table {_TABLE} {{
   set from_all {{ type inet_service; flags timeout; elements = {{ {port} timeout {_SECONDS_IN_ALL}s }}; }}
   set from_root {{ type inet_service; flags timeout; elements = {{ {port} timeout {_SECONDS_TO_STOP}s }}; }}
   chain arriving {{
     type nat hook prerouting priority -110;
-    ip daddr {own} tcp dport @from_all dnat to {other}
+    fib daddr type local tcp dport @from_all dnat to {other}
   }}
   chain own {{
     type nat hook output priority -110;
@@ -87,7 +91,7 @@ table {_TABLE} {{
   }}
   chain leaving {{
     type nat hook postrouting priority 90;
-    ct status dnat ct original ip daddr {own} ip daddr {other} tcp dport {port} masquerade
+    ct status dnat ip daddr {other} tcp dport {port} masquerade
   }}
 }}
 RULES

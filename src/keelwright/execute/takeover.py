@@ -4,10 +4,10 @@ from keelwright.execute import diversion, units
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, MOVE_AWAY_FUNCTION, Context, require_identity, require_room
 from keelwright.execute.leadership import clear_lease, give_up_the_lead, own_lease
 from keelwright.execute.quiescence import stop_etcd_unnoticed
-from keelwright.model import paths
+from keelwright.model import paths, ports
 from keelwright.model import takeover_steps as steps
 from keelwright.model.kubeadm import PARKED, manifest_path
-from keelwright.model.services import COMPONENTS, ETCD, KUBELET
+from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from keelwright.model.shell import put_script
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
@@ -95,6 +95,16 @@ if [ -d {target}/.incoming ]; then mv -T {target}/.incoming {target}/member; syn
 """
 
 
+def _returning_script(target: str) -> str:
+    """kubeadm's first member would found a new store if it found no data."""
+    ours = paths.ETCD_DATA
+    return f"""\
+if [ -d {ours}/.incoming ] && [ ! -d {target}/member ]; then mv -T {ours}/.incoming {ours}/member; fi
+{_copying_script(ours, target)}\
+ls {target}/member/wal/*.wal >/dev/null 2>&1 || {{ echo "its member has no data" >&2; exit 1; }}
+"""
+
+
 def _kubeadms_data(context: Context) -> str:
     assert context.record.journal.takeover
     return context.record.journal.takeover.etcd_data
@@ -107,13 +117,17 @@ async def give_back(context: Context, step: steps.GiveBack) -> None:
         parked += ".yaml"
         hidden = f"{paths.STATIC_PODS}/.{name}.yaml"
         script = f"rm -f {paths.boot_link(name)}; systemctl stop {name}\n{diversion.BEFORE_THE_START}"
-        script += _copying_script(paths.ETCD_DATA, _kubeadms_data(context)) * (name == ETCD)
+        script += _returning_script(_kubeadms_data(context)) * (name == ETCD)
         script += f"cp -a {parked} {hidden}; sync {hidden}; mv -T {hidden} {manifest_path(name)}\n"
         script += f"systemctl start {KUBELET}\n"
         if await _is_ours(context, host, name):
             await give_up_the_lead(context, host, name)
+    probe = f"sh {paths.probe(name)} ready"
+    if port := {CONTROLLER_MANAGER: ports.CONTROLLER_MANAGER, SCHEDULER: ports.SCHEDULER}.get(name):
+        # Under kubeadm, these two sign their own certificates.
+        probe = f"curl -qfsk --noproxy '*' -m 3 https://127.0.0.1:{port}/healthz"
     wait = f"""\
-until sh {paths.probe(name)} ready >/dev/null 2>&1; do
+until {probe} >/dev/null 2>&1; do
   tries=$((${{tries:-0}} + 1))
   [ $tries -lt {2 * units.SECONDS_TO_BE_READY} ] || {{ echo "it is not ready: see journalctl -u kubelet" >&2; exit 1; }}
   sleep 0.5

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from keelwright.model import paths
 from keelwright.model.record import Keys
@@ -40,6 +41,7 @@ class Inheritance:
     digest: str
     keys: Keys = field(repr=False)
     etcd_data: str
+    first_expiry: datetime
 
 
 def digest_of(hosts: Mapping[str, KubeadmHost]) -> str:

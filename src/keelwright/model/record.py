@@ -141,6 +141,8 @@ class Takeover(Stored):
     stage: Literal["taking", "taken", "giving-back"]
     # Where kubeadm's members keep their data.
     etcd_data: str
+    # Nothing renews its parked certificates.
+    way_back_ends: datetime
 
 
 class Run(Stored):

@@ -40,7 +40,7 @@ prepare() {
   if [ -e "$new" ] || [ -L "$new" ]; then rm "$new"; fi
 }
 draft() { prepare "$1"; printf %s "$3" >"$new"; [ "$2" = 600 ] || chmod "$2" "$new"; }
-draft_link() { prepare "$1"; ln -s "$2" "$new"; }
+draft_link() { prepare "$1"; [ -L "$1" ] || [ ! -d "$1" ] || rmdir "$1"; ln -s "$2" "$new"; }
 publish() {
   drafts= folders=
   for path; do

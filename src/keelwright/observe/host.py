@@ -72,7 +72,10 @@ ldconfig -p | grep -q libseccomp.so.2 || echo "missing libseccomp.so.2"
 for path in {" ".join(_REMAINS)}; do
   if [ -e $path ]; then echo "remains $path"; fi
 done
-if [ -d {paths.KUBEADM_PKI} ] && [ ! -L {paths.KUBEADM_PKI} ]; then echo "remains {paths.KUBEADM_PKI}"; fi
+# `kubeadm reset` leaves it there, empty.
+if [ ! -L {paths.KUBEADM_PKI} ] && ls -A {paths.KUBEADM_PKI} 2>/dev/null | grep -q .; then
+  echo "remains {paths.KUBEADM_PKI}"
+fi
 if [ -d {paths.STATE} ]; then disk={paths.STATE}; else disk=/var/lib; fi
 if [ -d {paths.PROGRAMS} ]; then programs={paths.PROGRAMS}; elif [ -d /opt ]; then programs=/opt; else programs=/; fi
 stat -f -c 'free %a %S' $disk $programs

@@ -57,6 +57,12 @@ def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
             yield f"it has a route to {route.destination}, part of which {field} will hide. Move that if it is in use."
 
 
+def overlapped_links(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) -> Iterator[str]:
+    for field, route in _overlaps(spec, seen) if Role.WORKER in new_roles(host, state) else ():
+        if not route.has_gateway:
+            yield f"{field} overlaps {route.destination} on its {route.interface}. Move the range, or remove that link."
+
+
 def _taken_ports(spec: ClusterSpec, host: Host, roles: set[Role], seen: Inspection) -> Iterator[str]:
     wanted = dict.fromkeys(each for role in sorted(roles) for each in bound_by(role, spec, host))
     taken = {
@@ -92,9 +98,6 @@ def _as_a_node(spec: ClusterSpec, seen: Inspection) -> Iterator[str]:
         yield f"its cgroups lack the controller {', '.join(seen.missing_controllers)}. See the kernel's command line."
     if seen.stuck_settings:
         yield f"it cannot set {', '.join(seen.stuck_settings)}. Set that on the machine that it runs in."
-    for field, route in _overlaps(spec, seen):
-        if not route.has_gateway:
-            yield f"{field} overlaps {route.destination} on its {route.interface}. Move the range, or remove that link."
     ours = paths.CNI_CONFIG.rpartition("/")[2]
     if spec.network.cni == "builtin" and (earlier := [name for name in seen.cni_configs if name < ours]):
         yield f"/etc/cni/net.d/{earlier[0]} would be used in place of the built-in pod network. Remove it."

@@ -29,6 +29,9 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
         if inspection := snapshot.inspections.get(name):
             problems += [f"{name}: {each}" for each in newcomer_checks.problems(spec, host, state, inspection)]
             warnings += [f"{name}: {each}" for each in newcomer_checks.warnings(spec, host, state, inspection)]
+            # The ranges of a cluster that exists cannot move, and it may well work with them.
+            overlaps = newcomer_checks.overlapped_links(spec, host, state, inspection)
+            (warnings if snapshot.record else problems).extend(f"{name}: {each}" for each in overlaps)
     problems += (*_twins(seen), *_across_subnets(spec, seen))
     problems += () if cloud.will_open_ports(spec, snapshot) else _blocked(snapshot, seen)
     served = {door.address for door in Blueprint(snapshot.record.record).vips} if snapshot.record else set()

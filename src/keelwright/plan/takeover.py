@@ -5,6 +5,7 @@ The kubelets go first, since our API servers check the certificates that kubelet
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import TypeVar
 
 from keelwright.errors import RefusedError
@@ -17,7 +18,7 @@ from keelwright.model.steps import ApplyObjects, Enroll, LoadImages, PeersReady,
 from keelwright.model.takeover_steps import GiveBack, ParkCertificates, TakeOver, Withdraw
 from keelwright.plan import precautions, recording, scribe
 from keelwright.plan.preflight import require_fit_hosts
-from keelwright.plan.refusals import described, majority, require_founding_is_safe
+from keelwright.plan.refusals import described, majority, require_founding_is_safe, require_record_majority
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import one_at_a_time
 from keelwright.plan.situation import Situation
@@ -27,6 +28,8 @@ from keelwright.render import objects
 S = TypeVar("S", TakeOver, GiveBack)
 
 _PKI = "pki"
+# A kubelet renews its own when a tenth of its year is left, at the latest.
+_KUBELETS_CERTIFICATES_LAST = timedelta(days=30)
 _ORDER = (named.KUBELET, *POD_NAMES)
 _BESIDE_KUBEADM = (named.POD_NETWORK, named.CONTAINERD, named.ETCD_BALANCER, named.API_BALANCER)
 
@@ -37,13 +40,21 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
     takeover = current.journal.takeover
     if takeover is None or (takeover.stage == "taken" and request.command != "rollback"):
         return None
-    if silent := sorted(current.hosts.keys() - snapshot.hosts.keys()):
+    if silent := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
         raise RefusedError(
             f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, silent)}.",
-            "Bring these hosts back.",
+            "Bring these hosts back, or name each that is off for good with --fenced HOST.",
             code="unreachable",
         )
+    require_record_majority(current, snapshot, request.fenced)
     if request.command == "rollback":
+        if takeover.stage != "giving-back" and snapshot.taken > takeover.way_back_ends:
+            raise RefusedError(
+                f"kubeadm's certificates may have expired since {takeover.way_back_ends:%Y-%m-%d}, "
+                "so the cluster cannot be given back.",
+                "Go on with Keelwright.",
+                code="past-return",
+            )
         return _giving_back(snapshot, current)
     is_same = request.command == "apply" and recording.resolved(request.spec, current.defaults) == current.spec
     if takeover.stage == "giving-back" or not is_same:
@@ -81,7 +92,10 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
             code="file-differs",
         )
     record = recording.at_stage(founded(replace(request, keys=found.keys)), Stage.CHANGING)
-    record = recording.with_journal(record, takeover=Takeover(stage="taking", etcd_data=found.etcd_data))
+    ends = min(found.first_expiry, snapshot.taken + _KUBELETS_CERTIFICATES_LAST)
+    record = recording.with_journal(
+        record, takeover=Takeover(stage="taking", etcd_data=found.etcd_data, way_back_ends=ends)
+    )
     return _taking(snapshot, recording.opened(record, request, snapshot), None)
 
 
@@ -106,6 +120,8 @@ def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
         if component in situation.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
     ]
     halfway = [step for step in turns if step.component not in situation.hosts[step.host].of_kubeadm]
+    # An API server may be unready only because etcd was left halfway.
+    halfway.sort(key=lambda step: step.component not in (named.KUBELET, named.ETCD))
     ending: list[Step] = [
         ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in situation.hosts
     ]
@@ -189,7 +205,7 @@ def _guarded(situation: Situation, step: S) -> S:
     if step.component not in (named.ETCD, named.API_SERVER):
         return step
     peers = situation.keepers_of(step.component, other_than=step.host)
-    needed = majority(len(peers) + 1) if step.component == named.ETCD else 1
+    needed = majority(len(situation.record.spec.etcd_hosts)) if step.component == named.ETCD else 1
     return (
         replace(step, outage=True)
         if len(peers) < needed

@@ -1,5 +1,6 @@
 """The cluster file of a running kubeadm cluster."""
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -29,7 +30,8 @@ from keelwright.render.node_object import CONTROL_PLANE
 _SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}
 _KEPT = (
     "The endpoint's balancer, the pod network, kube-proxy, CoreDNS and containerd stay yours, also to upgrade.",
-    "Requests without credentials will get only the health paths, so `kubeadm join` will no longer work.",
+    "Unless the API servers have an authentication of their own, requests without credentials will get only the "
+    "health paths, and `kubeadm join` will no longer work.",
 )
 
 
@@ -133,12 +135,14 @@ def _agreed(component: str, by_host: dict[str, dict[str, Any]], obstacles: list[
 def _irregularities(
     nodes: Mapping[str, KubeObject], pods: dict[str, dict[str, Pod]], readings: dict[str, Reading]
 ) -> Iterator[str]:
-    versions = {f"{name}'s kubelet": nodes[name]["status"]["nodeInfo"]["kubeletVersion"] for name in pods}
-    versions |= {
+    versions = {
         f"{name}'s {each}": pods[name][each].version for name in pods for each in _SECTIONS if each in pods[name]
     }
+    # A kubelet from a package often has another patch. The takeover gives it that of the API servers.
+    minors = {f"{name}'s kubelet": nodes[name]["status"]["nodeInfo"]["kubeletVersion"] for name in pods} | versions
+    minors = {who: ".".join(version.split(".")[:2]) for who, version in minors.items()}
     members = {f"{name}'s etcd": each[ETCD].version for name, each in pods.items() if ETCD in each}
-    for group in (versions, members):
+    for group in (versions, minors, members):
         by_version = {
             version.removeprefix("v").replace("+", "-").partition("-")[0]: who for who, version in group.items()
         }
@@ -150,6 +154,8 @@ def _irregularities(
         if len({server.flag(flag) for server in servers.values()}) > 1:
             yield f"The API servers differ in --{flag}."
     for name, each in pods.items():
+        if ETCD not in each and f"{paths.KUBEADM_PKI}/etcd/peer.key" in readings[name].host.files:
+            yield f"{name}: an etcd that is not kubeadm's has its keys in {paths.KUBEADM_PKI}, which will be replaced."
         if each and (missing := [component for component in _SECTIONS if component not in each]):
             yield f"{name}: it has a part of the control plane, but no {missing[0]}."
         elif each and (advertised := servers[name].flag("advertise-address")) not in addresses_of(nodes[name]):
@@ -241,6 +247,9 @@ def _notes(cluster: dict[str, Any], hosts: Mapping[str, KubeadmHost], etcd_data:
     known = set(map(manifest_path, POD_NAMES))
     if others := {path for host in hosts.values() for path in host.files if path.startswith(paths.STATIC_PODS)} - known:
         yield f"These stay as they are, and new hosts get them only under `staticPods`: {some(sorted(others))}."
+    texts = {path: text for host in hosts.values() for path, text in host.files.items() if path in others}
+    if users := sorted(path for path, text in texts.items() if re.search(r"/etc/kubernetes/[-a-z]+\.conf", text)):
+        yield f"Nothing will renew the kubeconfig of {some(users)}. Give it one from `keelwright kubeconfig`."
     if etcd_data:
         yield f"etcd's data is copied from {etcd_data} to {paths.STATE}. If it should have a disk, mount that first."
     sections = (*(cluster["kubernetes"].get(key, {}) for key in _SECTIONS.values()), cluster["etcd"])

@@ -45,7 +45,9 @@ def inheritance_of(hosts: Mapping[str, KubeadmHost]) -> Inheritance:
             "encryption": secrets["the encryption keys"] or fresh.encryption,
         }
     )
-    return Inheritance(digest_of(hosts), keys, secrets["etcd's folder"])
+    certificates = (text for host in hosts.values() for path, text in host.files.items() if path.endswith(".crt"))
+    expiries = (pki.expiry_of(text) for text in certificates if "BEGIN CERTIFICATE" in text)
+    return Inheritance(digest_of(hosts), keys, secrets["etcd's folder"], min(expiries))
 
 
 def encryption_keys(host: KubeadmHost, server: Pod) -> tuple[EncryptionKey, ...] | None:

@@ -121,7 +121,7 @@ class Reading:
             flags = self._for_the_api_server(flags, pod)
         section = self._flags_and_files(component, flags)
         data = pod.flag("data-dir")
-        carried = {each["path"] for each in section["files"]}
+        carried = self.host.named_files.get(component, {})
         section["volumes"] = [
             {"hostPath": mount.host_path, "mountPath": mount.mount_path, "readOnly": mount.read_only}
             for mount in pod.mounts
@@ -150,6 +150,11 @@ class Reading:
         if flags.get("anonymous-auth") == ["false"]:
             # Ours lets nobody without credentials past the health paths, which the balancers need.
             del flags["anonymous-auth"]
+            if any(name.startswith(("oidc-", "authentication-config")) for name in flags):
+                self.obstacles.append(
+                    f"{self.name}: beside its own authentication, --anonymous-auth=false would shut out the probes. "
+                    "Let --authentication-config admit anonymous requests to /healthz, /livez and /readyz instead."
+                )
         # kube-vip and others call it on 127.0.0.1.
         return {"bind-address": ["0.0.0.0"], **flags}
 
@@ -165,7 +170,13 @@ class Reading:
             elif values != [_USUAL.get(name)]:
                 kept = []
                 for value in values:
-                    if (content := self.host.named_files.get(component, {}).get(value)) is not None:
+                    content = self.host.named_files.get(component, {}).get(value)
+                    if content is not None and name != "resolv-conf":
+                        if re.search(r"/etc/kubernetes/(scheduler|controller-manager|admin)\.conf", content):
+                            self.obstacles.append(
+                                f"{self.name}: {value} names a kubeconfig of kubeadm's, which new masters will lack. "
+                                f"After the takeover it is {paths.config(component, 'kubeconfig')}."
+                            )
                         value = _place_for(component, value)
                         files.append({"path": value, "content": content})
                     kept.append(value)
@@ -173,12 +184,17 @@ class Reading:
         if "authentication-config" not in extra and any(name.startswith("oidc-") for name in extra):
             # A server refuses the two together.
             extra["authentication-config"] = None
+        if component == API_SERVER and "authorization-config" in extra:
+            extra["authorization-mode"] = None
         return {"extraArgs": extra, "files": list({each["path"]: each for each in files}.values())}
 
 
 def _place_for(component: str, path: str) -> str:
+    """A file outside Kubernetes' own folder may be the system's, and must not become ours."""
     is_reserved = any(path.startswith(f"{folder}/") for folder in RESERVED_FOLDERS)
-    return f"/etc/kubernetes/adopted/{component}/{path.rpartition('/')[2]}" if is_reserved else path
+    if path.startswith("/etc/kubernetes/") and not is_reserved:
+        return path
+    return f"/etc/kubernetes/adopted/{component}{path}"
 
 
 def _without_zeros(settings: dict[str, Any]) -> dict[str, Any]:
