@@ -7,6 +7,7 @@ import pytest
 from keelwright.providers.lab.lab import labs_folder
 from tests.lab.harness import ETCDCTL, links, running_lab, traces_of
 from tests.lab.installing import build_wheel, install
+from tests.lab.support_archive import check_support_archive
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,10 @@ def test_it_is_healthy_and_its_controllers_hold_leases(lab):
     status = lab.json("status")
     assert status["leaders"] == {"controllerManager": "cp1", "scheduler": "cp1"}
     assert {host["kubeletVersion"] for host in status["hosts"]} == {"v1.31.4"}
+
+
+def test_a_support_archive_has_the_logs_and_no_secret(lab):
+    check_support_archive(lab)
 
 
 def test_a_restart_of_the_only_api_server_needs_permission(lab):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from textwrap import indent
 
-from keelwright.model.dual_stack import with_port
 from keelwright.model.reports import (
     Audit,
     Check,
@@ -76,10 +75,11 @@ def status_text(status: Status) -> str:
         f"{member.name or member.host or member.id}{' (learner)' * member.learner}{' (down)' * (not member.healthy)}"
         for member in etcd.members
     )
+    address = f"[{endpoint.address}]" if ":" in endpoint.address else endpoint.address
     facts = [
         (
             "endpoint",
-            f"{with_port(endpoint.address, endpoint.port)}, held by {', '.join(endpoint.holders) or 'no host here'}",
+            f"{address}:{endpoint.port}, held by {', '.join(endpoint.holders) or 'no host here'}",
         ),
         ("etcd", f"cluster {etcd.cluster_id}, members {members}" if etcd.cluster_id else "no member answers"),
         (
