@@ -1,7 +1,7 @@
 """Steps that change what a cloud holds around the machines."""
 
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from keelwright.execute.context import Context
@@ -19,12 +19,15 @@ async def arrange(context: Context, step: cloud_steps.Arrange) -> None:
         return
     # While the file may hold either set, the cloud's note names neither.
     await cloud.arrange(remove=step.remove)
-    script = f"""\
-printf '%s\\n' {shlex.join(step.keys)} | runuser -u {CLOUD_USER} -- sh -ec '
+    await context.change(str(step.host), keys_script(step.keys), "write the login keys")
+    await cloud.arrange(add=step.add)
+
+
+def keys_script(keys: Sequence[str]) -> str:
+    return f"""\
+printf '%s\\n' {shlex.join(keys)} | runuser -u {CLOUD_USER} -- sh -ec '
   cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1"; sync "${{1%/*}}"' sh {AUTHORIZED_KEYS}
 """
-    await context.change(str(step.host), script, "write the login keys")
-    await cloud.arrange(add=step.add)
 
 
 async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:

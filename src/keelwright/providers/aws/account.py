@@ -18,7 +18,7 @@ from keelwright.providers.cloud.patience import HiccupError, NotYetError, resend
 Json = dict[str, Any]
 
 _ACTION_PREFIXES = {"ec2": "ec2", "elbv2": "elasticloadbalancing"}
-_THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled", "ResourceLimitThrottled")
+_THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled")
 _DENIALS = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 _BAD_CREDENTIALS = ("AuthFailure", "InvalidClientTokenId", "ExpiredToken", "RequestExpired", "SignatureDoesNotMatch")
 # What a call says that comes too early or too late. A second look tells which.

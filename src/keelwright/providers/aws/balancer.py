@@ -12,6 +12,8 @@ from keelwright.providers.aws.machines import subnets_of
 from keelwright.providers.cloud.api import is_ours, subnet_with
 from keelwright.providers.cloud.patience import NotYetError
 
+# Which of its addresses is the endpoint. It has one in each zone.
+_ADDRESS = "keelwright-address"
 _TARGET_ATTRIBUTES = {
     # With the client's address, a master that calls the balancer and is sent to itself gets no answer.
     "preserve_client_ip.enabled": "false",
@@ -35,13 +37,13 @@ class LoadBalancer:
     async def seen(self) -> set[Balancer]:
         balancer, targets = await self.balancer(), await self.target_group()
         if balancer and targets and (listeners := await self._listeners(balancer)):
-            return {Balancer(_pinned_address(balancer), listeners[0]["Port"], targets["Port"])}
+            return {Balancer(tags_of(balancer).get(_ADDRESS, ""), listeners[0]["Port"], targets["Port"])}
         return {HALF_A_BALANCER} if balancer or targets else set()
 
     async def add(self, fixture: Balancer) -> None:
         """The listener comes last, and is what makes it count as whole."""
         elb, balancer, targets = self.account.elb, await self.balancer(), await self.target_group()
-        is_another = (balancer and _pinned_address(balancer) != fixture.address) or (
+        is_another = (balancer and tags_of(balancer).get(_ADDRESS, "") != fixture.address) or (
             targets and targets["Port"] != fixture.server_port
         )
         if is_another:
@@ -97,7 +99,7 @@ class LoadBalancer:
             Scheme="internal",
             SubnetMappings=[{"SubnetId": subnet.id, "PrivateIPv4Address": wanted.address}],
             SecurityGroups=await self._groups.ids(Group.BALANCER),
-            Tags=self.account.tags("api", {}),
+            Tags=self.account.tags("api", {_ADDRESS: wanted.address}),
         )
         return dict(made["LoadBalancers"][0])
 
@@ -119,7 +121,7 @@ class LoadBalancer:
                 "Put the labels back, or delete it.",
                 code="not-ours",
             )
-        return dict(found)
+        return {**found, **tags}
 
 
 class Targets:
@@ -176,8 +178,3 @@ class Targets:
 def _pin_of(zone: Json) -> dict[str, str]:
     key = "PrivateIPv4Address"
     return next(({key: each[key]} for each in zone.get("LoadBalancerAddresses", ()) if each.get(key)), {})
-
-
-def _pinned_address(balancer: Json) -> str:
-    """Only an address that was asked for is reported."""
-    return next((address for zone in balancer["AvailabilityZones"] for address in _pin_of(zone).values()), "")

@@ -1,0 +1,30 @@
+"""The lab's side of the providers' contract. The clouds' is in tests/contract/test_clouds.py."""
+
+import pytest
+
+from keelwright.artifacts import default_cache_folder
+from keelwright.model.events import ignore
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.versions import LAB_IMAGE
+from keelwright.providers import load_provider
+from keelwright.providers.lab.lab import Lab, free_subnet
+from tests.clouds.contract import ProviderContract, Subject
+
+
+class TestLab(ProviderContract):
+    @pytest.fixture
+    def subject(self):
+        lab = Lab("test-contract")
+        if lab.exists:
+            lab.remove()
+        written = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": lab.name}
+        written |= {"kubernetes": {"version": "1.34.3"}, "provider": {"type": "lab", "image": LAB_IMAGE}}
+        hosts = [{"name": "cp1", "address": str(free_subnet()[11]), "roles": ["control-plane", "etcd"]}]
+        yield Subject(
+            ClusterSpec.model_validate(written | {"hosts": hosts}),
+            lambda spec: load_provider(spec, default_cache_folder(), ignore),
+            f"{LAB_IMAGE}-b",
+            lambda name: lab.machine(name).power_off(),
+        )
+        if lab.exists:
+            lab.remove()

@@ -1,0 +1,87 @@
+"""Real clusters on the clouds' stand-ins, whose instances are lab machines."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.providers.lab import lab as labs
+from tests.clouds import guard
+from tests.clouds.lab_backing import LabMachines
+from tests.clouds.stage import SERVERS, cluster_file, serving
+from tests.lab.harness import Lab
+
+DISK = "echo $(findmnt -no SOURCE /var/lib/keelwright) $(blkid -p -o value -s UUID /dev/disk/by-id/*)"
+
+
+@pytest.fixture(params=SERVERS)
+def cloud(request):
+    machines = labs.Lab(f"test-{request.param}")
+    if machines.exists:
+        machines.remove()
+    folder = Path(tempfile.mkdtemp(prefix=f"{machines.name}-"))
+    machines.prepare(labs.free_subnet())
+    backing = LabMachines(machines, folder)
+    try:
+        with serving(request.param, folder, backing, subnet=machines.subnet) as server:
+            yield server, machines, Lab(machines.name, folder, (sys.executable, guard.__file__))
+    finally:
+        # pytest shows it if the test has failed.
+        sys.stdout.write(backing.account())
+        backing.close()
+        machines.remove()
+        shutil.rmtree(folder)
+    assert not backing.faults
+
+
+@pytest.mark.timeout(1800)
+def test_a_cluster_is_made_a_master_is_replaced_and_destroy_leaves_the_disks(cloud):
+    server, machines, lab = cloud
+
+    def on(host, script):
+        return subprocess.check_output(machines.ssh_command(host, [script]), text=True, timeout=60).strip()
+
+    def key_in(path):
+        return path.with_suffix(".pub").read_text().strip()
+
+    prefix = str(machines.subnet.network_address).rpartition(".")[0]
+    access = {"sshKeys": [key_in(machines.login_key)], "allowFrom": [f"{prefix}.2"]}
+    document = cluster_file(server, prefix=prefix, name=machines.name, **access)
+    document |= {"kubernetes": {"version": NEWEST_KUBERNETES}, "artifacts": {"source": "packages"}}
+    YAML(typ="safe").dump(document | {"ssh": {"identityFile": str(machines.login_key)}}, lab.file)
+    addresses = {host["address"] for host in document["hosts"]}
+
+    lab.apply()
+    assert server.backing.history[-1] == addresses and set(server.backing.routes.values()) == addresses
+    assert len({server.zone_of(name) for name in lab.hosts()}) == 3
+    assert lab.json("plan")["steps"] == []
+
+    members, resources, disk = lab.members(), server.of_host("cp1"), on("cp1", DISK)
+    assert disk.startswith("/dev/") and len(disk.split()) == 2, disk
+    on("cp1", "touch /root/old")
+    server.backing.history.clear()
+    lab.run("replace", "cp1", "--yes")
+    assert [kind for kind, was in resources.items() if server.of_host("cp1")[kind] != was] == ["instance"]
+    assert lab.members() == members and on("cp1", DISK).split()[1] == disk.split()[1]
+    assert on("cp1", "ls /root") == ""
+    assert server.backing.history == [addresses - {lab.address("cp1")}, addresses]
+
+    colleague = lab.folder / "colleague"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", colleague], check=True)
+    with lab.editing() as spec:
+        spec["provider"]["sshKeys"].append(key_in(colleague))
+    lab.apply()
+    with lab.editing() as spec:
+        spec["ssh"]["identityFile"] = str(colleague)
+    assert lab.json("plan")["steps"] == []
+
+    lab.run("destroy", "--yes")
+    assert [kind for kind, _ in server.census()] == ["disks"] * 3
+    assert machines.machines() == []
+    lab.run("destroy", "--yes", "--discard-data")
+    assert server.census() == [] and not list(lab.folder.glob("disk-*"))

@@ -1,0 +1,163 @@
+"""The real planner on a modelled cloud: what is needed around the machines is there in time, and goes in the end."""
+
+from dataclasses import replace
+
+import pytest
+
+from keelwright.model import ports, steps
+from keelwright.model import services as named
+from keelwright.model.cloud_steps import Arrange, ClearCloud
+from keelwright.model.estate import (
+    Backend,
+    Balancer,
+    Estate,
+    Group,
+    LoginKeys,
+    Membership,
+    Opening,
+    PodRoute,
+    digest_of_keys,
+    groups_of,
+)
+from keelwright.model.machines import wanted_build
+from keelwright.model.snapshot import Unseen
+from keelwright.render import routes
+from tests.clouds.backing import host_key_of
+from tests.simulation import engine, observer, survey
+from tests.simulation.cluster_files import cluster, flag, kubernetes
+from tests.simulation.handlers import carry_out
+from tests.simulation.stories import refusal, succeed
+from tests.simulation.world import World
+
+THREE = "cp1 cp2 cp3 w1"
+ETCD_RULES = {
+    Opening(Group.ETCD, Group.ETCD, ports.ETCD_PEER),
+    Opening(Group.ETCD, Group.MASTERS, ports.ETCD_CLIENT),
+}
+
+
+def on_cloud(hosts=THREE, sections=None, **settings):
+    provider = {"type": "gce", "image": "old", "machineType": "small", "allowFrom": ["10.8.0.0/16"]}
+    provider |= {"sshKeys": [host_key_of("ann")], **settings}
+    endpoint = {"mode": "external", "address": "192.0.2.200"}
+    return cluster(hosts, **{"provider": provider, "endpoint": endpoint, **(sections or {})})
+
+
+class ModelledCloud:
+    """A master that leaves the balancer is not put back, as when the run is killed. That is left to the planner."""
+
+    def __init__(self):
+        self.world, self.fixtures, self.builds, self.operator = World(), set(), {}, "10.8.0.0/16"
+
+    def of(self, kind):
+        return {each for each in self.fixtures if isinstance(each, kind)}
+
+    def observe(self, world, hosts, _):
+        snapshot = observer.observe(world, hosts, "lab")
+        if Opening(Group.HOSTS, self.operator, 22) not in self.fixtures:
+            shut_out = dict.fromkeys(snapshot.hosts, Unseen("no SSH answer"))
+            snapshot = replace(snapshot, hosts={}, unseen={**snapshot.unseen, **shut_out}, record=None, kube=None)
+        estate = Estate(frozenset(self.builds), frozenset(world.machines), frozenset(self.fixtures))
+        return replace(snapshot, estate=estate, images={n: b for n, b in self.builds.items() if n in snapshot.hosts})
+
+    def carry_out(self, context, step):
+        if isinstance(step.guard, steps.PeersReady) and step.guard.component == named.API_SERVER:
+            self.fixtures.discard(Backend(step.host))
+        if isinstance(step, Arrange):
+            assert {getattr(each, "host", None) for each in step.add} <= {None, *self.builds}
+            assert step.part != "backend" or self.of(Balancer)
+            self.fixtures = self.fixtures.difference(step.remove).union(step.add)
+        elif isinstance(step, ClearCloud):
+            self.fixtures, self.builds = set(), {}
+            for name in list(self.world.machines):
+                gone = steps.DeleteMachine(host=name, reason="", machine=None, keep_disk=step.keep_disks)
+                yield from carry_out(context, gone)
+        else:
+            yield from carry_out(context, step)
+            self._follow(context, step)
+        self._require_open_ways(step)
+
+    def _follow(self, context, step):
+        if isinstance(step, steps.CreateMachine):
+            self.builds[step.host] = wanted_build(step.settings, step.machine)
+            self.fixtures |= {Membership(step.host, group) for group in groups_of(step.machine)}
+            self.fixtures.add(LoginKeys(step.host, digest_of_keys(step.settings.ssh_keys)))
+        elif isinstance(step, steps.DeleteMachine):
+            del self.builds[step.host]
+            kept = self.of(PodRoute) if step.host in context.record.hosts else set()
+            self.fixtures = {each for each in self.fixtures if getattr(each, "host", None) != step.host} | kept
+        elif isinstance(step, steps.Verify):
+            spec = context.record.spec
+            assert self.of(Backend) >= {Backend(each.name) for each in spec.masters if spec.endpoint}
+            assert {each.host for each in self.of(PodRoute)} >= {each.name for each in spec.nodes}
+
+    def _require_open_ways(self, step):
+        for name in self.world.machines:
+            if self.world.runs_on(name, named.ETCD):
+                assert {Membership(name, Group.ETCD), *ETCD_RULES} <= self.fixtures, (name, step.title)
+            if self.world.runs_on(name, named.API_SERVER):
+                assert Membership(name, Group.MASTERS) in self.fixtures, (name, step.title)
+
+    def run(self, spec, command="apply", **options):
+        outcome = succeed(self.world, spec, command, **options)
+        if command not in ("destroy", "rollback"):
+            assert not succeed(self.world, spec).steps
+        return outcome
+
+
+@pytest.fixture
+def cloud(monkeypatch):
+    cloud = ModelledCloud()
+    monkeypatch.setattr(survey, "observe", cloud.observe)
+    monkeypatch.setattr(engine, "carry_out", cloud.carry_out)
+    cloud.run(on_cloud())
+    return cloud
+
+
+def test_a_master_is_swapped_and_the_cloud_routes_the_pods(cloud):
+    cloud.run(on_cloud("cp2 cp3 cp4 w1"))
+    assert cloud.of(Backend) == {Backend("cp2"), Backend("cp3"), Backend("cp4")}
+    assert {each.host for each in cloud.of(PodRoute)} == {"cp2", "cp3", "cp4", "w1"}
+    assert cloud.world["w1"].files[routes.TABLE] == cloud.world["cp4"].files[routes.TABLE]
+
+
+def test_masters_that_were_left_out_of_the_balancer_are_put_back(cloud):
+    outcome = cloud.run(on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v"))}))
+    assert sorted(outcome.hosts_of(Arrange, "backend")) == ["cp1", "cp2", "cp3"]
+
+
+def test_a_new_machine_type_replaces_the_hosts_and_a_rollback_brings_the_old_back(cloud):
+    outcome = cloud.run(on_cloud(machineType="large"))
+    assert sorted(outcome.hosts_of(steps.CreateMachine)) == THREE.split()
+    assert set(cloud.builds.values()) == {"old on large"}
+    cloud.run(on_cloud(machineType="large"), "rollback")
+    assert set(cloud.builds.values()) == {"old on small"}
+
+
+def test_etcd_moves_to_new_machines_and_its_rules_go_with_their_last_user(cloud):
+    cloud.run(on_cloud("cp1:c cp2:c cp3:c etcd1 etcd2 etcd3 w1"))
+    assert {each.host for each in cloud.of(Membership) if each.group == Group.ETCD} == {"etcd1", "etcd2", "etcd3"}
+    outside = {"etcd": {"external": {"endpoints": ["http://198.51.100.1:2379"]}}}
+    cloud.run(on_cloud("cp1:c cp2:c cp3:c w1", outside), "migrate")
+    assert not [each for each in cloud.of(Opening) if each.target == Group.ETCD]
+
+
+def test_an_operator_at_a_new_address_and_a_colleagues_key_get_in_with_no_machine_replaced(cloud):
+    cloud.operator, keys = "10.9.0.0/16", [host_key_of("ann"), host_key_of("bob")]
+    outcome = cloud.run(on_cloud(allowFrom=["10.9.0.0/16"], sshKeys=keys))
+    assert not outcome.hosts_of(steps.CreateMachine)
+    assert [each.source for each in cloud.of(Opening) if each.port == 22] == ["10.9.0.0/16"]
+    assert {each.digest for each in cloud.of(LoginKeys)} == {digest_of_keys(keys)}
+
+
+def test_the_balancer_does_not_move(cloud):
+    moved = on_cloud(sections={"endpoint": {"mode": "external", "address": "192.0.2.201"}})
+    assert refusal(cloud.world, moved).code == "immutable"
+
+
+def test_destroy_keeps_the_disks_unless_told(cloud):
+    cloud.run(on_cloud(), "destroy")
+    assert (cloud.fixtures, cloud.builds, sorted(cloud.world.machines)) == (set(), {}, THREE.split())
+    assert not cloud.run(on_cloud(), "destroy").steps
+    cloud.run(on_cloud(), "destroy", discard_data=True)
+    assert not cloud.world.machines

@@ -1,0 +1,77 @@
+"""Cluster files for the clouds, and the pure parts of their providers."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from keelwright.config import load
+from keelwright.errors import ClusterFileError
+from keelwright.providers.cloud.first_boot import host_key_in, report_in
+from keelwright.providers.cloud.placement import spread
+from tests.clouds.backing import host_key_of
+
+EXAMPLE = re.search("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/clouds.md").read_text(), re.DOTALL)[1]
+AWS = {"type": "aws", "region": "eu-central-1", "network": "vpc-0a", "image": "ami-0a", "project": None, "zones": None}
+
+
+def loaded(tmp_path, provider=None, **sections):
+    document = YAML(typ="safe").load(EXAMPLE) | sections
+    settings = document["provider"] | (provider or {})
+    document["provider"] = {key: value for key, value in settings.items() if value is not None}
+    YAML(typ="safe").dump(document, tmp_path / "cluster.yaml")
+    return load(tmp_path / "cluster.yaml")
+
+
+def test_the_example_is_valid_and_so_is_its_twin_on_aws(tmp_path):
+    assert loaded(tmp_path).provider.is_cloud
+    assert loaded(tmp_path, AWS | {"allowFrom": ["192.0.2.7"]}).provider.allow_from == ("192.0.2.7/32",)
+
+
+@pytest.mark.parametrize(
+    ("provider", "sections", "field"),
+    [
+        ({"project": None}, {}, "provider.project"),
+        ({"sshKeys": []}, {}, "provider.sshKeys"),
+        ({"sshKeys": ["~/.ssh/id_ed25519.pub"]}, {}, "provider.sshKeys[0]"),
+        ({"allowFrom": ["10.0.0.1/8"]}, {}, "provider.allowFrom[0]"),
+        ({"image": "debian13"}, {}, "provider.image"),
+        ({"region": "europe-west1-b"}, {}, "provider.region"),
+        ({"zones": None}, {}, "provider.zones"),
+        ({"zones": ["us-east1-b"]}, {}, "provider.zones[0]"),
+        ({"zones": ["europe-west10-a"]}, {}, "provider.zones[0]"),
+        ({"stateDiskSize": "20G"}, {}, "provider.stateDiskSize"),
+        (AWS | {"zones": ["eu-central-1a"]}, {}, "provider.zones"),
+        (AWS | {"network": "main"}, {}, "provider.network"),
+        ({}, {"endpoint": {"address": "10.0.0.10"}}, "endpoint.mode"),
+        ({}, {"endpoint": {"mode": "external", "address": "api.example.com"}}, "endpoint.address"),
+        ({}, {"endpoint": {"mode": "external", "address": "10.0.0.11"}}, "endpoint.address"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, provider, sections, field):
+    with pytest.raises(ClusterFileError) as caught:
+        loaded(tmp_path, provider, **sections)
+    assert [problem.field for problem in caught.value.problems] == [field]
+
+
+def test_a_clouds_settings_are_not_ignored_without_its_type(tmp_path):
+    with pytest.raises(ClusterFileError) as caught:
+        loaded(tmp_path, {"type": None})
+    assert {"provider.region", "hosts[3].machineType"} <= {problem.field for problem in caught.value.problems}
+
+
+def test_masters_are_spread_whatever_was_placed_first(tmp_path):
+    hosts = loaded(tmp_path).hosts
+    whole = spread(hosts, "abc", {})
+    for placed in ({}, {"cp3": whole["cp3"]}, {"cp2": "a", "w1": "b"}):
+        zones = spread(hosts[::-1], "abc", placed)
+        assert zones.items() >= placed.items()
+        assert Counter(zones[name] for name in ("cp1", "cp2", "cp3")) == Counter("abc")
+
+
+def test_a_line_that_the_kernel_cut_in_two_is_passed_over():
+    line = f"keelwright-boot: ready: {host_key_of('a')}.\r\n"
+    assert report_in(f"{line[:60]}[ 9.1] eth0: up\r\n{line[60:]}") is None
+    assert host_key_in(report_in(f"{line[:60]}\n[ 9.2] cloud-init[7]: {line}").key_label) == host_key_of("a")
