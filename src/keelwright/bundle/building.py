@@ -10,8 +10,10 @@ from keelwright.artifacts.charts import fetch_chart
 from keelwright.artifacts.os_packages import LISTING, fetch_repository, listed_in
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import Part
+from keelwright.bundle.local_addons import local_files_of, paths_of
 from keelwright.bundle.needs import artifacts_of, charts_of, founding_record
 from keelwright.errors import InputError, KeelwrightError
+from keelwright.model.addon_spec import addons_in
 from keelwright.model.artifacts import Artifact, contents_of
 from keelwright.model.os_packages import BUNDLED_DISTRIBUTIONS
 from keelwright.model.record import Record
@@ -64,7 +66,8 @@ async def gather_parts(
     cache, source = cache_for(spec, note, lambda: record), record.spec.artifacts.source
     architectures = sorted(set(extent.architectures))
     wanted = [(each, arch) for each in sorted(artifacts_for(record, spec, extent)) for arch in architectures]
-    parts = await _artifact_parts(cache, wanted, source)
+    parts = local_addon_parts(spec, scratch)
+    parts += await _artifact_parts(cache, wanted, source)
     for number, (key, chart) in enumerate(charts_of(spec).items()):
         file = scratch / f"chart-{number}"
         file.write_bytes(await fetch_chart(cache, default_cache_folder(), chart, Blueprint(record).companion("helm")))
@@ -72,6 +75,15 @@ async def gather_parts(
     for distribution in _distributions(spec, extent):
         for arch in architectures:
             parts += package_parts(await _repository(distribution, arch, note), distribution, arch)
+    return parts
+
+
+def local_addon_parts(spec: ClusterSpec, scratch: Path) -> list[Part]:
+    parts = []
+    for addon in filter(paths_of, addons_in(spec.addons)):
+        file = scratch / f"addon-{addon.name}"
+        file.write_bytes(local_files_of(spec, addon).model_dump_json().encode())
+        parts.append(Part(Key.of_local_files(addon), file, {"source": "the cluster file's paths"}))
     return parts
 
 

@@ -16,6 +16,7 @@ from keelwright.artifacts.os_packages import file_of, listed_in
 from keelwright.artifacts.tar import CHUNK
 from keelwright.bundle.index import FORMAT, Index, Key, Member
 from keelwright.bundle.layout import BLOCK, END, INDEX_PREFIX, head_of, head_size, header, padded
+from keelwright.bundle.local_addons import LocalFiles
 from keelwright.errors import InputError, RefusedError
 
 if sys.version_info >= (3, 14):
@@ -25,6 +26,7 @@ else:
 
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")
 _LARGEST_LISTING = 16 << 20
+UNSOUND_FILES = "cannot be read, or has a path that leads out of it"
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,13 @@ def chunks_of(file: BinaryIO, member: Member) -> Iterator[bytes]:
         yield chunk
 
 
+def local_files_in(content: bytes) -> LocalFiles | None:
+    try:
+        return LocalFiles.model_validate_json(content)
+    except ValidationError:
+        return None
+
+
 def _index_in(head: bytes, place: str) -> Index:
     if head.startswith(_COMPRESSED):
         raise RefusedError(f"{place} is compressed, and a bundle is not.", "Unpack it first.", code="bad-bundle")
@@ -169,6 +178,8 @@ def _flaw_of(member: Member, index: Index, file: BinaryIO) -> str | None:
         return "was altered"
     if member.kind == "artifact":
         return _flaw_of_archive(member, file)
+    if member.kind == "addon":
+        return None if local_files_in(b"".join(chunks_of(file, member))) else UNSOUND_FILES
     return _flaw_of_listing(member, index, file) if member.kind == "listing" else None
 
 

@@ -5,13 +5,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, StrictInt, StringConstraints, model_validator
 
-from keelwright.model.addon_spec import Chart
+from keelwright.model.addon_spec import Addon, Chart
 from keelwright.model.artifacts import Artifact
 from keelwright.model.stored import Stored
 
 FORMAT = 1
 
-Kind = Literal["listing", "package", "chart", "artifact"]
+Kind = Literal["listing", "package", "chart", "addon", "artifact"]
 
 
 class Key(NamedTuple):
@@ -32,6 +32,10 @@ class Key(NamedTuple):
         return cls("chart", f"{chart.repository}/{chart.name}", chart.version or "")
 
     @classmethod
+    def of_local_files(cls, addon: Addon) -> "Key":
+        return cls("addon", addon.name, "chart" if addon.chart else "manifests")
+
+    @classmethod
     def of_listing(cls, distribution: str, architecture: str) -> "Key":
         return cls("listing", "Packages", "", architecture, distribution)
 
@@ -42,6 +46,8 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         if self.kind == "chart":
             return f"the chart {self.name} {self.version}"
+        if self.kind == "addon":
+            return f"the {self.version} of the add-on {self.name}"
         if self.kind == "artifact":
             return f"{Artifact(self.name, self.version)} for {self.architecture}"
         what = "the packages" if self.kind == "listing" else f"the package {self.name}"

@@ -21,7 +21,7 @@ INDEX_PREFIX = "keelwright-index-"
 # Where a tar header has the size, in octal.
 SIZE_AT, SIZE_DIGITS = 124, 11
 
-_SUFFIXES = {"listing": "", "package": ".deb", "chart": ".tgz", "artifact": ".tar.zst"}
+_SUFFIXES = {"listing": "", "package": ".deb", "chart": ".tgz", "addon": ".json", "artifact": ".tar.zst"}
 
 
 @dataclass(frozen=True)

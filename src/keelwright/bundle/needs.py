@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from keelwright import pki
 from keelwright.bundle.index import Index, Key
+from keelwright.bundle.local_addons import is_absent
 from keelwright.model.addon_spec import Chart, addons_in
 from keelwright.model.addon_steps import ApplyAddon
 from keelwright.model.artifacts import Artifact
@@ -41,7 +42,8 @@ def charts_of(spec: ClusterSpec) -> dict[Key, Chart]:
 
 
 def keys_of_cluster(spec: ClusterSpec, index: Index) -> set[Key]:
-    return {*_for_some_architecture(artifacts_of(founding_record(spec)), index), *charts_of(spec)}
+    absent = (Key.of_local_files(addon) for addon in addons_in(spec.addons) if is_absent(addon))
+    return {*_for_some_architecture(artifacts_of(founding_record(spec)), index), *charts_of(spec), *absent}
 
 
 def takes_anything(planned: Iterable[Step]) -> bool:

@@ -8,16 +8,28 @@ from pathlib import Path
 from keelwright.artifacts import ArtifactCache, cache_for
 from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle.building import Extent, gather_parts
-from keelwright.bundle.checking import check_file
+from keelwright.bundle.checking import UNSOUND_FILES, check_file, damaged, local_files_in
+from keelwright.bundle.index import Key
 from keelwright.bundle.layout import INDEX_PREFIX, write_bundle
+from keelwright.bundle.local_addons import contents_with, read_unless_bundled
 from keelwright.bundle.needs import founding_record, keys_of_cluster
 from keelwright.bundle.opened import Bundle, bundle_of, require_members
 from keelwright.errors import InputError, KeelwrightError
+from keelwright.model.addon_spec import addons_in
+from keelwright.model.addons import Contents
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record
 from keelwright.model.spec import ClusterSpec
 
-__all__ = ["BundleReport", "Extent", "build_bundle", "checked_programs", "programs_for", "verify_bundle"]
+__all__ = [
+    "BundleReport",
+    "Extent",
+    "addon_contents",
+    "build_bundle",
+    "checked_programs",
+    "programs_for",
+    "verify_bundle",
+]
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,20 @@ async def checked_programs(spec: ClusterSpec, emit: Emit) -> Bundle | ArtifactCa
         index = await programs.index()
         require_members(index, keys_of_cluster(spec, index), programs.place)
     return programs
+
+
+async def addon_contents(spec: ClusterSpec, emit: Emit) -> dict[str, Contents]:
+    """By name. A chart or manifests that are on the workstation win over the bundle's, which may be older."""
+    found = read_unless_bundled(spec)
+    absent = {Key.of_local_files(addon): addon for addon in addons_in(spec.addons) if addon.name not in found}
+    if absent and (bundle := bundle_of(spec, lambda line: emit(Note(line)))):
+        require_members(await bundle.index(), absent, bundle.place)
+        for key, addon in absent.items():
+            emit(Note(f"Taking {key} from the bundle, for want of the files here"))
+            if (files := local_files_in(await bundle.read(key))) is None:
+                raise damaged(bundle.place, f"its copy of {key} {UNSOUND_FILES}")
+            found[addon.name] = contents_with(spec, addon, files)
+    return found
 
 
 def _require_replaceable(out: Path) -> None:
