@@ -8,10 +8,11 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.plan import Request, plan
 from tests.simulation.catalogue import BY_NAME, course
-from tests.simulation.cluster_files import keys
+from tests.simulation.cluster_files import cluster, keys, kubernetes
 from tests.simulation.operations import BADLY_FLAGGED, MASTERS, THREE
 from tests.simulation.stories import succeed
 from tests.simulation.survey import survey
+from tests.simulation.world import World
 
 
 @pytest.mark.parametrize("name", ["give the API server a bad flag", "give etcd a bad flag"])
@@ -109,3 +110,11 @@ def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
         files = [spec.model_copy(update={"hosts": hosts}) for hosts in orders]
         first, *others = (plan(Request(each, "run", keys=keys()), survey(world, each)) for each in files)
         assert others == [first, first]
+
+
+def test_a_masters_kubelet_is_not_taken_for_a_workers():
+    own = {"name": "own", "roles": ["worker"], "content": "text"}
+    world = World()
+    steps = succeed(world, cluster("cp1 w1", kubernetes=kubernetes(runtime="pods"), staticPods=[own])).steps
+    assert [name for name in ("cp1", "w1") if "/etc/kubernetes/manifests/own.yaml" in world[name].files] == ["w1"]
+    assert not [step for step in steps if step.action == "restart"]

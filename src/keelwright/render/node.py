@@ -176,13 +176,15 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         },
         **hardening.kubelet_settings(spec),
     }
+    # `host` has the worker's role for as long as it has a kubelet.
+    as_written = blueprint.record.hosts[host.name].host
     if blueprint.runs_pods(host.name):
         # It starts before there is an API server, so it may well be the one to make its Node.
-        usual["registerWithTaints"] = [taint.model_dump() for taint in node_wish(blueprint, host).taints]
+        usual["registerWithTaints"] = [taint.model_dump() for taint in node_wish(blueprint, as_written).taints]
     own_pods = (
         File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
         for pod in spec.static_pods
-        if set(pod.roles) & set(host.roles)
+        if set(pod.roles) & set(as_written.roles)
     )
     config = json_file(paths.config(KUBELET, "config.json"), _merged(usual, settings.config))
     ours = {
