@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -86,6 +87,19 @@ def test_a_proxy_command_that_fails_is_quoted(host, ssh_folder):
     assert host.run("echo in", jumps=()) == "in\n"
 
 
+def test_a_proxy_command_whose_login_is_refused_is_not_run_again(host, other_host, ssh_folder):
+    known = write(ssh_folder / "known_hosts", entry(other_host))
+    own = write(ssh_folder / "gate", block("gate.invalid", other_host, f"UserKnownHostsFile {known}"))
+    write(ssh_folder / "config", f"ProxyCommand ssh -F {own} -W '[%h]:%p' stranger@gate.invalid\n")
+    assert "Permission denied" in failure(host).message
+    assert other_host.log.read_text().count("Invalid user stranger") == 1
+
+
+@pytest.mark.parametrize("name", ["cp1..invalid", f"{'a' * 64}.invalid"])
+def test_a_name_that_cannot_be_looked_up_is_named(host, name):
+    assert failure(host, address=name).message == f"SSH to {name} failed: {name} is not a valid host name"
+
+
 def test_each_hop_of_a_chain_is_named_when_it_fails(start):
     first, second, host, shut = start(), start(), start(), start("AllowTcpForwarding no")
     one, two = first.access, second.access
@@ -119,6 +133,19 @@ def test_a_jump_host_that_refuses_us_is_asked_once_and_one_that_was_lost_again(h
             assert await dial_all(dialer, access, 2) == ["in\n"] * 2
 
     asyncio.run(scenario())
+
+
+def test_a_login_to_a_jump_host_that_died_unnoticed_is_made_again(host, other_host):
+    async def scenario():
+        with closing(Dialer()) as dialer:
+            await dial_all(dialer, access := replace(host.access, jumps=(other_host.access,)), 1)
+            # This blocks the loop, so the loss is noticed only in the next dial.
+            with ThreadPoolExecutor() as aside:
+                aside.submit(other_host.run, "kill $(pgrep -P 1 sshd | grep -vx $PPID)").result()
+            with closing(await dialer.dial("w0", access)) as shell:
+                return await shell.run("echo in", "answer")
+
+    assert asyncio.run(scenario()) == "in\n"
 
 
 def test_a_jump_hosts_key_is_trusted_only_on_request_and_never_when_changed(host, other_host, ssh_folder, tmp_path):
@@ -204,6 +231,18 @@ def test_certificates_vouch_for_the_user_and_for_the_host(agent, ssh_folder, tmp
         assert host.run("echo in", **user) == "in\n"
         agent(tmp_path / "user")
         assert host.run("echo in", identity_file=None, host_key=None) == "in\n"
+
+
+def test_a_known_key_counts_although_its_certificate_names_another_host(ssh_folder, tmp_path):
+    authority, key = new_key(tmp_path / "ca"), new_key(tmp_path / "certified", "ecdsa")
+    keygen("-q", "-s", tmp_path / "ca", "-I", "test", "-n", "cp1.test", "-h", tmp_path / "certified.pub")
+    with running_sshd(tmp_path, f"HostKey {tmp_path}/certified\nHostCertificate {tmp_path}/certified-cert.pub") as host:
+        vouching = f"@cert-authority * {authority}\n"
+        write(ssh_folder / "known_hosts", vouching + entry(host, key))
+        assert host.run("echo in", host_key=None) == "in\n"
+        for more in ("", entry(host, new_key(tmp_path / "old")), f"{entry(host, key)}@revoked * {authority}\n"):
+            write(ssh_folder / "known_hosts", vouching + more)
+            failure(host, RefusedError, host_key=None, trust_new_key=True)
 
 
 def test_the_key_at_port_22_does_not_make_a_forwarded_ports_key_a_changed_one(host, ssh_folder, tmp_path):

@@ -73,6 +73,11 @@ def test_first_logins_at_the_same_time_remember_each_key_once(host, other_host, 
     assert sorted(remembered) == sorted([entry(host), entry(other_host)])
 
 
+def test_a_stray_comma_does_not_make_another_hosts_key_good_for_all(host, ssh_folder):
+    write(ssh_folder / "known_hosts", f"other.test, {host.access.host_key}\n")
+    assert refusal(host).code == "host-key-unknown"
+
+
 def test_a_hashed_entry_is_recognised(host, ssh_folder):
     known = write(ssh_folder / "known_hosts", entry(host))
     keygen("-H", "-f", known)

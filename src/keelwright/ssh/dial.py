@@ -81,6 +81,17 @@ class Dialer:
         self, name: str, settings: Settings, route: _Route, *, is_jump: bool = False
     ) -> asyncssh.SSHClientConnection:
         gate = await self._gate(name, route) if route else None
+        try:
+            return await self._hop(name, settings, gate, is_jump)
+        except UnreachableError:
+            if not (gate and gate.ssh.is_closed()):
+                raise
+        # That says nothing of this host: a jump host's reboot may show only when its connection is next used.
+        return await self._hop(name, settings, await self._gate(name, route), is_jump)
+
+    async def _hop(
+        self, name: str, settings: Settings, gate: Gate | None, is_jump: bool
+    ) -> asyncssh.SSHClientConnection:
         turn: AbstractAsyncContextManager[None] = nullcontext()
         if gate or settings.proxy_template:
             turn = gate.turn if gate else self._commands[settings.proxy_template or ""]

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ _KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 
 # A busy sshd drops some of the logins that arrive at once.
 _DROPPED = (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError)
 _ATTEMPTS = 5
+_REFUSAL = re.compile("Permission denied|Too many authentication failures|Host key verification failed")
 
 
 @dataclass(frozen=True)
@@ -66,20 +68,29 @@ class Hop:
         try:
             try:
                 return await self._connect(name, client, trusted)
-            except asyncssh.HostKeyNotVerifiable:
-                if client.unknown is None:
+            except asyncssh.HostKeyNotVerifiable as refusal:
+                if client.unknown is not None:
+                    self._known.admit(client.unknown, on_first_use=trust_new_key)
+                    trusted = Trusted([client.unknown], [], [])
+                elif trusted.keys and "is revoked" not in refusal.reason:
+                    # As for ssh, a certificate that does not hold leaves the key itself, if that is known.
+                    trusted = trusted._replace(authorities=[])
+                else:
                     raise
-                self._known.admit(client.unknown, on_first_use=trust_new_key)
-                return await self._connect(name, client, Trusted([client.unknown], [], []))
-        except (OSError, asyncssh.Error) as error:
+                return await self._connect(name, client, trusted)
+        except (OSError, UnicodeError, asyncssh.Error) as error:
             raise self._explained(error) from error
 
     async def _connect(self, name: str, client: _Client, trusted: Trusted) -> asyncssh.SSHClientConnection:
-        async for attempt in stamina.retry_context(on=_DROPPED, attempts=_ATTEMPTS, wait_jitter=0.3):
+        async for attempt in stamina.retry_context(on=self._was_dropped, attempts=_ATTEMPTS, wait_jitter=0.3):
             with attempt:
                 async with asyncio.timeout(self._settings.patience), identities(name, self._settings) as keys:
                     return await self._attempt(client, self._options(trusted) | {"client_keys": keys or None})
         raise AssertionError("the last attempt raises")
+
+    def _was_dropped(self, error: BaseException) -> bool:
+        """A ProxyCommand's own jump host may ban those who keep trying a login that it has refused."""
+        return isinstance(error, _DROPPED) and not _REFUSAL.search(self._proxy_said)
 
     async def _attempt(self, client: _Client, options: dict[str, Any]) -> asyncssh.SSHClientConnection:
         settings, proxy = self._settings, None
@@ -121,7 +132,7 @@ class Hop:
             "request_pty": False,
         }
 
-    def _explained(self, error: OSError | asyncssh.Error) -> KeelwrightError:
+    def _explained(self, error: OSError | UnicodeError | asyncssh.Error) -> KeelwrightError:
         way = f" through {self._through.title}" if self._through else ""
         way += f" through its ProxyCommand (which said: {self._proxy_said})" if self._proxy_said else ""
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
@@ -135,6 +146,8 @@ class Hop:
             return UnreachableError(forwarding_is_forbidden(self._through.title), code="login")
         if isinstance(error, TimeoutError):
             return UnreachableError(f"no SSH answer from {self.title}{way} within {self._settings.patience} s")
+        if isinstance(error, UnicodeError):
+            return UnreachableError(f"SSH to {self.title}{way} failed: {self._settings.host} is not a valid host name")
         number = getattr(error, "errno", 0)
         cause = os.strerror(number) if type(error).__module__ == "builtins" and number in errno.errorcode else error
         return UnreachableError(f"SSH to {self.title}{way} failed: {cause}")

@@ -1,5 +1,6 @@
 """Whether to trust the machine that answers: the user's known_hosts files, read as leniently as OpenSSH reads them."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -80,7 +81,8 @@ def _parsed(content: bytes) -> asyncssh.SSHKnownHosts:
     known = asyncssh.SSHKnownHosts()
     for line in content.decode(errors="replace").splitlines():
         with suppress(ValueError):
-            known.load(line)
+            # asyncssh would take the empty name beside a stray comma for that of every host.
+            known.load(re.sub(r"(?<!\S),+|,(?=[,\s])", "", line))
     return known
 
 
