@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import random
 import shutil
@@ -139,11 +140,14 @@ def test_with_every_host_down_the_command_still_writes_a_private_archive(host, t
     assert "Connection refused" in json.loads(files["plan.json"])["error"]["message"]
     assert stat.S_IMODE((tmp_path / "a.tar.gz").stat().st_mode) == 0o600
 
-    for out, said in (("cluster.yaml", "is not an archive"), ("absent/a.tar.gz", "Cannot write")):
+    (tmp_path / "backup.gz").write_bytes(backup := gzip.compress(b"the only copy"))
+    refusals = dict.fromkeys(("cluster.yaml", "backup.gz"), "is not a support archive")
+    for out, said in (refusals | dict.fromkeys(("absent/a.tar.gz", "a" * 300), "Cannot write")).items():
         done = CliRunner().invoke(app, ["diagnose", "--out", out], catch_exceptions=False)
         assert (done.exit_code, said in done.stderr) == (2, True)
     assert (tmp_path / "cluster.yaml").read_text() == written
-    assert {path.name for path in tmp_path.iterdir()} == {"a.tar.gz", "cluster.yaml", "home"}
+    assert {path.name for path in tmp_path.iterdir()} == {"a.tar.gz", "backup.gz", "cluster.yaml", "home"}
+    assert (tmp_path / "backup.gz").read_bytes() == backup
 
 
 def test_objects_are_outlined_and_counted(tmp_path, monkeypatch):

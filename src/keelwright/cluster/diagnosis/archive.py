@@ -6,6 +6,7 @@ import json
 import os
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from keelwright.model.json_form import as_json
 
 FORMAT = 1
 _FOLDER = "diagnosis"
-_GZIP = b"\x1f\x8b"
+_INDEX = "index.json"
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,12 @@ class Target:
 @contextmanager
 def reserved(out: Path, default_name: str) -> Iterator[Target]:
     """A place that cannot be written is refused before any host is asked. The file appears whole or not at all."""
-    path = out / default_name if out.is_dir() else out
+    path = out
     try:
+        if out.is_dir():
+            path = out / default_name
         if path.exists() and not _is_replaceable(path):
-            raise InputError(f"{path} exists and is not an archive.", "Name another file with --out.")
+            raise InputError(f"{path} exists and is not a support archive.", "Name another file with --out.")
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".keelwright-diagnosis-")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.", "Name another file with --out.") from None
@@ -111,7 +114,7 @@ def write(target: Target, found: Findings, scrubber: Scrubber, cluster: str, tak
         "gaps": as_json(gaps),
     }
     with tarfile.open(fileobj=target.draft, mode="w:gz", compresslevel=6) as archive:
-        for path, content in {"index.json": _encoded(index), **files}.items():
+        for path, content in {_INDEX: _encoded(index), **files}.items():
             entry = tarfile.TarInfo(f"{_FOLDER}/{path}")
             entry.size, entry.mtime, entry.mode = len(content), int(taken.timestamp()), 0o600
             archive.addfile(entry, io.BytesIO(content))
@@ -121,8 +124,11 @@ def write(target: Target, found: Findings, scrubber: Scrubber, cluster: str, tak
 def _is_replaceable(path: Path) -> bool:
     if not path.is_file():
         return False
-    with path.open("rb") as stream:
-        return stream.read(2) in (b"", _GZIP)
+    try:
+        with tarfile.open(path, "r:gz") as archive:
+            return getattr(archive.next(), "name", None) == f"{_FOLDER}/{_INDEX}"
+    except (tarfile.TarError, EOFError, zlib.error):
+        return path.stat().st_size == 0
 
 
 def _encoded(content: object) -> bytes:

@@ -20,6 +20,7 @@ _SETTING = re.compile(
 )
 _QUOTED_FLAG = re.compile(r'"--(?P<name>[-\w.]+)=(?P<a>(?:\\.|[^"\\\n])*)"')
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]{0,256}:(?P<a>[^\s/]{1,1024})(?=@)")
+_URL_TOKEN = re.compile(r"(?:(?<=https://)(?=[^\s/:@]{1,1024}@)|[?&][-\w]{0,20}[Ss]ig(?:nature)?=)(?P<a>[^\s&@\"']+)")
 _BY_LOOKS = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY-----(?:(?s:.{0,20000}?)-----END [A-Z0-9 ]{1,40}-----|.*)"
     r"|eyJ[-\w]{8,1000}+(?:\.[-\w]*){2,4}"
@@ -36,13 +37,13 @@ def is_secret_setting(name: str, value: str) -> bool:
 
 def credentials_in(text: str) -> Iterator[str]:
     """Those that stand after a telling name, or in a URL."""
-    for pattern in (_SETTING, _URL_PASSWORD):
+    for pattern in (_SETTING, _URL_PASSWORD, _URL_TOKEN):
         yield from (found[group] for found in pattern.finditer(text) if (group := _secret_group(found)))
 
 
 def without_patterns(text: str) -> str:
     text = _BOOTSTRAP_TOKEN.sub(REDACTED, _BY_LOOKS.sub(REDACTED, text))
-    for pattern in (_URL_PASSWORD, _QUOTED_FLAG, _SETTING):
+    for pattern in (_URL_PASSWORD, _URL_TOKEN, _QUOTED_FLAG, _SETTING):
         text = pattern.sub(_without_value, text)
     # Digests are in one case, paths have few capitals, and Go's long names no digits.
     return _BASE64.sub(lambda run: REDACTED if _is_mixed(run[0]) else run[0], text)
