@@ -37,13 +37,13 @@ def validate(
     file: File = DEFAULT_FILE, output: Output = Format.TEXT, trust_new_host_keys: TrustNewKeys = False
 ) -> None:
     """Check the cluster file without touching a host."""
+    from keelwright.bundle.local_addons import read_unless_bundled
     from keelwright.config import load
-    from keelwright.config.addon_files import read_addons
     from keelwright.config.addon_parsing import package_of
 
     with command(output) as console:
         spec = load(file)
-        for contents in read_addons(spec).values():
+        for contents in read_unless_bundled(spec).values():
             package_of(contents)
         summary = f"{file} is valid: cluster {spec.name}, Kubernetes {spec.kubernetes.version}"
         console.result({"valid": True, "file": str(file), "name": spec.name}, lambda _: f"{summary}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from keelwright import config, pki
+from keelwright.cluster.bundles import addon_contents
 from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.runner import Confirm, Runner, planned
@@ -97,7 +98,7 @@ class Cluster:
             fenced=frozenset(fenced),
             retry=retry,
             drop_old_endpoint=drop_old_endpoint,
-            addon_contents=read_addons(self._spec),
+            addon_contents=await addon_contents(self._spec, self._runner.emit),
         )
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
@@ -126,7 +127,7 @@ class Cluster:
             pause_after_canary=pause_after_canary,
             pause_before_commit=pause_before_commit,
             allow_removed_apis=allow_removed_apis,
-            addon_contents=read_addons(self._spec),
+            addon_contents=await addon_contents(self._spec, self._runner.emit),
         )
         return await self._runner.change(
             request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience
