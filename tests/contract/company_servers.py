@@ -19,7 +19,7 @@ from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Trust
 from tests.contract.debian_programs import program
-from tests.contract.sshd import PATIENCE
+from tests.contract.sshd import PATIENCE, free_port
 from tests.unit.samples import NOW
 
 PROXY_PASSWORD = "s3cr3t-of-the-proxy"
@@ -33,6 +33,9 @@ class Authority:
     def issue(self, *names):
         """For a server of these names, and also for a client."""
         return pki.derive(Leaf("server", Trust.KUBERNETES, "server", serves=names), self._keys, "company")
+
+    def for_registry(self, *names):
+        return {"pair": self.issue(*names), "ca": self.pem}
 
     def issue_into(self, path: Path, *names) -> Path:
         pair = self.issue(*names)
@@ -103,11 +106,6 @@ def knowing_only(folder: Path, names: dict[str, str]) -> list[str]:
     return ["unshare", "--mount", "--propagation=private", "sh", "-ec", script, str(folder)]
 
 
-def unused_port(address="127.0.0.1") -> int:
-    with socket.create_server((address, 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def serving(command, log: Path, address, port, **options):
     """Yields once the program listens. `address` without a port is a socket's path."""
@@ -137,7 +135,7 @@ class Proxy:
 @contextmanager
 def running_proxy(folder: Path, names: dict[str, str], address="127.0.0.1"):
     """tinyproxy, with a login. It goes only to `names`, which nobody else can resolve."""
-    port, folder = unused_port(address), folder / "proxy"
+    port, folder = free_port(address), folder / "proxy"
     start = knowing_only(folder, names)
     (folder / "allowed").write_text("".join(f"^{name}$\n" for name in names))
     (folder / "config").write_text(

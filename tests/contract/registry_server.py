@@ -45,6 +45,10 @@ class Registry:
     beside: FileServer | None
 
     @property
+    def port(self):
+        return int(self.address.rpartition(":")[2])
+
+    @property
     def url(self):
         return f"https://{self.address}"
 
@@ -112,11 +116,13 @@ def _issue_token(request):
 
 
 @contextmanager
-def running_registry(folder, *, tokens=False):
+def running_registry(folder, *, tokens=False, host="127.0.0.1", pair=None, ca=None, asks_for_certificate=False):
+    """`pair` is its certificate, by the authority `ca`, which also signs for the clients if it asks them."""
     assert shutil.which("docker-registry"), "this test needs Debian's docker-registry"
-    address, storage, pair = f"127.0.0.1:{free_port()}", folder / "storage", loopback_pair()
+    address, storage, pair = f"{host}:{free_port(host)}", folder / "storage", pair or loopback_pair()
+    ca = ca or authority()
     storage.mkdir(parents=True)
-    for name, text in {"server.pem": pair.public + pair.private, "ca.crt": authority(), "htpasswd": _HTPASSWD}.items():
+    for name, text in {"server.pem": pair.public + pair.private, "ca.crt": ca, "htpasswd": _HTPASSWD}.items():
         (folder / name).write_text(text)
     settings = {
         "version": "0.1",
@@ -124,6 +130,8 @@ def running_registry(folder, *, tokens=False):
         "http": {"addr": address, "tls": dict.fromkeys(("certificate", "key"), "server.pem")},
         "auth": {"htpasswd": {"realm": "images", "path": "htpasswd"}},
     }
+    if asks_for_certificate:
+        settings["http"]["tls"]["clientcas"] = ["ca.crt"]
     with ExitStack() as running:
         beside = running.enter_context(serving_files(storage, tls=True)) if tokens else None
         if beside:
@@ -141,6 +149,8 @@ def running_registry(folder, *, tokens=False):
         while "listening on" not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.02)
-        verify = ssl.create_default_context(cadata=authority())
+        verify = ssl.create_default_context(cadata=ca)
+        if asks_for_certificate:
+            verify.load_cert_chain(folder / "server.pem")
         client = httpx2.Client(base_url=f"https://{address}", verify=verify, trust_env=False, timeout=PATIENCE)
         yield Registry(address, storage, running.enter_context(client), beside)

@@ -50,6 +50,11 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_POST(self):
+        """containerd tries OAuth first, and this answer sends it to a token service's GET."""
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_error(405)
+
     def do_GET(self):
         server, path = self.server, urlsplit(self.path).path.lstrip("/")
         server.requests.append((path, self.headers))

@@ -41,8 +41,8 @@ def new_key(path: Path, kind: str = "ed25519") -> str:
     return path.with_suffix(".pub").read_text().strip()
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def free_port(address: str = "127.0.0.1") -> int:
+    with socket.create_server((address, 0)) as listener:
         return listener.getsockname()[1]
 
 

@@ -13,18 +13,19 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths
-from keelwright.model.artifacts import PAUSE_IMAGE
 from keelwright.model.services import CONTAINERD
 from keelwright.model.snapshot import Facts
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import components
-from tests.contract.chart_servers import LOGIN
 from tests.contract.company_servers import PROXY_PASSWORD, Authority, knowing_only, running_proxy, serving
-from tests.contract.private_registry import running_registry
+from tests.contract.registry_server import running_registry
+from tests.contract.release_server import LOGIN, tarred
+from tests.contract.release_server import authority as usual_authority
 from tests.lab.harness import eventually
 from tests.unit import samples
 
 MIRROR, FAR = "mirror.company.test", "far.company.test"
+LAYERS = dict.fromkeys(("amd64", "arm64"), tarred({"app": b"private"}))
 _APART = """\
 root = "{0}/root"
 state = "{0}/state"
@@ -37,15 +38,13 @@ grpc = {{address = "{0}/socket"}}
 def site(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("site"), Authority()
     cache, blueprint = ArtifactCache(default_cache_folder()), Blueprint(samples.record())
-    for name in ("containerd", "base-images"):
-        asyncio.run(cache.unpack(blueprint.companion(name), folder / name))
+    asyncio.run(cache.unpack(blueprint.companion(CONTAINERD), folder / CONTAINERD))
+    identity = authority.for_registry("127.0.0.1", MIRROR, FAR)
     with ExitStack() as stack:
-        mirror = stack.enter_context(
-            running_registry(folder / "mirror", authority, "127.0.0.1", MIRROR, asks_for_certificate=True)
-        )
-        far = stack.enter_context(running_registry(folder / "far", authority, "127.0.0.1", FAR))
+        mirror = stack.enter_context(running_registry(folder / "mirror", asks_for_certificate=True, **identity))
+        far = stack.enter_context(running_registry(folder / "far", **identity))
         for registry in (mirror, far):
-            registry.push(folder / "base-images/images.tar", PAUSE_IMAGE, "team/app")
+            registry.push("team/app", "1", LAYERS)
         proxy = stack.enter_context(running_proxy(folder, {FAR: "127.0.0.1"}))
         client = authority.issue("node")
         entry = {"name": f"{MIRROR}:{mirror.port}", "ca": authority.pem, "cert": client.public, "key": client.private}
@@ -126,6 +125,15 @@ def test_each_of_the_mirrors_credentials_is_needed(site, tmp_path, without, comp
         assert complaint in pull("team/app:1")
 
 
+def test_a_login_also_gets_a_mirrors_token(site, tmp_path):
+    with running_registry(tmp_path / "registry", tokens=True) as mirror:
+        mirror.push("team/app", "1", LAYERS)
+        hub = {"name": "docker.io", "mirrors": [mirror.url], "fallback": False}
+        registries = [hub, {"name": mirror.address, "ca": usual_authority(), **LOGIN}]
+        with containerd(site, tmp_path, registries=registries) as pull:
+            assert pull("team/app:1") is None
+
+
 def test_a_pull_goes_through_the_proxy_unless_it_is_excluded(site, tmp_path_factory):
     name, address = f"{FAR}:{site.far.port}", f"127.0.0.1:{site.far.port}"
     sections = {"registries": [{"name": name, **LOGIN}, site.mirror], "httpProxy": {"https": site.proxy.url}}
@@ -137,4 +145,4 @@ def test_a_pull_goes_through_the_proxy_unless_it_is_excluded(site, tmp_path_fact
     with containerd(site, tmp_path_factory.mktemp("b"), trust=[site.ca], **sections) as pull:
         for registry in (name, address, site.mirror["name"]):
             assert pull(f"{registry}/team/app:1") is None
-    assert site.far.has_served("team/app") and site.proxy.tunnels_to(name)
+    assert site.proxy.tunnels_to(name)

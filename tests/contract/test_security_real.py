@@ -39,9 +39,9 @@ from tests.contract.company_servers import (
     running_issuer,
     running_proxy,
     serving,
-    unused_port,
 )
 from tests.contract.debian_programs import program
+from tests.contract.sshd import free_port
 from tests.lab.harness import eventually
 from tests.unit import samples
 
@@ -65,7 +65,7 @@ def site(tmp_path_factory):
             "userValidationRules": [{"expression": "user.username != 'oidc:root'"}],
         }
         jwt = [strict, proxied.entry(), untrusted.entry()]
-        master.ports[7444] = unused_port()
+        master.ports[7444] = free_port()
         record = samples.record(
             hosts=[HOST],
             kubernetes={"version": "1.34.3", "profile": "cis", "authentication": {"jwt": jwt}},
@@ -271,7 +271,7 @@ def test_a_host_reports_its_certificates_and_its_last_backup(site, gateway):
 
 
 def test_prometheus_scrapes_every_metric_that_the_alerts_use(site, gateway):
-    config, port = gateway.exported / "prometheus.yaml", unused_port()
+    config, port = gateway.exported / "prometheus.yaml", free_port()
     subprocess.run([program("promtool"), "check", "config", config], check=True, capture_output=True)
     # Nothing here stands behind the API balancer's and kube-proxy's paths.
     config.write_text(site.master.moved(config.read_text()) + "global: {scrape_interval: 2s}\n")

@@ -8,16 +8,16 @@ from pyrage import x25519
 
 from keelwright.errors import KeelwrightError
 from tests.contract.backup_master import ETCD, Master, running_etcd, unpack_programs
-from tests.contract.company_servers import Authority, running_proxy, serving, unused_port
+from tests.contract.company_servers import Authority, running_proxy, serving
 from tests.contract.debian_programs import program
 from tests.contract.s3_server import BUCKET, running_s3
-from tests.contract.sshd import running_sshd
+from tests.contract.sshd import free_port, running_sshd
 
 NAME = "s3.company.test"
 
 
 def test_a_master_uses_the_files_proxy_and_both_ends_trust_its_authority(tmp_path, tmp_path_factory):
-    authority, port, programs = Authority(), unused_port(), unpack_programs(tmp_path / "programs")
+    authority, port, programs = Authority(), free_port(), unpack_programs(tmp_path / "programs")
     with ExitStack() as stack:
         s3 = stack.enter_context(running_s3(tmp_path / "s3.log"))
         pem = authority.issue_into(tmp_path / "s3.pem", NAME, "127.0.0.1")
