@@ -10,12 +10,12 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keelwright.model.access import Access
-from keelwright.ssh import dial
+from keelwright.ssh import Dialer
 
 SSHD = "/usr/sbin/sshd"
 PATIENCE = 30
@@ -69,11 +69,11 @@ class Server:
 
     @asynccontextmanager
     async def login(self, name="cp1", *, trust_new_key=False, **access):
-        connection = await dial(name, replace(self.access, **access), trust_new_key=trust_new_key)
-        try:
+        with (
+            closing(Dialer(trust_new_keys=trust_new_key)) as dialer,
+            closing(await dialer.dial(name, replace(self.access, **access))) as connection,
+        ):
             yield connection
-        finally:
-            connection.close()
 
     def run(self, script: str, **how) -> str:
         async def once():

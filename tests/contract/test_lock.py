@@ -22,12 +22,12 @@ pytestmark = pytest.mark.timeout(90)
 HOLDER = """
 import asyncio, json, sys
 from keelwright.model.access import Access
-from keelwright.ssh import dial
+from keelwright.ssh import Dialer
 from keelwright.store.lock import Lock
 
 async def hold():
     lock = Lock("another process", expiry=float(sys.argv[2]))
-    assert not await lock.cover([await dial("cp1", Access(**json.loads(sys.argv[1])))], 1)
+    assert not await lock.cover([await Dialer().dial("cp1", Access(**json.loads(sys.argv[1])))], 1)
     print(json.dumps(lock.fenced("touch /run/late")), flush=True)
     await asyncio.Event().wait()
 

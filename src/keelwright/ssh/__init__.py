@@ -1,7 +1,7 @@
 """Root shells and tunnels on hosts, over SSH."""
 
 from keelwright.ssh.connection import Connection
-from keelwright.ssh.dial import Dialer, dial
+from keelwright.ssh.dial import Dialer
 from keelwright.ssh.sudo import AskPassword, SudoPasswords
 
-__all__ = ["AskPassword", "Connection", "Dialer", "SudoPasswords", "dial"]
+__all__ = ["AskPassword", "Connection", "Dialer", "SudoPasswords"]

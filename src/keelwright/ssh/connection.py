@@ -1,7 +1,7 @@
 """Scripts and tunnels on one host."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Literal
 
@@ -21,7 +21,6 @@ class Connection:
         self._sessions = Sessions(name, ssh, log_in_again)
         self._password: Password | None = None
         self._tunnels: dict[tuple[str, int], asyncio.Future[asyncssh.SSHListener]] = {}
-        self.on_close: Callable[[], None] = lambda: None
 
     @property
     def name(self) -> str:
@@ -102,4 +101,3 @@ class Connection:
 
     def close(self) -> None:
         self._sessions.close()
-        self.on_close()

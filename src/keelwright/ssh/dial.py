@@ -120,15 +120,3 @@ def _deserves_another_try(opening: asyncio.Task[Gate]) -> bool:
         return opening.done()
     error = opening.exception()
     return isinstance(error, KeelwrightError) and error.code == UnreachableError.default_code
-
-
-async def dial(name: str, access: Access, *, trust_new_key: bool = False) -> Connection:
-    """One host by itself. Its jump hosts are left when it is closed."""
-    dialer = Dialer(trust_new_keys=trust_new_key)
-    try:
-        connection = await dialer.dial(name, access)
-    except BaseException:
-        dialer.close()
-        raise
-    connection.on_close = dialer.close
-    return connection
