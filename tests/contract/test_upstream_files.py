@@ -192,3 +192,25 @@ def test_the_workstation_s_proxy_variables_apply(server, client, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", server.url)
     assert client.files(KUBELET) == {"kubelet": PROGRAM}
     assert server.headers_sent(PATH, "Host") == [behind]
+
+
+@pytest.mark.parametrize(
+    "place", ["http://127.0.0.1:99999/", "http://127.0.0.1:-1/", "http://127.0.0.1:x/", "http://[::1", "file:///x"]
+)
+def test_a_redirect_to_what_is_no_url_is_not_retried(server, client, place):
+    client.artifacts["deadline"] = "1s"
+    server.script[PATH] = [Answer(302, {"Location": place})] * 100
+    assert "leads to none" in client.failure(KUBELET).message
+
+
+def test_a_proxy_on_a_port_that_cannot_be(client, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:99999")
+    assert "proxy variables" in client.failure(KUBELET).remedy
+
+
+@pytest.mark.parametrize("content", [None, "no certificate"])
+def test_an_unusable_ssl_cert_file_is_named(tmp_path, client, monkeypatch, content):
+    if content:
+        (tmp_path / "ca.pem").write_text(content)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert "SSL_CERT_FILE" in client.failure(KUBELET).remedy

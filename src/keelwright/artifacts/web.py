@@ -64,6 +64,9 @@ class Server:
             # The library's message may quote the proxy's password.
             remedy = "Write http://HOST:PORT into HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, and check NO_PROXY."
             raise failure("The workstation's proxy variables cannot be used.", remedy) from None
+        except OSError as error:
+            remedy = "Check SSL_CERT_FILE and SSL_CERT_DIR."
+            raise failure(f"The workstation's authorities cannot be read: {error.strerror}.", remedy) from None
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -87,6 +90,11 @@ class Server:
                 await response.aclose()
         except (httpx2.RequestError, httpx2.InvalidURL, ssl.SSLError) as error:
             raise _explained(url, error) from None
+        except ExceptionGroup as errors:
+            # The library leaves it to the socket to refuse a port above 65535.
+            if errors.subgroup(OverflowError):
+                raise _no_url(url) from None
+            raise
 
     async def read(self, url: str) -> bytes:
         async def attempt() -> bytes:
@@ -128,6 +136,8 @@ class Server:
             raise failure(
                 message, f"{remedy} in `artifacts.mirror` or `registries`. A misspelt name can look the same."
             )
+        if response.is_redirect:
+            raise _no_url(url)
         if status == 407:
             raise failure(message, "Check the login in the workstation's proxy variables.")
         raise failure(message, "Check that this version exists for this architecture, and that a mirror has it.")
@@ -140,6 +150,11 @@ async def document_of(url: str, response: httpx2.Response) -> bytes:
         if len(content) > LARGEST_DOCUMENT:
             raise failure(f"{url} is far too large for what it should be.", "Check the server, or `artifacts.mirror`.")
     return bytes(content)
+
+
+def _no_url(url: str) -> KeelwrightError:
+    remedy = "Check the server, the mirror's URL and the workstation's proxy variables."
+    return failure(f"{url} is no URL to download from, or leads to none.", remedy)
 
 
 def _explained(url: str, error: Exception) -> KeelwrightError:
@@ -155,6 +170,6 @@ def _explained(url: str, error: Exception) -> KeelwrightError:
     if isinstance(error, httpx2.ProxyError) and re.match("40[37]", str(error)):
         return failure(f"The proxy refuses {url}: {error}.", "Check the workstation's proxy variables.")
     if isinstance(error, httpx2.InvalidURL | httpx2.UnsupportedProtocol):
-        return failure(f"{url} is no URL to download from, or leads to none.", "Check the server, or the mirror's URL.")
+        return _no_url(url)
     words = "the server is silent" if isinstance(error, httpx2.TimeoutException) else str(error).rstrip(".")
     return PassingError(f"Cannot get {url}: {words or 'the connection was lost'}.")
