@@ -162,6 +162,42 @@ def test_a_release_that_others_installed_survives_a_failed_takeover(api, rig):
     assert config_maps(api, rig) == {"app": "theirs"}
 
 
+def test_a_rollback_deletes_nothing_that_was_taken_over(api, rig):
+    write_chart(rig.folder / "app", settings=SETTINGS)
+    rig.apply([release(say="theirs") | {"bootstrapOnly": True}])
+    rig.apply()
+    api.post(f"/api/v1/namespaces/{rig.namespace}/configmaps", json={"metadata": {"name": "foreign"}})
+    for said in ("ours", "later"):
+        write(rig.folder, {"m.yaml": config_map("foreign", said=said) + config_map("own")})
+        rig.apply([release(say=said), {"name": "plain", "manifests": ["m.yaml"]}])
+    assert config_maps(api, rig) == {"app": "later", "foreign": "later", "own": None}
+    rig.apply(command="rollback")
+    assert (config_maps(api, rig), rig.apply()) == ({"app": "theirs", "foreign": "later"}, [])
+
+
+def test_an_object_that_moves_to_a_later_add_on_is_not_deleted_on_the_way(api, rig):
+    one, two = ([{"name": name, "manifests": [f"{name}.yaml"]}] for name in ("one", "two"))
+    moved = f"/api/v1/namespaces/{rig.namespace}/configmaps/moved"
+    write(rig.folder, {"one.yaml": config_map("stays") + config_map("moved") + config_map("gone")})
+    rig.apply(one)
+    uid = api.get(moved).json()["metadata"]["uid"]
+    namesake = "---\n{apiVersion: v1, kind: Secret, metadata: {name: gone}}\n"
+    write(rig.folder, {"one.yaml": config_map("stays"), "two.yaml": config_map("moved") + namesake})
+    rig.apply(one, two)
+    assert (set(config_maps(api, rig)), api.get(moved).json()["metadata"]["uid"]) == ({"stays", "moved"}, uid)
+
+
+def test_an_entry_that_cannot_be_read_holds_up_nothing_else(api, rig):
+    one, two = ([{"name": name, "manifests": [f"{name}.yaml"]}] for name in ("one", "two"))
+    write(rig.folder, {"one.yaml": config_map("one"), "two.yaml": config_map("two")})
+    rig.apply(one)
+    path = f"{addon_storage.CONFIG_MAPS}/{addon_storage.entry_name('one')}"
+    api.put(path, json=api.get(path).json() | {"data": {"entry": "{"}}).raise_for_status()
+    assert rig.apply(one, two) == ["apply-addon two"]
+    (finding,) = rig.findings()
+    assert finding.startswith("the add-on one: what the cluster notes of it is damaged")
+
+
 def test_a_chart_that_does_not_render_touches_nothing(api, rig):
     write_chart(rig.folder / "app", settings="{{ required `say something` .Values.say }}")
     said = failure(rig, [release()])

@@ -1,23 +1,28 @@
 """Reading add-ons: their fields, their files, and what a plan shows of them."""
 
+import asyncio
 import random
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from ruamel.yaml import YAML
 
 from keelwright.config.addon_files import read_addons
 from keelwright.config.addon_parsing import package_of
-from keelwright.errors import ClusterFileError, InputError
+from keelwright.errors import ClusterFileError, InputError, UnreachableError
+from keelwright.execute.addons import fetch_charts
 from keelwright.model.addon_spec import AddonGroup
-from keelwright.model.addons import Package
+from keelwright.model.addon_steps import ApplyAddon
+from keelwright.model.addons import HELM, Entry, Package
+from keelwright.observe.addons import look_at_addons
 from keelwright.plan import Request
 from keelwright.plan.addons import with_digests
 from keelwright.plan.recording import resolved
 from keelwright.render import addon_storage
-from keelwright.render.addon_diffs import differences
+from keelwright.render.addon_diffs import differences, without_secrets
 from keelwright.render.manifests import unready_because
 from tests.unit.addon_samples import config_map, spec_with, write, write_chart
 
@@ -148,6 +153,34 @@ spec: {containers: [{name: c, image: "i:N", env: [{name: DB_PASSWORD, value: hun
             "~ spec.containers[c].env[DB_PASSWORD].value: (hidden)",
         ),
     ]
+
+
+def test_each_line_of_a_secret_is_blotted_out():
+    package = Package(values={"tls": {"key": "first-line\nsecond-line\n"}})
+    assert without_secrets('bad "first-line\\nsecond-line"', package) == 'bad "(hidden)\\n(hidden)"'
+
+
+def test_objects_that_hang_are_unknown_and_are_not_all_waited_for():
+    paths = tuple(f"/apis/example.org/v1/widgets/{number}" for number in range(50))
+    entry = Entry(name="a", namespace="a", is_chart=False, digest="d", paths=paths)
+    client = AsyncMock()
+    client.items.return_value, client.metadata.return_value = [addon_storage.entry_object(entry)], []
+    client.find.side_effect = UnreachableError("no answer")
+    state = asyncio.run(look_at_addons(client))
+    assert (state.entries, state.flaws) == ({"a": entry}, {})
+    assert client.find.await_count < len(paths)
+
+
+@pytest.mark.parametrize("is_repair", [True, False])
+def test_only_a_change_needs_its_chart_before_the_hosts_are_touched(tmp_path, is_repair):
+    item = {"name": "a", "chart": REMOTE}
+    (addon,), contents = recorded(tmp_path, item).addons[0].items, read_addons(spec_with(tmp_path, [item]))["a"]
+    entry = Entry(name="a", namespace="a", is_chart=True, digest=addon.digest if is_repair else "earlier")
+    step = ApplyAddon(reason="", entry=entry, master="cp1", addon=addon, position=0, helm=HELM, contents=contents)
+    context = AsyncMock()
+    context.bundle.read.return_value = b"chart"
+    asyncio.run(fetch_charts(context, [step]))
+    assert context.bundle.read.called != is_repair
 
 
 def test_a_package_that_fits_no_one_secret_is_whole_only_with_all_its_parts():

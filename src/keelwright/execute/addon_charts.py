@@ -47,12 +47,12 @@ class Release:
         await helm(self.context, self.master, self.entry, words, chart | values)
         if addon.test:
             await self._helm("test")
-        return await self._at_last_revision()
+        found = self.entry.found_revision if self.entry.digest and self._fallback else self._fallback
+        return (await self._at_last_revision()).model_copy(update={"found_revision": found})
 
     async def put_back(self, addon: Addon) -> tuple[Entry, str]:
         """Also returns what became of it."""
-        revisions = await self._revisions()
-        if not revisions or (revisions[-1].number, revisions[-1].status) == (self._fallback, DEPLOYED):
+        if await self._is_untouched():
             return self.entry, "Its release was not touched."
         await self._go_back(*_flags(addon, has_hooks=addon.hooks.upgrade if self._fallback else addon.hooks.install))
         if not self._fallback:
@@ -63,6 +63,9 @@ class Release:
     async def remove(self) -> None:
         if self.entry.digest or (self.entry.attempt and not self._fallback):
             await self._helm("uninstall", "--ignore-not-found", "--wait")
+        elif self._fallback and not await self._is_untouched():
+            # No wait: what was found may never have been ready.
+            await self._go_back()
 
     async def suspects(self) -> set[tuple[str, str]]:
         """The namespaces and names of its workloads, and of the hooks that have not succeeded."""
@@ -87,6 +90,10 @@ class Release:
     @property
     def _fallback(self) -> int:
         return self.entry.attempt.revision if self.entry.attempt else 0
+
+    async def _is_untouched(self) -> bool:
+        revisions = await self._revisions()
+        return not revisions or (revisions[-1].number, revisions[-1].status) == (self._fallback, DEPLOYED)
 
     async def _go_back(self, *flags: str) -> None:
         if self._fallback:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.addon_api import AddonApi
@@ -25,6 +25,8 @@ _CATCHING_UP_SECONDS = 20
 class Objects:
     api: AddonApi
     entry: Entry
+    # What other add-ons are about to apply, each with the namespace for one that names none.
+    claimed: Sequence[tuple[KubeObject, str]] = ()
     # By API path, what this attempt has sent.
     _applied: dict[str, KubeObject] = field(default_factory=dict)
     # By API version and kind.
@@ -35,8 +37,12 @@ class Objects:
         placed = await self._apply_all(package.objects, addon.namespace)
         if addon.wait:
             await self._await_ready(placed)
-        await self._prune((*self.entry.paths, *self._new_paths), staying=placed)
-        return self.entry.model_copy(update={"paths": tuple(placed), "namespace": addon.namespace})
+        earlier = (*self.entry.paths, *self._new_paths)
+        await self._prune(earlier, staying=(*placed, *await self._claimed_among(earlier)))
+        own = set(map(without_version, earlier)) - set(self.entry.found_paths)
+        found = tuple(path for path in map(without_version, placed) if path not in own)
+        changes = {"paths": tuple(placed), "found_paths": found, "namespace": addon.namespace}
+        return self.entry.model_copy(update=changes)
 
     async def put_back(self, addon: Addon) -> tuple[Entry, str]:
         """Also returns what became of it."""
@@ -67,6 +73,12 @@ class Objects:
             self.entry = self.entry.model_copy(update={"attempt": attempt})
             await self.api.note(self.entry)
 
+    async def _claimed_among(self, paths: Iterable[str]) -> list[str]:
+        """An object that moves to a later add-on must not be deleted on the way."""
+        names = {unquote(path.rpartition("/")[2]) for path in paths}
+        namesakes = (each for each in self.claimed if each[0]["metadata"]["name"] in names)
+        return [(await self._placed(body, place))[0] for body, place in namesakes if not await self._discover(body)]
+
     async def _apply_all(self, objects: Sequence[KubeObject], namespace: str) -> dict[str, KubeObject]:
         """The others have no path until the definitions are served."""
         placed: dict[str, KubeObject] = {}
@@ -84,22 +96,19 @@ class Objects:
             placed |= batch
         return placed
 
-    async def _placed(self, body: KubeObject, namespace: str) -> tuple[str, KubeObject]:
+    async def _discover(self, body: KubeObject) -> str | None:
+        """Returns a complaint if its kind is not served."""
         version, kind = body["apiVersion"], body["kind"]
-        root = f"/apis/{version}" if "/" in version else f"/api/{version}"
+        if (version, kind) not in self._resources:
+            listed = (await self.api.call(lambda client: client.find(_root_of(body))) or {}).get("resources", ())
+            self._resources |= {(version, each["kind"]): each for each in listed if "/" not in each["name"]}
+        is_served = (version, kind) in self._resources
+        return None if is_served else f"{title_of(body)}: the cluster has no {kind} in {version}"
 
-        async def discover() -> str | None:
-            if (version, kind) not in self._resources:
-                listed = (await self.api.call(lambda client: client.find(root)) or {}).get("resources", ())
-                self._resources |= {(version, each["kind"]): each for each in listed if "/" not in each["name"]}
-            return (
-                None
-                if (version, kind) in self._resources
-                else f"{title_of(body)}: the cluster has no {kind} in {version}"
-            )
-
-        await self._until(discover, _CATCHING_UP_SECONDS)
-        resource, metadata = self._resources[version, kind], dict(body["metadata"])
+    async def _placed(self, body: KubeObject, namespace: str) -> tuple[str, KubeObject]:
+        await self._until(partial(self._discover, body), _CATCHING_UP_SECONDS)
+        resource = self._resources[body["apiVersion"], body["kind"]]
+        root, metadata = _root_of(body), dict(body["metadata"])
         metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER: self.entry.name}
         own = metadata.pop("namespace", None)
         if resource["namespaced"]:
@@ -163,6 +172,10 @@ class Objects:
             if time.monotonic() > deadline:
                 raise KeelwrightError(cause)
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _root_of(body: KubeObject) -> str:
+    return f"/{'apis' if '/' in body['apiVersion'] else 'api'}/{body['apiVersion']}"
 
 
 async def _refusal_is_final(request: Awaitable[KubeObject]) -> KubeObject:

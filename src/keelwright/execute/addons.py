@@ -24,9 +24,12 @@ _REMEDY = "Mend the add-on and run this again, or go back with `keelwright rollb
 
 
 async def fetch_charts(context: Context, planned: Iterable[Step]) -> None:
-    """Before any change, so that a chart that is not to be had costs nothing."""
+    """Before any change, so that a chart that is not to be had costs nothing.
+
+    Not for an add-on that is only repaired: a repository that is down must not hold up the repair of the hosts.
+    """
     for step in planned:
-        if isinstance(step, steps.ApplyAddon) and step.contents:
+        if isinstance(step, steps.ApplyAddon) and step.contents and step.entry.digest != step.addon.digest:
             await _completed(context, step.contents, step.helm)
 
 
@@ -44,7 +47,7 @@ async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
             )
         await api.keep(addon.name, addon.digest, package)
         settings = {"position": step.position, "timeout_seconds": addon.timeout_seconds}
-        installer = _installer(context, api, step, step.entry.model_copy(update=settings))
+        installer = await _installer(context, api, step, step.entry.model_copy(update=settings))
         try:
             entry = await installer.install(addon, package)
         except UnreachableError:
@@ -64,7 +67,7 @@ async def remove_addon(context: Context, step: steps.RemoveAddon) -> None:
     async with context.addons.joined():
         if not step.entry.bootstrap_only:
             try:
-                await _installer(context, api, step, step.entry).remove()
+                await (await _installer(context, api, step, step.entry)).remove()
             except UnreachableError:
                 raise
             except KeelwrightError as error:
@@ -79,8 +82,14 @@ async def prune_packages(context: Context, step: steps.PrunePackages) -> None:
         await api.discard(name, digest)
 
 
-def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: Entry) -> Release | Objects:
-    return Release(context, api, step.master, entry) if entry.is_chart else Objects(api, entry)
+async def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: Entry) -> Release | Objects:
+    if entry.is_chart:
+        return Release(context, api, step.master, entry)
+    claimed = []
+    for heir, contents in step.heirs if isinstance(step, steps.ApplyAddon) and entry.paths else ():
+        package = package_of(contents) if contents else await api.package(heir.name, heir.digest)
+        claimed += [(body, heir.namespace) for body in (package.objects if package else ())]
+    return Objects(api, entry, claimed)
 
 
 async def _completed(context: Context, contents: Contents, helm: Artifact) -> Package:

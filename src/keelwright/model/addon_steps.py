@@ -31,6 +31,8 @@ class ApplyAddon(AddonStep):
     helm: Artifact
     # None: the cluster holds its package.
     contents: Contents | None = field(repr=False)
+    # Likewise, the other add-ons of manifests that are yet to change. An object may be moving to one of them.
+    heirs: tuple[tuple[Addon, Contents | None], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

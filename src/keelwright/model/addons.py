@@ -87,6 +87,9 @@ class Entry(Stored):
     digest: str | None = None
     revision: int = 0
     paths: tuple[str, ...] = ()
+    # What was there before it and was taken over: the release's revision, or API paths without their version.
+    found_revision: int = 0
+    found_paths: tuple[str, ...] = ()
     attempt: Attempt | None = None
     failure: Failure | None = None
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keelwright.errors import UnreachableError
 from keelwright.kube import ApiError, KubeClient
 from keelwright.model.addon_spec import addons_in
 from keelwright.model.addons import AddonsState, Entry
@@ -46,11 +47,19 @@ async def _release_flaw(client: KubeClient, entry: Entry) -> str | None:
 
 
 async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore) -> str | None:
+    hangs = False
+
     async def is_missing(path: str) -> bool:
-        # What an API cannot tell is unknown, and not absent.
-        with suppress(ApiError):
+        """What an API cannot tell is unknown, and not absent."""
+        nonlocal hangs
+        try:
             async with turn:
-                return await client.find(path, only_metadata=True) is None
+                return not hangs and await client.find(path, only_metadata=True) is None
+        except UnreachableError:
+            # The add-on's own webhook or API may be what hangs, which is no reason to take the cluster's for dead.
+            hangs = True
+        except ApiError:
+            pass
         return False
 
     paths = [path for path in entry.paths if not is_transient(path)]
@@ -65,10 +74,13 @@ def addon_findings(spec: ClusterSpec, state: AddonsState) -> Iterator[Finding]:
     """`spec` is the recorded one."""
     for addon in addons_in(spec.addons):
         entry, remedy = state.entries.get(addon.name), "keelwright apply"
-        if addon.name in state.unreadable or (entry and entry.digest and addon.bootstrap_only):
+        if entry and entry.digest and addon.bootstrap_only:
             continue
-        if entry and entry.failure and entry.failure.digest == addon.digest:
-            trouble: str | None = f"it failed: {entry.failure.cause}"
+        if addon.name in state.unreadable:
+            trouble: str | None = "what the cluster notes of it is damaged, or from a newer Keelwright"
+            remedy = f"upgrade Keelwright, or delete the ConfigMap {storage.entry_name(addon.name)} in kube-system"
+        elif entry and entry.failure and entry.failure.digest == addon.digest:
+            trouble = f"it failed: {entry.failure.cause}"
             remedy = "mend it, then keelwright apply; or keelwright rollback"
         elif entry and entry.attempt:
             trouble = "a change of it is under way, or was cut short"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from keelwright.errors import RefusedError
 from keelwright.model.addon_spec import Addon, AddonGroup, addons_in
 from keelwright.model.addon_steps import AddonStep, ApplyAddon, NoteAddon, PrunePackages, RemoveAddon
-from keelwright.model.addons import AddonsState, Entry
+from keelwright.model.addons import AddonsState, Attempt, Contents, Entry
 from keelwright.model.record import Record, Stage
 from keelwright.model.steps import Deliver, Step
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
 from keelwright.render.addon_storage import entry_name
+from keelwright.render.manifests import without_version
 
 
 def with_digests(request: Request, current: Record | None) -> Request:
@@ -51,7 +51,12 @@ class AddonWork:
         is_known = kube is not None or self._record.stage == Stage.FOUNDING
         if request.command in ("apply", "rollback") and masters and is_known:
             self._master = min(masters, key=lambda name: self._helm not in situation.staying[name].artifacts)
-            self._require_readable()
+            # No refusal, which would hold up every repair of the hosts.
+            self.warnings += (
+                f"The add-on {name} is left as it is: what the cluster notes of it is damaged, or from a newer "
+                f"Keelwright. Upgrade Keelwright, or delete the ConfigMap {entry_name(name)} in kube-system."
+                for name in sorted(self._state.unreadable)
+            )
             self._plan()
 
     def pruning(self) -> list[Step]:
@@ -61,7 +66,9 @@ class AddonWork:
         specs = filter(None, (self._record.spec, self._record.journal.previous))
         kept = {(addon.name, addon.digest) for spec in specs for addon in addons_in(spec.addons)}
         kept |= {(name, entry.digest) for name, entry in self._state.entries.items() if entry.digest}
-        old = tuple(sorted(self._state.packages.keys() - kept))
+        old = tuple(
+            sorted(each for each in self._state.packages.keys() - kept if each[0] not in self._state.unreadable)
+        )
         return [PrunePackages(reason="no file names these versions any more", packages=old)] if old else []
 
     def _plan(self) -> None:
@@ -92,6 +99,8 @@ class AddonWork:
         return after
 
     def _steps_for(self, group: AddonGroup, addon: Addon, position: int) -> Iterator[AddonStep]:
+        if addon.name in self._state.unreadable:
+            return
         blank = Entry(name=addon.name, namespace=addon.namespace, is_chart=addon.chart is not None)
         entry = self._state.entries.get(addon.name, blank)
         cause = self._cause(addon, entry)
@@ -109,17 +118,17 @@ class AddonWork:
             )
             return
         if entry.is_chart != blank.is_chart or (entry.is_chart and entry.namespace != blank.namespace):
-            reason = "a release cannot move to another namespace, or to or from manifests"
-            yield RemoveAddon(reason=reason, entry=entry, master=self._master)
+            yield self._removal(entry, "a release cannot move to another namespace, or to or from manifests")
             entry = blank
         yield ApplyAddon(
             reason=f"{cause} (group {group.name})",
-            entry=entry,
+            entry=self._sparing(entry),
             master=self._master,
             addon=addon,
             position=position,
             helm=self._helm,
             contents=contents,
+            heirs=tuple(self._heirs(addon)),
         )
 
     def _cause(self, addon: Addon, entry: Entry) -> str | None:
@@ -138,15 +147,25 @@ class AddonWork:
         places = {addon.name: index for index, addon in enumerate(addons_in(previous.addons if previous else ()))}
         leaving = [entry for name, entry in sorted(self._state.entries.items()) if name not in wanted]
         for entry in sorted(leaving, key=lambda entry: places.get(entry.name, entry.position), reverse=True):
-            reason = "the file no longer asks for it"
-            if entry.bootstrap_only:
-                reason = "it is only forgotten, since it was left to others"
-            yield RemoveAddon(reason=reason, entry=entry, master=self._master)
+            yield self._removal(entry, "the file no longer asks for it")
 
-    def _require_readable(self) -> None:
-        for name in sorted(self._state.unreadable):
-            raise RefusedError(
-                f"What the cluster notes of the add-on {name} is damaged, or from a newer Keelwright.",
-                f"Upgrade Keelwright, or delete the ConfigMap {entry_name(name)} in kube-system to have it made anew.",
-                code="addon-entry",
-            )
+    def _removal(self, entry: Entry, reason: str) -> RemoveAddon:
+        if entry.bootstrap_only:
+            reason = "it is only forgotten, since it was left to others"
+        elif entry.found_revision and self._request.command == "rollback":
+            reason = f"its release was taken over, and goes back to revision {entry.found_revision}"
+            entry = entry.model_copy(update={"digest": None, "attempt": Attempt(revision=entry.found_revision)})
+        return RemoveAddon(reason=reason, entry=self._sparing(entry), master=self._master)
+
+    def _sparing(self, entry: Entry) -> Entry:
+        """Going back must not cost what the cluster had before."""
+        if self._request.command != "rollback":
+            return entry
+        own = tuple(path for path in entry.paths if without_version(path) not in entry.found_paths)
+        return entry.model_copy(update={"paths": own})
+
+    def _heirs(self, addon: Addon) -> Iterator[tuple[Addon, Contents | None]]:
+        for other in addons_in(self._record.spec.addons):
+            entry = self._state.entries.get(other.name)
+            if not (addon.chart or other.chart or other is addon or (entry and entry.digest == other.digest)):
+                yield other, (self._request.addon_contents or {}).get(other.name)

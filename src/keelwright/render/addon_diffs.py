@@ -43,7 +43,10 @@ def without_secrets(text: str, package: Package) -> str:
     for body in package.objects:
         secrets |= {value for name, value in _leaves(body) if _is_hidden(body, name)}
     forms = {each for each in map(str, secrets) if len(each) >= _SHORTEST_SECRET}
+    # A key of several lines is quoted with escapes, with indentation, or in part.
+    lines = {line.strip() for each in forms for line in each.splitlines()}
     forms |= {base64.b64encode(each.encode()).decode() for each in forms}
+    forms |= {line for line in lines if len(line) >= _SHORTEST_SECRET}
     for form in sorted(forms, key=len, reverse=True):
         text = text.replace(form, _HIDDEN)
     return text
