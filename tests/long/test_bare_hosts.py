@@ -26,6 +26,7 @@ echo 'from="{jump}" {key}' >~ops/.ssh/authorized_keys
 echo 'echo welcome; echo beware >&2; umask 077; export LC_ALL=tr_TR HTTPS_PROXY=http://127.0.0.1:9' >~ops/.bashrc
 mount -t tmpfs -o noexec none /tmp
 hostname Machine-$(hostname | tr -d a-z)$$
+echo "127.0.1.1 $(hostname)" >>/etc/hosts
 rm -f /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/*prox*
 . /etc/os-release
 echo "deb [trusted=yes] {mirror}/$ID$VERSION_ID ./" >/etc/apt/sources.list

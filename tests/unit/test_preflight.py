@@ -65,6 +65,7 @@ def test_a_shortcoming_is_refused_by_its_cause(facts, seen, cause):
     [
         ({}, {"sync_seconds": 0.03}, "30 ms"),
         ({}, {"has_swap": True}, "swap"),
+        ({}, {"is_slow_to_resolve_itself": True}, "/etc/hosts"),
         ({}, {"memory_bytes": 1 << 30}, "1024 MiB"),
         ({}, route("10.0.0.0/9", has_gateway=True), "will hide"),
         ({"clock_offset": 9}, {}, "9 s ahead of w1"),

@@ -37,6 +37,7 @@ class Inspection:
     # The mean for a small write to the state disk. None: it was not measured.
     sync_seconds: float | None = None
     memory_bytes: int = 1 << 40
+    is_slow_to_resolve_itself: bool = False
     has_swap: bool = False
     is_selinux_enforcing: bool = False
     read_only: tuple[str, ...] = ()

@@ -36,6 +36,7 @@ cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" {{ print $2 }}' |
 ss -Hltnp 2>/dev/null | tag socket
 {links.ROUTES_SCRIPT}
 grep ^MemTotal /proc/meminfo | tag memory
+timeout 2 getent hosts "$(uname -n)" >/dev/null || [ $? != 124 ] || echo "name slow"
 sed 1d /proc/swaps 2>/dev/null | tag swap
 cat /sys/fs/selinux/enforce 2>/dev/null | tag selinux
 for folder in {" ".join(_FOLDERS)}; do
@@ -107,6 +108,7 @@ def parse(output: str) -> Inspection:
         routes=links.parse_routes(said["route"]),
         sync_seconds=syncs[0] if syncs else None,
         memory_bytes=int(said["memory"][0].split()[1]) << 10,
+        is_slow_to_resolve_itself=bool(said["name"]),
         has_swap=bool(said["swap"]),
         is_selinux_enforcing=said["selinux"] == ["1"],
         read_only=tuple(folder for folder, options in mounts.items() if "ro" in options),

@@ -19,7 +19,7 @@ def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
     roles = new_roles(host, state)
     if seen.failure:
         yield f"{seen.failure}."
-    yield from _taken_ports(spec, host, roles, seen)
+    yield from _taken_ports(spec, host, roles, seen, has_components=bool(state.files or state.of_kubeadm))
     yield from _disks(spec, host, state, seen)
     if seen.is_selinux_enforcing:
         yield "SELinux is enforcing, which is not supported. Make it permissive in /etc/selinux/config."
@@ -47,6 +47,8 @@ def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
         yield f"it has {seen.memory_bytes >> 20} MiB of memory. Give a master 2 GiB."
     if seen.has_swap:
         yield "it has swap. Pods get none, but etcd and the API server stall if they are swapped out. Turn it off."
+    if seen.is_slow_to_resolve_itself:
+        yield "looking up its own name hangs, and sudo waits for that at every step. Put the name into /etc/hosts."
     if seen.firewalls:
         yield (
             f"it has a firewall ({', '.join(seen.firewalls)}). Only TCP between hosts was tried: "
@@ -63,8 +65,12 @@ def overlapped_links(spec: ClusterSpec, host: Host, state: HostState, seen: Insp
             yield f"{field} overlaps {route.destination} on its {route.interface}. Move the range, or remove that link."
 
 
-def _taken_ports(spec: ClusterSpec, host: Host, roles: set[Role], seen: Inspection) -> Iterator[str]:
+def _taken_ports(
+    spec: ClusterSpec, host: Host, roles: set[Role], seen: Inspection, *, has_components: bool
+) -> Iterator[str]:
     wanted = dict.fromkeys(each for role in sorted(roles) for each in bound_by(role, spec, host))
+    if spec.monitoring.enabled and not has_components:
+        wanted[str(host.address), spec.monitoring.port] = None
     taken = {
         port: each.program or "another program"
         for address, port in wanted
@@ -72,7 +78,8 @@ def _taken_ports(spec: ClusterSpec, host: Host, roles: set[Role], seen: Inspecti
         if each.port == port and (address is None or each.address.is_unspecified or str(each.address) == address)
     }
     for port, program in taken.items():
-        yield f"{program} listens on port {port}, which is for {ports.OWNERS.get(port, 'the API')}. Stop or move it."
+        owner = ports.OWNERS.get(port, "monitoring" if port == spec.monitoring.port else "the API")
+        yield f"{program} listens on port {port}, which is for {owner}. Stop or move it."
 
 
 def _disks(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) -> Iterator[str]:
