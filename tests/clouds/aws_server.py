@@ -111,6 +111,10 @@ class Aws(Server):
             found += [("target groups", arn) for arn in self.elb.target_groups]
             return sorted(set(found) - self._given)
 
+    def forget_the_past(self):
+        self.ec2.reservations.clear()
+        self.ec2.tags.clear()
+
     def of_host(self, host):
         kinds = {"instances": "instance", "disks": "disk", "interfaces": "internal", "externals": "external"}
         return {

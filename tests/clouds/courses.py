@@ -59,6 +59,7 @@ def run_course(stage, course, kill_at=None, seed=None):
         assert stage.backing.listeners == {("10.0.0.10", 6443): [("10.0.0.11", 6443)]}
     asyncio.run(stage.provider.clear(keep_disks=False))
     assert server.census() == []
+    server.forget_the_past()
     return calls, changes, census
 
 

@@ -84,6 +84,9 @@ class Server:
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
 
+    def forget_the_past(self):
+        """Whatever is kept of deleted resources, which would slow a long test down."""
+
     def close(self):
         self._http.shutdown()
         self._http.server_close()

@@ -26,6 +26,7 @@ _OUT_OF_STEP = (
     *("NotFound", "InUse", "Duplicate", "AlreadyExists", "AlreadyAssociated", "DependencyViolation", "Idempotent"),
     *("IncorrectState", "IncorrectInstanceState", "InvalidTarget"),
 )
+_NOT_TERMINATED = ["pending", "running", "stopping", "stopped", "shutting-down"]
 _CREDENTIALS_REMEDY = "Log in, or set AWS_PROFILE."
 
 
@@ -63,7 +64,10 @@ class Account:
 
     async def owned(self, action: str, key: str, host: str | None = None) -> list[Json]:
         labels = {CLUSTER: self.spec.name, NETWORK: self.vpc} | (host_label(host) if host else {})
-        found = await self.listed(action, key, {f"tag:{name}": value for name, value in labels.items()})
+        filters: dict[str, str | list[str]] = {f"tag:{name}": value for name, value in labels.items()}
+        if key == "Reservations":
+            filters["instance-state-name"] = _NOT_TERMINATED
+        found = await self.listed(action, key, filters)
         if key == "Reservations":
             found = [instance for reservation in found for instance in reservation["Instances"]]
         return [each for each in found if is_ours(self.spec, tags_of(each))]
