@@ -63,7 +63,7 @@ def roles_of(inventory: Inventory, path: Path, findings: Findings) -> dict[str, 
         named = (f"{host.name} ({some(sorted(host.groups)) or 'no group'})" for host in others)
         findings.left_out.append(f"Hosts in no group that gives a role: {some(named, 50)}.")
     if any(host.name == "bastion" or "bastion" in host.groups for host in others):
-        findings.left_out.append("The way through the bastion: set ProxyJump in ~/.ssh/config.")
+        findings.left_out.append("The way through the bastion: set ssh.jump, or ProxyJump in ~/.ssh/config.")
     return roles
 
 

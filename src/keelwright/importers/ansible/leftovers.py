@@ -9,7 +9,7 @@ from keelwright.importers.findings import Findings, nearest, some
 _MOST_NAMES = 200
 _REASONS = {
     r"ansible_(ssh_)?pass(word)?": "no password is copied. Log in with a key",
-    r"ansible_(become|sudo|su)_pass(word)?": "no password is copied. The user needs sudo without one",
+    r"ansible_(become|sudo|su)_pass(word)?": "no password is copied. It is asked for, or set ssh.sudoPassword",
     r"ansible_ssh_(common_|extra_)?args": "put SSH options, such as ProxyJump, in ~/.ssh/config",
 }
 _IN_ANY_CASE = {name.lower(): name for name in sorted(variables.KNOWN)}
