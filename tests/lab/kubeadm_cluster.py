@@ -53,6 +53,7 @@ ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubecon
   --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS
 END
 systemctl daemon-reload
+systemctl -q enable kubelet
 systemctl -q enable --now containerd
 echo 1 >/proc/sys/net/ipv4/ip_forward
 for archive in /root/parts/*/images.tar; do ctr -n k8s.io images import $archive >/dev/null; done
@@ -105,6 +106,7 @@ class KubeadmCluster:
         names = {images_in(image_of(each))[0]: f"{each.name}:v{each.version}" for each in programs}
         names[images_in(image_of(Artifact("etcd", ETCD)))[0]] = f"etcd:{ETCD}-0"
         names[images_in(self._companion("coredns-image"))[0]] = "coredns:lab"
+        names[PAUSE_IMAGE] = "pause:3.10"
         script = "".join(f"ctr -n k8s.io images tag {ours} kubeadm.test/{theirs}; " for ours, theirs in names.items())
         for other, address in self.addresses.items():
             script += f"ip route add {self._pod_range(other)} via {address}; " * (other != host)

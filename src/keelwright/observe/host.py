@@ -67,7 +67,7 @@ for program in conntrack curl haproxy ip iptables keepalived nft tar zstd; do
   command -v $program >/dev/null || echo "missing $program"
 done
 # A kernel whose modules are not here has no use for it.
-[ ! -d /lib/modules ] || command -v modprobe >/dev/null || echo "missing modprobe"
+[ ! -d /lib/modules/$(uname -r) ] || command -v modprobe >/dev/null || echo "missing modprobe"
 ldconfig -p | grep -q libseccomp.so.2 || echo "missing libseccomp.so.2"
 for path in {" ".join(_REMAINS)}; do
   if [ -e $path ]; then echo "remains $path"; fi

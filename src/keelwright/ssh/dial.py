@@ -83,7 +83,10 @@ class Dialer:
         gate = await self._gate(name, route) if route else None
         try:
             return await self._hop(name, settings, gate, is_jump)
-        except UnreachableError:
+        except UnreachableError as error:
+            if gate and "SSH connection closed" in error.message:
+                # asyncssh refuses new channels a moment before it counts as closed.
+                await gate.ssh.wait_closed()
             if not (gate and gate.ssh.is_closed()):
                 raise
         # That says nothing of this host: a jump host's reboot may show only when its connection is next used.

@@ -98,7 +98,7 @@ class Machine:
         shutil.rmtree(self.root_disk, ignore_errors=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
         changes = self.root_disk / "changes"
-        for folder in (self.root_disk / "work", changes, changes / "etc", changes / "etc/ssh"):
+        for folder in (self.root_disk / "work", changes, changes / "etc", changes / "etc/apt", changes / "etc/ssh"):
             folder.mkdir(parents=True)
             folder.chmod(0o755)
         for folder in (changes / "root", changes / "root/.ssh"):
@@ -106,6 +106,7 @@ class Machine:
         write_whole(changes / "root/.ssh/authorized_keys", login_key, 0o600)
         write_whole(changes / "etc/ssh/ssh_host_ed25519_key", (self.folder / "host_key").read_text(), 0o600)
         write_whole(changes / "etc/lab-image", f"{image_name}\n")
+        write_whole(changes / "etc/apt/sources.list", "# A lab host reaches no mirror.\n")
         write_whole(changes / "etc/hostname", f"{self.name}\n")
         write_whole(changes / "etc/hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
         write_whole(changes / "etc/machine-id", f"{uuid.uuid4().hex}\n")
