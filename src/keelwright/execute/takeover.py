@@ -1,5 +1,10 @@
 """Steps that exchange a component of kubeadm's for ours, and back. Each goes on from wherever a killed one was."""
 
+from contextlib import suppress
+
+import stamina
+
+from keelwright.errors import KeelwrightError
 from keelwright.execute import diversion, units
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, MOVE_AWAY_FUNCTION, Context, require_identity, require_room
 from keelwright.execute.leadership import clear_lease, give_up_the_lead, own_lease
@@ -11,6 +16,7 @@ from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBE
 from keelwright.model.shell import put_script
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
+_NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _KUBELET_UNIT = f"{paths.UNITS}/{KUBELET}.service"
 # kubeadm's API server would wait a minute for its watches. Its other requests have ended long before.
 _SECONDS_TO_END = 4
@@ -43,6 +49,7 @@ async def take_over(context: Context, step: steps.TakeOver) -> None:
     files = units.rewrite_script([step.rewrite])
     if name == KUBELET:
         await units.act(context, step, _PARK_KUBELET + files, "restart")
+        await _await_a_heartbeat(context, host, await _heartbeat(context, host))
         return
     holder = await own_lease(context, host, name)
     if name == ETCD:
@@ -56,6 +63,23 @@ async def take_over(context: Context, step: steps.TakeOver) -> None:
             script += _copying_script(_kubeadms_data(context), paths.ETCD_DATA)
             await context.change(host, script, "copy etcd's data", patience=AS_LONG_AS_THE_DATA)
         await units.act(context, step, files, "restart")
+
+
+async def _heartbeat(context: Context, host: str) -> str | None:
+    with suppress(KeelwrightError):
+        return str((await (await context.any_api_server()).get(f"{_NODE_LEASES}/{host}"))["spec"]["renewTime"])
+    return None
+
+
+@stamina.retry(on=KeelwrightError, attempts=None, timeout=60, wait_max=0.5, wait_jitter=0.1)
+async def _await_a_heartbeat(context: Context, host: str, before: str | None) -> None:
+    """A kubelet that the API does not let in still passes its probe. Without an API there is no telling."""
+    if before and await _heartbeat(context, host) in (before, None):
+        raise KeelwrightError(
+            f"{host}: its kubelet runs, but does not reach the API.",
+            "See `journalctl -u kubelet` on it.",
+            code="not-ready",
+        )
 
 
 async def _stop_kubeadms_member(context: Context, host: str) -> None:

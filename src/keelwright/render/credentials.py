@@ -18,6 +18,8 @@ def local_kubeconfig(component: str, leaf: Leaf) -> File:
     """Through the node's own balancer, so that it names no master and does not need the endpoint."""
     cluster = {
         "server": f"https://127.0.0.1:{ports.API_BALANCER}",
+        # kubeadm's API servers, which an adopted node meets first, are not certified for 127.0.0.1.
+        "tls-server-name": "kubernetes",
         "certificate-authority": authority_path(Trust.KUBERNETES),
     }
     user = {"client-certificate": leaf.certificate_path, "client-key": leaf.key_path}

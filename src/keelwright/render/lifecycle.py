@@ -70,9 +70,11 @@ case $action in
         tail --pid=$pid -s 0.2 -n +1 -F $log 2>/dev/null | without_stamps
         exit 0
       fi
-      if [ -n "${{has_run:-}}" ]; then cat $log | without_stamps; break; fi
+      if [ -n "${{has_run:-}}" ]; then cat $log | without_stamps; exit 1; fi
       sleep 0.25
     done
+    # One that has not reached the API since its start keeps the former pod of this name, and lets no other run.
+    systemctl --no-block try-restart kubelet
     exit 1
     ;;
   stop)
