@@ -12,6 +12,7 @@ from keelwright.drill.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.wire import TIMEOUT_SECONDS
 from keelwright.drill.witness import Action, witness
 from keelwright.engine import require_record, survey
+from keelwright.engine.survey import read_inheritance
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -19,13 +20,16 @@ from keelwright.model.dual_stack import with_port
 from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.record import Record, Trust
 from keelwright.model.spec import ClusterSpec, Host
+from keelwright.plan import Request
+from keelwright.plan.wishes import founded
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
 from keelwright.ssh import Connection
 
 SERVICE_PORT = 443
 # Not `system:masters`: that bypasses RBAC and fair queuing, and would miss the 403s and 429s that others get.
-_CLIENT = Leaf("witness", Trust.KUBERNETES, "keelwright-witness", (ADMIN_GROUP,))
+# The second group is for a cluster that is not taken over yet.
+_CLIENT = Leaf("witness", Trust.KUBERNETES, "keelwright-witness", (ADMIN_GROUP, "kubeadm:cluster-admins"))
 _CLIENT_LIFETIME = timedelta(days=2)
 
 
@@ -106,6 +110,9 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
 async def _find_record(fleet: Fleet, spec: ClusterSpec) -> Record:
     # The file may be ahead of the cluster, and name none of the present masters.
     snapshot = await survey(fleet, spec)
+    if inheritance := await read_inheritance(fleet, spec, snapshot):
+        # The cluster is still kubeadm's, and its keys are those that the record will have.
+        return founded(Request(spec, "witness", keys=inheritance.keys))
     return require_record(fleet, spec, snapshot, "Give the witness a file that names one of its hosts.")
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
+from keelwright.model.kubeadm import Inheritance
 from keelwright.model.machines import Cloud
 from keelwright.model.record import Enrolled, Record
 from keelwright.model.reports import FileChange, PlanReport, StepReport, UnreachableHost
@@ -58,15 +59,21 @@ async def survey(
 
 async def for_a_change(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, *, is_locked: bool) -> Snapshot:
     """With what only the plan of a change needs to know."""
-    if spec.takeover and snapshot.record is None and any(state.of_kubeadm for state in snapshot.hosts.values()):
-        # YAML and the reading of kubeadm's flags take time to import.
-        from keelwright.importers.live import inheritance_of
-
-        require_founding_is_safe(spec, snapshot)
-        names = [host.name for host in spec.nodes if host.name in snapshot.hosts]
-        found = await asyncio.gather(*(read_kubeadm(fleet.shell(name)) for name in names))
-        snapshot = replace(snapshot, inheritance=inheritance_of(dict(zip(names, found, strict=True))))
+    snapshot = replace(snapshot, inheritance=await read_inheritance(fleet, spec, snapshot))
     return await with_inspections(fleet, spec, snapshot, may_listen=is_locked)
+
+
+async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) -> Inheritance | None:
+    """Of a cluster that the file is to take over, and that is still all kubeadm's."""
+    if not spec.takeover or snapshot.record or not any(state.of_kubeadm for state in snapshot.hosts.values()):
+        return None
+    # The reading of kubeadm's manifests takes time to import.
+    from keelwright.importers.live import inheritance_of
+
+    require_founding_is_safe(spec, snapshot)
+    names = [host.name for host in spec.nodes if host.name in snapshot.hosts]
+    found = await asyncio.gather(*(read_kubeadm(fleet.shell(name)) for name in names))
+    return inheritance_of(dict(zip(names, found, strict=True)))
 
 
 async def _returned(fleet: Fleet, record: Record, known: Sequence[Host]) -> list[Host]:
