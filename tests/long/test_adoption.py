@@ -65,14 +65,14 @@ class Scene:
 def scene():
     with running_lab("test-adopt", "--hosts-only") as machines:
         lab = Adopted(machines.name, machines.folder / "adopted")
-        if not lab.folder.exists():
-            machines.add_host("cp4", 104)
-            machines.up("--hosts-only")
-            KubeadmCluster(machines, OLD).create(FLAGS, FILES)
-            deploy_shop(machines)
-            machines.mark("old")
-            lab.folder.mkdir()
-        yield Scene(KubeadmCluster(machines, OLD), lab)
+        lab.folder.mkdir()
+        machines.add_host("cp4", 104)
+        machines.up("--hosts-only")
+        kubeadm = KubeadmCluster(machines, OLD)
+        kubeadm.create(FLAGS, FILES)
+        deploy_shop(machines)
+        machines.mark("old")
+        yield Scene(kubeadm, lab)
 
 
 def test_adopt_stops_where_masters_differ(scene):

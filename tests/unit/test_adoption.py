@@ -159,3 +159,13 @@ def test_a_cluster_that_has_changed_since_or_is_not_there_is_refused(tmp_path):
         plan(request, snapshot_of(hosts(api=("v=2",))))
     with pytest.raises(RefusedError, match="no host in the file belongs"):
         plan(request, replace(snapshot_of(hosts()), hosts=dict.fromkeys(ADDRESSES, HostState()), inheritance=None))
+
+
+def test_an_external_etcd_is_named_with_credentials_in_files_of_their_own(tmp_path):
+    pair = samples.keys().authorities[Trust.ETCD]
+    named = {"/e/ca": pair.public, "/e/cert": pair.public, "/e/key": pair.private}
+    flags = ("etcd-servers=https://192.0.2.31:2379", *(f"etcd-{path[3:]}file={path}" for path in named))
+    description = described(hosts(api=flags, named=named, files={manifest_path("etcd"): None}))
+    spec = loaded(description, tmp_path)
+    assert (spec.etcd.external.endpoints, spec.etcd.external.key) == (("https://192.0.2.31:2379",), pair.private)
+    assert (spec.etcd_hosts, "BEGIN" in description.text) == ((), False)
