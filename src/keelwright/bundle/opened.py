@@ -7,7 +7,9 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from keelwright.artifacts.archive import Archive, unpack
 from keelwright.artifacts.tasks import in_thread
@@ -182,11 +184,21 @@ def _pieces(members: Iterable[Member]) -> list[Piece]:
     return [Piece(member.offset, member.size) for member in members]
 
 
+def _names_an_address(url: str) -> bool:
+    """As for containerd and the API server, the proxy is only for names."""
+    try:
+        ip_address(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
+    return True
+
+
 def bundle_of(spec: ClusterSpec, note: Callable[[str], None]) -> Bundle | None:
     place = spec.artifacts.bundle
     if not isinstance(place, BundleUrl):
         return LocalBundle(Path(place), note) if place else None
     proxy = spec.http_proxy.https if place.url.startswith("https:") else spec.http_proxy.http
-    direct = ("localhost", "127.0.0.1", *spec.http_proxy.no_proxy, *(str(host.address) for host in spec.hosts))
-    route = Route(place.url, "\n".join(spec.trust), proxy, direct)
+    if _names_an_address(place.url):
+        proxy = None
+    route = Route(place.url, "\n".join(spec.trust), proxy, ("localhost", *spec.http_proxy.no_proxy))
     return ServedBundle(place, route, spec.artifacts.deadline_seconds, note)
