@@ -238,12 +238,13 @@ def test_a_full_disk_ends_the_fetch_with_its_cause(host, server):
 
 def test_hosts_go_through_the_files_proxy_unless_it_excludes_the_server(host, server):
     server.open()
-    place = url_of(server, "http://files.localhost:1/bundle.tar")
+    # Keelwright takes this for a name, and curl reaches loopback by it without a lookup.
+    place = url_of(server, "http://127.2:1/bundle.tar")
     proxy = f"http://127.0.0.1:{server.server_address[1]}"
     bring(host, place, httpProxy={"http": proxy})
-    assert {each.target for each in server.asked} == {place["url"]}
+    assert {each.target for each in server.asked} == {"http://127.0.0.2:1/bundle.tar"}
     with pytest.raises(UnreachableError, match=r"on cp1, curl: \(7\)"):
-        bring(host, place, deadline="1s", httpProxy={"http": proxy, "noProxy": ["files.localhost"]})
+        bring(host, place, deadline="1s", httpProxy={"http": proxy, "noProxy": ["127.0.0.2"]})
     with pytest.raises(UnreachableError, match=r"on cp1, curl: \(7\)"):
         bring(host, url_of(server, "http://127.0.0.2:1/bundle.tar"), deadline="1s", httpProxy={"http": proxy})
 

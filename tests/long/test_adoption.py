@@ -135,6 +135,9 @@ def test_a_master_of_it_is_swapped_unnoticed_and_the_flag_is_still_there(scene):
     consent = lab.drop_hosts("cp1")
     with lab.editing() as spec:
         spec["hosts"].append(spec["hosts"][0] | {"name": "cp4", "address": kubeadm.addresses["cp4"]})
+    drop_in = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
+    assert drop_in in lab.run("apply", "--trust-new-host-keys", "--yes", *consent, code=3).stderr
+    lab.ssh("cp4", f"rm {drop_in}")
     lab.witnessed(
         "swap in an adopted cluster", "apply", "--trust-new-host-keys", *consent, options=["--trust-new-host-keys"]
     )

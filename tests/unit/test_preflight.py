@@ -5,7 +5,7 @@ from ipaddress import IPv4Network, ip_address
 import pytest
 
 from keelwright.errors import RefusedError
-from keelwright.model.inspection import Inspection, Listener, Route
+from keelwright.model.inspection import Inspection, Listener, Override, Route
 from keelwright.model.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.inspection import parse
 from keelwright.plan.needs import ways_of
@@ -42,6 +42,7 @@ def route(destination, *, has_gateway):
         ({}, {"missing_controllers": ("memory",)}, "controller memory"),
         ({}, {"stuck_settings": ("kernel.panic=10",)}, "kernel.panic=10"),
         ({}, {"active_units": frozenset({"containerd"})}, "containerd of its own"),
+        ({}, {"overrides": (Override("kubelet", "/a/10-kubeadm.conf"),)}, "/a/10-kubeadm.conf would replace"),
         ({}, {"cni_configs": ("05-cilium.conflist",)}, "05-cilium.conflist"),
         ({}, {"read_only": ("/opt/keelwright",)}, "read-only"),
         ({}, {"failure": "it hangs"}, "it hangs"),

@@ -18,6 +18,13 @@ class Route(NamedTuple):
     has_gateway: bool
 
 
+class Override(NamedTuple):
+    """A drop-in that gives a unit another command, as that of kubeadm's package does."""
+
+    unit: str
+    path: str
+
+
 class Way(NamedTuple):
     """From one host to a port of another."""
 
@@ -49,4 +56,5 @@ class Inspection:
     firewalls: tuple[str, ...] = ()
     # Running units whose names Keelwright uses.
     active_units: frozenset[str] = frozenset()
+    overrides: tuple[Override, ...] = ()
     cni_configs: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet, unseen_because
 from keelwright.model import paths
-from keelwright.model.inspection import Inspection, Listener, Way
+from keelwright.model.inspection import Inspection, Listener, Override, Way
 from keelwright.model.services import CONTAINERD, KEEPALIVED, KUBELET
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Snapshot
@@ -54,7 +54,14 @@ done
 if systemctl -q is-active firewalld; then echo "firewall firewalld"; fi
 if grep -qs ^ENABLED=yes /etc/ufw/ufw.conf; then echo "firewall ufw"; fi
 nft list chains 2>/dev/null | sed -nE 's/.*hook (input|forward) .*policy drop.*/firewall a default of drop for \\1/p'
-for unit in {CONTAINERD} {KEEPALIVED} {KUBELET}; do if systemctl -q is-active $unit; then echo "active $unit"; fi; done
+for unit in {CONTAINERD} {KEEPALIVED} {KUBELET}; do
+  if systemctl -q is-active $unit; then echo "active $unit"; fi
+  own={paths.UNITS}/$unit.service.d
+  for path in $own/*.conf /usr/lib/systemd/system/$unit.service.d/*.conf; do
+    if [ -e "$own/${{path##*/}}" ]; then path=$own/${{path##*/}}; fi
+    if grep -qs '^ *ExecStart *=' "$path"; then echo "override $unit $path"; fi
+  done
+done
 ls {paths.CNI_CONFIG.rpartition("/")[0]} 2>/dev/null | grep -E '[.](conf|conflist|json)$' | tag cni
 """
 
@@ -118,6 +125,7 @@ def parse(output: str) -> Inspection:
         stuck_settings=tuple(setting.replace("/", ".") for setting in said["setting"]),
         firewalls=tuple(dict.fromkeys(said["firewall"])),
         active_units=frozenset(said["active"]),
+        overrides=tuple(Override(*line.split(" ", 1)) for line in dict.fromkeys(said["override"])),
         cni_configs=tuple(said["cni"]),
     )
 

@@ -32,6 +32,9 @@ def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
     for unit in sorted(ours & seen.active_units):
         if not state.unit(unit).manifest:
             yield f"it runs a {unit} of its own, whose unit Keelwright would replace. Stop and disable it."
+    for unit, path in seen.overrides:
+        if unit in ours and not state.unit(unit).manifest:
+            yield f"{path} would replace the command of its {unit}. Remove that file, or the package that brought it."
     if Role.WORKER in roles:
         yield from _as_a_node(spec, seen)
 
