@@ -18,8 +18,14 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: test-packages lint  ## everything that CI runs
+test: test-packages lint  ## everything that CI runs. A lab needs both cores, and the rest shares them
+ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
+else
+	$(BIN)/pytest -q tests/unit tests/simulation >.venv/beside.log 2>&1 & beside=$$!; \
+	  $(BIN)/pytest tests/contract; failed=$$?; wait $$beside || failed=1; cat .venv/beside.log; exit $$failed
+	$(BIN)/pytest tests/lab
+endif
 
 test-long: test-packages .venv/installed  ## every shape and version
 	$(BIN)/pytest tests/long $(PYTEST_ARGS)

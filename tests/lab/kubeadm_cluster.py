@@ -119,14 +119,15 @@ class KubeadmCluster:
             json.dumps({"cniVersion": "1.0.0", "name": "own", "plugins": [bridge]}),
         )
 
-    def balance(self, masters):
-        """Without `option redispatch`, and checking a path that stays green while a server shuts down."""
+    def balance(self, masters, redispatch=False):
+        """It checks a path that stays green while a server shuts down."""
         servers = "".join(
             f"  server {name} {self.addresses[name]}:6443 check check-ssl verify none\n" for name in masters
         )
         settings = (
             "  mode tcp\n  timeout connect 5s\n  timeout client 35s\n  timeout server 35s\n  balance roundrobin\n"
         )
+        settings += "  option redispatch\n" * redispatch
         self.put(
             "w1",
             "/etc/haproxy/haproxy.cfg",

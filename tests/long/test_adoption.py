@@ -131,7 +131,8 @@ def test_an_adopted_cluster_is_upgraded_unnoticed(scene):
 def test_a_master_of_it_is_swapped_unnoticed_and_the_flag_is_still_there(scene):
     lab, kubeadm = scene.lab, scene.kubeadm
     kubeadm.prepare("cp4")
-    kubeadm.balance(("cp1", "cp2", "cp3", "cp4"))
+    # A master that goes for good must refuse connections at some point, or its balancer would never learn of it.
+    kubeadm.balance(("cp1", "cp2", "cp3", "cp4"), redispatch=True)
     consent = lab.drop_hosts("cp1")
     with lab.editing() as spec:
         spec["hosts"].append(spec["hosts"][0] | {"name": "cp4", "address": kubeadm.addresses["cp4"]})
