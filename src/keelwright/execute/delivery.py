@@ -67,15 +67,15 @@ async def _least_glibc(context: Context, artifact: Artifact, architecture: str) 
 async def _require_in_bundle(context: Context, bundle: Bundle, planned: Collection[steps.Step]) -> None:
     """A run that takes nothing from it does not look at it, so a bundle that is lost stops no such repair."""
     if takes_anything(planned):
-        index = await bundle.index(_masters(context)[:_MOST_READERS])
+        index = await bundle.index(_readers(context))
         record = context.sealed.record if context.sealed else None
         require_members(index, keys_of_plan(planned, record, index), bundle.place)
 
 
-def _masters(context: Context) -> list[Shell]:
-    """Only they are believed about what a bundle holds: root on one has every key anyway."""
+def _readers(context: Context) -> list[Shell]:
+    """Only masters are believed about what a bundle holds: root on one has every key anyway."""
     names = sorted(name for name, host in context.fleet.hosts.items() if host.is_master)
-    return [context.fleet.shell(name) for name in context.reachable(names)]
+    return [context.fleet.shell(name) for name in context.reachable(names)[:_MOST_READERS]]
 
 
 async def deliver(context: Context, step: steps.Deliver) -> None:
@@ -148,7 +148,7 @@ async def offer_packages(
     None: the run has no bundle, or one that leaves packages to the hosts' own sources.
     """
     bundle = context.bundle
-    if bundle is None or not (await bundle.index(_masters(context)[:_MOST_READERS])).distributions:
+    if bundle is None or not (await bundle.index(_readers(context))).distributions:
         return None
     shell, listing = context.fleet.shell(host), {LISTING: Key.of_listing(distribution, architecture)}
     afresh = f"""\
