@@ -10,8 +10,6 @@ from keelwright.model.record import Identity
 from keelwright.providers.cloud import first_boot
 from tests.clouds.backing import host_key_of
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="it mounts disks")
-
 DEVICE = "/dev/disk/by-id/state"
 KEY = f"{host_key_of('ann')} it's $(ann)"
 # The root file system is overlaid, and /dev and /run are empty, so that nothing outside is written.
@@ -35,6 +33,11 @@ rm -f $root/usr/bin/systemctl
 ln -s true $root/usr/bin/systemctl
 chroot $root sh -c "$1"
 """
+
+
+@pytest.fixture(autouse=True)
+def _as_root():
+    assert os.geteuid() == 0, "these tests need root, to mount disks"
 
 
 @pytest.fixture
