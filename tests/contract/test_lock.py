@@ -241,3 +241,17 @@ def test_a_run_that_was_suspended_past_the_expiry_knows_that_it_has_lost_the_loc
                 lock.require_kept()
 
     asyncio.run(scenario())
+
+
+def test_a_run_that_has_deleted_the_only_host_goes_on_however_long_that_took(host):
+    async def scenario():
+        async with run_of("replacer", host, host, expiry=1) as (lock, shell, successor):
+            await lock.cover([shell], 1)
+            lock.write_off(shell.name)
+            shell.close()
+            await asyncio.sleep(1.3)
+            lock.require_kept()
+            assert not await lock.cover([successor], 1)
+            assert await successor.run(lock.fenced("echo changed"), "change it") == "changed\n"
+
+    asyncio.run(scenario())

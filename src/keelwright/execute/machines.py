@@ -24,6 +24,7 @@ async def create_machine(context: Context, step: steps.CreateMachine) -> None:
 async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
     if step.host_uid:
         await context.change(step.host, require_identity(step.host_uid), "delete the machine")
+    context.lock.write_off(step.host)
     context.fleet.lose(step.host, Unseen("the machine is being deleted"))
     await context.fleet.provider.delete(step.machine, keep_disk=step.keep_disk)
     if isinstance(cloud := context.fleet.provider, Cloud) and step.host not in context.record.hosts:

@@ -47,7 +47,7 @@ class Lock:
         self._holder, self._expiry = holder, expiry
         self._held: dict[Shell, Dialogue] = {}
         self._stack = AsyncExitStack()
-        self._heartbeats: list[asyncio.Task[None]] = []
+        self._heartbeats: dict[Shell, asyncio.Task[None]] = {}
         self._last_beat = self._longest_silence = 0.0
         self.token = 0
 
@@ -85,8 +85,15 @@ flock -s 9
         if self._last_beat and max(self._longest_silence, time.time() - self._last_beat) > self._expiry:
             raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code="locked")
 
+    def write_off(self, name: str) -> None:
+        """This run deletes the host. If it was the only one, nobody can take the lock until it has a successor."""
+        for shell in [shell for shell in self._heartbeats if shell.name == name]:
+            self._heartbeats.pop(shell).cancel()
+        if not self._heartbeats:
+            self._last_beat = 0.0
+
     async def release(self) -> None:
-        for heartbeat in self._heartbeats:
+        for heartbeat in self._heartbeats.values():
             heartbeat.cancel()
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
@@ -120,7 +127,7 @@ flock -s 9
             return error
         self._held[shell] = dialogue
         self._last_beat = time.time()
-        self._heartbeats.append(asyncio.create_task(self._beat(dialogue)))
+        self._heartbeats[shell] = asyncio.create_task(self._beat(dialogue))
         return None
 
     async def _beat(self, dialogue: Dialogue) -> None:
