@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from keelwright.artifacts import ArtifactCache
 from keelwright.bundle.opened import Bundle
 from keelwright.etcd.mirror import Mirror
+from keelwright.execute.relay import Relay
 from keelwright.execute.siblings import Siblings
 from keelwright.fleet import Fleet
 from keelwright.kube import KubeClient
@@ -39,6 +41,10 @@ class Context:
     mirror: Mirror | None = None
     # The add-ons that are being installed side by side.
     addons: Siblings = field(default_factory=Siblings)
+
+    @cached_property
+    def relay(self) -> Relay:
+        return Relay(self.fleet, self.lock, self.emit)
 
     @property
     def record(self) -> Record:

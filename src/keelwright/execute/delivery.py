@@ -3,17 +3,19 @@
 import asyncio
 import shlex
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
+from pathlib import Path
 
 from keelwright.artifacts import Archive
 from keelwright.artifacts.os_packages import LISTING, file_of
 from keelwright.bundle.index import Key
 from keelwright.bundle.needs import keys_of_plan, takes_anything
-from keelwright.bundle.opened import Bundle, require_members
+from keelwright.bundle.opened import Bundle, ServedBundle, require_members
+from keelwright.execute import relay
 from keelwright.execute.context import Context
 from keelwright.execute.libc import require_glibc
 from keelwright.model import paths, steps
-from keelwright.model.artifacts import Artifact, contents_of, images_in
+from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, contents_of, images_in
 from keelwright.model.shell import Shell
 from keelwright.render.node import CTR, PINNED
 
@@ -55,6 +57,7 @@ async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> 
         if step.host in present and (glibc := least[step.artifact, step.architecture]):
             demands[step.host][step.artifact] = glibc
     await require_glibc({context.fleet.shell(name): each for name, each in demands.items()})
+    await context.relay.expect(_takers(context, deliveries))
 
 
 async def _least_glibc(context: Context, artifact: Artifact, architecture: str) -> tuple[int, ...] | None:
@@ -79,15 +82,42 @@ def _readers(context: Context) -> list[Shell]:
 
 
 async def deliver(context: Context, step: steps.Deliver) -> None:
-    shell, activity = context.fleet.shell(step.host), f"unpack {step.artifact}"
-    if context.bundle:
-        files = {"archive": Key.of_artifact(step.artifact, step.architecture)}
-        before = f"{_beginning(step.artifact)}cd $incoming"
-        await context.bundle.put(shell, files, activity, before=before, after=_unpacker(context, step.artifact))
-        return
-    archive = await context.artifacts.get(step.artifact, step.architecture)
-    async with shell.converse(_receiver(context, archive), activity) as host:
-        with archive.path.open("rb") as file:
+    shell, artifact, key = context.fleet.shell(step.host), step.artifact, _key_of(step)
+    activity, enter = f"unpack {artifact}", f"{_beginning(artifact)}cd $incoming\n"
+    archive = await (
+        context.bundle.member(key) if context.bundle else context.artifacts.get(artifact, step.architecture)
+    )
+    unpack = _unpacker(context, artifact, archive.sha256)
+
+    async def bring(holder: str | None) -> None:
+        if holder:
+            fetch = relay.fetching_script(holder, archive.sha256, archive.size)
+            async with shell.converse(enter + fetch + unpack, f"take {artifact} from {holder}") as host:
+                await host.finish()
+        elif isinstance(archive, Archive):
+            await _upload(shell, _receiver(context, archive), archive.path, activity)
+        elif context.bundle:
+            await context.bundle.put(shell, {"archive": key}, activity, before=enter, after=unpack)
+
+    await context.relay.deliver(key, step.host, bring)
+
+
+def _key_of(step: steps.Deliver) -> Key:
+    return Key.of_artifact(step.artifact, step.architecture)
+
+
+def _takers(context: Context, deliveries: Iterable[steps.Deliver]) -> dict[Hashable, set[str]]:
+    """Of what hosts may pass on. The user's images may be private, and a served bundle spares the uplink itself."""
+    takers: dict[Hashable, set[str]] = defaultdict(set)
+    for step in () if isinstance(context.bundle, ServedBundle) else deliveries:
+        if step.artifact.name != EXTRA_IMAGE:
+            takers[_key_of(step)].add(step.host)
+    return takers
+
+
+async def _upload(shell: Shell, script: str, path: Path, activity: str) -> None:
+    async with shell.converse(script, activity) as host:
+        with path.open("rb") as file:
             while chunk := file.read(_CHUNK):
                 await host.send(chunk)
         await host.finish()
@@ -96,23 +126,24 @@ async def deliver(context: Context, step: steps.Deliver) -> None:
 def _receiver(context: Context, archive: Archive) -> str:
     """It unpacks while the archive comes, since the workstation packed that itself."""
     return f"""\
-{_beginning(archive.artifact)}cd $incoming/files
-mkfifo ../archive
-sha256sum <../archive >../digest &
-tee ../archive | {_UNPACK}
+{_beginning(archive.artifact)}cd $incoming
+mkfifo stream
+sha256sum <stream >digest &
+[ -d {relay.SHELF} ] && copy=archive || copy=
+tee stream $copy | {{ cd files; {_UNPACK}; }}
 wait
-[ "$(cat ../digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
-{_ending(context, archive.artifact)}"""
+[ "$(cat digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}
+{_ending(context, archive.artifact, archive.sha256)}"""
 
 
-def _unpacker(context: Context, artifact: Artifact) -> str:
+def _unpacker(context: Context, artifact: Artifact, sha256: str) -> str:
     """Others may have packed a bundle, so only the expected names are taken, and only as plain files."""
     names = shlex.join(contents_of(artifact))
     return f"""\
 cd files
 <../archive {_UNPACK} --no-same-owner --no-same-permissions {names}
 for name in {names}; do [ -f $name ] && [ ! -L $name ] || {{ echo "$name is not a plain file" >&2; exit 1; }}; done
-{_ending(context, artifact)}"""
+{_ending(context, artifact, sha256)}"""
 
 
 def _beginning(artifact: Artifact) -> str:
@@ -129,10 +160,13 @@ trap 'rm -rf $incoming' EXIT
 """
 
 
-def _ending(context: Context, artifact: Artifact) -> str:
+def _ending(context: Context, artifact: Artifact, sha256: str) -> str:
     """Only the last rename is fenced, so that an upload that hangs keeps no later run waiting."""
     target = paths.unpacked(artifact)
     return f"""\
+cd $incoming
+{"" if artifact.name == EXTRA_IMAGE else relay.shelving_script(sha256)}\
+cd files
 stat -c '%n %s %Y %a' * >.unpacked
 sync * .unpacked .
 cd /

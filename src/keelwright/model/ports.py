@@ -7,6 +7,7 @@ ETCD_METRICS = 2381
 AUXILIARY_OFFSETS = (100, 200)
 ETCD_BALANCER = 7379
 API_BALANCER = 7443
+RELAY = 7445
 KUBELET_HEALTH = 10248
 PROXY_METRICS = 10249
 KUBELET = 10250
@@ -25,6 +26,7 @@ OWNERS = {
     },
     ETCD_BALANCER: "the masters' balancer over etcd",
     API_BALANCER: "every node's balancer over the API servers",
+    RELAY: "the hosts' exchange of programs",
     KUBELET_HEALTH: "the kubelet's health port",
     PROXY_METRICS: "kube-proxy's metrics port",
     KUBELET: "the kubelet",
