@@ -36,8 +36,8 @@ Planner = Callable[[Snapshot], Plan]
 # Sees the first plan before anything is changed, and raises to stop.
 Approve = Callable[[PlanReport], Awaitable[None]]
 
-# They share the uplink, and what is needed first should arrive first.
-UPLOADS_AT_ONCE = 4
+# What is needed first should arrive first. In a large cluster, most come from other hosts.
+DELIVERIES_AT_ONCE, HOSTS_FOR_A_DELIVERY = 4, 8
 # How often the same step may be planned before the run is taken to be going in circles.
 MOST_REPEATS = 4
 
@@ -60,6 +60,7 @@ class Engine:
                 raise
             raise await self._aftermath(error, undo) from None
         finally:
+            await self._context.relay.close()
             await self._context.lock.release()
         if plan.unreachable:
             left = "; ".join(f"{name}: {reason}" for name, reason in plan.unreachable)
@@ -74,7 +75,8 @@ class Engine:
 
     async def _converge(self, planner: Planner, approve: Approve | None) -> Plan:
         snapshot = await self._look()
-        plan = planner(snapshot)
+        # In a thread, since the lock's heartbeats must go on while thousands of hosts are planned.
+        plan = await asyncio.to_thread(planner, snapshot)
         if plan.steps and approve:
             await approve(await describe(self._context.fleet, snapshot, plan))
         told = set(plan.warnings)
@@ -86,7 +88,7 @@ class Engine:
             if self._may_stop():
                 raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code="stopped")
             snapshot = await self._look()
-            plan = planner(snapshot)
+            plan = await asyncio.to_thread(planner, snapshot)
             # Those about machines that did not exist when the first plan was shown.
             for warning in (each for each in plan.warnings if each not in told):
                 told.add(warning)
@@ -142,7 +144,7 @@ class Engine:
             fleet.lose(name, unseen_because(name, error.message))
 
     async def _run(self, steps: Sequence[Step], snapshot: Snapshot) -> bool:
-        uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
+        uploads = asyncio.Semaphore(max(DELIVERIES_AT_ONCE, len(snapshot.hosts) // HOSTS_FOR_A_DELIVERY))
         stage = repr((snapshot.record and snapshot.record.record.phase, sorted(snapshot.images.items())))
 
         async def act(step: Step) -> bool:
