@@ -1,0 +1,94 @@
+# A Keelwright cluster. Put in your own addresses. To use an option, remove its "# ".
+# Then run `keelwright validate`, `keelwright plan` and `keelwright apply`.
+apiVersion: keelwright/v1
+kind: Cluster
+name: prod
+
+kubernetes:
+  version: 1.34.3
+  # Every component takes extraArgs, files and env, as does etcd below.
+  apiServer:
+    extraArgs:
+      event-ttl: 2h
+      admission-control-config-file: /etc/kubernetes/extra/admission.yaml
+    files:
+      - path: /etc/kubernetes/extra/admission.yaml
+        mode: "0644"
+        content: |
+          apiVersion: apiserver.config.k8s.io/v1
+          kind: AdmissionConfiguration
+          plugins: []
+    env:
+      GOGC: 200
+  # Settings to merge over Keelwright's KubeletConfiguration.
+  kubelet:
+    config:
+      maxPods: 150
+
+# Clients reach the API here: a free address in the masters' subnet, which moves among them.
+# With a balancer of your own, give its address and the mode external.
+endpoint:
+  address: 192.0.2.10
+  mode: vip
+  port: 6443
+  names: [k8s.example.com]
+
+# What is not set here comes from ~/.ssh/config and the agent.
+# A user other than root needs sudo.
+ssh:
+  user: ops
+  port: 22
+  identityFile: ~/.ssh/id_ed25519
+  jump: ops@gate.example.com
+
+# Three etcd hosts survive the loss of one. To run workloads on a master, add the worker role.
+hosts:
+  - {name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}
+  - {name: cp2, address: 192.0.2.12, roles: [control-plane, etcd]}
+  - {name: cp3, address: 192.0.2.13, roles: [control-plane, etcd]}
+  - name: w1
+    address: 192.0.2.21
+    roles: [worker]
+    zone: rack-1
+    labels: {example.com/disk: ssd}
+    taints: ["dedicated=batch:NoSchedule"]
+
+# The ranges cannot change later, and must not overlap each other or your machines.
+network:
+  pods: 10.244.0.0/16
+  services: 10.96.0.0/12
+  cni: builtin
+
+# For an etcd that others run, give no host the role, and set `external` below in place of the rest.
+# It takes `endpoints`, a list of URLs, and `ca`, `cert` and `key`, each a path or PEM text.
+etcd:
+  version: 3.6.14
+  # With one etcd host: two extra members, so that its own can restart without an outage.
+  auxiliary: true
+  extraArgs:
+    quota-backend-bytes: 4294967296
+
+# The masters take backups by themselves, at a systemd calendar event. A backup holds every key.
+# To encrypt it, list public keys from `age-keygen` under `recipients`.
+# An s3://BUCKET/PREFIX needs those, and `s3: {accessKeyId: {env: NAME}, secretAccessKey: {file: PATH}}`.
+backup:
+  to: /var/backups/keelwright
+  schedule: "02:30"
+  keep: 7
+
+# The workstation downloads each project's own releases and sends them to the hosts, which need no internet.
+artifacts:
+  mirror: https://mirror.example.com/kubernetes
+  deadline: 10m
+  extraImages: [registry.k8s.io/metrics-server/metrics-server:v0.8.0]
+
+# To upgrade, change a version above and apply. The commands run on this workstation, once for each host.
+upgrade:
+  batchSize: 2
+  drainTimeoutSeconds: 300
+  beforeDrain: [./silence-alerts.sh]
+  afterReady: [./smoke-test.sh]
+
+# To sign with a corporate intermediate, add `ca: {cert: PATH, key: PATH}`.
+pki:
+  leafLifetime: 90d
