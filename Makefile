@@ -1,9 +1,12 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
+SEED ?= 1
+ROUNDS ?= 10
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: demo check lint test test-long format constraints lab-packages test-packages
+.PHONY: demo check lint test test-long bench drill format constraints lab-packages test-packages
 .NOTPARALLEL:
 
 demo: lab-packages .venv/installed  ## three masters and a worker, on this machine
@@ -29,6 +32,12 @@ endif
 
 test-long: test-packages .venv/installed  ## every shape and version
 	$(BIN)/pytest tests/long $(PYTEST_ARGS)
+
+bench: lab-packages .venv/installed  ## against kubeadm, into build/bench; BENCH_ARGS=--help
+	$(BIN)/python -m benchmarks.versus $(BENCH_ARGS)
+
+drill: demo  ## random operations and faults on that lab, under the witness
+	$(BIN)/keelwright drill --seed $(SEED) --rounds $(ROUNDS)
 
 format: .venv/installed
 	$(BIN)/ruff check --fix

@@ -1,35 +1,29 @@
 """A cluster that the real kubeadm makes on lab hosts, behind a balancer of its owner's."""
 
-import asyncio
 import json
-import os
-import shutil
-import tarfile
+import logging
+import shlex
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import contextmanager
 
-from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.artifacts.conda import CondaForge
-from keelwright.artifacts.oci import Image, write_archive
-from keelwright.artifacts.scratch import ScratchFolders
-from keelwright.model.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, image_of, images_in
-from keelwright.model.version_rules import companions
+from keelwright.model.artifacts import CONTENTS, PAUSE_IMAGE
 from keelwright.providers.lab.lab import Lab as Machines
-from keelwright.providers.lab.lab import labs_folder
 from tests.lab.harness import eventually
+from tests.lab.kubeadm_release import ETCD, REPOSITORY, Release
 
-PORT, ETCD, TOKEN, CERTIFICATE_KEY = 8443, "3.5.16", "abcdef.0123456789abcdef", "7" * 64
-_OF_KUBERNETES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
-_FOR_THE_PROXY = (
-    "ld-linux* libc.so* libm.so* libxtables* libmnl* libnftnl* libnetfilter_conntrack* libnfnetlink* xtables"
-)
+PORT, TOKEN, CERTIFICATE_KEY = 8443, "abcdef.0123456789abcdef", "7" * 64
+LOG = logging.getLogger("kubeadm")
+
+# Both read archives, one after another, from standard input.
+UNPACK_PROGRAMS = "mkdir -p /root/parts; cd /root/parts; zstd -dc | tar -xim\n"
+_IMPORT_IMAGES = "zstd -dc | tar -xi --to-command='ctr -n k8s.io images import - >/dev/null'\n"
 
 _RUNTIME = f"""\
-set -e
-cd /root/parts
-mkdir -p /etc/containerd /etc/cni/net.d /opt/cni /usr/lib/systemd/system/kubelet.service.d
-mv cni-plugins /opt/cni/bin
-mv containerd/* runc/* kubelet/* kubeadm /usr/local/bin
+mkdir -p /etc/containerd /etc/cni/net.d /opt/cni/bin /usr/lib/systemd/system/kubelet.service.d
+mv {" ".join(CONTENTS["cni-plugins"])} /opt/cni/bin
+mv * /usr/local/bin
 cat >/etc/containerd/config.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -55,99 +49,138 @@ END
 systemctl daemon-reload
 systemctl -q enable kubelet
 systemctl -q enable --now containerd
-echo 1 >/proc/sys/net/ipv4/ip_forward
-for archive in /root/parts/*/images.tar; do ctr -n k8s.io images import $archive >/dev/null; done
-rm -r /root/parts
+rmdir /root/parts
 """
+
+
+def side_by_side(work, items):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(work, items))
+
+
+def writing(path, content):
+    return f"mkdir -p {path.rpartition('/')[0]}; printf %s {shlex.quote(content)} >{path}\n"
+
+
+def ssh_command(lab, host):
+    """From the workstation's own network, and without the start of Python that `lab ssh` costs."""
+    command = Machines(lab.name).ssh_command(host, [])
+    return command[command.index("ssh") :]
 
 
 class KubeadmCluster:
     """The lab's file only makes the machines. `w1` also carries the owner's balancer, at haproxy's usual pace."""
 
     def __init__(self, lab, version, masters=("cp1", "cp2", "cp3")):
-        self.lab, self.version, self.masters = lab, version, masters
+        self.lab, self.release, self.masters = lab, Release(version), masters
         self.addresses = {host: lab.address(host) for host in lab.hosts()}
         self.endpoint = f"{self.addresses['w1']}:{PORT}"
-        self.parts = lab.folder / "parts"
+        self.kubeconfig = Machines(lab.name).folder / "kubeconfig"
+        kubectl = self.kubeconfig.parent / "bin/kubectl"
+        kubectl.parent.mkdir(exist_ok=True)
+        kubectl.symlink_to(self.release.kubectl)
+
+    @property
+    def nodes(self):
+        return (*self.masters, "w1")
 
     def create(self, api_flags, files):
-        asyncio.run(self._gather())
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self.prepare, (*self.masters, "w1")))
+        side_by_side(self.prepare, self.nodes)
         self.balance(self.masters)
         for host in self.masters:
             for path, content in files.items():
-                self.put(host, path, content)
-        self.put(
-            self.masters[0], "/root/init.yaml", "\n---\n".join(map(json.dumps, self._configuration(api_flags, files)))
-        )
-        self.lab.ssh(self.masters[0], "kubeadm init --config /root/init.yaml --upload-certs")
-        folder = labs_folder() / self.lab.name
-        (folder / "kubeconfig").write_text(self.lab.ssh(self.masters[0], "cat /etc/kubernetes/admin.conf"))
-        shutil.copytree(self.parts / "kubectl", folder / "bin", dirs_exist_ok=True)
-        # The CoreDNS that is to be had does not know this option.
-        corefile = self.lab.kubectl("-n", "kube-system", "get", "configmap", "coredns", "-o", "yaml").stdout
-        kept = "".join(line for line in corefile.splitlines(keepends=True) if not line.strip().startswith("disable "))
-        self.lab.kubectl("replace", "-f", "-", stdin=kept)
-        join = f"kubeadm join {self.endpoint} --token {TOKEN} --discovery-token-unsafe-skip-ca-verification"
-        join += " --ignore-preflight-errors=SystemVerification"
-        self.lab.ssh("w1", join)
-        for host in self.masters[1:]:
-            self.lab.ssh(host, f"{join} --control-plane --certificate-key {CERTIFICATE_KEY}")
+                self.run(host, f"write {path}", writing(path, content))
+        self.found(api_flags, files)
         eventually(
             lambda: len(self._ready_pods()) == 4 * len(self.masters) + len(self.masters) + 1 + 2, "its pods are ready"
         )
 
     def prepare(self, host):
         """What kubeadm leaves to its user: the runtime, the kubelet, the images and a pod network."""
-        shutil.copytree(self.parts, self._root(host) / "root/parts", ignore=shutil.ignore_patterns("kubectl"))
-        self.lab.ssh(host, _RUNTIME)
-        programs = [Artifact(name, self.version) for name in _OF_KUBERNETES]
-        names = {images_in(image_of(each))[0]: f"{each.name}:v{each.version}" for each in programs}
-        names[images_in(image_of(Artifact("etcd", ETCD)))[0]] = f"etcd:{ETCD}-0"
-        names[images_in(self._companion("coredns-image"))[0]] = "coredns:lab"
-        names[PAUSE_IMAGE] = "pause:3.10"
-        script = "".join(f"ctr -n k8s.io images tag {ours} kubeadm.test/{theirs}; " for ours, theirs in names.items())
-        for other, address in self.addresses.items():
-            script += f"ip route add {self._pod_range(other)} via {address}; " * (other != host)
-        self.lab.ssh(host, script)
+        self.deliver(host)
+        self.run(host, "set the pod network up", self.pod_network(host))
+
+    def deliver(self, host):
+        cargo = self.release.cargo(is_master=host != "w1")
+        self.run(host, "install the programs", UNPACK_PROGRAMS + _RUNTIME, cargo.programs)
+        self.import_images(host, cargo)
+
+    def import_images(self, host, cargo):
+        tags = "".join(f"ctr -n k8s.io images tag {ours} {theirs}\n" for theirs, ours in cargo.names.items())
+        self.run(host, "import the images", _IMPORT_IMAGES + tags, cargo.images)
+
+    def pod_network(self, host):
         bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "hairpinMode": True}
         bridge["ipam"] = {"type": "host-local", "subnet": self._pod_range(host)}
-        self.put(
-            host,
-            "/etc/cni/net.d/10-own.conflist",
-            json.dumps({"cniVersion": "1.0.0", "name": "own", "plugins": [bridge]}),
-        )
+        network = {"cniVersion": "1.0.0", "name": "own", "plugins": [bridge]}
+        script = "echo 1 >/proc/sys/net/ipv4/ip_forward\n"
+        for other, address in self.addresses.items():
+            script += f"ip route add {self._pod_range(other)} via {address}\n" * (other != host)
+        return script + writing("/etc/cni/net.d/10-own.conflist", json.dumps(network))
 
     def balance(self, masters, redispatch=False):
+        self.run("w1", "start haproxy", self.haproxy(masters, ["option redispatch"] * redispatch))
+
+    def haproxy(self, masters, settings):
         """It checks a path that stays green while a server shuts down."""
-        servers = "".join(
-            f"  server {name} {self.addresses[name]}:6443 check check-ssl verify none\n" for name in masters
-        )
-        settings = (
-            "  mode tcp\n  timeout connect 5s\n  timeout client 35s\n  timeout server 35s\n  balance roundrobin\n"
-        )
-        settings += "  option redispatch\n" * redispatch
-        self.put(
-            "w1",
-            "/etc/haproxy/haproxy.cfg",
-            f"listen api\n  bind *:{PORT}\n{settings}  option httpchk GET /healthz\n{servers}",
-        )
-        self.lab.ssh("w1", "systemctl reload-or-restart haproxy")
+        lines = [f"bind *:{PORT}", "mode tcp", "timeout connect 5s", "timeout client 35s", "timeout server 35s"]
+        lines += ["balance roundrobin", "option httpchk GET /healthz", *settings]
+        lines += [f"server {name} {self.addresses[name]}:6443 check check-ssl verify none" for name in masters]
+        text = "listen api\n" + "".join(f"  {line}\n" for line in lines)
+        return writing("/etc/haproxy/haproxy.cfg", text) + "systemctl reload-or-restart haproxy\n"
 
-    def put(self, host, path, content):
-        target = self._root(host) / path.lstrip("/")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(content)
+    def found(self, api_flags, files):
+        first, *others = self.masters
+        configuration = "\n---\n".join(map(json.dumps, self._configuration(api_flags, files)))
+        script = writing("/root/init.yaml", configuration)
+        script += "kubeadm init --config /root/init.yaml --upload-certs >&2; cat /etc/kubernetes/admin.conf"
+        self.kubeconfig.write_text(self.run(first, "kubeadm init", script))
+        with ThreadPoolExecutor() as pool:
+            meanwhile = [pool.submit(self.suit_the_corefile), pool.submit(self.join, "w1")]
+            # etcd takes one learner at a time.
+            for host in others:
+                self.join(host)
+            for each in meanwhile:
+                each.result()
 
-    def _root(self, host):
-        return Path(f"/proc/{Machines(self.lab.name).machine(host).init_process()}/root")
+    def join(self, host):
+        command = f"kubeadm join {self.endpoint} --token {TOKEN} --discovery-token-unsafe-skip-ca-verification"
+        command += " --ignore-preflight-errors=SystemVerification"
+        command += f" --control-plane --certificate-key {CERTIFICATE_KEY}" * (host != "w1")
+        self.run(host, "kubeadm join", command)
+
+    def suit_the_corefile(self):
+        """The CoreDNS that is to be had does not know the option `disable`."""
+        corefile = self.kubectl("get", "-n", "kube-system", "configmap/coredns", "-o", "jsonpath={.data.Corefile}")
+        kept = "".join(line for line in corefile.splitlines(keepends=True) if not line.strip().startswith("disable "))
+        self.kubectl("patch", "-n", "kube-system", "configmap/coredns", "-p", json.dumps({"data": {"Corefile": kept}}))
+
+    def run(self, host, activity, script, archives=()):
+        """The archives are its standard input."""
+        command = [*ssh_command(self.lab, host), f"set -e\n{script}"]
+        with (
+            _logged(f"{host}: {activity}"),
+            subprocess.Popen(["cat", "/dev/null", *archives], stdout=subprocess.PIPE) as source,
+        ):
+            done = subprocess.run(command, stdin=source.stdout, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, f"{host}: could not {activity}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+        return done.stdout
+
+    def kubectl(self, *words, stdin=None):
+        """Tries until it works, since the API may be away for a moment."""
+
+        def succeeds():
+            done = self.lab.kubectl(f"--cache-dir={self.lab.folder}/kube-cache", *words, stdin=stdin, check=False)
+            if done.returncode:
+                LOG.info("kubectl %s: %s", words[0], done.stderr.strip())
+            return done.returncode == 0 and done
+
+        title = f"kubectl {' '.join(words[:4])}"
+        with _logged(title):
+            return eventually(succeeds, f"{title} works", 180).stdout
 
     def _pod_range(self, host):
         return f"10.214.{self.addresses[host].rpartition('.')[2]}.0/24"
-
-    def _companion(self, name):
-        return Artifact(name, companions(self.version, "packages")[name])
 
     def _ready_pods(self):
         listed = self.lab.kubectl("-n", "kube-system", "get", "pods", "--no-headers", check=False).stdout
@@ -163,16 +196,16 @@ class KubeadmCluster:
             "kind": "InitConfiguration",
             "bootstrapTokens": [{"token": TOKEN}],
             "certificateKey": CERTIFICATE_KEY,
+            "localAPIEndpoint": {"advertiseAddress": self.addresses[self.masters[0]]},
             "nodeRegistration": {"imagePullPolicy": "Never", "ignorePreflightErrors": ["SystemVerification"]},
         }
         yield kubeadm | {
             "kind": "ClusterConfiguration",
-            "kubernetesVersion": f"v{self.version}",
+            "kubernetesVersion": f"v{self.release.version}",
             "controlPlaneEndpoint": self.endpoint,
-            "imageRepository": "kubeadm.test",
+            "imageRepository": REPOSITORY,
             "networking": {"podSubnet": "10.214.0.0/16", "serviceSubnet": "10.215.0.0/24"},
-            "dns": {"imageTag": "lab"},
-            "etcd": {"local": {"imageTag": f"{ETCD}-0"}},
+            "etcd": {"local": {"imageTag": f"{ETCD.version}-0"}},
             "apiServer": {
                 "extraArgs": [{"name": name, "value": value} for name, value in api_flags.items()],
                 "extraVolumes": volumes,
@@ -190,45 +223,11 @@ class KubeadmCluster:
             "evictionHard": {"nodefs.available": "1Gi", "imagefs.available": "1Gi"},
         }
 
-    async def _gather(self):
-        cache = ArtifactCache(default_cache_folder())
-        wanted = [self._companion(name) for name in (*RUNTIME, "base-images", "coredns-image")]
-        wanted += [Artifact(name, self.version) for name in ("kubelet", "kubectl", "kube-proxy")]
-        wanted += [
-            image_of(Artifact("etcd", ETCD)),
-            *(image_of(Artifact(name, self.version)) for name in _OF_KUBERNETES),
-        ]
-        await asyncio.gather(*(cache.unpack(each, self.parts / each.name) for each in wanted))
-        shutil.copy(await _kubeadm(self.version), self.parts)
-        self._pack_the_proxy(self.parts / "kube-proxy")
 
-    def _pack_the_proxy(self, folder):
-        """With the iptables of the lab's own image."""
-        system = Machines(self.lab.name).machine("w1").image
-        paths = [path for pattern in _FOR_THE_PROXY.split() for path in system.glob(f"usr/lib/*-linux-gnu/{pattern}")]
-        paths += [
-            system / name for name in ("lib", "lib64", "usr/lib64", "usr/sbin/xtables-nft-multi", "usr/sbin/conntrack")
-        ]
-        with tarfile.open(folder / "layer.tar", "w") as layer:
-            layer.add(folder / "kube-proxy", "usr/local/bin/kube-proxy")
-            for path in filter(os.path.lexists, paths):
-                layer.add(path, path.relative_to(system))
-            for name in (f"ip{six}tables{verb}" for six in ("", "6") for verb in ("", "-save", "-restore")):
-                link = tarfile.TarInfo(f"usr/sbin/{name}")
-                link.type, link.linkname = tarfile.SYMTYPE, "xtables-nft-multi"
-                layer.addfile(link)
-        write_archive(
-            [Image(f"kubeadm.test/kube-proxy:v{self.version}", folder / "layer.tar")], "amd64", folder / "images.tar"
-        )
-        for name in ("layer.tar", "kube-proxy"):
-            (folder / name).unlink()
-
-
-async def _kubeadm(version):
-    program = default_cache_folder() / "test-programs" / f"kubeadm-{version}" / "kubeadm"
-    async with ScratchFolders(default_cache_folder()).exclusive(program.parent.name, lambda: None) as scratch:
-        if not program.exists():
-            programs = await CondaForge("amd64", scratch).install(["kubernetes-node"], version)
-            program.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(programs / "kubeadm", program)
-    return program
+@contextmanager
+def _logged(title):
+    began = time.monotonic()
+    try:
+        yield
+    finally:
+        LOG.info("%s (%.1f s)", title, time.monotonic() - began)

@@ -1,0 +1,1 @@
+"""Keelwright and the kubeadm procedure in turn, on lab hosts and under one witness. Needs root."""
