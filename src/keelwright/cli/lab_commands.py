@@ -134,12 +134,12 @@ def heal(
     yes: Yes = False,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
-    """Undo every isolation."""
+    """Undo every isolation, and every fault that a drill has left."""
     from keelwright.cluster.lab import require_lab
 
     with command(output) as console:
         require_lab(file, name).heal()
-        console.result({"healed": True}, lambda _: "No host is isolated.")
+        console.result({"healed": True}, lambda _: "No host is isolated, and no fault of a drill is left.")
 
 
 def _as_the_user_runs_us() -> str:

@@ -1,9 +1,11 @@
 """A lab host's state disk: a sparse file with a real file system, behind a loop device."""
 
+import errno
 import fcntl
 import os
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from keelwright.providers.lab.programs import run
 
 SIZE = 16 << 30
 EXT4_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
+BALLAST = "lab-ballast"
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,36 @@ class StateDisk:
 
     def lose_power(self, mounted_at: Path) -> None:
         """Drop what was written and not synced, as a power cut does."""
-        with suppress(OSError):
-            folder = os.open(mounted_at, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        with suppress(OSError), self._opened(mounted_at) as folder:
+            fcntl.ioctl(folder, EXT4_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
+
+    def fill(self, mounted_at: Path) -> bool:
+        """Whether it is full now. The blocks are only reserved, so the workstation's own disk loses no room."""
+        with suppress(OSError), self._opened(mounted_at) as folder:
+            ballast = os.open(BALLAST, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder)
             try:
-                # Whatever else the host may have mounted there could be a disk of the workstation's.
-                device = os.fstat(folder).st_dev
-                if f"{os.major(device)}:{os.minor(device)}" in self.devices():
-                    fcntl.ioctl(folder, EXT4_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
+                # It fails, and keeps what it got.
+                os.posix_fallocate(ballast, 0, SIZE)
+            except OSError as error:
+                return error.errno == errno.ENOSPC
             finally:
-                os.close(folder)
+                os.close(ballast)
+        return False
+
+    def make_room(self, mounted_at: Path) -> None:
+        with suppress(OSError), self._opened(mounted_at) as folder:
+            os.unlink(BALLAST, dir_fd=folder)
+            # Until the journal is written, the blocks are not free for others.
+            os.fsync(folder)
+
+    @contextmanager
+    def _opened(self, mounted_at: Path) -> Iterator[int]:
+        folder = os.open(mounted_at, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            # Whatever else the host may have mounted there could be a disk of the workstation's.
+            device = os.fstat(folder).st_dev
+            if f"{os.major(device)}:{os.minor(device)}" not in self.devices():
+                raise OSError(errno.ENODEV, "This is not the state disk", str(mounted_at))
+            yield folder
+        finally:
+            os.close(folder)

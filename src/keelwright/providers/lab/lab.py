@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Self
 
 from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.model.versions import LAB_IMAGE
+from keelwright.providers.lab import faults
 from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import Switch, workstation_routes
@@ -124,8 +125,20 @@ class Lab:
     def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None) -> None:
         self.require_free(name, address)
         machine = self.machine(name)
-        machine.install(address, image, image_name or LAB_IMAGE, self.login_key.with_suffix(".pub").read_text())
-        machine.power_on()
+        with self.tending(name):
+            machine.install(address, image, image_name or LAB_IMAGE, self.login_key.with_suffix(".pub").read_text())
+            machine.power_on()
+
+    def delete(self, name: str, *, keep_disk: bool) -> None:
+        if self.exists:
+            with self.tending(name):
+                # A lossy port would await the next machine at this address.
+                faults.end_packet_loss(self.machine(name))
+                self.machine(name).delete(keep_disk=keep_disk)
+
+    def tending(self, name: str) -> AbstractContextManager[None]:
+        """A drill breaks and heals machines while another process makes and deletes them."""
+        return exclusively(self.folder / "locks" / name)
 
     def start(self, name: str) -> None:
         machine = self.existing_machine(name)
@@ -136,12 +149,13 @@ class Lab:
         machine = self.existing_machine(name)
         self.prepare(self.subnet)
         described = machine.address, machine.image, machine.image_name
-        machine.delete(keep_disk=False)
+        self.delete(name, keep_disk=False)
         self.create(name, *described)
 
     def heal(self) -> None:
         for machine in self.machines():
-            machine.set_isolated(False)
+            with self.tending(machine.name):
+                faults.heal(machine)
 
     def ssh_command(self, name: str, command: Sequence[str]) -> list[str]:
         """It dials from inside the host's own network, and so reaches an isolated host too."""

@@ -124,9 +124,9 @@ class Machine:
             (self.folder / mark).touch()
 
     def delete(self, *, keep_disk: bool) -> None:
-        if keep_disk and (init := self.init_process()):
+        if keep_disk and (mounted_at := self.state_folder()):
             # Detaching a disk is no power cut.
-            run("sync", "--file-system", f"/proc/{init}/root/var/lib/keelwright")
+            run("sync", "--file-system", mounted_at)
         # From here on it counts as absent, so that a killed run makes it anew and does not wait for it.
         (self.folder / "booted").unlink(missing_ok=True)
         self.power_off()
@@ -141,8 +141,8 @@ class Machine:
         if not self.is_described:
             return
         self.switch.disconnect(self.address)
-        if init := self.init_process():
-            self.state_disk.lose_power(Path(f"/proc/{init}/root/var/lib/keelwright"))
+        if mounted_at := self.state_folder():
+            self.state_disk.lose_power(mounted_at)
 
         def is_dead() -> bool:
             cgroups.kill_members(self.cgroups)
@@ -170,6 +170,11 @@ class Machine:
             if len(ids) == depth and ids[-1] == "1":
                 return process
         return None
+
+    def state_folder(self) -> Path | None:
+        """Where the workstation sees the state disk while the host runs."""
+        init = self.init_process()
+        return Path(f"/proc/{init}/root/var/lib/keelwright") if init else None
 
     def _boot(self) -> None:
         name = f"keelwright-{self.lab_folder.name}.{self.name}.host"

@@ -99,6 +99,18 @@ class Switch:
         """The host keeps its carrier, so that it sees a partition and not a pulled cable."""
         self._change(port_of(address), "set {} nomaster up")
 
+    def set_loss(self, address: IPv4Address, percent: int) -> None:
+        """In each direction. By nftables, since not every kernel has netem."""
+        port = port_of(address)
+        script = f"add table bridge {port}\ndelete table bridge {port}\n"
+        if percent:
+            script += f"add table bridge {port}\n"
+            script += f"add chain bridge {port} loss {{ type filter hook forward priority 0; }}\n"
+            for way in ("iifname", "oifname"):
+                script += f'add rule bridge {port} loss {way} "{port}" numgen random mod 100 < {percent} drop\n'
+        if self._exists():
+            self._inside("nft", "--file", "-", stdin=script)
+
     def unplug(self, address: IPv4Address) -> None:
         self._change(port_of(address), "delete {}")
 

@@ -39,7 +39,7 @@ class LabProvider:
         await asyncio.to_thread(self._create, host, image)
 
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
-        await asyncio.to_thread(self._lab.machine(host.name).delete, keep_disk=keep_disk)
+        await asyncio.to_thread(self._lab.delete, host.name, keep_disk=keep_disk)
 
     def _locate(self, host: Host, wired: bool) -> Access | NoAccess:
         machine = self._lab.machine(host.name)
