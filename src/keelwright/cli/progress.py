@@ -1,6 +1,10 @@
 """Progress: a line for each finished step, and on a terminal also a live list of the running ones."""
 
+import json
+import os
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from keelwright.model.events import Ended, Event, Note, Started
@@ -19,6 +23,8 @@ class Progress:
         self._live: Live | None = None
 
     def __call__(self, event: Event) -> None:
+        if not isinstance(event, Note) and (log := os.environ.get("KEELWRIGHT_STEP_LOG")):
+            _append(Path(log), event)
         match event:
             case Note(text):
                 self._line(text)
@@ -66,3 +72,10 @@ class Progress:
 
         self._live = Live(console=Console(file=self._stream), get_renderable=running, transient=True)
         self._live.start()
+
+
+def _append(log: Path, event: Started | Ended) -> None:
+    """For the witness or the drill that runs this command: `drill.step_log` reads it. It must never stop a change."""
+    entry = {"format": 1, "at": time.monotonic(), "process": os.getpid(), **vars(event)}
+    with suppress(OSError), log.open("a") as stream:
+        stream.write(json.dumps(entry) + "\n")

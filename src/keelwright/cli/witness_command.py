@@ -48,7 +48,7 @@ def witness(
     with command(output) as console:
         action, endpoints = Command(words or ()), [parse_endpoint(each) for each in endpoint or ()]
         if history_file:
-            _require_writable(history_file)
+            require_writable("--history", history_file)
         work = witness_cluster(
             config.load(file),
             action,
@@ -66,11 +66,11 @@ def witness(
         raise typer.Exit(NOT_PASSED)
 
 
-def _require_writable(file: Path) -> None:
+def require_writable(flag: str, file: Path) -> None:
     """Now, and not after a run that cannot be repeated."""
     is_possible = not file.is_dir() and file.parent.is_dir()
     if not (is_possible and os.access(file if file.exists() else file.parent, os.W_OK)):
-        raise InputError(f"--history: cannot write {file}.", "Name a file in a folder that you can write to.")
+        raise InputError(f"{flag}: cannot write {file}.", "Name a file in a folder that you can write to.")
 
 
 def report_text(report: "Report") -> str:

@@ -1,0 +1,66 @@
+"""Keelwright's commands as child processes, so that a kill is real."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+
+from keelwright.drill.step_log import VARIABLE, StepLog
+from keelwright.drill.verdict import Run
+
+# Every wait of Keelwright's gives up sooner than this.
+_SILENCE_SECONDS = 600
+_LOOK_SECONDS = 5
+
+
+class Children:
+    """Those of one round. Each leaves its output in the round's folder."""
+
+    def __init__(self, file: Path, folder: Path) -> None:
+        self._file, self._folder = str(file), folder
+        self._origin = time.monotonic()
+        self.steps = StepLog(folder / "steps.jsonl", self._origin)
+        self.runs: list[Run] = []
+
+    def now(self) -> float:
+        return round(time.monotonic() - self._origin, 3)
+
+    async def run(self, *words: str, started: Callable[[asyncio.subprocess.Process], None] | None = None) -> Run:
+        log, began = self._folder / f"{len(self.runs) + 1}-{words[0]}.log", self.now()
+        with log.open("wb") as output:
+            # It dies with the drill, and a Ctrl-C at the terminal is the drill's alone.
+            process = await asyncio.create_subprocess_exec(
+                *("setpriv", "--pdeathsig", "KILL", sys.executable, "-m", "keelwright", *words, "-f", self._file),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, VARIABLE: str(self.steps.path.absolute())},
+                start_new_session=True,
+            )
+        try:
+            if started:
+                started(process)
+            has_hung = not await _ends(process.wait, log)
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            status = await process.wait()
+        self.steps.cut_off(self.now())
+        command = " ".join(takewhile(lambda word: not word.startswith("-"), words))
+        has_traceback = b"Traceback (most recent call last)" in log.read_bytes()
+        exit_code = status if status >= 0 else 128 - status
+        name = f"{self._folder.name}/{log.name}"
+        self.runs.append(Run(command, began, self.now(), exit_code, name, has_traceback, has_hung))
+        return self.runs[-1]
+
+
+async def _ends(wait: Callable[[], Awaitable[int]], log: Path) -> bool:
+    while time.time() - log.stat().st_mtime < _SILENCE_SECONDS:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(wait(), _LOOK_SECONDS)
+            return True
+    return False

@@ -1,0 +1,153 @@
+"""One round: the operation and its fault, the recovery and the checks, all under the witness."""
+
+import asyncio
+import shutil
+from asyncio.subprocess import Process
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+from keelwright import config
+from keelwright.drill import verdict
+from keelwright.drill.child import Children
+from keelwright.drill.history import History, to_json
+from keelwright.drill.judge import judge
+from keelwright.drill.operations import APPLY
+from keelwright.drill.report import Figures
+from keelwright.drill.saboteur import Saboteur
+from keelwright.drill.schedule import Round
+from keelwright.drill.step_log import Step
+from keelwright.drill.verdict import RoundResult, Run, Strike
+from keelwright.drill.wiring import witness_cluster
+from keelwright.errors import KeelwrightError
+from keelwright.model.events import Emit, Note
+
+MOST_ATTEMPTS = 5
+# Five of them outlast the lock of a run that was cut off.
+_BREATHER_SECONDS = 8
+
+
+class OneRound:
+    def __init__(self, planned: Round, file: Path, folder: Path, saboteur: Saboteur, emit: Emit) -> None:
+        self._planned, self._file, self._folder, self._saboteur, self._emit = planned, file, folder, saboteur, emit
+        self._words = planned.operation.words + ((str(folder / "backup"),) if planned.kind == "backup" else ())
+        self._children: Children | None = None
+        self._strike: Strike | None = None
+        self._problems: list[str] = []
+        self._has_converged = False
+        self.history: History | None = None
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._children.steps.read() if self._children else []
+
+    async def play(self, edit_file: Callable[[], None]) -> RoundResult:
+        async def action() -> int:
+            edit_file()
+            shutil.copyfile(self._file, self._folder / "cluster.yaml")
+            self._children = Children(self._file, self._folder)
+            try:
+                await self._act(self._children)
+            except KeelwrightError as error:
+                self._problems.append(f"The lab failed. {error.message}")
+            return 0
+
+        self._folder.mkdir()
+        try:
+            self.history = await witness_cluster(config.load(self._file), action, from_host=self._planned.vantage)
+        except KeelwrightError as error:
+            self._problems.append(error.message)
+        finally:
+            await self._saboteur.heal()
+            # It holds the cluster's keys, and is evidence of nothing.
+            shutil.rmtree(self._folder / "backup", ignore_errors=True)
+        result = self._judged()
+        if not result.passed:
+            if self.history:
+                (self._folder / "history.json").write_bytes(to_json(self.history))
+            children = self._children or Children(self._file, self._folder)
+            await children.run("diagnose", "--out", str(self._folder))
+        return result
+
+    async def _act(self, children: Children) -> None:
+        first = await self._faulted_run(children)
+        if not await self._recover(children, first):
+            self._problems.append(
+                f"The cluster did not converge in {MOST_ATTEMPTS} attempts ({children.runs[-1].log})."
+            )
+            return
+        verified = await self._run(children, "verify", "--patience", "60s")
+        planned = await self._run(children, "plan", "--exit-code")
+        if verified.exit_code:
+            self._problems.append(f"`verify` failed afterwards ({verified.log}).")
+        if planned.exit_code:
+            self._problems.append(f"`plan` is not empty afterwards ({planned.log}).")
+        self._has_converged = not (verified.exit_code or planned.exit_code)
+
+    async def _faulted_run(self, children: Children) -> Run:
+        striking: list[asyncio.Task[Strike | None]] = []
+
+        def started(process: Process) -> None:
+            midway = self._planned.kind == "upgrade"
+            strike = self._saboteur.strike(self._planned.fault, process, children, verifies_midway=midway)
+            striking.append(asyncio.create_task(strike))
+
+        try:
+            run = await self._run(children, *self._words, started=started)
+            self._strike = await striking[0]
+        finally:
+            for task in striking:
+                task.cancel()
+        return run
+
+    async def _recover(self, children: Children, first: Run) -> bool:
+        """Until the operation is done, and a command that began after the fault has ended well."""
+        operation = self._planned.operation
+        is_apply = operation.words[0] == "apply"
+        is_done = first.exit_code == operation.exit_code
+        if is_done and not (self._strike and self._planned.fault.seconds):
+            return True
+        for attempt in range(MOST_ATTEMPTS):
+            await asyncio.sleep(_BREATHER_SECONDS if attempt else 0)
+            # A full disk can be cleared only while its host is up.
+            await self._saboteur.heal()
+            if not (is_done or is_apply):
+                is_done = (await self._run(children, *self._words)).exit_code == operation.exit_code
+                # These two repair nothing.
+                if is_done and self._planned.kind not in ("backup", "defrag"):
+                    return True
+            has_applied = (await self._run(children, *(self._words if is_apply else APPLY))).exit_code == 0
+            # The file is the one that the rollback leads to.
+            if has_applied and (is_done or is_apply or self._planned.kind == "rollback"):
+                return True
+        return False
+
+    async def _run(self, children: Children, *words: str, started: Callable[[Process], None] | None = None) -> Run:
+        run = await children.run(*words, started=started)
+        self._emit(Note(f"  {run.command}: exit {run.exit_code} ({run.ended - run.began:.1f} s)"))
+        return run
+
+    def _judged(self) -> RoundResult:
+        planned, strike = self._planned, self._strike
+        runs = tuple(self._children.runs if self._children else ())
+        problems = [*self._problems, *verdict.command_problems(runs, strike, planned.operation.exit_code)]
+        figures, excused = None, 0
+        if self.history:
+            report = judge(self.history)
+            problems += verdict.client_problems(report, planned.fault, strike)
+            figures = Figures(**{each.name: getattr(report, each.name) for each in fields(Figures)})
+            excused = verdict.excused(report, planned.fault, strike)
+        return RoundResult(
+            number=planned.number,
+            kind=planned.kind,
+            operation=planned.operation.title,
+            fault=planned.fault,
+            strike=strike,
+            passed=not problems,
+            problems=tuple(problems),
+            converged=self._has_converged,
+            seconds=runs[-1].ended if runs else 0,
+            runs=runs,
+            excused=excused,
+            witness=figures,
+        )

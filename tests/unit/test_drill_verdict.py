@@ -1,0 +1,95 @@
+import io
+import time
+from dataclasses import replace
+
+import pytest
+
+from keelwright.cli.progress import Progress
+from keelwright.drill.history import History, Outcome, Protocol, Request, Span, State, Trouble
+from keelwright.drill.judge import judge
+from keelwright.drill.saboteur import chances
+from keelwright.drill.schedule import Fault, Harm
+from keelwright.drill.step_log import VARIABLE, Step, StepLog
+from keelwright.drill.verdict import Run, Strike, client_problems, command_problems
+from keelwright.model.events import Ended, Note, Started
+
+POWER_LOSS = Fault(Harm.POWER_LOSS, "cp1", 2, "cp1", 0, 10, excuses_failures=True)
+KILL = Fault(Harm.SIGKILL, None, 2, None, 0)
+STRIKE = Strike(20, 30, "cp1: restart etcd", landed=True)
+
+
+def report_of(*requests, final=(), troubles=()):
+    """The command starts 5 s into the traffic."""
+    times = {"command": Span(5, 200), "stopped": 207, "longest_stall": Span(0, 0), "timeout_seconds": 10}
+    seen = {"requests": requests, "watched": (), "final": final, "troubles": troubles}
+    return judge(History(routes=("endpoint",), exit_code=0, **times, **seen))
+
+
+def failed(at, seconds=1):
+    return Request("endpoint", Protocol.HTTP2, "write", 5 + at, 5 + at + seconds, Outcome.FAILED, "timeout")
+
+
+@pytest.mark.parametrize(
+    ("request_", "fault", "strike", "is_excused"),
+    [
+        (failed(25), POWER_LOSS, STRIKE, True),
+        (failed(19, seconds=10), POWER_LOSS, STRIKE, True),
+        (failed(89), POWER_LOSS, STRIKE, True),
+        (failed(18), POWER_LOSS, STRIKE, False),
+        (failed(91), POWER_LOSS, STRIKE, False),
+        (failed(25), POWER_LOSS, None, False),
+        (failed(25), KILL, STRIKE, False),
+    ],
+)
+def test_a_fault_excuses_the_failed_requests_of_its_own_time_alone(request_, fault, strike, is_excused):
+    problems = list(client_problems(report_of(request_), fault, strike))
+    assert problems == ([] if is_excused else ["Failed requests that the fault does not excuse: 1."])
+
+
+def test_no_fault_excuses_a_lost_write_or_a_history_with_a_hole():
+    written = replace(failed(25), outcome=Outcome.OK, key=0, value=1, answer=State(0, 9, 1, 0))
+    report = report_of(written, final=(State(0, 3, 0, 0),), troubles=(Trouble(40, "No read-back."),))
+    assert list(client_problems(report, POWER_LOSS, STRIKE)) == [
+        "Lost writes: 1.",
+        "Missed events: 1.",
+        "The history is not whole. No read-back.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("run", "strike", "said"),
+    [
+        (Run("apply", 0, 21, 1, "log"), STRIKE, []),
+        (Run("apply", 0, 19, 1, "log"), STRIKE, ["`apply` exited with 1 before any fault (log)."]),
+        (Run("apply", 0, 21, 1, "log"), None, ["`apply` exited with 1 before any fault (log)."]),
+        (Run("apply", 0, 21, 0, "log", has_traceback=True), STRIKE, ["`apply` printed a traceback (log)."]),
+        (Run("apply", 0, 700, 137, "log", has_hung=True), STRIKE, ["`apply` hung (log)."]),
+    ],
+)
+def test_a_command_may_fail_under_its_fault_but_never_crash_or_hang(run, strike, said):
+    assert list(command_problems([run], strike, 0)) == said
+
+
+def test_a_fault_comes_at_its_step_or_a_later_one_and_at_the_latest_with_verify():
+    titles = [(None, "baseline"), ("cp1", "drain"), ("cp2", "drain"), ("cp1", "stop"), (None, "verify")]
+    steps = [Step(host, activity, at) for at, (host, activity) in enumerate(titles)]
+    assert chances(KILL, steps) == steps[1:]
+    assert chances(POWER_LOSS, steps) == steps[3:]
+    assert chances(replace(POWER_LOSS, step=9), steps) == steps[4:]
+    assert chances(replace(POWER_LOSS, step=9), steps, verifies_midway=True) == []
+
+
+def test_a_commands_steps_reach_the_log_whatever_else_is_written_there(tmp_path, monkeypatch):
+    log, progress = StepLog(tmp_path / "steps", time.monotonic()), Progress(io.StringIO())
+    monkeypatch.setenv(VARIABLE, str(log.path))
+    for event in (Started("a", "cp1: restart etcd"), Note("Hello."), Started("b", "verify")):
+        progress(event)
+    assert [(step.host, step.activity, step.ended) for step in log.read()] == [
+        ("cp1", "restart etcd", None),
+        (None, "verify", None),
+    ]
+    with log.path.open("ab") as stream:
+        stream.write(b'\xff\n[]\n{"format": 2}\n')
+    progress(Ended("a", "cp1: restart etcd", "failed"))
+    log.cut_off(1e6)
+    assert [(step.outcome, step.ended == 1e6) for step in log.read()] == [("failed", False), ("unfinished", True)]
