@@ -207,7 +207,7 @@ class BringUp:
             # DNS that is serving must not be told to use an image that the nodes lack.
             loaded = {LoadImages.key_of(name) for name in self._nodes()} if objects.DNS_DEPLOYMENT in live else set()
             yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after | loaded)
-        being_upgraded = due_nodes(self._situation)
+        being_upgraded = set(due_nodes(self._situation))
         for name in (name for name in self._nodes() if name not in being_upgraded):
             wish = node_wish(self._blueprint, self._record.hosts[name].host)
             node = self._kube.nodes.get(name) if self._kube else None

@@ -30,7 +30,7 @@ def due_nodes(situation: Situation) -> list[str]:
 def node_steps(situation: Situation, names: list[str]) -> list[Step]:
     size = situation.record.spec.upgrade.batch_size
     workers = [name for name in names if not situation.in_file[name].is_master]
-    batches = [[name] for name in names if name not in workers]
+    batches = [[name] for name in names if situation.in_file[name].is_master]
     batches += [workers[start : start + size] for start in range(0, len(workers), size)]
     steps: list[Step] = []
     earlier: list[str] = []

@@ -1,5 +1,6 @@
 """The wish and the snapshot side by side: what every part of the planner works from."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ from keelwright.model import services as named
 from keelwright.model.artifacts import Artifact
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import SLOTS, seat_of
-from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.snapshot import Facts, HostState, Snapshot
 from keelwright.model.spec import Host, Role
 from keelwright.plan.desired import desired_services
 from keelwright.plan.drift import Drift, drifts
@@ -23,7 +24,8 @@ _SIGNS_OF_ROLE = {
 
 
 class Situation:
-    def __init__(self, record: Record, snapshot: Snapshot) -> None:
+    def __init__(self, record: Record, snapshot: Snapshot, earlier: "Situation | None" = None) -> None:
+        """What an `earlier` one has rendered, and still holds, is not rendered again."""
         self.record, self.snapshot, self.blueprint = record, snapshot, Blueprint(record)
         self.in_file = {host.name: host for host in record.spec.hosts}
         # The hosts in the file that have no machine yet. The plan for them is a forecast.
@@ -34,6 +36,13 @@ class Situation:
         self.leavers = sorted(record.hosts.keys() - self.in_file.keys())
         self.members = Members(self.blueprint, snapshot, self.hosts)
         self._wanted = {name: component_names(self.blueprint, host) for name, host in self.in_file.items()}
+        self._keepers: dict[str, list[str]] = defaultdict(list)
+        for name in self.staying:
+            for component in self._wanted[name]:
+                self._keepers[component].append(name)
+        self._of_workers: dict[tuple[str, Facts], tuple[named.Service, ...]] = {}
+        if earlier and earlier.blueprint.for_workers == self.blueprint.for_workers:
+            self._of_workers = earlier._of_workers
 
     def keeps(self, host: str, component: str) -> bool:
         """Whether the file wants this component on this host."""
@@ -47,7 +56,7 @@ class Situation:
 
     def keepers_of(self, component: str, *, other_than: str = "") -> tuple[str, ...]:
         """The hosts that answer, and on which `component` is ready once the first round is done."""
-        return tuple(name for name in self.staying if name != other_than and self.keeps(name, component))
+        return tuple(name for name in self._keepers[component] if name != other_than)
 
     def must_join(self, seat: str) -> bool:
         """Whether the member is to start without data, in a cluster that exists."""
@@ -71,8 +80,15 @@ class Situation:
                 if self.must_join(seat_of(name, component))
             }
             state = replace(state, units={**state.units, **stopped}) if stopped else state
-            found[name] = drifts(name, state, desired_services(self.blueprint, self._as_it_runs(name), state.facts))
+            found[name] = drifts(name, state, self._services(self._as_it_runs(name), state.facts))
         return found
+
+    def _services(self, host: Host, facts: Facts) -> tuple[named.Service, ...]:
+        if host.is_master or host.is_etcd:
+            return desired_services(self.blueprint, host, facts)
+        if (host.name, facts) not in self._of_workers:
+            self._of_workers[host.name, facts] = desired_services(self.blueprint, host, facts)
+        return self._of_workers[host.name, facts]
 
     def images(self, host: str) -> tuple[Artifact, ...]:
         """What this node's containerd must hold now."""

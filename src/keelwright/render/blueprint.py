@@ -111,8 +111,11 @@ class Blueprint:
 
     def canary(self, component: str) -> str:
         """The seat or the master that an upgrade reaches first."""
-        masters = (master.name for master in self.spec.masters if master.name not in self.record.fenced)
-        return min(self.seats if subject_of(component) == "etcd" else masters, default="")
+        return min(self.seats if subject_of(component) == "etcd" else self._unfenced_masters, default="")
+
+    @cached_property
+    def _unfenced_masters(self) -> tuple[str, ...]:
+        return tuple(master.name for master in self.spec.masters if master.name not in self.record.fenced)
 
     def release(self, component: str, host: str) -> Release:
         """What this component on this host is to run now."""
@@ -126,6 +129,14 @@ class Blueprint:
         newer = upgrade.legs[0].companions if upgrade and upgrade.stage == UpgradeStage.NODES else {}
         chosen = self.spec.artifacts.versions.by_artifact
         return Artifact(name, {**UNRECORDED_COMPANIONS, **self.record.companions, **newer, **chosen}[name])
+
+    @property
+    def for_workers(self) -> object:
+        """Equal for two blueprints that give each mere worker the same files, as most stages of an upgrade do."""
+        journal, upgrade = self.record.journal, self.record.journal.upgrade
+        rest = journal.model_copy(update={"upgrade": None, "previous": None, "past_return": False})
+        turn = upgrade and (upgrade.legs, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
+        return self.record.model_copy(update={"journal": rest}), turn
 
     @property
     def stored_version(self) -> str:

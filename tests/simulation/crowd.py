@@ -1,0 +1,79 @@
+"""Clusters of many hosts. Their states come from what the planner wants, since the model's steps cost more than it."""
+
+from dataclasses import replace
+from ipaddress import IPv4Address
+
+from keelwright.model import services as named
+from keelwright.model import steps
+from keelwright.model.artifacts import images_in
+from keelwright.model.record import Stage, seal
+from keelwright.model.snapshot import EtcdState, Facts, HostState, KubeState, Member, MemberStatus, Snapshot, Unit
+from keelwright.plan import Request, plan
+from keelwright.plan.recording import identity_of
+from keelwright.plan.situation import Situation
+from keelwright.render.node_object import new_node
+from tests.simulation.cluster_files import EPOCH, keys
+
+MASTERS = 3
+_FIRST = IPv4Address("172.16.0.11")
+
+
+def cluster_file(hosts: int, version: str = "1.33.4") -> str:
+    """The default range for pods has room for 256 nodes."""
+    lines = [
+        *("apiVersion: keelwright/v1", "kind: Cluster", "name: prod", f"kubernetes: {{version: {version}}}"),
+        *("endpoint: {address: 172.16.0.10}", "network: {pods: 10.0.0.0/11}", "hosts:"),
+    ]
+    for index in range(hosts):
+        name, roles = (f"cp{index + 1}", "control-plane, etcd") if index < MASTERS else (f"w{index}", "worker")
+        lines.append(f"  - {{name: {name}, address: {_FIRST + index}, roles: [{roles}]}}")
+    return "\n".join(lines) + "\n"
+
+
+def blank(spec) -> Snapshot:
+    def state(host):
+        return HostState(Facts(hostname=host.name, prefix_length=16, addresses=frozenset({str(host.address)})))
+
+    return Snapshot(EPOCH, {host.name: state(host) for host in spec.hosts})
+
+
+def planned(spec, snapshot: Snapshot, run: str) -> steps.Plan:
+    return plan(Request(spec, run, keys=None if snapshot.record else keys()), snapshot)
+
+
+def founded(snapshot: Snapshot, creation: steps.Plan) -> Snapshot:
+    """What `creation` makes of these blank hosts."""
+
+    def of_kind(kind):
+        return [step for step in creation.steps if isinstance(step, kind)]
+
+    record = of_kind(steps.WriteRecord)[-1].record
+    assert record.stage == Stage.SETTLED
+    sealed, situation = seal(record, None, 1), Situation(record, snapshot)
+    artifacts = {name: set() for name in snapshot.hosts}
+    for step in of_kind(steps.Deliver):
+        artifacts[step.host].add(step.artifact)
+
+    def state(name):
+        services = [drift.rewrite.service for drift in situation.drifts[name]]
+        loaded = {each.name: {file.path: file.fingerprint for file in each.files} for each in services}
+        return replace(
+            snapshot.hosts[name],
+            identity=identity_of(record, name),
+            record=sealed if name in record.keepers else None,
+            files={path: fingerprint for files in loaded.values() for path, fingerprint in files.items()},
+            units={unit: Unit(True, True, True, frozenset(files), files) for unit, files in loaded.items()},
+            artifacts=frozenset(artifacts[name]),
+            images=frozenset(image for each in artifacts[name] for image in images_in(each)),
+            etcd_data=frozenset(loaded.keys() & {named.ETCD}),
+            keepers=situation.blueprint.masters,
+        )
+
+    members = tuple(Member(host.name, host.name, str(host.address)) for host in record.spec.etcd_hosts)
+    statuses = {each.name: MemberStatus("1", each.id, members[0].id, record.spec.etcd.version) for each in members}
+    nodes = {step.host: new_node(step.wish) for step in of_kind(steps.ConfigureNode)}
+    objects = {path: body for step in of_kind(steps.ApplyObjects) for path, body in step.apply}
+    hosts = {name: state(name) for name in snapshot.hosts}
+    return replace(
+        snapshot, hosts=hosts, record=sealed, etcd=EtcdState(members, statuses), kube=KubeState(nodes, objects)
+    )
