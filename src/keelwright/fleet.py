@@ -23,6 +23,7 @@ from keelwright.model.snapshot import Unseen
 from keelwright.model.spec import ExternalEtcd, Host
 from keelwright.render.blueprint import Blueprint
 from keelwright.ssh import Connection, Dialer, SudoPasswords
+from keelwright.ssh.pool import allow_connections
 from keelwright.tls import client_context, only_looking, tls_context
 
 DIALS_AT_ONCE = 32
@@ -53,6 +54,7 @@ class Fleet:
         missing = [host for host in hosts if not (host.name in self.shells and self.shells[host.name].is_open)]
         if not missing:
             return
+        allow_connections(len(self.hosts))
         turn = asyncio.Semaphore(DIALS_AT_ONCE)
         located = await self.provider.locate(missing)
         await asyncio.gather(*(self._dial(name, access, turn) for name, access in located.items()))

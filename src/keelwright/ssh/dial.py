@@ -12,6 +12,7 @@ from keelwright.model.jump_syntax import LONGEST_CHAIN
 from keelwright.ssh.connection import Connection
 from keelwright.ssh.hop import Gate, Hop
 from keelwright.ssh.library import asyncssh
+from keelwright.ssh.pool import Pool
 from keelwright.ssh.settings import Settings, settings_for
 from keelwright.ssh.sudo import SudoPasswords
 
@@ -26,6 +27,7 @@ _Route = tuple[Settings, ...]
 class Dialer:
     def __init__(self, *, trust_new_keys: bool = False, passwords: SudoPasswords | None = None) -> None:
         self._trust_new_keys, self._passwords = trust_new_keys, passwords or SudoPasswords()
+        self._pool = Pool()
         self._settings: dict[tuple[Access, Access | None], asyncio.Task[Settings]] = {}
         self._gates: dict[_Route, asyncio.Task[Gate]] = {}
         self._commands: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(DIALS_THROUGH_A_COMMAND))
@@ -49,7 +51,7 @@ class Dialer:
         settings = await self._settings_for(name, access, None)
         log_in = partial(self._log_in, name, settings, await self._route(name, settings))
         try:
-            connection = Connection(name, await log_in(), log_in)
+            connection = Connection(name, await log_in(), log_in, self._pool)
         except RefusedError as error:
             raise RefusedError(f"{name}: {error.message}", error.remedy, code=error.code) from error
         try:

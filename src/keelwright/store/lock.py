@@ -20,6 +20,8 @@ HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 30
 # How long a holder that has just ended is given to let go.
 _RIVAL_SECONDS = 2
+# Those that have answered wait for the slowest, and only until the expiry.
+TAKEN_AT_ONCE = 64
 _TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
 
 
@@ -54,6 +56,12 @@ class Lock:
     async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
         """Extend the lock to `shells`. Returns the hosts on which it could not be tried, with the cause."""
         fresh = [shell for shell in shells if shell not in self._held]
+        failed: dict[str, KeelwrightError] = {}
+        for start in range(0, len(fresh), TAKEN_AT_ONCE):
+            failed |= await self._cover(fresh[start : start + TAKEN_AT_ONCE], least_token)
+        return failed
+
+    async def _cover(self, fresh: list[Shell], least_token: int) -> dict[str, KeelwrightError]:
         answers = await asyncio.gather(*map(self._take, fresh), return_exceptions=True)
         failed: dict[str, KeelwrightError] = {}
         taken: dict[Shell, tuple[Dialogue, int]] = {}
