@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -62,4 +63,9 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="keelwright")
+    # Imports make many objects and no garbage, and nothing needs collecting at the end. It spares a sixth of a start.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="keelwright")
+    finally:
+        gc.freeze()

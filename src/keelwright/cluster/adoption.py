@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keelwright.cluster.runner import Runner
-from keelwright.engine import require_trusted
+from keelwright.engine.survey import require_trusted
 from keelwright.errors import InputError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.importers.choices import option

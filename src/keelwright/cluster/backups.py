@@ -13,7 +13,7 @@ from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
 from keelwright.cluster.backup_rehearsal import rehearse
-from keelwright.engine import require_record, survey
+from keelwright.engine.survey import require_record, survey
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet, unseen_because
 from keelwright.model.backup_syntax import S3_SCHEME

@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from keelwright import config, pki
-from keelwright.cluster.bundles import addon_contents
 from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.runner import Confirm, Runner, planned
-from keelwright.config.addon_files import read_addons
-from keelwright.engine import describe, require_trusted, survey
-from keelwright.engine.survey import for_a_change
-from keelwright.errors import InputError, PausedError, RefusedError
+from keelwright.engine.survey import describe, for_a_change, require_trusted, survey
+from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError
 from keelwright.etcd import EtcdClient
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.events import Emit, ignore
@@ -32,7 +29,6 @@ from keelwright.plan.request import Rotated
 from keelwright.plan.teardown import plan_teardown
 from keelwright.render.credentials import portable_kubeconfig
 from keelwright.ssh import AskPassword
-from keelwright.verify import verify
 
 if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups
@@ -98,7 +94,7 @@ class Cluster:
             fenced=frozenset(fenced),
             retry=retry,
             drop_old_endpoint=drop_old_endpoint,
-            addon_contents=await addon_contents(self._spec, self._runner.emit),
+            addon_contents=await self._runner.addon_contents(),
         )
         async with self._runner.fleet() as fleet:
             snapshot = await survey(fleet, self._spec)
@@ -127,7 +123,7 @@ class Cluster:
             pause_after_canary=pause_after_canary,
             pause_before_commit=pause_before_commit,
             allow_removed_apis=allow_removed_apis,
-            addon_contents=await addon_contents(self._spec, self._runner.emit),
+            addon_contents=await self._runner.addon_contents(),
         )
         return await self._runner.change(
             request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience
@@ -231,8 +227,8 @@ class Cluster:
             snapshot = await survey(fleet, self._spec)
         request = self._runner.request()
         # Without their files, the add-ons are judged by the record.
-        with suppress(InputError):
-            request = self._runner.request(addon_contents=read_addons(self._spec))
+        with suppress(KeelwrightError):
+            request = self._runner.request(addon_contents=await self._runner.addon_contents())
         try:
             return status_of(self._spec, snapshot, planned(request, snapshot))
         except RefusedError as refusal:
@@ -245,11 +241,7 @@ class Cluster:
         return etcd_status(snapshot)
 
     async def verify(self, *, patience: float = 30) -> Verdict:
-        async with self._runner.fleet() as fleet:
-            snapshot = await survey(fleet, self._spec)
-            record = self._runner.require_record(fleet, snapshot)
-            checks = (await verify(fleet, snapshot, patience)).checks
-        return Verdict.of((*checks, *await self._runner.user_checks.run(record, "verify")))
+        return await self._runner.verify(patience)
 
     async def audit(self) -> Audit:
         async with self._runner.fleet() as fleet:

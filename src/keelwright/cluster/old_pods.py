@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from keelwright.cluster.runner import Runner
-from keelwright.engine import survey
+from keelwright.engine.survey import survey
 from keelwright.model.snapshot import KubeObject
 
 _MOST_NAMES = 30

@@ -1,4 +1,7 @@
-"""The wiring behind the facade: a fleet, a lock and an engine for each call."""
+"""The wiring behind the facade: a fleet, a lock and an engine for each call.
+
+What only a change or a proof needs is imported then, so that `plan` and `status` do not wait for it.
+"""
 
 import asyncio
 import getpass
@@ -14,16 +17,15 @@ from typing import Any
 
 from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
-from keelwright.bundle.opened import bundle_of
-from keelwright.engine import Engine, Gate, Planner, require_record, survey
+from keelwright.engine.survey import require_record, survey
 from keelwright.errors import RefusedError
-from keelwright.execute import Context
 from keelwright.fleet import Fleet
+from keelwright.model.addons import Contents
 from keelwright.model.backups import OpenBackup
 from keelwright.model.events import Emit, Note
 from keelwright.model.patience import DRAIN_PATIENCE
 from keelwright.model.record import Record
-from keelwright.model.reports import Outcome, PlanReport
+from keelwright.model.reports import Outcome, PlanReport, Verdict
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import Plan
@@ -32,8 +34,6 @@ from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_consent
 from keelwright.providers import load_provider
 from keelwright.ssh import AskPassword, SudoPasswords
-from keelwright.store.lock import Lock
-from keelwright.verify import UserChecks
 
 # Is shown the plan before anything changes, and answers whether to go on.
 Confirm = Callable[[PlanReport], Awaitable[bool]]
@@ -44,7 +44,7 @@ class Runner:
         self, spec: ClusterSpec, folder: Path, emit: Emit, trust_new_host_keys: bool, ask: AskPassword | None = None
     ) -> None:
         self.spec, self.emit, self._trust_new_host_keys = spec, emit, trust_new_host_keys
-        self.user_checks = UserChecks(spec, folder)
+        self._folder = folder
         self.stop = asyncio.Event()
         self.passwords = SudoPasswords(ask)
 
@@ -69,6 +69,22 @@ class Runner:
     def require_record(self, fleet: Fleet, snapshot: Snapshot) -> Record:
         return require_record(fleet, self.spec, snapshot, "`keelwright apply` makes one.")
 
+    async def addon_contents(self) -> dict[str, Contents]:
+        if not self.spec.addons:
+            return {}
+        from keelwright.cluster.bundles import addon_contents
+
+        return await addon_contents(self.spec, self.emit)
+
+    async def verify(self, patience: float) -> Verdict:
+        from keelwright.verify import UserChecks, verify
+
+        async with self.fleet() as fleet:
+            snapshot = await survey(fleet, self.spec)
+            record = self.require_record(fleet, snapshot)
+            checks = (await verify(fleet, snapshot, patience)).checks
+        return Verdict.of((*checks, *await UserChecks(self.spec, self._folder).run(record, "verify")))
+
     async def change(
         self, request: Request, consent: Consent, confirm: Confirm | None, drain_patience: float = DRAIN_PATIENCE
     ) -> Outcome:
@@ -92,12 +108,19 @@ class Runner:
     async def converge(
         self,
         command: str,
-        planner: Planner,
+        planner: Callable[[Snapshot], Plan],
         confirm: Confirm | None,
-        undo: Planner | None = None,
+        undo: Callable[[Snapshot], Plan] | None = None,
         drain_patience: float = DRAIN_PATIENCE,
         restoring: OpenBackup | None = None,
     ) -> Outcome:
+        from keelwright.bundle.opened import bundle_of
+        from keelwright.engine.gate import Gate
+        from keelwright.engine.loop import Engine
+        from keelwright.execute import Context
+        from keelwright.store.lock import Lock
+        from keelwright.verify import UserChecks
+
         async def approve(report: PlanReport) -> None:
             if confirm and not await confirm(report):
                 raise RefusedError("The plan was declined.", code="declined")
@@ -115,8 +138,8 @@ class Runner:
                 fleet, Lock(holder), cache, emit=self.emit, drain_patience=drain_patience, restoring=restoring
             )
             context.bundle = bundle_of(self.spec, lambda line: self.emit(Note(line)))
-            engine = Engine(context, self.spec, Gate(fleet, self.user_checks, self.emit), self.stop)
-            return await engine.run(planner, approve, undo)
+            gate = Gate(fleet, UserChecks(self.spec, self._folder), self.emit)
+            return await Engine(context, self.spec, gate, self.stop).run(planner, approve, undo)
 
 
 def planned(request: Request, snapshot: Snapshot) -> Plan:

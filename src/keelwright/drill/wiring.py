@@ -11,8 +11,7 @@ from keelwright.drill.history import History
 from keelwright.drill.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.wire import TIMEOUT_SECONDS
 from keelwright.drill.witness import Action, witness
-from keelwright.engine import require_record, survey
-from keelwright.engine.survey import read_inheritance
+from keelwright.engine.survey import read_inheritance, require_record, survey
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf

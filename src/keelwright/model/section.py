@@ -13,6 +13,8 @@ class Section(BaseModel):
         alias_generator=to_camel,
         serialize_by_alias=True,
         hide_input_in_errors=True,
+        # Most are only ever read as parts of another.
+        defer_build=True,
     )
 
     @model_validator(mode="before")

@@ -41,6 +41,19 @@ _REMAINS = (
     *("/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent", "/var/lib/k0s/pki", "/var/snap/microk8s/current"),
 )
 _ANY_SLOT = Slot("$name", 0)
+# Reads `stat` of each folder's note and then of its files, and names the folders that are as their notes say.
+_INTACT_FOLDERS = r"""
+function judge() { if (folder && now == noted) print "artifact", folder }
+$1 ~ /\/\.unpacked$/ {
+  judge()
+  folder = substr($1, 1, length($1) - length("/.unpacked")); now = noted = ""
+  while ((getline line <$1) > 0) noted = noted folder "/" line "\n"
+  close($1)
+  next
+}
+{ now = now $0 "\n" }
+END { judge() }
+"""
 
 # Every line is a tag and a value.
 SCRIPT = f"""\
@@ -116,11 +129,11 @@ if [ -e {paths.FENCE} ]; then echo "fence up"; fi
 for note in {paths.SEEDS}/*.revision; do
   if [ -e "$note" ]; then echo "seed ${{note%.revision}} $(cat "$note")"; fi
 done
+set --
 for folder in {paths.PROGRAMS}/*/*; do
-  if [ ! -L "$folder" ] && [ -f "$folder/.unpacked" ]; then
-    (cd "$folder"; stat -c '%n %s %Y %a' * 2>/dev/null | cmp -s - .unpacked) && echo "artifact $folder"
-  fi
+  if [ ! -L "$folder" ] && [ -f "$folder/.unpacked" ]; then set -- "$@" "$folder/.unpacked" "$folder"/*; fi
 done
+[ $# = 0 ] || stat -c '%n %s %Y %a' "$@" 2>/dev/null | awk '{_INTACT_FOLDERS}'
 grep -H . {paths.manifest("*")} 2>/dev/null | tag manifest
 grep -H . {paths.loaded_files("*")} 2>/dev/null | tag loaded
 cat {paths.manifest("*")} 2>/dev/null | fingerprints | tag file

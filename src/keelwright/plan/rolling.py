@@ -11,7 +11,7 @@ from keelwright.plan import yielding
 from keelwright.plan.drift import Drift
 from keelwright.plan.maintenance import maintenance_steps
 from keelwright.plan.node_upgrades import NODE_PROGRAMS, due_nodes, node_steps
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import PAIRED, one_at_a_time
 from keelwright.plan.situation import Situation
 
 
@@ -40,7 +40,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
             return one_at_a_time(steps or maintenance_steps(situation, work, drift.host))
         steps.append(_restart(situation, drift))
     steps = one_at_a_time(steps)
-    return steps + [step.waiting_for(each.key for each in steps[-1:]) for step in node_steps(situation, nodes)]
+    return steps + [step.waiting_for(each.key for each in steps[-2:]) for step in node_steps(situation, nodes)]
 
 
 def _comes_with_a_new_machine(situation: Situation, drift: Drift) -> bool:
@@ -60,7 +60,7 @@ def _turn(drift: Drift, leader: str | None) -> tuple[int, bool, str]:
     if drift.component in SLOTS:
         seat = seat_of(drift.host, drift.component)
         return 0, seat == leader, seat
-    return named.COMPONENTS.index(drift.component), drift.host == leader, drift.host
+    return named.COMPONENTS.index(PAIRED.get(drift.component, drift.component)), drift.host == leader, drift.host
 
 
 def _restart(situation: Situation, drift: Drift) -> Restart:

@@ -2,11 +2,26 @@
 
 from collections.abc import Iterable
 
+from keelwright.model import services as named
 from keelwright.model.steps import Step
+
+# Neither of a pair needs the other, so on one host they go together. Each is mapped to the first.
+PAIRED = {named.SCHEDULER: named.CONTROLLER_MANAGER, named.PROXY: named.KUBELET}
 
 
 def one_at_a_time(steps: Iterable[Step]) -> list[Step]:
+    """But for two in a row that do the same to a pair of components."""
     ordered: list[Step] = []
+    earlier: set[str] = set()
+    present: set[str] = set()
     for step in steps:
-        ordered.append(step.waiting_for({ordered[-1].key}) if ordered else step)
+        if not (ordered and _is_pair(ordered[-1], step)):
+            earlier, present = present, set()
+        present.add(step.key)
+        ordered.append(step.waiting_for(earlier))
     return ordered
+
+
+def _is_pair(first: Step, second: Step) -> bool:
+    is_alike = (first.host, first.action) == (second.host, second.action)
+    return is_alike and any({first.subject, second.subject} == set(pair) for pair in PAIRED.items())

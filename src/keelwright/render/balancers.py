@@ -11,6 +11,8 @@ from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe
 
 BACKEND = "servers"
+# Of a master's connections. Further ones are spread over all servers.
+_MOST_KEPT_LOCAL = 100
 _FAVOURED = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
 _ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
 
@@ -33,6 +35,11 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
   default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1 tcp-ut 3s
 """ + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
+    if host.name in blueprint.record.keepers:
+        backend += f"""\
+  # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
+  use-server {host.name} if {{ srv_conn({host.name}) lt {_MOST_KEPT_LOCAL} }}
+"""
     if host.is_master and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
         backend += f"""
 # Pods reach the API in the primary family, and a server binds only one address.

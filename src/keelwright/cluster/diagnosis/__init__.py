@@ -11,7 +11,7 @@ from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, 
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
 from keelwright.cluster.runner import Runner
-from keelwright.engine import survey
+from keelwright.engine.survey import survey
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model import paths
