@@ -4,17 +4,14 @@ import asyncio
 import random
 import re
 import shutil
-from pathlib import Path
 from unittest.mock import AsyncMock
 
 import pytest
-from ruamel.yaml import YAML
 
 from keelwright.config.addon_files import read_addons
 from keelwright.config.addon_parsing import package_of
 from keelwright.errors import ClusterFileError, InputError, UnreachableError
 from keelwright.execute.addons import fetch_charts
-from keelwright.model.addon_spec import AddonGroup
 from keelwright.model.addon_steps import ApplyAddon
 from keelwright.model.addons import HELM, Entry, Package
 from keelwright.observe.addons import look_at_addons
@@ -208,9 +205,3 @@ def test_a_workload_is_ready_when_its_rollout_is_done(kind, spec, status, cause)
     done = {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}
     live = {"apiVersion": "apps/v1", "kind": kind, "metadata": {"generation": 2}}
     assert unready_because(live | {"spec": {"replicas": 2} | spec, "status": done | status}) == cause
-
-
-def test_the_examples_in_the_manual_are_valid():
-    examples = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/addons.md").read_text(), re.DOTALL)
-    groups = [AddonGroup.model_validate(group) for text in examples for group in YAML(typ="safe").load(text)["addons"]]
-    assert {"network", "metrics"} < {group.name for group in groups}

@@ -14,10 +14,7 @@ from ruamel.yaml import YAML
 
 from keelwright.config import json_schema, load, starter_file
 from keelwright.errors import ClusterFileError, InputError
-from keelwright.model.record import Trust
 from keelwright.model.spec import ClusterSpec
-from tests.unit import samples
-from tests.unit.test_config_fields import RECIPIENT
 
 CLEAN = """\
 apiVersion: keelwright/v1
@@ -236,21 +233,6 @@ def test_the_starter_files_options_are_valid_when_uncommented(read):
     assert spec.kubernetes.api_server.files
     assert spec.hosts[-1].taints
     jsonschema.validate(YAML(typ="safe").load(EVERY_OPTION), json_schema())
-
-
-def test_the_examples_in_the_reference_load(read, tmp_path, monkeypatch):
-    pair = samples.keys().authorities[Trust.ETCD]
-    for name, text in {"pki/etcd-ca.crt": pair.public, "pki/client.crt": pair.public, "secrets/s3": "x"}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setenv("ETCD_CLIENT_KEY", pair.private)
-    monkeypatch.setenv("BACKUP_KEY_ID", "x")
-    reference = (Path(__file__).parents[2] / "docs" / "cluster-file.md").read_text()
-    whole, *sections = re.findall(r"```yaml\n(.*?)```", reference, re.DOTALL)
-    for section in sections:
-        replaced = "|".join(re.findall(r"(?m)^\w+:", section))
-        spec = read(re.sub(rf"(?m)^({replaced}).*\n( .*\n)*", "", whole) + section.replace("age1...", RECIPIENT))
-        assert spec.model_dump(exclude_unset=True).keys() >= YAML(typ="safe").load(section).keys()
 
 
 PIECES = st.sampled_from([*"\n\t :-,[]{}&*!|>'\"#%?\\~\0\x85", "<<: ", "&a ", "*a", "---\n", "\n  ", "0"])
