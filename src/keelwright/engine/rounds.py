@@ -14,18 +14,21 @@ async def run_round(steps: Sequence[Step], act: Callable[[Step], Awaitable[bool]
     order = TopologicalSorter({key: step.after & by_key.keys() for key, step in by_key.items()})
     order.prepare()
     running: dict[asyncio.Future[bool], str] = {}
+    # asyncio.wait would visit every running step at the end of each.
+    ended: asyncio.Queue[asyncio.Future[bool]] = asyncio.Queue()
+    task: asyncio.Future[bool]
     going_on = True
     try:
         while True:
-            if going_on:
+            if going_on and ended.empty():
                 for key in sorted(order.get_ready(), key=position.__getitem__):
-                    running[asyncio.ensure_future(act(by_key[key]))] = key
+                    running[task := asyncio.ensure_future(act(by_key[key]))] = key
+                    task.add_done_callback(ended.put_nowait)
             if not running:
                 return going_on
-            ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
-                going_on &= task.result()
-                order.done(running.pop(task))
+            task = await ended.get()
+            going_on &= task.result()
+            order.done(running.pop(task))
     finally:
         for task in running:
             task.cancel()
