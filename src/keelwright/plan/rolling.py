@@ -18,7 +18,7 @@ from keelwright.plan.situation import Situation
 def rolling_steps(situation: Situation) -> list[Step]:
     if stale := [name for name in situation.hosts if _is_left_over(situation, name)]:
         return one_at_a_time(_finish_handover(situation, stale[0]))
-    nodes = due_nodes(situation)
+    nodes = dict.fromkeys(due_nodes(situation))
     disruptive = [
         drift
         for drifts in situation.drifts.values()
@@ -40,7 +40,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
             return one_at_a_time(steps or maintenance_steps(situation, work, drift.host))
         steps.append(_restart(situation, drift))
     steps = one_at_a_time(steps)
-    return steps + [step.waiting_for(each.key for each in steps[-2:]) for step in node_steps(situation, nodes)]
+    return steps + [step.waiting_for(each.key for each in steps[-2:]) for step in node_steps(situation, [*nodes])]
 
 
 def _comes_with_a_new_machine(situation: Situation, drift: Drift) -> bool:

@@ -41,7 +41,7 @@ def _forecast(request: Request, record: Record, situation: Situation) -> tuple[l
         onward = _onward(request, record, Situation(record, snapshot))
         if not isinstance(onward, Passage):
             return rounds, onward
-        record, situation = onward.record, Situation(onward.record, snapshot)
+        record, situation = onward.record, Situation(onward.record, snapshot, situation)
         mark = replace(
             scribe.write(snapshot, record, onward.reason, onward.name), point_of_no_return=onward.is_past_return
         )
