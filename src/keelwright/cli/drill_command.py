@@ -41,8 +41,7 @@ def drill(
             listed = [_as_planned(each) for each in planned.rounds]
             console.result({"format": 1, "seed": seed, "rounds": listed}, lambda _: _schedule_text(planned.rounds))
             return
-        if report:
-            require_writable("--report", report)
+        require_writable("--report", report)
         work = planned.run(emit=console.progress, evidence=evidence, report=report, keep_going=keep_going)
         result = console.run(work)
         console.result(result, _result_text)

@@ -4,10 +4,13 @@ import asyncio
 import os
 import shutil
 import signal
+import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from keelwright.drill.step_log import VARIABLE, Step, StepLog
 from keelwright.errors import InputError
 
 _STDERR = 2
@@ -22,10 +25,21 @@ class Command:
         if not shutil.which(words[0]):
             raise InputError(f"{words[0]!r} is not a program that can be run.", "Check its name and PATH.")
         self._words = tuple(words)
+        # Those of the Keelwright commands that it ran, however deep in scripts.
+        self.steps: list[Step] = []
 
     async def __call__(self) -> int:
+        with tempfile.TemporaryDirectory(prefix="keelwright-") as folder:
+            began = time.monotonic()
+            log = StepLog(Path(folder, "steps"), began)
+            status = await self._run({**os.environ, VARIABLE: str(log.path)})
+            log.cut_off(time.monotonic() - began)
+            self.steps = log.read()
+        return status
+
+    async def _run(self, environment: dict[str, str]) -> int:
         try:
-            process = await asyncio.create_subprocess_exec(*self._words, stdout=_STDERR)
+            process = await asyncio.create_subprocess_exec(*self._words, stdout=_STDERR, env=environment)
         except OSError as error:
             raise InputError(f"Cannot run {self._words[0]!r}: {error.strerror}.") from error
 

@@ -18,6 +18,7 @@ from keelwright.config.encoding import decode
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.one_round import OneRound
 from keelwright.drill.operations import KINDS
+from keelwright.drill.pages import drill_page
 from keelwright.drill.saboteur import Saboteur
 from keelwright.drill.schedule import Harm, Round, schedule
 from keelwright.drill.verdict import DrillResult, RoundResult
@@ -47,6 +48,7 @@ class Drill:
         self._original = self._written = file.read_bytes()
         self.rounds = schedule(self._first, seed, rounds, operations or KINDS, list(map(Harm, faults or Harm)))
         self._results: list[RoundResult] = []
+        self._sections: list[str] = []
 
     async def run(
         self, *, emit: Emit, evidence: Path | None = None, report: Path | None = None, keep_going: bool = False
@@ -81,8 +83,9 @@ class Drill:
         for planned in self.rounds:
             emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
             one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", saboteur, emit)
-            result = await one.play(partial(self._write_file, planned))
+            result, section = await one.play(partial(self._write_file, planned))
             self._results.append(result)
+            self._sections.append(section)
             emit(Note(_summary(result)))
             self._record(folder, report, interrupted=False)
             if planned.kind == "rotate-ca" and result.converged:
@@ -128,6 +131,7 @@ class Drill:
             rounds=tuple(self._results),
         )
         write_whole(folder / "result.json", json.dumps(as_json(result), indent=2))
+        report.write_bytes(drill_page(result, self._sections))
         return result
 
     def _repeat(self, folder: Path, number: int) -> str:

@@ -13,10 +13,10 @@ from keelwright.drill.child import Children
 from keelwright.drill.history import History, to_json
 from keelwright.drill.judge import judge
 from keelwright.drill.operations import APPLY
-from keelwright.drill.report import Figures
+from keelwright.drill.pages import round_section
+from keelwright.drill.report import Figures, Report
 from keelwright.drill.saboteur import Saboteur
 from keelwright.drill.schedule import Round
-from keelwright.drill.step_log import Step
 from keelwright.drill.verdict import RoundResult, Run, Strike
 from keelwright.drill.wiring import witness_cluster
 from keelwright.errors import KeelwrightError
@@ -35,17 +35,15 @@ class OneRound:
         self._strike: Strike | None = None
         self._problems: list[str] = []
         self._has_converged = False
-        self.history: History | None = None
 
-    @property
-    def steps(self) -> list[Step]:
-        return self._children.steps.read() if self._children else []
+    async def play(self, edit_file: Callable[[], None]) -> tuple[RoundResult, str]:
+        """Also returns its part of the report, so that its history need not be kept."""
 
-    async def play(self, edit_file: Callable[[], None]) -> RoundResult:
         async def action() -> int:
+            # First, so that its clock is the witness's.
+            self._children = Children(self._file, self._folder)
             edit_file()
             shutil.copyfile(self._file, self._folder / "cluster.yaml")
-            self._children = Children(self._file, self._folder)
             try:
                 await self._act(self._children)
             except KeelwrightError as error:
@@ -53,21 +51,24 @@ class OneRound:
             return 0
 
         self._folder.mkdir()
+        history: History | None = None
         try:
-            self.history = await witness_cluster(config.load(self._file), action, from_host=self._planned.vantage)
+            history = await witness_cluster(config.load(self._file), action, from_host=self._planned.vantage)
         except KeelwrightError as error:
             self._problems.append(error.message)
         finally:
             await self._saboteur.heal()
             # It holds the cluster's keys, and is evidence of nothing.
             shutil.rmtree(self._folder / "backup", ignore_errors=True)
-        result = self._judged()
+        seen = (history, judge(history)) if history else None
+        result = self._judged(seen[1] if seen else None)
+        section = round_section(result, seen, self._children.steps.read() if self._children else ())
         if not result.passed:
-            if self.history:
-                (self._folder / "history.json").write_bytes(to_json(self.history))
+            if history:
+                (self._folder / "history.json").write_bytes(to_json(history))
             children = self._children or Children(self._file, self._folder)
             await children.run("diagnose", "--out", str(self._folder))
-        return result
+        return result, section
 
     async def _act(self, children: Children) -> None:
         first = await self._faulted_run(children)
@@ -127,13 +128,12 @@ class OneRound:
         self._emit(Note(f"  {run.command}: exit {run.exit_code} ({run.ended - run.began:.1f} s)"))
         return run
 
-    def _judged(self) -> RoundResult:
+    def _judged(self, report: Report | None) -> RoundResult:
         planned, strike = self._planned, self._strike
         runs = tuple(self._children.runs if self._children else ())
         problems = [*self._problems, *verdict.command_problems(runs, strike, planned.operation.exit_code)]
         figures, excused = None, 0
-        if self.history:
-            report = judge(self.history)
+        if report:
             problems += verdict.client_problems(report, planned.fault, strike)
             figures = Figures(**{each.name: getattr(report, each.name) for each in fields(Figures)})
             excused = verdict.excused(report, planned.fault, strike)

@@ -21,7 +21,7 @@ class Step:
     host: str | None
     activity: str
     began: float
-    # None: it runs, or its process died.
+    # None while it runs.
     ended: float | None = None
     outcome: str = "unfinished"
 
@@ -64,9 +64,13 @@ class StepLog:
     def cut_off(self, at: float) -> None:
         """The processes are gone, and the steps that they had not ended go no further than this."""
         self.read()
-        for index in self._running.values():
-            self._steps[index] = replace(self._steps[index], ended=at)
+        self._presume_ended(at, but_for=None)
         self._running.clear()
+
+    def _presume_ended(self, at: float, but_for: int | None) -> None:
+        for (process, _), index in self._running.items():
+            if process != but_for and self._steps[index].ended is None:
+                self._steps[index] = replace(self._steps[index], ended=at)
 
     def _take(self, lines: Iterable[bytes]) -> None:
         for line in lines:
@@ -77,6 +81,8 @@ class StepLog:
                     index = self._running.pop((entry.process, entry.key))
                     self._steps[index] = replace(self._steps[index], ended=at, outcome=entry.outcome)
                 else:
+                    # A command begins when the one before it was killed.
+                    self._presume_ended(at, but_for=entry.process)
                     self._running[entry.process, entry.key] = len(self._steps)
                     named = re.fullmatch(r"([a-z0-9.-]+): (.+)", entry.title)
                     self._steps.append(Step(named[1], named[2], at) if named else Step(None, entry.title, at))
