@@ -153,6 +153,11 @@ def test_an_image_of_the_users_travels_only_over_ssh(rig):
     assert rig.run() == NAMES
 
 
+def test_archives_that_a_power_cut_left_go_with_the_next_delivery(rig):
+    rig.hosts["w2"].put(f"{relay.SHELF}/old", "an archive")
+    assert rig.run() == ["w1"]
+
+
 def test_a_holders_damaged_copy_is_never_used(rig):
     def damage():
         rig.hosts["w1"].path(f"{relay.SHELF}/{rig.archive.sha256}").write_bytes(bytes(rig.archive.size))

@@ -129,7 +129,7 @@ def _receiver(context: Context, archive: Archive) -> str:
 {_beginning(archive.artifact)}cd $incoming
 mkfifo stream
 sha256sum <stream >digest &
-[ -d {relay.SHELF} ] && copy=archive || copy=
+[ -e {relay.SERVING} ] && copy=archive || copy=
 tee stream $copy | {{ cd files; {_UNPACK}; }}
 wait
 [ "$(cat digest)" = "{archive.sha256}  -" ] || {{ echo "it arrived with the wrong digest" >&2; exit 1; }}

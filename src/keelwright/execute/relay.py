@@ -17,8 +17,8 @@ from keelwright.model.events import Emit, Note
 from keelwright.model.shell import Dialogue
 from keelwright.store.lock import Lock
 
-# A holder's archives. It exists only while the host serves.
-SHELF = f"{paths.PROGRAMS}/.relay"
+# A holder's archives, and a sign that it serves, which does not outlast a power cut as they do.
+SHELF, SERVING = f"{paths.PROGRAMS}/.relay", f"{paths.RUN}/relay"
 # Up to so many copies all come from the workstation.
 MOST_DIRECT_COPIES = 2
 TAKERS_FOR_A_HOLDER, TAKERS_AT_ONCE = 16, 4
@@ -52,7 +52,7 @@ curl -q -fsS --noproxy '*' --connect-timeout {_SECONDS_TO_CONNECT} -Y 1024 -y {_
 
 def shelving_script(sha256: str) -> str:
     """Offers the file `archive` in the current folder, if this host serves."""
-    return f"[ ! -d {SHELF} ] || ln -f archive {SHELF}/{sha256} 2>/dev/null || true\n"
+    return f"if [ -e {SERVING} ]; then ln -f archive {SHELF}/{sha256} 2>/dev/null || true; else rm -rf {SHELF}; fi\n"
 
 
 def _serving_script(address: str, lock: Lock) -> str:
@@ -60,12 +60,13 @@ def _serving_script(address: str, lock: Lock) -> str:
     return f"""\
 umask 022
 renice -n 15 -p $$ >/dev/null 2>&1 || true
+: >{SERVING}
 rm -rf {SHELF}
 mkdir -p {SHELF}
 cd {SHELF}
-trap 'kill $! 2>/dev/null || true; rm -rf {SHELF}; wait' EXIT
+trap 'kill $! 2>/dev/null || true; rm -rf {SHELF} {SERVING}; wait' EXIT
 trap exit HUP PIPE TERM
-setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs \\
+setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs --pdeathsig TERM \\
   systemd-socket-activate --accept --inetd -l {address}:{ports.RELAY} sh -c {shlex.quote(_ANSWER)} \\
   </dev/null >/dev/null 2>&1 &
 until ss -Hltnp src {address}:{ports.RELAY} | grep -q "pid=$!,"; do
