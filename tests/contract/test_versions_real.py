@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from keelwright.model import ports
-from keelwright.model.removed_apis import removed_apis, removed_apis_in_use
+from keelwright.model.removed_apis import removed_apis_in_use
 from keelwright.model.services import API_SERVER
 from keelwright.model.version_flags import etcd_liveness_path, etcd_version_flags, kubernetes_version_flags
-from keelwright.model.versions import PACKAGED_ETCD
+from keelwright.model.versions import PACKAGED_ETCD, REMOVED_APIS
 from keelwright.render.apiserver import ETCD_CLIENT
 from keelwright.render.component import HttpProbe
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
@@ -70,7 +70,7 @@ def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(
             assert api.get(f"{SECRETS}/kept").json()["data"] == {"a": "Yg=="}
             in_use = removed_apis_in_use(api.get("/metrics").text, NEW)
             assert {each.resource for each in in_use} == {"flowschemas", "prioritylevelconfigurations"}
-            assert set(in_use) <= set(removed_apis(OLD, NEW))
+            assert set(in_use) <= set(REMOVED_APIS)
 
 
 def everything(api):

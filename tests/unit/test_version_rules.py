@@ -6,8 +6,8 @@ import pytest
 
 from keelwright.model import version_flags as flags
 from keelwright.model import version_rules as rules
-from keelwright.model.removed_apis import removed_apis, removed_apis_in_use
-from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, KUBELET, PROXY, SCHEDULER
+from keelwright.model.removed_apis import removed_apis_in_use
+from keelwright.model.services import API_SERVER, SCHEDULER
 from keelwright.model.versions import ETCD_SERIES, KUBERNETES_SERIES, PACKAGED_ETCD, Version
 
 
@@ -118,15 +118,6 @@ def test_objections_to_a_node(kubernetes, containerd, cgroup, expected):
     assert "refuse" not in verdicts(rules.node_objections(kubernetes, containerd, cgroup, allows_cgroup_v1=True))
 
 
-@pytest.mark.parametrize(
-    ("binary", "minors"), [(31, []), (32, [31]), (33, [31, 32]), (34, [31, 32, 33]), (36, [33, 34, 35])]
-)
-def test_how_far_back_a_release_emulates(binary, minors):
-    for component in (API_SERVER, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY):
-        able = [old for old in range(28, 38) if rules.can_emulate(Version(1, binary, 3), Version(1, old, 1), component)]
-        assert able == ([] if component in (KUBELET, PROXY) else minors)
-
-
 def test_which_releases_bump_the_revision():
     assert all(map(rules.can_bump_revision, ("3.4.27", "3.5.10", "3.6.0", "3.7.0")))
     assert not any(map(rules.can_bump_revision, ("3.3.27", "3.4.26", "3.5.9")))
@@ -145,12 +136,6 @@ def test_etcd_3_6_gets_no_deprecated_flag_and_old_releases_no_livez():
     assert flags.etcd_version_flags("3.6.14").keys() == {"feature-gates", "watch-progress-notify-interval"}
     versions = ("3.4.28", "3.4.29", "3.5.10", "3.5.11", "3.6.0")
     assert [each for each in versions if flags.etcd_liveness_path(each) == "/livez"] == ["3.4.29", "3.5.11", "3.6.0"]
-
-
-def test_the_apis_that_an_upgrade_removes():
-    assert ("flowcontrol.apiserver.k8s.io", "v1beta3", "flowschemas", (1, 32)) in removed_apis((1, 31), (1, 32))
-    assert {api.release for api in removed_apis("1.32.3", Version(1, 34, 0))} == {(1, 33), (1, 34)}
-    assert removed_apis("1.34", "1.34") == ()
 
 
 def sample(group, version, resource, release, subresource="", value=1):

@@ -89,7 +89,8 @@ def _backups_for(location: str | None, file: Path, console: Console, trust_new_h
 
 def _list_text(listing: "BackupList") -> str:
     rows = [
-        (f"{each.taken:%Y-%m-%d %H:%M:%S}", each.cluster, _size(each.bytes), each.location) for each in listing.backups
+        (f"{each.taken:%Y-%m-%d %H:%M:%S}", each.cluster, text.size(each.bytes), each.location)
+        for each in listing.backups
     ]
     lines = text.table([("TAKEN (UTC)", "CLUSTER", "SIZE", "LOCATION"), *rows]) if rows else ["No backup was found."]
     return "\n".join((*lines, *(f"{each.host} was not listed: {each.reason}." for each in listing.unreachable)))
@@ -100,9 +101,5 @@ def _verified_text(backup: "VerifiedBackup") -> str:
 {backup.location} restores.
 It is of {backup.cluster} at {backup.taken:%Y-%m-%d %H:%M:%S} UTC, \
 with Kubernetes {backup.kubernetes_version} and etcd {backup.etcd_version}.
-Revision: {backup.revision}. Size: {_size(backup.snapshot_bytes)}. Keys: {backup.keys}. Secrets: {backup.secrets}.
+Revision: {backup.revision}. Size: {text.size(backup.snapshot_bytes)}. Keys: {backup.keys}. Secrets: {backup.secrets}.
 {backup.caveat or f"The Secret {backup.decrypted_secret} was decrypted with the backup's own keys."}"""
-
-
-def _size(count: int) -> str:
-    return f"{count / (1 << 20):.1f} MB"

@@ -84,7 +84,7 @@ def status_text(status: Status) -> str:
         ("etcd", f"cluster {etcd.cluster_id}, members {members}" if etcd.cluster_id else "no member answers"),
         (
             "etcd leader",
-            f"{leader.name} ({leader.version}, {_size(leader.database_bytes)})" if leader else "none",
+            f"{leader.name} ({leader.version}, {size(leader.database_bytes)})" if leader else "none",
         ),
         ("controller manager", status.leaders.controller_manager or "no leader"),
         ("scheduler", status.leaders.scheduler or "no leader"),
@@ -109,7 +109,7 @@ def members_text(etcd: EtcdStatus) -> str:
             "leader" if member.leader else "learner" if member.learner else "follower",
             "healthy" if member.healthy else "DOWN",
             member.version or "-",
-            _size(member.database_bytes) if member.version else "-",
+            size(member.database_bytes) if member.version else "-",
         )
         for member in etcd.members
     ]
@@ -166,7 +166,7 @@ def _host_row(host: HostStatus) -> tuple[str, ...]:
         f"{ready}/{len(host.components)} ready",
         {True: "Ready", False: "NotReady", None: "-"}[host.node_ready],
         " ".join(sorted(set(host.versions.values()))) or "-",
-        _size(host.free_state_bytes),
+        size(host.free_state_bytes),
         f"{host.clock_offset_seconds:+} s",
     )
 
@@ -176,7 +176,7 @@ def _names(hosts: list[str]) -> str:
     return ", ".join(hosts[:_MOST_NAMES]) + more
 
 
-def _size(count: int | None) -> str:
+def size(count: int | None) -> str:
     count = count or 0
     return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.1f} MiB"
 

@@ -16,18 +16,17 @@ from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.backup.stored_secrets import decrypts, is_encrypted
 from keelwright.cluster.bundles import programs_for
 from keelwright.errors import KeelwrightError
-from keelwright.model.artifacts import Artifact
+from keelwright.model import paths
+from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import SNAPSHOT, OpenBackup, VerifiedBackup
 from keelwright.model.events import Emit, Note
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import PACKAGED_ETCD, Version
 from keelwright.render.blueprint import Blueprint
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
 _MEMBER = ("--name=scratch", "--data-dir=data", f"--initial-cluster=scratch={_PEER}")
-_SPARE_BYTES = 256 << 20
 # etcd reads every key before it serves, and shows no progress meanwhile.
 _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
 _ELSEWHERE = "The backup itself is whole. Run `keelwright backup verify` on a Linux machine that can run etcd."
@@ -35,13 +34,13 @@ _ELSEWHERE = "The backup itself is whole. Run `keelwright backup verify` on a Li
 
 async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> VerifiedBackup:
     """`spec` is the operator's file, which may name a mirror."""
-    if platform.system() != "Linux" or platform.machine() not in _ARCHITECTURES:
+    if platform.system() != "Linux" or platform.machine() not in ARCHITECTURES:
         raise _cannot_run(f"its programs are not for {platform.system()} on {platform.machine()}")
     etcd, cache = _etcd_for(backup), default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
         artifacts = programs_for(spec or backup.record.spec, emit, lambda: backup.record)
-        await artifacts.unpack(etcd, folder, _ARCHITECTURES[platform.machine()])
+        await artifacts.unpack(etcd, folder, ARCHITECTURES[platform.machine()])
         scratch = _ScratchEtcd(folder)
         await scratch.restore(backup)
         async with scratch.serving(backup):
@@ -83,7 +82,7 @@ class _ScratchEtcd:
             await self._run("etcd", "--version")
         except ProgramError as error:
             raise _cannot_run(error.message.splitlines()[-1].strip()) from None
-        free, needed = shutil.disk_usage(self._folder).free, 2 * backup.snapshot_bytes + _SPARE_BYTES
+        free, needed = shutil.disk_usage(self._folder).free, 2 * backup.snapshot_bytes + paths.SPARE_BYTES
         if free < needed:
             raise KeelwrightError(
                 f"{self._folder} has {free >> 20} MB free, and a scratch etcd needs {needed >> 20} MB.",

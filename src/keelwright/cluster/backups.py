@@ -1,10 +1,9 @@
 """Taking, listing, opening and verifying a cluster's backups."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 from keelwright.backup import age
 from keelwright.backup.folders import Folder, HostFolder, LocalFolder
@@ -29,7 +28,7 @@ from keelwright.model.backups import (
     require_recipients,
     series_of,
 )
-from keelwright.model.events import Emit, Ended, Note, Started, ignore
+from keelwright.model.events import Emit, Note, activity, ignore
 from keelwright.model.record import Record
 from keelwright.model.reports import UnreachableHost
 from keelwright.model.shell import Dialogue
@@ -74,7 +73,7 @@ class Backups:
             record, masters = await _record_and_holders(fleet, self._spec)
             async with self._archive(fleet, record, masters) as (host, archive):
                 folder = await _folder(chosen or self._own_folder(host), self._spec, fleet)
-                with self._showing(f"Write the backup to {folder.location} and read it back"):
+                with activity(self._emit, f"Write the backup to {folder.location} and read it back"):
                     saved = await save(archive, host, folder, series_of(record), encryption)
             good = GoodBackup(saved.name.taken, str(folder.location / str(saved.name)))
             if not encryption:
@@ -112,9 +111,9 @@ class Backups:
 
     async def verify(self, location: str, identities: Sequence[Path] = ()) -> VerifiedBackup:
         async with self._fleet_for(Location.parse(location)) as fleet:
-            with self._showing("Read the backup"):
+            with activity(self._emit, "Read the backup"):
                 backup = await open_backup(location, identities, self._spec, fleet)
-            with self._showing("Restore it into a scratch etcd"):
+            with activity(self._emit, "Restore it into a scratch etcd"):
                 return await rehearse(backup, self._spec, self._emit)
 
     def _own_folder(self, master: str) -> Location:
@@ -135,7 +134,7 @@ class Backups:
             script = streaming_script(Blueprint(record), record.hosts[name].host)
             async with AsyncExitStack() as stack:
                 try:
-                    with self._showing(f"Take a snapshot on {name}"):
+                    with activity(self._emit, f"Take a snapshot on {name}"):
                         master = await stack.enter_async_context(fleet.shell(name).converse(script, "take a backup"))
                         while await master.read_line() != ARCHIVE_FOLLOWS:
                             pass
@@ -171,16 +170,6 @@ class Backups:
                 yield fleet
         else:
             yield None
-
-    @contextmanager
-    def _showing(self, title: str) -> Iterator[None]:
-        outcome: Literal["done", "failed"] = "failed"
-        self._emit(Started(title, title))
-        try:
-            yield
-            outcome = "done"
-        finally:
-            self._emit(Ended(title, title, outcome))
 
 
 async def _record_and_holders(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, list[str]]:

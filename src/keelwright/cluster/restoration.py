@@ -8,7 +8,7 @@ from pathlib import Path
 from keelwright.cluster.backups import open_backup
 from keelwright.cluster.runner import Runner
 from keelwright.errors import RefusedError
-from keelwright.model.events import Ended, Started
+from keelwright.model.events import activity
 from keelwright.model.record import Record
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import Host
@@ -20,10 +20,8 @@ from keelwright.plan.request import Restoration
 async def restoration(runner: Runner, location: str, identities: Sequence[Path]) -> AsyncIterator[Restoration]:
     """The backup is read to its end first, so that a bad one is refused while everything still runs."""
     async with runner.fleet() as fleet:
-        title = "Read the backup"
-        runner.emit(Started(title, title))
-        backup = await open_backup(location, identities, runner.spec, fleet)
-        runner.emit(Ended(title, title, "done"))
+        with activity(runner.emit, "Read the backup"):
+            backup = await open_backup(location, identities, runner.spec, fleet)
         yield Restoration(backup, await _former_hosts(runner, backup.record))
 
 

@@ -13,8 +13,8 @@ from keelwright.etcd.key_file import KeyFileWriter, LeaseRecord
 from keelwright.etcd.keyspace import as_folder, leases_of, shown
 from keelwright.etcd.leases import living
 from keelwright.etcd.reading import contents, current_revision
-from keelwright.etcd.tasks import activity, read_ahead
-from keelwright.model.events import Emit, Note
+from keelwright.etcd.tasks import read_ahead
+from keelwright.model.events import Emit, Note, activity
 from keelwright.model.tally import Tally
 
 _ATTEMPTS = 3

@@ -11,9 +11,9 @@ from keelwright.etcd.key_file import KeyFileReader, LeaseRecord
 from keelwright.etcd.keyspace import Entry, Span, after, as_folder, leases_of, shown
 from keelwright.etcd.ownership import is_marked, mark_as_ours, unmark
 from keelwright.etcd.reading import PAGE_BYTES, PAGE_KEYS, Page, current_revision, first_key, read_back
-from keelwright.etcd.tasks import activity, for_each, read_ahead
+from keelwright.etcd.tasks import for_each, read_ahead
 from keelwright.etcd.writing import Writer
-from keelwright.model.events import Emit, Note
+from keelwright.model.events import Emit, Note, activity
 from keelwright.model.tally import Tally
 
 # Is told the prefix and what would go there, after every check and before the first write. It raises to decline.

@@ -10,9 +10,9 @@ from keelwright.etcd.keyspace import Entry, Span, as_folder, shown
 from keelwright.etcd.lease_mirror import LeaseMirror
 from keelwright.etcd.ownership import is_marked, mark_as_ours
 from keelwright.etcd.reading import Page, contents, current_revision, fetch, first_key, listing, read_back
-from keelwright.etcd.tasks import activity, read_ahead
+from keelwright.etcd.tasks import read_ahead
 from keelwright.etcd.writing import Writer
-from keelwright.model.events import Emit
+from keelwright.model.events import Emit, activity
 from keelwright.model.tally import Tally
 
 __all__ = ["Mirror", "mark_as_ours", "require_room"]

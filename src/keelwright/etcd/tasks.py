@@ -1,11 +1,9 @@
 """Overlapping calls to etcd, so that a copy does not wait out one round trip after another."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import Literal, TypeVar
-
-from keelwright.model.events import Emit, Ended, Started
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import TypeVar
 
 T = TypeVar("T")
 CALLS_AT_ONCE = 12
@@ -48,17 +46,3 @@ async def read_ahead(items: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]
     finally:
         coming.cancel()
         await asyncio.gather(coming, return_exceptions=True)
-
-
-@contextmanager
-def activity(emit: Emit, title: str) -> Iterator[None]:
-    emit(Started(title, title))
-    outcome: Literal["done", "failed", "cancelled"] = "failed"
-    try:
-        yield
-        outcome = "done"
-    except asyncio.CancelledError:
-        outcome = "cancelled"
-        raise
-    finally:
-        emit(Ended(title, title, outcome))

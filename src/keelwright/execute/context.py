@@ -20,7 +20,6 @@ from keelwright.store.lock import Lock
 
 # For a script that reads or writes the whole store. A host that dies meanwhile is found by SSH's keep-alives.
 AS_LONG_AS_THE_DATA = 6 * 3600
-_SPARE_BYTES = 256 << 20
 
 
 @dataclass
@@ -74,7 +73,7 @@ def require_identity(host_uid: str | None) -> str:
 def require_room(size: str) -> str:
     """The start of a script that puts this many bytes, as shell arithmetic, beside a member's log."""
     return f"""\
-needed=$(({size} + {_SPARE_BYTES}))
+needed=$(({size} + {paths.SPARE_BYTES}))
 if [ $(($(stat -f -c '%a * %S' {paths.STATE}))) -lt $needed ]; then
   echo "less than $((needed / 1048576)) MiB are free in {paths.STATE}" >&2; exit 1
 fi

@@ -13,6 +13,7 @@ from keelwright.execute.context import Context
 from keelwright.model import paths
 from keelwright.model.addons import Entry
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
+from keelwright.model.dual_stack import with_port
 from keelwright.model.record import Trust
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.credentials import portable_kubeconfig
@@ -59,8 +60,8 @@ def _kubeconfig(context: Context, master: str, timeout_seconds: int) -> bytes:
     record = context.record
     lifetime = timedelta(minutes=10, seconds=_WAITS_IN_A_LIFETIME * timeout_seconds)
     pair = pki.issue_fresh(_USER, record.keys, datetime.now(UTC), lifetime)
-    address = record.hosts[master].host.address
-    server = f"https://{f'[{address}]' if ':' in str(address) else address}:{record.spec.kubernetes.api_server.port}"
+    address = str(record.hosts[master].host.address)
+    server = f"https://{with_port(address, record.spec.kubernetes.api_server.port)}"
     return json.dumps(portable_kubeconfig(record.spec.name, server, record.keys, _USER.user, pair)).encode()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from keelwright.model import fields
@@ -43,16 +43,12 @@ def repository(value: object) -> str:
     return matching(value, _REPOSITORY, "This is not the URL of a repository.", remedy, 2000).rstrip("/")
 
 
-def _written_as(pattern: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "pattern": f"^{pattern}$"})
-
-
-_Name = Annotated[str, BeforeValidator(addon_name), _written_as(DNS_LABEL)]
-_Namespace = Annotated[str, BeforeValidator(_namespace), _written_as(DNS_LABEL)]
-_ChartName = Annotated[str, BeforeValidator(_chart_name), _written_as(_CHART_NAME)]
-_ChartVersion = Annotated[str, BeforeValidator(_chart_version), _written_as(_CHART_VERSION)]
-_Repository = Annotated[str, BeforeValidator(repository), _written_as(_REPOSITORY)]
-_Image = Annotated[str, BeforeValidator(image_name), _written_as(IMAGE_CHARACTERS)]
+_Name = Annotated[str, BeforeValidator(addon_name), fields.written_as(DNS_LABEL)]
+_Namespace = Annotated[str, BeforeValidator(_namespace), fields.written_as(DNS_LABEL)]
+_ChartName = Annotated[str, BeforeValidator(_chart_name), fields.written_as(_CHART_NAME)]
+_ChartVersion = Annotated[str, BeforeValidator(_chart_version), fields.written_as(_CHART_VERSION)]
+_Repository = Annotated[str, BeforeValidator(repository), fields.written_as(_REPOSITORY)]
+_Image = Annotated[str, BeforeValidator(image_name), fields.written_as(IMAGE_CHARACTERS)]
 
 
 class Chart(Section):

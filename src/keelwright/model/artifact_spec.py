@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from keelwright.model import fields
 from keelwright.model.bundle_spec import BundlePlace
@@ -42,15 +42,11 @@ def _mirror_fields(value: object) -> object:
     return {"url": _url(value)} if isinstance(value, str) else value
 
 
-def _written_as(pattern: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "pattern": f"^({pattern})$"})
-
-
-_Url = Annotated[str, BeforeValidator(_url), _written_as(_URL)]
-_Version = Annotated[str, BeforeValidator(_version), _written_as(VERSION)]
-_Deadline = Annotated[str, BeforeValidator(_deadline), _written_as(f"{DURATION}|{_FOREVER}")]
+_Url = Annotated[str, BeforeValidator(_url), fields.written_as(_URL)]
+_Version = Annotated[str, BeforeValidator(_version), fields.written_as(VERSION)]
+_Deadline = Annotated[str, BeforeValidator(_deadline), fields.written_as(f"{DURATION}|{_FOREVER}")]
 _Images = Annotated[
-    tuple[Annotated[str, BeforeValidator(image_name), _written_as(IMAGE_CHARACTERS)], ...],
+    tuple[Annotated[str, BeforeValidator(image_name), fields.written_as(IMAGE_CHARACTERS)], ...],
     # Neither order nor repetition means anything, so neither may count as a change.
     AfterValidator(lambda names: tuple(sorted(set(names)))),
 ]

@@ -14,6 +14,8 @@ class Artifact:
         return f"the image {images_in(self)[0]}" if self.name == EXTRA_IMAGE else f"{self.name} {self.version}"
 
 
+# By what `uname -m` says.
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 EXTRA_IMAGE = "extra-image"
 # The images for static pods, each with the component whose program it has in `IMAGE_PROGRAMS`.
 COMPONENT_IMAGES = {

@@ -1,6 +1,7 @@
 """What the library tells its caller while it works. It never prints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,3 +32,14 @@ Emit = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The `Emit` of a caller that does not listen."""
+
+
+@contextmanager
+def activity(emit: Emit, title: str) -> Iterator[None]:
+    emit(Started(title, title))
+    try:
+        yield
+    except BaseException as error:
+        emit(Ended(title, title, "failed" if isinstance(error, Exception) else "cancelled"))
+        raise
+    emit(Ended(title, title, "done"))

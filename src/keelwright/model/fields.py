@@ -20,8 +20,8 @@ class Local(Enum):
     PATH = auto()
 
 
-def _string(pattern: str, **more: Any) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "pattern": f"^{pattern}$", **more})
+def written_as(pattern: str, **more: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "pattern": f"^({pattern})$", **more})
 
 
 def _integer(lowest: int, highest: int) -> WithJsonSchema:
@@ -44,10 +44,10 @@ def _credential(itself: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [itself, reference | {"minProperties": 1, "maxProperties": 1}]})
 
 
-ClusterName = Annotated[str, BeforeValidator(syntax.cluster_name), _string(syntax.DNS_LABEL, maxLength=32)]
-HostName = Annotated[str, BeforeValidator(syntax.host_name), _string(syntax.DNS_SUBDOMAIN, maxLength=63)]
-KubernetesVersion = Annotated[str, BeforeValidator(syntax.kubernetes_version), _string(syntax.VERSION)]
-EtcdVersion = Annotated[str, BeforeValidator(syntax.etcd_version), _string(syntax.VERSION)]
+ClusterName = Annotated[str, BeforeValidator(syntax.cluster_name), written_as(syntax.DNS_LABEL, maxLength=32)]
+HostName = Annotated[str, BeforeValidator(syntax.host_name), written_as(syntax.DNS_SUBDOMAIN, maxLength=63)]
+KubernetesVersion = Annotated[str, BeforeValidator(syntax.kubernetes_version), written_as(syntax.VERSION)]
+EtcdVersion = Annotated[str, BeforeValidator(syntax.etcd_version), written_as(syntax.VERSION)]
 Switch = Annotated[bool, BeforeValidator(scalars.boolean)]
 
 Port = Annotated[int, BeforeValidator(syntax.port), _integer(*syntax.PORTS)]
@@ -60,10 +60,10 @@ _AS_WRITTEN = PlainSerializer(dual_stack.Pair.as_written)
 Addresses = Annotated[dual_stack.Addresses, PlainValidator(dual_stack.addresses), _AS_WRITTEN, _pair(_ADDRESS)]
 Ranges = Annotated[dual_stack.Ranges, PlainValidator(dual_stack.ranges), _AS_WRITTEN, _pair(f"{_ADDRESS}/[0-9]{{1,2}}")]
 Entrances = Annotated[dual_stack.Entrances, PlainValidator(dual_stack.entrances), _AS_WRITTEN, _pair("[-A-Za-z0-9.]+")]
-CertificateName = Annotated[str, BeforeValidator(dual_stack.certificate_name), _string("[-A-Za-z0-9.:]+")]
-AddressOrName = Annotated[str, BeforeValidator(syntax.address_or_name), _string("[-A-Za-z0-9.]+")]
-DnsName = Annotated[str, BeforeValidator(syntax.dns_name), _string("[-A-Za-z0-9.]+")]
-Interface = Annotated[str, BeforeValidator(syntax.interface), _string(syntax.INTERFACE, maxLength=15)]
+CertificateName = Annotated[str, BeforeValidator(dual_stack.certificate_name), written_as("[-A-Za-z0-9.:]+")]
+AddressOrName = Annotated[str, BeforeValidator(syntax.address_or_name), written_as("[-A-Za-z0-9.]+")]
+DnsName = Annotated[str, BeforeValidator(syntax.dns_name), written_as("[-A-Za-z0-9.]+")]
+Interface = Annotated[str, BeforeValidator(syntax.interface), written_as(syntax.INTERFACE, maxLength=15)]
 
 _FlagName = Annotated[str, BeforeValidator(syntax.flag_name)]
 _FlagValue = Annotated[str, BeforeValidator(syntax.flag_value)]
@@ -80,29 +80,29 @@ FreeSettings = Annotated[
     Mapping[str, JsonValue], BeforeValidator(scalars.json_value), WithJsonSchema({"type": "object"})
 ]
 
-HostPath = Annotated[str, BeforeValidator(syntax.host_path), _string(syntax.HOST_PATH)]
+HostPath = Annotated[str, BeforeValidator(syntax.host_path), written_as(syntax.HOST_PATH)]
 LocalPath = Annotated[str, BeforeValidator(syntax.local_path)]
 # It need not exist: a file can be validated on a machine that never uses it.
 AbsoluteLocalPath = Annotated[LocalPath, Local.PATH]
 FileContent = Annotated[str, BeforeValidator(scalars.text), WithJsonSchema({"type": _SCALAR})]
-FileMode = Annotated[str, BeforeValidator(syntax.file_mode), _string(syntax.FILE_MODE, type=["string", "integer"])]
+FileMode = Annotated[str, BeforeValidator(syntax.file_mode), written_as(syntax.FILE_MODE, type=["string", "integer"])]
 
-LabelKey = Annotated[str, BeforeValidator(syntax.label_key), _string(syntax.LABEL_KEY)]
+LabelKey = Annotated[str, BeforeValidator(syntax.label_key), written_as(syntax.LABEL_KEY)]
 _LABEL_VALUE = {"type": [*_SCALAR, "null"], "pattern": f"^({syntax.LABEL_NAME})?$"}
 LabelValue = Annotated[str, BeforeValidator(syntax.label_value), WithJsonSchema(_LABEL_VALUE)]
 Labels = Annotated[Mapping[LabelKey, LabelValue], _mapping(syntax.LABEL_KEY, _LABEL_VALUE)]
-Zone = Annotated[str, BeforeValidator(syntax.zone), _string(syntax.LABEL_NAME, type=_SCALAR)]
+Zone = Annotated[str, BeforeValidator(syntax.zone), written_as(syntax.LABEL_NAME, type=_SCALAR)]
 
-SshHost = Annotated[str, BeforeValidator(syntax.ssh_host), _string(syntax.SSH_HOST)]
-SshUser = Annotated[str, BeforeValidator(syntax.ssh_user), _string(syntax.SSH_USER)]
+SshHost = Annotated[str, BeforeValidator(syntax.ssh_host), written_as(syntax.SSH_HOST)]
+SshUser = Annotated[str, BeforeValidator(syntax.ssh_user), written_as(syntax.SSH_USER)]
 HostKey = Annotated[str, BeforeValidator(syntax.host_key)]
 
-Digest = Annotated[str, BeforeValidator(syntax.digest), _string(syntax.DIGEST)]
-Image = Annotated[str, BeforeValidator(syntax.image), _string(syntax.IMAGE)]
+Digest = Annotated[str, BeforeValidator(syntax.digest), written_as(syntax.DIGEST)]
+Image = Annotated[str, BeforeValidator(syntax.image), written_as(syntax.IMAGE)]
 ShellCommand = Annotated[str, BeforeValidator(syntax.shell_command), WithJsonSchema({"type": _SCALAR})]
 Seconds = Annotated[int, BeforeValidator(syntax.seconds), _integer(*syntax.SECONDS)]
 BatchSize = Annotated[int, BeforeValidator(syntax.batch_size), _integer(*syntax.BATCH_SIZES)]
-LeafLifetime = Annotated[str, BeforeValidator(syntax.leaf_lifetime), _string(syntax.DURATION)]
+LeafLifetime = Annotated[str, BeforeValidator(syntax.leaf_lifetime), written_as(syntax.DURATION)]
 
 _PEM_OR_PATH = _credential({"type": "string", "minLength": 1})
 Certificates = Annotated[str, BeforeValidator(credential_syntax.certificates), _PEM_OR_PATH, Local.PEM]
@@ -118,9 +118,9 @@ EtcdUrls = Annotated[
     WithJsonSchema({"type": "array", "items": _URL, "minItems": 1, "uniqueItems": True}),
 ]
 
-BackupDestination = Annotated[str, BeforeValidator(backup_syntax.destination), _string(backup_syntax.DESTINATION)]
+BackupDestination = Annotated[str, BeforeValidator(backup_syntax.destination), written_as(backup_syntax.DESTINATION)]
 BackupsKept = Annotated[int, BeforeValidator(backup_syntax.kept), _integer(*backup_syntax.KEPT)]
-CalendarEvent = Annotated[str, BeforeValidator(calendar_syntax.calendar_event), _string(calendar_syntax.CHARACTERS)]
-AgeRecipient = Annotated[str, BeforeValidator(backup_syntax.age_recipient), _string(backup_syntax.AGE_RECIPIENT)]
+CalendarEvent = Annotated[str, BeforeValidator(calendar_syntax.calendar_event), written_as(calendar_syntax.CHARACTERS)]
+AgeRecipient = Annotated[str, BeforeValidator(backup_syntax.age_recipient), written_as(backup_syntax.AGE_RECIPIENT)]
 S3Url = Annotated[str, BeforeValidator(backup_syntax.s3_url), WithJsonSchema(_URL)]
-S3Region = Annotated[str, BeforeValidator(backup_syntax.s3_region), _string(backup_syntax.S3_REGION)]
+S3Region = Annotated[str, BeforeValidator(backup_syntax.s3_region), written_as(backup_syntax.S3_REGION)]

@@ -20,6 +20,9 @@ SNAPSHOTS = f"{STATE}/snapshots"
 # On every host, so that a file that names none of the present masters still leads to the record.
 KEEPERS = f"{STATE}/keepers.json"
 
+# What any step must leave free: etcd stops when it cannot allocate its next 64 MB of log.
+SPARE_BYTES = 256 << 20
+
 PROGRAMS = "/opt/keelwright"
 CONFIG = "/etc/keelwright"
 UNITS = "/etc/systemd/system"

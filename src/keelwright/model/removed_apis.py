@@ -9,10 +9,6 @@ _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _KNOWN_REMOVALS = {api[:3]: api.release for api in REMOVED_APIS}
 
 
-def removed_apis(from_minor: Series | Version | str, to_minor: Series | Version | str) -> tuple[RemovedApi, ...]:
-    return tuple(api for api in REMOVED_APIS if _series(from_minor) < api.release <= _series(to_minor))
-
-
 def removed_apis_in_use(metrics: str, target: Series | Version | str) -> tuple[RemovedApi, ...]:
     """From the text of `/metrics`, or of several joined: a server knows only its own requests since its start."""
     in_use = set()

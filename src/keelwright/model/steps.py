@@ -1,6 +1,6 @@
 """Steps, as data. The planner makes them; one handler for each kind carries them out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -449,6 +449,11 @@ class Plan:
     # What is left for the operator to do once the steps are done: the cause, and the remedy.
     pause: tuple[str, str] | None = None
     warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, *rounds: Sequence[Step], warnings: tuple[str, ...] = ()) -> Self:
+        """Those that are empty are left out."""
+        return cls(tuple(tuple(steps) for steps in rounds if steps), warnings=warnings)
 
     @property
     def steps(self) -> tuple[Step, ...]:

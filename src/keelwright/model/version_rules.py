@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from keelwright.model.artifact_spec import SourceName
-from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import (
     CGROUP_V1_FAILS_FROM,
@@ -16,8 +15,6 @@ from keelwright.model.versions import (
     Version,
     series_name,
 )
-
-_EMULATING = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 
 
 @dataclass(frozen=True)
@@ -134,13 +131,6 @@ def node_objections(
             message = f"containerd {containerd} is older than its makers recommend for Kubernetes {release}."
             objections.append(Objection("warn", message, f"They test with {floor} and later."))
     return tuple(objections)
-
-
-def can_emulate(binary: str | Version, older: str | Version, component: str) -> bool:
-    """Whether `component` of the release `binary` can behave as the earlier minor that `older` belongs to."""
-    new, old = Version.of(binary), Version.of(older)
-    row = KUBERNETES_SERIES.get(new.series)
-    return component in _EMULATING and row is not None and 0 < new.minor - old.minor <= row.emulates
 
 
 def can_bump_revision(etcd_version: str | Version) -> bool:

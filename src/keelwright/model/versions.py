@@ -41,8 +41,6 @@ class KubernetesSeries:
     default_etcd: Mapping[str, str]
     # The lowest patch of each containerd branch that containerd's makers recommend for it.
     containerd: tuple[str, ...]
-    # How many minors back `--emulated-version` reaches.
-    emulates: int
 
 
 KUBERNETES_SERIES = {
@@ -50,48 +48,39 @@ KUBERNETES_SERIES = {
         stepping_stone={"packages": "1.31.4", "upstream": "1.31.14"},
         default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
         containerd=("1.6.34", "1.7.20", "2.0.0", "2.1.0"),
-        emulates=0,
     ),
     (1, 32): KubernetesSeries(
         stepping_stone={"packages": "1.32.3", "upstream": "1.32.13"},
         default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
         containerd=("1.6.36", "1.7.24", "2.0.1", "2.1.0"),
-        emulates=1,
     ),
     (1, 33): KubernetesSeries(
         stepping_stone={"packages": "1.33.4", "upstream": "1.33.13"},
         default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
         containerd=("1.6.36", "1.7.24", "2.0.4", "2.1.0"),
-        emulates=2,
     ),
     (1, 34): KubernetesSeries(
         stepping_stone={"packages": "1.34.3", "upstream": "1.34.10"},
         default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
         containerd=("1.6.39", "1.7.28", "2.0.6", "2.1.3"),
-        emulates=3,
     ),
     (1, 35): KubernetesSeries(
         stepping_stone={"upstream": "1.35.7"},
         default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
         containerd=("1.7.28", "2.1.5", "2.2.0"),
-        emulates=3,
     ),
     (1, 36): KubernetesSeries(
         stepping_stone={"upstream": "1.36.3"},
         default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
         containerd=("2.2.0", "2.3.0"),
-        emulates=3,
     ),
 }
 
 # The etcd release that each Kubernetes minor gets from `source: packages` unless the file names one.
 DEFAULT_ETCD = {series: row.default_etcd["packages"] for series, row in KUBERNETES_SERIES.items()}
 
-# The skew policy, in minors. Nothing may be ahead of any API server, or of the version that one emulates.
-API_SERVERS_MAY_DIFFER = 1
-CONTROLLERS_MAY_TRAIL = 1
+# In minors, behind the API servers.
 KUBELET_MAY_TRAIL = 3
-PROXY_MAY_TRAIL = 3
 
 ANONYMOUS_PATHS_ON_BY_DEFAULT_FROM = (1, 32)
 AUTHENTICATION_CONFIG_V1_FROM = (1, 34)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from keelwright.errors import KeelwrightError
 from keelwright.model import kubeadm, paths
-from keelwright.model.artifacts import Artifact
+from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
 from keelwright.model.record import Identity
 from keelwright.model.seats import SLOTS, Slot
@@ -30,7 +30,6 @@ from keelwright.render.handover import RECYCLED
 from keelwright.render.node import CTR, PINNED
 from keelwright.store import records
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _CAP_SYS_RESOURCE = 24
 _RESOLVED_UPSTREAMS = "/run/systemd/resolve/resolv.conf"
 
@@ -176,7 +175,7 @@ def by_tag(output: str) -> dict[str, list[str]]:
 
 def parse(output: str, name: str, address: str, asked_at: float, answered_at: float) -> HostState:
     said = by_tag(output)
-    record = records.decode(_decoded(said["record"][0]), name) if said["record"] else None
+    record = records.decode(decoded(said["record"][0]), name) if said["record"] else None
     manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
     return HostState(
         facts=_facts(said, address, asked_at, answered_at),
@@ -203,11 +202,11 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         may_start_empty=frozenset(said["may-start-empty"]),
         etcd_store=said["store"][0] if said["store"] else None,
         seeds={path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, said["seed"])},
-        last_backup=parse_last_backup(_decoded(said["backup"][0])) if said["backup"] else None,
+        last_backup=parse_last_backup(decoded(said["backup"][0])) if said["backup"] else None,
         of_kubeadm=frozenset(said["kubeadm"]),
         parked=frozenset(name.removesuffix(".yaml") for name in said["parked"]),
         is_fenced=bool(said["fence"]),
-        keepers=records.decode_keepers(_decoded(said["keepers"][0])) if said["keepers"] else (),
+        keepers=records.decode_keepers(decoded(said["keepers"][0])) if said["keepers"] else (),
         clients={door: int(count) for door, count in map(str.split, said["clients"])},
         handover=frozenset(said["handover"][0].split()) if said["handover"] else None,
     )
@@ -228,7 +227,7 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
         distribution="".join(said["distribution"]),
         package_manager=next(iter(said["installer"]), None),
         libc=tuple(map(int, re.findall(r"\d+", said["glibc"][0])[:2])) if said["glibc"] else None,
-        architecture=_ARCHITECTURES.get(machine, machine),
+        architecture=ARCHITECTURES.get(machine, machine),
         interface=link,
         prefix_length=prefix_length,
         mtu=int(mtus[link][0]) if link and link in mtus else Facts.mtu,
@@ -260,10 +259,10 @@ def _by_component(lines: list[str], position: int) -> dict[str, list[str]]:
 
 def _identity(name: str, encoded: str) -> Identity:
     try:
-        return Identity.model_validate_json(_decoded(encoded))
+        return Identity.model_validate_json(decoded(encoded))
     except ValidationError:
         raise KeelwrightError(f"{name}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
 
 
-def _decoded(encoded: str) -> str:
+def decoded(encoded: str) -> str:
     return base64.b64decode(encoded).decode(errors="replace")

@@ -1,12 +1,11 @@
 """Reading what kubeadm has put on a host. It changes nothing."""
 
-import base64
 from collections import defaultdict
 
 from keelwright.model import paths
 from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.model.shell import Shell
-from keelwright.observe.host import by_tag
+from keelwright.observe.host import by_tag, decoded
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
 _SCRIPT = f"""\
@@ -35,7 +34,7 @@ async def read_kubeadm(shell: Shell) -> KubeadmHost:
     said = by_tag(await shell.run(_SCRIPT, "read kubeadm's files"))
 
     def pairs(tag: str) -> list[tuple[str, str]]:
-        return [(_decoded(key), _decoded(value)) for key, _, value in (line.partition(" ") for line in said[tag])]
+        return [(decoded(key), decoded(value)) for key, _, value in (line.partition(" ") for line in said[tag])]
 
     named: dict[str, dict[str, str]] = defaultdict(dict)
     for owner, content in pairs("named"):
@@ -51,7 +50,3 @@ async def read_kubeadm(shell: Shell) -> KubeadmHost:
         kubelet_config=named["kubelet"].get(config, ""),
         server_url=next(iter(said["server"]), "").strip("\"' "),
     )
-
-
-def _decoded(encoded: str) -> str:
-    return base64.b64decode(encoded).decode(errors="replace")

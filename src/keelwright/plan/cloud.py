@@ -24,6 +24,7 @@ from keelwright.model.estate import (
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import Step
+from keelwright.plan.sequence import in_turn
 from keelwright.plan.situation import Situation
 
 _SIGNS = {Group.MASTERS: named.API_SERVER, Group.ETCD: named.ETCD, Group.NODES: named.KUBELET}
@@ -39,11 +40,8 @@ def arrangements(situation: Situation) -> list[Step]:
     may_close = current is None or current.record.etcd_token == situation.record.etcd_token
     firewall = _firewall(situation, estate, groups, may_close=may_close)
     # The balancer's checks must get through before a backend can be seen to serve.
-    balancer = [step.waiting_for(each.key for each in firewall) for step in _balancer(situation.record.spec, estate)]
-    backends = [
-        step.waiting_for(each.key for each in (*firewall, *balancer)) for step in _backends(situation, estate, groups)
-    ]
-    return [*firewall, *_routes(situation, estate), *balancer, *backends, *_login_keys(situation, estate)]
+    balanced = in_turn(firewall, _balancer(situation.record.spec, estate), _backends(situation, estate, groups))
+    return [*balanced, *_routes(situation, estate), *_login_keys(situation, estate)]
 
 
 def admission(spec: ClusterSpec, snapshot: Snapshot) -> list[Step]:

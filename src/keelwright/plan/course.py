@@ -28,7 +28,7 @@ from keelwright.plan.leaving import emptying_steps, leaving_steps, pruning_steps
 from keelwright.plan.passage import Passage
 from keelwright.plan.request import Request
 from keelwright.plan.rolling import rolling_steps
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 
 
@@ -70,7 +70,7 @@ class Course:
         if machines and self._request.spec.verify.commands:
             # The user's checks can refuse the change, and then no machine must have been made.
             first = [step for step in opening if isinstance(step, Baseline)]
-            machines = [*first, *(step.waiting_for(each.key for each in first) for step in machines)]
+            machines = in_turn(first, machines)
             opening = [step for step in opening if step not in first]
         # Nothing may depend on a record that a majority does not hold. Unpacked programs depend on none.
         recorded = [step.key for step in opening]
@@ -91,7 +91,7 @@ class Course:
         expected = {self._handed_back, *(self._record.fenced & self._request.fenced)}
         silent = [name for name in situation.in_file if self._snapshot.is_silent(name) and name not in expected]
         return Plan(
-            rounds=tuple(tuple(steps) for steps in rounds if steps),
+            rounds=Plan.of(*rounds).rounds,
             unreachable=tuple((name, self._snapshot.unseen[name].reason) for name in silent),
             pause=self._pause,
             warnings=tuple(self._addons.warnings),
@@ -179,13 +179,13 @@ class Course:
             if self._current is None:
                 begin = self._write(self._record, "no host belongs to a cluster: found one")
             elif passage := self._passage:
-                steps += one_at_a_time(gate.waiting_for(step.key for step in steps) for gate in passage.gates)
+                steps = in_turn(steps, one_at_a_time(passage.gates))
                 begin = self._write(self._record, passage.reason, passage.name)
                 begin = replace(begin, point_of_no_return=passage.is_past_return)
             else:
                 steps += upgrading.first_checks(self.situation, self._request)
                 begin = self._write(self._record, self._record.journal.history[-1].summary, "begun")
-            steps.append(begin.waiting_for(step.key for step in steps))
+            steps = in_turn(steps, [begin])
         return steps
 
     def _closing(self) -> list[Step]:

@@ -12,7 +12,7 @@ from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recording import opened, with_journal, with_spec
 from keelwright.plan.refusals import described
 from keelwright.plan.request import Request
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 
 # The source goes on taking writes during the copy. What it gains beyond this is made up for by writes.
@@ -77,17 +77,17 @@ def plan_migration(request: Request, snapshot: Snapshot, wished: Record) -> Plan
     opening = one_at_a_time([*opening, *precautions.backup(source, "every migration takes one first")])
     opening += precautions.baseline(request, snapshot, wished)
     begin = scribe.write(snapshot, record, record.journal.history[-1].summary, "begun")
-    steps = [*opening, begin.waiting_for(step.key for step in opening)]
+    steps = in_turn(opening, [begin])
     steps += _founding(destination, after_key=begin.key)
 
-    def then(*more: Step) -> None:
-        keys = [step.key for step in steps]
-        steps.extend(step.waiting_for(keys) for step in more)
-
-    then(CopyKeys(reason="the bulk is copied while clients still write", destination=after, source=reader))
-    then(*(Fence(host=name, reason="nobody may write to the source any more", outage=True) for name in masters))
-    then(CompareKeys(reason="every key, value and lease must be the same", destination=after, source=reader))
-    then(precautions.point_of_no_return(scribe.write(snapshot, after, "from here on the way is forward", "cut-over")))
+    cut_over = scribe.write(snapshot, after, "from here on the way is forward", "cut-over")
+    steps = in_turn(
+        steps,
+        [CopyKeys(reason="the bulk is copied while clients still write", destination=after, source=reader)],
+        [Fence(host=name, reason="nobody may write to the source any more", outage=True) for name in masters],
+        [CompareKeys(reason="every key, value and lease must be the same", destination=after, source=reader)],
+        [precautions.point_of_no_return(cut_over)],
+    )
     for name in masters:
         # The first has the processor to itself, which is what ends the pause.
         switch = _switch(destination, name)
@@ -95,16 +95,16 @@ def plan_migration(request: Request, snapshot: Snapshot, wished: Record) -> Plan
     proof = Verify(reason="the old members are retired only once the new store is proved")
     rounds = (_lifting(source), precautions.machines(destination), steps, [proof])
     warning = f"Only the keys under {source.blueprint.etcd_prefix} are copied. Any others stay with the old etcd."
-    return Plan(tuple(tuple(each) for each in rounds if each), warnings=(warning,))
+    return Plan.of(*rounds, warnings=(warning,))
 
 
 def _lifting(source: Situation) -> list[Step]:
     """Of a fence that a killed run left. The copy begins anew, and clients need not wait for it."""
     copies, steps = scribe.copies(source.snapshot, source.record), list[Step]()
     for name in (name for name, state in source.hosts.items() if state.is_fenced):
-        lift = Unfence(host=name, reason="the copy begins anew").waiting_for(step.key for step in copies)
+        lift = Unfence(host=name, reason="the copy begins anew")
         steps += one_at_a_time([lift, Start(host=name, component=API_SERVER, reason="it was fenced")])
-    return [*copies, *steps] if steps else []
+    return in_turn(copies, steps) if steps else []
 
 
 def _without_store(spec: ClusterSpec) -> object:
@@ -172,8 +172,7 @@ def _founding(destination: Situation, after_key: str) -> list[Step]:
         own += newborn.preparation(destination, name)
         own.append(newborn.birth(destination, name, founders, destination.record.least_revision, None))
         steps += [step.waiting_for({after_key}) for step in one_at_a_time(own)]
-    prepared = [step.key for step in steps]
-    return steps + [newborn.first_start(name).waiting_for(prepared) for name in founders]
+    return in_turn(steps, map(newborn.first_start, founders))
 
 
 def _switch(destination: Situation, name: str) -> list[Step]:

@@ -13,6 +13,7 @@ from keelwright.model.store_steps import CheckExternalEtcd, CheckRoutes, TakeBac
 from keelwright.plan import cloud
 from keelwright.plan.os_packages import installations
 from keelwright.plan.request import Request
+from keelwright.plan.sequence import in_turn
 from keelwright.plan.situation import Situation
 from keelwright.render.backup import backup_tools
 
@@ -21,8 +22,7 @@ def machines(situation: Situation) -> list[Step]:
     """Those that do not exist, the packages that the others lack, and what a cloud must set up around them."""
     spec = situation.record.spec
     missing = [creation(spec, situation.in_file[name], "it does not exist") for name in situation.absent]
-    around = [step.waiting_for(each.key for each in missing) for step in cloud.arrangements(situation)]
-    return [*missing, *installations(situation), *around]
+    return [*in_turn(missing, cloud.arrangements(situation)), *installations(situation)]
 
 
 def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from keelwright.errors import RefusedError
 from keelwright.model import paths
+from keelwright.model.artifacts import ARCHITECTURES
 from keelwright.model.field_syntax import INTERFACE
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.spec import ClusterSpec, Host
@@ -16,7 +17,6 @@ from keelwright.render.blueprint import Blueprint
 # Half of the time by which certificates are backdated.
 LARGEST_CLOCK_OFFSET = 300
 _CLOCKS_APART = 5
-_ARCHITECTURES = ("amd64", "arm64")
 _MOST_LINES = 200
 
 
@@ -61,8 +61,8 @@ def _is_being_taken_over(snapshot: Snapshot) -> bool:
 
 def _shortcomings(spec: ClusterSpec, host: Host, state: HostState, snapshot: Snapshot) -> Iterator[str]:
     facts = state.facts
-    if facts.architecture not in _ARCHITECTURES:
-        yield f"its processor is {facts.architecture}. Use a machine with {' or '.join(_ARCHITECTURES)}."
+    if facts.architecture not in ARCHITECTURES.values():
+        yield f"its processor is {facts.architecture}. Use a machine with {' or '.join(ARCHITECTURES.values())}."
     if facts.libc is None:
         yield "it has no glibc, which the kubelet and containerd need. Use a distribution that has."
     if (lacking := os_packages.lacking(spec, host, facts)) and facts.package_manager is None:

@@ -6,7 +6,7 @@ from keelwright.model.steps import DeleteNode, Dismantle, EndPods, Step
 from keelwright.model.store_steps import Quarantine
 from keelwright.plan import scribe
 from keelwright.plan.recording import keepers_for, with_journal
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import in_turn, one_at_a_time
 
 
 def quarantine(name: str, state: HostState, reason: str, *, outage: bool = False) -> Quarantine:
@@ -41,6 +41,4 @@ def readmission(record: Record, wished: Record, snapshot: Snapshot) -> list[Step
     lifting = scribe.write(snapshot, after, f"{', '.join(names)} can do no harm any more", "readmitted")
     # One that has no machine yet gets its copy when it has.
     lifting = lifting.held_by(name for name in lifting.holders if name in snapshot.hosts)
-    first = scribe.copies(snapshot, record)
-    steps = first + [step.waiting_for(each.key for each in first) for step in steps]
-    return [*steps, lifting.waiting_for(step.key for step in steps)]
+    return in_turn(scribe.copies(snapshot, record), steps, [lifting])

@@ -47,7 +47,7 @@ def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan
         rounds.insert(0, _salvage(situation, untried))
     upto = f"revision {revisions[best]}" if revisions[best] else "its last revision"
     warning = f"The cluster goes on from {best}, at {upto}. Writes that only the lost members had committed are gone."
-    return Plan(tuple(tuple(each) for each in (precautions.machines(situation), *rounds) if each), warnings=(warning,))
+    return Plan.of(precautions.machines(situation), *rounds, warnings=(warning,))
 
 
 def _require_same_versions(current: Record, wished: Record) -> None:

@@ -22,7 +22,7 @@ from keelwright.plan.recording import keepers_for, opened, with_journal, with_sp
 from keelwright.plan.refusals import described
 from keelwright.plan.request import Request
 from keelwright.plan.rotating import renewed
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 from keelwright.render.blueprint import Blueprint
 
@@ -89,7 +89,7 @@ def decision(situation: Situation, preparation: list[Step], reason: str) -> list
     snapshot, record = situation.snapshot, situation.record
     decide = precautions.point_of_no_return(scribe.write(snapshot, record, reason, "decided"))
     first = one_at_a_time([*scribe.copies(snapshot, record), *preparation, decide])
-    return [first + [step.waiting_for({decide.key}) for step in _replacement(situation)], *_forecast(situation)]
+    return [in_turn(first, _replacement(situation)), *_forecast(situation)]
 
 
 def can_go_on(snapshot: Snapshot, record: Record) -> bool:
@@ -119,9 +119,9 @@ def plan_resumption(request: Request, snapshot: Snapshot, current: Record) -> Pl
     first = [*scribe.copies(snapshot, record), *newborn.etcd_delivery(situation, refounding.origin)]
     if record != current:
         fencing = scribe.write(snapshot, record, "more hosts are fenced", "fenced")
-        first.append(fencing.waiting_for(step.key for step in first))
-    steps = first + [step.waiting_for(each.key for each in first) for step in _replacement(situation)]
-    return Plan(tuple(tuple(each) for each in (precautions.machines(situation), steps, *_forecast(situation)) if each))
+        first = in_turn(first, [fencing])
+    steps = in_turn(first, _replacement(situation))
+    return Plan.of(precautions.machines(situation), steps, *_forecast(situation))
 
 
 def _without_the_silent(request: Request, snapshot: Snapshot, record: Record) -> Record:
@@ -156,7 +156,7 @@ def _replacement(situation: Situation) -> list[Step]:
         own.append(newborn.birth(situation, origin.origin, [origin.origin], origin.bump, origin.seed))
     done = scribe.write(situation.snapshot, with_journal(record, refounding=None), "the new store runs", "refounded")
     own = one_at_a_time([*own, newborn.first_start(origin.origin), done])
-    return stops + [step.waiting_for(each.key for each in stops) for step in own]
+    return in_turn(stops, own)
 
 
 def _forecast(situation: Situation) -> list[list[Step]]:

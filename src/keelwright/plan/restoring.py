@@ -32,8 +32,9 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
     when = f"{backup.taken:%Y-%m-%d %H:%M:%S} UTC"
     reason = f"{backup.record.spec.name} goes back to {when}"
     rounds = refounding.decision(situation, [*newborn.etcd_delivery(situation, origin), upload], reason)
-    return Plan(
-        tuple(tuple(steps) for steps in (precautions.machines(situation), *rounds) if steps),
+    return Plan.of(
+        precautions.machines(situation),
+        *rounds,
         warnings=(f"All that was written after {when} leaves the cluster. The present data is set aside.",),
     )
 

@@ -11,7 +11,7 @@ from keelwright.plan import yielding
 from keelwright.plan.drift import Drift
 from keelwright.plan.maintenance import maintenance_steps
 from keelwright.plan.node_upgrades import NODE_PROGRAMS, due_nodes, node_steps
-from keelwright.plan.sequence import PAIRED, one_at_a_time
+from keelwright.plan.sequence import PAIRED, in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 
 
@@ -39,8 +39,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
             work = Maintenance(kind="replace", hosts={drift.host: ""})
             return one_at_a_time(steps or maintenance_steps(situation, work, drift.host))
         steps.append(_restart(situation, drift))
-    steps = one_at_a_time(steps)
-    return steps + [step.waiting_for(each.key for each in steps[-2:]) for step in node_steps(situation, [*nodes])]
+    return in_turn(one_at_a_time(steps), node_steps(situation, [*nodes]))
 
 
 def _comes_with_a_new_machine(situation: Situation, drift: Drift) -> bool:

@@ -9,6 +9,15 @@ from keelwright.model.steps import Step
 PAIRED = {named.SCHEDULER: named.CONTROLLER_MANAGER, named.PROXY: named.KUBELET}
 
 
+def in_turn(*groups: Iterable[Step]) -> list[Step]:
+    """Each group waits for all before it, and its own steps run side by side."""
+    ordered: list[Step] = []
+    for group in groups:
+        earlier = frozenset(step.key for step in ordered)
+        ordered += [step.waiting_for(earlier) for step in group]
+    return ordered
+
+
 def one_at_a_time(steps: Iterable[Step]) -> list[Step]:
     """But for two in a row that do the same to a pair of components."""
     ordered: list[Step] = []

@@ -20,7 +20,7 @@ from keelwright.plan import precautions, recording, scribe
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.refusals import described, majority, require_founding_is_safe, require_record_majority
 from keelwright.plan.request import Request
-from keelwright.plan.sequence import one_at_a_time
+from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 from keelwright.plan.wishes import founded
 from keelwright.render import objects
@@ -105,12 +105,8 @@ def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
     opening = scribe.copies(snapshot, record)
     if record != current:
         begin = scribe.write(snapshot, record, "kubeadm's keys go into the record", "begun")
-        opening.append(begin.waiting_for(step.key for step in opening))
-    groundwork = [
-        step.waiting_for(each.key for each in opening)
-        for name in situation.hosts
-        for step in one_at_a_time(_groundwork(situation, name))
-    ]
+        opening = in_turn(opening, [begin])
+    groundwork = [step for name in situation.hosts for step in one_at_a_time(_groundwork(situation, name))]
     wanted = objects.cluster_objects(situation.blueprint)
     bindings = ApplyObjects(reason="our API servers need a role to reach kubelets", apply=tuple(wanted.items()))
     turns = [
@@ -129,11 +125,11 @@ def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
     others = (step for step in turns if step not in halfway)
     rounds = (
         precautions.machines(situation),
-        opening + groundwork,
+        in_turn(opening, groundwork),
         one_at_a_time([*(replace(step, guard=None) for step in halfway), bindings, *others, *ending]),
         [Verify(reason="every change is proved by behaviour")],
     )
-    return Plan(tuple(tuple(steps) for steps in rounds if steps), warnings=warnings)
+    return Plan.of(*rounds, warnings=warnings)
 
 
 def _groundwork(situation: Situation, name: str) -> Iterator[Step]:

@@ -37,4 +37,4 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
             )
         )
     rounds.append(clearing(snapshot, keep_disks=not discard_data))
-    return Plan(tuple(steps for steps in rounds if steps))
+    return Plan.of(*rounds)

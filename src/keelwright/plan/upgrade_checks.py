@@ -15,7 +15,6 @@ from keelwright.plan.situation import Situation
 
 # More than any of the programs takes once it is unpacked.
 _BYTES_FOR_A_PROGRAM = 130 << 20
-_SPARE_BYTES = 256 << 20
 
 
 def warnings_or_refusal(wished: Record, snapshot: Snapshot) -> tuple[str, ...]:
@@ -73,10 +72,8 @@ def _of_the_way(situation: Situation, upgrade: Upgrade) -> Iterator[Objection]:
                 (paths.PROGRAMS, state.facts.free_program_bytes, len(lacking) * _BYTES_FOR_A_PROGRAM),
                 (paths.STATE, state.facts.free_state_bytes, 2 * database if host.is_master or host.is_etcd else 0),
             ):
-                if needed and free < needed + _SPARE_BYTES:
-                    message = (
-                        f"the upgrade needs {needed + _SPARE_BYTES >> 20} MiB in {folder}, and {free >> 20} are free."
-                    )
+                if needed and free < (least := needed + paths.SPARE_BYTES):
+                    message = f"the upgrade needs {least >> 20} MiB in {folder}, and {free >> 20} are free."
                     yield _on(name, message, "Make room.")
 
 

@@ -13,8 +13,6 @@ from keelwright.render.outbound import PROXY_VARIABLES, TRUST_VARIABLE
 
 WORK = f"{paths.STATE}/backup-work"
 LOCK = f"{paths.RUN}/backup.lock"
-# What a backup must leave free: etcd stops when it cannot allocate its next 64 MB of log.
-SPARE_BYTES = 256 << 20
 # The line after which `streaming_script` prints the archive.
 ARCHIVE_FOLLOWS = "archive follows"
 _SECONDS_FOR_LOCK = 600
@@ -81,7 +79,7 @@ is_healthy() {{
 }}
 
 require_room() {{
-  free=$(($(stat -f -c '%a * %S' "$1"))) needed=$(($2 + {SPARE_BYTES}))
+  free=$(($(stat -f -c '%a * %S' "$1"))) needed=$(($2 + {paths.SPARE_BYTES}))
   [ $free -ge $needed ] || fail "$1 has $((free >> 20)) MB free, and a backup needs $((needed >> 20)) MB there"
 }}
 
