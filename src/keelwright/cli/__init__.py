@@ -12,6 +12,7 @@ from keelwright.cli import (
     change_commands,
     cluster_commands,
     disaster_commands,
+    drill_command,
     etcd_commands,
     file_commands,
     import_commands,
@@ -39,6 +40,7 @@ app.add_typer(bundle_commands.app, name="bundle")
 app.add_typer(rotate_commands.app, name="rotate")
 app.add_typer(monitoring_commands.app, name="monitoring")
 app.add_typer(witness_command.app)
+app.add_typer(drill_command.app)
 app.add_typer(etcd_commands.app, name="etcd")
 app.add_typer(import_commands.app, name="import")
 app.add_typer(adopt_command.app)
