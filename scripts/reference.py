@@ -67,7 +67,7 @@ def _parameter_row(command: Any, parameter: Any) -> tuple[str, str]:
     if parameter.param_type_name == "argument":
         spelling = (parameter.metavar or parameter.name.upper()).strip("[]")
     spelling = re.sub(r"<(?:list\[)?([^]>]*)]?>", lambda kind: kind[1] if "|" in kind[1] else "VALUE", spelling)
-    meaning = re.sub(r"\[default: (.*?)]", r"Default: \1.", meaning).replace("[required]", "Required.")
+    meaning = re.sub(r"\[default: ([^];]*).*?]", r"Default: \1.", meaning).replace("[required]", "Required.")
     return f"`{spelling}`", " ".join(meaning.split()).replace("Default: ..", "Default: this folder.")
 
 

@@ -14,6 +14,7 @@ from keelwright.cluster.bundles import BundleReport
 from keelwright.cluster.diagnosis import Diagnosis
 from keelwright.config import json_schema
 from keelwright.drill.report import Report
+from keelwright.drill.verdict import DrillResult
 from keelwright.errors import Problem
 from keelwright.importers.outline import Imported
 from keelwright.model import backups, events, reports
@@ -31,6 +32,7 @@ _RESULTS = {
     "backup verify": backups.VerifiedBackup,
     "bundle build": BundleReport,
     "diagnose": Diagnosis,
+    "drill": DrillResult,
     "etcd export": Tally,
     "etcd members": reports.EtcdStatus,
     "history": reports.History,
