@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from keelwright.errors import RefusedError
+from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.model.record import seal
-from keelwright.store.records import FORMAT, decode, encode
+from keelwright.store.records import FORMAT, decode, decode_identity, encode
 from tests.unit.samples import founded, record
 
 TEXT = encode(founded())
@@ -71,3 +71,13 @@ def test_a_newer_record_is_refused_and_not_taken_for_damage(text):
     with pytest.raises(RefusedError, match=r"^cp2: .* newer Keelwright") as raised:
         decode(text, "cp2")
     assert raised.value.code == "newer-record"
+
+
+@pytest.mark.parametrize(
+    ("text", "exit_code", "words"),
+    [('{"format": 2, "more": 1}', 3, "newer Keelwright"), ('{"format": 1}', 1, "damaged"), ("[", 1, "damaged")],
+)
+def test_an_identity_that_cannot_be_read_is_either_newer_or_damaged(text, exit_code, words):
+    with pytest.raises(KeelwrightError, match=words) as raised:
+        decode_identity(text, "cp1")
+    assert raised.value.exit_code == exit_code

@@ -179,7 +179,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
     manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
     return HostState(
         facts=_facts(said, address, asked_at, answered_at),
-        identity=_identity(name, said["identity"][0]) if said["identity"] else None,
+        identity=records.decode_identity(decoded(said["identity"][0]), name) if said["identity"] else None,
         record=record,
         record_damaged=bool(said["record"]) and record is None,
         files=parse_fingerprints(said["file"]),
@@ -255,13 +255,6 @@ def _by_component(lines: list[str], position: int) -> dict[str, list[str]]:
         path, _, content = line.partition(":")
         found[path.split("/")[position]].append(content)
     return found
-
-
-def _identity(name: str, encoded: str) -> Identity:
-    try:
-        return Identity.model_validate_json(decoded(encoded))
-    except ValidationError:
-        raise KeelwrightError(f"{name}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
 
 
 def decoded(encoded: str) -> str:

@@ -1,12 +1,13 @@
 """The record's file: one line with the format and a checksum, then the record as JSON."""
 
 import json
+from contextlib import suppress
 
 from pydantic import ValidationError
 
-from keelwright.errors import RefusedError
+from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.model import paths
-from keelwright.model.record import Record, Sealed, checksum_of
+from keelwright.model.record import Identity, Record, Sealed, checksum_of
 from keelwright.model.shell import put_script
 from keelwright.model.spec import Host
 from keelwright.model.stored import Stored
@@ -35,11 +36,22 @@ def decode(text: str, host: str) -> Sealed | None:
     except ValidationError:
         # It is intact, so what we cannot read in it is something that we do not know yet.
         pass
-    raise RefusedError(
-        f"{host}: the cluster's record was written by a newer Keelwright.",
-        "Upgrade Keelwright on this workstation.",
-        code="newer-record",
-    )
+    raise _newer(host, "the cluster's record")
+
+
+def decode_identity(text: str, host: str) -> Identity:
+    with suppress(ValueError, KeyError, TypeError):
+        if json.loads(text)["format"] > FORMAT:
+            raise _newer(host, paths.IDENTITY)
+    try:
+        return Identity.model_validate_json(text)
+    except ValidationError:
+        raise KeelwrightError(f"{host}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
+
+
+def _newer(host: str, what: str) -> RefusedError:
+    remedy = "Upgrade Keelwright on this workstation."
+    return RefusedError(f"{host}: {what} was written by a newer Keelwright.", remedy, code="newer-record")
 
 
 def write_script(sealed: Sealed) -> str:
