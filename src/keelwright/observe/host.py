@@ -6,13 +6,10 @@ import re
 import time
 from collections import defaultdict
 
-from pydantic import ValidationError
-
 from keelwright.errors import KeelwrightError
 from keelwright.model import kubeadm, paths
 from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
-from keelwright.model.record import Identity
 from keelwright.model.seats import SLOTS, Slot
 from keelwright.model.services import (
     API_BALANCER,
