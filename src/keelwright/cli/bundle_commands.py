@@ -35,7 +35,9 @@ def build(
     ] = None,
     distribution: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Whose packages: debian12, debian13 or none. Repeatable. Default: both."),
+        typer.Option(
+            metavar="NAME", help="debian12, debian13 or none. Repeatable. Default: provider.image's, or both."
+        ),
     ] = None,
     kubernetes: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help="A release beside the file's. Repeatable.")
