@@ -6,7 +6,7 @@ import stamina
 
 from keelwright.errors import KeelwrightError
 from keelwright.etcd import EtcdClient, EtcdError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, require_room
 from keelwright.execute.quiescence import move_etcd_leader_off
 from keelwright.model import store_steps as steps
 from keelwright.model.snapshot import MemberStatus
@@ -24,8 +24,11 @@ async def compact(context: Context, step: steps.Compact) -> None:
 
 async def defragment(context: Context, step: steps.Defragment) -> None:
     await _await_all_caught_up(context, step.members)
+    client = await context.fleet.etcd(step.seat)
+    # It writes a copy beside its file, and etcd 3.5 crashes if that fails.
+    await context.change(step.host, require_room(str((await client.status()).used_bytes)), "defragment etcd")
     await move_etcd_leader_off(context, step.seat)
-    await (await context.fleet.etcd(step.seat)).defragment()
+    await client.defragment()
 
 
 async def clear_alarm(context: Context, step: steps.ClearAlarm) -> None:
