@@ -47,7 +47,7 @@ def program(tmp_path):
 def test_base_images(program, tmp_path):
     images = read_images(build_base_images(program, "arm64", tmp_path))
     assert list(images) == [PAUSE_IMAGE, PROBE_IMAGE]
-    assert images[PAUSE_IMAGE][0]["config"]["Entrypoint"] == ["/bin/sleep", "inf"]
+    assert images[PAUSE_IMAGE][0]["config"]["Entrypoint"][0] == "/bin/sh"
     probe, entries = images[PROBE_IMAGE]
     assert probe["architecture"] == "arm64"
     assert probe["config"]["Cmd"] == ["sh"]

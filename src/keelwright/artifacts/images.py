@@ -13,6 +13,10 @@ from keelwright.model.artifacts import IMAGE_PROGRAMS, PAUSE_IMAGE, PROBE_IMAGE,
 _PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 _GROUP = b"root:x:0:\nnogroup:x:65534:\n"
 
+# The first process of a pod gets only the signals that it handles, and a host that shuts down waits 90 s for one that
+# ignores SIGTERM. `wait` also reaps the orphans of a pod that shares its process namespace.
+_PAUSE = "trap 'exit 0' TERM INT; while :; do sleep inf & wait; done"
+
 # busybox holds its applets' names as one sorted run of C strings, of which `[` and `[[` come first.
 _APPLET_TABLE = re.compile(rb"\[\0\[\[\0(?:[a-z][a-z0-9_.-]*\0)+")
 
@@ -30,7 +34,7 @@ def build_base_images(busybox: Path, arch: str, folder: Path) -> Path:
         for applet in _applets_of(busybox):
             tar.add_link(f"bin/{applet}", "busybox")
     images = [
-        Image(PAUSE_IMAGE, layer, entrypoint=("/bin/sleep", "inf"), user="65535:65535"),
+        Image(PAUSE_IMAGE, layer, entrypoint=("/bin/sh", "-c", _PAUSE), user="65535:65535"),
         Image(PROBE_IMAGE, layer, command=("sh",)),
     ]
     target = folder / "base-images.tar"

@@ -19,6 +19,8 @@ from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError, all
 MOST_PODS = 8
 _SERVER_LABEL = "keelwright.local/server"
 _PORT = 8080
+# As the first process, httpd would ignore SIGTERM and hold up a reboot that follows the check.
+_SERVE = f"trap 'exit 0' TERM; httpd -f -p {_PORT} -h /tmp & wait $!"
 
 # busybox's TLS client. Unlike wget, it can take the token without showing it in a command line.
 _CALL_THE_API = """\
@@ -181,7 +183,7 @@ class Workload:
             "name": "probe",
             "image": PROBE_IMAGE,
             "imagePullPolicy": "IfNotPresent",
-            "command": ["sh", "-c", f"echo {name} | tee /tmp/index.html; exec httpd -f -p {_PORT} -h /tmp"],
+            "command": ["sh", "-c", f"echo {name} | tee /tmp/index.html; {_SERVE}"],
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         }
         spec = {
