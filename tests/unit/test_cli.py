@@ -140,6 +140,8 @@ def test_help_waits_for_no_heavy_library():
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, "apply" in done.stdout, "typer" in imported) == (0, True, True)
     assert imported & {"asyncssh", "pydantic", "cryptography", "httpx2"} == set()
+    # Making its dataclasses would be a quarter of the time.
+    assert "keelwright.model.reports" not in done.stderr
 
 
 def test_the_library_offers_the_cluster_and_its_errors():

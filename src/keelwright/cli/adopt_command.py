@@ -1,13 +1,15 @@
 """`adopt`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from keelwright.cli.console import command
 from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys
-from keelwright.model.reports import Adoption
+
+if TYPE_CHECKING:
+    from keelwright.model.reports import Adoption
 
 app = typer.Typer()
 
@@ -37,7 +39,7 @@ def adopt(
         console.result(console.run(reading), _text)
 
 
-def _text(adoption: Adoption) -> str:
+def _text(adoption: "Adoption") -> str:
     lines = [f"Wrote {adoption.file}, with {len(adoption.hosts)} hosts.", *(f"- {note}" for note in adoption.notes)]
     lines += [f"- {path} came from a master, and may hold a secret." for path in adoption.files]
     return "\n".join([*lines, "`keelwright plan` shows the takeover."])

@@ -21,10 +21,10 @@ from keelwright.cli.options import (
     Yes,
 )
 from keelwright.model.patience import DRAIN_PATIENCE
-from keelwright.model.reports import Outcome
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports import Outcome
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def apply(
 ) -> None:
     """Make the cluster what the file says. Safe to kill and run again."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.apply(
             confirm=confirm,
             allow_remove=allow_remove or (),
@@ -88,7 +88,7 @@ def replace(
 ) -> None:
     """Put a fresh machine under a host's name, address and state disk."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         patience = _seconds(drain_patience)
         return cluster.replace(
             host, confirm=confirm, discard_data=discard_data, allow_outage=allow_outage, drain_patience=patience
@@ -109,7 +109,7 @@ def reboot(
 ) -> None:
     """Drain and reboot hosts, one at a time."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         patience = _seconds(drain_patience)
         return cluster.reboot(hosts, confirm=confirm, allow_outage=allow_outage, drain_patience=patience)
 
@@ -129,7 +129,7 @@ def rollback(
 ) -> None:
     """Undo the last or the unfinished change."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.rollback(
             confirm=confirm,
             allow_remove=allow_remove or (),
@@ -154,7 +154,7 @@ def destroy(
 ) -> None:
     """Take the cluster off all its hosts."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.destroy(confirm=confirm, fenced=fenced or (), discard_data=discard_data)
 
     change(work, file, yes, output, trust_new_host_keys)

@@ -10,14 +10,14 @@ from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import command
 from keelwright.cli.options import Format
 from keelwright.model.events import Note
-from keelwright.model.reports import Outcome, PlanReport
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports import Outcome, PlanReport
 
 
 def change(
-    work: Callable[["Cluster", "Confirm"], Awaitable[Outcome]], file: Path, yes: bool, output: Format, trust: bool
+    work: Callable[["Cluster", "Confirm"], Awaitable["Outcome"]], file: Path, yes: bool, output: Format, trust: bool
 ) -> None:
     import asyncio
 
@@ -29,13 +29,13 @@ def change(
             asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
             cluster.stop()
 
-        async def confirm(plan: PlanReport) -> bool:
+        async def confirm(plan: "PlanReport") -> bool:
             # Until the question is answered nothing is running, and every point is safe.
             agreed = await ask(plan)
             asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop_safely)
             return agreed
 
-        async def run() -> Outcome:
+        async def run() -> "Outcome":
             return await work(cluster, confirm)
 
         console.result(console.run(run()), text.outcome_text)

@@ -19,10 +19,10 @@ from keelwright.cli.options import (
     TrustNewKeys,
     Yes,
 )
-from keelwright.model.reports import Outcome
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports import Outcome
 
 app = typer.Typer()
 
@@ -42,7 +42,7 @@ def recover(
 ) -> None:
     """Regain etcd's quorum from the most advanced member that is left."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.recover(
             confirm=confirm, fenced=fenced or (), distrust=distrust or (), allow_remove=allow_remove or ()
         )
@@ -64,7 +64,7 @@ def restore(
 ) -> None:
     """Bring the cluster back to a backup, in place or on blank machines."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.restore(
             location, confirm=confirm, identities=identity or (), fenced=fenced or (), allow_remove=allow_remove or ()
         )

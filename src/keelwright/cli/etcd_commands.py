@@ -11,10 +11,10 @@ from keelwright.cli.cluster_commands import UNHEALTHY, load
 from keelwright.cli.console import command
 from keelwright.cli.options import DEFAULT_FILE, AllowRemove, File, Format, ImpliedOutage, Output, TrustNewKeys, Yes
 from keelwright.errors import InputError
-from keelwright.model.reports import Outcome
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports import Outcome
 
 app = typer.Typer(help="Look after the cluster's data store.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -51,7 +51,7 @@ def migrate(
 ) -> None:
     """Copy the data into the separate etcd that the file names, and switch to it. Writes pause meanwhile."""
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.migrate_etcd(confirm=confirm, allow_remove=allow_remove or ())
 
     change(work, file, yes, output, trust_new_host_keys)

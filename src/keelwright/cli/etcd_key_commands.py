@@ -11,7 +11,6 @@ from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import Console, command
 from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys, Yes
 from keelwright.errors import InputError, RefusedError
-from keelwright.model.reports import PlanReport, StepReport
 from keelwright.model.tally import Tally
 
 if TYPE_CHECKING:
@@ -66,6 +65,7 @@ def import_(
     """Put exported keys into an etcd that has none under their prefix. Safe to kill and run again."""
     from keelwright.etcd.importing import import_keys
     from keelwright.etcd.keyspace import shown
+    from keelwright.model.reports import PlanReport, StepReport
 
     async def work(console: Console) -> Tally:
         async with _store(console, file, trust_new_host_keys, endpoint, cacert, cert, key) as client:

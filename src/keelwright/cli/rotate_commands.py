@@ -8,10 +8,10 @@ import typer
 
 from keelwright.cli.changing import change
 from keelwright.cli.options import DEFAULT_FILE, AllowOutage, File, Format, Output, TrustNewKeys, Yes
-from keelwright.model.reports import Outcome
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports import Outcome
     from keelwright.plan.request import Rotated
 
 app = typer.Typer(help="Replace the cluster's credentials while it runs.", no_args_is_help=True, rich_markup_mode=None)
@@ -70,7 +70,7 @@ def encryption_key(
 
 
 def _rotate(what: "Rotated", finish: bool, outage: bool, file: Path, yes: bool, output: Format, trust: bool) -> None:
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable[Outcome]:
+    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.rotate(what, confirm=confirm, finish=finish, allow_outage=outage)
 
     change(work, file, yes, output, trust)

@@ -1,23 +1,28 @@
 """Results as text for people."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from textwrap import indent
+from typing import TYPE_CHECKING
 
-from keelwright.model.reports import (
-    Audit,
-    Check,
-    EtcdStatus,
-    History,
-    HostStatus,
-    LabReport,
-    Outcome,
-    PlanReport,
-    Status,
-    StepReport,
-    Verdict,
-)
+if TYPE_CHECKING:
+    from keelwright.model.reports import (
+        Audit,
+        Check,
+        EtcdStatus,
+        History,
+        HostStatus,
+        LabReport,
+        Outcome,
+        PlanReport,
+        Status,
+        StepReport,
+        Verdict,
+    )
+
 
 _MOST_NAMES = 6
 
