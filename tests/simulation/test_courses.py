@@ -33,6 +33,14 @@ def test_a_flag_restarts_its_component_once_on_each_host_and_nothing_else():
     assert sorted(outcome.hosts_of(steps.Restart)) == list(MASTERS)
 
 
+@pytest.mark.parametrize("name", ["create three masters", "replace a master"])
+def test_a_new_node_runs_no_pod_before_its_services_work(name):
+    _, outcome = course(name)
+    starts = [step for step in outcome.steps if type(step) is steps.Start and step.component == named.KUBELET]
+    assert starts
+    assert all(steps.Start.key_of(step.host, named.PROXY) in step.after for step in starts)
+
+
 def test_new_api_names_restart_nothing():
     _, outcome = course("add API names")
     assert sorted(outcome.hosts_of(steps.Reload, named.API_SERVER)) == list(MASTERS)

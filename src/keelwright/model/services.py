@@ -36,8 +36,8 @@ COMPONENTS = (
     SCHEDULER,
     POD_NETWORK,
     CONTAINERD,
-    KUBELET,
     PROXY,
+    KUBELET,
     BACKUP,
     METRICS,
 )

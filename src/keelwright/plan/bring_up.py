@@ -243,6 +243,9 @@ class BringUp:
             keys |= {_FOUNDED, Unfence.key_of(host)}
         elif component == named.KUBELET:
             keys |= {LoadImages.key_of(host), ConfigureNode.key_of(host)}
+            if not self._hosts[host].unit(component).starts_at_boot:
+                # A connection to a Service that opens before kube-proxy has its rules hangs, CoreDNS's for 30 s.
+                keys |= self._risen(named.PROXY, host)
         elif component == named.PROXY:
             keys.add(ConfigureNode.key_of(host))
         elif component == named.KEEPALIVED and isinstance(step, Start):
