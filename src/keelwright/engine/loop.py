@@ -15,6 +15,7 @@ from keelwright.fleet import unseen_because
 from keelwright.model.events import Ended, Note, Started
 from keelwright.model.record import Record
 from keelwright.model.reports import Outcome, PlanReport, StepReport
+from keelwright.model.services import API_SERVER
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import (
@@ -36,8 +37,8 @@ Planner = Callable[[Snapshot], Plan]
 # Sees the first plan before anything is changed, and raises to stop.
 Approve = Callable[[PlanReport], Awaitable[None]]
 
-# What is needed first should arrive first. In a large cluster, most come from other hosts.
-DELIVERIES_AT_ONCE, HOSTS_FOR_A_DELIVERY = 4, 8
+# What is needed first should arrive first. Most of these wait for another host's copy; the relay limits the uploads.
+DELIVERIES_AT_ONCE, HOSTS_FOR_A_DELIVERY = 12, 8
 # How often the same step may be planned before the run is taken to be going in circles.
 MOST_REPEATS = 4
 
@@ -133,6 +134,7 @@ class Engine:
     async def _look(self) -> Snapshot:
         snapshot = await survey(self._context.fleet, self._spec, before_looking=self._lock_all)
         self._context.sealed = snapshot.record
+        self._context.may_have_clients = any(host.runs(API_SERVER) for host in snapshot.hosts.values())
         return await for_a_change(self._context.fleet, self._spec, snapshot, is_locked=True)
 
     async def _lock_all(self) -> None:

@@ -31,6 +31,8 @@ class Context:
     sealed: Sealed | None = None
     # What this run's baseline and backup found, by the journal's field, for the next records to hold.
     for_the_journal: dict[str, object] = field(default_factory=dict)
+    # Whether an API server ran at the last look. If none did, bulk work has nobody to yield to.
+    may_have_clients: bool = True
     emit: Emit = ignore
     drain_patience: float = DRAIN_PATIENCE
     restoring: OpenBackup | None = None

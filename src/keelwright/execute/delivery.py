@@ -21,6 +21,7 @@ from keelwright.render.node import CTR, PINNED
 
 _CHUNK = 1 << 20
 _UNPACK = "zstd -dc --no-check | tar -xiBf - --blocking-factor 256"
+_YIELD_THE_PROCESSOR = "renice -n 15 -p $$ >/dev/null 2>&1 || true\n"
 _MOST_READERS = 3
 
 # The caller of `offer_packages` removes it once apt is done.
@@ -83,7 +84,7 @@ def _readers(context: Context) -> list[Shell]:
 
 async def deliver(context: Context, step: steps.Deliver) -> None:
     shell, artifact, key = context.fleet.shell(step.host), step.artifact, _key_of(step)
-    activity, enter = f"unpack {artifact}", f"{_beginning(artifact)}cd $incoming\n"
+    activity, enter = f"unpack {artifact}", f"{_beginning(context, artifact)}cd $incoming\n"
     archive = await (
         context.bundle.member(key) if context.bundle else context.artifacts.get(artifact, step.architecture)
     )
@@ -126,7 +127,7 @@ async def _upload(shell: Shell, script: str, path: Path, activity: str) -> None:
 def _receiver(context: Context, archive: Archive) -> str:
     """It unpacks while the archive comes, since the workstation packed that itself."""
     return f"""\
-{_beginning(archive.artifact)}cd $incoming
+{_beginning(context, archive.artifact)}cd $incoming
 mkfifo stream
 sha256sum <stream >digest &
 [ -e {relay.SERVING} ] && copy=archive || copy=
@@ -146,12 +147,11 @@ for name in {names}; do [ -f $name ] && [ ! -L $name ] || {{ echo "$name is not 
 {_ending(context, artifact, sha256)}"""
 
 
-def _beginning(artifact: Artifact) -> str:
+def _beginning(context: Context, artifact: Artifact) -> str:
     parent = paths.unpacked(artifact).rpartition("/")[0]
     return f"""\
 umask 022
-# The host may be serving.
-renice -n 15 -p $$ >/dev/null 2>&1 || true
+{_YIELD_THE_PROCESSOR if context.may_have_clients else ""}\
 # Another version of the same program may be arriving beside it.
 rm -rf {parent}/.incoming.{artifact.version}+*
 incoming={parent}/.incoming.{artifact.version}+$$

@@ -59,7 +59,6 @@ def _serving_script(address: str, lock: Lock) -> str:
     """It ends with our connection, or with our lock if the connection only falls silent."""
     return f"""\
 umask 022
-renice -n 15 -p $$ >/dev/null 2>&1 || true
 : >{SERVING}
 rm -rf {SHELF}
 mkdir -p {SHELF}
