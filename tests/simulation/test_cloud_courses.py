@@ -86,6 +86,8 @@ class ModelledCloud:
             del self.builds[step.host]
             kept = self.of(PodRoute) if step.host in context.record.hosts else set()
             self.fixtures = {each for each in self.fixtures if getattr(each, "host", None) != step.host} | kept
+        elif isinstance(step, steps.Deliver):
+            assert Opening(Group.HOSTS, Group.HOSTS, ports.RELAY) in self.fixtures
         elif isinstance(step, steps.Verify):
             spec = context.record.spec
             assert self.of(Backend) >= {Backend(each.name) for each in spec.masters if spec.endpoint}

@@ -72,7 +72,9 @@ class Provider(Section):
         default=(), description="The public keys of all who may log in to the cloud's machines."
     )
     allow_from: tuple[Annotated[str, BeforeValidator(_source_range)], ...] = Field(
-        default=(), description="The ranges from which the cloud's firewall admits SSH and the API's clients."
+        default=(),
+        description="The ranges from which the cloud's firewall admits SSH and the API's clients. "
+        "GCE's balancer is behind no firewall, so the whole network reaches an endpoint there.",
     )
     disk_type: CloudName | None = Field(default=None, description="Of new disks. Default: gp3, or pd-ssd.")
     root_disk_size: _DiskSize = Field(default=40, description="Of new root disks, in GiB.")

@@ -73,6 +73,7 @@ def openings(spec: ClusterSpec, used: Collection[Group], *, has_auxiliaries: boo
     """`used` are the groups that have a member."""
     server_port, is_aws = spec.kubernetes.api_server.port, spec.provider.type == "aws"
     yield from _ssh_openings(spec)
+    yield Opening(Group.HOSTS, Group.HOSTS, ports.RELAY)
     for offset in (0, *(ports.AUXILIARY_OFFSETS if has_auxiliaries else ())) if Group.ETCD in used else ():
         yield Opening(Group.ETCD, Group.ETCD, ports.ETCD_PEER + offset)
         yield Opening(Group.ETCD, Group.ETCD, ports.ETCD_CLIENT + offset)
