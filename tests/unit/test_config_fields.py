@@ -326,6 +326,7 @@ BEYOND_THE_SCHEMA = [
     (external().replace("external", "extrenal"), "etcd.extrenal", "`external`?"),
     (external(beside="auxiliary: true"), "etcd.auxiliary", "does not run"),
     (external(beside="extraArgs: {a: b}"), "etcd.extraArgs", "does not run"),
+    (external(beside="volumes: [{hostPath: /srv/a}]"), "etcd.volumes", "does not run"),
     (external(beside="env: {A: b}"), "etcd.env", "does not run"),
     (external(beside="files: [{path: /a, content: x}]"), "etcd.files", "does not run"),
     (backup("schedule: daily"), "backup.to", "needs a destination"),

@@ -96,6 +96,12 @@ def test_only_the_ways_to_and_from_a_newcomer_are_tried():
     assert set(ways_of(more, more.hosts, {"w2"})) == {("w2", "cp1", 6443), ("cp1", "w2", 10250)}
 
 
+def test_a_master_must_reach_the_auxiliary_members_too():
+    hosts = [HOSTS[0] | {"roles": ["control-plane"]}, {"name": "e1", "address": "192.0.2.31", "roles": ["etcd"]}]
+    spec = samples.record(hosts=hosts, etcd={"auxiliary": True}).spec
+    assert set(ways_of(spec, spec.hosts, {"e1"})) == {("cp1", "e1", port) for port in (2379, 2479, 2579)}
+
+
 def test_a_listener_is_read_from_the_kernels_table():
     seen = parse(
         "memory MemTotal: 2048 kB\nlistening 0100007F:094B\nlistening 00000000000000000000000000000000:192B\n"

@@ -20,7 +20,8 @@ def check(file: Draft) -> Iterator[Mistake]:
                 f"With `etcd.external`, {title(host)} cannot have the role etcd.",
                 "Take the role away, or remove `etcd.external`.",
             )
-    settings = [etcd[name] for name in ("extraArgs", "files", "env") if etcd[name].names() or etcd[name].items()]
+    settings = [etcd[name] for name in ("extraArgs", "files", "env", "volumes")]
+    settings = [each for each in settings if each.names() or each.items()]
     if etcd["auxiliary"].read(boolean):
         settings.append(etcd["auxiliary"])
     for setting in settings:

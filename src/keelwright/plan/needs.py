@@ -23,10 +23,8 @@ def new_roles(host: Host, state: HostState) -> set[Role]:
 def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | None, int]]:
     """The addresses and ports. None stands for any of its addresses."""
     if role == Role.ETCD:
-        offsets = (0, *(ports.AUXILIARY_OFFSETS if spec.etcd.auxiliary else ()))
-        numbers = [
-            port + offset for port in (ports.ETCD_CLIENT, ports.ETCD_PEER, ports.ETCD_METRICS) for offset in offsets
-        ]
+        own = ports.ETCD_CLIENT, ports.ETCD_PEER, ports.ETCD_METRICS
+        numbers = [port + offset for port in own for offset in _member_offsets(spec)]
     elif role == Role.CONTROL_PLANE:
         yield str(host.address), spec.kubernetes.api_server.port
         if spec.vip and spec.endpoint:
@@ -45,7 +43,7 @@ def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]
     nodes = [host for host in hosts if host.is_node]
     for sources, targets, port in (
         (members, members, ports.ETCD_PEER),
-        (masters, members, ports.ETCD_CLIENT),
+        *((masters, members, ports.ETCD_CLIENT + offset) for offset in _member_offsets(spec)),
         (nodes, masters, spec.kubernetes.api_server.port),
         (masters, nodes, ports.KUBELET),
     ):
@@ -53,3 +51,7 @@ def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]
             for target in targets:
                 if source is not target and (source.name in newcomers or target.name in newcomers):
                     yield Way(source.name, target.name, port)
+
+
+def _member_offsets(spec: ClusterSpec) -> tuple[int, ...]:
+    return (0, *(ports.AUXILIARY_OFFSETS if spec.etcd.auxiliary else ()))
