@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import random
 import socket
 from collections import Counter
@@ -13,7 +14,7 @@ import pytest
 
 from keelwright.artifacts.archive import Archive, pack
 from keelwright.bundle.opened import LocalBundle
-from keelwright.execute import Context, relay
+from keelwright.execute import Context, delivery, relay
 from keelwright.execute.delivery import deliver, fetch_artifacts
 from keelwright.fleet import Fleet
 from keelwright.model import paths, ports, steps
@@ -151,6 +152,20 @@ def test_a_member_of_a_local_bundle_is_sent_once(rig, tmp_path):
 @pytest.mark.parametrize("rig", [extra_image("example.com/private:1")], indirect=True)
 def test_an_image_of_the_users_travels_only_over_ssh(rig):
     assert rig.run() == NAMES
+
+
+@pytest.mark.parametrize(("may_have_clients", "niceness"), [(True, 15), (False, os.nice(0))])
+def test_unpacking_yields_the_processor_only_where_there_may_be_clients(rig, monkeypatch, may_have_clients, niceness):
+    note = f"{paths.PROGRAMS}/niceness"
+    monkeypatch.setattr(delivery, "_UNPACK", f"nice >{note}; {delivery._UNPACK}")
+
+    async def run():
+        async with rig.running() as context:
+            context.may_have_clients = may_have_clients
+            await rig.bring(context, ["w1"])
+
+    asyncio.run(run())
+    assert int(rig.hosts["w1"].path(note).read_text()) == niceness
 
 
 def test_archives_that_a_power_cut_left_go_with_the_next_delivery(rig):
