@@ -200,6 +200,18 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
     assert (state.etcd_data, state.may_start_empty) == ({"etcd"}, set())
 
 
+@pytest.mark.parametrize(
+    ("first", "later", "tries", "is_ready"),
+    [(0, 1, 1, True), (1, 0, 1, False), (124, 0, 2, True), (124, 124, 2, False)],
+)
+def test_only_a_probe_that_ran_out_of_time_gets_a_second_try(booted, first, later, tries, is_ready):
+    probe = f"echo $1 >>/run/tries; [ $(wc -l </run/tries) = 1 ] && exit {first}; exit {later}"
+    booted.put(paths.probe("pod-network"), probe)
+    booted.put("/run/active/pod-network", "")
+    assert look(booted).unit("pod-network").ready == is_ready
+    assert booted.path("/run/tries").read_text() == "ready\n" * tries
+
+
 def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):
     booted.put("/etc/fstab", f"/dev/absent {paths.STATE} ext4 nofail 0 0\n")
     with pytest.raises(KeelwrightError, match="is not mounted"):

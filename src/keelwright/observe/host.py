@@ -50,11 +50,15 @@ $1 ~ /\/\.unpacked$/ {
 { now = now $0 "\n" }
 END { judge() }
 """
+# $1 is a probe script. On a busy host the look's own probes starve each other, so one that `timeout` ended says nothing
+# yet about its component. By its second try the others are done.
+READY_FUNCTION = 'is_ready() { sh "$1" ready || { [ $? = 124 ] && sh "$1" ready; }; }'
 
 # Every line is a tag and a value.
 SCRIPT = f"""\
 {FINGERPRINT_FUNCTION}
 {TAG_FUNCTION}
+{READY_FUNCTION}
 if [ ! -d /run/systemd/system ]; then echo "it does not run systemd" >&2; exit 1; fi
 if findmnt --fstab {paths.STATE} >/dev/null 2>&1 && ! mountpoint -q {paths.STATE}; then
   echo "{paths.STATE} is in /etc/fstab but is not mounted" >&2; exit 1
@@ -139,7 +143,7 @@ for name in {" ".join(COMPONENTS)}; do
   case $1 in active | reloading)
     echo "running $name"
     [ $name != containerd ] || has_containerd=1
-    (sh {paths.probe("$name")} ready >/dev/null 2>&1 && echo "ready $name") &
+    (is_ready {paths.probe("$name")} >/dev/null 2>&1 && echo "ready $name") &
   esac
   shift
 done
@@ -155,7 +159,7 @@ echo "$images" | grep -v ^sha256: | tag image
 
 async def look_at(shell: Shell, address: str) -> HostState:
     before = time.time()
-    output = await shell.run(SCRIPT, "look at the host", patience=30)
+    output = await shell.run(SCRIPT, "look at the host", patience=60)
     try:
         return parse(output, shell.name, address, before, time.time())
     except (LookupError, ValueError) as error:
