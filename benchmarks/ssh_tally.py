@@ -17,7 +17,9 @@ def watch(method, note):
     original = getattr(asyncssh.SSHClientConnection, method)
 
     def watched(connection, *arguments, **options):
-        note(tallies[connection.get_extra_info("peername")[0]], connection, *arguments)
+        # A connection that was lost has no peer, and carries nothing.
+        if peer := connection.get_extra_info("peername"):
+            note(tallies[peer[0]], connection, *arguments)
         return original(connection, *arguments, **options)
 
     setattr(asyncssh.SSHClientConnection, method, watched)
