@@ -27,16 +27,6 @@ def uplink_bytes(lab):
     return [int((counters / name).read_text()) for name in ("tx_bytes", "rx_bytes")]
 
 
-def keep_the_masters_share(lab):
-    """All workers together weigh no more than the masters, which on a 33rd of two cores each cannot answer SSH."""
-    workers = lab.hosts("worker")
-    fraction = min(1, len(lab.hosts("control-plane")) / len(workers))
-    for name in workers:
-        for group in labs.Lab(lab.name).machine(name).cgroups:
-            for weight in filter(Path.exists, (group / "cpu.shares", group / "cpu.weight")):
-                weight.write_text(str(round(int(weight.read_text()) * fraction)))
-
-
 async def archive_sizes(subjects):
     cache = ArtifactCache(default_cache_folder())
     return {each: (await cache.get(Artifact(*each.split()), "amd64")).size for each in set(subjects)}
@@ -82,7 +72,6 @@ def main():
     options = parser.parse_args()
     for workers in options.workers:
         with running_lab("scale", "--hosts-only", "--workers", str(workers), "--kubernetes", options.kubernetes) as lab:
-            keep_the_masters_share(lab)
             measured_apply(lab, f"create 3+{workers}")
             if options.upgrade_to:
                 with lab.editing() as spec:

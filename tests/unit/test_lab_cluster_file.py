@@ -9,6 +9,7 @@ import pytest
 from keelwright import config
 from keelwright.errors import InputError
 from keelwright.providers.lab.cluster_file import ETCD_HOSTS, MASTERS, WORKERS, Shape, cluster_file
+from keelwright.providers.lab.provider import processor_share
 
 SUBNET = IPv4Network("10.77.3.0/24")
 LARGEST = Shape(control_planes=len(MASTERS), workers=len(WORKERS), etcd=len(ETCD_HOSTS))
@@ -78,3 +79,10 @@ def test_the_path_of_the_key_stays_text(load, key):
 def test_an_impossible_count_is_refused_by_the_name_of_its_flag(flag, shape):
     with pytest.raises(InputError, match=f"^{flag}: "):
         shape.check()
+
+
+@pytest.mark.parametrize(("workers", "share"), [(1, 1), (3, 1), (30, 0.1)])
+def test_many_workers_leave_masters_and_etcd_hosts_their_share_of_the_processors(load, workers, share):
+    spec = load(Shape(control_planes=3, workers=workers, etcd=3))
+    shares = {host.name: processor_share(spec, host) for host in spec.hosts}
+    assert shares == {name: share if name.startswith("w") else 1 for name in shares}

@@ -101,7 +101,7 @@ def mount_cgroups(target: Path) -> None:
 
 
 def become_init(machine: Machine) -> NoReturn:
-    cgroups.enter(machine.cgroups)
+    cgroups.enter(machine.cgroups, machine.share)
     syscalls.unshare(
         syscalls.NEW_MOUNTS | syscalls.NEW_CGROUP | syscalls.NEW_UTS | syscalls.NEW_IPC | syscalls.NEW_NETWORK
     )

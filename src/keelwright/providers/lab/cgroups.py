@@ -1,6 +1,7 @@
 """The control groups that hold one lab host, on cgroup v1 and v2."""
 
 import errno
+import math
 import os
 import signal
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from keelwright.errors import KeelwrightError
 
 ROOT = Path("/sys/fs/cgroup")
 KUBELET_NEEDS = {"cpu", "memory", "pids"}
+_USUAL_WEIGHTS = {"cpu.shares": 1024, "cpu.weight": 100}
 
 
 def is_unified(root: Path = ROOT) -> bool:
@@ -45,12 +47,16 @@ def choose(name: str, membership: str, root: Path = ROOT) -> list[Path]:
     )
 
 
-def enter(groups: Iterable[Path]) -> None:
+def enter(groups: Iterable[Path], share: float) -> None:
+    """`share` is of the usual claim on the processors."""
     for group in groups:
         group.mkdir(exist_ok=True)
         if not is_unified() and (group / "cpuset.cpus").exists():
             for setting in ("cpuset.cpus", "cpuset.mems"):
                 (group / setting).write_text((group.parent / setting).read_text())
+        for setting, usual in _USUAL_WEIGHTS.items():
+            if (group / setting).exists():
+                (group / setting).write_text(str(math.ceil(usual * share)))
         (group / "cgroup.procs").write_text("0")
 
 

@@ -122,11 +122,11 @@ class Lab:
                     code="wrong-host",
                 )
 
-    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None) -> None:
+    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None, share: float = 1) -> None:
         self.require_free(name, address)
-        machine = self.machine(name)
+        machine, login_key = self.machine(name), self.login_key.with_suffix(".pub").read_text()
         with self.tending(name):
-            machine.install(address, image, image_name or LAB_IMAGE, self.login_key.with_suffix(".pub").read_text())
+            machine.install(address, image, image_name or LAB_IMAGE, share, login_key)
             machine.power_on()
 
     def delete(self, name: str, *, keep_disk: bool) -> None:
@@ -148,7 +148,7 @@ class Lab:
     def wipe(self, name: str) -> None:
         machine = self.existing_machine(name)
         self.prepare(self.subnet)
-        described = machine.address, machine.image, machine.image_name
+        described = machine.address, machine.image, machine.image_name, machine.share
         self.delete(name, keep_disk=False)
         self.create(name, *described)
 

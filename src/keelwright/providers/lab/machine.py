@@ -57,6 +57,11 @@ class Machine:
         return self._described("imageName")
 
     @property
+    def share(self) -> float:
+        """Of a host's usual claim on the processors."""
+        return float(self._described("share"))
+
+    @property
     def has_used_disk(self) -> bool:
         return (self.folder / "disk-used").exists()
 
@@ -87,14 +92,14 @@ class Machine:
     def isolated(self) -> bool:
         return (self.folder / "isolated").exists()
 
-    def install(self, address: IPv4Address, image: Path, image_name: str, login_key: str) -> None:
+    def install(self, address: IPv4Address, image: Path, image_name: str, share: float, login_key: str) -> None:
         """Give it a fresh root file system, and a blank state disk unless it has one."""
         self.power_off()
         self.folder.mkdir(parents=True, exist_ok=True)
         for stale in ("booted", "host_key", "host_key.pub"):
             (self.folder / stale).unlink(missing_ok=True)
-        description = {"address": str(address), "image": str(image), "imageName": image_name}
-        write_whole(self.folder / "machine.json", json.dumps(description))
+        description = {"format": 1, "address": str(address), "image": str(image), "imageName": image_name}
+        write_whole(self.folder / "machine.json", json.dumps(description | {"share": share}))
         shutil.rmtree(self.root_disk, ignore_errors=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
         changes = self.root_disk / "changes"

@@ -14,9 +14,17 @@ from keelwright.model.spec import ClusterSpec, Host, Role
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab
 
+_SHARES_OF_ALL_WORKERS = 3
+
 
 def subnet_of(spec: ClusterSpec) -> IPv4Network:
     return IPv4Network((spec.hosts[0].address, 24), strict=False)
+
+
+def processor_share(spec: ClusterSpec, host: Host) -> float:
+    """All workers together claim no more than three hosts: on a 33rd of two cores a master cannot answer SSH."""
+    workers = [each.name for each in spec.hosts if not (each.is_master or each.is_etcd)]
+    return min(1, _SHARES_OF_ALL_WORKERS / len(workers)) if host.name in workers else 1
 
 
 class LabProvider:
@@ -69,4 +77,5 @@ class LabProvider:
 
     def _create(self, host: Host, image: str | None) -> None:
         self._lab.prepare(subnet_of(self._spec))
-        self._lab.create(host.name, host.address, ensure_image(self._cache, self._emit, image), image)
+        root = ensure_image(self._cache, self._emit, image)
+        self._lab.create(host.name, host.address, root, image, processor_share(self._spec, host))
