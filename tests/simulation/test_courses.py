@@ -1,5 +1,6 @@
 """The way that particular operations take, beyond where they end."""
 
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from keelwright.plan import Request, plan
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.cluster_files import cluster, keys, kubernetes
 from tests.simulation.operations import BADLY_FLAGGED, MASTERS, THREE
-from tests.simulation.stories import succeed
+from tests.simulation.stories import built, succeed
 from tests.simulation.survey import survey
 from tests.simulation.world import World
 
@@ -59,6 +60,13 @@ def test_a_member_without_data_is_removed_before_its_successor_joins(name):
     _, outcome = course(name)
     changes = [type(step) for step in outcome.steps if isinstance(step, steps.MemberStep)]
     assert changes == [steps.RemoveMember, steps.AddLearner, steps.Promote]
+
+
+@pytest.mark.parametrize(("holder", "leader", "idle"), list(permutations(MASTERS)))
+def test_the_snapshot_is_taken_on_the_member_that_neither_leads_nor_serves_the_endpoint(holder, leader, idle):
+    world = built(THREE)
+    world.holder, world.store.leader = holder, leader
+    assert succeed(world, cluster("cp1 cp2 cp3 cp4 w1")).hosts_of(steps.SnapshotEtcd) == [idle]
 
 
 def test_each_host_is_rebooted_once_and_the_holder_of_the_vip_last():

@@ -20,6 +20,7 @@ from keelwright.model.steps import (
 )
 from keelwright.plan.sequence import one_at_a_time
 from keelwright.plan.situation import Situation
+from keelwright.plan.yielding import holds_vip
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,13 @@ def joins(situation: Situation) -> Joins:
 
 def snapshot_step(situation: Situation, *, required: bool) -> SnapshotEtcd:
     members = situation.members
-    seat = min(members.voters, key=lambda seat: (not members.is_up(seat), seat not in members.wanted, seat))
+
+    def unfitness(seat: str) -> tuple[bool | str, ...]:
+        # The endpoint's clients are served by the VIP holder's own member, and all writes by the leader.
+        serves_clients = members.is_seen(seat) and holds_vip(situation, host_of(seat))
+        return not members.is_up(seat), seat not in members.wanted, serves_clients, seat == members.leader, seat
+
+    seat = min(members.voters, key=unfitness)
     reason = "etcd's membership is about to change"
     return SnapshotEtcd(host=host_of(seat), component=component_of(seat), reason=reason, required=required)
 
