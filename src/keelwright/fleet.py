@@ -18,7 +18,7 @@ from keelwright.model.access import Access
 from keelwright.model.machines import MachineProvider, NoAccess
 from keelwright.model.record import Record, Trust
 from keelwright.model.seats import component_of, host_of, slot_of
-from keelwright.model.services import ETCD
+from keelwright.model.services import ETCD, READY_FUNCTION
 from keelwright.model.snapshot import Unseen
 from keelwright.model.spec import ExternalEtcd, Host
 from keelwright.render.blueprint import Blueprint
@@ -78,8 +78,9 @@ class Fleet:
         """By the component's own readiness probe, and for etcd by seat. One that cannot be asked is not ready."""
         if component == ETCD:
             name, component = host_of(name), component_of(name)
+        script = f"{READY_FUNCTION}\nis_ready {paths.probe(component)}"
         try:
-            await self.shell(name).run(f"sh {paths.probe(component)} ready", f"probe {component}", patience=10)
+            await self.shell(name).run(script, f"probe {component}", patience=20)
         except KeelwrightError:
             return False
         return True

@@ -202,7 +202,7 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
 
 @pytest.mark.parametrize(
     ("first", "later", "tries", "is_ready"),
-    [(0, 1, 1, True), (1, 0, 1, False), (124, 0, 2, True), (124, 124, 2, False)],
+    [(0, 1, 1, True), (1, 0, 1, False), (124, 0, 2, True), (124, 124, 2, False), (28, 0, 2, True)],
 )
 def test_only_a_probe_that_ran_out_of_time_gets_a_second_try(booted, first, later, tries, is_ready):
     probe = f"echo $1 >>/run/tries; [ $(wc -l </run/tries) = 1 ] && exit {first}; exit {later}"

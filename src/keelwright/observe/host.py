@@ -17,6 +17,7 @@ from keelwright.model.services import (
     FINGERPRINT_FUNCTION,
     KUBELET,
     KUBERNETES_PROGRAMS,
+    READY_FUNCTION,
     parse_fingerprints,
 )
 from keelwright.model.shell import Shell
@@ -50,15 +51,12 @@ $1 ~ /\/\.unpacked$/ {
 { now = now $0 "\n" }
 END { judge() }
 """
-# $1 is a probe script. On a busy host the look's own probes starve each other, so one that `timeout` ended says nothing
-# yet about its component. By its second try the quick ones are done.
-_READY_FUNCTION = 'is_ready() { sh "$1" ready || { [ $? = 124 ] && sh "$1" ready; }; }'
 
 # Every line is a tag and a value.
 SCRIPT = f"""\
 {FINGERPRINT_FUNCTION}
 {TAG_FUNCTION}
-{_READY_FUNCTION}
+{READY_FUNCTION}
 if [ ! -d /run/systemd/system ]; then echo "it does not run systemd" >&2; exit 1; fi
 if findmnt --fstab {paths.STATE} >/dev/null 2>&1 && ! mountpoint -q {paths.STATE}; then
   echo "{paths.STATE} is in /etc/fstab but is not mounted" >&2; exit 1
