@@ -90,6 +90,18 @@ def test_a_killed_runs_draft_does_not_lend_its_mode_to_a_secret(host):
     assert found(host, "/etc/key") == ("secret", 0o600)
 
 
+def test_components_that_share_a_file_can_be_rewritten_at_the_same_moment(host):
+    shared = File("/etc/d/ca.crt", "x" * 100_000, 0o644)
+
+    async def rewrite_all():
+        async with host.login() as shell:
+            scripts = [rewrite_script([rewrite(shared, name=name)]) * 10 for name in ("kubelet", "kube-proxy", "etcd")]
+            await asyncio.gather(*(shell.run(script, "write") for script in scripts))
+
+    asyncio.run(rewrite_all())
+    assert (found(host, shared.path), names_in(host, "/etc/d")) == ((shared.content, 0o644), ["ca.crt"])
+
+
 def test_a_full_disk_leaves_every_old_file_whole(host, run):
     run("mkdir /run/small; mount -n -t tmpfs -o size=16k tmpfs /run/small")
     run(rewrite_script([rewrite(File("/etc/first", "old"), File("/run/small/second", "old"))]))

@@ -4,6 +4,8 @@ import shlex
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from keelwright.model import paths
+
 
 class Dialogue(Protocol):
     """A script that is running."""
@@ -32,9 +34,15 @@ class Shell(Protocol):
 
 # A file is whole or absent after a power cut. `printf` is built in, so content never shows in argv.
 # A draft is hidden, or the kubelet would take that of a static pod for another pod.
-PUT_FUNCTIONS = """
+# Components share files, and their steps run side by side. So a script has its turn from its first draft to `publish`.
+PUT_FUNCTIONS = (
+    f"""
+take_turn() {{ [ -d {paths.RUN} ] || mkdir -p {paths.RUN}; exec 6>>{paths.RUN}/drafts; flock 6; has_turn=yes; }}
+"""
+    + """\
 beside() { new=${1%/*}/.${1##*/}.new~; }
 prepare() {
+  [ "${has_turn:-}" ] || take_turn
   [ -d "${1%/*}/" ] || (umask 022; mkdir -p "${1%/*}")
   beside "$1"
   if [ -e "$new" ] || [ -L "$new" ]; then rm "$new"; fi
@@ -51,8 +59,10 @@ publish() {
   [ -z "$drafts" ] || sync $drafts
   for path; do beside "$path"; mv -T "$new" "$path"; done
   sync $(printf '%s\\n' $folders | sort -u)
+  exec 6>&-; has_turn=
 }
 """
+)
 
 
 def put_script(path: str, content: str, mode: int = 0o600) -> str:
