@@ -67,7 +67,13 @@ def test_no_fault_excuses_a_lost_write_or_a_history_with_a_hole():
     ],
 )
 def test_a_command_may_fail_under_its_fault_but_never_crash_or_hang(run, strike, said):
-    assert list(command_problems([run], strike, 0)) == said
+    assert list(command_problems([run], POWER_LOSS, strike, 0)) == said
+
+
+@pytest.mark.parametrize(("fault", "exit_code", "problems"), [(KILL, 1, 1), (KILL, 3, 0), (POWER_LOSS, 1, 0)])
+def test_a_run_after_a_kill_may_find_the_lock_held_but_must_not_fail(fault, exit_code, problems):
+    runs = [Run("apply", 0, 21, 137, "1"), Run("apply", 21, 30, exit_code, "2"), Run("apply", 38, 50, 0, "3")]
+    assert len(list(command_problems(runs, fault, STRIKE, 0))) == problems
 
 
 def test_a_fault_comes_at_its_step_or_a_later_one_and_at_the_latest_with_verify():

@@ -131,7 +131,9 @@ class OneRound:
     def _judged(self, report: Report | None) -> RoundResult:
         planned, strike = self._planned, self._strike
         runs = tuple(self._children.runs if self._children else ())
-        problems = [*self._problems, *verdict.command_problems(runs, strike, planned.operation.exit_code)]
+        problems = self._problems + list(
+            verdict.command_problems(runs, planned.fault, strike, planned.operation.exit_code)
+        )
         figures, excused = None, 0
         if report:
             problems += verdict.client_problems(report, planned.fault, strike)

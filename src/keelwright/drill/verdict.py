@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keelwright.drill.report import Figures, Report
-from keelwright.drill.schedule import Fault
+from keelwright.drill.schedule import AGAINST_KEELWRIGHT, Fault
 
 # A client gives up a silent HTTP/2 connection after 45 s, and its last request on it 10 s later.
 AFTERMATH_SECONDS = 60
@@ -88,7 +88,9 @@ def excused(report: Report, fault: Fault, strike: Strike | None) -> int:
     )
 
 
-def command_problems(runs: Sequence[Run], strike: Strike | None, expected_exit_code: int) -> Iterator[str]:
+def command_problems(
+    runs: Sequence[Run], fault: Fault, strike: Strike | None, expected_exit_code: int
+) -> Iterator[str]:
     for run in runs:
         if run.has_traceback:
             yield f"`{run.command}` printed a traceback ({run.log})."
@@ -97,6 +99,9 @@ def command_problems(runs: Sequence[Run], strike: Strike | None, expected_exit_c
     for first in runs[:1]:
         if first.exit_code != expected_exit_code and (strike is None or strike.began > first.ended):
             yield f"`{first.command}` exited with {first.exit_code} before any fault ({first.log})."
+    for later in runs[1:] if fault.kind in AGAINST_KEELWRIGHT else ():
+        if later.exit_code == 1:
+            yield f"`{later.command}` failed, although only an earlier run was harmed ({later.log})."
 
 
 def client_problems(report: Report, fault: Fault, strike: Strike | None) -> Iterator[str]:
