@@ -215,5 +215,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
             ("LogsDirectory", "kubernetes"),
             ("LogsDirectoryMode", "0700"),
             ("OOMScoreAdjust", "-997"),
+            # Clients wait for it, so on a busy host it comes before the controllers and the kubelet, and after etcd.
+            ("CPUWeight", "500"),
         ),
     )
