@@ -21,17 +21,18 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: test-packages lint  ## everything that CI runs. A lab needs both cores, and the rest shares them
+test: test-packages .venv/installed  ## everything that CI runs. A lab needs both cores, and the rest shares them
 ifdef PYTEST_ARGS
+	$(MAKE) lint
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
-	$(BIN)/pytest -q tests/unit tests/simulation >.venv/beside.log 2>&1 & beside=$$!; \
+	$(MAKE) check PYTEST_ARGS=-q >.venv/beside.log 2>&1 & beside=$$!; \
 	  $(BIN)/pytest tests/contract; failed=$$?; wait $$beside || failed=1; cat .venv/beside.log; exit $$failed
-	$(BIN)/pytest tests/lab
+	$(BIN)/pytest tests/lab -m 'not long'
 endif
 
 test-long: test-packages .venv/installed  ## every shape and version
-	$(BIN)/pytest tests/long $(PYTEST_ARGS)
+	$(BIN)/pytest tests/lab tests/long $(PYTEST_ARGS)
 
 bench: lab-packages .venv/installed  ## against kubeadm, into build/bench; BENCH_ARGS=--help
 	$(BIN)/python -m benchmarks.versus $(BENCH_ARGS)

@@ -153,6 +153,7 @@ def test_verify_names_stopped_schedulers(lab):
     assert {step["action"] for step in lab.apply()["steps"]} == {"write-record", "start", "verify"}
 
 
+@pytest.mark.long
 def test_verify_names_a_stopped_kubelet(lab):
     lab.ssh("w1", "systemctl stop kubelet")
     failed = failures(lab)
@@ -259,6 +260,7 @@ def test_a_flag_that_the_api_server_rejects_is_undone_on_the_first_host(lab):
     assert [run["command"] for run in lab.json("history")["runs"][-2:]] == ["apply", "rollback"]
 
 
+@pytest.mark.long
 def test_a_master_with_blank_disks_becomes_a_new_member(lab):
     before = lab.members()
     lab.run("lab", "wipe", "cp3")

@@ -71,6 +71,7 @@ def test_the_ssh_provider_sees_the_same_cluster(lab, tmp_path):
     assert lab.json("status", "-f", plain, "--trust-new-host-keys")["healthy"]
 
 
+@pytest.mark.long
 def test_the_only_master_is_replaced_while_the_workers_pods_carry_on(lab):
     lab.kubectl("run", "stayer", "--image=keelwright.local/probe:1", "--", "sleep", "inf")
     lab.kubectl("wait", "--for=condition=Ready", "pod/stayer", "--timeout=60s")
@@ -105,6 +106,7 @@ def test_the_users_checks_gate_a_change_and_ctrl_c_stops_one_safely(lab):
     assert "tier" not in lab.get("node", "w1")["metadata"]["labels"]
 
 
+@pytest.mark.long
 def test_a_new_encryption_key_takes_over_every_secret(lab):
     def key_of_the_secret():
         return lab.ssh("cp1", f"{ETCDCTL} get /registry/secrets/default/old | grep -ao 'secretbox:v1:[-a-z0-9]*'")
