@@ -1,6 +1,7 @@
 """What drills have found, each without the luck of timing."""
 
 import json
+from itertools import count
 
 import pytest
 
@@ -45,3 +46,28 @@ def test_the_sandbox_of_a_pod_that_a_drain_leaves_does_not_hold_up_a_reboot(lab)
     lab.ssh("w1", "systemctl start kubelet")
     lab.await_health()
     lab.run("reboot", "w1", "--yes")
+
+
+def test_an_api_server_leaves_a_silent_member_of_another_host_without_waiting_for_the_health_check(lab):
+    member, own_server = lab.address("cp2"), f"--server=https://{lab.address('cp1')}:6443"
+
+    def ports_to_the_member():
+        listed = lab.ssh("cp1", f"ss -Htn state established dst {member}:2379").splitlines()
+        return [line.split()[2].rpartition(":")[2] for line in listed]
+
+    def writes():
+        return lab.kubectl("create", "configmap", f"muted-{next(numbers)}", own_server, check=False).returncode == 0
+
+    numbers = count()
+    lab.ssh("cp1", "systemctl stop etcd")
+    eventually(lambda: writes() and len(ports_to_the_member()) > 20, "cp1's API server uses the member of cp2")
+    lab.ssh("cp1", "systemctl start etcd")
+    # haproxy's checks make connections of their own, and so go on passing.
+    rule = f"ip saddr {member} tcp sport 2379 tcp dport {{ {', '.join(ports_to_the_member())} }} drop"
+    lab.ssh("cp1", f"nft 'table ip mute {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}'")
+    try:
+        # A write keeps the keep-alives from being sent, and the server's own pings take 40 s.
+        assert writes() or writes()
+    finally:
+        lab.ssh("cp1", "nft delete table ip mute")
+    lab.await_health()

@@ -13,6 +13,10 @@ from keelwright.render.component import Component, HttpProbe
 BACKEND = "servers"
 # Of a master's connections. Further ones are spread over all servers.
 _MOST_KEPT_LOCAL = 100
+# An API server stays with the member that it went to while its own restarted, and the checks take 5 s to find that one
+# dead. haproxy 3.0 ignores this on `default-server`. It does not suit the API's balancer: Linux would also end an
+# `exec` whose pod reads its input slowly.
+_LEAVE_IF_SILENT = " tcp-ut 2s"
 _FAVOURED = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
 _ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
 
@@ -33,7 +37,7 @@ def api_balancer(blueprint: Blueprint, host: Host) -> Component:
   http-check send meth GET uri /readyz
   # A server that fails its check keeps its connections: it may be shutting down gracefully.
   default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
-  default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1 tcp-ut 3s
+  default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1
 """ + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
     if host.name in blueprint.record.keepers:
         backend += f"""\
@@ -56,7 +60,7 @@ def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
     has_own, authority = host.name in blueprint.seats, roots_file(ETCD_BALANCER, blueprint, Trust.ETCD)
     servers = "".join(
         f"  server {seat} {blueprint.address_of(seat)}:{slot_of(seat).client_port}"
-        f"{' inter 3s' if has_own and seat != host.name else ''}\n"
+        f"{' inter 3s' if has_own and seat != host.name else ''}{_LEAVE_IF_SILENT if seat != host.name else ''}\n"
         for seat in sorted(blueprint.seats, key=lambda seat: seat != host.name)
     )
     backend = f"""\
@@ -67,7 +71,7 @@ def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
   http-check expect status 200
   http-check expect ! string isLearner
   default-server check check-ssl ca-file {authority.path} crt {_ETCD_CHECKER.certificate_path}
-  default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 tcp-ut 2s on-marked-down shutdown-sessions
+  default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 on-marked-down shutdown-sessions
 {servers}"""
     text = _settings(ETCD_BALANCER, blueprint, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
     return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (authority,), (_ETCD_CHECKER,), after=(ETCD,))
