@@ -122,7 +122,7 @@ class Engine:
         try:
             await self._converge(undo, None)
         except KeelwrightError as error:
-            return f"Undoing the change failed too: {error.message} Run `keelwright rollback` to go on."
+            return f"Undoing the change failed too: {error.message.rstrip('.')}. Run `keelwright rollback` to go on."
         if before.shares_hosts_with_kubeadm:
             return "The cluster was given back to kubeadm."
         if self._context.record.etcd_token != before.etcd_token:
