@@ -18,7 +18,7 @@ from keelwright.model.access import Access
 from keelwright.model.machines import MachineProvider, NoAccess
 from keelwright.model.record import Record, Trust
 from keelwright.model.seats import component_of, host_of, slot_of
-from keelwright.model.services import ETCD, READY_FUNCTION
+from keelwright.model.services import ETCD
 from keelwright.model.snapshot import Unseen
 from keelwright.model.spec import ExternalEtcd, Host
 from keelwright.render.blueprint import Blueprint
@@ -27,6 +27,8 @@ from keelwright.ssh.pool import allow_connections
 from keelwright.tls import client_context, only_looking, tls_context
 
 DIALS_AT_ONCE = 32
+# $1 is a probe script. One that `timeout` or curl gave up on may only have been starved, and says nothing yet.
+_READY_FUNCTION = 'is_ready() { sh "$1" ready || case $? in 124 | 28) sh "$1" ready ;; *) false ;; esac; }'
 
 
 class Fleet:
@@ -74,13 +76,23 @@ class Fleet:
             raise UnreachableError(f"{name}: {self.unseen[name].reason if name in self.unseen else 'it is unknown'}.")
         return self.shells[name]
 
-    async def is_ready(self, name: str, component: str) -> bool:
-        """By the component's own readiness probe, and for etcd by seat. One that cannot be asked is not ready."""
+    async def is_ready(self, name: str, component: str, *, within: int = 0) -> bool:
+        """By the component's own readiness probe, and for etcd by seat. One that cannot be asked is not ready.
+
+        One that says no is asked again for `within` seconds.
+        """
         if component == ETCD:
             name, component = host_of(name), component_of(name)
-        script = f"{READY_FUNCTION}\nis_ready {paths.probe(component)}"
+        script = f"""\
+{_READY_FUNCTION}
+end=$(($(date +%s) + {within}))
+until is_ready {paths.probe(component)}; do
+  [ "$(date +%s)" -lt $end ] || exit 1
+  sleep 1
+done
+"""
         try:
-            await self.shell(name).run(script, f"probe {component}", patience=20)
+            await self.shell(name).run(script, f"probe {component}", patience=20 + within)
         except KeelwrightError:
             return False
         return True

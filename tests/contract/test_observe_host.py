@@ -7,15 +7,19 @@ import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.execute.units import rewrite_script
+from keelwright.fleet import Fleet
 from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script
 from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.model.spec import Host
 from keelwright.model.steps import Rewrite
+from keelwright.observe import observe
 from keelwright.observe.host import look_at, parse
 from keelwright.plan.recording import identity_of
 from keelwright.store import records
+from tests.contract.bare_processes import HOST
 from tests.unit.samples import founded
 
 BLANK = """\
@@ -200,16 +204,52 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
     assert (state.etcd_data, state.may_start_empty) == ({"etcd"}, set())
 
 
+def observed(host):
+    async def once():
+        async with host.login() as shell:
+            fleet = Fleet(None)
+            fleet.hosts["cp1"], fleet.shells["cp1"] = Host.model_validate(HOST), shell
+            return (await observe(fleet)).hosts["cp1"]
+
+    return asyncio.run(once())
+
+
+def runs_with_answers(host, component, answers):
+    """Its probe exits with each of `answers` in turn, and then stays with the last."""
+    cases = "".join(f"{turn}) exit {answer};; " for turn, answer in enumerate(answers, 1))
+    tries = f"/run/tries-{component}"
+    host.put(paths.probe(component), f"echo >>{tries}; case $(wc -l <{tries}) in {cases}*) exit {answers[-1]};; esac")
+    host.put(f"/run/active/{component}", "")
+    return lambda: len(host.path(tries).read_text())
+
+
 @pytest.mark.parametrize(
-    ("first", "later", "tries", "is_ready"),
-    [(0, 1, 1, True), (1, 0, 1, False), (124, 0, 2, True), (124, 124, 2, False), (28, 0, 2, True)],
+    ("answers", "tries", "is_ready"),
+    [
+        ((0, 1), 1, True),
+        ((1, 0), 2, True),
+        ((1, 1, 0), 2, False),
+        ((124, 124, 0), 3, True),
+        ((28, 28, 0), 3, True),
+        ((124, 124, 124, 0), 3, False),
+    ],
 )
-def test_only_a_probe_that_ran_out_of_time_gets_a_second_try(booted, first, later, tries, is_ready):
-    probe = f"echo $1 >>/run/tries; [ $(wc -l </run/tries) = 1 ] && exit {first}; exit {later}"
-    booted.put(paths.probe("pod-network"), probe)
-    booted.put("/run/active/pod-network", "")
-    assert look(booted).unit("pod-network").ready == is_ready
-    assert booted.path("/run/tries").read_text() == "ready\n" * tries
+def test_what_was_not_ready_is_asked_after_the_look_and_once_more_if_that_runs_out_of_time(
+    booted, answers, tries, is_ready
+):
+    asked = runs_with_answers(booted, "pod-network", answers)
+    assert observed(booted).unit("pod-network").ready == is_ready
+    assert asked() == tries
+
+
+@pytest.mark.parametrize(
+    ("server", "balancer", "is_ready"),
+    [((0,), (22, 22, 0), True), ((28, 0), (22, 22, 0), True), ((0,), (22,), False), ((22,), (22, 22, 0), False)],
+)
+def test_a_balancer_gets_time_to_take_back_an_api_server_if_one_is_ready(booted, server, balancer, is_ready):
+    runs_with_answers(booted, "kube-apiserver", server)
+    runs_with_answers(booted, "api-balancer", balancer)
+    assert observed(booted).unit("api-balancer").ready == is_ready
 
 
 def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):

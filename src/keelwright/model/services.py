@@ -86,9 +86,6 @@ fingerprints() {
     -type l -printf 'link %p %l\n' -o -type f -printf 'mode %p %m\n' -exec sha256sum {} + 2>/dev/null || true
 }
 """
-# $1 is a probe script. On a busy host probes starve each other, so one that `timeout` or curl gave up on says nothing
-# yet about its component. By its second try the quick ones are done.
-READY_FUNCTION = 'is_ready() { sh "$1" ready || case $? in 124 | 28) sh "$1" ready ;; *) false ;; esac; }'
 
 
 def parse_fingerprints(lines: Iterable[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.snapshot import EtcdState, HostState, KubeState, Lease, Member, MemberStatus, Snapshot
 from keelwright.observe.addons import look_at_addons
 from keelwright.observe.host import look_at
+from keelwright.observe.readiness import with_second_opinions
 from keelwright.plan.election import newest_record
 from keelwright.render.objects import ALL_PATHS
 
@@ -22,7 +23,7 @@ async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:
     """Look at the hosts that `fleet` has reached. One that fails to answer is unseen, never blank."""
     names = sorted(fleet.shells)
     states = await asyncio.gather(*(_host(fleet, name) for name in names))
-    hosts = {name: state for name, state in zip(names, states, strict=True) if state}
+    hosts = await with_second_opinions(fleet, {name: each for name, each in zip(names, states, strict=True) if each})
     record = newest_record({name: state.record for name, state in hosts.items() if state.record})
     etcd, kube = EtcdState(), None
     if record:

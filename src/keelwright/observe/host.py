@@ -17,7 +17,6 @@ from keelwright.model.services import (
     FINGERPRINT_FUNCTION,
     KUBELET,
     KUBERNETES_PROGRAMS,
-    READY_FUNCTION,
     parse_fingerprints,
 )
 from keelwright.model.shell import Shell
@@ -56,7 +55,6 @@ END { judge() }
 SCRIPT = f"""\
 {FINGERPRINT_FUNCTION}
 {TAG_FUNCTION}
-{READY_FUNCTION}
 if [ ! -d /run/systemd/system ]; then echo "it does not run systemd" >&2; exit 1; fi
 if findmnt --fstab {paths.STATE} >/dev/null 2>&1 && ! mountpoint -q {paths.STATE}; then
   echo "{paths.STATE} is in /etc/fstab but is not mounted" >&2; exit 1
@@ -141,7 +139,7 @@ for name in {" ".join(COMPONENTS)}; do
   case $1 in active | reloading)
     echo "running $name"
     [ $name != containerd ] || has_containerd=1
-    (is_ready {paths.probe("$name")} >/dev/null 2>&1 && echo "ready $name") &
+    (sh {paths.probe("$name")} ready >/dev/null 2>&1 && echo "ready $name") &
   esac
   shift
 done
