@@ -154,7 +154,9 @@ done
         except OSError as error:
             raise UnreachableError(f"{name}: nothing answered at port {port} ({type(error).__name__}).") from error
         certificate: bytes = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-        writer.close()
+        # A polite close reads etcd's alert that no certificate was shown, and leaves it in OpenSSL's queue of errors.
+        # That queue is the thread's, so the next read on any other connection would fail with it.
+        writer.transport.abort()
         return certificate
 
     async def any_api_server(self, masters: Sequence[str]) -> KubeClient:

@@ -17,11 +17,14 @@ from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cli import app
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.etcd import EtcdClient, EtcdError
+from keelwright.fleet import Fleet
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Trust
 from keelwright.model.snapshot import Member
+from keelwright.model.spec import Host
 from keelwright.tls import client_context
+from tests.contract.bare_processes import HOST
 from tests.contract.sshd import PATIENCE, free_port
 from tests.unit.samples import keys
 
@@ -235,4 +238,20 @@ def test_through_a_tunnel_a_member_answers_and_a_stopped_one_is_unreachable(etcd
             async with client_of(await shell.tunnel("127.0.0.1", etcd.port)) as client:
                 assert (await client.status()).version == VERSION
 
+    asyncio.run(scenario())
+
+
+def test_a_look_at_a_members_certificate_does_not_break_another_connection(etcd, host):
+    async def scenario():
+        async with host.login() as shell, client_of(etcd.port) as bystander:
+            fleet = Fleet(None)
+            fleet.hosts["cp1"], fleet.shells["cp1"] = Host.model_validate(HOST), shell
+            for _ in range(3):
+                await bystander.status()
+                assert await fleet.served_certificate("cp1", etcd.port) == wanted
+                # etcd's complaint that no certificate was shown comes after the handshake.
+                await asyncio.sleep(0.1)
+                assert (await bystander.status()).version == VERSION
+
+    wanted = pki.as_der((etcd.folder / "crt").read_text())
     asyncio.run(scenario())
