@@ -79,6 +79,8 @@ def test_masters_get_the_release_with_a_new_machine_and_a_silent_worker_gets_it_
     want(lab, NEW, upgrade={"strategy": "replace"})
     for host in lab.hosts():
         lab.ssh(host, "touch /root/old")
+    # If one of the shop's two replicas goes down with w1, its budget rightly stops the drain of the other.
+    lab.kubectl("delete", "pdb", "shop", "--ignore-not-found")
     lab.run("lab", "kill", "w1")
     assert "w1" in lab.apply(code=1)["error"]["message"]
     assert running(lab) == {NEW}
