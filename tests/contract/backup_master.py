@@ -18,9 +18,9 @@ from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
 from keelwright.model.certificates import Leaf
+from keelwright.model.packaged import DEBIAN_BUILD
 from keelwright.model.record import Record, Trust, seal
 from keelwright.model.spec import Host
-from keelwright.model.versions import DEBIAN_BUILD
 from keelwright.plan.recording import identity_of
 from keelwright.render.backup import backup_now_script
 from keelwright.render.backup_script import rclone_environment, storing_script

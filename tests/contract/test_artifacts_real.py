@@ -11,16 +11,9 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
 from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in
+from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 from keelwright.model.version_rules import companions
-from keelwright.model.versions import (
-    DEBIAN_BUILD,
-    DEFAULT_ETCD,
-    HELM,
-    NEWEST_KUBERNETES,
-    PACKAGED_COREDNS,
-    PACKAGED_RUNC,
-    Version,
-)
+from keelwright.model.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
 
 ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
 

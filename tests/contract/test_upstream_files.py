@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keelwright.artifacts import releases
+from keelwright.model import catalog
 from keelwright.model.artifacts import CONTENTS, Artifact, contents_of
 from tests.contract.downloader import Downloader
 from tests.contract.release_server import BASIC, LOGIN, Answer, authority, serving_files
@@ -45,7 +45,7 @@ def test_age_is_held_to_the_digest_that_keelwright_knows(server, client, monkeyp
     assert client.failure(age).code == "wrong-digest"
     assert client.failure(Artifact("age", "1.2.0")).code == "no-such-version"
     digest = hashlib.sha256((server.root / path).read_bytes()).hexdigest()
-    monkeypatch.setitem(releases.KNOWN_DIGESTS, Path(path).name, digest)
+    monkeypatch.setitem(catalog._DATA["digests"], path, digest)
     assert client.files(age) == {"age": b"not the release"}
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model.artifacts import Artifact, extra_image, images_in
-from keelwright.model.versions import DEBIAN_BUILD
+from keelwright.model.packaged import DEBIAN_BUILD
 from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
 from tests.contract.registry_server import digest_of, running_registry, token_for

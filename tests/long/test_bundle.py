@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from keelwright.model.artifacts import PAUSE_IMAGE
-from keelwright.render.node import CTR
+from keelwright.render.containerd import CTR
 from tests.contract.bundle_server import serving
 from tests.lab.harness import running_lab
 

@@ -6,9 +6,10 @@ import pytest
 
 from keelwright.model import version_flags as flags
 from keelwright.model import version_rules as rules
+from keelwright.model.packaged import PACKAGED_ETCD
 from keelwright.model.removed_apis import removed_apis_in_use
 from keelwright.model.services import API_SERVER, SCHEDULER
-from keelwright.model.versions import ETCD_SERIES, KUBERNETES_SERIES, PACKAGED_ETCD, Version
+from keelwright.model.versions import ETCD_SERIES, KUBERNETES_SERIES, Version
 
 
 def verdicts(objections):

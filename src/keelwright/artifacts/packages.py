@@ -14,13 +14,8 @@ from keelwright.artifacts.source import Batch, Fetched, require_known_architectu
 from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in
-from keelwright.model.versions import (
-    DEBIAN_BUILD,
-    KUBERNETES_SERIES,
-    PACKAGED_ETCD,
-    PACKAGED_RUNC,
-    Version,
-)
+from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
+from keelwright.model.versions import KUBERNETES_SERIES, Version
 
 _KUBERNETES = (
     "kube-apiserver",

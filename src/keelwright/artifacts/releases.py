@@ -28,6 +28,10 @@ class Release(NamedTuple):
     checksums: str
     inside: str | None
 
+    @property
+    def address(self) -> str:
+        return f"{self.folder}/{self.file}"
+
 
 def _github(repository: str) -> str:
     return f"github.com/{repository}/releases/download/v{{version}}"
@@ -57,12 +61,6 @@ _RELEASES = {
         "rclone-v{version}-linux-{arch}/",
     ),
     "age": Release(_github("FiloSottile/age"), "age-v{version}-linux-{arch}.tar.gz", "", "age/"),
-}
-
-# age publishes no checksums.
-KNOWN_DIGESTS = {
-    "age-v1.2.1-linux-amd64.tar.gz": "7df45a6cc87d4da11cc03a539a7470c15b1041ab2b396af088fe9990f7c79d50",
-    "age-v1.2.1-linux-arm64.tar.gz": "57fd79a7ece5fe501f351b9dd51a82fbee1ea8db65a8839db17f5c080245e99f",
 }
 
 

@@ -12,7 +12,6 @@ from keelwright.artifacts.oci import write_pulled
 from keelwright.artifacts.patience import Patience
 from keelwright.artifacts.registry import pull
 from keelwright.artifacts.releases import (
-    KNOWN_DIGESTS,
     Release,
     origins_of,
     published_digest,
@@ -25,6 +24,7 @@ from keelwright.artifacts.unpacking import take_programs
 from keelwright.artifacts.web import Server, failure
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, contents_of, images_in
+from keelwright.model.catalog import known_digest
 from keelwright.model.image_names import ImageName
 
 _DOWNLOADS_AT_ONCE = 6
@@ -42,7 +42,7 @@ class UpstreamSource:
     def batch_of(self, artifact: Artifact, arch: str) -> Batch:
         require_known_architecture(self.name, arch)
         release = release_of(artifact, arch)
-        is_published = bool(release.checksums or release.file in KNOWN_DIGESTS) if release else origins_of(artifact)
+        is_published = bool(release.checksums or known_digest(release.address)) if release else origins_of(artifact)
         if artifact.name != EXTRA_IMAGE and not (is_published and re.fullmatch(r"\d+(\.\d+)+", artifact.version)):
             raise InputError(
                 f"`source: upstream` has no {artifact}.", "Choose another version.", code="no-such-version"
@@ -65,7 +65,7 @@ class UpstreamSource:
         route = self._routes.to_folder(release.folder)
         async with Server(route.access, self._patience) as server:
             listing = f"{route.url}/{release.checksums}"
-            digest = KNOWN_DIGESTS.get(release.file) or published_digest(await server.read(listing), release.file)
+            digest = known_digest(release.address) or published_digest(await server.read(listing), release.file)
             if not digest:
                 remedy = "A proxy may have answered in the server's place. A mirror needs the project's own checksums."
                 raise failure(f"{listing} does not give one digest for {release.file}.", remedy)

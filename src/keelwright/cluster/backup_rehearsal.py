@@ -20,8 +20,9 @@ from keelwright.model import paths
 from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import SNAPSHOT, OpenBackup, VerifiedBackup
 from keelwright.model.events import Emit, Note
+from keelwright.model.packaged import PACKAGED_ETCD
 from keelwright.model.spec import ClusterSpec
-from keelwright.model.versions import PACKAGED_ETCD, Version
+from keelwright.model.versions import Version
 from keelwright.render.blueprint import Blueprint
 
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.

@@ -17,7 +17,7 @@ from keelwright.execute.libc import require_glibc
 from keelwright.model import paths, steps
 from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, contents_of, images_in
 from keelwright.model.shell import Shell
-from keelwright.render.node import CTR, PINNED
+from keelwright.render.containerd import CTR, PINNED
 
 _CHUNK = 1 << 20
 _UNPACK = "zstd -dc --no-check | tar -xiBf - --blocking-factor 256"

@@ -5,7 +5,8 @@ from keelwright.model import paths, steps
 from keelwright.model.kubeadm import PARKED
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
 from keelwright.render import handover, routes
-from keelwright.render.node import BRIDGE, CTR
+from keelwright.render.containerd import CTR
+from keelwright.render.pod_network import BRIDGE
 
 # Nothing that is being taken off the host is worth systemd's 90 s of patience.
 _FUNCTIONS = f"""\

@@ -14,7 +14,7 @@ from keelwright.model.artifacts import images_in
 from keelwright.model.events import Note
 from keelwright.model.removed_apis import removed_apis_in_use
 from keelwright.model.versions import series_name
-from keelwright.render.node import CTR, PINNED
+from keelwright.render.containerd import CTR, PINNED
 from keelwright.render.node_object import not_ready_because
 
 SECONDS_TO_BE_READY = 180

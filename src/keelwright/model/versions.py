@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
+
 Series = tuple[int, int]
 Severity = Literal["refuse", "warn"]
 
@@ -205,14 +207,6 @@ ETCD_SERIES = {
 # The newest Kubernetes release that `source: packages` is known to have.
 NEWEST_KUBERNETES = "1.34.3"
 
-# What `source: packages` takes from Debian's stable release follows Debian's own updates.
-DEBIAN_BUILD = "debian13"
-# Each etcd release, with the Debian release that has it.
-PACKAGED_ETCD = {"3.4.23": 12, "3.5.16": 13}
-PACKAGED_COREDNS = "1.8.4"
-
-# Debian 13's runc needs a glibc, and conda-forge's a libseccomp, that Debian 12 lacks.
-PACKAGED_RUNC = "debian12"
 HELM = "3.19.0"
 
 # What hosts run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.

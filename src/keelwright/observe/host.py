@@ -23,8 +23,8 @@ from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.observe import links
 from keelwright.render import lifecycle, pod
+from keelwright.render.containerd import CTR, PINNED
 from keelwright.render.handover import RECYCLED
-from keelwright.render.node import CTR, PINNED
 from keelwright.store import records
 
 _CAP_SYS_RESOURCE = 24

@@ -12,6 +12,8 @@ from keelwright.model.spec import Host
 from keelwright.render import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node, outbound
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
+from keelwright.render.containerd import containerd, system_containerd
+from keelwright.render.pod_network import pod_network
 
 
 def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Component:
@@ -19,7 +21,7 @@ def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Compo
 
 
 def _containerd(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    return node.system_containerd(blueprint) if host.containerd == "system" else node.containerd(blueprint, facts)
+    return system_containerd(blueprint) if host.containerd == "system" else containerd(blueprint, facts)
 
 
 _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
@@ -30,7 +32,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     named.KEEPALIVED: keepalived.keepalived,
     named.CONTROLLER_MANAGER: lambda blueprint, host, _: controllers.controller_manager(blueprint, host),
     named.SCHEDULER: lambda blueprint, host, _: controllers.scheduler(blueprint, host),
-    named.POD_NETWORK: node.pod_network,
+    named.POD_NETWORK: pod_network,
     named.CONTAINERD: _containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,

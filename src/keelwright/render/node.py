@@ -1,143 +1,20 @@
-"""What every node runs: the pod network, containerd, the kubelet and kube-proxy."""
+"""The kubelet and kube-proxy."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from keelwright.model import paths, ports
-from keelwright.model.artifacts import CONTENTS, PAUSE_IMAGE, RUNTIME, Artifact
+from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
-from keelwright.render import hardening, registries, routes
+from keelwright.render import hardening
 from keelwright.render.blueprint import Blueprint
-from keelwright.render.component import Component, HttpProbe, ShellProbe, flags, json_file
+from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
 from keelwright.render.node_object import node_wish
-
-CTR = f"{paths.current('containerd')}/ctr"
-PINNED = "io.cri-containerd.pinned"
-BRIDGE = "cni0"
-# Where other pod networks install their plugins.
-_CNI_PLUGINS = "/opt/cni/bin"
-
-
-def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    network = blueprint.spec.network
-    if network.cni == "none":
-        files: tuple[File, ...] = (
-            File(routes.SCRIPT, routes.forwarding_script(network.pod_ranges), effect=Effect.RELOAD),
-        )
-    else:
-        share = blueprint.pod_share(host.name)
-        assert share
-        bridge = {
-            "type": "bridge",
-            "bridge": BRIDGE,
-            "isDefaultGateway": True,
-            "hairpinMode": True,
-            "mtu": network.mtu or facts.mtu,
-            "ipam": {
-                "type": "host-local",
-                "ranges": [[{"subnet": subnet}] for subnet in share.texts],
-                # Emptied at boot, or every power cut would leak the addresses of the pods it ended.
-                "dataDir": "/run/cni/networks",
-            },
-        }
-        plugins = [bridge, {"type": "portmap", "capabilities": {"portMappings": True}}]
-        document = {"cniVersion": "1.0.0", "name": "keelwright", "plugins": plugins}
-        files = (
-            File(
-                routes.SCRIPT,
-                routes.routing_script(host.addresses, network.pod_ranges),
-                effect=Effect.RELOAD,
-            ),
-            blueprint.route_table,
-            json_file(paths.CNI_CONFIG, document, effect=Effect.NONE),
-        )
-    in_place = ShellProbe(f"sh {routes.SCRIPT} check")
-    return Component(
-        name=POD_NETWORK,
-        description="Forwarding and routes for pods",
-        command=("/bin/sh", routes.SCRIPT, "apply"),
-        files=files,
-        liveness=in_place,
-        readiness=in_place,
-        unit=(
-            ("Type", "oneshot"),
-            ("RemainAfterExit", "yes"),
-            ("Restart", "on-failure"),
-            ("ExecReload", f"/bin/sh {routes.SCRIPT} apply"),
-        ),
-    )
-
-
-def system_containerd(blueprint: Blueprint) -> Component:
-    """The host's own unit runs it. Ours is delivered only for its `ctr`."""
-    tools = blueprint.companion("containerd")
-    answers = ShellProbe(f"{CTR} version")
-    return Component(
-        name=CONTAINERD,
-        description="containerd",
-        command=(),
-        artifacts=(tools,),
-        is_linked=False,
-        files=(File(paths.current(tools.name), tools.version, is_link=True, effect=Effect.NONE),),
-        liveness=answers,
-        readiness=answers,
-    )
-
-
-def containerd(blueprint: Blueprint, facts: Facts) -> Component:
-    text = f"""\
-version = 2
-
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "{PAUSE_IMAGE}"
-  restrict_oom_score_adj = {"false" if facts.may_lower_oom_score else "true"}
-
-[plugins."io.containerd.grpc.v1.cri".cni]
-  bin_dir = "{_CNI_PLUGINS}"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
-  SystemdCgroup = true
-"""
-    config, *for_registries = registries.containerd_files(text, blueprint.spec.registries)
-    plugins = (
-        File(
-            f"{_CNI_PLUGINS}/{name}",
-            f"{paths.current('cni-plugins')}/{name}",
-            is_link=True,
-            effect=Effect.NONE,
-        )
-        for name in CONTENTS["cni-plugins"]
-    )
-    search_path = f"{paths.current('containerd')}:{paths.current('runc')}:/usr/sbin:/usr/bin:/sbin:/bin"
-    answers = ShellProbe(f"{CTR} version")
-    return Component(
-        name=CONTAINERD,
-        description="containerd",
-        command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
-        artifacts=tuple(map(blueprint.companion, RUNTIME)),
-        files=(config, *for_registries, *plugins),
-        liveness=answers,
-        readiness=answers,
-        after=(POD_NETWORK,),
-        unit=(
-            ("Type", "notify"),
-            ("Environment", f"PATH={search_path}"),
-            ("ExecStartPost", f'-/bin/sh -c "{CTR} --version >{paths.CONTAINERD_VERSION}"'),
-            ("Delegate", "yes"),
-            # Containers outlive a restart of containerd.
-            ("KillMode", "process"),
-            ("TasksMax", "infinity"),
-            ("OOMScoreAdjust", "-999"),
-        ),
-    )
 
 
 def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
