@@ -57,7 +57,7 @@ def test_a_mirror_and_a_deadline_are_no_change_and_images_and_versions_are():
         return [step.title for step in succeed(world, cluster("cp1 w1", artifacts=artifacts)).steps]
 
     world = World()
-    assert "w1: deliver containerd 1.7.34" in titles(source="upstream")
+    assert "w1: deliver containerd 2.3.4" in titles(source="upstream")
     assert not titles(mirror={"url": "https://mirror.test", "username": "me", "password": "mine"}, deadline="forever")
     added = titles(extraImages=["nginx:1.29", "quay.io/team/app"])
     assert {"w1: deliver the image docker.io/library/nginx:1.29", "cp1: load-images"} <= set(added)

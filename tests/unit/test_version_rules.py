@@ -33,7 +33,7 @@ def test_the_way_between_kubernetes_releases(current, target, path):
 
 @pytest.mark.parametrize("source", ["packages", "upstream"])
 def test_no_minor_is_skipped(source):
-    path = rules.kubernetes_path("1.31.0", "1.36.0", source)
+    path = rules.kubernetes_path("1.31.0", Version(*max(KUBERNETES_SERIES), 0), source)
     assert [Version.parse(each).series for each in path] == list(KUBERNETES_SERIES)[1:]
 
 
@@ -45,6 +45,8 @@ def test_no_minor_is_skipped(source):
         ("3.5.31", ("3.5.33", "3.6.14")),
         ("3.5.32", ("3.6.14",)),
         ("3.5.16", ("3.5.21",)),
+        ("3.6.10", ("3.6.14", "3.7.1")),
+        ("3.6.11", ("3.7.1",)),
     ],
 )
 def test_no_hop_on_the_way_between_etcd_releases_is_refused(current, path):
@@ -65,8 +67,8 @@ def test_the_default_etcd_is_sound_upstream_and_only_warns_in_packages(series):
 @pytest.mark.parametrize(
     ("versions", "expected"),
     [
-        ("3.3.27 3.4.21 3.5.0 3.5.2 3.5.5 3.6.3 3.7.0", ["refuse"]),
-        ("3.4.22 3.4.23 3.4.37 3.5.6 3.5.16 3.5.30 3.6.4 3.6.11", ["warn"]),
+        ("3.3.27 3.4.21 3.5.0 3.5.2 3.5.5 3.6.3 4.0.0", ["refuse"]),
+        ("3.4.22 3.4.23 3.4.37 3.5.6 3.5.16 3.5.30 3.6.4 3.6.11 3.99.0", ["warn"]),
         ("3.4.38 3.5.31 3.6.12 " + " ".join(row.recommended for row in ETCD_SERIES.values()), []),
     ],
 )
@@ -80,6 +82,8 @@ def test_known_flaws_of_etcd(versions, expected):
     [
         (["3.5.33", "3.5.19"], "3.6.14", "refuse", "3.5.32 or later"),
         (["3.6.14", "3.5.31"], "3.6.14", "refuse", "runs 3.5.31"),
+        (["3.6.14", "3.6.10"], "3.7.1", "refuse", "3.6.11 or later"),
+        (["3.98.1"], "3.100.0", "refuse", "a release of 3.99 first"),
         (["3.4.45"], "3.6.14", "refuse", "to 3.5.33 first"),
         (["3.5.16", "3.5.16"], "3.4.23", "refuse", "backup"),
         (["3.5.32", "3.5.33"], "3.6.14", "warn", "check v2store"),

@@ -23,6 +23,7 @@ from keelwright.config import (
     network_checks,
     provider_checks,
     static_pod_checks,
+    version_checks,
     yaml_tree,
 )
 from keelwright.config.draft import Draft
@@ -39,6 +40,7 @@ _RULES = (
     company_checks,
     component_checks,
     static_pod_checks,
+    version_checks,
     etcd_checks,
     certificate_checks,
     backup_checks,

@@ -5,7 +5,7 @@ from string import Template
 from keelwright.errors import InputError
 from keelwright.model.field_syntax import cluster_name
 from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.model.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
+from keelwright.model.versions import KUBERNETES_SERIES, NEWEST_UPSTREAM_KUBERNETES
 
 # Prose begins with a capital and an option does not, which is how the tests find the options to try.
 _STARTER = Template("""\
@@ -114,6 +114,6 @@ def starter_file(name: str = "prod") -> str:
     reads_as_text = name != "null" and isinstance(json_value(Unquoted(name)), str)
     return _STARTER.substitute(
         name=name if reads_as_text else f'"{name}"',
-        kubernetes=NEWEST_KUBERNETES,
-        etcd=KUBERNETES_SERIES[Version.parse(NEWEST_KUBERNETES).series].default_etcd["upstream"],
+        kubernetes=NEWEST_UPSTREAM_KUBERNETES,
+        etcd=KUBERNETES_SERIES[max(KUBERNETES_SERIES)].default_etcd["upstream"],
     )

@@ -1,12 +1,42 @@
-"""Upstream's releases and their digests, as `releases.json` lists them."""
+"""Upstream's releases, defaults and digests, as `releases.json` lists them. `scripts/refresh_releases.py` writes it."""
 
 import json
+from collections.abc import Mapping
+from datetime import date
 from importlib.resources import files
+from typing import Literal, TypedDict
+
+Project = Literal["kubernetes", "etcd", "containerd"]
+
+
+class Defaults(TypedDict):
+    """What goes with one Kubernetes minor. Each source has versions by artifact."""
+
+    upstream: dict[str, str]
+    packages: dict[str, str]
+    containerdFloors: list[str]
+
 
 _DATA = json.loads(files(__package__).joinpath("releases.json").read_bytes())
+_DIGESTS: dict[str, str] = {
+    address: digest for group in _DATA["digests"] for address, digest in group["sha256"].items()
+}
+
+# By minor, as in "1.34", the oldest first.
+DEFAULTS: Mapping[str, Defaults] = _DATA["defaults"]
 
 
 def known_digest(address: str) -> str | None:
     """The SHA-256, in hex, of a file by its URL without the scheme, or of an image's index by its name and tag."""
-    digest: str | None = _DATA["digests"].get(address)
-    return digest
+    return _DIGESTS.get(address)
+
+
+def newest_patch(project: Project, minor: str) -> str:
+    """Every minor that is not listed has at least its first release."""
+    return str(_DATA["releases"][project].get(minor, {}).get("newest", f"{minor}.0"))
+
+
+def end_of_life(project: Project, minor: str) -> date | None:
+    """The last day of upstream's support, where upstream has named one."""
+    written = _DATA["releases"][project].get(minor, {}).get("endOfLife")
+    return date.fromisoformat(written) if written else None

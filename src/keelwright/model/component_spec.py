@@ -8,6 +8,8 @@ from keelwright.model import field_syntax, fields
 from keelwright.model.login_spec import Authentication
 from keelwright.model.section import Section
 
+_NEWER_MINOR = "Whether `version` may be of a minor that is newer than this Keelwright knows."
+
 
 class ExtraFile(Section):
     path: fields.HostPath = Field(description="The file's absolute path on the host.")
@@ -61,6 +63,7 @@ class Proxy(ComponentSettings):
 
 class Kubernetes(Section):
     version: fields.KubernetesVersion = Field(description="The release to run, as x.y.z.")
+    allow_newer_minor: fields.Switch = Field(default=False, description=_NEWER_MINOR)
     runtime: Literal["systemd", "pods"] = Field(
         default="systemd", description="How etcd, the API server, the controller manager and the scheduler run."
     )
@@ -84,7 +87,8 @@ class ExternalEtcd(Section):
 
 class Etcd(ComponentSettings):
     version: fields.EtcdVersion | None = Field(
-        default=None, description="A release of 3.4 to 3.6, as x.y.z. Each Kubernetes minor has a default."
+        default=None, description="A release of 3.4 or later, as x.y.z. Each Kubernetes minor has a default."
     )
+    allow_newer_minor: fields.Switch = Field(default=False, description=_NEWER_MINOR)
     auxiliary: fields.Switch = Field(default=False, description="Whether a lone etcd host runs two extra members.")
     external: ExternalEtcd | None = Field(default=None, description="An etcd that others run, in place of the role.")

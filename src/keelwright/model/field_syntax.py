@@ -8,15 +8,16 @@ import base64
 import re
 from collections.abc import Collection, Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Network
+from typing import Any
 
 from keelwright.model.ports import ETCD_CLIENT
 from keelwright.model.scalars import FieldError, Unquoted, matching, one_line, text, whole_number
 from keelwright.model.versions import (
-    DEFAULT_ETCD,
     ETCD_SERIES,
     KUBERNETES_SERIES,
-    NEWEST_KUBERNETES,
+    NEWEST_UPSTREAM_KUBERNETES,
     Series,
+    SeriesTable,
     Version,
     series_name,
 )
@@ -70,19 +71,21 @@ def host_name(value: object) -> str:
 
 
 def kubernetes_version(value: object) -> str:
-    remedy = f"Name a release of {_span(KUBERNETES_SERIES)} in full, such as {NEWEST_KUBERNETES}."
-    version = _release(value, remedy)
-    if Version.parse(version).series not in KUBERNETES_SERIES:
-        raise FieldError(f"Kubernetes {version} is not supported.", remedy)
-    return version
+    """A minor that is newer than the table passes, so that every record opens. A file has to ask for one."""
+    remedy = f"Name a release of {_span(KUBERNETES_SERIES)} in full, such as {NEWEST_UPSTREAM_KUBERNETES}."
+    return _supported("Kubernetes", _release(value, remedy), KUBERNETES_SERIES, remedy)
 
 
 def etcd_version(value: object) -> str:
-    example = DEFAULT_ETCD[max(DEFAULT_ETCD)]
+    example = ETCD_SERIES[max(ETCD_SERIES)].recommended
     remedy = f"Name a release of {_span(ETCD_SERIES)} in full, such as {example}, or remove the field."
-    version = _release(value, remedy)
-    if Version.parse(version).series not in ETCD_SERIES:
-        raise FieldError(f"etcd {version} is not supported.", remedy)
+    return _supported("etcd", _release(value, remedy), ETCD_SERIES, remedy)
+
+
+def _supported(title: str, version: str, table: SeriesTable[Any], remedy: str) -> str:
+    series = Version.parse(version).series
+    if series not in table and not table.is_newer(series):
+        raise FieldError(f"{title} {version} is not supported.", remedy)
     return version
 
 

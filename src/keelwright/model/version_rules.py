@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from keelwright.model import catalog
 from keelwright.model.artifact_spec import SourceName
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import (
@@ -11,6 +12,7 @@ from keelwright.model.versions import (
     COMPANIONS,
     ETCD_SERIES,
     KUBERNETES_SERIES,
+    Series,
     Severity,
     Version,
     series_name,
@@ -41,8 +43,13 @@ def companions(kubernetes: str | Version, source: str = "packages") -> dict[str,
 def kubernetes_path(current: str | Version, target: str | Version, source: str = "packages") -> tuple[str, ...]:
     """The releases to run in turn, ending with `target`. Says nothing about whether a way down is safe."""
     start, end = Version.of(current), Version.of(target)
-    between = (row.stepping_stone for series, row in KUBERNETES_SERIES.items() if start.series < series < end.series)
-    return (*(stones.get(source, stones["upstream"]) for stones in between), str(end))
+    between = ((start.major, minor) for minor in range(start.minor + 1, end.minor))
+    return (*(_stepping_stone(series, source) for series in between), str(end))
+
+
+def _stepping_stone(series: Series, source: str) -> str:
+    stones = row.stepping_stone if (row := KUBERNETES_SERIES.get(series)) else {}
+    return stones.get(source) or catalog.newest_patch("kubernetes", series_name(series))
 
 
 def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
@@ -59,6 +66,8 @@ def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
 def etcd_objections(version: str | Version) -> tuple[Objection, ...]:
     """Against moving to a release or founding on it. Leaving a bad one must stay possible."""
     release = Version.of(version)
+    if ETCD_SERIES.is_newer(release.series):
+        return (_newer_than_the_table("etcd", release, max(ETCD_SERIES)),)
     if (row := ETCD_SERIES.get(release.series)) is None:
         known = ", ".join(map(series_name, ETCD_SERIES))
         return (Objection("refuse", f"Keelwright has no rules for etcd {release}.", f"Use a release of {known}."),)
@@ -68,6 +77,11 @@ def etcd_objections(version: str | Version) -> tuple[Objection, ...]:
             message = f"etcd {release} {'; it '.join(flaw.effect for flaw in flaws)}."
             return (Objection(flaws[0].severity, message, f"etcd {row.recommended} has the fixes."),)
     return ()
+
+
+def _newer_than_the_table(title: str, release: Version, newest: Series) -> Objection:
+    message = f"{title} {release} is newer than this Keelwright, which treats it as it does {series_name(newest)}."
+    return Objection("warn", message, "Read its release notes for flags and APIs that are gone.")
 
 
 def etcd_upgrade_objections(running: Collection[str | Version], target: str | Version) -> tuple[Objection, ...]:
@@ -82,7 +96,9 @@ def etcd_upgrade_objections(running: Collection[str | Version], target: str | Ve
         return (Objection("refuse", message, f"Stay on {now}, or restore a backup that {wanted} took."),)
     if (oldest.major, oldest.minor + 1) != end.series:
         message = f"etcd moves one minor at a time, and a member runs {oldest}."
-        return (Objection("refuse", message, f"Bring every member to {etcd_path(oldest, end)[0]} first."),)
+        *stones, _ = etcd_path(oldest, end)
+        first = stones[0] if stones else f"a release of {oldest.major}.{oldest.minor + 1}"
+        return (Objection("refuse", message, f"Bring every member to {first} first."),)
     if (row := ETCD_SERIES.get(oldest.series)) and oldest.patch < row.next_minor_from:
         lowest = Version(*oldest.series, row.next_minor_from)
         message = f"etcd {wanted} needs every member on {lowest} or later first, and one runs {oldest}."
@@ -118,6 +134,8 @@ def node_objections(
     """
     release = Version.of(kubernetes)
     objections = []
+    if KUBERNETES_SERIES.is_newer(release.series):
+        objections.append(_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)))
     if cgroup_version == 1 and release.series >= CGROUP_V1_FAILS_FROM and not allows_cgroup_v1:
         message = f"The kubelet of Kubernetes {release} does not start on a host with cgroup v1."
         remedy = "Boot the host with cgroup v2, or set `failCgroupV1: false` in `kubernetes.kubelet.config`."

@@ -1,13 +1,18 @@
-"""Which versions Keelwright knows, and what goes with each. Data only: `version_rules` draws the conclusions."""
+"""Which versions Keelwright knows, and what goes with each. Data only: `version_rules` draws the conclusions.
+
+The release numbers come from `catalog`. What takes reading a change log to know is written here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
+from keelwright.model import catalog
 from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 
 Series = tuple[int, int]
 Severity = Literal["refuse", "warn"]
+_Row = TypeVar("_Row")
 
 
 class Version(NamedTuple):
@@ -36,6 +41,19 @@ def series_name(series: Series) -> str:
     return f"{series[0]}.{series[1]}"
 
 
+class SeriesTable(dict[Series, _Row]):
+    """Indexing gives a minor that is newer than the table the newest row. `in` and `get` see only the listed ones."""
+
+    def is_newer(self, series: Series) -> bool:
+        """Nothing can be assumed of another major version."""
+        return series > max(self) and series[0] == max(self)[0]
+
+    def __missing__(self, series: Series) -> _Row:
+        if not self.is_newer(series):
+            raise KeyError(series)
+        return self[max(self)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class KubernetesSeries:
     # The patch that an upgrade across this minor passes through, for each source that is known to have one.
@@ -45,38 +63,19 @@ class KubernetesSeries:
     containerd: tuple[str, ...]
 
 
-KUBERNETES_SERIES = {
-    (1, 31): KubernetesSeries(
-        stepping_stone={"packages": "1.31.4", "upstream": "1.31.14"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
-        containerd=("1.6.34", "1.7.20", "2.0.0", "2.1.0"),
-    ),
-    (1, 32): KubernetesSeries(
-        stepping_stone={"packages": "1.32.3", "upstream": "1.32.13"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
-        containerd=("1.6.36", "1.7.24", "2.0.1", "2.1.0"),
-    ),
-    (1, 33): KubernetesSeries(
-        stepping_stone={"packages": "1.33.4", "upstream": "1.33.13"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.5.33"},
-        containerd=("1.6.36", "1.7.24", "2.0.4", "2.1.0"),
-    ),
-    (1, 34): KubernetesSeries(
-        stepping_stone={"packages": "1.34.3", "upstream": "1.34.10"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
-        containerd=("1.6.39", "1.7.28", "2.0.6", "2.1.3"),
-    ),
-    (1, 35): KubernetesSeries(
-        stepping_stone={"upstream": "1.35.7"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
-        containerd=("1.7.28", "2.1.5", "2.2.0"),
-    ),
-    (1, 36): KubernetesSeries(
-        stepping_stone={"upstream": "1.36.3"},
-        default_etcd={"packages": "3.5.16", "upstream": "3.6.14"},
-        containerd=("2.2.0", "2.3.0"),
-    ),
-}
+_DEFAULTS = {Version.parse(f"{minor}.0").series: row for minor, row in catalog.DEFAULTS.items()}
+
+
+def _kubernetes_series(series: Series, row: catalog.Defaults) -> KubernetesSeries:
+    packaged = {"packages": row["packages"]["kubernetes"]} if "kubernetes" in row["packages"] else {}
+    return KubernetesSeries(
+        stepping_stone={**packaged, "upstream": catalog.newest_patch("kubernetes", series_name(series))},
+        default_etcd={"packages": row["packages"]["etcd"], "upstream": row["upstream"]["etcd"]},
+        containerd=tuple(row["containerdFloors"]),
+    )
+
+
+KUBERNETES_SERIES = SeriesTable({series: _kubernetes_series(series, row) for series, row in _DEFAULTS.items()})
 
 # The etcd release that each Kubernetes minor gets from `source: packages` unless the file names one.
 DEFAULT_ETCD = {series: row.default_etcd["packages"] for series, row in KUBERNETES_SERIES.items()}
@@ -116,6 +115,7 @@ REMOVED_APIS = tuple(
         ((1, 35), "storage", "v1alpha1", "volumeattributesclasses"),
         ((1, 35), "storagemigration", "v1alpha1", "storageversionmigrations"),
         ((1, 36), "scheduling", "v1alpha1", "workloads"),
+        ((1, 37), "scheduling", "v1alpha2", "podgroups workloads"),
     )
     for resource in resources.split()
 )
@@ -155,10 +155,11 @@ _EXPERIMENTAL_FLAGS = {
     "experimental-initial-corrupt-check": "true",
     "experimental-watch-progress-notify-interval": "5s",
 }
+_GRADUATED_FLAGS = {"feature-gates": "InitialCorruptCheck=true", "watch-progress-notify-interval": "5s"}
 
-ETCD_SERIES = {
+_ETCD_ROWS = {
     (3, 4): EtcdSeries(
-        recommended="3.4.45",
+        recommended=catalog.newest_patch("etcd", "3.4"),
         flaws=(
             Flaw("refuse", 22, _BELOW_FLOOR),
             Flaw("warn", 24, "can promote a learner that has not started"),
@@ -172,7 +173,7 @@ ETCD_SERIES = {
         is_tested_with_kubernetes=False,
     ),
     (3, 5): EtcdSeries(
-        recommended="3.5.33",
+        recommended=catalog.newest_patch("etcd", "3.5"),
         flaws=(
             Flaw("refuse", 3, "can lose committed writes when a member is killed"),
             Flaw("refuse", 6, _BELOW_FLOOR),
@@ -188,7 +189,7 @@ ETCD_SERIES = {
         next_minor_from=32,
     ),
     (3, 6): EtcdSeries(
-        recommended="3.6.14",
+        recommended=catalog.newest_patch("etcd", "3.6"),
         flaws=(
             # A refusal, since every member that joins is promoted.
             Flaw("refuse", 4, "can fail to start when it replays a learner's promotion"),
@@ -196,53 +197,50 @@ ETCD_SERIES = {
             Flaw("warn", 6, _FORCED_CLUSTER),
             Flaw("warn", 12, _MEMBER_UPDATE),
         ),
-        flags={"feature-gates": "InitialCorruptCheck=true", "watch-progress-notify-interval": "5s"},
+        flags=_GRADUATED_FLAGS,
         livez_from=0,
         revision_bump_from=0,
         watch_progress_from=0,
+        next_minor_from=11,
         drops_v2_store=True,
     ),
+    (3, 7): EtcdSeries(
+        recommended=catalog.newest_patch("etcd", "3.7"),
+        flaws=(),
+        flags=_GRADUATED_FLAGS,
+        livez_from=0,
+        revision_bump_from=0,
+        watch_progress_from=0,
+    ),
 }
+ETCD_SERIES = SeriesTable(_ETCD_ROWS)
 
-# The newest Kubernetes release that `source: packages` is known to have.
-NEWEST_KUBERNETES = "1.34.3"
+# What `init` writes.
+NEWEST_UPSTREAM_KUBERNETES = KUBERNETES_SERIES[max(KUBERNETES_SERIES)].stepping_stone["upstream"]
+# The newest Kubernetes release that `source: packages` is known to have, and so the lab's.
+NEWEST_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.stepping_stone.get("packages"))][-1]
 
+# The Helm of a record that names none, which is of `source: packages` and of Kubernetes 1.34 at most.
 HELM = "3.19.0"
+UNRECORDED_COMPANIONS = {"age": DEBIAN_BUILD, "rclone": DEBIAN_BUILD, "helm": HELM}
 
-# What hosts run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.
 _PACKAGED_COMPANIONS = {
     **dict.fromkeys(("containerd", "cni-plugins", "base-images"), DEBIAN_BUILD),
     "runc": PACKAGED_RUNC,
     "coredns-image": PACKAGED_COREDNS,
 }
-# For a record that names none of these. It is of `source: packages`.
-UNRECORDED_COMPANIONS = {"age": DEBIAN_BUILD, "rclone": DEBIAN_BUILD, "helm": HELM}
 
-
-def _upstream(*, containerd: str, coredns: str, pause: str) -> dict[str, str]:
-    return {
-        "containerd": containerd,
-        "runc": "1.3.6",
-        "cni-plugins": "1.9.1",
-        "base-images": pause,
-        "coredns-image": coredns,
-        "age": "1.2.1",
-        "rclone": "1.74.4",
-        "helm": HELM,
-    }
-
-
-# containerd goes from one long-term branch to the next, which its makers support.
+# What hosts run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.
 COMPANIONS = {
-    "packages": dict.fromkeys(KUBERNETES_SERIES, _PACKAGED_COMPANIONS),
-    "upstream": {
-        (1, 31): _upstream(containerd="1.7.34", coredns="1.11.3", pause="3.10"),
-        (1, 32): _upstream(containerd="1.7.34", coredns="1.11.3", pause="3.10"),
-        (1, 33): _upstream(containerd="1.7.34", coredns="1.12.0", pause="3.10"),
-        (1, 34): _upstream(containerd="1.7.34", coredns="1.12.1", pause="3.10.1"),
-        (1, 35): _upstream(containerd="1.7.34", coredns="1.12.4", pause="3.10.1"),
-        (1, 36): _upstream(containerd="2.3.4", coredns="1.14.2", pause="3.10.2"),
-    },
+    "packages": SeriesTable(
+        {series: {**_PACKAGED_COMPANIONS, "helm": row["packages"]["helm"]} for series, row in _DEFAULTS.items()}
+    ),
+    "upstream": SeriesTable(
+        {
+            series: {name: version for name, version in row["upstream"].items() if name != "etcd"}
+            for series, row in _DEFAULTS.items()
+        }
+    ),
 }
 
 # What lab machines boot. With a suffix, as in `debian13-b`, it is the same system under another name.
