@@ -100,8 +100,6 @@ class Master:
         self.server, self.name, self.events = server, name, []
         server.path("/run/systemd/system").mkdir(parents=True)
         server.put("/usr/local/bin/systemctl", _SYSTEMCTL, 0o755)
-        # Debian's awk is a link through /etc, which is empty here.
-        server.path("/usr/local/bin/awk").symlink_to(Path(shutil.which("awk")).resolve())
         for folder in programs.glob("*/*"):
             link = server.path(f"{paths.PROGRAMS}/{folder.relative_to(programs)}")
             link.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ server, as do all the processes that it started.
 import asyncio
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -20,6 +21,7 @@ from keelwright.ssh import Dialer
 SSHD = "/usr/sbin/sshd"
 PATIENCE = 30
 
+# Debian's awk is a link through /etc, which is empty here.
 _BOOT = f"""
 for folder in /etc /opt /run /usr/local/bin /var/lib /var/log; do mount -n -t tmpfs -o mode=755 tmpfs $folder; done
 mkdir -m 755 /run/sshd /run/root /run/keys
@@ -28,6 +30,7 @@ root:*:0:0::/run/root:/bin/bash
 ops:*:1000:1000::/run/ops:/bin/bash
 sshd:*:100:100::/run/sshd:/bin/false
 END
+ln -s {os.path.realpath(shutil.which("awk") or "awk")} /usr/local/bin/awk
 install -d -o 1000 /run/ops
 . "$1/prepare"
 install -m 644 "$1/login.pub" /run/keys/authorized

@@ -252,6 +252,24 @@ def test_a_balancer_gets_time_to_take_back_an_api_server_if_one_is_ready(booted,
     assert observed(booted).unit("api-balancer").ready == is_ready
 
 
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("echo checking; echo 'ip_forward is 0' >&2; echo; exit 1", "ip_forward is 0"),
+        (r"printf 'a\033[2J\tb\a\377\r\n'; exit 1", "a b\ufffd"),
+        ("echo 'ready kubelet'; exit 1", "ready kubelet"),
+        ("printf '%09000d' 0; exit 1", "0" * 197 + "..."),
+        ("exit 1", ""),
+        ("echo ok", ""),
+    ],
+)
+def test_a_failed_probe_is_quoted_by_its_last_line(booted, script, expected):
+    booted.put(paths.probe("pod-network"), script)
+    booted.put("/run/active/pod-network", "")
+    state = observed(booted)
+    assert (state.unit("pod-network").probe_output, state.unit("kubelet").ready) == (expected, False)
+
+
 def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):
     booted.put("/etc/fstab", f"/dev/absent {paths.STATE} ext4 nofail 0 0\n")
     with pytest.raises(KeelwrightError, match="is not mounted"):

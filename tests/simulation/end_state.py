@@ -14,7 +14,7 @@ from tests.simulation.survey import survey
 from tests.simulation.world import World
 
 _OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER}
-_OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET, named.PROXY}
+_OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.POD_RESOLVER, named.CONTAINERD, named.KUBELET, named.PROXY}
 
 
 def check_matches(world: World, spec: ClusterSpec) -> None:

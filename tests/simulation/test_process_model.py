@@ -78,6 +78,12 @@ def test_deleting_a_program_that_runs_is_caught():
 
 
 def test_an_idle_scheduler_that_does_not_lead_passes_the_canarys_gate():
-    operation = replace(BY_NAME["upgrade to a scheduler that is idle"], options={"pause_before_commit": True})
+    upgrade = BY_NAME["upgrade to a scheduler that is idle"]
+
+    def led_from_elsewhere(world):
+        world.leases = {**world.leases, named.SCHEDULER: "cp2"}
+        upgrade.first(world)
+
+    operation = replace(upgrade, first=led_from_elsewhere, options={"pause_before_commit": True})
     assert operation.begin().leases[named.SCHEDULER] != "cp1"
     assert tamper(operation, step=without(upgrade_steps.TakeLead)).code == "paused"

@@ -1,11 +1,14 @@
 """Installing the system's packages, with the system's own program."""
 
 import shlex
+from dataclasses import replace
 
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.execute.context import Context
 from keelwright.execute.delivery import OFFERED_PACKAGES, offer_packages
 from keelwright.model import paths, steps
+from keelwright.model.events import Note
+from keelwright.model.os_packages import UNAVAILABLE
 
 _SECONDS_TO_INSTALL = 1800
 _LOG = f"{paths.RUN}/packages.log"
@@ -14,6 +17,20 @@ _SERVERS = ("haproxy", "keepalived")
 
 
 async def install_packages(context: Context, step: steps.InstallPackages) -> None:
+    if step.packages:
+        await _install(context, step)
+    for package in step.optional:
+        try:
+            await _install(context, replace(step, packages=(package,)))
+        except UnreachableError:
+            raise
+        except KeelwrightError as error:
+            context.emit(Note(f"{step.host} goes on without {package}. {error.message}"))
+            script = f"rm -rf {OFFERED_PACKAGES}; mkdir -p {UNAVAILABLE}; : >{UNAVAILABLE}/{shlex.quote(package)}"
+            await context.change(step.host, script, f"note that it lacks {package}")
+
+
+async def _install(context: Context, step: steps.InstallPackages) -> None:
     only_from = await offer_packages(context, step.host, step.distribution, step.architecture, step.packages)
     commands = _with_dnf(step) if step.manager == "dnf" else _with_apt(step, only_from)
     # Its output goes to a file, so that a lost connection does not end it half way.

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterable
 
+from keelwright.model import paths
+
+# Holds a file for each optional package that could not be installed, so that it is tried once for each boot.
+UNAVAILABLE = f"{paths.RUN}/unavailable-packages"
+
 # By the name of a program or a library: the packages for apt, and those for dnf.
 _PACKAGES = {
+    "apparmor_parser": ("apparmor", "apparmor-parser"),
     "conntrack": ("conntrack", "conntrack-tools"),
     # Debian's curl only recommends the authorities, and speaks no HTTPS without them.
     "curl": ("curl ca-certificates", "curl"),

@@ -9,6 +9,7 @@ from functools import cached_property
 from keelwright.model.artifacts import Artifact
 
 POD_NETWORK = "pod-network"
+POD_RESOLVER = "pod-resolver"
 CONTAINERD = "containerd"
 ETCD = "etcd"
 AUXILIARIES = ("etcd-aux1", "etcd-aux2")
@@ -35,6 +36,7 @@ COMPONENTS = (
     CONTROLLER_MANAGER,
     SCHEDULER,
     POD_NETWORK,
+    POD_RESOLVER,
     CONTAINERD,
     PROXY,
     KUBELET,

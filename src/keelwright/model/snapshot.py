@@ -47,7 +47,15 @@ class Facts:
     may_lower_oom_score: bool = True
     may_size_conntrack: bool = True
     resolv_conf: str = "/etc/resolv.conf"
+    # Its kubelet was given that file, and it still serves pods. Another would only cost a restart.
+    keeps_resolv_conf: bool = False
+    # The DNS servers that its pods can ask. None: nothing has looked for them yet.
+    dns_upstreams: tuple[str, ...] | None = None
+    # The kernel has AppArmor enabled, and the host is no container that only shares that kernel.
+    apparmor: bool = False
     missing_programs: frozenset[str] = frozenset()
+    # Packages that it can do without, and that it has failed to install since it booted.
+    unavailable_packages: frozenset[str] = frozenset()
     # Paths that show that another tool's cluster runs or ran here.
     remains: tuple[str, ...] = ()
     # Copies of our own pods' manifests, which the kubelet would follow too.
@@ -62,6 +70,8 @@ class Unit:
     manifest: frozenset[str] = frozenset()
     # Path to fingerprint, as the process last read its files.
     loaded: Mapping[str, str] = field(default_factory=dict)
+    # The last line that its readiness probe printed as it failed.
+    probe_output: str = ""
 
 
 @dataclass(frozen=True)
@@ -184,6 +194,7 @@ class KubeState:
     objects: Mapping[str, KubeObject] = field(default_factory=dict)
     leases: Mapping[str, Lease] = field(default_factory=dict)
     addons: AddonsState = field(default_factory=AddonsState)
+    dns_pods: tuple[KubeObject, ...] = ()
 
 
 @dataclass(frozen=True)

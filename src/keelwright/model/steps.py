@@ -100,6 +100,8 @@ class InstallPackages(HostStep):
     action = "install-packages"
     harmless = True
     packages: tuple[str, ...]
+    # The host works without these, so a source or a bundle that lacks them stops nothing.
+    optional: tuple[str, ...] = ()
     manager: str
     distribution: str
     architecture: str

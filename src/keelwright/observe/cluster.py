@@ -16,6 +16,7 @@ from keelwright.observe.addons import look_at_addons
 from keelwright.observe.host import look_at
 from keelwright.observe.readiness import with_second_opinions
 from keelwright.plan.election import newest_record
+from keelwright.render import dns_replicas
 from keelwright.render.objects import ALL_PATHS
 
 
@@ -92,4 +93,5 @@ async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
         if lease["metadata"]["name"] in (CONTROLLER_MANAGER, SCHEDULER) and spec.get("holderIdentity"):
             renewed = datetime.fromisoformat(spec["renewTime"])
             leases[lease["metadata"]["name"]] = Lease(spec["holderIdentity"], renewed, spec["leaseDurationSeconds"])
-    return KubeState(nodes, objects, leases, await look_at_addons(client))
+    dns_pods = await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
+    return KubeState(nodes, objects, leases, await look_at_addons(client), tuple(dns_pods))

@@ -10,6 +10,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.model import kubeadm, paths
 from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
+from keelwright.model.os_packages import UNAVAILABLE
 from keelwright.model.seats import SLOTS, Slot
 from keelwright.model.services import (
     API_BALANCER,
@@ -21,14 +22,14 @@ from keelwright.model.services import (
 )
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
+from keelwright.model.terminal import last_line
 from keelwright.observe import links
-from keelwright.render import lifecycle, pod
+from keelwright.render import lifecycle, pod, resolver
 from keelwright.render.containerd import CTR, PINNED
 from keelwright.render.handover import RECYCLED
 from keelwright.store import records
 
 _CAP_SYS_RESOURCE = 24
-_RESOLVED_UPSTREAMS = "/run/systemd/resolve/resolv.conf"
 
 _BALANCER_CONFIG = paths.config(API_BALANCER, "haproxy.cfg")
 TAG_FUNCTION = 'tag() { sed "s|^|$1 |"; }'
@@ -71,8 +72,18 @@ grep -H . /sys/class/net/*/mtu 2>/dev/null | tag mtu
 grep ^CapBnd /proc/1/status | tag capabilities
 limit=/proc/sys/net/netfilter/nf_conntrack_max
 if [ -e $limit ] && [ ! -w $limit ]; then echo "conntrack read-only"; fi
-if grep -qs '^nameserver 127.0.0.53' /etc/resolv.conf; then echo "resolver stub"; fi
-for program in conntrack curl haproxy ip iptables keepalived nft tar zstd; do
+file=/etc/resolv.conf
+if grep -qs '^nameserver 127.0.0.53' $file; then echo "resolver stub"; file={resolver.RESOLVED}; fi
+if grep -qsF "\\"resolvConf\\": \\"$file\\"" {paths.config(KUBELET, "config.json")} && grep -qs ^nameserver $file; then
+  grep -qE '^nameserver[[:space:]]+(127[.]|::1)' $file || echo "resolv-conf kept"
+fi
+cat {resolver.FORWARD} 2>/dev/null | tag dns
+# A container has no securityfs, and must load no profiles into the kernel that it shares.
+if grep -qs ^Y /sys/module/apparmor/parameters/enabled && [ -d /sys/kernel/security/apparmor ]; then
+  echo "apparmor enabled"
+fi
+ls {UNAVAILABLE} 2>/dev/null | tag unavailable
+for program in apparmor_parser conntrack curl haproxy ip iptables keepalived nft tar zstd; do
   command -v $program >/dev/null || echo "missing $program"
 done
 # A kernel whose modules are not here has no use for it.
@@ -139,7 +150,12 @@ for name in {" ".join(COMPONENTS)}; do
   case $1 in active | reloading)
     echo "running $name"
     [ $name != containerd ] || has_containerd=1
-    (sh {paths.probe("$name")} ready >/dev/null 2>&1 && echo "ready $name") &
+    if output=$(sh {paths.probe("$name")} ready 2>&1); then
+      echo "ready $name"
+    else
+      # Short enough for one write, since the probes share the pipe.
+      echo "probe $name $(printf '%s\\n' "$output" | grep -a '[^[:space:]]' | tail -n 1 | head -c 600 | base64 -w0)"
+    fi &
   esac
   shift
 done
@@ -174,6 +190,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
     said = by_tag(output)
     record = records.decode(decoded(said["record"][0]), name) if said["record"] else None
     manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
+    probes = {name: last_line(decoded(text)) for name, _, text in (line.partition(" ") for line in said["probe"])}
     return HostState(
         facts=_facts(said, address, asked_at, answered_at),
         identity=records.decode_identity(decoded(said["identity"][0]), name) if said["identity"] else None,
@@ -187,6 +204,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
                 starts_at_boot=component in said["enabled"],
                 manifest=frozenset(manifests[component]),
                 loaded=parse_fingerprints(loaded[component]),
+                probe_output=probes.get(component, ""),
             )
             for component in COMPONENTS
         },
@@ -238,7 +256,11 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
         containerd=containerd[0] if containerd else None,
         may_lower_oom_score=bool(int(said["capabilities"][0].split()[1], 16) >> _CAP_SYS_RESOURCE & 1),
         may_size_conntrack=not said["conntrack"],
-        resolv_conf=_RESOLVED_UPSTREAMS if said["resolver"] else Facts.resolv_conf,
+        resolv_conf=resolver.RESOLVED if said["resolver"] else Facts.resolv_conf,
+        keeps_resolv_conf=bool(said["resolv-conf"]),
+        dns_upstreams=tuple(said["dns"][0].partition("forward . ")[2].split()) if said["dns"] else None,
+        apparmor=bool(said["apparmor"]),
+        unavailable_packages=frozenset(said["unavailable"]),
         missing_programs=frozenset(said["missing"]),
         stray_manifests=tuple(said["stray"]),
         remains=tuple(said["remains"]),

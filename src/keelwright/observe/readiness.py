@@ -30,8 +30,9 @@ async def _asked_again(
         units = dict(state.units)
         # In turn, so that they do not starve each other again.
         for component, unit in state.units.items():
-            if component in components and unit.running and not unit.ready:
-                units[component] = replace(unit, ready=await fleet.is_ready(name, component, within=seconds))
+            is_doubtful = component in components and unit.running and not unit.ready
+            if is_doubtful and await fleet.is_ready(name, component, within=seconds):
+                units[component] = replace(unit, ready=True, probe_output="")
         return replace(state, units=units)
 
     return dict(zip(hosts, await asyncio.gather(*map(ask, hosts, hosts.values())), strict=True))

@@ -13,12 +13,13 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
+from keelwright.observe.dns import dns_findings
 from keelwright.observe.etcd_status import etcd_status
 from keelwright.plan.quarantine import returned
 from keelwright.plan.refusals import majority
 from keelwright.plan.rotating import is_due
 from keelwright.render.blueprint import Blueprint
-from keelwright.render.hosts import component_names
+from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.render.node_object import not_ready_because
 
 APPLY = "keelwright apply"
@@ -171,11 +172,18 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             yield Finding("warning", "backup", name, message, "mend that, then keelwright backup create")
         for component in component_names(blueprint, host):
             unit = state.unit(component)
+            if awaits_installation(state, component):
+                continue
             if not unit.running:
                 yield Finding("error", "stopped", name, f"{component} is not running", APPLY)
             elif not unit.ready:
                 remedy = f"journalctl -u {component} on {name}"
-                yield Finding("error", "not-ready", name, f"{component} is not ready", remedy)
+                message = f"{component} is not ready{f': {unit.probe_output}' if unit.probe_output else ''}"
+                yield Finding("error", "not-ready", name, message, remedy)
+        if host.is_node and state.facts.apparmor and "apparmor_parser" in state.facts.missing_programs:
+            message = "its kernel has AppArmor and it has no apparmor_parser, so its containers are not confined"
+            remedy = f"install AppArmor's parser on {name}, then restart containerd"
+            yield Finding("warning", "apparmor", name, message, remedy if state.facts.unavailable_packages else APPLY)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
             yield Finding("warning", "disk", name, f"{free >> 20} MiB are free on its state disk", "free some room")
         if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:
@@ -214,6 +222,8 @@ def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
         if _leader(snapshot, component) is None:
             yield Finding("error", "no-leader", None, f"{component} has no leader", "keelwright verify")
     yield from addon_findings(spec, snapshot.kube.addons)
+    if spec.network.dns.enabled:
+        yield from dns_findings(snapshot, snapshot.kube)
     for host in spec.nodes:
         node = snapshot.kube.nodes.get(host.name)
         if cause := not_ready_because(node) if node else "it has no Node":

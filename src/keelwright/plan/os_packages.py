@@ -19,15 +19,26 @@ def lacking(spec: ClusterSpec, host: Host, facts: Facts) -> list[str]:
     return sorted(needed & facts.missing_programs)
 
 
+def _useful(host: Host, facts: Facts) -> set[str]:
+    """Without the parser, containerd confines no container and starts none that asks for a profile."""
+    return {"apparmor_parser"} if host.is_node and facts.apparmor else set()
+
+
 def installations(situation: Situation) -> Iterator[InstallPackages]:
     for name, state in situation.staying.items():
         facts = state.facts
-        if (missing := lacking(situation.record.spec, situation.in_file[name], facts)) and facts.package_manager:
-            packages = packages_for(missing, facts.package_manager)
+        if not facts.package_manager:
+            continue
+        host = situation.in_file[name]
+        packages = packages_for(lacking(situation.record.spec, host, facts), facts.package_manager)
+        useful = packages_for(_useful(host, facts) & facts.missing_programs, facts.package_manager)
+        optional = tuple(package for package in useful if package not in facts.unavailable_packages)
+        if packages or optional:
             yield InstallPackages(
                 host=name,
-                reason=f"it lacks {', '.join(packages)}",
+                reason=f"it lacks {', '.join((*packages, *optional))}",
                 packages=packages,
+                optional=optional,
                 manager=facts.package_manager,
                 distribution=facts.distribution,
                 architecture=facts.architecture,

@@ -7,13 +7,14 @@ from functools import partial
 from keelwright.model import services as named
 from keelwright.model.artifacts import images_in
 from keelwright.model.seats import SLOTS
-from keelwright.model.snapshot import Facts
+from keelwright.model.snapshot import Facts, HostState
 from keelwright.model.spec import Host
 from keelwright.render import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node, outbound
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
 from keelwright.render.containerd import containerd, system_containerd
 from keelwright.render.pod_network import pod_network
+from keelwright.render.resolver import pod_resolver
 
 
 def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Component:
@@ -33,6 +34,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     named.CONTROLLER_MANAGER: lambda blueprint, host, _: controllers.controller_manager(blueprint, host),
     named.SCHEDULER: lambda blueprint, host, _: controllers.scheduler(blueprint, host),
     named.POD_NETWORK: pod_network,
+    named.POD_RESOLVER: lambda blueprint, host, _: pod_resolver(blueprint, host),
     named.CONTAINERD: _containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
@@ -51,9 +53,16 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
         names += [named.BACKUP] if blueprint.spec.backup.schedule else []
     if host.is_node:
         names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
+        names += [named.POD_RESOLVER] if blueprint.spec.network.dns.enabled else []
         names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
     names += [named.METRICS] if blueprint.spec.monitoring.enabled else []
     return names
+
+
+def awaits_installation(state: HostState, component: str) -> bool:
+    """A node that an earlier Keelwright made works without this one, until `apply` brings it."""
+    is_older = bool(state.unit(named.KUBELET).manifest) and not state.unit(component).manifest
+    return component == named.POD_RESOLVER and is_older
 
 
 def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:

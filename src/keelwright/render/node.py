@@ -10,7 +10,7 @@ from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
-from keelwright.render import hardening
+from keelwright.render import hardening, resolver
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
@@ -25,6 +25,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups)
     serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
+    reads_the_hosts = facts.keeps_resolv_conf or not spec.network.dns.enabled
     usual: dict[str, Any] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -41,7 +42,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         "staticPodPath": paths.STATIC_PODS,
         "clusterDNS": [blueprint.dns_service_address],
         "clusterDomain": spec.network.dns_domain,
-        "resolvConf": facts.resolv_conf,
+        "resolvConf": facts.resolv_conf if reads_the_hosts else resolver.RESOLV_CONF,
         # Pods still get no swap.
         "failSwapOn": False,
         # Absolute, since a tenth of a large disk is far more than a node needs in reserve.

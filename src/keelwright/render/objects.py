@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 
 from keelwright.model.artifacts import coredns_image
 from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.record import Trust
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.snapshot import Facts, KubeObject
+from keelwright.render import resolver
 from keelwright.render.apiserver import KUBELET_CLIENT
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.node_object import node_wish
@@ -27,16 +29,17 @@ ALL_PATHS = (
 )
 MANAGED_BY = "app.kubernetes.io/managed-by"
 _DNS_PODS = {"k8s-app": "kube-dns"}
+_NODE_DNS = "/etc/node-dns"
 
 
-def cluster_objects(blueprint: Blueprint) -> dict[str, KubeObject]:
+def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[str, KubeObject]:
     """By API path, in an order in which they can be made."""
     objects = [
         _binding(ADMINS, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
         _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
     ]
     if blueprint.spec.network.dns.enabled:
-        objects += _dns(blueprint)
+        objects += _dns(blueprint, _shared_upstreams(hosts))
     return dict(objects)
 
 
@@ -68,7 +71,14 @@ def _binding(path: str, role: str, subject: dict[str, str]) -> tuple[str, KubeOb
     return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=[subject])
 
 
-def _dns(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
+def _shared_upstreams(hosts: Iterable[Facts]) -> dict[str, str]:
+    """Where only some nodes have upstream servers, an answer must not depend on which replica is asked."""
+    known = [facts.dns_upstreams for facts in hosts if facts.dns_upstreams is not None]
+    servers = sorted({server for servers in known for server in servers})[:3]
+    return {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if servers and not all(known) else {}
+
+
+def _dns(blueprint: Blueprint, shared: dict[str, str]) -> list[tuple[str, KubeObject]]:
     rules = [
         {
             "apiGroups": [""],
@@ -89,7 +99,7 @@ def _dns(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
         fallthrough in-addr.arpa ip6.arpa
     }}
     prometheus :9153
-    forward . /etc/resolv.conf
+    import {_NODE_DNS}/forward
     cache 30
     loop
     reload
@@ -118,7 +128,7 @@ def _dns(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
         _object(DNS_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
         _binding(DNS_BINDING, "system:coredns", account),
         _object(DNS_ACCOUNT, "v1", "ServiceAccount"),
-        _object(DNS_CONFIG, "v1", "ConfigMap", data={"Corefile": corefile}),
+        _object(DNS_CONFIG, "v1", "ConfigMap", data={"Corefile": corefile, **shared}),
         _object(DNS_SERVICE, "v1", "Service", spec=service),
         _object(DNS_BUDGET, "policy/v1", "PodDisruptionBudget", spec=budget),
         _object(DNS_DEPLOYMENT, "apps/v1", "Deployment", spec=deployment),
@@ -153,7 +163,12 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "image": coredns_image(blueprint.coredns.version),
         "args": ["-conf", "/etc/coredns/Corefile"],
         "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "170Mi"}},
-        "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns", "readOnly": True}],
+        "volumeMounts": [
+            {"name": "config", "mountPath": "/etc/coredns", "readOnly": True},
+            {"name": "node-dns", "mountPath": _NODE_DNS, "readOnly": True},
+        ],
+        # So that `status` can say why it ended.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "livenessProbe": {
             "httpGet": {"path": "/health", "port": 8080},
             "timeoutSeconds": 5,
@@ -182,5 +197,8 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "tolerations": tolerations,
         "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
         "containers": [container],
-        "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
+        "volumes": [
+            {"name": "config", "configMap": {"name": "coredns"}},
+            {"name": "node-dns", "hostPath": {"path": resolver.FOLDER, "type": "Directory"}},
+        ],
     }

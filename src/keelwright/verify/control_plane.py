@@ -12,7 +12,7 @@ from keelwright.model.versions import Version
 from keelwright.plan.refusals import described
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
-from keelwright.render.hosts import component_names
+from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
 
 # Before it, the JSON gateway has no route for the hash of a revision.
@@ -27,13 +27,15 @@ async def hosts_run_their_components(trial: Trial) -> str:
 
     async def becomes_ready(host: str, component: str) -> None:
         if not await trial.fleet.is_ready(host, component):
-            state = "not ready" if snapshot.hosts[host].unit(component).running else "stopped"
-            raise UnmetError(f"{component} is {state} on {host}")
+            unit = snapshot.hosts[host].unit(component)
+            cause = f" ({unit.probe_output})" if unit.probe_output else ""
+            raise UnmetError(f"{component} is {'not ready' if unit.running else 'stopped'} on {host}{cause}")
 
     wanted = [
         (name, component)
         for name in trial.seen(trial.record.spec.sorted_hosts)
         for component in component_names(blueprint, trial.record.hosts[name].host)
+        if not awaits_installation(snapshot.hosts[name], component)
     ]
     doubtful = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
     await all_of(*(trial.eventually(partial(becomes_ready, *each)) for each in doubtful))

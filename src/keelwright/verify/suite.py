@@ -10,7 +10,7 @@ from keelwright.fleet import Fleet
 from keelwright.kube import KubeClient
 from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
-from keelwright.verify import certificates, control_plane, login, workload
+from keelwright.verify import certificates, control_plane, dns, login, workload
 from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of
 
 CHECKS = (
@@ -81,7 +81,12 @@ class _Suite:
         )
         if not running:
             return
-        _, complaints = await asyncio.gather(self._check("logs", pods.read_logs()), pods.make_calls())
+        _, complaints, replicas = await asyncio.gather(
+            self._check("logs", pods.read_logs()), pods.make_calls(), self._unready_replicas(client)
+        )
+        if replicas:
+            self._results["dns"] = Check("dns", "failed", replicas)
+            complaints.setdefault("dns", []).append(replicas)
         for call in pods.calls():
             if call.name in complaints:
                 self._results[call.name] = Check(call.name, "failed", "; ".join(complaints.pop(call.name)))
@@ -89,6 +94,14 @@ class _Suite:
                 return
             self._results[call.name] = Check(call.name, "passed", call.proves)
         self._skipped_because = "the file turns it off"
+
+    async def _unready_replicas(self, client: KubeClient) -> str | None:
+        try:
+            if self._trial.record.spec.network.dns.enabled:
+                await dns.replicas_are_ready(self._trial, client)
+        except KeelwrightError as error:
+            return error.message
+        return None
 
 
 async def _clean_up(trial: Trial, client: KubeClient) -> str:

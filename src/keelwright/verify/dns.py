@@ -1,0 +1,18 @@
+"""A Service hides a replica that is not ready, so a lookup that works says nothing of the others."""
+
+from keelwright.kube import KubeClient
+from keelwright.render.dns_replicas import PODS, SELECTOR, unready_replicas
+from keelwright.verify.trial import Trial, UnmetError
+
+
+async def replicas_are_ready(trial: Trial, client: KubeClient) -> None:
+    """It waits out a rollout. A replica for which no node has room is no fault of the cluster's."""
+
+    async def attempt() -> None:
+        pods = await client.items(PODS, labelSelector=SELECTOR)
+        nodes = {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
+        unready = unready_replicas(pods, nodes, trial.seen(trial.record.spec.nodes))
+        if faults := [str(replica) for replica in unready if replica.state != "unplaced"]:
+            raise UnmetError("; ".join(faults))
+
+    await trial.eventually(attempt)

@@ -1,0 +1,216 @@
+"""The resolver's script on the files that hosts have, and a real CoreDNS on what it writes."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.model import paths
+from keelwright.model.snapshot import Facts
+from keelwright.render import objects, resolver
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.node import kubelet
+from tests.contract.plain_etcd import until
+from tests.contract.test_observe_host import booted, look  # noqa: F401
+from tests.unit.samples import record
+
+ETC, STUB = "/etc/resolv.conf", "nameserver 127.0.0.53\n"
+LOCAL = {ETC: "nameserver 127.0.0.1\nnameserver ::1\n"}
+
+
+def servers(*addresses):
+    return "".join(f"nameserver {address}\n" for address in addresses)
+
+
+SETUPS = {
+    "ordinary": ({ETC: servers("192.0.2.1", "192.0.2.2")}, "192.0.2.1 192.0.2.2"),
+    "resolved": ({ETC: STUB, resolver.RESOLVED: servers("192.0.2.1")}, "192.0.2.1"),
+    "resolved's proxy": ({ETC: servers("127.0.0.54"), resolver.RESOLVED: servers("192.0.2.1")}, "192.0.2.1"),
+    "resolved with no upstream": ({ETC: STUB, resolver.RESOLVED: "# No DNS servers known.\nsearch .\n"}, ""),
+    "resolved is not running": ({ETC: STUB}, ""),
+    "missing": ({}, ""),
+    "empty": ({ETC: ""}, ""),
+    "only loopback": (LOCAL, ""),
+    "loopback first": ({ETC: servers("127.0.1.1", "0.0.0.0", "192.0.2.1")}, "192.0.2.1"),
+    "the cluster's own DNS": ({ETC: servers("CLUSTER", "192.0.2.1")}, "192.0.2.1"),
+    "five, one twice": ({ETC: servers(*(f"192.0.2.{n}" for n in (1, 1, 2, 3, 4)))}, "192.0.2.1 192.0.2.2 192.0.2.3"),
+    "IPv6 for pods without it": ({ETC: servers("2001:db8::1", "192.0.2.1")}, "192.0.2.1"),
+    "nonsense": (
+        {ETC: servers("dns.test", "1.2.3", "192.0.2.256", "192.0.2.01", "{$X}", "", "192.0.2.1 # ours\r")},
+        "192.0.2.1",
+    ),
+    "NetworkManager's dnsmasq": (
+        LOCAL | {"/run/NetworkManager/no-stub-resolv.conf": servers("192.0.2.1")},
+        "192.0.2.1",
+    ),
+    "dnsmasq": (
+        LOCAL | {"/etc/dnsmasq.d/a": "#server=192.0.2.7\nserver=/a/192.0.2.8\nserver=192.0.2.9#54\nserver=192.0.2.1"},
+        "192.0.2.1",
+    ),
+    "a dnsmasq that is not in use": ({ETC: "", "/etc/dnsmasq.conf": "server=192.0.2.1\n"}, ""),
+    "unbound": (
+        LOCAL
+        | {
+            "/etc/unbound/unbound.conf": 'forward-zone:\n name: "corp"\n forward-addr: 192.0.2.8\n'
+            'forward-zone:\n name: "."\n forward-addr: 192.0.2.9@853#dns.test\n forward-addr: 192.0.2.1@53\n'
+        },
+        "192.0.2.1",
+    ),
+}
+
+
+def blueprint_and_host(**sections):
+    made = record(**sections)
+    return Blueprint(made), made.hosts["cp1"].host
+
+
+def follow(host, files, **sections):
+    """Returns the servers that CoreDNS is told to forward to."""
+    blueprint, node = blueprint_and_host(**sections)
+    for path, content in files.items():
+        host.put(path, content.replace("CLUSTER", blueprint.dns_service_address))
+    host.put(resolver.SCRIPT, resolver.pod_resolver(blueprint, node).files[0].content)
+    # Its own network, so that no listener of this machine's is taken for the host's.
+    assert host.run(f"unshare --net sh {resolver.SCRIPT} once 2>&1") == ""
+    return host.path(resolver.FORWARD).read_text().partition("forward . ")[2].strip()
+
+
+def test_pods_get_the_servers_that_they_can_reach_whatever_the_host_has(host):
+    for name, (files, expected) in SETUPS.items():
+        assert follow(host, files) == expected, name
+        assert host.path(resolver.RESOLV_CONF).read_text().startswith(servers(*expected.split() or ["127.0.0.1"])), name
+        for path in (*files, resolver.FORWARD):
+            host.path(path).unlink()
+
+
+def test_a_dangling_link_still_gives_the_kubelet_a_file(host):
+    host.path(ETC).symlink_to("/run/gone")
+    assert follow(host, {}) == ""
+    assert host.path(resolver.RESOLV_CONF).read_text() == servers("127.0.0.1")
+
+
+def test_a_change_is_followed_and_a_gap_is_bridged(booted):  # noqa: F811
+    assert follow(booted, {ETC: servers("192.0.2.1")}) == "192.0.2.1"
+    assert follow(booted, {ETC: servers("192.0.2.2") + "search a.test\noptions ndots:2\n"}) == "192.0.2.2"
+    assert booted.path(resolver.RESOLV_CONF).read_text() == "nameserver 192.0.2.2\nsearch a.test\noptions ndots:2\n"
+    assert follow(booted, {ETC: ""}) == "192.0.2.2"
+    assert look(booted).facts.dns_upstreams == ("192.0.2.2",)
+
+
+def test_pods_with_ipv6_get_its_servers_but_for_those_on_a_link_or_on_loopback(host):
+    sections = {
+        "hosts": [{"name": "cp1", "address": ["192.0.2.11", "2001:db8::11"], "roles": ["control-plane", "etcd"]}],
+        "network": {"pods": ["10.244.0.0/16", "fd00:1::/56"], "services": ["10.96.0.0/16", "fd00:2::/112"]},
+    }
+    listed = servers("::1", "::", "fe80::1%eth0", "FE80::1", "1::2::3", "1:2:3", "12345::1", "2001:DB8::1")
+    assert follow(host, {ETC: listed}, **sections) == "2001:db8::1"
+
+
+def test_the_file_that_the_kubelet_is_given_wins(host):
+    kubernetes = {"version": "1.34.3", "kubelet": {"config": {"resolvConf": "/etc/it's $mine"}}}
+    files = {ETC: servers("192.0.2.1"), "/etc/it's $mine": servers("192.0.2.2")}
+    assert follow(host, files, kubernetes=kubernetes) == "192.0.2.2"
+
+
+def test_a_kubelet_keeps_the_hosts_file_for_as_long_as_that_serves_pods(booted):  # noqa: F811
+    def config(facts):
+        files = kubelet(*blueprint_and_host(), facts).files
+        return next(file.content for file in files if file.path.endswith("config.json"))
+
+    booted.put(ETC, servers("192.0.2.1"))
+    assert resolver.RESOLV_CONF in config(look(booted).facts)
+    booted.put(paths.config("kubelet", "config.json"), earlier := config(Facts(keeps_resolv_conf=True)))
+    assert config(look(booted).facts) == earlier
+    for content in ("", servers("127.0.0.1"), STUB):
+        booted.put(ETC, content)
+        assert resolver.RESOLV_CONF in config(look(booted).facts)
+
+
+def config_map(*upstreams):
+    facts = [Facts(dns_upstreams=each) for each in upstreams]
+    return objects.cluster_objects(blueprint_and_host()[0], facts)[objects.DNS_CONFIG]["data"]
+
+
+def test_nodes_share_servers_only_where_one_has_none():
+    assert config_map(("192.0.2.1",), ("192.0.2.2",), None) == config_map((), ()) == config_map()
+    assert config_map(("192.0.2.1",), ())[resolver.SHARED] == "forward . 192.0.2.1\n"
+
+
+# Prints the response code, and the last address of the answer.
+ASK = r"""
+import socket, sys
+name = b"".join(bytes([len(label)]) + label.encode() for label in sys.argv[1].split("."))
+with socket.socket(type=socket.SOCK_DGRAM) as client:
+    client.settimeout(2)
+    client.connect(("127.0.0.1", 53))
+    client.send(b"\0\1\1\0\0\1\0\0\0\0\0\0" + name + b"\0\0\1\0\1")
+    reply = client.recv(512)
+print(socket.inet_ntoa(reply[-4:]) if reply[7] else f"rcode {reply[3] & 15}")
+"""
+
+
+@pytest.fixture
+def coredns(tmp_path):
+    """That of `source: packages`, or the one that $COREDNS names."""
+    if "COREDNS" in os.environ:
+        return Path(os.environ["COREDNS"])
+    artifact = blueprint_and_host()[0].coredns
+    asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, tmp_path))
+    with tarfile.open(tmp_path / "images.tar") as image:
+        layer = image.extractfile(max(image.getmembers(), key=lambda member: member.size))
+        with tarfile.open(fileobj=layer) as files:
+            files.extract("coredns", tmp_path, filter="data")
+    return tmp_path / "coredns"
+
+
+def test_coredns_serves_without_an_upstream_and_takes_up_each_change_unrestarted(host, coredns, tmp_path):
+    def start(*command):
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        running.callback(process.wait)
+        running.callback(process.kill)
+        return process
+
+    def serve(name, corefile):
+        (tmp_path / name).write_text(corefile)
+        return start(*inside, coredns, "-conf", tmp_path / name)
+
+    def answering(address):
+        return f'template IN A {{\n answer "{{{{ .Name }}}} 0 IN A {address}"\n}}'
+
+    def ask(name):
+        return subprocess.run([*inside, sys.executable, "-c", ASK, name], capture_output=True, text=True).stdout.strip()
+
+    with ExitStack() as running:
+        # The upstream servers' addresses are on the loopback of a network that leads nowhere.
+        network = start("unshare", "--net", "sleep", "600")
+        until(lambda: Path(f"/proc/{network.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink())
+        inside = ("nsenter", f"--net=/proc/{network.pid}/ns/net")
+        subprocess.run([*inside, "sh", "-ec", "ip link set lo up; ip address add 192.0.2.0/24 dev lo"], check=True)
+        for n in (1, 2, 3):
+            serve(f"upstream{n}", f".:53 {{\nbind 192.0.2.{n}\n{answering(f'198.51.100.{n}')}\n}}\n")
+
+        assert follow(host, LOCAL) == ""
+        forward = host.path(resolver.FORWARD).read_text().replace("/etc/coredns", str(tmp_path))
+        (tmp_path / "forward").write_text(forward)
+        corefile = config_map()["Corefile"].replace("/etc/node-dns", str(tmp_path)).replace("reload", "reload 2s 1s")
+        own_names = "bind 127.0.0.1\n" + answering("10.96.0.1").replace("IN A {\n", "IN A cluster.local {\n")
+        corefile = re.sub(r"kubernetes [^}]*}", lambda _: own_names, corefile).replace("lameduck 5s", "")
+        server = serve("Corefile", corefile)
+        until(lambda: ask("a.cluster.local") == "10.96.0.1")
+        assert ask("a.test") == "rcode 2"
+
+        (tmp_path / resolver.SHARED).write_text(config_map(("192.0.2.3",), ())[resolver.SHARED])
+        until(lambda: ask("b.test") == "198.51.100.3")
+        for n in (1, 2):
+            follow(host, {ETC: servers(f"192.0.2.{n}")})
+            shutil.copy(host.path(resolver.FORWARD), tmp_path)
+            until(lambda n=n: ask(f"{n}.test") == f"198.51.100.{n}")
+        assert (server.poll(), ask("a.cluster.local")) == (None, "10.96.0.1")
