@@ -1,6 +1,14 @@
 """Every simulated operation."""
 
-from tests.simulation import addon_operations, disasters, operations, pod_operations, store_operations, upgrades
+from tests.simulation import (
+    addon_operations,
+    companion_operations,
+    disasters,
+    operations,
+    pod_operations,
+    store_operations,
+    upgrades,
+)
 from tests.simulation.engine import Outcome
 from tests.simulation.world import World
 
@@ -11,6 +19,7 @@ OPERATIONS = (
     *upgrades.OPERATIONS,
     *pod_operations.OPERATIONS,
     *addon_operations.OPERATIONS,
+    *companion_operations.OPERATIONS,
 )
 BY_NAME = {operation.name: operation for operation in OPERATIONS}
 

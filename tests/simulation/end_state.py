@@ -7,6 +7,7 @@ from keelwright.model.record import Record, Stage
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.plan import Request, plan
+from keelwright.render.node_object import shim_minors
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
 from tests.simulation.settings import settings_of
@@ -32,6 +33,7 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     _check_one_store(world, record, hosts)
     _check_addons(world, spec)
     require(world.nodes.keys() == {host.name for host in spec.nodes}, f"the nodes are {list(world.nodes)}")
+    require(not any(map(shim_minors, world.nodes.values())), "a change of containerd is left unfinished")
     require(not any(map(world.is_cordoned, world.nodes)), "a node is left cordoned")
     doors = {f"{spec.vip}:{spec.endpoint.port}"} if spec.vip else set()
     require(world.doors == doors | world.clients, f"the endpoints are {sorted(world.doors)}")
@@ -39,6 +41,7 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     addresses = {str(host.address) for host in spec.hosts} | world.vips | {spec.front_door[0]}
     for host in hosts:
         _check_host(world, spec, host, addresses)
+        _check_processes(world, host.name, spec.etcd.version or record.spec.etcd.version, spec)
         copy = world[host.name].record
         require(copy == (snapshot.record if host.is_master else None), f"{host.name} has the wrong copy of the record")
     for name in world.machines.keys() - names:
@@ -82,7 +85,6 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     require(machine.processes.keys() == machine.units.keys() == wanted, f"{name} runs {sorted(machine.processes)}")
     for component, unit in machine.units.items():
         require(world.is_ready(name, component) and unit.starts_at_boot, f"{name}: {component} is not in order")
-    _check_processes(world, name, spec)
     listed = frozenset().union(*(unit.manifest for unit in machine.units.values()))
     require(machine.files.keys() == listed, f"{name} has stray or missing files: {machine.files.keys() ^ listed}")
     mentioned = {str(keeper.address) for keeper in machine.keepers}
@@ -99,9 +101,11 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
         require({spec.endpoint.address, *spec.endpoint.names} <= certified, f"{name} serves too few names")
 
 
-def _check_processes(world: World, name: str, spec: ClusterSpec) -> None:
+def _check_processes(world: World, name: str, etcd: str, spec: ClusterSpec) -> None:
+    if wanted := name in world.nodes and spec.artifacts.versions.containerd:
+        require(world[name].containerd == wanted, f"{name} runs containerd {world[name].containerd}")
     for component, process in world[name].processes.items():
         require(not world[name].has_expired(component, world.now), f"{name}: a certificate of {component} has expired")
-        if version := process.program and (spec.etcd.version if component in SLOTS else spec.kubernetes.version):
+        if version := process.program and (etcd if component in SLOTS else spec.kubernetes.version):
             is_as_wished = process.program.version == version and process.effective_minor == process.minor
             require(is_as_wished, f"{name} runs {process.program} as 1.{process.effective_minor}")

@@ -15,6 +15,8 @@ from tests.simulation.settings import Settings, remember, settings_of
 from tests.simulation.store import Contents, Data, Place
 
 STOPPED = Unit()
+DAEMONS = "daemons"
+_PACKAGED_CONTAINERD = {"debian13": "1.7.24"}
 
 # The certificates that are read anew for each use. These processes read nothing else twice.
 _WATCHED = {
@@ -46,6 +48,10 @@ class Machine:
     processes: dict[str, Settings] = field(default_factory=dict)
     # A kubelet makes its Node or reports its version to it, once after each start.
     must_register: bool = False
+    # The release of containerd that last started since the boot.
+    containerd: str | None = None
+    # The release whose shim each pod has: the control plane's by component, and `DAEMONS` for what no drain moves.
+    shims: dict[str, str] = field(default_factory=dict)
 
     files: dict[str, str] = field(default_factory=dict)
     units: dict[str, Unit] = field(default_factory=dict)
@@ -107,8 +113,20 @@ class Machine:
             self.processes[component] = settings
             self.change(component, running=True, loaded=loaded)
             self.must_register |= component == named.KUBELET
+            if component == named.CONTAINERD:
+                self.containerd = self.linked_containerd
+            if settings.image:
+                self.shims[component] = self.containerd
+            if self.containerd and named.KUBELET in self.processes:
+                self.shims.setdefault(DAEMONS, self.containerd)
         else:
             self.stop(component)
+
+    @property
+    def linked_containerd(self) -> str | None:
+        """The release that would start now."""
+        version = self.files.get(paths.current(named.CONTAINERD), "").removeprefix(named.link_fingerprint(""))
+        return _PACKAGED_CONTAINERD.get(version, version) or None
 
     def reload(self, component: str) -> None:
         if component in _WATCHED:
@@ -129,6 +147,7 @@ class Machine:
         return not (component == named.API_SERVER and self.is_fenced)
 
     def stop(self, component: str) -> None:
+        self.shims.pop(component, None)
         if self.processes.pop(component, None):
             self.change(component, running=False, loaded={})
 
@@ -139,7 +158,7 @@ class Machine:
     def power_off(self) -> None:
         for component in list(self.processes):
             self.stop(component)
-        self.is_on, self.handover = False, None
+        self.is_on, self.handover, self.containerd, self.shims = False, None, None, {}
 
     def power_on(self) -> None:
         self.is_on, self.boots = True, self.boots + 1
@@ -151,6 +170,7 @@ class Machine:
     def erase_root(self) -> None:
         self.processes, self.files, self.units, self.programs = {}, {}, {}, {}
         self.artifacts, self.images, self.handover = frozenset(), frozenset(), None
+        self.containerd, self.shims = None, {}
 
     def set_all_aside(self) -> None:
         for component in SLOTS:

@@ -49,6 +49,7 @@ def _state(world: World, machine: Machine) -> HostState:
         facts=Facts(
             hostname=machine.name,
             missing_programs=machine.missing_programs,
+            containerd=machine.containerd,
             boot_id=f"boot-{machine.boots}",
             addresses=frozenset({machine.address, *(world.vips if holds else ())}),
         ),

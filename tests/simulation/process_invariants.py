@@ -45,6 +45,10 @@ def check_effect(world: World) -> None:
     # A worker that was away may have missed a rotation. A host of the control plane is waited for.
     excused = frozenset(name for name in world.failed if name in world.machines and _is_only_a_node(world, name))
     _check_among(processes, excused)
+    for name in world.busy & world.machines.keys():
+        machine = world[name]
+        minors = {Version.parse(each).series for each in (*machine.shims.values(), machine.linked_containerd) if each}
+        require(len(minors) <= 1, f"{name} is not drained, and has containerd {sorted(minors)} linked or as shims")
     for name in world.api_servers:
         _check_data_is_readable(world, name)
     for store in world.stores.values():

@@ -24,6 +24,7 @@ LEFT_TO_THE_MATRIX = (
     "upgrade etcd by way of a patch",
     "upgrade etcd and Kubernetes",
     "call an upgrade off by the old file",
+    "recover before etcd",
     "catch a worker up with a whole rotation of ca",
 )
 OPERATIONS = [operation for name, operation in BY_NAME.items() if name not in LEFT_TO_THE_MATRIX]

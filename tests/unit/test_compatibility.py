@@ -14,6 +14,7 @@ from keelwright.etcd.key_file import KeyFileReader
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import parse_last_backup
 from keelwright.model.record import Identity
+from keelwright.model.version_rules import default_etcd
 from keelwright.plan import Request
 from keelwright.plan.wishes import wished_record
 from keelwright.render.addon_storage import entry_in, package_in
@@ -51,6 +52,17 @@ def test_the_record_opens_whole_and_its_cluster_file_is_no_change_to_it(release)
     assert wished_record(Request(config.load(release / "cluster.yaml"), "later"), sealed.record) == sealed.record
     identity = Identity.model_validate_json((release / "identity.json").read_text())
     assert (identity.cluster_uid, identity.host_uid) == (sealed.record.cluster_uid, sealed.record.hosts["cp1"].uid)
+
+
+def test_the_records_cluster_gets_the_default_etcd_after_its_next_kubernetes(release):
+    record, file = records.decode((release / "record").read_text(), "cp1").record, config.load(release / "cluster.yaml")
+    older = record.spec.model_copy(update={"etcd": record.spec.etcd.model_copy(update={"version": "3.4.23"})})
+    record = record.model_copy(update={"spec": older})
+    file = file.model_copy(update={"etcd": file.etcd.model_copy(update={"version": None})})
+    assert wished_record(Request(file, "later"), record) == record
+    file = file.model_copy(update={"kubernetes": file.kubernetes.model_copy(update={"version": "1.34.99"})})
+    first, *_, last = wished_record(Request(file, "later"), record).journal.upgrade.legs
+    assert (first.new, last.new) == ("1.34.99", default_etcd("1.34.99", older.artifacts.source))
 
 
 def test_the_backup_and_the_hints_of_its_master_open(release):

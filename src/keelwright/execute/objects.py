@@ -36,7 +36,7 @@ async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
 
 
 async def cordon(context: Context, step: steps.Cordon) -> None:
-    await _edit_node(context, step.host, cordoned, None)
+    await _edit_node(context, step.host, lambda live: cordoned(live, step.shim_minor), None)
 
 
 @patiently

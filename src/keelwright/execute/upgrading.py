@@ -13,6 +13,7 @@ from keelwright.model import upgrade_steps as steps
 from keelwright.model.artifacts import images_in
 from keelwright.model.events import Note
 from keelwright.model.removed_apis import removed_apis_in_use
+from keelwright.model.upgrades import minor_of_containerd
 from keelwright.model.versions import series_name
 from keelwright.render.containerd import CTR, PINNED
 from keelwright.render.node_object import not_ready_because
@@ -53,9 +54,14 @@ def _is_not_yet(error: BaseException) -> bool:
 @stamina.retry(on=_is_not_yet, attempts=None, timeout=SECONDS_TO_BE_READY, wait_max=0.3, wait_jitter=0.05)
 async def await_node(context: Context, step: steps.AwaitNode) -> None:
     node = await (await context.any_api_server()).get(f"/api/v1/nodes/{step.host}")
-    reported = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
-    is_new = reported.removeprefix("v").replace("+", "-").partition("-")[0] == step.version
-    if cause := not_ready_because(node) if is_new else f"it still names the kubelet {reported}":
+    info = node["status"].get("nodeInfo", {})
+    kubelet, runtime = info.get("kubeletVersion", ""), info.get("containerRuntimeVersion", "")
+    cause = not_ready_because(node)
+    if kubelet.removeprefix("v").replace("+", "-").partition("-")[0] != step.version:
+        cause = f"it still names the kubelet {kubelet}"
+    elif step.containerd not in (None, minor_of_containerd(runtime)):
+        cause = f"it still names the runtime {runtime}"
+    if cause:
         raise KeelwrightError(
             f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code="not-ready"
         )

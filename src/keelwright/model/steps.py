@@ -364,6 +364,8 @@ class EndHandover(HostStep):
 @dataclass(frozen=True, kw_only=True)
 class Cordon(HostStep):
     action = "cordon"
+    # The minor of containerd that the node is about to leave. It is noted on the Node, for a run that resumes.
+    shim_minor: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -393,6 +395,8 @@ class NodeWish:
     labels: tuple[tuple[str, str], ...]
     taints: tuple[Taint, ...]
     pod_ranges: tuple[str, ...]
+    # Until then, a cordon for another minor of containerd stays.
+    has_new_shims: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,6 +49,16 @@ class AwaitNode(HostStep):
 
     action = "await-node"
     version: str
+    # The minor of containerd that it must name too.
+    containerd: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestartPods(HostStep):
+    """Restart the pods that still have the shim of another containerd. Done when they are ready again."""
+
+    action = "restart-pods"
+    timeout: int
 
 
 @dataclass(frozen=True, kw_only=True)

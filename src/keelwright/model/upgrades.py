@@ -1,5 +1,6 @@
 """An upgrade that is under way, and what each component runs at each of its stages."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -10,6 +11,9 @@ from keelwright.model.stored import Stored
 from keelwright.model.versions import Version
 
 Subject = Literal["etcd", "kubernetes"]
+
+# A stable release of Debian keeps its minor for life.
+_PACKAGED_CONTAINERD = {"debian12": "1.6", "debian13": "1.7"}
 
 
 class UpgradeStage(StrEnum):
@@ -73,6 +77,11 @@ class Upgrade(Stored):
         """Whether the data may have taken a form that the old release does not know."""
         return self.legs[0].is_minor and (self.stage == UpgradeStage.ETCD or self.has_reached(UpgradeStage.COMMIT))
 
+    @property
+    def etcd_follows(self) -> bool:
+        """Whether etcd's legs come after those of Kubernetes, as they do when the file names no etcd."""
+        return self.legs[-1].subject == "etcd" and self.before.kubernetes.version != self.after.kubernetes.version
+
     def release(self, component: str, *, is_canary: bool) -> Release | None:
         """None for a component that the upgrade leaves alone, or is done with."""
         legs = [leg for leg in self.legs if leg.subject == subject_of(component)]
@@ -99,6 +108,12 @@ _NODES_TURN = (UpgradeStage.NODES, UpgradeStage.NODES, _ORDER[0])
 
 def subject_of(component: str) -> Subject:
     return "etcd" if component in (named.ETCD, *named.AUXILIARIES) else "kubernetes"
+
+
+def minor_of_containerd(version: str) -> str:
+    """`version` is an artifact's, or as containerd or a Node reports it. A name that tells no minor is returned."""
+    number = re.search(r"([0-9]+\.[0-9]+)\.[0-9]", version)
+    return number[1] if number else _PACKAGED_CONTAINERD.get(version, version)
 
 
 def version_in(spec: ClusterSpec, subject: Subject) -> str:

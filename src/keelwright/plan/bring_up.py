@@ -30,6 +30,7 @@ from keelwright.model.steps import (
     WriteRecord,
 )
 from keelwright.model.store_steps import Unfence
+from keelwright.plan.containerd_minor import must_start_unchanged
 from keelwright.plan.drift import Drift
 from keelwright.plan.joining import Joins
 from keelwright.plan.node_upgrades import due_nodes
@@ -63,6 +64,8 @@ class BringUp:
         for host, drifts in situation.drifts.items():
             for drift in drifts:
                 step = _riser(drift)
+                if self._awaits_drain(drift):
+                    step = Start(host=host, component=drift.component, reason="the node cannot be drained without it")
                 # What is leaving is kept informed, and is never started.
                 # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
                 is_news = isinstance(step, Reload) and drift.component != named.API_BALANCER
@@ -112,6 +115,9 @@ class BringUp:
                 guard = PeersReady(backend, peers, 1)
             yield replace(step, after=self._prerequisites(step), guard=guard)
 
+    def _awaits_drain(self, drift: Drift) -> bool:
+        return drift.component == named.CONTAINERD and must_start_unchanged(self._situation, drift.host)
+
     def _is_unborn(self, seat: str) -> bool:
         """An auxiliary member is no founder. It joins once its host's own member leads."""
         return not (self._situation.members.has_data(seat) or seat in self._joins.gates)
@@ -128,7 +134,8 @@ class BringUp:
             # Until its files are written and its balancer has read them, they may name another store.
             balancer = self._risen(named.ETCD_BALANCER, name)
             yield Unfence(host=name, reason="no migration is under way", after=balancer | {WriteFiles.key_of(name)})
-        quiet = [drift.rewrite for drift in self._kept(name) if drift.needs_writing and not drift.effect]
+        writable = (drift for drift in self._kept(name) if not (drift.effect or self._awaits_drain(drift)))
+        quiet = [drift.rewrite for drift in writable if drift.needs_writing]
         if quiet:
             count = len({file.path for rewrite in quiet for file in rewrite.write})
             yield WriteFiles(

@@ -8,24 +8,27 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan, Step
 from keelwright.model.store_steps import Salvage
 from keelwright.model.upgrades import Upgrade, UpgradeStage, version_in
+from keelwright.model.version_rules import can_bump_revision
 from keelwright.model.versions import Version
-from keelwright.plan import newborn, precautions, refounding, refusals
-from keelwright.plan.recording import resolved, with_journal, with_spec, with_stamped_uids
+from keelwright.plan import etcd_version, newborn, precautions, refounding, refusals
+from keelwright.plan.recording import with_journal, with_spec, with_stamped_uids
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
 
 
 def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan:
-    wished = with_spec(current, resolved(request.spec, current.defaults), request)
+    wished = with_spec(current, etcd_version.with_present_etcd(request.spec, current), request)
     wished = with_stamped_uids(wished, current, snapshot)
     refusals.require_same_places(current, wished)
     _require_same_versions(current, wished)
     survivors = _survivors(request, Situation(current, snapshot))
-    # The new store gets the file's etcd at once. Kubernetes stays as far as it had come.
-    upgrade = _without_etcd(current.journal.upgrade)
+    upgrade = _what_is_left(current, wished)
     record = refounding.successor(request, snapshot, with_journal(wished, upgrade=None))
     if upgrade:
         kept = {name: getattr(current.journal, name) for name in ("previous", "changing_file", "past_return")}
+        if (previous := kept["previous"]) and all(leg.subject != "etcd" for leg in upgrade.legs):
+            # Kubernetes can still go back, and the new store's etcd cannot.
+            kept["previous"] = previous.model_copy(update={"etcd": wished.spec.etcd})
         record = with_journal(record, upgrade=upgrade, **kept)
     situation = Situation(record, snapshot)
 
@@ -61,11 +64,19 @@ def _require_same_versions(current: Record, wished: Record) -> None:
         )
 
 
-def _without_etcd(upgrade: Upgrade | None) -> Upgrade | None:
-    legs = tuple(leg for leg in upgrade.legs if leg.subject != "etcd") if upgrade else ()
-    if not (upgrade and legs):
+def _what_is_left(current: Record, wished: Record) -> Upgrade | None:
+    """Kubernetes stays as far as it had come. The new store gets the file's etcd at once, unless that is to follow."""
+    upgrade = current.journal.upgrade
+    if upgrade is None:
         return None
-    stage = upgrade.stage if legs == upgrade.legs else UpgradeStage.STAGING
+    legs = upgrade.legs[1:] if upgrade.legs[0].subject == "etcd" and upgrade.is_committed else upgrade.legs
+    present = next((leg.old for leg in legs if leg.subject == "etcd"), None)
+    can_wait = upgrade.etcd_follows and wished.spec.etcd.version == current.spec.etcd.version
+    if not (can_wait and present and can_bump_revision(present)):
+        legs = tuple(leg for leg in legs if leg.subject != "etcd")
+    if not legs:
+        return None
+    stage = upgrade.stage if upgrade.legs[0].subject == "kubernetes" else UpgradeStage.STAGING
     return upgrade.model_copy(update={"legs": legs, "stage": stage})
 
 

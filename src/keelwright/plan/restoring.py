@@ -7,8 +7,8 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan
 from keelwright.model.store_steps import UploadSeed
 from keelwright.model.versions import Version
-from keelwright.plan import newborn, precautions, refounding, refusals
-from keelwright.plan.recording import resolved, with_spec, with_stamped_uids
+from keelwright.plan import etcd_version, newborn, precautions, refounding, refusals
+from keelwright.plan.recording import with_spec, with_stamped_uids
 from keelwright.plan.request import Request, Restoration
 from keelwright.plan.situation import Situation
 from keelwright.render.blueprint import Blueprint
@@ -53,7 +53,7 @@ def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
 def _in_place(request: Request, snapshot: Snapshot, saved: Record) -> Record:
     assert snapshot.record
     current = snapshot.record.record
-    wished = with_spec(current, resolved(request.spec, current.defaults), request)
+    wished = with_spec(current, etcd_version.to_restore(request.spec, saved, current), request)
     wished = with_stamped_uids(wished, current, snapshot)
     refusals.require_same_places(current, wished)
     return wished.model_copy(update={"keys": _able_to_read(current.keys, saved.keys)})
@@ -81,7 +81,7 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
             "Stop the old cluster for good, or choose a free address.",
             code="endpoint-taken",
         )
-    spec = resolved(request.spec, saved.defaults)
+    spec = etcd_version.to_restore(request.spec, saved, None)
     hosts = {host.name: saved.hosts[host.name] for host in spec.hosts if host.name in saved.hosts}
     former = request.restoration.former_hosts
     fenced = (*saved.journal.fenced, *(saved.hosts[name] for name in former.unseen if former.is_silent(name)))

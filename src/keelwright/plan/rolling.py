@@ -6,11 +6,12 @@ from keelwright.model import services as named
 from keelwright.model.record import Maintenance
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.services import Effect
-from keelwright.model.steps import Restart, Step
+from keelwright.model.steps import Step
 from keelwright.plan import yielding
 from keelwright.plan.drift import Drift
 from keelwright.plan.maintenance import maintenance_steps
-from keelwright.plan.node_upgrades import NODE_PROGRAMS, due_nodes, node_steps
+from keelwright.plan.node_upgrades import due_nodes, node_steps, restarted_with_node
+from keelwright.plan.restarts import guarded_restart
 from keelwright.plan.sequence import PAIRED, in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
 
@@ -18,7 +19,7 @@ from keelwright.plan.situation import Situation
 def rolling_steps(situation: Situation) -> list[Step]:
     if stale := [name for name in situation.hosts if _is_left_over(situation, name)]:
         return one_at_a_time(_finish_handover(situation, stale[0]))
-    nodes = dict.fromkeys(due_nodes(situation))
+    nodes = {name: restarted_with_node(situation, name) for name in due_nodes(situation)}
     disruptive = [
         drift
         for drifts in situation.drifts.values()
@@ -26,7 +27,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
         if drift.effect == Effect.RESTART
         and drift.unit.ready
         and situation.keeps(drift.host, drift.component)
-        and not (drift.host in nodes and drift.component in NODE_PROGRAMS)
+        and drift.component not in nodes.get(drift.host, ())
     ]
     # The leader goes last, so that etcd's leadership moves once.
     disruptive.sort(key=lambda drift: _turn(drift, situation.members.leader))
@@ -38,7 +39,7 @@ def rolling_steps(situation: Situation) -> list[Step]:
         if _comes_with_a_new_machine(situation, drift):
             work = Maintenance(kind="replace", hosts={drift.host: ""})
             return one_at_a_time(steps or maintenance_steps(situation, work, drift.host))
-        steps.append(_restart(situation, drift))
+        steps.append(guarded_restart(situation, drift))
     return in_turn(one_at_a_time(steps), node_steps(situation, [*nodes]))
 
 
@@ -60,15 +61,6 @@ def _turn(drift: Drift, leader: str | None) -> tuple[int, bool, str]:
         seat = seat_of(drift.host, drift.component)
         return 0, seat == leader, seat
     return named.COMPONENTS.index(PAIRED.get(drift.component, drift.component)), drift.host == leader, drift.host
-
-
-def _restart(situation: Situation, drift: Drift) -> Restart:
-    step = Restart(host=drift.host, component=drift.component, reason=drift.reason, rewrite=drift.rewrite)
-    if drift.component in SLOTS:
-        return yielding.spared_by_etcd(situation, step, {seat_of(drift.host, drift.component)})
-    if drift.component in (named.API_SERVER, named.ETCD_BALANCER):
-        return yielding.spared_by_api_servers(situation, step)
-    return step
 
 
 def _can_hand_over(situation: Situation, name: str) -> bool:

@@ -64,4 +64,8 @@ def _mended(state: HostState, drifts: list[Drift], situation: Situation) -> Host
         )
         files |= loaded
     artifacts = state.artifacts | {situation.blueprint.etcd_program}
-    return replace(state, units=units, files=files, artifacts=artifacts, programs=frozenset(), handover=None)
+    # Which programs run follows from the links that were loaded.
+    facts = replace(state.facts, containerd=None)
+    return replace(
+        state, facts=facts, units=units, files=files, artifacts=artifacts, programs=frozenset(), handover=None
+    )

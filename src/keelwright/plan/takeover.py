@@ -17,6 +17,7 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import ApplyObjects, Enroll, LoadImages, PeersReady, Plan, Start, Step, Verify, WriteFiles
 from keelwright.model.takeover_steps import GiveBack, ParkCertificates, TakeOver, Withdraw
 from keelwright.plan import precautions, recording, scribe
+from keelwright.plan.etcd_version import with_present_etcd
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.refusals import described, majority, require_founding_is_safe, require_record_majority
 from keelwright.plan.request import Request
@@ -56,7 +57,7 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
                 code="past-return",
             )
         return _giving_back(snapshot, current)
-    is_same = request.command == "apply" and recording.resolved(request.spec, current.defaults) == current.spec
+    is_same = request.command == "apply" and with_present_etcd(request.spec, current) == current.spec
     if takeover.stage == "giving-back" or not is_same:
         onward = "Or finish the takeover: `keelwright apply`, with the file that it began with."
         remedy = f"`keelwright rollback` gives it back. {onward * (takeover.stage == 'taking')}"

@@ -55,6 +55,10 @@ def _of_the_way(situation: Situation, upgrade: Upgrade) -> Iterator[Objection]:
     for leg in (leg for leg in upgrade.legs if leg.subject == "etcd"):
         yield from rules.etcd_upgrade_objections({*running, leg.old}, leg.new)
         running = set()
+    if upgrade.etcd_follows and any(leg.subject == "etcd" and leg.is_minor for leg in upgrade.legs):
+        old, new = (version_in(each, "etcd") for each in (upgrade.before, upgrade.after))
+        message = f"etcd goes from {old} to {new} once Kubernetes is upgraded, and a minor of etcd is not rolled back."
+        yield Objection("warn", message, f"To stay on {old}, write it into etcd.version.")
     if spec.upgrade.strategy == "replace" and spec.provider.type == "ssh":
         yield Objection("refuse", "upgrade.strategy: `replace` needs a provider that makes machines.", "Use in-place.")
     target = Version.parse(spec.kubernetes.version)

@@ -32,23 +32,28 @@ _MEANING = {
 }
 
 
-def with_upgrade(current: Record, changed: Record) -> Record:
-    """`changed` has another file than `current`. This adds what that means for the versions."""
+def with_upgrade(current: Record, changed: Record, *, etcd_follows: bool = False) -> Record:
+    """`changed` has another file than `current`. This adds what that means for the versions.
+
+    An etcd that the file names goes first. One that comes with Kubernetes follows it, since a minor of etcd is never
+    undone, and every gate of Kubernetes must still lead back to the cluster as it was.
+    """
     under_way, spec = current.journal.upgrade, changed.spec
     if current.stage == Stage.FOUNDING:
         return changed
     if under_way is None:
-        legs = tuple(leg for subject in _SUBJECTS for leg in _legs(current, spec, subject))
+        subjects = reversed(_SUBJECTS) if etcd_follows else _SUBJECTS
+        legs = tuple(leg for subject in subjects for leg in _legs(current, spec, subject))
         return with_journal(changed, upgrade=Upgrade(legs=legs, before=current.spec, after=spec) if legs else None)
     if all(version_in(spec, subject) == version_in(under_way.after, subject) for subject in _SUBJECTS):
         return with_journal(changed, upgrade=under_way.model_copy(update={"after": spec, "going_back": False}))
+    if shortened := _without_pending_etcd(under_way, spec):
+        return with_journal(changed, upgrade=shortened)
+    first, resting = under_way.legs[0], current.model_copy(update={"spec": at_rest(current.spec, under_way)})
     if under_way.is_committed:
-        raise no_way_back(current, f"The upgrade of {under_way.legs[0]} is past its point of no return")
-    resting = at_rest(current.spec, under_way)
-    if version_in(spec, under_way.legs[0].subject) != under_way.legs[0].old or any(
-        leg.is_minor
-        for subject in _SUBJECTS
-        for leg in _legs(current.model_copy(update={"spec": resting}), spec, subject)
+        return with_journal(changed, upgrade=_back_after_etcd(resting, under_way, spec))
+    if version_in(spec, first.subject) not in (first.old, version_in(under_way.before, first.subject)) or any(
+        leg.is_minor for subject in _SUBJECTS for leg in _legs(resting, spec, subject)
     ):
         raise RefusedError(
             f"The upgrade of {under_way.legs[0]} is unfinished, and the file names other versions.",
@@ -61,6 +66,26 @@ def with_upgrade(current: Record, changed: Record) -> Record:
     stages = _stages(current, under_way)
     earlier = stages[max(0, stages.index(under_way.stage) - 1)]
     return with_journal(changed, upgrade=under_way.model_copy(update={"going_back": True, "stage": earlier}))
+
+
+def _without_pending_etcd(upgrade: Upgrade, spec: ClusterSpec) -> Upgrade | None:
+    """For a file that has come to name the etcd that still runs, while Kubernetes is under way."""
+    legs = tuple(leg for leg in upgrade.legs if leg.subject == "kubernetes")
+    if not (upgrade.etcd_follows and legs):
+        return None
+    if (spec.kubernetes.version, spec.etcd.version) != (legs[-1].new, upgrade.legs[len(legs)].old):
+        return None
+    return upgrade.model_copy(update={"legs": legs, "after": spec, "going_back": False})
+
+
+def _back_after_etcd(resting: Record, upgrade: Upgrade, spec: ClusterSpec) -> Upgrade:
+    """A patch of Kubernetes can always go back. The minor of etcd that followed it is finished first, and stays."""
+    first = upgrade.legs[0]
+    if first.subject == "etcd" and not resting.journal.past_return and spec.etcd.version == first.new:
+        legs = _legs(resting, spec, "kubernetes")
+        if not any(leg.is_minor for leg in legs):
+            return upgrade.model_copy(update={"legs": (first, *legs), "before": resting.spec, "after": spec})
+    raise no_way_back(resting, f"The upgrade of {first} is past its point of no return")
 
 
 def no_way_back(record: Record, cause: str) -> RefusedError:
@@ -110,8 +135,24 @@ def onward(record: Record, situation: Situation, request: Request) -> Passage | 
         # What came before cannot be undone. This leg can.
         record = with_journal(record, previous=at_rest(record.spec, upgrade), past_return=False)
     commits = later.is_committed and not upgrade.is_committed
-    record = with_journal(record, upgrade=later, past_return=record.journal.past_return or commits)
-    return Passage(record, f"{later.stage} {leg.new}", f"{leg}: {_MEANING[later.stage]}", gates, is_past_return=commits)
+    record, reason = with_journal(record, upgrade=later), f"{leg}: {_MEANING[later.stage]}"
+    if commits and (previous := _previous_with_new_etcd(record, later)):
+        record = with_journal(record, previous=previous)
+        reason += f"; from here on only Kubernetes can go back, to {previous.kubernetes.version}"
+    elif commits:
+        record = with_journal(record, past_return=True)
+    return Passage(record, f"{later.stage} {leg.new}", reason, gates, is_past_return=commits)
+
+
+def _previous_with_new_etcd(record: Record, upgrade: Upgrade) -> ClusterSpec | None:
+    """What `rollback` leads to once a minor of etcd has followed a patch of Kubernetes."""
+    previous, leg = record.journal.previous, upgrade.legs[0]
+    if not (upgrade.etcd_follows and leg.subject == "etcd" and previous):
+        return None
+    if previous.kubernetes.version == record.spec.kubernetes.version:
+        return None
+    settings = (upgrade.after if len(upgrade.legs) == 1 else upgrade.before).etcd
+    return previous.model_copy(update={"etcd": settings.model_copy(update={"version": leg.new})})
 
 
 def first_checks(situation: Situation, request: Request) -> list[Step]:
@@ -148,17 +189,24 @@ def _legs(current: Record, spec: ClusterSpec, subject: Subject) -> list[Leg]:
 def _next_leg(record: Record, upgrade: Upgrade) -> Passage:
     rest = upgrade.model_copy(update={"legs": upgrade.legs[1:], "stage": UpgradeStage.STAGING})
     record = record.model_copy(update={"companions": {**record.companions, **upgrade.legs[0].companions}})
-    return Passage(
-        with_journal(record, upgrade=rest if rest.legs else None),
-        f"after {upgrade.legs[0].new}",
-        f"{upgrade.legs[0]} is done",
-    )
+    record, gates = with_journal(record, upgrade=rest if rest.legs else None), list[Step]()
+    old, new = (Version.parse(version_in(each, "kubernetes")) for each in (upgrade.before, upgrade.after))
+    if upgrade.etcd_follows and not rest.legs and old.series != new.series and (previous := record.journal.previous):
+        # The change was a minor of Kubernetes. A `rollback` that took only etcd back would not be its undoing.
+        if not record.journal.past_return:
+            gates.append(Verify(reason="etcd can still go back"))
+        previous = previous.model_copy(update={"kubernetes": upgrade.before.kubernetes})
+        record = with_journal(record, previous=previous, past_return=True)
+    return Passage(record, f"after {upgrade.legs[0].new}", f"{upgrade.legs[0]} is done", tuple(gates))
 
 
 def _gates(situation: Situation, upgrade: Upgrade, request: Request) -> tuple[Step, ...]:
     masters, canary = situation.keepers_of(named.API_SERVER), situation.blueprint.canary(named.API_SERVER)
     if upgrade.stage == UpgradeStage.STAGING:
-        return (*_v2_checks(situation, upgrade.legs[0]), *_preparation(situation, upgrade, request))
+        checks = _v2_checks(situation, upgrade)
+        if upgrade.etcd_follows and upgrade.legs[0].subject == "etcd":
+            checks.insert(0, Verify(reason="what came before is proved before etcd changes"))
+        return (*checks, *_preparation(situation, upgrade, request))
     proof = Verify(reason="the canary is judged by behaviour before any other host follows")
     if upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
         rivals = tuple(name for name in masters if name != canary)
@@ -180,8 +228,11 @@ def _preparation(situation: Situation, upgrade: Upgrade, request: Request) -> li
     return steps
 
 
-def _v2_checks(situation: Situation, leg: Leg) -> list[Step]:
-    if not (leg.subject == "etcd" and leg.is_minor and ETCD_SERIES[Version.parse(leg.new).series].drops_v2_store):
+def _v2_checks(situation: Situation, upgrade: Upgrade) -> list[Step]:
+    """Just before etcd's leg. If that is the next of etcd's, also at the very start, while nothing has changed."""
+    legs = upgrade.legs[:1] if upgrade.is_prepared else upgrade.legs
+    leg = next((leg for leg in legs if leg.subject == "etcd"), None)
+    if not (leg and leg.is_minor and ETCD_SERIES[Version.parse(leg.new).series].drops_v2_store):
         return []
     reason = f"etcd {leg.new} does not start on data of the v2 API"
     return [CheckV2Store(host=name, reason=reason) for name in situation.keepers_of(named.ETCD)]

@@ -7,7 +7,7 @@ from keelwright.errors import RefusedError
 from keelwright.model.record import Record, Stage
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.version_rules import companions
-from keelwright.plan import migration, upgrading
+from keelwright.plan import etcd_version, migration, upgrading
 from keelwright.plan.recording import is_by, resolved, todays_defaults, with_journal, with_spec
 from keelwright.plan.request import Request
 
@@ -24,7 +24,10 @@ def wished_record(request: Request, current: Record | None) -> Record:
         return founded(request)
     if request.command == "rollback":
         return _rolled_back(request, current)
-    spec, journal = resolved(request.spec, current.defaults), current.journal
+    spec, journal = etcd_version.to_apply(request.spec, current), current.journal
+    if request.retry and journal.rejected == _digest(again := etcd_version.with_default_etcd(request.spec, current)):
+        # Kubernetes may have stayed when the etcd that followed it went back.
+        spec = again
     if migration.is_before_cut_over(current):
         return migration.resumed_or_called_off(request, current, spec)
     if spec == current.spec:
@@ -48,13 +51,16 @@ def wished_record(request: Request, current: Record | None) -> Record:
         )
     if request.command == "migrate":
         return migration.begun(request, current, spec)
-    if journal.rejected == _digest(spec) and not request.retry:
+    # The same file may have meant the present etcd when it was rolled back.
+    meanings = (spec, etcd_version.with_present_etcd(request.spec, current))
+    if journal.rejected in set(map(_digest, meanings)) and not request.retry:
         raise RefusedError(
             "This very file was applied before, and rolled back.",
             "Change it, or pass --retry to try it again. `keelwright rollback` finishes an unfinished rollback.",
             code="rolled-back",
         )
-    changed = upgrading.with_upgrade(current, with_spec(current, spec, request))
+    etcd_follows = request.spec.etcd.version is None
+    changed = upgrading.with_upgrade(current, with_spec(current, spec, request), etcd_follows=etcd_follows)
     if current.stage == Stage.FOUNDING or journal.changing_file:
         return changed
     # A cluster that never worked is nothing to go back to.
@@ -126,7 +132,7 @@ def _rolled_back(request: Request, current: Record) -> Record:
         )
     if journal.migrated:
         return migration.begun(request, current, journal.previous)
-    if journal.upgrade and journal.upgrade.is_committed:
+    if journal.upgrade and journal.upgrade.is_committed and journal.past_return:
         raise upgrading.no_way_back(current, f"The upgrade of {journal.upgrade.legs[0]} is past its point of no return")
     # Hosts and roles that are gone stay gone, and the versions can go back all the same.
     previous = (

@@ -13,6 +13,8 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 OURS = "keelwright.local/managed"
 # Marks a cordon as ours to lift. One that the user set stays.
 CORDONED = "keelwright.local/cordoned"
+# While a node changes its minor of containerd: the minors whose shims its pods may still have.
+SHIMS = "keelwright.local/containerd-shims"
 
 
 def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
@@ -59,7 +61,9 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     listing = {"labels": [key for key, _ in wish.labels], "taints": sorted(wanted)}
     metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
 
-    if metadata["annotations"].pop(CORDONED, None):
+    if wish.has_new_shims:
+        metadata["annotations"].pop(SHIMS, None)
+    if SHIMS not in metadata["annotations"] and metadata["annotations"].pop(CORDONED, None):
         spec.pop("unschedulable", None)
 
     taints = []
@@ -78,15 +82,22 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     return {**live, "metadata": metadata, "spec": spec}
 
 
-def cordoned(live: KubeObject) -> KubeObject:
-    if live.get("spec", {}).get("unschedulable"):
+def cordoned(live: KubeObject, shim_minor: str | None = None) -> KubeObject:
+    notes = {} if live.get("spec", {}).get("unschedulable") else {CORDONED: "true"}
+    if shim_minor:
+        notes[SHIMS] = " ".join(sorted({*shim_minors(live), shim_minor}))
+    if not notes:
         return live
-    metadata = {**live["metadata"], "annotations": {**live["metadata"].get("annotations", {}), CORDONED: "true"}}
+    metadata = {**live["metadata"], "annotations": {**live["metadata"].get("annotations", {}), **notes}}
     return {**live, "metadata": metadata, "spec": {**live.get("spec", {}), "unschedulable": True}}
 
 
 def is_cordoned_by_us(node: KubeObject) -> bool:
     return CORDONED in node["metadata"].get("annotations", {})
+
+
+def shim_minors(node: KubeObject) -> set[str]:
+    return set(node["metadata"].get("annotations", {}).get(SHIMS, "").split())
 
 
 def was_made_by_us(node: KubeObject) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 
+from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.render import node_object
 from tests.simulation.failures import StepError
@@ -25,15 +26,15 @@ def any_api_server(context: Context) -> Generator[StepError | None, None, Store]
 def _cordon(context, step):
     store = yield from any_api_server(context)
     if live := store.contents.nodes.get(step.host):
-        store.put_node(step.host, node_object.cordoned(live))
+        store.put_node(step.host, node_object.cordoned(live, step.shim_minor))
 
 
 @handles(steps.Drain)
 def _drain(context, step):
     yield from any_api_server(context)
-    if step.host in context.world.busy:
-        # Only its kubelet can end a pod.
-        context.machine(step)
+    # Only its kubelet can end a pod.
+    if step.host in context.world.busy and named.CONTAINERD not in context.machine(step).processes:
+        raise StepError(f"{step.host}: no pod ends without containerd", "drain")
     context.world.busy -= {step.host}
 
 

@@ -3,9 +3,10 @@
 from keelwright.errors import RefusedError
 from keelwright.model import services as named
 from keelwright.model import upgrade_steps as steps
-from tests.simulation.failures import StepError
+from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import handles
 from tests.simulation.handlers.objects import any_api_server
+from tests.simulation.machine import DAEMONS
 
 
 @handles(steps.CheckRemovedApis)
@@ -56,6 +57,17 @@ def _await_node(context, step):
 
     yield from any_api_server(context)
     yield from context.until(is_ready, f"{step.host}: its Node is not ready", "not-ready")
+
+
+@handles(steps.RestartPods)
+def _restart_pods(context, step):
+    """It ends whatever has another shim, a pod of the control plane too."""
+    yield from any_api_server(context)
+    machine = context.machine(step)
+    require(step.host not in context.world.busy, f"pods of {step.host} are ended that a drain would have moved")
+    old = {pod for pod, shim in machine.shims.items() if shim != machine.containerd}
+    require(old <= {DAEMONS}, f"{step.host}: {sorted(old)} are ended without a guard")
+    machine.shims[DAEMONS] = machine.containerd
 
 
 @handles(steps.PrunePrograms)

@@ -1,0 +1,59 @@
+"""Which etcd a file means that names none: the one that the cluster has, until Kubernetes is upgraded."""
+
+from keelwright.model.record import Record
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.upgrades import version_in
+from keelwright.model.version_rules import can_bump_revision, default_etcd
+from keelwright.model.versions import Version
+from keelwright.plan.recording import resolved
+from keelwright.render.blueprint import Blueprint
+
+
+def with_present_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:
+    """`file` as the record would hold it, with the etcd that the cluster has or is on its way to."""
+    return _resolved(file, record, version_in(record.spec, "etcd"))
+
+
+def with_default_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:
+    """Likewise with the default of the file's Kubernetes, unless the cluster's own is newer or is external."""
+    version = _settled_version(record)
+    if not (file.etcd.external or record.spec.etcd.external):
+        version = max(version, default_etcd(file.kubernetes.version, record.spec.artifacts.source), key=Version.parse)
+    return _resolved(file, record, version)
+
+
+def to_apply(file: ClusterSpec, record: Record) -> ClusterSpec:
+    upgrade, kubernetes = record.journal.upgrade, file.kubernetes.version
+    if kubernetes == record.spec.kubernetes.version:
+        return with_present_etcd(file, record)
+    if upgrade and kubernetes == upgrade.after.kubernetes.version:
+        return _resolved(file, record, version_in(upgrade.after, "etcd"))
+    if Version.parse(kubernetes) > Version.parse(record.spec.kubernetes.version):
+        return with_default_etcd(file, record)
+    return _resolved(file, record, _settled_version(record))
+
+
+def to_restore(file: ClusterSpec, saved: Record, current: Record | None) -> ClusterSpec:
+    """A restore that takes Kubernetes back is the way out of a bad upgrade, so it takes etcd back too."""
+    # A backup that an upgrade took has the upgrade's goal in its file.
+    version = Blueprint(saved).etcd_program.version
+    if current:
+        is_going_back = Version.parse(file.kubernetes.version) < Version.parse(current.spec.kubernetes.version)
+        if not (is_going_back and can_bump_revision(version)):
+            version = max(version, version_in(current.spec, "etcd"), key=Version.parse)
+    record = current or saved
+    # Every restore raises the revision, which the oldest releases cannot.
+    return _resolved(file, record, version) if can_bump_revision(version) else with_default_etcd(file, record)
+
+
+def _settled_version(record: Record) -> str:
+    """What the members run once the upgrade under way is called off."""
+    upgrade = record.journal.upgrade
+    for leg in upgrade.legs if upgrade else ():
+        if upgrade and leg.subject == "etcd":
+            return leg.new if leg == upgrade.legs[0] and upgrade.is_committed else leg.old
+    return version_in(record.spec, "etcd")
+
+
+def _resolved(file: ClusterSpec, record: Record, version: str) -> ClusterSpec:
+    return resolved(file, {**record.defaults, "etcd.version": version})

@@ -1,0 +1,192 @@
+"""With no `etcd.version`, an upgrade of Kubernetes brings the default etcd, and the way back stays open."""
+
+from itertools import groupby
+
+import pytest
+
+from keelwright.model import services as named
+from keelwright.model import steps
+from keelwright.model.artifacts import Artifact
+from keelwright.model.version_rules import default_etcd, etcd_path
+from keelwright.model.versions import Version
+from keelwright.plan import Request, plan
+from tests.simulation.catalogue import BY_NAME, course
+from tests.simulation.companion_operations import (
+    A_PATCH_BEFORE,
+    AFTER,
+    BEFORE,
+    FIRST_ETCD,
+    LAGGING_ETCD,
+    NEXT_ETCD,
+    upstream,
+)
+from tests.simulation.disasters import FROM_BACKUP
+from tests.simulation.end_state import check_matches
+from tests.simulation.engine import Engine
+from tests.simulation.mishaps import crashing, idle, wiped
+from tests.simulation.operations import MASTERS, OUTAGE
+from tests.simulation.stories import built, refusal, succeed, told_as
+from tests.simulation.survey import survey
+from tests.simulation.upgrades import BEHIND, NEW, OLD, OLD_ETCD, running
+
+
+def versions(world, component):
+    return {
+        each.processes[component].program.version for each in world.machines.values() if component in each.processes
+    }
+
+
+def releases(world):
+    return versions(world, named.KUBELET) | versions(world, named.API_SERVER), versions(world, named.ETCD)
+
+
+def record_of(world):
+    return survey(world, AFTER).record.record
+
+
+def stages(name):
+    """The last moment of each stage that the record names."""
+
+    def stage(world):
+        upgrade = record_of(world).journal.upgrade
+        return upgrade and (str(upgrade.legs[0]), upgrade.stage)
+
+    return [(key, list(worlds)[-1].copy()) for key, worlds in groupby(BY_NAME[name].moments(0), stage) if key]
+
+
+@pytest.mark.parametrize(
+    ("name", "etcd"),
+    [
+        ("bring etcd with a minor", NEXT_ETCD),
+        ("bring etcd with a patch", NEXT_ETCD),
+        ("bring etcd after two minors", NEXT_ETCD),
+        ("bring etcd after its name was dropped", default_etcd(NEW, "packages")),
+    ],
+)
+def test_the_default_comes_once_all_of_kubernetes_is_upgraded(name, etcd):
+    moments = BY_NAME[name].moments(0)
+    _, first = releases(moments[0])
+    assert first != {etcd}
+    assert all(kubernetes == {NEW} for kubernetes, now in map(releases, moments) if now - first)
+    assert releases(course(name)[0]) == ({NEW}, {etcd})
+
+
+def test_it_comes_by_way_of_the_patch_that_etcd_demands():
+    seen = (world["cp1"].processes.get(named.ETCD) for world in BY_NAME["bring etcd with a patch"].moments(0))
+    path = [version for version, _ in groupby(each.program.version for each in seen if each)]
+    assert path == [LAGGING_ETCD, *etcd_path(LAGGING_ETCD, NEXT_ETCD)]
+    assert len(path) == 3
+
+
+def test_the_plan_shows_it_and_its_point_of_no_return_is_after_that_of_kubernetes():
+    planned = plan(Request(AFTER, "look"), survey(built(BEFORE), AFTER))
+    first, second = (step.reason for step in planned.steps if step.point_of_no_return)
+    assert first.startswith(f"Kubernetes {OLD} to {NEW}")
+    assert second.startswith(f"etcd {FIRST_ETCD} to {NEXT_ETCD}")
+    assert any(f"etcd goes from {FIRST_ETCD} to {NEXT_ETCD}" in warning for warning in planned.warnings)
+
+
+def test_a_minor_goes_back_whole_from_every_stage_before_its_commit():
+    early = [world for (_, stage), world in stages("bring etcd with a minor")[:3]]
+    assert record_of(early[-1]).journal.upgrade.stage in ("api-servers", "controller-canary")
+    for world in (*early, course("pause before etcd")[0]):
+        succeed(world, AFTER, "rollback")
+        assert releases(world) == ({OLD}, {FIRST_ETCD})
+
+
+def test_a_failed_gate_of_kubernetes_leaves_etcd_untouched():
+    world = built(BEFORE)
+    idle(Artifact(named.SCHEDULER, NEW))(world)
+    assert not succeed(world, AFTER, ends="undone").hosts_of(steps.Restart, named.ETCD)
+    assert releases(world) == ({OLD}, {FIRST_ETCD})
+    assert refusal(world, AFTER).code == "rolled-back"
+
+
+@pytest.mark.parametrize(("command", "file"), [("rollback", AFTER), ("apply", A_PATCH_BEFORE)])
+def test_a_patch_goes_back_from_every_stage_of_the_etcd_that_follows_it(command, file):
+    of_etcd = [each for each in stages("bring etcd with a patch") if each[0][0].startswith("etcd")]
+    assert (f"etcd {FIRST_ETCD} to {NEXT_ETCD}", "etcd") in dict(of_etcd)
+    for stage, world in of_etcd:
+        is_committed = record_of(world).journal.upgrade.is_committed
+        with told_as(str(stage)):
+            succeed(world, file, command)
+            check_matches(world, A_PATCH_BEFORE)
+            assert (versions(world, named.ETCD) == {NEXT_ETCD}) == is_committed
+
+
+def test_a_finished_patch_goes_back_and_the_minor_of_etcd_stays():
+    world, _ = course("roll back a patch that brought etcd")
+    assert releases(world) == ({"1.34.1"}, {NEXT_ETCD})
+    assert refusal(world, AFTER).code == "rolled-back"
+
+
+def test_an_etcd_that_fails_after_a_minor_goes_back_alone_and_is_tried_again_on_request():
+    world = built(BEFORE)
+    crashing(Artifact(named.ETCD, NEXT_ETCD))(world)
+    succeed(world, AFTER, ends="undone")
+    assert releases(world) == ({NEW}, {FIRST_ETCD})
+    assert not succeed(world, AFTER).steps
+    crashing()(world)
+    succeed(world, AFTER, retry=True)
+    assert releases(world) == ({NEW}, {NEXT_ETCD})
+
+
+@pytest.mark.parametrize("etcd", [LAGGING_ETCD, "3.4.23"])
+def test_a_finished_minor_is_not_rolled_back_by_half(etcd):
+    world, file = built(upstream("1.32.3", "cp1", etcd={"version": etcd})), upstream(OLD, "cp1")
+    succeed(world, file, **OUTAGE)
+    assert versions(world, named.ETCD) == {FIRST_ETCD}
+    assert refusal(world, file, "rollback", **OUTAGE).code == "past-return"
+
+
+@pytest.mark.parametrize("etcd", ["3.4.23", "3.6.14"])
+def test_dropping_the_name_changes_nothing(etcd):
+    assert not succeed(built(running(OLD, etcd={"version": etcd})), BEHIND).steps
+
+
+@pytest.mark.parametrize(
+    ("start", "file"),
+    [
+        (running(OLD, "cp1", etcd={"version": "3.6.14"}), running(NEW, "cp1")),
+        (running(OLD, "cp1", etcd=OLD_ETCD), running(NEW, "cp1", etcd=OLD_ETCD)),
+        (upstream(NEW, "cp1", etcd={"version": LAGGING_ETCD}), upstream("1.34.1", "cp1")),
+        tuple(upstream(each, "cp1:c", etcd={"external": {"endpoints": ["http://192.0.2.99"]}}) for each in (OLD, NEW)),
+    ],
+    ids=["newer", "named", "downgrade", "external"],
+)
+def test_etcd_stays(start, file):
+    world = built(start)
+    before = survey(world, start).record.record.spec.etcd.version
+    assert not succeed(world, file, **OUTAGE).hosts_of(steps.Restart, named.ETCD)
+    assert survey(world, file).record.record.spec.etcd.version == before
+
+
+def test_naming_the_present_etcd_in_a_pause_keeps_it():
+    world, _ = course("pause before etcd")
+    succeed(world, upstream(NEW, etcd={"version": FIRST_ETCD}))
+    assert releases(world) == ({NEW}, {FIRST_ETCD})
+
+
+def test_a_recovery_in_a_pause_keeps_the_way_back():
+    world, _ = course("recover before etcd")
+    succeed(world, AFTER, "rollback")
+    assert releases(world) == ({OLD}, {FIRST_ETCD})
+
+
+@pytest.mark.parametrize("lost", [(), MASTERS], ids=["in place", "on wiped masters"])
+def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernetes(lost):
+    world, _ = course("bring etcd with a minor")
+    backup = record_of(world).journal.backup
+    wiped(*lost)(world)
+    succeed(world, BEFORE, "restore", backup=backup)
+    assert releases(world) == ({OLD}, {FIRST_ETCD})
+
+
+def test_a_restore_that_keeps_kubernetes_keeps_etcd():
+    world, _ = course("bring etcd with a minor")
+    assert Engine(world).run(AFTER, "restore", **FROM_BACKUP).code == "done"
+    assert releases(world) == ({NEW}, {NEXT_ETCD})
+
+
+def test_the_table_has_the_two_minors_that_these_stories_need():
+    assert Version.parse(NEXT_ETCD).minor == Version.parse(FIRST_ETCD).minor + 1
