@@ -39,7 +39,11 @@ class HookedClient(EtcdClient):
     async def call(self, route, request, *patience, **limits):
         if self.hook:
             self.hook(route, request)
-        return await super().call(route, request, *patience, **limits)
+        answer = await super().call(route, request, *patience, **limits)
+        # As etcd 3.7 answers, which `source: packages` does not have.
+        for pair in answer.get("kvs", ()) if is_listing(route, request) else ():
+            pair.pop("lease", None)
+        return answer
 
 
 def at(is_moment, action, nth=1):

@@ -67,8 +67,10 @@ class Mirror:
         self._prefix = as_folder(prefix)
         self._writer = Writer(destination)
         # For each revision that we made and read back, the source's revision that its values are from. With it, two
-        # listings prove a value equal, and nothing need be remembered for each key.
+        # listings prove a value equal, and no value need be remembered.
         self._origins: dict[int, int] = {}
+        # Each of the source's keys that had a lease when its value was last read. From etcd 3.7, a listing names none.
+        self._leased: dict[bytes, Entry] = {}
         # The destination has everything that the source took up to this revision.
         self._caught_up_to = 0
         self._keys_carried = self._bytes_carried = 0
@@ -78,6 +80,7 @@ class Mirror:
         await mark_as_ours(self._destination, self._prefix, self._owner)
         self._caught_up_to = self._keys_carried = self._bytes_carried = 0
         self._origins.clear()
+        self._leased.clear()
         if await first_key(self._destination, self._prefix):
             with activity(self._emit, "Delete the earlier keys in the destination"):
                 await self._empty_destination()
@@ -125,6 +128,7 @@ class Mirror:
         leases, revision = self._lease_mirror(), await current_revision(self._source)
         async with read_ahead(contents(self._source, self._prefix, revision, move_on=True)) as pages:
             async for page in pages:
+                self._note_leases(page.entries)
                 entries = await leases.provide_for(page.entries)
                 made = await self._put(entries)
                 found = await read_back(self._destination, page.span, len(entries))
@@ -140,11 +144,20 @@ class Mirror:
         limit = max(1, min(_LISTING_KEYS, _LISTING_BYTES * (self._keys_carried + 1) // (self._bytes_carried + 1)))
         async with read_ahead(listing(self._source, Span.under(self._prefix), limit, revision)) as pages:
             async for page in pages:
-                entries = await leases.provide_for(page.entries)
-                keys_by_lease.update(entry.lease for entry in entries)
+                entries = await leases.provide_for(list(map(self._with_lease, page.entries)))
                 await self._carry(await self._stale_keys(page._replace(entries=entries), limit), leases)
+                carried = await leases.provide_for(list(map(self._with_lease, entries)))
+                keys_by_lease.update(entry.lease for entry in carried)
         self._caught_up_to = revision
         return keys_by_lease
+
+    def _note_leases(self, entries: list[Entry]) -> None:
+        self._leased |= {entry.key: entry._replace(value=b"") for entry in entries if entry.lease}
+
+    def _with_lease(self, listed: Entry) -> Entry:
+        """Only a write changes a key's lease. One that was written since it was read has none until it is carried."""
+        known = self._leased.get(listed.key)
+        return known if known and known.revision == listed.revision else listed._replace(lease=0)
 
     async def _stale_keys(self, page: Page, limit: int) -> list[bytes]:
         """Those that have changed, appeared or vanished in the source since they were carried."""
@@ -155,7 +168,7 @@ class Mirror:
                 if (origin := self._origins.get(copy.revision)) is None:
                     raise MismatchError(self._destination.host, copy.key, "was written by someone else")
                 original = originals.pop(copy.key, None)
-                if not original or original.revision > origin or original.lease != copy.lease:
+                if not original or original.revision > origin:
                     stale.append(copy.key)
         for original in originals.values():
             if not original.lease and original.revision <= self._caught_up_to:
@@ -164,6 +177,7 @@ class Mirror:
 
     async def _carry(self, keys: list[bytes], leases: LeaseMirror) -> None:
         async for asked, existing, revision in fetch(self._source, keys):
+            self._note_leases(existing)
             entries = await leases.provide_for(existing)
             await self._writer.delete(set(asked) - {entry.key for entry in entries})
             made = await self._put(entries)

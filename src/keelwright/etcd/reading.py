@@ -69,7 +69,7 @@ async def contents(client: EtcdClient, prefix: bytes, revision: int, *, move_on:
 
 
 async def listing(client: EtcdClient, whole: Span, limit: int, revision: int = 0) -> AsyncIterator[Page]:
-    """Without the values. It moves on from a compacted revision."""
+    """Without the values, and from etcd 3.7 without the leases. It moves on from a compacted revision."""
     cursor = Cursor(whole)
     while span := cursor.ahead():
         page, count = await _page(client, span, limit, revision, move_on=True, keys_only=True)
