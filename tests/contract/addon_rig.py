@@ -10,7 +10,6 @@ from keelwright.engine.rounds import run_round
 from keelwright.execute import Context, execute, fetch_artifacts
 from keelwright.fleet import Fleet
 from keelwright.kube import ApiError
-from keelwright.model.addons import HELM
 from keelwright.model.record import seal
 from keelwright.model.snapshot import HostState, KubeState, Snapshot
 from keelwright.observe.addon_diffs import addon_changes
@@ -28,9 +27,10 @@ from tests.unit.addon_samples import spec_with
 class Rig:
     """Each call is a run of its own, with a new connection and a new lock."""
 
-    def __init__(self, host, port, folder, namespace):
-        self.host, self.folder, self.namespace = host, folder, namespace
-        self._record = samples.record(hosts=[HOST], kubernetes={"version": "1.34.3", "apiServer": {"port": port}})
+    def __init__(self, host, port, folder, namespace, helm):
+        self.host, self.folder, self.namespace, self._helm = host, folder, namespace, helm
+        record = samples.record(hosts=[HOST], kubernetes={"version": "1.34.3", "apiServer": {"port": port}})
+        self._record = record.model_copy(update={"companions": {**record.companions, "helm": helm.version}})
 
     def apply(self, *groups, command="apply"):
         """Returns the titles of the steps. A rollback is given the earlier groups, and none of their files."""
@@ -76,7 +76,7 @@ class Rig:
         recorded = self._record.spec.model_copy(update={"addons": resolved(request.spec, {}).addons})
         self._record = self._record.model_copy(update={"spec": recorded})
         kube = KubeState(addons=await look_at_addons(await context.fleet.kube("cp1")))
-        snapshot = Snapshot(samples.NOW, {"cp1": HostState(artifacts={HELM})}, record=context.sealed, kube=kube)
+        snapshot = Snapshot(samples.NOW, {"cp1": HostState(artifacts={self._helm})}, record=context.sealed, kube=kube)
         request = request if command == "apply" else Request(spec, "run", command=command)
         return snapshot, AddonWork(request, Situation(self._record, snapshot))
 

@@ -9,7 +9,7 @@ import pytest
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.errors import KeelwrightError
 from keelwright.model import paths, ports
-from keelwright.model.addons import HELM
+from keelwright.model.artifacts import Artifact
 from keelwright.model.services import API_SERVER
 from keelwright.render import addon_storage, objects
 from keelwright.render.blueprint import Blueprint
@@ -56,10 +56,16 @@ spec:
 """
 
 
+@pytest.fixture(scope="module", params=["3.19.0", "4.2.0"])
+def helm_release(request):
+    """Of each major version, the newest that `source: packages` has."""
+    return Artifact("helm", request.param)
+
+
 @pytest.fixture(scope="module")
-def helm(tmp_path_factory):
+def helm(tmp_path_factory, helm_release):
     folder = tmp_path_factory.mktemp("helm")
-    asyncio.run(ArtifactCache(default_cache_folder()).unpack(HELM, folder))
+    asyncio.run(ArtifactCache(default_cache_folder()).unpack(helm_release, folder))
     yield folder / "helm"
     shutil.rmtree(folder)
 
@@ -82,11 +88,11 @@ def api(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(api, helm, host, tmp_path):
+def rig(api, helm, helm_release, host, tmp_path):
     """Each test has a namespace of its own, and finds no other's add-ons."""
-    host.path(paths.unpacked(HELM)).mkdir(parents=True)
-    host.path(f"{paths.unpacked(HELM)}/helm").symlink_to(helm)
-    yield Rig(host, api.base_url.port, tmp_path, tmp_path.name.replace("_", "-"))
+    host.path(paths.unpacked(helm_release)).mkdir(parents=True)
+    host.path(f"{paths.unpacked(helm_release)}/helm").symlink_to(helm)
+    yield Rig(host, api.base_url.port, tmp_path, tmp_path.name.replace("_", "-"), helm_release)
     api.delete(addon_storage.CONFIG_MAPS, params={"labelSelector": addon_storage.ENTRY_OF}).raise_for_status()
 
 
@@ -134,6 +140,21 @@ def test_a_chart_is_installed_left_alone_upgraded_taken_back_and_removed(api, ri
     assert rig.apply() == ["remove-addon app"]
     assert ("app" in config_maps(api, rig), revisions(api, rig), rig.apply()) == (False, [], [])
     assert not list(rig.host.path(f"{paths.RUN}/helm").iterdir())
+
+
+def test_a_field_that_was_edited_by_hand_holds_up_no_upgrade_and_no_rollback(api, rig):
+    def edit():
+        path = f"/api/v1/namespaces/{rig.namespace}/configmaps/app"
+        api.put(path, json=api.get(path).json() | {"data": {"said": "by hand"}}).raise_for_status()
+
+    write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "test")
+    rig.apply([release(say="first")])
+    edit()
+    rig.apply([release(say="second")])
+    assert config_maps(api, rig) == {"app": "second"}
+    edit()
+    assert "rolled back" in failure(rig, [release(test=True, say="third", ends="Failed")])
+    assert config_maps(api, rig) == {"app": "second"}
 
 
 def test_a_failed_test_rolls_back_spares_its_siblings_and_stops_the_next_group(api, rig):

@@ -27,9 +27,12 @@ async def helm(
     context: Context, master: str, entry: Entry, words: Sequence[str], files: Mapping[str, bytes] | None = None
 ) -> None:
     """`files` are in its working folder. They and its credentials lie in memory, for as long as it runs."""
+    release = Blueprint(context.record).companion("helm")
+    words = _as_helm_3_means(words, release.version)
     command = shlex.join((*words, f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s"))
     archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, master, entry.timeout_seconds)})
-    async with context.fleet.shell(master).converse(_script(context, entry.name, command), "run helm") as host:
+    script = _script(context, paths.unpacked(release), entry.name, command)
+    async with context.fleet.shell(master).converse(script, "run helm") as host:
         await host.send(archive)
         status, _, said = (await host.finish()).partition("\n")
     if status != "0":
@@ -37,10 +40,21 @@ async def helm(
         raise KeelwrightError(f"helm {words[0]}: {' '.join(cause.split()) or f'exit status {status}'}")
 
 
-def _script(context: Context, release: str, command: str) -> str:
+def _as_helm_3_means(words: Sequence[str], version: str) -> Sequence[str]:
+    """An add-on must not begin to fail because an upgrade of Kubernetes brought Helm 4.
+
+    That applies on the server, where a field that was edited by hand blocks both the upgrade and its rollback,
+    and it waits for the conditions of custom resources too.
+    """
+    if version.startswith("3."):
+        return words
+    on_the_client = ["--server-side=false"] if words[0] in ("upgrade", "rollback") else []
+    return [*("--wait=legacy" if word == "--wait" else word for word in words), *on_the_client]
+
+
+def _script(context: Context, programs: str, release: str, command: str) -> str:
     """A helm that outlived its run would race the next one. That waits for this script, which ends with the lock."""
     folder = f"{paths.RUN}/helm/{release}"
-    programs = paths.unpacked(Blueprint(context.record).companion("helm"))
     return context.lock.fenced(f"""\
 rm -rf {folder}; mkdir -p {folder}; cd {folder}
 trap 'rm -rf {folder}' EXIT
