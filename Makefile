@@ -1,12 +1,13 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+UPSTREAM ?=
 SEED ?= 1
 ROUNDS ?= 10
 BIN := .venv/bin
-export PYTHON
+export PYTHON UPSTREAM
 
-.PHONY: demo check lint test test-long bench drill format constraints lab-packages test-packages
+.PHONY: demo check lint test test-long test-upstream upstream-named bench drill format constraints lab-packages test-packages
 .NOTPARALLEL:
 
 demo: lab-packages .venv/installed  ## three masters and a worker, on this machine
@@ -33,6 +34,13 @@ endif
 
 test-long: test-packages .venv/installed  ## every shape and version
 	$(BIN)/pytest tests/lab tests/long $(PYTEST_ARGS)
+
+test-upstream: upstream-named test-packages .venv/installed  ## the main lab tests on upstream's default releases
+	$(BIN)/pytest --upstream="$$UPSTREAM" -raP $(or $(PYTEST_ARGS),tests/upstream tests/lab -m 'not long')
+
+upstream-named:
+	@[ -n "$$UPSTREAM" ] || { echo "make test-upstream has no default target. Give UPSTREAM=sites to download from the" \
+	  "projects' own sites, or UPSTREAM=FOLDER to serve the programs in FOLDER/NAME-VERSION/ from this machine." >&2; exit 2; }
 
 bench: lab-packages .venv/installed  ## against kubeadm, into build/bench; BENCH_ARGS=--help
 	$(BIN)/python -m benchmarks.versus $(BENCH_ARGS)

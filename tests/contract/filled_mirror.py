@@ -1,7 +1,6 @@
 """A mirror with upstream's layout and real programs, which are those of `source: packages`."""
 
 import asyncio
-import gzip
 import json
 import tarfile
 import tempfile
@@ -10,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.artifacts.releases import KUBERNETES, origins_of
-from keelwright.model.artifacts import RUNTIME, Artifact
+from keelwright.model.artifacts import RUNTIME, Artifact, revised
+from keelwright.model.origins import KUBERNETES, origins_of
 from keelwright.model.version_rules import companions, default_etcd
 from tests.contract.registry_server import Registry, running_registry
-from tests.contract.release_server import LOGIN, FileServer, authority, serving_files
+from tests.contract.release_server import LOGIN, FileServer, authority, gzipped, serving_files
 
 # Debian's builds, by the releases that they began as.
 VERSIONS = {"containerd": "1.7.24", "runc": "1.1.5", "cni-plugins": "1.1.1"}
@@ -31,22 +30,22 @@ class FilledMirror:
 
 
 @contextmanager
-def _unpacked(artifact):
+def unpacked(artifact):
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, Path(folder)))
         yield Path(folder)
 
 
-def _images_of(artifact):
+def images_of(artifact):
     """Each one's layers and settings, in the order of `images_in`."""
-    with _unpacked(artifact) as folder, tarfile.open(folder / "images.tar") as archive:
+    with unpacked(artifact) as folder, tarfile.open(folder / "images.tar") as archive:
 
         def blob(descriptor):
             return archive.extractfile("blobs/" + descriptor["digest"].replace(":", "/")).read()
 
         for entry in json.load(archive.extractfile("index.json"))["manifests"]:
             manifest = json.loads(blob(entry))
-            layer = gzip.compress(blob(manifest["layers"][0]), 1)
+            layer = gzipped(blob(manifest["layers"][0]))
             yield {"amd64": layer}, json.loads(blob(manifest["config"]))["config"]
 
 
@@ -54,7 +53,7 @@ def _images_of(artifact):
 def filled_mirror(folder, kubernetes):
     packaged, etcd = companions(kubernetes), default_etcd(kubernetes)
     programs = [*(Artifact(name, kubernetes) for name in KUBERNETES), Artifact("etcd", etcd)]
-    programs += [Artifact(name, packaged[name]) for name in RUNTIME]
+    programs += [revised(Artifact(name, packaged[name])) for name in RUNTIME]
     images = {
         "coredns-image": packaged["coredns-image"],
         "base-images": companions(kubernetes, "upstream")["base-images"],
@@ -64,18 +63,22 @@ def filled_mirror(folder, kubernetes):
         running_registry(folder / "registry", tokens=True) as registry,
     ):
         for artifact in programs:
-            with _unpacked(artifact) as unpacked:
-                contents = {path.name: path.read_bytes() for path in unpacked.iterdir()}
+            with unpacked(artifact) as place:
+                contents = {path.name: path.read_bytes() for path in place.iterdir()}
             files.publish(artifact.name, VERSIONS.get(artifact.name, artifact.version), contents)
+        digests = dict(files.digests)
         for name, version in images.items():
             origins = origins_of(Artifact(name, version)).values()
-            for origin, (layers, settings) in zip(origins, _images_of(Artifact(name, packaged[name])), strict=True):
+            for origin, (layers, settings) in zip(origins, images_of(Artifact(name, packaged[name])), strict=True):
                 repository = f"{origin.registry}/{origin.repository}"
-                registry.push(repository, origin.reference, layers, settings=settings, kind="docker")
+                digests[str(origin)] = registry.push(
+                    repository, origin.reference, layers, settings=settings, kind="docker"
+                )
         versions = {name.replace("-p", "P"): version for name, version in VERSIONS.items()}
         artifacts = {
             "source": "upstream",
             "mirror": {"url": files.url, "images": registry.url, "ca": authority(), **LOGIN},
+            "digests": digests,
             "versions": {**versions, "coredns": images["coredns-image"]},
         }
         yield FilledMirror(files, registry, {"artifacts": artifacts, "etcd": {"version": etcd}}, layers)

@@ -1,8 +1,10 @@
 """A web server on loopback with the projects' layout, which misbehaves on request."""
 
 import base64
+import gzip
 import hashlib
 import io
+import json
 import ssl
 import tarfile
 import threading
@@ -100,6 +102,8 @@ class FileServer(ThreadingHTTPServer):
 
     def __init__(self, root: Path, tls: bool, login: bool):
         super().__init__(("127.0.0.1", 0), _Handler)
+        # Of all that it has published, as `artifacts.digests` names them.
+        self.digests = {}
         self.root, self.wants_login, self.requests, self.script = root, login, [], defaultdict(list)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         root.mkdir(parents=True, exist_ok=True)
@@ -121,10 +125,38 @@ class FileServer(ThreadingHTTPServer):
         """As the project's release scripts do. `programs` are contents by name. Returns the file's path."""
         folder, file, content, checksums, form = _release(name, version, arch, programs)
         self.put(f"{folder}/{file}", content)
+        self.digests[f"{folder}/{file}"] = digest = hashlib.sha256(content).hexdigest()
         if checksums:
-            listing = form.format(digest=hashlib.sha256(content).hexdigest(), file=file)
+            listing = form.format(digest=digest, file=file)
             self.put(f"{folder}/{checksums.format(file)}", listing.encode())
         return f"{folder}/{file}"
+
+    def publish_image(self, name, layer, settings=None):
+        """As a registry at this URL would serve it, in Docker's formats. `layer` is a tar.gz file for amd64."""
+        repository, _, tag = name.rpartition(":")
+
+        def put(kind, media_type, content):
+            content = content if isinstance(content, bytes) else json.dumps(content).encode()
+            digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+            self.put(f"v2/{repository}/{kind}/{digest}", content)
+            return {"mediaType": f"application/vnd.docker.{media_type}", "digest": digest, "size": len(content)}
+
+        def put_manifest(media_type, **fields):
+            document = {"schemaVersion": 2, "mediaType": f"application/vnd.docker.{media_type}", **fields}
+            return put("manifests", media_type, document)
+
+        platform = {"os": "linux", "architecture": "amd64"}
+        rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(gzip.decompress(layer)).hexdigest()}"]}
+        manifest = put_manifest(
+            "distribution.manifest.v2+json",
+            config=put("blobs", "container.image.v1+json", {**platform, "config": settings or {}, "rootfs": rootfs}),
+            layers=[put("blobs", "image.rootfs.diff.tar.gzip", layer)],
+        )
+        index = put_manifest("distribution.manifest.list.v2+json", manifests=[manifest | {"platform": platform}])
+        manifests = f"v2/{repository}/manifests"
+        self.put(f"{manifests}/{tag}", (self.root / manifests / index["digest"]).read_bytes())
+        self.digests[name] = index["digest"]
+        return index["digest"]
 
 
 @contextmanager
@@ -137,21 +169,26 @@ def serving_files(root, *, tls=False, login=False):
             server.shutdown()
 
 
-def tarred(files, inside="", level=1):
+def tarred(files, inside=""):
     out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w:gz", compresslevel=level) as tar:
+    with tarfile.open(fileobj=out, mode="w") as tar:
         for name, content in files.items():
             entry = tarfile.TarInfo(inside + name)
             entry.size, entry.mode = len(content), 0o755
             tar.addfile(entry, io.BytesIO(content))
-    return out.getvalue()
+    return gzipped(out.getvalue())
+
+
+def gzipped(content):
+    """The same bytes each time, and at the speed of a copy."""
+    return gzip.compress(content, 0, mtime=0)
 
 
 def _zipped(files, inside):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as archive:
         for name, content in files.items():
-            archive.writestr(inside + name, content)
+            archive.writestr(zipfile.ZipInfo(inside + name), content)
     return out.getvalue()
 
 

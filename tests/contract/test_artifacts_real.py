@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
-from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in
+from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in, revised
 from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 from keelwright.model.version_rules import companions
 from keelwright.model.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
@@ -83,8 +83,8 @@ def test_containerd(tmp_path):
 
 
 def test_cni_plugins(tmp_path):
-    unpack(Artifact("cni-plugins", DEBIAN_BUILD), tmp_path)
-    for name in CONTENTS["cni-plugins"]:
+    unpack(plugins := revised(Artifact("cni-plugins", DEBIAN_BUILD)), tmp_path)
+    for name in contents_of(plugins):
         assert f"CNI {name} plugin" in output_of(tmp_path / name)
 
 
@@ -100,7 +100,7 @@ def test_helm(tmp_path):
 
 @pytest.mark.parametrize("name", ["runc", "cni-plugins", "containerd"])
 def test_the_runtime_needs_what_readelf_says_and_suits_debian_12(tmp_path, name):
-    artifact = Artifact(name, companions(NEWEST_KUBERNETES)[name])
+    artifact = revised(Artifact(name, companions(NEWEST_KUBERNETES)[name]))
     unpack(artifact, tmp_path)
     said = output_of("readelf", "--dynamic", "--version-info", *tmp_path.iterdir())
     glibc = max(tuple(map(int, each.split("."))) for each in re.findall(r"Name: GLIBC_([\d.]+)", said))

@@ -22,7 +22,7 @@ from keelwright.execute import Context
 from keelwright.execute.delivery import OFFERED_PACKAGES, deliver, fetch_artifacts, offer_packages
 from keelwright.fleet import Fleet
 from keelwright.model import paths, steps
-from keelwright.model.artifacts import Artifact, contents_of
+from keelwright.model.artifacts import Artifact, contents_of, revised
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Trust
 from keelwright.model.spec import ClusterSpec
@@ -124,6 +124,16 @@ def range_of(bundle, key):
 def test_a_host_gets_one_member_of_a_local_bundle(host, sound):
     bring(host, str(sound))
     assert programs_on(host) == ONLY_ETCD
+
+
+@pytest.mark.parametrize("is_earlier", [True, False])
+def test_the_plugins_of_an_earlier_keelwright_s_bundle_stand_in_with_a_note(host, tmp_path, is_earlier):
+    four, notes = Artifact("cni-plugins", "1.9.1"), []
+    held = four if is_earlier else revised(four)
+    bring(host, str(bundle_with(tmp_path, [artifact_part(tmp_path, held)])), revised(four), note=notes.append)
+    assert len(programs := programs_on(host)) == (4 if is_earlier else 18)
+    assert programs["cni-plugins/1.9.1-r2/bridge"][0] == program_text(held, "bridge")
+    assert any("Build it again" in note for note in notes) == is_earlier
 
 
 def test_a_master_reads_a_served_bundle_once_and_then_takes_a_range(host, server):

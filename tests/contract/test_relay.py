@@ -48,6 +48,9 @@ class Rig:
     uploads: Counter = field(default_factory=Counter)
     notes: list = field(default_factory=list)
 
+    def require_verifiable(self, wanted):
+        """It downloads nothing."""
+
     async def get(self, artifact, architecture):
         return self.archive
 

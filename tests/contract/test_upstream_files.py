@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keelwright.model import catalog
-from keelwright.model.artifacts import CONTENTS, Artifact, contents_of
+from keelwright.model.artifacts import CONTENTS, Artifact, contents_of, revised
 from tests.contract.downloader import Downloader
 from tests.contract.release_server import BASIC, LOGIN, Answer, authority, serving_files
 from tests.contract.sshd import free_port, until
@@ -28,7 +27,7 @@ def server(tmp_path):
 
 @pytest.fixture
 def client(tmp_path, monkeypatch, server):
-    return Downloader(tmp_path, monkeypatch, mirror=server.url)
+    return Downloader(tmp_path, monkeypatch, mirror=server.url, digests=server.digests)
 
 
 @pytest.mark.parametrize("arch", ["amd64", "arm64"])
@@ -40,13 +39,11 @@ def test_every_program_comes_from_where_its_project_puts_it(server, client, arch
     assert not list(client.cache.glob("partial/*/*"))
 
 
-def test_age_is_held_to_the_digest_that_keelwright_knows(server, client, monkeypatch):
-    age, path = Artifact("age", "1.2.1"), server.publish("age", "1.2.1", {"age": b"not the release"})
-    assert client.failure(age).code == "wrong-digest"
-    assert client.failure(Artifact("age", "1.2.0")).code == "no-such-version"
-    digest = hashlib.sha256((server.root / path).read_bytes()).hexdigest()
-    monkeypatch.setitem(catalog._DATA["digests"], path, digest)
-    assert client.files(age) == {"age": b"not the release"}
+@pytest.mark.parametrize(("release", "count"), [("1.1.1", 16), ("1.2.0", 17), ("1.9.1", 18)])
+def test_all_cni_plugins_of_a_release_are_taken_though_the_cache_has_the_four_of_old(server, client, release, count):
+    four, whole = Artifact("cni-plugins", release), revised(Artifact("cni-plugins", release))
+    server.publish(four.name, release, dict.fromkeys(contents_of(whole), b"plugin"))
+    assert (len(client.files(four)), len(client.files(whole))) == (4, count)
 
 
 def test_a_warm_cache_asks_nobody(server, client):
@@ -101,7 +98,7 @@ def test_the_next_run_keeps_what_an_interrupted_one_got(server, client):
 def test_forever_outlasts_a_long_outage(server, client):
     client.artifacts["deadline"] = "forever"
     client.pace(longest_pause=0.001)
-    server.script[f"{PATH}.sha256"] = [Answer(502)] * 100
+    server.script[PATH] = [Answer(502)] * 100
     assert client.files(KUBELET) == {"kubelet": PROGRAM}
 
 
@@ -128,11 +125,6 @@ def test_a_wrong_file_is_never_kept(server, client):
     error = client.failure(KUBELET)
     assert error.code == "wrong-digest" and hashlib.sha256(PROGRAM).hexdigest() in error.message
     assert not list(client.cache.glob("partial/*/*/*"))
-
-
-def test_a_page_in_place_of_the_checksums(server, client):
-    server.put(f"{PATH}.sha256", b"<html>Please log in</html>")
-    assert "does not give one digest for kubelet" in client.failure(KUBELET).message
 
 
 def test_a_program_for_another_architecture(server, client):

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import Artifact, extra_image, images_in
+from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, extra_image, images_in
 from keelwright.model.packaged import DEBIAN_BUILD
 from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
@@ -83,7 +83,7 @@ def test_a_digest_outlives_its_tag_with_either_source(client, basic):
     [
         (
             Artifact("base-images", "3.10"),
-            ["registry.k8s.io/pause:3.10", "registry.k8s.io/e2e-test-images/busybox:1.36.1-1"],
+            ["registry.k8s.io/pause:3.10", "registry.k8s.io/e2e-test-images/busybox:1.37.0-1"],
         ),
         (Artifact("coredns-image", "1.12.1"), ["registry.k8s.io/coredns/coredns:v1.12.1"]),
         (Artifact("kube-apiserver-image", "1.34.3"), ["registry.k8s.io/kube-apiserver:v1.34.3"]),
@@ -95,15 +95,15 @@ def test_a_digest_outlives_its_tag_with_either_source(client, basic):
 def test_a_mirror_has_each_image_below_its_registry_s_name(client, basic, artifact, origins):
     client.artifacts["mirror"] = {"url": f"{basic.url}/copies", "ca": authority(), **LOGIN}
     pushed = {origin: layers(origin) for origin in origins}
-    for origin, each in pushed.items():
-        basic.push(*f"copies/{origin}".split(":"), each)
+    digests = {origin: basic.push(*f"copies/{origin}".split(":"), each) for origin, each in pushed.items()}
+    client.artifacts["digests"] = {} if artifact.name == EXTRA_IMAGE else digests
     wanted = dict(zip(images_in(artifact), (each["amd64"] for each in pushed.values()), strict=True))
     assert layers_in(client.files(artifact)) == wanted
 
 
 def test_the_mirrors_of_a_registry_are_tried_in_turn_each_with_its_own_login(client, basic, bearer):
     origin, pushed = f"127.0.0.1:{free_port()}", layers("mirrored")
-    mirrors = [f"http://127.0.0.1:{free_port()}", basic.url, f"{bearer.url}/v2/project"]
+    mirrors = [f"https://127.0.0.1:{free_port()}", basic.url, f"{bearer.url}/v2/project"]
     client.sections["registries"].append({"name": origin, "mirrors": mirrors, "fallback": False})
     bearer.push("project/mirrored", "1", pushed, as_index=False)
     assert layers_in(client.files(extra_image(f"{origin}/mirrored:1"))) == {f"{origin}/mirrored:1": pushed["amd64"]}
@@ -160,9 +160,9 @@ def test_a_missing_image_and_a_wrong_login_are_not_retried(request, client, logi
     "body", [b"<html>", b"[]", b'{"schemaVersion": 1, "fsLayers": []}', b'{"config": {"digest": "../x", "size": 1}}']
 )
 def test_a_server_that_is_no_registry(tmp_path, client, body):
-    with serving_files(tmp_path / "served") as server:
+    with serving_files(tmp_path / "served", tls=True) as server:
         server.put("v2/example.test/app/manifests/1", body)
-        client.artifacts["mirror"] = server.url
+        client.artifacts["mirror"] = {"url": server.url, "ca": authority()}
         assert "is no image" in client.failure(extra_image("example.test/app:1")).message
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -17,6 +17,8 @@ from ruamel.yaml import YAML
 from keelwright.artifacts import default_cache_folder
 from keelwright.model import dual_stack
 from keelwright.providers.lab.lab import labs_folder
+from tests.upstream import target
+from tests.upstream.folder_mirror import serving_builds
 
 PROGRAMS = {
     "cp": {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "keepalived"},
@@ -40,11 +42,16 @@ class Lab:
     def __init__(self, name, folder, program=(sys.executable, "-m", "keelwright")):
         self.name, self.folder, self.program = name, Path(folder), tuple(map(str, program))
         self.file, self.cache = self.folder / "cluster.yaml", default_cache_folder()
+        # With `--upstream=FOLDER`, what serves the file's programs. `ssh_config` goes into each home folder.
+        self.mirror, self.ssh_config = None, None
 
     def environment(self):
         """Each command gets an empty home folder, so that none can lean on what another left."""
         home = tempfile.mkdtemp(dir=self.folder, prefix="home-")
-        return {**os.environ, "HOME": home, "KEELWRIGHT_CACHE": str(self.cache)}
+        if self.ssh_config:
+            Path(home, ".ssh").mkdir(0o700)
+            Path(home, ".ssh/config").write_text(self.ssh_config)
+        return {**target.environment(), "HOME": home, "KEELWRIGHT_CACHE": str(self.cache)}
 
     def start(self, *words, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
@@ -111,6 +118,22 @@ class Lab:
         document = self.spec()
         yield document
         YAML(typ="safe").dump(document, self.file)
+        if self.mirror and (digests := self.mirror.digests_for(self.file)):
+            document["artifacts"]["digests"] = digests
+            YAML(typ="safe").dump(document, self.file)
+
+    @contextmanager
+    def from_upstream(self):
+        """Leads the file to the target of `--upstream`. A mirror then follows each edit, and names its digests."""
+        with ExitStack() as stack:
+            if target.folder():
+                self.mirror = stack.enter_context(serving_builds(target.folder(), self.folder / "mirror"))
+            with self.editing() as spec:
+                if spec.get("provider", {}).get("type") == "lab":
+                    spec.setdefault("artifacts", {})["source"] = "upstream"
+                if self.mirror:
+                    spec.setdefault("artifacts", {})["mirror"] = self.mirror.url
+            yield
 
     def hosts(self, role=None):
         return [host["name"] for host in self.spec()["hosts"] if role is None or role in host["roles"]]
@@ -212,13 +235,18 @@ class Lab:
 
 
 @contextmanager
-def running_lab(name, *options, program=(sys.executable, "-m", "keelwright")):
+def running_lab(name, *options, program=(sys.executable, "-m", "keelwright"), as_written=False):
+    """With `--upstream`, the cluster comes from there, unless its file is to stay `as_written` by `lab up`."""
     folder = tempfile.mkdtemp(prefix=f"{name}-")
     lab = Lab(name, folder, program)
     lab.down()
     try:
-        lab.up(*options)
-        yield lab
+        with ExitStack() as stack:
+            if target.is_chosen() and not as_written:
+                lab.up(*options, "--hosts-only")
+                stack.enter_context(lab.from_upstream())
+            lab.up(*options)
+            yield lab
     finally:
         lab.down()
         shutil.rmtree(folder)

@@ -13,7 +13,7 @@ from keelwright.artifacts.files import replacing
 from keelwright.artifacts.oci import Image, write_archive
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.tar import TarWriter
-from keelwright.model.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in
+from keelwright.model.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in, revised
 from keelwright.model.version_rules import companions
 from keelwright.providers.lab.image import ensure_image
 
@@ -69,7 +69,7 @@ class Release:
         )
 
     def _companion(self, name):
-        return Artifact(name, companions(self.version, "packages")[name])
+        return revised(Artifact(name, companions(self.version, "packages")[name]))
 
     async def _gather(self):
         wanted = [self._companion(name) for name in (*RUNTIME, "base-images", "coredns-image")]

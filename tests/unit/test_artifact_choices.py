@@ -5,21 +5,30 @@ import asyncio
 import pytest
 
 from keelwright.artifacts import cache_for
-from keelwright.artifacts.releases import origins_of, published_digest, release_of
+from keelwright.artifacts.releases import published_digest
 from keelwright.artifacts.routes import Routes
 from keelwright.config import load
 from keelwright.errors import ClusterFileError, InputError, RefusedError
 from keelwright.model.artifacts import CONTENTS, EXTRA_IMAGE, Artifact, extra_image, images_in
 from keelwright.model.image_names import ImageName, image_name
+from keelwright.model.origins import origins_of, own_addresses, release_of
 from keelwright.model.version_rules import companions
 from keelwright.model.versions import KUBERNETES_SERIES
 from keelwright.plan.recording import resolved, todays_defaults
+from keelwright.render import blueprint
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import succeed
 from tests.simulation.world import World
 from tests.unit import samples
 
 DIGEST = "ab" * 32
+HEAD = """\
+apiVersion: keelwright/v1
+kind: Cluster
+name: prod
+kubernetes: {version: 1.34.3}
+hosts: [{name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}]
+"""
 BY_SSH = {"provider": {"type": "ssh"}}
 
 
@@ -114,9 +123,7 @@ def test_an_image_has_the_name_that_the_kubelet_looks_for(written, meant):
     ],
 )
 def test_a_mistake_is_named(tmp_path, written, field):
-    head = "apiVersion: keelwright/v1\nkind: Cluster\nname: prod\nkubernetes: {version: 1.34.3}\n"
-    head += "hosts: [{name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}]\n"
-    (tmp_path / "cluster.yaml").write_text(f"{head}artifacts: {{{written}}}\n")
+    (tmp_path / "cluster.yaml").write_text(f"{HEAD}artifacts: {{{written}}}\n")
     with pytest.raises(ClusterFileError) as caught:
         load(tmp_path / "cluster.yaml")
     assert [problem.field for problem in caught.value.problems] == [f"artifacts.{field}"]
@@ -151,3 +158,63 @@ def test_without_a_mirror_the_projects_own_servers_are_named():
 )
 def test_checksums(text, digest, encoding):
     assert published_digest(text.encode(encoding), "a.tgz") == digest
+
+
+KUBELET = "dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet"
+
+
+def with_digests(tmp_path, *entries):
+    lines = "".join(f"    {entry}\n" for entry in entries)
+    (tmp_path / "cluster.yaml").write_text(f"{HEAD}artifacts:\n  extraImages: [nginx:1.29]\n  digests:\n{lines}")
+    return load(tmp_path / "cluster.yaml")
+
+
+def test_digests_are_read_in_the_forms_that_people_paste_and_are_not_recorded(tmp_path):
+    entries = (f"https://{KUBELET}: {DIGEST.upper()}", f"nginx:1.29: sha256:{DIGEST}", f"{KUBELET}: SHA256:{DIGEST}")
+    spec = with_digests(tmp_path, *entries, f"registry.k8s.io/pause:3.10: {'1' * 64}")
+    assert spec.artifacts.digests == {
+        KUBELET: DIGEST,
+        "docker.io/library/nginx:1.29": DIGEST,
+        "registry.k8s.io/pause:3.10": "1" * 64,
+    }
+    assert resolved(spec, todays_defaults(spec)).artifacts.digests == {}
+    assert with_digests(tmp_path).artifacts.digests == {}
+
+
+def test_every_address_of_ours_may_be_named(tmp_path):
+    addresses = own_addresses("1.2.3")
+    assert with_digests(tmp_path, *(f"{each}: {DIGEST}" for each in addresses)).artifacts.digests.keys() == {*addresses}
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        (f"{KUBELET.replace('linux', 'linx')}: {DIGEST}", f"Did you mean `{KUBELET}`"),
+        (f"https://mirror.test/a/rather/long/path/of/its/own/{KUBELET}: {DIGEST}", f"Did you mean `{KUBELET}`"),
+        (f"registry.k8s.io/coredns/coredns:1.12.1: {DIGEST}", "Did you mean `registry.k8s.io/coredns/coredns:v1.12.1`"),
+        (f"nginx:1.28: {DIGEST}", "Did you mean `docker.io/library/nginx:1.29`"),
+        (f"kubelet: {DIGEST}", "at its project's own site"),
+        (f"nginx@sha256:{DIGEST}: {DIGEST}", "holds a digest already"),
+        (f"https://{KUBELET}: {'0' * 64}", "another digest"),
+        (f"nginx:1.29: {DIGEST[1:]}", "not a SHA-256"),
+        ("nginx:1.29:", "missing"),
+    ],
+)
+def test_a_mistake_in_a_digest_or_its_address_is_named_with_its_line(tmp_path, entry, words):
+    with pytest.raises(ClusterFileError) as caught:
+        with_digests(tmp_path, f"{KUBELET}: {DIGEST}", entry)
+    (problem,) = caught.value.problems
+    assert (problem.line, words in str(problem)) == (10, True), problem
+
+
+@pytest.mark.parametrize("source", ["upstream", "packages"])
+def test_hosts_that_an_earlier_keelwright_filled_get_the_revised_archives(monkeypatch, source):
+    world, spec = World(), cluster("cp1 w1", artifacts={"source": source})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(blueprint, "revised", lambda artifact: artifact)
+        succeed(world, spec)
+    titles = [step.title for step in succeed(world, spec).steps]
+    delivered = {title.split()[2] for title in titles if title.startswith("w1: deliver")}
+    assert delivered == ({"cni-plugins", "base-images"} if source == "upstream" else {"cni-plugins"})
+    assert ("w1: load-images" in titles) == (source == "upstream")
+    assert not succeed(world, spec).steps

@@ -1,5 +1,6 @@
 """Archives on disk, named by their digest, and the index that finds them. Everything here blocks."""
 
+import hashlib
 import json
 import re
 import tempfile
@@ -21,9 +22,13 @@ INDEX_FORMAT = 1
 
 
 class BlobStore:
-    def __init__(self, folder: Path, source_name: str) -> None:
+    """What was held to `digests` has an index of its own, so it is found only by those who expect the same."""
+
+    def __init__(self, folder: Path, source_name: str, digests: tuple[tuple[str, str], ...] = ()) -> None:
         self._blobs = folder / "blobs" / "sha256"
         self._index = folder / "index" / f"v{INDEX_FORMAT}" / source_name
+        if digests:
+            self._index /= hashlib.sha256(json.dumps(sorted(digests)).encode()).hexdigest()
         self._needs = folder / "index" / f"needs-v{INDEX_FORMAT}"
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._checking: dict[str, threading.Lock] = {}

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from keelwright.artifacts.archive import Archive, unpack
 from keelwright.artifacts.blobs import BlobStore
 from keelwright.artifacts.packages import PackagesSource
+from keelwright.artifacts.releases import unverifiable
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.source import Batch, Source
 from keelwright.artifacts.tasks import SharedWork, in_thread
@@ -32,19 +33,29 @@ class ArtifactCache:
         self._folder = folder.absolute()
         self._report = report
         self._source = source or PackagesSource()
-        self._stores: dict[str, BlobStore] = {}
+        self._stores: dict[tuple[object, ...], BlobStore] = {}
+        self._noted: set[str] = set()
         self._scratch = ScratchFolders(self._folder)
         self._swept = False
         self._gets: SharedWork[Archive] = SharedWork()
         self._fills: SharedWork[dict[Artifact, Archive]] = SharedWork()
 
-    @property
-    def _blobs(self) -> BlobStore:
+    def _blobs(self, batch: Batch) -> BlobStore:
         """A source may learn its name only from the cluster's record."""
         name = self._source.name
-        return self._stores.setdefault(name, BlobStore(self._folder, name))
+        return self._stores.setdefault((name, batch.digests), BlobStore(self._folder, name, batch.digests))
+
+    def require_verifiable(self, wanted: Iterable[tuple[Artifact, str]]) -> None:
+        """Of artifacts with their architectures. One refusal names all that is lacking, whatever is cached."""
+        batches = [self._source.batch_of(*each) for each in wanted]
+        for note in sorted({note for batch in batches for note in batch.notes} - self._noted):
+            self._noted.add(note)
+            self._report(note)
+        if addresses := [address for batch in batches for address in batch.unverifiable]:
+            raise unverifiable(addresses)
 
     async def get(self, artifact: Artifact, arch: str = "amd64") -> Archive:
+        self.require_verifiable([(artifact, arch)])
         batch = self._source.batch_of(artifact, arch)
         try:
             return await self._gets.join((artifact, arch), lambda: self._find_or_fetch(artifact, batch))
@@ -70,7 +81,7 @@ class ArtifactCache:
         if not self._swept:
             self._swept = True
             await in_thread(self._scratch.sweep)
-        if archive := await in_thread(self._blobs.find, artifact, batch.arch):
+        if archive := await in_thread(self._blobs(batch).find, artifact, batch.arch):
             return archive
         archives = await self._fills.join(batch, lambda: self._fill(batch))
         if artifact not in archives:
@@ -99,11 +110,11 @@ class ArtifactCache:
             for artifact, files in (await self._source.fetch(batch, downloads)).items():
                 # What is sound stays, even if the source has a newer build: hosts may have it already.
                 if artifact not in archives:
-                    archives[artifact] = await in_thread(self._blobs.add, artifact, batch.arch, files, scratch)
+                    archives[artifact] = await in_thread(self._blobs(batch).add, artifact, batch.arch, files, scratch)
             return archives
 
     def _find_all(self, batch: Batch) -> dict[Artifact, Archive]:
-        return {each: found for each in batch.artifacts if (found := self._blobs.find(each, batch.arch))}
+        return {each: found for each in batch.artifacts if (found := self._blobs(batch).find(each, batch.arch))}
 
     def _key_of(self, batch: Batch) -> str:
         words = [self._source.name, batch.arch, *map(str, sorted(batch.artifacts))]

@@ -50,5 +50,7 @@ class _ClusterSource:
 
             routes = Routes(spec.artifacts.mirror, spec.registries, spec.trust)
             patience = Patience(spec.artifacts.deadline_seconds, self._report)
-            self._downloads[name] = UpstreamSource(self._folder / "partial" / name, routes, patience)
+            self._downloads[name] = UpstreamSource(
+                self._folder / "partial" / name, routes, patience, spec.artifacts.digests
+            )
         return self._downloads[name]

@@ -8,16 +8,17 @@ import httpx2
 
 from keelwright.artifacts.files import sha256_of
 from keelwright.artifacts.patience import PassingError
+from keelwright.artifacts.releases import Expected
 from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
-from keelwright.errors import KeelwrightError
 
 # For a file whose size nobody has vouched for, so that a server cannot fill the disk.
 _LARGEST_RELEASE = 2 << 30
 
 
-async def download(server: Server, url: str, sha256: str, folder: Path, size: int | None = None) -> Path:
+async def download(server: Server, url: str, expected: Expected, folder: Path, size: int | None = None) -> Path:
     """Returns a file in `folder` that has this digest. Nobody else may use `folder` meanwhile."""
+    sha256 = expected.sha256
     folder.mkdir(parents=True, exist_ok=True)
     transfer = _Transfer(server, url, folder / sha256, size)
     if transfer.received() and await in_thread(sha256_of, transfer.file) == sha256:
@@ -28,15 +29,7 @@ async def download(server: Server, url: str, sha256: str, folder: Path, size: in
         if (found := await in_thread(sha256_of, transfer.file)) == sha256:
             return transfer.file
         transfer.discard()
-    raise wrong_digest(url, found, sha256)
-
-
-def wrong_digest(url: str, found: str, published: str) -> KeelwrightError:
-    return KeelwrightError(
-        f"{url} has the SHA-256 digest {found}, and should have {published}. It was thrown away.",
-        "The server, or a proxy on the way, has a damaged or altered copy. Have it replaced, and run again.",
-        code="wrong-digest",
-    )
+    raise expected.mismatch(url, found)
 
 
 class _Transfer:

@@ -13,7 +13,7 @@ from keelwright.artifacts.programs import ProgramError
 from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
 from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in
+from keelwright.model.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in, revised
 from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
 from keelwright.model.versions import KUBERNETES_SERIES, Version
 
@@ -54,7 +54,7 @@ def _etcd_of(release: int) -> tuple[Artifact, ...]:
 
 
 def _builds(*names: str) -> tuple[Artifact, ...]:
-    return tuple(Artifact(name, DEBIAN_BUILD) for name in names)
+    return tuple(revised(Artifact(name, DEBIAN_BUILD)) for name in names)
 
 
 # What every cluster needs comes in two fetches; the rest only when it is asked for.
@@ -67,6 +67,7 @@ _DEBIAN_BATCHES = (
     ),
     _DebianBatch(12, "runc", (Artifact("runc", PACKAGED_RUNC),)),
     _DebianBatch(13, "runc", _builds("runc")),
+    _DebianBatch(13, "CNI plugins", (Artifact("cni-plugins", DEBIAN_BUILD),)),
     _DebianBatch(13, "age", _builds("age")),
     _DebianBatch(13, "rclone", _builds("rclone")),
 )
@@ -93,8 +94,8 @@ class PackagesSource:
             return Batch(f"an image of {program}", (artifact,), arch, made_of=(program,))
         if debian := _FROM_DEBIAN.get(artifact):
             return Batch(f"{debian.what} from Debian {debian.release}", debian.artifacts, arch)
-        versions = [each.version for each in _FROM_DEBIAN if each.name == artifact.name]
-        raise _no_such_version(artifact, ", ".join(versions or CONTENTS))
+        versions = dict.fromkeys(each.release for each in _FROM_DEBIAN if each.name == artifact.name)
+        raise _no_such_version(Artifact(artifact.name, artifact.release), ", ".join(versions or CONTENTS))
 
     async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
         if debian := _FROM_DEBIAN.get(batch.artifacts[0]):

@@ -11,11 +11,12 @@ from typing import Annotated, TypeVar
 import httpx2
 from pydantic import BaseModel, Field, ValidationError
 
-from keelwright.artifacts.download import download, wrong_digest
+from keelwright.artifacts.download import download
 from keelwright.artifacts.oci import MANIFEST, PulledImage
 from keelwright.artifacts.patience import PassingError, Patience
+from keelwright.artifacts.releases import Expected
 from keelwright.artifacts.routes import Route
-from keelwright.artifacts.web import LARGEST_DOCUMENT, Server, document_of, failure
+from keelwright.artifacts.web import LARGEST_DOCUMENT, NotFoundError, Server, document_of, failure
 from keelwright.errors import KeelwrightError
 from keelwright.model.image_names import ImageName
 
@@ -61,12 +62,14 @@ class _Manifest(BaseModel):
 Document = TypeVar("Document", _Manifest, _Platform)
 
 
-async def pull(image: ImageName, routes: Sequence[Route], arch: str, folder: Path, patience: Patience) -> PulledImage:
+async def pull(
+    image: ImageName, expected: Expected | None, routes: Sequence[Route], arch: str, folder: Path, patience: Patience
+) -> PulledImage:
     """The blobs stay in `folder`, where the next attempt finds them."""
     async with AsyncExitStack() as stack:
         repositories = [await stack.enter_async_context(_Repository(route, patience)) for route in routes]
-        repository, content = await patience.persist(lambda: _resolve(image, repositories))
-        if not image.is_pinned:
+        repository, content = await patience.persist(lambda: _resolve(image, expected, repositories))
+        if not (expected or image.is_pinned):
             patience.report(f"{image} is sha256:{hashlib.sha256(content).hexdigest()}")
         manifest = _parsed(_Manifest, content, image)
         for _ in range(_DEEPEST_INDEX):
@@ -84,11 +87,13 @@ async def pull(image: ImageName, routes: Sequence[Route], arch: str, folder: Pat
         return PulledImage(manifest.media_type, content, {manifest.config.sha256: config, **blobs})
 
 
-async def _resolve(image: ImageName, repositories: Sequence["_Repository"]) -> tuple["_Repository", bytes]:
+async def _resolve(
+    image: ImageName, expected: Expected | None, repositories: Sequence["_Repository"]
+) -> tuple["_Repository", bytes]:
     errors = []
     for repository in repositories:
         try:
-            return repository, await repository.try_manifest(image.reference)
+            return repository, await repository.try_top(image, expected)
         except KeelwrightError as error:
             errors.append(error)
     message = " ".join(error.message for error in errors)
@@ -107,19 +112,31 @@ class _Repository(Server):
     async def manifest(self, digest: str) -> bytes:
         return await self.patience.persist(lambda: self.try_manifest(digest))
 
-    async def try_manifest(self, reference: str) -> bytes:
+    async def try_top(self, image: ImageName, expected: Expected | None) -> bytes:
+        """The image's index, or its only manifest."""
+        if expected is None:
+            return await self.try_manifest(image.reference)
+        try:
+            return await self.try_manifest(f"sha256:{expected.sha256}", expected)
+        except NotFoundError:
+            # A registry that lacks the digest may have another image under the tag, and that is the thing to tell.
+            return await self.try_manifest(image.reference, expected)
+
+    async def try_manifest(self, reference: str, expected: Expected | None = None) -> bytes:
         url = f"{self._route.url}/manifests/{reference}{self._route.query}"
         async with self.get(url, {"Accept": ", ".join(_ACCEPTED)}) as response:
             content = await document_of(url, response)
         promised = reference if ":" in reference else response.headers.get("Docker-Content-Digest", "")
         found = hashlib.sha256(content).hexdigest()
-        if promised.startswith("sha256:") and promised != f"sha256:{found}":
-            raise wrong_digest(url, found, promised.removeprefix("sha256:"))
+        if expected is None and promised.startswith("sha256:"):
+            expected = Expected(promised.removeprefix("sha256:"), "its name" if ":" in reference else "the registry")
+        if expected and expected.sha256 != found:
+            raise expected.mismatch(url, found)
         return content
 
     async def blob(self, blob: _Descriptor, folder: Path) -> Path:
         url = f"{self._route.url}/blobs/{blob.digest}{self._route.query}"
-        return await download(self, url, blob.sha256, folder, blob.size)
+        return await download(self, url, Expected(blob.sha256, "the image's manifest"), folder, blob.size)
 
     async def _answer(self, challenge: httpx2.Response) -> dict[str, str] | None:
         """Also called when a token has expired in the middle of a pull."""

@@ -1,91 +1,61 @@
-"""Where each project publishes its programs, their checksums and its images."""
+"""Which digest a download is held to: the cluster file's, else the known one, else the one published beside it."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from keelwright.model.artifacts import (
-    COMPONENT_IMAGES,
-    PAUSE_IMAGE,
-    PROBE_IMAGE,
-    Artifact,
-    images_in,
-)
-from keelwright.model.image_names import ImageName
-from keelwright.model.services import KUBERNETES_PROGRAMS
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.model.catalog import known_digest
+from keelwright.model.origins import PINNED_DIGESTS, are_variants
 
-KUBERNETES = (*KUBERNETES_PROGRAMS, "kubectl")
-
-_KUBERNETES_REGISTRY = "registry.k8s.io"
-# Kubernetes' own copy of busybox, which spares Docker Hub and its limits.
-_BUSYBOX = ImageName(_KUBERNETES_REGISTRY, "e2e-test-images/busybox", "1.36.1-1")
+_DAMAGED = "The server, or a proxy on the way, has a damaged or altered copy. Have it replaced, and run again."
 
 
-class Release(NamedTuple):
-    """`folder` is a host and a path. `inside` is the archive's folder of programs, or None for a bare program."""
+class Expected(NamedTuple):
+    """`origin` follows "according to" in a message, and `remedy` is the way out if a download differs."""
 
-    folder: str
-    file: str
-    checksums: str
-    inside: str | None
+    sha256: str
+    origin: str
+    remedy: str = _DAMAGED
 
-    @property
-    def address(self) -> str:
-        return f"{self.folder}/{self.file}"
-
-
-def _github(repository: str) -> str:
-    return f"github.com/{repository}/releases/download/v{{version}}"
-
-
-_RELEASES = {
-    **{
-        name: Release("dl.k8s.io/release/v{version}/bin/linux/{arch}", name, "{file}.sha256", None)
-        for name in KUBERNETES
-    },
-    "etcd": Release(
-        _github("etcd-io/etcd"), "etcd-v{version}-linux-{arch}.tar.gz", "SHA256SUMS", "etcd-v{version}-linux-{arch}/"
-    ),
-    # The other build needs glibc 2.35.
-    "containerd": Release(
-        _github("containerd/containerd"), "containerd-static-{version}-linux-{arch}.tar.gz", "{file}.sha256sum", "bin/"
-    ),
-    "runc": Release(_github("opencontainers/runc"), "runc.{arch}", "runc.sha256sum", None),
-    "cni-plugins": Release(
-        _github("containernetworking/plugins"), "cni-plugins-linux-{arch}-v{version}.tgz", "{file}.sha256", ""
-    ),
-    "helm": Release("get.helm.sh", "helm-v{version}-linux-{arch}.tar.gz", "{file}.sha256", "linux-{arch}/"),
-    "rclone": Release(
-        "downloads.rclone.org/v{version}",
-        "rclone-v{version}-linux-{arch}.zip",
-        "SHA256SUMS",
-        "rclone-v{version}-linux-{arch}/",
-    ),
-    "age": Release(_github("FiloSottile/age"), "age-v{version}-linux-{arch}.tar.gz", "", "age/"),
-}
+    def mismatch(self, url: str, found: str) -> KeelwrightError:
+        return KeelwrightError(
+            f"{url} has the SHA-256 digest {found}, and should have {self.sha256} according to {self.origin}. "
+            "It was thrown away.",
+            self.remedy,
+            code="wrong-digest",
+        )
 
 
-def release_of(artifact: Artifact, arch: str) -> Release | None:
-    if not (pattern := _RELEASES.get(artifact.name)):
+def expected_of(address: str, named: Mapping[str, str]) -> Expected | None:
+    """`named` is the cluster file's `artifacts.digests`. None leaves it to the server."""
+    if digest := named.get(address):
+        remedy = f"Correct the entry for {address} if it is wrong. Otherwise have the server's copy replaced."
+        return Expected(digest, "`artifacts.digests` in the cluster file", remedy)
+    if digest := known_digest(address) or PINNED_DIGESTS.get(address):
+        remedy = (
+            "Have the server's copy replaced with the original; an image must be copied with all its platforms. "
+            f"If it is a build of your own, add `{address}: DIGEST` to `artifacts.digests`, with your build's digest."
+        )
+        return Expected(digest, "Keelwright's list of official releases", remedy)
+    return None
+
+
+def near_miss(address: str, named: Mapping[str, str]) -> str | None:
+    """A mistyped version is a sound address, and shows only when the one that was meant is asked for."""
+    if address in named or not (others := sorted(each for each in named if are_variants(each, address))):
         return None
-    values = {"version": artifact.version, "arch": arch}
-    file = pattern.file.format(**values)
-    inside = pattern.inside and pattern.inside.format(**values)
-    return Release(pattern.folder.format(**values), file, pattern.checksums.format(file=file), inside)
+    return f"`artifacts.digests` names {', '.join(others)}, but not {address}, which is the one that is needed"
 
 
-def origins_of(artifact: Artifact) -> dict[str, ImageName]:
-    """By the name that each of the artifact's images has on a node."""
-    if artifact.name == "base-images":
-        return {PAUSE_IMAGE: ImageName(_KUBERNETES_REGISTRY, "pause", artifact.version), PROBE_IMAGE: _BUSYBOX}
-    places = {
-        **{name: (_KUBERNETES_REGISTRY, component) for name, component in COMPONENT_IMAGES.items()},
-        # etcd's own release script pushes every patch here.
-        "etcd-image": ("quay.io", "coreos/etcd"),
-        "coredns-image": (_KUBERNETES_REGISTRY, "coredns/coredns"),
-    }
-    if artifact.name not in places:
-        return {}
-    return {images_in(artifact)[0]: ImageName(*places[artifact.name], f"v{artifact.version}")}
+def unverifiable(addresses: list[str]) -> RefusedError:
+    listed = "".join(f"\n  {address}" for address in sorted(set(addresses)))
+    return RefusedError(
+        f"The mirror is reached by plain HTTP, where anyone on the way could alter a download and its checksum. "
+        f"No digest is known for:{listed}",
+        "Add each one's SHA-256 to `artifacts.digests` as `ADDRESS: DIGEST`, or reach the mirror by https://.",
+        code="no-digest",
+    )
 
 
 def published_digest(checksums: bytes, file: str) -> str | None:

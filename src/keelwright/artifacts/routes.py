@@ -18,6 +18,10 @@ class Route:
     access: Access
     query: str = ""
 
+    @property
+    def is_plain(self) -> bool:
+        return not self.url.startswith("https://")
+
 
 @dataclass(frozen=True)
 class Routes:

@@ -23,6 +23,12 @@ class Batch:
     arch: str
     # What it is made of. The cache puts their files into the fetch's folder, under each one's name.
     made_of: tuple[Artifact, ...] = ()
+    # The digests that its downloads are held to, where those are settled beforehand, each after its address.
+    digests: tuple[tuple[str, str], ...] = ()
+    # The addresses that nothing would vouch for. The cache refuses a batch that has any.
+    unverifiable: tuple[str, ...] = ()
+    # For the user, whether or not it has to be fetched.
+    notes: tuple[str, ...] = ()
 
 
 class Source(Protocol):

@@ -39,6 +39,10 @@ class Access:
         return {"Authorization": f"Basic {base64.b64encode(':'.join(self.login).encode()).decode()}"}
 
 
+class NotFoundError(KeelwrightError):
+    default_code = "fetch-failed"
+
+
 def failure(message: str, remedy: str = "") -> KeelwrightError:
     return KeelwrightError(message, remedy, code="fetch-failed")
 
@@ -140,7 +144,8 @@ class Server:
             raise _no_url(url)
         if status == 407:
             raise failure(message, "Check the login in the workstation's proxy variables.")
-        raise failure(message, "Check that this version exists for this architecture, and that a mirror has it.")
+        remedy = "Check that this version exists for this architecture, and that a mirror has it."
+        raise NotFoundError(message, remedy) if status == 404 else failure(message, remedy)
 
 
 async def document_of(url: str, response: httpx2.Response) -> bytes:

@@ -66,6 +66,7 @@ async def gather_parts(
     cache, source = cache_for(spec, note, lambda: record), record.spec.artifacts.source
     architectures = sorted(set(extent.architectures))
     wanted = [(each, arch) for each in sorted(artifacts_for(record, spec, extent)) for arch in architectures]
+    cache.require_verifiable(wanted)
     parts = local_addon_parts(spec, scratch)
     parts += await _artifact_parts(cache, wanted, source)
     for number, (key, chart) in enumerate(charts_of(spec).items()):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, StrictInt, StringConstraints, model_validator
 
 from keelwright.model.addon_spec import Addon, Chart
-from keelwright.model.artifacts import Artifact
+from keelwright.model.artifacts import Artifact, revised
 from keelwright.model.stored import Stored
 
 FORMAT = 1
@@ -96,6 +96,10 @@ class Member(Stored):
         return self
 
     @property
+    def artifact(self) -> Artifact:
+        return Artifact(self.name, self.version)
+
+    @property
     def key(self) -> Key:
         version = "" if self.kind == "package" else self.version
         return Key(self.kind, self.name, version, self.architecture, self.distribution)
@@ -111,7 +115,19 @@ class Index(Stored):
 
     @cached_property
     def by_key(self) -> dict[Key, Member]:
-        return {member.key: member for member in self.members}
+        """A bundle from before an archive's revision still serves: its earlier archive stands in."""
+        artifacts = (each for each in self.members if each.kind == "artifact")
+        stand_ins = {Key.of_artifact(revised(each.artifact), each.architecture): each for each in artifacts}
+        return stand_ins | {member.key: member for member in self.members}
+
+    @property
+    def outdated(self) -> str | None:
+        """A note for the user, if any archive has to stand in for its revision."""
+        if not (names := sorted({member.name for key, member in self.by_key.items() if key != member.key})):
+            return None
+        lacks = {"base-images": "the probe image of busybox 1.37", "cni-plugins": "all but four CNI plugins"}
+        lacking = " and ".join(lacks[name] for name in names)
+        return f"An earlier Keelwright built this bundle, so it lacks {lacking}. Build it again to get them"
 
     @property
     def architectures(self) -> list[str]:

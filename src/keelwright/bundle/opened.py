@@ -52,6 +52,8 @@ class Bundle(ABC):
             if self._index is None:
                 self._note(f"Checking the bundle {self.place}")
                 self._index = await self._check(readers)
+                if self._index.outdated:
+                    self._note(self._index.outdated)
             return self._index
 
     async def member(self, key: Key) -> Member:

@@ -83,7 +83,9 @@ def verify(
     with command(output) as console:
         digest = None if sha256 is None else _read("--sha256", bundle_spec.sha256, sha256)
         spec = load(file) if file else None
-        console.result(console.run(verify_bundle(bundle, sha256=digest, spec=spec)), _report_text)
+        console.result(
+            console.run(verify_bundle(bundle, sha256=digest, spec=spec, emit=console.progress)), _report_text
+        )
 
 
 def _read(option: str, syntax: Callable[[object], str], written: str) -> str:

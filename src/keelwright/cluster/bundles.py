@@ -61,9 +61,13 @@ async def build_bundle(spec: ClusterSpec, out: Path, extent: Extent, emit: Emit 
     return await verify_bundle(out)
 
 
-async def verify_bundle(path: Path, *, sha256: str | None = None, spec: ClusterSpec | None = None) -> BundleReport:
+async def verify_bundle(
+    path: Path, *, sha256: str | None = None, spec: ClusterSpec | None = None, emit: Emit = ignore
+) -> BundleReport:
     """With `spec`, it must also hold all that a new cluster of that file gets."""
     index, reading = await in_thread(check_file, path, sha256)
+    if index.outdated:
+        emit(Note(index.outdated))
     if spec:
         require_members(index, keys_of_cluster(spec, index), str(path))
     return BundleReport(

@@ -12,6 +12,7 @@ from keelwright.config import (
     company_checks,
     component_checks,
     credentials,
+    digest_checks,
     dual_stack_checks,
     encoding,
     etcd_checks,
@@ -45,6 +46,7 @@ _RULES = (
     certificate_checks,
     backup_checks,
     addon_checks,
+    digest_checks,
 )
 
 

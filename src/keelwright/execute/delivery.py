@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 
 from keelwright.artifacts import Archive
@@ -15,7 +15,7 @@ from keelwright.execute import relay
 from keelwright.execute.context import Context
 from keelwright.execute.libc import require_glibc
 from keelwright.model import paths, steps
-from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, contents_of, images_in
+from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, aliases_in, contents_of, images_in
 from keelwright.model.shell import Shell
 from keelwright.render.containerd import CTR, PINNED
 
@@ -52,6 +52,8 @@ async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> 
     wanted = list(
         {(step.artifact, step.architecture) for step in deliveries if step.host in present or not context.bundle}
     )
+    if not context.bundle:
+        context.artifacts.require_verifiable(wanted)
     least = dict(zip(wanted, await asyncio.gather(*(_least_glibc(context, *each) for each in wanted)), strict=True))
     demands: dict[str, dict[Artifact, tuple[int, ...]]] = defaultdict(dict)
     for step in deliveries:
@@ -88,7 +90,7 @@ async def deliver(context: Context, step: steps.Deliver) -> None:
     archive = await (
         context.bundle.member(key) if context.bundle else context.artifacts.get(artifact, step.architecture)
     )
-    unpack = _unpacker(context, artifact, archive.sha256)
+    unpack = _unpacker(context, artifact, contents_of(archive.artifact), archive.sha256)
 
     async def bring(holder: str | None) -> None:
         if holder:
@@ -137,9 +139,9 @@ wait
 {_ending(context, archive.artifact, archive.sha256)}"""
 
 
-def _unpacker(context: Context, artifact: Artifact, sha256: str) -> str:
+def _unpacker(context: Context, artifact: Artifact, contents: Iterable[str], sha256: str) -> str:
     """Others may have packed a bundle, so only the expected names are taken, and only as plain files."""
-    names = shlex.join(contents_of(artifact))
+    names = shlex.join(contents)
     return f"""\
 cd files
 <../archive {_UNPACK} --no-same-owner --no-same-permissions {names}
@@ -210,7 +212,17 @@ printf '%s\\n' "$said"
 
 async def load_images(context: Context, step: steps.LoadImages) -> None:
     names = [image for artifact in step.artifacts for image in images_in(artifact)]
-    lines = [f"{CTR} -n k8s.io images import {paths.unpacked(each)}/images.tar" for each in step.artifacts]
-    # A pinned image is never collected, and these have no registry to come back from.
-    lines += [f"{CTR} -n k8s.io images label {name} {PINNED}=pinned" for name in names]
-    await context.change(step.host, "\n".join(lines), f"import {', '.join(names)}")
+    archives = {artifact: f"{paths.unpacked(artifact)}/images.tar" for artifact in step.artifacts}
+    await context.change(step.host, loading_script(CTR, archives), f"import {', '.join(names)}")
+
+
+def loading_script(ctr: str, archives: Mapping[Artifact, str]) -> str:
+    images = f"{ctr} -n k8s.io images"
+    # Without the option, ctr 2 asks for a service that a host's own containerd 1.6 lacks. ctr 1.6 lacks the option.
+    lines = [f"case $({images} import --help) in *--local*) here=--local ;; *) here= ;; esac"]
+    for artifact, archive in archives.items():
+        lines.append(f"{images} import $here {archive}")
+        lines += [f"{images} tag $here --force {image} {alias}" for alias, image in aliases_in(artifact).items()]
+        # A pinned image is never collected, and these have no registry to come back from.
+        lines += [f"{images} label {name} {PINNED}=pinned" for name in images_in(artifact)]
+    return "\n".join(lines)

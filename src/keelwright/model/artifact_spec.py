@@ -1,20 +1,23 @@
 """The cluster file's section on where programs and images come from."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from keelwright.model import fields
 from keelwright.model.bundle_spec import BundlePlace
 from keelwright.model.field_syntax import DURATION, VERSION, port, seconds_in
 from keelwright.model.image_names import IMAGE_CHARACTERS, image_name
-from keelwright.model.scalars import FieldError, matching
+from keelwright.model.scalars import FieldError, matching, one_line
 from keelwright.model.section import Section
 
 SourceName = Literal["upstream", "packages"]
 
 _FOREVER = "forever"
+_DIGEST = "([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}"
 _URL = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[-A-Za-z0-9._~/]*)?"
 
 
@@ -38,6 +41,20 @@ def _deadline(value: object) -> str:
     return deadline
 
 
+def digest_address(value: object) -> str:
+    """In the spelling that digests are looked up by. Whether anything has this address is another check's business."""
+    address = re.sub("(?i)^https?://", "", one_line(value).strip())
+    with suppress(FieldError):
+        # No file's name has a colon, and an image's tag has one before it.
+        return image_name(address) if ":" in address.rpartition("/")[2] else address
+    return address
+
+
+def sha256_digest(value: object) -> str:
+    remedy = "Write the 64 hexadecimal digits that `sha256sum` prints, or an image's digest as its registry shows it."
+    return matching(value, _DIGEST, "This is not a SHA-256 digest.", remedy)[-64:].lower()
+
+
 def _mirror_fields(value: object) -> object:
     return {"url": _url(value)} if isinstance(value, str) else value
 
@@ -49,6 +66,10 @@ _Images = Annotated[
     tuple[Annotated[str, BeforeValidator(image_name), fields.written_as(IMAGE_CHARACTERS)], ...],
     # Neither order nor repetition means anything, so neither may count as a change.
     AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+_Digests = Annotated[
+    Mapping[Annotated[str, BeforeValidator(digest_address)], Annotated[str, BeforeValidator(sha256_digest)]],
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string", "pattern": f"^{_DIGEST}$"}}),
 ]
 
 
@@ -87,9 +108,14 @@ class Artifacts(Section):
         default="upstream",
         description="upstream: each project's own releases. packages, the lab's default: conda-forge and Debian.",
     )
-    # The mirror and the deadline are the workstation's business: the bytes are the same.
+    # How to download, and what to hold a download to, are the workstation's business.
     mirror: _Mirror | None = Field(
         default=None, exclude=True, description="Where to download from in place of the projects' sites."
+    )
+    digests: _Digests = Field(
+        default={},
+        exclude=True,
+        description="SHA-256 digests in place of the known ones, by a file's original URL or an image's name:tag.",
     )
     deadline: _Deadline = Field(
         default="10m", exclude=True, description="How long a download may make no progress, or forever."

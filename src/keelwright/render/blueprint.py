@@ -7,7 +7,7 @@ from functools import cached_property
 
 from keelwright.model import paths
 from keelwright.model.addon_spec import addons_in
-from keelwright.model.artifacts import RUNTIME, Artifact, extra_image, image_of
+from keelwright.model.artifacts import RUNTIME, Artifact, extra_image, image_of, revised
 from keelwright.model.certificates import Leaf, authority_path
 from keelwright.model.dual_stack import Ranges, is_v6, share_of
 from keelwright.model.record import Door, Record, Trust
@@ -128,7 +128,7 @@ class Blueprint:
         upgrade = self.record.journal.upgrade
         newer = upgrade.legs[0].companions if upgrade and upgrade.stage == UpgradeStage.NODES else {}
         chosen = self.spec.artifacts.versions.by_artifact
-        return Artifact(name, {**UNRECORDED_COMPANIONS, **self.record.companions, **newer, **chosen}[name])
+        return revised(Artifact(name, {**UNRECORDED_COMPANIONS, **self.record.companions, **newer, **chosen}[name]))
 
     @property
     def for_workers(self) -> object:
@@ -153,7 +153,7 @@ class Blueprint:
         staged = [Artifact(name, leg.new) for leg in legs for name in sorted(programs[leg.subject])]
         if KUBELET in components:
             used = {*RUNTIME, *(image.name for image in self.images)} - self.spec.artifacts.versions.by_artifact.keys()
-            staged += [Artifact(*each) for leg in legs for each in leg.companions.items() if each[0] in used]
+            staged += [revised(Artifact(*each)) for leg in legs for each in leg.companions.items() if each[0] in used]
         return staged
 
     @property

@@ -1,0 +1,44 @@
+"""Rules for `artifacts.digests`. An entry under a mistyped address would hold nothing to its digest."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from keelwright.config.draft import Draft
+from keelwright.config.mistake import Mistake
+from keelwright.model.artifact_spec import digest_address, sha256_digest
+from keelwright.model.image_names import image_name
+from keelwright.model.origins import own_addresses, version_in
+
+_FORMS = (
+    "Write a file's URL at its project's own site, not at the mirror, or the name:tag of an image that Keelwright "
+    "pulls: one of its own, of `extraImages` or of an add-on's `images`."
+)
+# Each costs a search for the nearest address.
+_MOST_SUGGESTIONS = 20
+
+
+def check(file: Draft) -> Iterator[Mistake]:
+    digests, seen = file["artifacts"]["digests"], dict[str, str | None]()
+    lists = [file["artifacts"]["extraImages"], *(addon["images"] for addon in file["addons"].items())]
+    images = {name for each in lists for item in each.items() if (name := item.read(image_name))}
+    suggestions = iter(range(_MOST_SUGGESTIONS, 0, -1))
+    for written in digests.names():
+        if (address := Draft(written).read(digest_address)) is None:
+            continue
+        entry, candidates = digests[written], images | own_addresses(version_in(address)).keys()
+        digest = entry.read(sha256_digest)
+        if "@sha256:" in address:
+            yield entry.mistake(
+                "This name holds a digest already.", "Write the image as NAME:TAG, or remove the entry."
+            )
+        elif address not in candidates:
+            nearest = _nearest(address, candidates) if next(suggestions, 0) else None
+            remedy = f"Did you mean `{nearest}`?" if nearest else _FORMS
+            yield entry.mistake("Keelwright downloads nothing from this address.", remedy)
+        elif seen.setdefault(address, digest) != digest:
+            yield entry.mistake(f"An earlier entry gives {address} another digest.", "Keep one of them.")
+
+
+def _nearest(address: str, candidates: set[str]) -> str | None:
+    behind_a_mirror = (each for each in sorted(candidates) if address.endswith(f"/{each}"))
+    return next(behind_a_mirror, None) or next(iter(get_close_matches(address[:300], candidates, 1, 0.75)), None)

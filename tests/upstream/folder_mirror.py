@@ -1,0 +1,98 @@
+"""A plain-HTTP mirror on loopback, of the programs in FOLDER/NAME-VERSION/ and, for the rest, `source: packages`."""
+
+import io
+import struct
+import sys
+import tarfile
+from contextlib import contextmanager
+
+from keelwright import config
+from keelwright.bundle.building import Extent, artifacts_for
+from keelwright.bundle.needs import founding_record
+from keelwright.errors import InputError
+from keelwright.model.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_PROGRAMS, Artifact, contents_of
+from keelwright.model.origins import KUBERNETES, origins_of
+from keelwright.model.packaged import DEBIAN_BUILD
+from keelwright.model.versions import Version
+from keelwright.render.blueprint import Blueprint
+from tests.contract.filled_mirror import images_of, unpacked
+from tests.contract.release_server import gzipped, serving_files, tarred
+
+# What `setcap cap_net_bind_service=+ep` leaves on a file: revision 2 with the effective bit, and capability 10.
+_BINDS_LOW_PORTS = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0).decode()
+_FROM_DEBIAN = ("age", "rclone", "base-images")
+
+
+class FolderMirror:
+    """It publishes only what a cluster file needs, when that file is first seen."""
+
+    def __init__(self, builds, server):
+        self._builds, self._server, self.url = builds, server, server.url
+        self._published, self._first_etcd = set(), None
+
+    def digests_for(self, file):
+        """Of all that it has, once it has what this cluster file needs. None if the file is wrong, as some are."""
+        try:
+            spec = config.load(file)
+        except InputError:
+            return None
+        record = founding_record(spec)
+        self._first_etcd = self._first_etcd or Blueprint(record).etcd_program.version
+        for artifact in sorted(artifacts_for(record, spec, Extent(from_etcd=self._first_etcd)) - self._published):
+            if artifact.name != EXTRA_IMAGE:
+                sys.stdout.write(f"mirror: {artifact.name} {artifact.release} is {self._publish(artifact)}\n")
+                self._published.add(artifact)
+        return dict(self._server.digests)
+
+    def _publish(self, artifact):
+        """Returns which build it took."""
+        program = COMPONENT_IMAGES.get(artifact.name, artifact.name.removesuffix("-image"))
+        build = self._builds / f"{program}-{artifact.release}"
+        if program == "coredns" and not build.is_dir():
+            # Each minor of Kubernetes has its own, and nothing asks CoreDNS for its version.
+            others = self._builds.glob("coredns-*")
+            build = max(others, key=lambda each: Version.parse(each.name.partition("-")[2]), default=build)
+        if build.is_dir():
+            self._publish_build(artifact, program, build)
+            return build
+        assert program in (*KUBERNETES, *_FROM_DEBIAN, "helm"), f"the cluster needs {build}, which is not there"
+        packaged = Artifact(artifact.name, DEBIAN_BUILD) if program in _FROM_DEBIAN else artifact
+        if origins := origins_of(artifact).values():
+            for origin, (layers, settings) in zip(origins, images_of(packaged), strict=True):
+                self._server.publish_image(str(origin), layers["amd64"], settings)
+        else:
+            with unpacked(packaged) as folder:
+                self._publish_build(artifact, program, folder)
+        return f"{packaged} of `source: packages`"
+
+    def _publish_build(self, artifact, program, build):
+        if not (origins := origins_of(artifact)):
+            programs = {name: (build / name).read_bytes() for name in contents_of(artifact)}
+            self._server.publish(artifact.name, artifact.release, programs)
+            return
+        (origin,), content = origins.values(), (build / program).read_bytes()
+        if program == "coredns":
+            self._server.publish_image(str(origin), *_as_coredns_builds_it(content))
+        else:
+            layer = tarred({program: content}, f"{IMAGE_PROGRAMS[1:]}/")
+            self._server.publish_image(str(origin), layer, {"Cmd": [f"{IMAGE_PROGRAMS}/{program}"]})
+
+
+def _as_coredns_builds_it(program):
+    """The layer and the settings, with the traits of the official image that a pod can trip over."""
+    out, entry = io.BytesIO(), tarfile.TarInfo("coredns")
+    entry.size, entry.mode = len(program), 0o755
+    entry.pax_headers = {"SCHILY.xattr.security.capability": _BINDS_LOW_PORTS}
+    with tarfile.open(fileobj=out, mode="w") as tar:
+        tar.addfile(entry, io.BytesIO(program))
+        for name, line in (("passwd", b"nonroot:x:65532:65532::/:/sbin/nologin\n"), ("group", b"nonroot:x:65532:\n")):
+            entry = tarfile.TarInfo(f"etc/{name}")
+            entry.size = len(line)
+            tar.addfile(entry, io.BytesIO(line))
+    return gzipped(out.getvalue()), {"Entrypoint": ["/coredns"], "User": "nonroot:nonroot", "WorkingDir": "/"}
+
+
+@contextmanager
+def serving_builds(builds, root):
+    with serving_files(root) as server:
+        yield FolderMirror(builds, server)
