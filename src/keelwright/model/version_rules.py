@@ -84,6 +84,12 @@ def _newer_than_the_table(title: str, release: Version, newest: Series) -> Objec
     return Objection("warn", message, "Read its release notes for flags and APIs that are gone.")
 
 
+def _kubernetes_objections(release: Version) -> tuple[Objection, ...]:
+    """Neither its etcd nor its nodes can be judged by a table that ends before it."""
+    is_newer = KUBERNETES_SERIES.is_newer(release.series)
+    return (_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)),) if is_newer else ()
+
+
 def etcd_upgrade_objections(running: Collection[str | Version], target: str | Version) -> tuple[Objection, ...]:
     """Against one hop of `etcd_path`. `running` must have every member's version: the oldest decides."""
     end = Version.of(target)
@@ -114,10 +120,10 @@ def pairing_objections(kubernetes: str | Version, etcd: str | Version) -> tuple[
     """Only warnings: no API server refuses an etcd. An external one may be of a minor that has no row."""
     store = Version.of(etcd)
     row = ETCD_SERIES.get(store.series)
-    objections = []
+    objections = list(_kubernetes_objections(Version.of(kubernetes)))
     if row is None or not row.is_tested_with_kubernetes:
         message = f"Kubernetes {kubernetes} is not known to be tested with etcd {series_name(store.series)}."
-        objections.append(Objection("warn", message, f"Use etcd {default_etcd(kubernetes)} or a later patch."))
+        objections.append(Objection("warn", message, f"Its default is etcd {default_etcd(kubernetes, 'upstream')}."))
     if row and store.patch < row.watch_progress_from:
         message = f"With etcd {store}, API servers answer consistent lists from etcd and not from their cache."
         lowest = Version(*store.series, row.watch_progress_from)
@@ -133,9 +139,7 @@ def node_objections(
     `containerd_version` may be spelt as containerd or a Node reports it, as in `containerd://1.7.24~ds1`.
     """
     release = Version.of(kubernetes)
-    objections = []
-    if KUBERNETES_SERIES.is_newer(release.series):
-        objections.append(_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)))
+    objections = list(_kubernetes_objections(release))
     if cgroup_version == 1 and release.series >= CGROUP_V1_FAILS_FROM and not allows_cgroup_v1:
         message = f"The kubelet of Kubernetes {release} does not start on a host with cgroup v1."
         remedy = "Boot the host with cgroup v2, or set `failCgroupV1: false` in `kubernetes.kubelet.config`."
