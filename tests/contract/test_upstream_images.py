@@ -4,12 +4,15 @@ import asyncio
 import io
 import json
 import random
+import subprocess
 import tarfile
 
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import EXTRA_IMAGE, Artifact, extra_image, images_in
+from keelwright.execute.delivery import loading_script
+from keelwright.model.artifacts import EXTRA_IMAGE, PROBE_IMAGE, Artifact, extra_image, images_in, revised
+from keelwright.model.origins import addresses_of
 from keelwright.model.packaged import DEBIAN_BUILD
 from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
@@ -17,6 +20,8 @@ from tests.contract.registry_server import digest_of, running_registry, token_fo
 from tests.contract.release_server import LOGIN, Answer, authority, serving_files, tarred
 from tests.contract.sshd import free_port
 
+# Read before a test points the variable at a cache of its own.
+SHARED_CACHE = default_cache_folder()
 PLATFORMS = ("amd64/v3", "amd64", "arm/v7", "arm64/v8")
 
 
@@ -166,9 +171,8 @@ def test_a_server_that_is_no_registry(tmp_path, client, body):
         assert "is no image" in client.failure(extra_image("example.test/app:1")).message
 
 
-def test_containerd_imports_what_was_pulled_under_the_names_that_pods_use(tmp_path, basic, request):
-    asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("containerd", DEBIAN_BUILD), tmp_path))
-    client = request.getfixturevalue("client")
+def test_containerd_imports_what_was_pulled_under_the_names_that_pods_use(tmp_path, basic, client):
+    asyncio.run(ArtifactCache(SHARED_CACHE).unpack(Artifact("containerd", DEBIAN_BUILD), tmp_path))
     digest = basic.push("imported", "docker", layers("docker", PLATFORMS), kind="docker")
     basic.push("imported", "oci", layers("oci", PLATFORMS))
     names = {f"{basic.address}/imported@{digest}", f"{basic.address}/imported:oci"}
@@ -176,3 +180,25 @@ def test_containerd_imports_what_was_pulled_under_the_names_that_pods_use(tmp_pa
         for name in names:
             ctr("images", "import", "--snapshotter=native", "-", stdin=client.files(extra_image(name))["images.tar"])
         assert set(ctr("images", "check", "--snapshotter=native", "--quiet").split()) == names
+
+
+def test_a_node_that_has_the_earlier_probe_takes_the_new_one_under_the_same_name(tmp_path, basic, client):
+    earlier = Artifact("base-images", "3.10")
+    client.artifacts |= {"mirror": {"url": basic.url, "ca": authority(), **LOGIN}, "digests": {}}
+    for artifact in (earlier, revised(earlier)):
+        for origin in addresses_of(artifact, "amd64"):
+            pushed = layers(f"{origin} of {artifact}")
+            client.artifacts["digests"][origin] = basic.push(*origin.split(":"), pushed)
+        (tmp_path / artifact.version).write_bytes(client.files(artifact)["images.tar"])
+    asyncio.run(ArtifactCache(SHARED_CACHE).unpack(Artifact("containerd", DEBIAN_BUILD), tmp_path))
+    with running_containerd(tmp_path) as ctr:
+
+        def pinned_after_loading(artifact):
+            script = loading_script(f"./ctr --address={tmp_path}/socket", {artifact: artifact.version})
+            subprocess.run(["sh", "-euc", script], cwd=tmp_path, env={"CONTAINERD_SNAPSHOTTER": "native"}, check=True)
+            rows = map(str.split, ctr("-n", "k8s.io", "images", "list").splitlines())
+            return {row[0]: row[2] for row in rows if row[-1].endswith("=pinned")}
+
+        before, after = pinned_after_loading(earlier), pinned_after_loading(revised(earlier))
+    assert before.keys() == {*images_in(earlier)} < after.keys() == {*images_in(revised(earlier))}
+    assert before[PROBE_IMAGE] != after[PROBE_IMAGE]
