@@ -30,6 +30,8 @@ from tests.contract.sshd import PATIENCE, Server, free_port
 from tests.unit.samples import keys, record
 
 AGE, RCLONE = Artifact("age", DEBIAN_BUILD), Artifact("rclone", DEBIAN_BUILD)
+# conda-forge's nearest to upstream's default. Unlike Debian's, it has version 2 of Amazon's library.
+NEW_RCLONE = Artifact("rclone", "1.73.3")
 ETCD, OLD_ETCD = Artifact("etcd", "3.5.16"), Artifact("etcd", "3.4.23")
 
 _SYSTEMCTL = "#!/bin/sh\nshift\nfor unit; do echo inactive; done\nexit 3\n"
@@ -40,7 +42,7 @@ def unpack_programs(folder: Path) -> Path:
 
     async def unpack_all():
         cache = ArtifactCache(default_cache_folder())
-        wanted = (ETCD, OLD_ETCD, AGE, RCLONE)
+        wanted = (ETCD, OLD_ETCD, AGE, RCLONE, NEW_RCLONE)
         await asyncio.gather(*(cache.unpack(each, folder / each.name / each.version) for each in wanted))
 
     asyncio.run(unpack_all())

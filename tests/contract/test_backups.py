@@ -36,6 +36,7 @@ from keelwright.render.blueprint import Blueprint
 from tests.contract.backup_master import (
     AGE,
     ETCD,
+    NEW_RCLONE,
     OLD_ETCD,
     RCLONE,
     Master,
@@ -460,9 +461,12 @@ def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, 
     assert "is no backup" in run("verify", "prod.yaml", status=3)
 
 
-def test_what_rclone_stores_python_reads_and_each_prunes_the_others(master, etcd, s3, identity):
+@pytest.mark.parametrize("rclone", [RCLONE, NEW_RCLONE], ids=str)
+def test_what_rclone_stores_python_reads_and_each_prunes_the_others(master, programs, etcd, s3, identity, rclone):
+    (link := master.server.path(paths.unpacked(RCLONE))).unlink()
+    link.symlink_to(programs / rclone.name / rclone.version)
     # This server takes a backslash for a slash.
-    prefix = f"a/{AWKWARD}".replace("\\", "")
+    prefix = f"{rclone.version}/{AWKWARD}".replace("\\", "")
     to = f"s3://{BUCKET}/{prefix}/"
     record = master.found(etcd, {"recipients": RECIPIENTS, "s3": s3.settings})
     kept, abandoned = bystanders(record)

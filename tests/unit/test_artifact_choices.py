@@ -181,6 +181,19 @@ def test_digests_are_read_in_the_forms_that_people_paste_and_are_not_recorded(tm
     assert with_digests(tmp_path).artifacts.digests == {}
 
 
+def test_with_packages_only_the_users_own_images_take_a_digest(tmp_path):
+    chart = "{repository: 'oci://example.test', name: app, version: 1.0.0}"
+    (tmp_path / "cluster.yaml").write_text(f"""{HEAD}\
+addons: [{{name: all, items: [{{name: app, chart: {chart}, images: [example.test/app:1]}}]}}]
+artifacts: {{source: packages, digests: {{"example.test/app:1": {DIGEST}, {KUBELET}: {DIGEST}}}}}
+""")
+    with pytest.raises(ClusterFileError) as caught:
+        load(tmp_path / "cluster.yaml")
+    assert [(each.field, each.remedy) for each in caught.value.problems] == [
+        (f"artifacts.digests.{KUBELET}", "Remove the entry.")
+    ]
+
+
 def test_every_address_of_ours_may_be_named(tmp_path):
     addresses = own_addresses("1.2.3")
     assert with_digests(tmp_path, *(f"{each}: {DIGEST}" for each in addresses)).artifacts.digests.keys() == {*addresses}

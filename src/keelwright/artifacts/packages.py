@@ -28,7 +28,12 @@ _KUBERNETES = (
 _KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
 _KNOWN_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.stepping_stone.get("packages"))]
 # What comes from one package of conda-forge, in any version that it has: a title, the package and its program.
-_SINGLES = {"coredns-image": ("CoreDNS", "coredns", "coredns"), "helm": ("Helm", "kubernetes-helm", "helm")}
+_SINGLES = {
+    "coredns-image": ("CoreDNS", "coredns", "coredns"),
+    "helm": ("Helm", "kubernetes-helm", "helm"),
+    # Debian's is the default. It is years older than upstream's, and speaks to S3 through another library.
+    "rclone": ("rclone", "rclone", "rclone"),
+}
 _RELEASE = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _BASE_IMAGES = Artifact("base-images", DEBIAN_BUILD)
 _DEBIAN_PACKAGES = {
@@ -84,7 +89,7 @@ class PackagesSource:
                 raise _no_such_version(artifact, f"releases of Kubernetes such as {', '.join(_KNOWN_KUBERNETES)}")
             release = tuple(Artifact(name, artifact.version) for name in _KUBERNETES)
             return Batch(f"Kubernetes {artifact.version} from conda-forge", release, arch)
-        if artifact.name in _SINGLES:
+        if artifact.name in _SINGLES and artifact not in _FROM_DEBIAN:
             if not _RELEASE.fullmatch(artifact.version):
                 raise _no_such_version(artifact, "the releases that conda-forge has")
             return Batch(f"{_SINGLES[artifact.name][0]} {artifact.version} from conda-forge", (artifact,), arch)

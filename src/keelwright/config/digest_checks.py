@@ -19,7 +19,8 @@ _MOST_SUGGESTIONS = 20
 
 def check(file: Draft) -> Iterator[Mistake]:
     digests, seen = file["artifacts"]["digests"], dict[str, str | None]()
-    lists = [file["artifacts"]["extraImages"], *(addon["images"] for addon in file["addons"].items())]
+    addons = (addon for group in file["addons"].items() for addon in group["items"].items())
+    lists = [file["artifacts"]["extraImages"], *(addon["images"] for addon in addons)]
     images = {name for each in lists for item in each.items() if (name := item.read(image_name))}
     suggestions = iter(range(_MOST_SUGGESTIONS, 0, -1))
     for written in digests.names():
@@ -35,6 +36,8 @@ def check(file: Draft) -> Iterator[Mistake]:
             nearest = _nearest(address, candidates) if next(suggestions, 0) else None
             remedy = f"Did you mean `{nearest}`?" if nearest else _FORMS
             yield entry.mistake("Keelwright downloads nothing from this address.", remedy)
+        elif address not in images and file["artifacts"]["source"].written == "packages":
+            yield entry.mistake("`source: packages` does not download this.", "Remove the entry.")
         elif seen.setdefault(address, digest) != digest:
             yield entry.mistake(f"An earlier entry gives {address} another digest.", "Keep one of them.")
 
