@@ -29,6 +29,7 @@ _PATCH = Operation("bring etcd with a patch", LAGGING, AFTER, first=applied(A_PA
 _PAUSE = Operation("pause before etcd", BEFORE, AFTER, options=BEFORE_COMMIT, ends="paused", then=applied(AFTER))
 _UP = Operation("change containerd by a minor", AFTER, CONTAINERD_2)
 _ALONE = Operation("change the only node's containerd", upstream(NEW, "cp1:cew"), upstream(NEW, "cp1:cew", "2.3.4"))
+_DEFAULTS = {"source": "upstream"}
 _MEMBERS = "cp1:c cp2:c etcd1:ew etcd2:ew etcd3:ew"
 
 
@@ -90,4 +91,5 @@ OPERATIONS = (
         then=in_turn(powered_on("w1"), applied(CONTAINERD_2)),
     ),
     Operation("upgrade Kubernetes, etcd and containerd", BEFORE, CONTAINERD_2),
+    Operation("upgrade with upstream's defaults", *(running(each, artifacts=_DEFAULTS) for each in (OLD, NEW))),
 )

@@ -4,6 +4,7 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
+from keelwright.model.version_rules import companions
 from keelwright.render.node_object import cordoned
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.companion_operations import AFTER, CONTAINERD_2, upstream
@@ -26,6 +27,7 @@ def shims(world):
         ("change containerd by a minor", "2.3.4"),
         ("change containerd by a minor, as pods", "2.3.4"),
         ("change a containerd that is stopped", "2.3.4"),
+        ("upgrade with upstream's defaults", companions(NEW, "upstream")["containerd"]),
         ("roll back a minor of containerd", "1.7.34"),
     ],
 )

@@ -8,7 +8,6 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.artifacts import Artifact
 from keelwright.model.version_rules import default_etcd, etcd_path
-from keelwright.model.versions import Version
 from keelwright.plan import Request, plan
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.companion_operations import (
@@ -188,5 +187,9 @@ def test_a_restore_that_keeps_kubernetes_keeps_etcd():
     assert releases(world) == ({NEW}, {NEXT_ETCD})
 
 
-def test_the_table_has_the_two_minors_that_these_stories_need():
-    assert Version.parse(NEXT_ETCD).minor == Version.parse(FIRST_ETCD).minor + 1
+def test_two_minors_of_etcd_come_one_after_the_other():
+    world, file = built(upstream("1.36.3", "cp1", etcd={"version": FIRST_ETCD})), upstream("1.37.0", "cp1")
+    seen = []
+    outcome = Engine(world, on_progress=lambda now: seen.extend(versions(now, named.ETCD))).run(file, **OUTAGE)
+    assert outcome.code == "done"
+    assert [version[:3] for version, _ in groupby(seen)] == ["3.5", "3.6", "3.7"]
