@@ -208,7 +208,7 @@ done
         except (RefusedError, UnreachableError) as error:
             if isinstance(error, RefusedError):
                 self.untrusted[name] = error
-            self.lose(name, replace(unseen_because(name, error.message), alive=error.code == "login"))
+            self.lose(name, unseen_after(name, error))
 
     def _context(self, trust: Trust) -> ssl.SSLContext:
         assert self._record
@@ -223,6 +223,17 @@ def _trust(record: Record, trust: Trust) -> tuple[str, str]:
 
 def unseen_because(name: str, message: str) -> Unseen:
     return Unseen(message.removeprefix(f"{name}: ").rstrip("."))
+
+
+def unseen_after(name: str, error: KeelwrightError) -> Unseen:
+    unseen = unseen_because(name, error.message)
+    if error.code == "login":
+        # Each of these ends with its own advice.
+        advice = unseen.reason.rpartition(": ")[2]
+        return replace(unseen, alive=True, remedy=f"{advice[:1].upper()}{advice[1:]}.")
+    if isinstance(error, UnreachableError):
+        return unseen
+    return replace(unseen, remedy=error.remedy or f"Fix that on {name}.")
 
 
 async def _first_with_a_leader(candidates: Iterable[Callable[[], Awaitable[EtcdClient]]]) -> EtcdClient:

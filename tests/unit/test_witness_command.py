@@ -64,7 +64,7 @@ def test_bad_input_exits_2(file, words, complaint):
 def test_without_a_cluster_the_command_does_not_run(file):
     code, message = witness(file, "--", "touch", "-m", "ran")
     assert code == 1
-    assert "No host that answers holds a cluster" in message
+    assert "could not be asked" in message
     assert not (file.parent / "ran").exists()
 
 

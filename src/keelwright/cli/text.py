@@ -99,7 +99,9 @@ def status_text(status: Status) -> str:
         facts.append(("certificates", until))
     backup = status.last_backup
     facts.append(("last backup", f"{_age(backup.age_seconds)} ago, {backup.location}" if backup else "none"))
-    lines += table(facts)
+    # Without the record, which gives the certificates, a host that could not be asked may have all of these.
+    is_known = status.certificates or all(host.reachable for host in status.hosts)
+    lines += table(facts) if is_known else ["Nothing is known of the cluster."]
     for finding in status.findings:
         place = f"{finding.host}: " if finding.host else ""
         lines += ["", f"{finding.severity}: {place}{finding.message}", f"  next: {finding.next}"]

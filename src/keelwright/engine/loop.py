@@ -67,7 +67,7 @@ class Engine:
             left = "; ".join(f"{name}: {reason}" for name, reason in plan.unreachable)
             raise KeelwrightError(
                 f"All else is done, but these hosts were left as they are: {left}.",
-                "Bring them back and run this again.",
+                "Run this again once they can be reached.",
                 code="unreachable",
             )
         if plan.pause:

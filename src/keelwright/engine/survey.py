@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.kubeadm import Inheritance
 from keelwright.model.machines import Cloud
@@ -19,7 +19,7 @@ from keelwright.observe.diffs import file_changes
 from keelwright.observe.host import look_at
 from keelwright.observe.inspection import with_inspections
 from keelwright.observe.kubeadm import read_kubeadm
-from keelwright.plan.refusals import described, require_founding_is_safe, require_one_cluster
+from keelwright.plan.refusals import described, require_all_were_asked, require_founding_is_safe, require_one_cluster
 
 
 async def survey(
@@ -116,7 +116,8 @@ async def _is_endpoint_taken(fleet: Fleet, spec: ClusterSpec) -> bool:
 
 def require_trusted(fleet: Fleet) -> None:
     if refusals := [fleet.untrusted[name] for name in sorted(fleet.untrusted)]:
-        raise RefusedError("\n".join(each.message for each in refusals), refusals[0].remedy, code=refusals[0].code)
+        remedy = " ".join(dict.fromkeys(each.remedy for each in refusals))
+        raise RefusedError("\n".join(each.message for each in refusals), remedy, code=refusals[0].code)
 
 
 def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: str) -> Record:
@@ -124,6 +125,11 @@ def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: 
     if snapshot.record:
         return snapshot.record.record
     require_trusted(fleet)
+    try:
+        require_all_were_asked(snapshot)
+    except RefusedError as refusal:
+        # No change was asked for, so none is refused.
+        raise UnreachableError(refusal.message, refusal.remedy) from None
     silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
     raise KeelwrightError(f"No host that answers holds a cluster.{silent}", remedy, code="no-cluster")
 

@@ -141,6 +141,8 @@ class Unseen:
     has_disk: bool = False
     # Its sshd answered and turned us away, so it is certainly not dead.
     alive: bool = False
+    # What to do about a host that answered and still could not be asked. Empty: it is down, for all we know.
+    remedy: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.fleet import Fleet, unseen_because
+from keelwright.fleet import Fleet, unseen_after
 from keelwright.kube import LEASES
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
@@ -43,7 +43,7 @@ async def _host(fleet: Fleet, name: str) -> HostState | None:
     except RefusedError:
         raise
     except KeelwrightError as error:
-        fleet.lose(name, unseen_because(name, error.message))
+        fleet.lose(name, unseen_after(name, error))
         return None
 
 

@@ -1,6 +1,7 @@
 """A snapshot as the operator's one screen, with what is wrong and what to do next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from keelwright import pki
@@ -16,7 +17,7 @@ from keelwright.observe.addons import addon_findings
 from keelwright.observe.dns import dns_findings
 from keelwright.observe.etcd_status import etcd_status
 from keelwright.plan.quarantine import returned
-from keelwright.plan.refusals import majority
+from keelwright.plan.refusals import majority, remedy_for
 from keelwright.plan.rotating import is_due
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
@@ -110,8 +111,11 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
         yield Finding("warning", "paused", None, *plan.pause)
     gone = {host.name for host in record.journal.departed} if record else set()
     for name, unseen in sorted(item for item in snapshot.unseen.items() if item[0] not in gone):
-        remedy = APPLY if unseen.absent else f"bring {name} back, then {APPLY}"
+        remedy = unseen.remedy or (APPLY if unseen.absent else f"bring {name} back, then {APPLY}")
         yield Finding("error", "unreachable", name, unseen.reason, remedy)
+    if record is None and any(map(snapshot.is_silent, snapshot.unseen.keys())):
+        # Nothing can be said of a cluster, not even that there is none.
+        return
     if isinstance(plan, RefusedError):
         yield Finding("warning", plan.code, None, f"apply would refuse: {plan.message}", plan.remedy)
     if record is None:
@@ -128,9 +132,20 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
         message = "it has come back after the cluster went on without it, and may serve old data"
         yield Finding("error", "returned", name, message, APPLY)
     yield from _host_findings(snapshot, record)
-    yield from _etcd_findings(snapshot, record)
-    yield from _kubernetes_findings(snapshot, record)
+    yield from _doubted(snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record)))
     yield from _credential_findings(snapshot, record)
+
+
+def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """What seems to be missing may be on a host that runs and turned us away. `recover` would be the worst advice."""
+    serving = (host.name for host in record.spec.sorted_hosts if host.is_master or host.is_etcd)
+    closed = [name for name in serving if name in snapshot.unseen and snapshot.unseen[name].remedy]
+    for finding in findings:
+        if closed and finding.code in ("etcd-quorum", "vip", "api", "no-leader"):
+            message = f"{finding.message}, but {', '.join(closed)} could not be asked"
+            yield replace(finding, message=message, next=remedy_for(snapshot, closed, ""))
+        else:
+            yield finding
 
 
 def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from keelwright.plan.situation import Situation
 def plan_defrag(spec: ClusterSpec, snapshot: Snapshot) -> Plan:
     refusals.require_one_cluster(spec, snapshot)
     if snapshot.record is None:
+        refusals.require_all_were_asked(snapshot)
         raise RefusedError("No host holds a cluster.", "Check the addresses in the file.", code="no-cluster")
     refusals.require_record_majority(snapshot.record.record, snapshot, frozenset())
     members, statuses = Situation(snapshot.record.record, snapshot).members, snapshot.etcd.statuses

@@ -10,7 +10,7 @@ from keelwright.model.store_steps import CheckDestination, CompareKeys, CopyKeys
 from keelwright.plan import newborn, precautions, scribe
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recording import opened, with_journal, with_spec
-from keelwright.plan.refusals import described
+from keelwright.plan.refusals import described, remedy_for
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
@@ -146,13 +146,13 @@ def _require_everyone(destination: Situation) -> None:
     if silent := [host.name for host in spec.masters if host.name not in snapshot.hosts]:
         raise RefusedError(
             f"An API server that cannot be fenced could go on writing to the old etcd. {described(snapshot, silent)}.",
-            "Bring these hosts back, or take them out of the file and apply that first.",
+            remedy_for(snapshot, silent, "Bring these hosts back, or take them out of the file and apply that first."),
             code="unreachable",
         )
     if silent := [host.name for host in spec.etcd_hosts if snapshot.is_silent(host.name)]:
         raise RefusedError(
             f"Every host of the new etcd must answer. {described(snapshot, silent)}.",
-            "Bring it up, or correct the file.",
+            remedy_for(snapshot, silent, "Bring it up, or correct the file."),
             code="unreachable",
         )
     require_fit_hosts(spec, snapshot)

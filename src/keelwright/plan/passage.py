@@ -6,7 +6,7 @@ from keelwright.errors import RefusedError
 from keelwright.model.record import Record
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Step
-from keelwright.plan.refusals import described
+from keelwright.plan.refusals import described, remedy_for
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,6 @@ def require_control_plane(record: Record, snapshot: Snapshot, danger: str) -> No
     if silent := [name for name in hosts if snapshot.is_silent(name) and name not in record.fenced]:
         raise RefusedError(
             f"{danger} {described(snapshot, silent)}.",
-            "Bring these hosts back, or take them out of the file.",
+            remedy_for(snapshot, silent, "Bring these hosts back, or take them out of the file."),
             code="unreachable",
         )

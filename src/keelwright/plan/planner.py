@@ -81,7 +81,7 @@ def _new_store(request: Request, snapshot: Snapshot, current: Record | None) -> 
     if request.command == "restore":
         return plan_restore(request, snapshot)
     if current is None:
-        raise refusals.no_record_to_recover()
+        raise refusals.no_record_to_recover(snapshot)
     return plan_recovery(request, snapshot, current)
 
 

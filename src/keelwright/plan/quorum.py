@@ -6,7 +6,7 @@ from functools import cached_property
 from keelwright.errors import RefusedError
 from keelwright.model.seats import SLOTS, component_of, host_of, seat_at, seat_of
 from keelwright.model.snapshot import HostState, Member, Snapshot, Unit
-from keelwright.plan.refusals import described, majority
+from keelwright.plan.refusals import described, majority, remedy_for
 from keelwright.render.blueprint import Blueprint
 
 
@@ -86,6 +86,9 @@ class Members:
 
     def require_majority(self, healthy: Collection[str], voters: Collection[str], what: str, remedy: str = "") -> None:
         if len(healthy) < majority(len(voters)):
+            unseen = self._snapshot.unseen
+            if running := sorted(name for name in map(host_of, voters) if name in unseen and unseen[name].remedy):
+                remedy = remedy_for(self._snapshot, running, "")
             raise RefusedError(
                 f"{what}: {len(healthy)} of {len(voters)} voters are too few. "
                 f"{self.ailments([seat for seat in voters if seat not in healthy])}",

@@ -19,7 +19,7 @@ from keelwright.plan import newborn, precautions, scribe
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.quarantine import quarantine
 from keelwright.plan.recording import keepers_for, opened, with_journal, with_spec
-from keelwright.plan.refusals import described
+from keelwright.plan.refusals import described, remedy_for
 from keelwright.plan.request import Request
 from keelwright.plan.rotating import renewed
 from keelwright.plan.sequence import in_turn, one_at_a_time
@@ -69,9 +69,10 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
 
 def require_fenced(snapshot: Snapshot, silent: list[str], fenced: Collection[str]) -> None:
     if unfenced := [name for name in silent if name not in fenced]:
+        if_down = f"Bring these hosts back. Or see that they stay off, and pass --fenced {' --fenced '.join(unfenced)}."
         raise RefusedError(
             f"The old cluster may live on, and then there would be two. {described(snapshot, unfenced)}.",
-            f"Bring these hosts back. Or see that they stay off, and pass --fenced {' --fenced '.join(unfenced)}.",
+            remedy_for(snapshot, unfenced, if_down),
             code="not-fenced",
         )
 

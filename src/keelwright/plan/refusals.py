@@ -1,11 +1,13 @@
 """The reasons for which nothing may be changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keelwright.errors import RefusedError
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
+
+BRING_BACK_OR_FENCE = "Bring these hosts back, or name each that is off for good with --fenced HOST."
 
 
 def majority(count: int) -> int:
@@ -14,6 +16,21 @@ def majority(count: int) -> int:
 
 def described(snapshot: Snapshot, names: list[str]) -> str:
     return "; ".join(f"{name}: {snapshot.unseen[name].reason}" for name in names)
+
+
+def remedy_for(snapshot: Snapshot, names: Iterable[str], if_down: str) -> str:
+    """A host that turned us away is running, and must not be brought back, fenced or recovered from."""
+    return " ".join(dict.fromkeys(snapshot.unseen[name].remedy or if_down for name in names))
+
+
+def require_all_were_asked(snapshot: Snapshot) -> None:
+    """To be called before anything is made of the absence of a cluster."""
+    if unknown := sorted(filter(snapshot.is_silent, snapshot.unseen)):
+        raise RefusedError(
+            f"These hosts could not be asked, and may hold a cluster. {described(snapshot, unknown)}.",
+            remedy_for(snapshot, unknown, "Bring these hosts back, or correct the file."),
+            code="unreachable",
+        )
 
 
 def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
@@ -44,13 +61,7 @@ def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
 
 
 def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
-    if unknown := sorted(name for name, unseen in snapshot.unseen.items() if not unseen.absent):
-        raise RefusedError(
-            "A cluster is founded only when every host answers, since a silent one may hold a cluster. "
-            f"{described(snapshot, unknown)}.",
-            "Bring these hosts back, or correct the file.",
-            code="unreachable",
-        )
+    require_all_were_asked(snapshot)
     if snapshot.record:
         return
     if snapshot.endpoint_taken:
@@ -80,13 +91,19 @@ def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozense
         raise RefusedError(
             f"Only {len(holding)} of the {len(holding) + len(silent)} masters that hold the record answer, "
             f"and a change needs a majority. {described(snapshot, silent)}.",
-            "Bring these hosts back, or name each that is off for good with --fenced HOST. "
-            "If etcd has lost its majority with them, run `keelwright recover`.",
+            remedy_for(
+                snapshot,
+                silent,
+                f"{BRING_BACK_OR_FENCE} If etcd has lost its majority with them, run `keelwright recover`.",
+            ),
             code="no-majority",
         )
 
 
-def no_record_to_recover() -> RefusedError:
+def no_record_to_recover(snapshot: Snapshot) -> RefusedError:
+    if running := sorted(name for name, unseen in snapshot.unseen.items() if unseen.remedy):
+        message = f"These hosts could not be asked for the cluster's keys. {described(snapshot, running)}."
+        return RefusedError(message, remedy_for(snapshot, running, ""), code="unreachable")
     return RefusedError(
         "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code="no-cluster"
     )
@@ -174,6 +191,6 @@ def require_newcomers_answer(before: Record, after: Record, snapshot: Snapshot) 
     if silent := [name for name in joining if snapshot.is_silent(name)]:
         raise RefusedError(
             f"A host that is to join or to take a role must answer. {described(snapshot, silent)}.",
-            "Bring it up, or correct the file.",
+            remedy_for(snapshot, silent, "Bring it up, or correct the file."),
             code="unreachable",
         )

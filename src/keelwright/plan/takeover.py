@@ -19,7 +19,15 @@ from keelwright.model.takeover_steps import GiveBack, ParkCertificates, TakeOver
 from keelwright.plan import precautions, recording, scribe
 from keelwright.plan.etcd_version import with_present_etcd
 from keelwright.plan.preflight import require_fit_hosts
-from keelwright.plan.refusals import described, majority, require_founding_is_safe, require_record_majority
+from keelwright.plan.refusals import (
+    BRING_BACK_OR_FENCE,
+    described,
+    majority,
+    remedy_for,
+    require_all_were_asked,
+    require_founding_is_safe,
+    require_record_majority,
+)
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.situation import Situation
@@ -44,7 +52,7 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
     if silent := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
         raise RefusedError(
             f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, silent)}.",
-            "Bring these hosts back, or name each that is off for good with --fenced HOST.",
+            remedy_for(snapshot, silent, BRING_BACK_OR_FENCE),
             code="unreachable",
         )
     require_record_majority(current, snapshot, request.fenced)
@@ -77,6 +85,7 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
         return Plan()
     found = snapshot.inheritance
     if found is None or request.command != "apply":
+        require_all_were_asked(snapshot)
         is_live = any(state.of_kubeadm for state in snapshot.hosts.values())
         raise RefusedError(
             "The cluster is kubeadm's."

@@ -9,7 +9,7 @@ from keelwright.model.spec import ClusterSpec
 from keelwright.model.steps import Dismantle, Plan, Step, WriteRecord
 from keelwright.plan.cloud import clearing
 from keelwright.plan.recording import at_stage
-from keelwright.plan.refusals import described, require_one_cluster
+from keelwright.plan.refusals import BRING_BACK_OR_FENCE, described, remedy_for, require_one_cluster
 
 
 def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[str], discard_data: bool) -> Plan:
@@ -18,7 +18,7 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
     if silent:
         raise RefusedError(
             f"Part of the cluster would live on. {described(snapshot, silent)}.",
-            "Bring these hosts back, or name each that is off for good with --fenced HOST.",
+            remedy_for(snapshot, silent, BRING_BACK_OR_FENCE),
             code="unreachable",
         )
     ours = {name: state for name, state in sorted(snapshot.hosts.items()) if state.holds_anything}

@@ -136,7 +136,11 @@ class Hop:
         way = f" through {self._through.title}" if self._through else ""
         way += f" through its ProxyCommand (which said: {self._proxy_said})" if self._proxy_said else ""
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            return RefusedError(f"{self._key} is refused: {error.reason}.", code="host-key")
+            return RefusedError(
+                f"{self._key} is refused: {error.reason}.",
+                f"Give it a valid key, or correct known_hosts or {self._section}.hostKey.",
+                code="host-key",
+            )
         if isinstance(error, asyncssh.PermissionDenied) or "Too many authentication failures" in str(error):
             fields = f"{self._section}.user and {self._section}.identityFile"
             return UnreachableError(

@@ -9,7 +9,7 @@ from keelwright.model.dual_stack import with_port
 from keelwright.model.seats import host_of
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
 from keelwright.model.versions import Version
-from keelwright.plan.refusals import described
+from keelwright.plan.refusals import described, remedy_for
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
@@ -23,7 +23,7 @@ async def hosts_run_their_components(trial: Trial) -> str:
     snapshot, blueprint = trial.snapshot, Blueprint(trial.record)
     # `apply` has already said which hosts it leaves out.
     if not trial.under_lock and (unseen := sorted(snapshot.unseen.keys() & trial.record.hosts.keys())):
-        raise UnmetError(described(snapshot, unseen))
+        raise UnmetError(f"{described(snapshot, unseen)}. {remedy_for(snapshot, unseen, '')}".strip())
 
     async def becomes_ready(host: str, component: str) -> None:
         if not await trial.fleet.is_ready(host, component):
