@@ -17,6 +17,7 @@ from pathlib import Path
 
 from keelwright.model.access import Access
 from keelwright.ssh import Dialer
+from tests.contract import uutils
 
 SSHD = "/usr/sbin/sshd"
 PATIENCE = 30
@@ -106,6 +107,11 @@ class Server:
         self.process.wait()
 
 
+def coreutils() -> str:
+    """With COREUTILS=uutils, any test runs its scripts as on Ubuntu."""
+    return uutils.preparation() if os.environ.get("COREUTILS") == "uutils" else ""
+
+
 @contextmanager
 def running_sshd(folder: Path, more_config: str = "", prepare: str = ""):
     """`more_config` wins over the usual settings. `prepare` is sh that runs on the host before sshd."""
@@ -113,7 +119,7 @@ def running_sshd(folder: Path, more_config: str = "", prepare: str = ""):
     assert Path(SSHD).exists(), "these tests need Debian's openssh-server"
     host_key, port = new_key(folder / "host"), free_port()
     new_key(folder / "login")
-    (folder / "prepare").write_text(prepare)
+    (folder / "prepare").write_text(coreutils() + prepare)
     (folder / "sshd_config").write_text(f"""\
 ListenAddress 127.0.0.1:{port}
 HostKey {folder}/host

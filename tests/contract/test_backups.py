@@ -242,7 +242,7 @@ FAULTS = [
     ("tar", '$real "$@" | head -c 200000; echo "tar: read error" >&2; exit 2', "tar: read error"),
     ("zstd", '$real "$@" | head -c 9000; echo "zstd: no memory" >&2; exit 1', "zstd: no memory"),
 ]
-LYING_DISK = 'case $1 in *.partial) truncate -s -1 "$1" ;; esac'
+LYING_DISK = 'case $1 in *.partial) truncate --size=-1 "$1" ;; esac'
 
 
 @pytest.mark.parametrize("route", ["master", "workstation"])
@@ -270,6 +270,26 @@ def test_failed_backups_never_push_out_a_good_one(master, etcd, route):
     later = [name_of(back_up()) for _ in range(2)]
     assert names_in(folder) == sorted([*kept, *later])
     assert master.last_backup.failure is None
+
+
+@pytest.mark.parametrize("route", ["master", "workstation"])
+def test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned(master, etcd, route):
+    series = series_of(master.found(etcd, {"to": "/var/lib/backups", "keep": 2}))
+    older, old = (f"{series}-2020010{day}T000000.123456789Z.tar.zst" for day in (1, 2))
+    for name in (older, old):
+        master.server.put(f"/var/lib/backups/{name}", "")
+    assert [name_of(each.location) for each in asyncio.run(master.backups.list()).backups] == [old, older]
+    new = master.back_up() if route == "master" else asyncio.run(master.backups.create()).location
+    assert names_in(master.server.path("/var/lib/backups")) == [old, name_of(new)]
+    assert BackupName.parse(name_of(new)).more_digits == ""
+
+
+def test_a_backup_and_a_note_with_nine_digits_open(master, etcd):
+    master.found(etcd)
+    master.wrap("sed", 'case $1 in *1Z/) exec "$real" "s/$/Z/" ;; esac; exec "$real" "$@"')
+    location = master.back_up()
+    assert len(BackupName.parse(name_of(location)).more_digits) == 6
+    assert opened(location, spec=master.spec)[0].taken == master.last_backup.good.time
 
 
 def test_another_folder_is_pruned_only_on_request(master, etcd, tmp_path):

@@ -39,7 +39,7 @@ SIZE = 200_000
 PACKAGES = {"tool": "libc++ (>= 1), present", "libc++": "", "present": "", "unrelated": ""}
 WITHOUT_CURL = "mount -n --bind /dev/null /usr/bin/curl"
 APT_WITH_ONE_PACKAGE = """
-mount -n -t tmpfs tmpfs /var/cache
+mount -n -t tmpfs tmpfs /var/cache/apt
 mkdir -p /var/cache/apt/archives/partial /var/lib/dpkg/info /var/lib/dpkg/updates /var/lib/apt/lists /var/log/apt
 mkdir -p /etc/apt/apt.conf.d /etc/apt/preferences.d /etc/apt/sources.list.d
 echo 'root:x:0:' >/etc/group

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import os
+import shutil
 
 import pytest
 
@@ -15,8 +17,9 @@ from keelwright.model.shell import put_script
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.model.spec import Host
 from keelwright.model.steps import Rewrite
-from keelwright.observe import observe
+from keelwright.observe import kernel, observe
 from keelwright.observe.host import look_at, parse
+from keelwright.observe.inspection import inspect
 from keelwright.plan.recording import identity_of
 from keelwright.store import records
 from tests.contract.bare_processes import HOST
@@ -177,6 +180,26 @@ def test_a_version_is_that_of_the_process_whatever_its_unit_noted():
     assert (state.version_of("kubelet"), state.facts.containerd) == ("1.33.4", "1.7.24")
 
 
+def test_a_process_is_found_behind_one_that_does_not_run(booted):
+    program = "/opt/keelwright/kubelet/1.33.4/kubelet"
+    booted.path(program).parent.mkdir(parents=True)
+    shutil.copy("/bin/sleep", booted.path(program))
+    start = f"{program} 600 </dev/null >/dev/null 2>&1 & until [ /proc/$!/exe -ef {program} ]; do :; done; echo $!"
+    showing = f"[ $1 != show ] || exec echo 0 {booted.run(start)}shift"
+    booted.put("/usr/local/bin/systemctl", SYSTEMCTL.replace("shift", showing), 0o755)
+    assert look(booted).programs == {Artifact("kubelet", "1.33.4")}
+
+
+def test_an_inspection_measures_the_disk_and_leaves_nothing(booted):
+    async def once():
+        async with booted.login() as shell:
+            return await inspect(shell, holds_etcd=True)
+
+    seen = asyncio.run(once())
+    assert (seen.failure, seen.sync_seconds > 0, list(booted.path("/var/lib").iterdir())) == (None, True, [])
+    assert booted.access.port in {listener.port for listener in seen.listeners}
+
+
 def test_the_script_finds_a_blank_host_blank(booted):
     state = look(booted)
     assert state == HostState(state.facts, units=dict.fromkeys(state.units, Unit()))
@@ -279,3 +302,37 @@ def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):
 def test_a_host_without_systemd_is_told_so(host):
     with pytest.raises(KeelwrightError, match=r"^cp1: could not look at the host: it does not run systemd"):
         look(host)
+
+
+def kernel_facts(host, files):
+    """With these in place of the kernel's own files."""
+    script = kernel.SCRIPT
+    for path, content in files.items():
+        host.put(f"/run/kernel{path}".replace("RELEASE", os.uname().release), content)
+    for folder in ("/proc/", "/lib/modules/", "/etc/selinux/"):
+        script = script.replace(folder, f"/run/kernel{folder}")
+    return parsed(*host.run(script).splitlines()).facts
+
+
+def test_selinux_is_judged_by_what_the_next_boot_brings(host):
+    for config, command_line, enforces in [
+        ("# SELINUX=permissive\nSELINUX=Enforcing\nSELINUXTYPE=targeted\n", "ro quiet", True),
+        ("SELINUX=permissive\n", "ro", False),
+        ("SELINUX=enforcing\n", "ro enforcing=0", False),
+        ("SELINUX=enforcing\n", "selinux=0 enforcing=1", False),
+        ("SELINUX=permissive\n", "enforcing=0 enforcing=1", True),
+        ("SELINUX=disabled\n", "enforcing=1", False),
+    ]:
+        files = {"/etc/selinux/config": config, "/proc/cmdline": command_line, "/proc/filesystems": "nodev\tselinuxfs"}
+        assert kernel_facts(host, files).selinux_enforces_at_boot == enforces, (config, command_line)
+    without = {"/etc/selinux/config": "SELINUX=enforcing", "/proc/filesystems": "nodev\tproc"}
+    assert not kernel_facts(host, without).selinux_enforces_at_boot
+
+
+def test_modules_are_missing_only_where_the_kernels_lists_say_so(host):
+    assert kernel_facts(host, {}).missing_modules == set()
+    lists = {
+        "/lib/modules/RELEASE/modules.dep": "kernel/net/xt_comment.ko.xz:\nkernel/a.ko.xz: kernel/b.ko.xz\n",
+        "/lib/modules/RELEASE/modules.builtin": "kernel/net/bridge/br_netfilter.ko\n",
+    }
+    assert kernel_facts(host, lists).missing_modules == {"ip_tables", "nft_compat", "xt_conntrack"}

@@ -38,6 +38,7 @@ def route(destination, *, has_gateway):
         ({}, listening("::", 8443), "listens on port 8443"),
         ({}, listening("127.0.0.1", 10248), "the kubelet's health port"),
         ({}, {"is_selinux_enforcing": True}, "SELinux"),
+        ({"selinux_enforces_at_boot": True}, {}, "after a reboot"),
         ({}, {"missing_modules": ("overlay",)}, "lacks overlay"),
         ({}, {"missing_controllers": ("memory",)}, "controller memory"),
         ({}, {"stuck_settings": ("kernel.panic=10",)}, "kernel.panic=10"),

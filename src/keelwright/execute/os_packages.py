@@ -8,7 +8,7 @@ from keelwright.execute.context import Context
 from keelwright.execute.delivery import OFFERED_PACKAGES, offer_packages
 from keelwright.model import paths, steps
 from keelwright.model.events import Note
-from keelwright.model.os_packages import UNAVAILABLE
+from keelwright.model.os_packages import TRIED
 
 _SECONDS_TO_INSTALL = 1800
 _LOG = f"{paths.RUN}/packages.log"
@@ -26,8 +26,8 @@ async def install_packages(context: Context, step: steps.InstallPackages) -> Non
             raise
         except KeelwrightError as error:
             context.emit(Note(f"{step.host} goes on without {package}. {error.message}"))
-            script = f"rm -rf {OFFERED_PACKAGES}; mkdir -p {UNAVAILABLE}; : >{UNAVAILABLE}/{shlex.quote(package)}"
-            await context.change(step.host, script, f"note that it lacks {package}")
+        script = f"rm -rf {OFFERED_PACKAGES}; mkdir -p {TRIED}; : >{TRIED}/{shlex.quote(package)}"
+        await context.change(step.host, script, f"note that {package} was tried")
 
 
 async def _install(context: Context, step: steps.InstallPackages) -> None:

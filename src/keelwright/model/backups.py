@@ -24,7 +24,8 @@ LAST_BACKUP = f"{paths.STATE}/last-backup"
 
 PLAIN, ENCRYPTED, PARTIAL = ".tar.zst", ".age", ".partial"
 # Python and `grep -E` both read it. Stamps sort as the times do.
-STAMP = r"[0-9]{8}T[0-9]{6}\.[0-9]{3}Z"
+# An earlier Keelwright wrote nine digits on hosts with the coreutils of uutils.
+STAMP = r"[0-9]{8}T[0-9]{6}\.[0-9]{3,9}Z"
 _NAME = re.compile(rf"([-a-z0-9]+-[0-9a-f]{{8}})-({STAMP})\.tar\.zst(\.age)?(\.partial)?")
 
 
@@ -40,17 +41,20 @@ class BackupName:
     encrypted: bool
     # It is being written, or its writer died.
     partial: bool = False
+    # The digits that its stamp has after the milliseconds.
+    more_digits: str = ""
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
         """None for a file that is not ours."""
         if not (match := _NAME.fullmatch(name)):
             return None
+        seconds, _, fraction = match[2].removesuffix("Z").partition(".")
         try:
-            taken = datetime.strptime(match[2], "%Y%m%dT%H%M%S.%f%z")
+            taken = datetime.strptime(f"{seconds}.{fraction[:3]}Z", "%Y%m%dT%H%M%S.%f%z")
         except ValueError:
             return None
-        return cls(match[1], taken, bool(match[3]), bool(match[4]))
+        return cls(match[1], taken, bool(match[3]), bool(match[4]), fraction[3:])
 
     @property
     def cluster(self) -> str:
@@ -58,7 +62,7 @@ class BackupName:
 
     def __str__(self) -> str:
         stamp = self.taken.astimezone(UTC).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-        return f"{self.series}-{stamp}Z{PLAIN}{ENCRYPTED * self.encrypted}{PARTIAL * self.partial}"
+        return f"{self.series}-{stamp}{self.more_digits}Z{PLAIN}{ENCRYPTED * self.encrypted}{PARTIAL * self.partial}"
 
 
 def require_recipients(destination: str, recipients: tuple[str, ...]) -> None:

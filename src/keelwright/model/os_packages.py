@@ -1,11 +1,11 @@
 """What hosts need of their system, and the packages that bring it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from keelwright.model import paths
 
-# Holds a file for each optional package that could not be installed, so that it is tried once for each boot.
-UNAVAILABLE = f"{paths.RUN}/unavailable-packages"
+# Holds a file for each optional package that was asked for, so that it is tried once for each boot.
+TRIED = f"{paths.RUN}/tried-packages"
 
 # By the name of a program or a library: the packages for apt, and those for dnf.
 _PACKAGES = {
@@ -31,6 +31,22 @@ HOST_NEEDS = tuple(_PACKAGES)
 
 # Those whose packages a bundle can hold, as ID and VERSION_ID of /etc/os-release, with Debian's number.
 BUNDLED_DISTRIBUTIONS = {"debian12": 12, "debian13": 13}
+
+
+# Those that pods need or use, and that RHEL 10 and its kin keep in a package of their own.
+EXTRA_MODULES = ("br_netfilter", "ip_tables", "nft_compat", "xt_comment", "xt_conntrack")
+
+
+def can_run_iptables(missing_modules: Set[str]) -> bool:
+    """Its rules need the matches, and either of the two ways to them."""
+    return not ({"xt_comment", "xt_conntrack"} & missing_modules or {"ip_tables", "nft_compat"} <= missing_modules)
+
+
+def extra_modules_package(kernel: str) -> str:
+    """For dnf, by `uname -r`. The bare name would bring the newest kernel's, which the running one cannot load."""
+    release, _, flavour = kernel.partition("+")
+    flavour = "uek" if "uek" in release else flavour
+    return f"kernel{f'-{flavour}' if flavour else ''}-modules-extra-{release}"
 
 
 def packages_for(needs: Iterable[str], manager: str) -> tuple[str, ...]:

@@ -49,6 +49,11 @@ prepare() {
 }
 draft() { prepare "$1"; printf %s "$3" >"$new"; [ "$2" = 600 ] || chmod "$2" "$new"; }
 draft_link() { prepare "$1"; [ -L "$1" ] || [ ! -d "$1" ] || rmdir "$1"; ln -s "$2" "$new"; }
+replace() {
+  # The mv of uutils may take a link to a folder for the folder.
+  if [ -L "$2" ] && [ -d "$2" ]; then mv -T "$1" "$2" 2>/dev/null && return; rm "$2"; fi
+  mv -T "$1" "$2"
+}
 publish() {
   drafts= folders=
   for path; do
@@ -57,7 +62,7 @@ publish() {
     folders="$folders ${path%/*}/"
   done
   [ -z "$drafts" ] || sync $drafts
-  for path; do beside "$path"; mv -T "$new" "$path"; done
+  for path; do beside "$path"; replace "$new" "$path"; done
   sync $(printf '%s\\n' $folders | sort -u)
   exec 6>&-; has_turn=
 }

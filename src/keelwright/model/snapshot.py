@@ -53,9 +53,16 @@ class Facts:
     dns_upstreams: tuple[str, ...] | None = None
     # The kernel has AppArmor enabled, and the host is no container that only shares that kernel.
     apparmor: bool = False
+    # As `uname -r` prints it.
+    kernel: str = ""
+    # Those of `EXTRA_MODULES` that this kernel lacks.
+    missing_modules: frozenset[str] = frozenset()
+    # Its kube-proxy was put into nftables mode for want of those.
+    chose_nftables: bool = False
+    selinux_enforces_at_boot: bool = False
     missing_programs: frozenset[str] = frozenset()
-    # Packages that it can do without, and that it has failed to install since it booted.
-    unavailable_packages: frozenset[str] = frozenset()
+    # Packages that it can do without, and that were asked for since it booted.
+    tried_packages: frozenset[str] = frozenset()
     # Paths that show that another tool's cluster runs or ran here.
     remains: tuple[str, ...] = ()
     # Copies of our own pods' manifests, which the kubelet would follow too.

@@ -10,7 +10,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.model import kubeadm, paths
 from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
-from keelwright.model.os_packages import UNAVAILABLE
+from keelwright.model.os_packages import EXTRA_MODULES, TRIED
 from keelwright.model.seats import SLOTS, Slot
 from keelwright.model.services import (
     API_BALANCER,
@@ -23,8 +23,8 @@ from keelwright.model.services import (
 from keelwright.model.shell import Shell
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.model.terminal import last_line
-from keelwright.observe import links
-from keelwright.render import lifecycle, pod, resolver
+from keelwright.observe import kernel, links
+from keelwright.render import lifecycle, node, pod, resolver
 from keelwright.render.containerd import CTR, PINNED
 from keelwright.render.handover import RECYCLED
 from keelwright.store import records
@@ -68,6 +68,8 @@ if read -r id </etc/machine-id; then echo "machine $id"; fi 2>/dev/null
 for program in apt-get dnf; do if command -v $program >/dev/null; then echo "installer ${{program%-get}}"; fi; done
 getconf GNU_LIBC_VERSION 2>/dev/null || true
 {links.SCRIPT}\
+{kernel.SCRIPT}\
+if [ -e {node.NFTABLES_CHOSEN} ]; then echo "nftables chosen"; fi
 grep -H . /sys/class/net/*/mtu 2>/dev/null | tag mtu
 grep ^CapBnd /proc/1/status | tag capabilities
 limit=/proc/sys/net/netfilter/nf_conntrack_max
@@ -82,7 +84,7 @@ cat {resolver.FORWARD} 2>/dev/null | tag dns
 if grep -qs ^Y /sys/module/apparmor/parameters/enabled && [ -d /sys/kernel/security/apparmor ]; then
   echo "apparmor enabled"
 fi
-ls {UNAVAILABLE} 2>/dev/null | tag unavailable
+ls {TRIED} 2>/dev/null | tag tried
 for program in apparmor_parser conntrack curl haproxy ip iptables keepalived nft tar zstd; do
   command -v $program >/dev/null || echo "missing $program"
 done
@@ -102,7 +104,8 @@ stat -f -c 'free %a %S' $disk $programs
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroups 2"; fi
 if [ -s {paths.CONTAINERD_VERSION} ]; then read -r said <{paths.CONTAINERD_VERSION}; echo "containerd $said"; fi
 pids=$(systemctl show --value -p MainPID {" ".join(KUBERNETES_PROGRAMS)} || true)
-readlink $(printf '/proc/%s/exe ' $pids) | tag program
+# The readlink of uutils would stop at the first that does not run.
+find $(printf '/proc/%s/exe ' $pids) -maxdepth 0 -printf '%l\\n' 2>/dev/null | tag program
 {lifecycle.PID_FUNCTIONS}\
 for note in {lifecycle.NOTES}/kube-*; do
   if pid=$(pod_pid ${{note##*/}}); then
@@ -260,7 +263,11 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
         keeps_resolv_conf=bool(said["resolv-conf"]),
         dns_upstreams=tuple(said["dns"][0].partition("forward . ")[2].split()) if said["dns"] else None,
         apparmor=bool(said["apparmor"]),
-        unavailable_packages=frozenset(said["unavailable"]),
+        tried_packages=frozenset(said["tried"]),
+        kernel="".join(said["kernel"]),
+        missing_modules=frozenset(EXTRA_MODULES if said["modules"] else ()).difference(said["has-module"]),
+        chose_nftables=bool(said["nftables"]),
+        selinux_enforces_at_boot=said["selinux-at-boot"] == ["enforcing"],
         missing_programs=frozenset(said["missing"]),
         stray_manifests=tuple(said["stray"]),
         remains=tuple(said["remains"]),

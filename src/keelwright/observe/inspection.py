@@ -92,7 +92,12 @@ async def with_inspections(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, 
     for way in ways:
         if way.target in blank and all(each.port != way.port for each in inspections[way.target].listeners):
             free.setdefault(way.target, set()).add(way.port)
-    return replace(snapshot, inspections=inspections, blocked=await _blocked(fleet, ways, free))
+    blocked = await _blocked(fleet, ways, free)
+    # Of a host that takes no role, only the firewall is of interest.
+    others = sorted({way.target for way in blocked} - inspections.keys())
+    found = await asyncio.gather(*(inspect(fleet.shell(name), holds_etcd=False) for name in others))
+    inspections |= {name: Inspection(firewalls=each.firewalls) for name, each in zip(others, found, strict=True)}
+    return replace(snapshot, inspections=inspections, blocked=blocked)
 
 
 async def inspect(shell: Shell, holds_etcd: bool) -> Inspection:

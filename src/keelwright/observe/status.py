@@ -16,6 +16,7 @@ from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
 from keelwright.observe.dns import dns_findings
 from keelwright.observe.etcd_status import etcd_status
+from keelwright.plan.newcomer_checks import PERMISSIVE_AT_BOOT
 from keelwright.plan.quarantine import returned
 from keelwright.plan.refusals import majority, remedy_for
 from keelwright.plan.rotating import is_due
@@ -198,7 +199,10 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         if host.is_node and state.facts.apparmor and "apparmor_parser" in state.facts.missing_programs:
             message = "its kernel has AppArmor and it has no apparmor_parser, so its containers are not confined"
             remedy = f"install AppArmor's parser on {name}, then restart containerd"
-            yield Finding("warning", "apparmor", name, message, remedy if state.facts.unavailable_packages else APPLY)
+            yield Finding("warning", "apparmor", name, message, remedy if state.facts.tried_packages else APPLY)
+        if state.facts.selinux_enforces_at_boot:
+            message = "SELinux is set to enforce from boot on, which is not supported"
+            yield Finding("warning", "selinux", name, message, PERMISSIVE_AT_BOOT)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
             yield Finding("warning", "disk", name, f"{free >> 20} MiB are free on its state disk", "free some room")
         if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:

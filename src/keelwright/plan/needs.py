@@ -24,7 +24,7 @@ def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | 
     """The addresses and ports. None stands for any of its addresses."""
     if role == Role.ETCD:
         own = ports.ETCD_CLIENT, ports.ETCD_PEER, ports.ETCD_METRICS
-        numbers = [port + offset for port in own for offset in _member_offsets(spec)]
+        numbers = [port + offset for port in own for offset in member_offsets(spec)]
     elif role == Role.CONTROL_PLANE:
         yield str(host.address), spec.kubernetes.api_server.port
         if spec.vip and spec.endpoint:
@@ -43,7 +43,7 @@ def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]
     nodes = [host for host in hosts if host.is_node]
     for sources, targets, port in (
         (members, members, ports.ETCD_PEER),
-        *((masters, members, ports.ETCD_CLIENT + offset) for offset in _member_offsets(spec)),
+        *((masters, members, ports.ETCD_CLIENT + offset) for offset in member_offsets(spec)),
         (nodes, masters, spec.kubernetes.api_server.port),
         (masters, nodes, ports.KUBELET),
     ):
@@ -53,5 +53,5 @@ def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]
                     yield Way(source.name, target.name, port)
 
 
-def _member_offsets(spec: ClusterSpec) -> tuple[int, ...]:
+def member_offsets(spec: ClusterSpec) -> tuple[int, ...]:
     return (0, *(ports.AUXILIARY_OFFSETS if spec.etcd.auxiliary else ()))

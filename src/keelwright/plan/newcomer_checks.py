@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from keelwright.model import paths, ports
 from keelwright.model.inspection import Inspection, Route
 from keelwright.model.services import CONTAINERD, KEEPALIVED, KUBELET
-from keelwright.model.snapshot import HostState
+from keelwright.model.snapshot import Facts, HostState
 from keelwright.model.spec import ClusterSpec, Host, Role
-from keelwright.plan import os_packages
+from keelwright.plan import firewalls, os_packages
 from keelwright.plan.needs import bound_by, new_roles
 
+PERMISSIVE_AT_BOOT = "set SELINUX=permissive in /etc/selinux/config, with no enforcing=1 on the kernel's command line"
 # etcd's own advice, which is for the slowest hundredth.
 _SLOW_SYNC_SECONDS = 0.010
 _BYTES_FOR_ETCD, _BYTES_FOR_PROGRAMS, _MEMORY_FOR_A_MASTER = 1 << 30, 1 << 30, 1700 << 20
@@ -22,7 +23,9 @@ def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
     yield from _taken_ports(spec, host, roles, seen, has_components=bool(state.files or state.of_kubeadm))
     yield from _disks(spec, host, state, seen)
     if seen.is_selinux_enforcing:
-        yield "SELinux is enforcing, which is not supported. Make it permissive in /etc/selinux/config."
+        yield f"SELinux is enforcing, which is not supported. Run `setenforce 0`, and {PERMISSIVE_AT_BOOT}."
+    elif state.facts.selinux_enforces_at_boot and roles:
+        yield f"SELinux will be enforcing after a reboot, which is not supported. So {PERMISSIVE_AT_BOOT}."
     ours = {CONTAINERD, KUBELET} if Role.WORKER in roles else set()
     if CONTAINERD in ours and host.containerd == "system":
         ours.remove(CONTAINERD)
@@ -36,7 +39,7 @@ def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
         if unit in ours and not state.unit(unit).manifest:
             yield f"{path} would replace the command of its {unit}. Remove that file, or the package that brought it."
     if Role.WORKER in roles:
-        yield from _as_a_node(spec, seen)
+        yield from _as_a_node(spec, host, state.facts, seen)
 
 
 def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) -> Iterator[str]:
@@ -53,10 +56,8 @@ def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
     if seen.is_slow_to_resolve_itself:
         yield "looking up its own name hangs, and sudo waits for that at every step. Put the name into /etc/hosts."
     if seen.firewalls:
-        yield (
-            f"it has a firewall ({', '.join(seen.firewalls)}). Only TCP between hosts was tried: "
-            "also let VRRP and the pods' traffic through."
-        )
+        advice = firewalls.advice(spec, host, state.facts, seen.firewalls)
+        yield f"it has a firewall ({', '.join(seen.firewalls)}), which must let the cluster through. {advice}"
     for field, route in _overlaps(spec, seen) if Role.WORKER in roles else ():
         if route.has_gateway:
             yield f"it has a route to {route.destination}, part of which {field} will hide. Move that if it is in use."
@@ -101,9 +102,12 @@ def _disks(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) ->
             yield f"only {free >> 20} MiB are free for {folder}. Make room for {needed >> 20}."
 
 
-def _as_a_node(spec: ClusterSpec, seen: Inspection) -> Iterator[str]:
-    if seen.missing_modules:
-        yield f"its kernel lacks {', '.join(seen.missing_modules)}. Install its modules, or boot another."
+def _as_a_node(spec: ClusterSpec, host: Host, facts: Facts, seen: Inspection) -> Iterator[str]:
+    package = os_packages.package_of_modules(facts)
+    is_coming = package in os_packages.worth_trying(host, facts) and "/usr" not in seen.read_only
+    if missing := [name for name in seen.missing_modules if not (is_coming and name in facts.missing_modules)]:
+        remedy = f"Run `dnf install {package}`" if package else "Install its modules"
+        yield f"its kernel lacks {', '.join(missing)}. {remedy}, or boot another kernel."
     if seen.missing_controllers:
         yield f"its cgroups lack the controller {', '.join(seen.missing_controllers)}. See the kernel's command line."
     if seen.stuck_settings:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from keelwright.model.os_packages import packages_for
+from keelwright.model.os_packages import can_run_iptables, extra_modules_package, packages_for
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import InstallPackages
@@ -19,9 +19,19 @@ def lacking(spec: ClusterSpec, host: Host, facts: Facts) -> list[str]:
     return sorted(needed & facts.missing_programs)
 
 
-def _useful(host: Host, facts: Facts) -> set[str]:
-    """Without the parser, containerd confines no container and starts none that asks for a profile."""
-    return {"apparmor_parser"} if host.is_node and facts.apparmor else set()
+def worth_trying(host: Host, facts: Facts) -> tuple[str, ...]:
+    """The optional packages that are yet to be asked for."""
+    if not (host.is_node and facts.package_manager):
+        return ()
+    # Without the parser, containerd confines no container and starts none that asks for a profile.
+    needs = {"apparmor_parser"} & facts.missing_programs if facts.apparmor else ()
+    useful = (*packages_for(needs, facts.package_manager), *filter(None, [package_of_modules(facts)]))
+    return tuple(package for package in useful if package not in facts.tried_packages)
+
+
+def package_of_modules(facts: Facts) -> str | None:
+    is_lacking = "br_netfilter" in facts.missing_modules or not can_run_iptables(facts.missing_modules)
+    return extra_modules_package(facts.kernel) if is_lacking and facts.package_manager == "dnf" else None
 
 
 def installations(situation: Situation) -> Iterator[InstallPackages]:
@@ -31,8 +41,7 @@ def installations(situation: Situation) -> Iterator[InstallPackages]:
             continue
         host = situation.in_file[name]
         packages = packages_for(lacking(situation.record.spec, host, facts), facts.package_manager)
-        useful = packages_for(_useful(host, facts) & facts.missing_programs, facts.package_manager)
-        optional = tuple(package for package in useful if package not in facts.unavailable_packages)
+        optional = worth_trying(host, facts)
         if packages or optional:
             yield InstallPackages(
                 host=name,

@@ -9,6 +9,7 @@ from keelwright.errors import RefusedError
 from keelwright.model import paths
 from keelwright.model.artifacts import ARCHITECTURES
 from keelwright.model.field_syntax import INTERFACE
+from keelwright.model.inspection import Inspection
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.plan import cloud, newcomer_checks, os_packages
@@ -128,7 +129,11 @@ def _blocked(snapshot: Snapshot, seen: _Seen) -> Iterator[str]:
     for (target, port), names in sorted(sources.items()):
         yield (
             f"{target}: {', '.join(names[:10])} cannot reach it at {seen[target][0].address}:{port}. "
-            "Check the addresses in the file, the routes and the firewalls."
+            + (
+                "Its firewall may be the cause: see below."
+                if snapshot.inspections.get(target, Inspection()).firewalls
+                else "Check the addresses in the file, the routes and the firewalls."
+            )
         )
 
 

@@ -28,6 +28,8 @@ last_words() {{ printf '%s\n' "$said" | grep '^[^[:space:]]' | tail -n 1 | cut -
 must() {{ activity=$1; shift; said=$("$@" 2>&1) || fail "could not $activity: $(last_words)"; }}
 json_string() {{ printf '"%s"' "$(printf %s "$1" | tr -c '[:print:]' ' ' | sed 's/[\\"]/\\&/g')"; }}
 digest() {{ sha256sum | cut -d ' ' -f 1; }}
+# The `date` of uutils does not shorten %3N.
+now_as() {{ date -u "+$1.%N" | sed 's/\(\....\).*/\1Z/'; }}
 time_of() {{ echo "$1" | sed 's/\(....\)\(..\)\(..T..\)\(..\)/\1-\2-\3:\4:/'; }}
 # sh hears only of the last command of a pipeline, so the others leave word that they ended well.
 stage() {{ "$@" && : >"{WORK}/${{1##*/}}.done"; }}
@@ -42,7 +44,7 @@ note() {{
 note_good() {{ note "{{\"time\": \"$1\", \"location\": $2}}" null; }}
 note_failure() {{
   good=$(sed -n 's/^"good": \(.*\),$/\1/p' {LAST_BACKUP} 2>/dev/null) || :
-  note "${{good:-null}}" "{{\"time\": \"$(date -u +%FT%T.%3NZ)\", \"cause\": $(json_string "$1")}}"
+  note "${{good:-null}}" "{{\"time\": \"$(now_as %FT%T)\", \"cause\": $(json_string "$1")}}"
 }}
 """
 
@@ -98,7 +100,7 @@ take_snapshot() {{
   for endpoint; do
     if is_healthy; then
       check_room
-      stamp=$(date -u +%Y%m%dT%H%M%S.%3NZ)
+      stamp=$(now_as %Y%m%dT%H%M%S)
       if said=$(ctl snapshot save {SNAPSHOT} 2>&1); then return; fi
       rm -f {SNAPSHOT}.part
     fi
@@ -219,7 +221,7 @@ on_failure() {{
 # The names in $said that are this cluster's and end in $1, the oldest first.
 ours() {{ printf '%s\n' "$said" | grep -xE "$series-{backups.STAMP}\.tar\.zst(\.age)?$1" | sort; }}
 before() {{ awk -v limit="$series-$1" '$0 < limit'; }}
-stamp_at() {{ date -u -d "$1" +%Y%m%dT%H%M%S; }}
+stamp_at() {{ TZ=UTC0 date -u -d "$1" +%Y%m%dT%H%M%S; }}
 remember() {{
   at=${{1#"$series"-}}
   note_good "$(time_of "${{at%{PLAIN}*}}")" "${{destination_json%\"}}/$1\""

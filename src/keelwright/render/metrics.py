@@ -20,7 +20,7 @@ REPORTER_SOCKET = f"/run/{REPORTER}.sock"
 REPORT_SCRIPT = paths.config(METRICS, "report")
 
 _REPORT = rf"""
-export LC_ALL=C
+export LC_ALL=C TZ=UTC0
 # Closing a socket with unread data would reset it.
 while read -r line && [ ${{#line}} -gt 1 ]; do :; done
 printf 'HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n'

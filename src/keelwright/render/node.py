@@ -6,15 +6,19 @@ from typing import Any
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.os_packages import can_run_iptables
 from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.snapshot import Facts
 from keelwright.model.spec import Host
+from keelwright.model.versions import Version
 from keelwright.render import hardening, resolver
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
 from keelwright.render.node_object import node_wish
+
+NFTABLES_CHOSEN = paths.config(PROXY, "nftables-chosen")
 
 
 def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
@@ -93,12 +97,16 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     settings = release.spec.kubernetes.proxy
     client = Leaf("kube-proxy-client", Trust.KUBERNETES, "system:kube-proxy")
     kubeconfig = local_kubeconfig(PROXY, client)
+    is_nftables = "proxy-mode" not in settings.extra_args and wants_nftables(facts)
+    is_alpha = Version.parse(release.version).series < (1, 31)
+    note = File(NFTABLES_CHOSEN, "This host lacked the kernel modules of iptables.\n", effect=Effect.NONE)
     # Flags and no configuration file, since with one kube-proxy ignores the user's flags.
     ours = {
         "kubeconfig": kubeconfig.path,
         "hostname-override": host.name,
         "cluster-cidr": spec.network.pod_ranges,
-        "proxy-mode": "iptables",
+        "proxy-mode": "nftables" if is_nftables else "iptables",
+        "feature-gates": "NFTablesProxyMode=true" if is_nftables and is_alpha else None,
         "conntrack-max-per-core": None if facts.may_size_conntrack else 0,
     }
     health = HttpProbe(f"http://127.0.0.1:{ports.PROXY_HEALTH}/livez")
@@ -107,13 +115,18 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         description="Kubernetes Service proxy",
         command=(f"{paths.current(PROXY)}/{PROXY}", *flags(ours, settings)),
         artifacts=(Artifact(PROXY, release.version),),
-        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *[note] * is_nftables),
         leaves=(client,),
         settings=settings,
         liveness=health,
         readiness=health,
         after=(API_BALANCER, POD_NETWORK),
     )
+
+
+def wants_nftables(facts: Facts) -> bool:
+    """Once chosen it stays, so that the mode does not change with each kernel that the host boots."""
+    return facts.chose_nftables or not can_run_iptables(facts.missing_modules)
 
 
 def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
