@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import MOVE_AWAY_FUNCTION
+from keelwright.execute.takeover import COPY_FUNCTION
 from keelwright.execute.units import rewrite_script
 from keelwright.model import paths
 from keelwright.model.services import File, Service
@@ -134,6 +135,16 @@ def test_a_link_to_a_folder_is_switched_and_nothing_lands_inside(host, run):
 def test_systemd_is_told_only_of_changed_units(host, path, said):
     host.put("/usr/local/bin/systemctl", f'#!/bin/sh\n[ -e {path} ] && echo "$@"\n', 0o755)
     assert host.run(rewrite_script([rewrite(File(path, "text"))])) == said
+
+
+def test_a_copy_keeps_modes_and_links_and_leaves_what_they_name_alone(host):
+    host.put("/etc/named", "", 0o644)
+    host.put("/etc/a/key", "", 0o640)
+    host.path("/etc/a/link").symlink_to("/etc/named")
+    host.path("/etc/a").chmod(0o755)
+    host.run(f"{COPY_FUNCTION}copy_into /etc/b /etc/a .; copy_into /etc/c /etc a")
+    modes = host.run("cd /etc; stat -c %a named b b/key c/a c/a/key; readlink b/link")
+    assert modes.split() == ["644", "755", "640", "755", "640", "/etc/named"]
 
 
 def test_a_data_folder_that_is_a_mount_point_is_emptied_and_stays(run):

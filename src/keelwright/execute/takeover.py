@@ -21,11 +21,22 @@ _KUBELET_UNIT = f"{paths.UNITS}/{KUBELET}.service"
 # kubeadm's API server would wait a minute for its watches. Its other requests have ended long before.
 _SECONDS_TO_END = 4
 
+# `copy_into TARGET FOLDER NAME`. Copying a link in a folder, the cp of uutils changes the mode of what the link names.
+COPY_FUNCTION = f"""\
+copy_into() {{
+  mkdir -p "$1" {paths.RUN}; packed=$(mktemp -p {paths.RUN})
+  tar -C "$2" -cf $packed "$3"; tar -C "$1" -xpf $packed; rm $packed
+}}
+"""
+
 # The drop-in of kubeadm's package would put its own command line over ours.
 _PARK_KUBELET = f"""\
+{COPY_FUNCTION}\
 if [ ! -d {PARKED}/{KUBELET} ]; then
   rm -rf {PARKED}/.new; mkdir -p {PARKED}/.new
-  for path in {_KUBELET_UNIT} {_KUBELET_UNIT}.d; do [ ! -e $path ] || cp -a $path {PARKED}/.new; done
+  for path in {_KUBELET_UNIT} {_KUBELET_UNIT}.d; do
+    [ ! -e $path ] || copy_into {PARKED}/.new {paths.UNITS} ${{path##*/}}
+  done
   sync -f {PARKED}; mv -T {PARKED}/.new {PARKED}/{KUBELET}; sync {PARKED}
 fi
 rm -rf {_KUBELET_UNIT}.d
@@ -35,8 +46,11 @@ done
 systemctl daemon-reload
 """
 _UNPARK_KUBELET = f"""\
+{COPY_FUNCTION}\
 rm -rf {_KUBELET_UNIT} {_KUBELET_UNIT}.d {paths.manifest(KUBELET)}
-for path in {PARKED}/{KUBELET}/*; do [ ! -e "$path" ] || cp -a "$path" {paths.UNITS}; done
+for path in {PARKED}/{KUBELET}/*; do
+  [ ! -e "$path" ] || copy_into {paths.UNITS} {PARKED}/{KUBELET} "${{path##*/}}"
+done
 sync -f {paths.UNITS}
 systemctl daemon-reload
 systemctl reenable {KUBELET} 2>/dev/null
@@ -170,15 +184,17 @@ async def park_certificates(context: Context, step: steps.ParkCertificates) -> N
     """kubeadm's folder is copied, since the state may be on another disk."""
     folder, parked, beside = paths.KUBEADM_PKI, f"{PARKED}/pki", "/etc/kubernetes/.pki"
     away = f"""\
+{COPY_FUNCTION}\
 if [ -d {folder} ] && [ ! -L {folder} ]; then
-  rm -rf {parked} {beside}; cp -a {folder} {parked}; sync -f {PARKED}; mv -T {folder} {beside}
+  rm -rf {parked} {beside}; copy_into {parked} {folder} .; sync -f {PARKED}; mv -T {folder} {beside}
 fi
 [ -L {folder} ] || ln -s {paths.PKI} {folder}
 rm -rf {beside}
 """
     back = f"""\
+{COPY_FUNCTION}\
 if [ -L {folder} ] || [ ! -e {folder} ]; then
-  rm -rf {beside}; cp -a {parked} {beside}; sync -f {beside}; rm -f {folder}; mv -T {beside} {folder}
+  rm -rf {beside}; copy_into {beside} {parked} .; sync -f {beside}; rm -f {folder}; mv -T {beside} {folder}
 fi
 sync /etc/kubernetes; rm -rf {parked}
 """
