@@ -48,9 +48,10 @@ def test_on_v2_leftover_v1_hierarchies_do_not_count(tmp_path):
     ("ours", "handed_down", "expected"),
     [
         pytest.param("/", {"": ALL}, "cp1", id="we are in the root"),
-        pytest.param("/a/b", {"": ALL, "a": "pids memory cpu", "a/b": ""}, "a/cp1", id="the parent has all"),
+        pytest.param("/a/b", {"": ALL, "a": "pids memory cpuset cpu", "a/b": ""}, "a/cp1", id="the parent has all"),
         pytest.param("/a/b", {"": ALL, "a": "memory pids", "a/b": ""}, "cp1", id="the parent lacks cpu"),
         pytest.param("/a/b", {"": ALL, "a": "cpuset memory pids", "a/b": ""}, "cp1", id="cpuset is not cpu"),
+        pytest.param("/a/b", {"": ALL, "a": "cpu memory pids", "a/b": ""}, "cp1", id="cpu is not cpuset"),
     ],
 )
 def test_on_v2_a_host_goes_below_the_nearest_group_that_hands_controllers_down(tmp_path, ours, handed_down, expected):
@@ -61,7 +62,7 @@ def test_on_v2_a_host_goes_below_the_nearest_group_that_hands_controllers_down(t
 def test_on_v2_missing_controllers_are_asked_for_and_neither_enabled_nor_sought_above_the_root(tmp_path):
     v2_tree(tmp_path, {"": ALL, "root": "memory", "root/a": ""})
     control = tmp_path / "root/cgroup.subtree_control"
-    with pytest.raises(KeelwrightError, match="cpu, memory and pids") as raised:
+    with pytest.raises(KeelwrightError, match="cpu, cpuset, memory and pids") as raised:
         choose("cp1", "0::/a\n", tmp_path / "root")
     assert str(control) in raised.value.remedy
     assert control.read_text() == "memory\n"

@@ -9,6 +9,7 @@ import pytest
 from keelwright import config
 from keelwright.errors import InputError
 from keelwright.providers.lab.cluster_file import ETCD_HOSTS, MASTERS, WORKERS, Shape, cluster_file
+from keelwright.providers.lab.guest import accelerator
 from keelwright.providers.lab.provider import processor_share
 
 SUBNET = IPv4Network("10.77.3.0/24")
@@ -86,3 +87,25 @@ def test_many_workers_leave_masters_and_etcd_hosts_their_share_of_the_processors
     spec = load(Shape(control_planes=3, workers=workers, etcd=3))
     shares = {host.name: processor_share(spec, host) for host in spec.hosts}
     assert shares == {name: share if name.startswith("w") else 1 for name in shares}
+
+
+def test_guests_follow_the_other_workers_and_spare_the_masters_their_role(load):
+    spec = load(shape := Shape(control_planes=1, workers=1, vm_workers=2))
+    assert Shape.of(spec) == shape
+    assert [(host.name, host.address.packed[3], host.machine_type) for host in spec.hosts[1:]] == [
+        ("w1", 31, None),
+        ("vm1", 32, "vm"),
+        ("vm2", 33, "vm"),
+    ]
+    assert "worker" not in load(Shape(control_planes=1, workers=0, vm_workers=1)).hosts[0].roles
+    with pytest.raises(InputError, match="--vm-workers"):
+        Shape(workers=len(WORKERS), vm_workers=1).check()
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_device", "expected"),
+    [("fpu vmx sse", True, "kvm"), ("svm", True, "kvm"), ("vmx", False, "tcg"), ("fpu svm_lock", True, "tcg")],
+)
+def test_a_guest_is_emulated_unless_the_processor_advertises_virtualisation(tmp_path, flags, has_device, expected):
+    device = tmp_path if has_device else tmp_path / "none"
+    assert accelerator(f"model name\t: vmx\nflags\t\t: {flags}\n", device)[1].startswith(expected)

@@ -37,13 +37,23 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
     programs = None if hosts_only else await checked_programs(spec, emit)
     lab = Lab(spec.name)
     lab.prepare(subnet_of(spec), str(path.resolve()))
-    image = await asyncio.to_thread(ensure_image, default_cache_folder(), emit, spec.provider.image)
+    images = {
+        kind: await asyncio.to_thread(ensure_image, default_cache_folder(), emit, spec.provider.image, kind)
+        for kind in {host.machine_type for host in spec.hosts}
+    }
     emit(Note(f"Booting {len(spec.hosts)} hosts on {lab.subnet}."))
     await asyncio.gather(
         *(
             asyncio.to_thread(lab.start, host.name)
             if lab.machine(host.name).has_booted
-            else asyncio.to_thread(lab.create, host.name, host.address, image, spec.provider.image)
+            else asyncio.to_thread(
+                lab.create,
+                host.name,
+                host.address,
+                images[host.machine_type],
+                spec.provider.image,
+                machine_type=host.machine_type,
+            )
             for host in spec.hosts
         )
     )

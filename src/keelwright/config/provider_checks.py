@@ -7,7 +7,7 @@ from keelwright.config.draft import Draft
 from keelwright.config.host_checks import ipv4_at, title
 from keelwright.config.mistake import Mistake
 from keelwright.model import dual_stack, field_syntax
-from keelwright.model.provider_spec import CLOUDS, Provider, cloud_name
+from keelwright.model.provider_spec import CLOUDS, LAB_VM, Provider, cloud_name
 from keelwright.model.scalars import text
 from keelwright.model.versions import LAB_IMAGE
 
@@ -41,7 +41,11 @@ def check(file: Draft) -> Iterator[Mistake]:
         # A file that spells out every default says nothing by it.
         said = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
         of_clouds = [provider[name] for name in said if name not in ("type", "image")]
-        for field in (*of_clouds, *(host["machineType"] for host in file["hosts"].items())):
+        types = [host["machineType"] for host in file["hosts"].items()]
+        for field in types if kind == "lab" else ():
+            if field.read(cloud_name) not in (None, LAB_VM):
+                yield field.mistake("The lab has no such machine type.", f"Write {LAB_VM} for a guest, or remove it.")
+        for field in (*of_clouds, *(types if kind == "ssh" else ())):
             if field.given:
                 yield field.mistake(f"The {kind} provider has no use for this.", "Remove it, or set provider.type.")
 

@@ -10,6 +10,8 @@ from keelwright.model.scalars import FieldError, matching, text, whole_number
 from keelwright.model.section import Section
 
 CLOUDS = ("aws", "gce")
+# The `machineType` of a lab host that has a kernel of its own.
+LAB_VM = "vm"
 _CLOUD_NAME = "[a-z][-a-z0-9.:]{0,62}"
 _DISK_SIZES = (10, 16384)
 

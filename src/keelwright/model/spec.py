@@ -204,7 +204,9 @@ class Host(Section):
         default="managed",
         description="managed: Keelwright brings and runs it. system: the host's own is used as it is.",
     )
-    machine_type: CloudName | None = Field(default=None, description="On a cloud, instead of the provider's.")
+    machine_type: CloudName | None = Field(
+        default=None, description="On a cloud, instead of the provider's. In the lab, vm: a QEMU guest."
+    )
     ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
 
     @property

@@ -1,7 +1,8 @@
 """A lab host's firmware: `python -m keelwright.providers.lab.boot FOLDER`.
 
-It builds the host's namespaces and starts systemd in them, and again when the host reboots itself.
-Its standard output carries the reason of a failed boot, and closes when systemd starts.
+It builds the host's namespaces and starts systemd in them, and again when the host reboots itself. For a guest it
+becomes QEMU.
+Its standard output carries the reason of a failed boot, and closes when systemd or QEMU starts.
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import NoReturn
 
 from keelwright.model.dual_stack import lab_twin
 from keelwright.providers.lab import cgroups, syscalls
+from keelwright.providers.lab.guest import Guest, machine_in, start_qemu
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import hardware_address, has_ipv6, port_of
 from keelwright.providers.lab.programs import run, wait_until
@@ -122,17 +124,28 @@ def become_init(machine: Machine) -> NoReturn:
     os.execve("/sbin/init", ["/sbin/init"], {"container": "keelwright-lab"})
 
 
+def report(error: Exception) -> NoReturn:
+    os.write(sys.stdout.fileno(), str(error).encode())
+    os._exit(1)
+
+
 def main(folder: Path) -> None:
     os.umask(0o022)
-    machine = Machine(folder)
+    machine = machine_in(folder)
+    try:
+        cgroups.take_over_scope(machine.cgroups)
+        if isinstance(machine, Guest):
+            cgroups.enter(machine.cgroups, machine.share)
+            start_qemu(machine)
+    except Exception as error:
+        report(error)
     while True:
         syscalls.unshare(syscalls.NEW_PIDS)
         if (init := os.fork()) == 0:
             try:
                 become_init(machine)
             except Exception as error:
-                os.write(sys.stdout.fileno(), str(error).encode())
-                os._exit(1)
+                report(error)
         os.dup2(sys.stdin.fileno(), sys.stdout.fileno())
         # This is how the kernel reports a reboot inside a process namespace.
         if os.waitstatus_to_exitcode(os.waitpid(init, 0)[1]) != -signal.SIGHUP:

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import secrets
 import signal
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +12,8 @@ from pathlib import Path
 from keelwright.errors import KeelwrightError
 
 ROOT = Path("/sys/fs/cgroup")
-KUBELET_NEEDS = {"cpu", "memory", "pids"}
+KUBELET_NEEDS = {"cpu", "cpuset", "memory", "pids"}
+_SLICE, _HOST = "machine.slice", "host"
 _USUAL_WEIGHTS = {"cpu.shares": 1024, "cpu.weight": 100}
 
 
@@ -30,6 +32,27 @@ def hierarchies(membership: str, root: Path = ROOT) -> dict[str, tuple[Path, str
     return found
 
 
+def place(name: str, share: float) -> tuple[list[str], list[Path]]:
+    """The command to run a new host's boot program under, if any, and the host's groups."""
+    if not (is_unified() and Path("/run/systemd/system").is_dir()):
+        return [], choose(name, Path("/proc/self/cgroup").read_text())
+    # systemd owns the tree. It hands a controller down only where a unit asks for it, and takes it back otherwise.
+    # The name is new at each boot, since systemd removes the last one's scope in its own time.
+    scope, weight = f"{name}-{secrets.token_hex(4)}.scope", math.ceil(_USUAL_WEIGHTS["cpu.weight"] * share)
+    launcher = ["systemd-run", "--scope", "--quiet", "--collect", f"--unit={scope}", f"--slice={_SLICE}"]
+    launcher += [f"--property={each}" for each in ("Delegate=yes", "TasksMax=infinity", f"CPUWeight={weight}")]
+    return launcher, [ROOT / _SLICE / scope / _HOST]
+
+
+def take_over_scope(groups: Iterable[Path]) -> None:
+    """Only a group without processes hands controllers down, so the boot program steps aside."""
+    for scope in (group.parent for group in groups if group.name == _HOST):
+        (scope / "firmware").mkdir()
+        (scope / "firmware/cgroup.procs").write_text("0")
+        controllers = (scope / "cgroup.controllers").read_text().split()
+        (scope / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in controllers))
+
+
 def choose(name: str, membership: str, root: Path = ROOT) -> list[Path]:
     """Groups for a new host, as deep below the caller's own as can be, so that its limits still hold."""
     parents = [folder / group for folder, group in hierarchies(membership, root).values()]
@@ -42,7 +65,7 @@ def choose(name: str, membership: str, root: Path = ROOT) -> list[Path]:
             if handed_down >= KUBELET_NEEDS:
                 return [parent / name]
     raise KeelwrightError(
-        "No cgroup above this process hands down the cpu, memory and pids controllers, which kubelets need.",
+        "No cgroup above this process hands down the cpu, cpuset, memory and pids controllers, which kubelets need.",
         f"Enable them: echo '+cpu +cpuset +memory +pids' >{root}/cgroup.subtree_control",
     )
 

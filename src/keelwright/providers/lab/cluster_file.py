@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from keelwright.errors import InputError
+from keelwright.model.provider_spec import LAB_VM
 from keelwright.model.spec import ClusterSpec, Role
 from keelwright.model.versions import NEWEST_KUBERNETES
 
@@ -22,16 +23,19 @@ class Shape:
     name: str = "lab"
     control_planes: int = 3
     workers: int = 1
+    vm_workers: int = 0
     etcd: int = 0
     kubernetes: str = NEWEST_KUBERNETES
     image: str | None = None
 
     @classmethod
     def of(cls, spec: ClusterSpec) -> Self:
+        types = [host.machine_type for host in spec.hosts if host.roles == (Role.WORKER,)]
         return cls(
             name=spec.name,
             control_planes=len(spec.masters),
-            workers=sum(host.roles == (Role.WORKER,) for host in spec.hosts),
+            workers=types.count(None),
+            vm_workers=types.count(LAB_VM),
             etcd=sum(host.is_etcd and not host.is_master for host in spec.hosts),
             kubernetes=spec.kubernetes.version,
             image=spec.provider.image,
@@ -41,6 +45,7 @@ class Shape:
         for flag, count, least, most in (
             ("--control-planes", self.control_planes, 1, len(MASTERS)),
             ("--workers", self.workers, 0, len(WORKERS)),
+            ("--vm-workers", self.vm_workers, 0, len(WORKERS) - self.workers),
             ("--etcd", self.etcd, 0, len(ETCD_HOSTS)),
         ):
             if not least <= count <= most:
@@ -51,14 +56,15 @@ def cluster_file(shape: Shape, subnet: IPv4Network, login_key: Path) -> str:
     master_roles = ["control-plane"]
     if not shape.etcd:
         master_roles.append("etcd")
-    if not shape.workers:
+    if not shape.workers + shape.vm_workers:
         master_roles.append("worker")
     hosts = "".join(
-        f"  - {{name: {prefix}{number}, address: {subnet[last]}, roles: [{', '.join(roles)}]}}\n"
-        for prefix, addresses, roles in (
-            ("cp", MASTERS[: shape.control_planes], master_roles),
-            ("etcd", ETCD_HOSTS[: shape.etcd], ["etcd"]),
-            ("w", WORKERS[: shape.workers], ["worker"]),
+        f"  - {{name: {prefix}{number}, address: {subnet[last]}, roles: [{', '.join(roles)}]{more}}}\n"
+        for prefix, addresses, roles, more in (
+            ("cp", MASTERS[: shape.control_planes], master_roles, ""),
+            ("etcd", ETCD_HOSTS[: shape.etcd], ["etcd"], ""),
+            ("w", WORKERS[: shape.workers], ["worker"], ""),
+            ("vm", WORKERS[shape.workers :][: shape.vm_workers], ["worker"], f", machineType: {LAB_VM}"),
         )
         for number, last in enumerate(addresses, start=1)
     )

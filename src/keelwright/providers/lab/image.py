@@ -7,7 +7,8 @@ from pathlib import Path
 from keelwright.model.events import Emit, Note
 from keelwright.model.versions import LAB_IMAGE
 from keelwright.providers.lab.files import exclusively
-from keelwright.providers.lab.programs import run
+from keelwright.providers.lab.guest import Guest, require_qemu
+from keelwright.providers.lab.programs import require_programs, run
 
 SUITES = {"debian12": "bookworm", "debian13": "trixie"}
 
@@ -26,23 +27,48 @@ MASKED_UNITS = (
     "getty@tty1.service getty-static.service apt-daily.timer apt-daily-upgrade.timer fstrim.timer"
 )
 
-FINISH = f"""
-set -e
-for unit in {MASKED_UNITS}; do ln -sf /dev/null "$1/etc/systemd/system/$unit"; done
+# NetworkManager is installed and left off, for whoever wants to rehearse with it.
+GUEST = (
+    "apparmor dbus e2fsprogs initramfs-tools kmod linux-image-cloud-amd64 needrestart network-manager "
+    "systemd-resolved udev"
+)
+
+_ANONYMOUS = """\
 rm -f "$1"/etc/systemd/system/*.wants/haproxy.service "$1"/etc/systemd/system/*.wants/keepalived.service
 rm -f "$1"/etc/ssh/ssh_host_* "$1/etc/hostname" "$1/etc/resolv.conf" "$1/var/lib/dbus/machine-id"
 echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >"$1/etc/ssh/sshd_config.d/lab.conf"
 """
 
+FINISH = f"""
+set -e
+for unit in {MASKED_UNITS}; do ln -sf /dev/null "$1/etc/systemd/system/$unit"; done
+{_ANONYMOUS}"""
 
-def ensure_image(cache: Path, emit: Emit, name: str | None = None) -> Path:
+# resolved would otherwise fall back on public servers.
+FINISH_GUEST = f"""
+set -e
+umask 022
+systemctl --quiet --root="$1" mask apt-daily.timer apt-daily-upgrade.timer systemd-firstboot.service
+systemctl --quiet --root="$1" disable NetworkManager NetworkManager-wait-online
+systemctl --quiet --root="$1" enable systemd-networkd systemd-resolved
+mkdir -p "$1/etc/systemd/resolved.conf.d"
+printf '[Resolve]\\nFallbackDNS=\\nLLMNR=no\\nMulticastDNS=no\\n' >"$1/etc/systemd/resolved.conf.d/lab.conf"
+{_ANONYMOUS}"""
+
+
+def ensure_image(cache: Path, emit: Emit, name: str | None = None, machine_type: str | None = None) -> Path:
     system, *labels = (name or LAB_IMAGE).split("-")
     suite, packages = SUITES[system], BARE if labels[:1] == ["bare"] else PREPARED
-    recipe = hashlib.sha256(f"{suite} {packages} {FINISH}".encode()).hexdigest()[:12]
+    finish, title = FINISH, name or LAB_IMAGE
+    if machine_type == Guest.type:
+        require_qemu()
+        packages, finish, title = f"{packages} {GUEST}", FINISH_GUEST, f"{title} for guests"
+    recipe = hashlib.sha256(f"{suite} {packages} {finish}".encode()).hexdigest()[:12]
     image = cache / "lab-images" / f"{suite}-{recipe}"
     with exclusively(image.with_suffix(".lock")):
         if not image.exists():
-            emit(Note(f"Building the lab's image {name or LAB_IMAGE}. This happens once, and takes about a minute."))
+            require_programs({"mmdebstrap": "mmdebstrap"})
+            emit(Note(f"Building the lab's image {title}. This happens once, and takes about a minute."))
             draft = image.with_suffix(".new")
             shutil.rmtree(draft, ignore_errors=True)
             # In namespaces of its own, a killed build takes its processes and mounts with it.
@@ -50,6 +76,6 @@ def ensure_image(cache: Path, emit: Emit, name: str | None = None) -> Path:
                 *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
                 *("mmdebstrap", "--quiet", "--variant=minbase", f"--include={packages}", suite, draft),
             )
-            run("sh", "-s", draft, stdin=FINISH)
+            run("sh", "-s", draft, stdin=finish)
             draft.rename(image)
     return image

@@ -14,9 +14,10 @@ from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.model.versions import LAB_IMAGE
 from keelwright.providers.lab import faults
 from keelwright.providers.lab.files import exclusively, write_whole
-from keelwright.providers.lab.machine import Machine
+from keelwright.providers.lab.guest import Guest, machine_in
+from keelwright.providers.lab.machine import LOGIN_KEY, Machine
 from keelwright.providers.lab.network import Switch, workstation_routes
-from keelwright.providers.lab.programs import require_programs, require_root, run
+from keelwright.providers.lab.programs import load_modules, require_programs, require_root, run
 
 SUBNETS = IPv4Network("10.213.0.0/16")
 # What a run that was killed before it had described the lab can have left.
@@ -69,17 +70,17 @@ class Lab:
 
     @property
     def login_key(self) -> Path:
-        return self.folder / "id_ed25519"
+        return self.folder / LOGIN_KEY
 
     @property
     def switch(self) -> Switch:
         return Switch(self.folder / "switch", self.subnet)
 
     def machine(self, name: str) -> Machine:
-        return Machine(self.folder / "machines" / name)
+        return machine_in(self.folder / "machines" / name)
 
     def machines(self) -> list[Machine]:
-        return [Machine(found.parent) for found in sorted(self.folder.glob("machines/*/machine.json"))]
+        return [machine_in(found.parent) for found in sorted(self.folder.glob("machines/*/machine.json"))]
 
     def existing_machine(self, name: str) -> Machine:
         known = {machine.name: machine for machine in self.machines()}
@@ -97,6 +98,7 @@ class Lab:
 
     def prepare(self, subnet: IPv4Network, cluster_file: str = "") -> None:
         require_programs()
+        load_modules()
         self.require_subnet(subnet)
         if {entry.name for entry in self.folder.glob("*")} - _FIRST_FILES and not self.exists:
             raise InputError(f"{self.folder} exists and is not a lab.", "Choose another --name, or move it away.")
@@ -122,9 +124,18 @@ class Lab:
                     code="wrong-host",
                 )
 
-    def create(self, name: str, address: IPv4Address, image: Path, image_name: str | None, share: float = 1) -> None:
+    def create(
+        self,
+        name: str,
+        address: IPv4Address,
+        image: Path,
+        image_name: str | None,
+        share: float = 1,
+        machine_type: str | None = None,
+    ) -> None:
         self.require_free(name, address)
-        machine, login_key = self.machine(name), self.login_key.with_suffix(".pub").read_text()
+        machine = (Guest if machine_type == Guest.type else Machine)(self.machine(name).folder)
+        login_key = self.login_key.with_suffix(".pub").read_text()
         with self.tending(name):
             machine.install(address, image, image_name or LAB_IMAGE, share, login_key)
             machine.power_on()
@@ -148,7 +159,7 @@ class Lab:
     def wipe(self, name: str) -> None:
         machine = self.existing_machine(name)
         self.prepare(self.subnet)
-        described = machine.address, machine.image, machine.image_name, machine.share
+        described = machine.address, machine.image, machine.image_name, machine.share, machine.type
         self.delete(name, keep_disk=False)
         self.create(name, *described)
 
@@ -158,19 +169,7 @@ class Lab:
                 faults.heal(machine)
 
     def ssh_command(self, name: str, command: Sequence[str]) -> list[str]:
-        """It dials from inside the host's own network, and so reaches an isolated host too."""
-        machine = self.existing_machine(name)
-        init = machine.init_process()
-        if init is None:
-            raise KeelwrightError(f"{name} is powered off.", f"Run `keelwright lab start {name}`.")
-        known_hosts = machine.folder / "known_hosts"
-        if not known_hosts.exists() or machine.host_key not in known_hosts.read_text():
-            write_whole(known_hosts, f"{machine.address} {machine.host_key}\n")
-        return [
-            *("nsenter", f"--target={init}", "--net", "ssh", "-F", "/dev/null", "-i", str(self.login_key)),
-            *("-o", f'UserKnownHostsFile="{known_hosts}"', "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes"),
-            *("-o", "LogLevel=ERROR", "--", f"root@{machine.address}", *command),
-        ]
+        return self.existing_machine(name).ssh_command(command)
 
     def remove(self) -> None:
         """The description goes last, so that a killed removal can be run again."""

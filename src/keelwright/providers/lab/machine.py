@@ -7,10 +7,12 @@ import socket
 import subprocess
 import sys
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
+from typing import ClassVar
 
 from keelwright.errors import KeelwrightError
 from keelwright.providers.lab import cgroups
@@ -19,10 +21,17 @@ from keelwright.providers.lab.files import is_locked, write_whole
 from keelwright.providers.lab.network import Switch
 from keelwright.providers.lab.programs import run, wait_until
 
+LOGIN_KEY = "id_ed25519"
+
 
 @dataclass(frozen=True)
 class Machine:
+    """One made of namespaces, on the workstation's kernel."""
+
     folder: Path
+    # Its `machineType` in a cluster file.
+    type: ClassVar[str | None] = None
+    boot_seconds: ClassVar[int] = 60
 
     @property
     def name(self) -> str:
@@ -43,6 +52,10 @@ class Machine:
     @property
     def is_described(self) -> bool:
         return (self.folder / "machine.json").exists()
+
+    @property
+    def described_type(self) -> str | None:
+        return json.loads((self.folder / "machine.json").read_text()).get("type") if self.is_described else None
 
     @property
     def address(self) -> IPv4Address:
@@ -99,7 +112,7 @@ class Machine:
         for stale in ("booted", "host_key", "host_key.pub"):
             (self.folder / stale).unlink(missing_ok=True)
         description = {"format": 1, "address": str(address), "image": str(image), "imageName": image_name}
-        write_whole(self.folder / "machine.json", json.dumps(description | {"share": share}))
+        write_whole(self.folder / "machine.json", json.dumps(description | {"share": share, "type": self.type}))
         shutil.rmtree(self.root_disk, ignore_errors=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
         changes = self.root_disk / "changes"
@@ -115,8 +128,7 @@ class Machine:
         write_whole(changes / "etc/hostname", f"{self.name}\n")
         write_whole(changes / "etc/hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
         write_whole(changes / "etc/machine-id", f"{uuid.uuid4().hex}\n")
-        # Nothing answers there, but CoreDNS does not start without an upstream.
-        write_whole(changes / "etc/resolv.conf", f"nameserver {self.switch.gateway}\n")
+        self._finish_root_disk(changes)
         self.state_disk.ensure()
 
     def power_on(self) -> None:
@@ -124,14 +136,14 @@ class Machine:
             self.power_off()
             self._boot()
         if not self.isolated:
-            wait_until(self._takes_logins, f"{self.name}'s sshd")
+            wait_until(self._takes_logins, f"{self.name}'s sshd", self.boot_seconds)
         for mark in ("disk-used", "booted"):
             (self.folder / mark).touch()
 
     def delete(self, *, keep_disk: bool) -> None:
-        if keep_disk and (mounted_at := self.state_folder()):
+        if keep_disk and self.is_on:
             # Detaching a disk is no power cut.
-            run("sync", "--file-system", mounted_at)
+            self._sync_state_disk()
         # From here on it counts as absent, so that a killed run makes it anew and does not wait for it.
         (self.folder / "booted").unlink(missing_ok=True)
         self.power_off()
@@ -181,15 +193,43 @@ class Machine:
         init = self.init_process()
         return Path(f"/proc/{init}/root/var/lib/keelwright") if init else None
 
+    def ssh_command(self, command: Sequence[str]) -> list[str]:
+        """It dials from behind the switch, and so reaches an isolated host too."""
+        if not self.is_on:
+            raise KeelwrightError(f"{self.name} is powered off.", f"Run `keelwright lab start {self.name}`.")
+        known_hosts = self.folder / "known_hosts"
+        if not known_hosts.exists() or self.host_key not in known_hosts.read_text():
+            write_whole(known_hosts, f"{self.address} {self.host_key}\n")
+        wrapper, options = self._dialling()
+        return [
+            *(*wrapper, "ssh", *options, "-F", "/dev/null", "-i", str(self.lab_folder / LOGIN_KEY)),
+            *("-o", f'UserKnownHostsFile="{known_hosts}"', "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes"),
+            *("-o", "LogLevel=ERROR", "--", f"root@{self.address}", *command),
+        ]
+
+    def _dialling(self) -> tuple[list[str], list[str]]:
+        """What to run ssh under, and its options."""
+        if (init := self.init_process()) is None:
+            raise KeelwrightError(f"{self.name} is rebooting.", "Run the command again.")
+        return ["nsenter", f"--target={init}", "--net"], []
+
+    def _finish_root_disk(self, changes: Path) -> None:
+        # As on a host whose resolver is down: nothing answers there.
+        write_whole(changes / "etc/resolv.conf", f"nameserver {self.switch.gateway}\n")
+
+    def _sync_state_disk(self) -> None:
+        if mounted_at := self.state_folder():
+            run("sync", "--file-system", mounted_at)
+
     def _boot(self) -> None:
         name = f"keelwright-{self.lab_folder.name}.{self.name}.host"
-        groups = cgroups.choose(name, Path("/proc/self/cgroup").read_text())
+        launcher, groups = cgroups.place(name, self.share)
         write_whole(self.folder / "cgroups", "".join(f"{group}\n" for group in groups))
         with (self.folder / "power").open("a") as power, (self.folder / "boot.log").open("w") as log:
             # Taken before the fork and inherited, so that no moment passes in which a host runs unseen.
             fcntl.flock(power, fcntl.LOCK_EX)
             boot = subprocess.run(
-                ["setsid", "--fork", sys.executable, "-m", "keelwright.providers.lab.boot", self.folder],
+                ["setsid", "--fork", *launcher, sys.executable, "-m", "keelwright.providers.lab.boot", self.folder],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -198,11 +238,15 @@ class Machine:
                 text=True,
                 check=False,
             )
-        if boot.stdout or not self.is_on:
-            cause = boot.stdout or (self.folder / "boot.log").read_text().strip()[-500:]
+        self._require_running(boot.stdout)
+
+    def _require_running(self, complaint: str = "") -> None:
+        if complaint or not self.is_on:
+            cause = complaint or (self.folder / "boot.log").read_text().strip()[-500:]
             raise KeelwrightError(f"{self.name} did not boot: {cause}", "See docs/lab.md for what the lab needs.")
 
     def _takes_logins(self) -> bool:
+        self._require_running()
         with suppress(OSError), socket.create_connection((str(self.address), 22), timeout=2) as sshd:
             return sshd.recv(4) == b"SSH-"
         return False

@@ -10,9 +10,11 @@ from keelwright.errors import KeelwrightError
 from keelwright.model.dual_stack import lab_twin
 from keelwright.providers.lab.programs import run
 
-# With these off, the bridge is a plain switch and the hosts' default route ends in it.
+# With these off, the bridge is a plain switch and the hosts' default route ends in it. Without the reverse path filter,
+# an isolated guest's answers are taken on its own port.
 SWITCH_SETTINGS = """
 echo 0 >/proc/sys/net/ipv4/ip_forward
+for links in all default; do echo 0 >/proc/sys/net/ipv4/conf/$links/rp_filter; done
 [ ! -d /proc/sys/net/ipv6 ] || echo 0 >/proc/sys/net/ipv6/conf/all/forwarding
 for family in ip ip6 arp; do
   setting=/proc/sys/net/bridge/bridge-nf-call-${family}tables
@@ -91,6 +93,9 @@ class Switch:
             # Deleting the far end takes the workstation's link with it, and cannot hit another lab's.
             self._change("workstation", "delete {}")
             run("umount", self.namespace)
+
+    def add_tap(self, address: IPv4Address) -> None:
+        self._ip(f"tuntap add {port_of(address)} mode tap")
 
     def connect(self, address: IPv4Address) -> None:
         self._change(port_of(address), "set {} master switch up")

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from keelwright.errors import InputError, KeelwrightError
@@ -13,7 +13,6 @@ from keelwright.errors import InputError, KeelwrightError
 DEBIAN_PACKAGE_OF = {
     "ip": "iproute2",
     "mkfs.ext4": "e2fsprogs",
-    "mmdebstrap": "mmdebstrap",
     "mount": "mount",
     "nsenter": "util-linux",
     "setpriv": "util-linux",
@@ -28,10 +27,17 @@ def require_root() -> None:
         raise InputError("The lab needs root on Linux to make its hosts: run this command with sudo.")
 
 
-def require_programs() -> None:
-    missing = sorted({package for program, package in DEBIAN_PACKAGE_OF.items() if not shutil.which(program)})
+def require_programs(packages: Mapping[str, str] = DEBIAN_PACKAGE_OF) -> None:
+    missing = sorted({package for program, package in packages.items() if not shutil.which(program)})
     if missing:
         raise InputError("The lab lacks programs on this workstation.", f"Install {', '.join(missing)}.")
+
+
+def load_modules() -> None:
+    """The hosts can load none, and the kernel loads the others that they need when they first use them."""
+    for module, sign in (("br_netfilter", "net/bridge"), ("nf_conntrack", "net/netfilter/nf_conntrack_max")):
+        if not Path("/proc/sys", sign).exists():
+            run("modprobe", module)
 
 
 def run(*command: str | Path, stdin: str = "") -> str:

@@ -61,6 +61,12 @@ class LabProvider:
                 "Put the address back, or give the new host a new name.",
                 code="address-changed",
             )
+        if host in self._spec.hosts and machine.type != host.machine_type:
+            raise RefusedError(
+                f"{host.name}: the lab's machine is {'a' if machine.type else 'not a'} virtual one, unlike the file's.",
+                "Put its `machineType` back, or give the new host a new name.",
+                code="wrong-host",
+            )
         if not (wired and machine.is_on):
             return NoAccess.OFF
         ssh = self._spec.ssh_for(host)
@@ -77,5 +83,5 @@ class LabProvider:
 
     def _create(self, host: Host, image: str | None) -> None:
         self._lab.prepare(subnet_of(self._spec))
-        root = ensure_image(self._cache, self._emit, image)
-        self._lab.create(host.name, host.address, root, image, processor_share(self._spec, host))
+        root = ensure_image(self._cache, self._emit, image, host.machine_type)
+        self._lab.create(host.name, host.address, root, image, processor_share(self._spec, host), host.machine_type)
