@@ -93,4 +93,4 @@ def test_old_clients_work_until_the_rotation_to_another_intermediate_is_finished
     lab.witnessed("authorities, finished", "rotate", "ca", "--finish")
     said = lab.kubectl("get", "nodes", "--insecure-skip-tls-verify", kubeconfig=old, check=False).stderr
     assert "logged in" in said or "credentials" in said, said
-    assert (lab.marks(), lab.json("status")["findings"]) == ({"old"}, [])
+    assert (lab.marks(), {each["code"] for each in lab.json("status")["findings"]}) == ({"old"}, {"end-of-life"})

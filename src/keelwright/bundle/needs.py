@@ -58,7 +58,7 @@ def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index)
             unborn[step.host].add(step.artifact)
         elif isinstance(step, Deliver):
             keys.add(Key.of_artifact(step.artifact, step.architecture))
-        elif isinstance(step, InstallPackages) and index.distributions:
+        elif isinstance(step, InstallPackages) and step.packages and index.distributions:
             system = step.distribution, step.architecture
             is_known = (listing := Key.of_listing(*system)) in index.by_key
             keys |= {Key.of_package(name, *system) for name in step.packages} if is_known else {listing}

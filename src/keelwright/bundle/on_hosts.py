@@ -92,7 +92,7 @@ sha256sum <whole >whole.sum &
 feed | tee whole | {{
   copy {BLOCK} >head
   size=$((0$(dd if=head bs=1 skip={SIZE_AT} count={SIZE_DIGITS} status=none | tr -cd 0-7)))
-  [ $size -gt {LARGEST_INDEX} ] || copy $(((size + {BLOCK - 1}) / {BLOCK} * {BLOCK})) >>head
+  [ $size -gt {LARGEST_INDEX} ] || copy $(((size + {BLOCK - 1}) / {BLOCK} * {BLOCK})) | cat >>head
   sha256sum >body.sum
 }}
 wait

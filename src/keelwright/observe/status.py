@@ -15,6 +15,7 @@ from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
 from keelwright.observe.dns import dns_findings
+from keelwright.observe.end_of_life import end_of_life_findings
 from keelwright.observe.etcd_status import etcd_status
 from keelwright.plan.newcomer_checks import PERMISSIVE_AT_BOOT
 from keelwright.plan.quarantine import returned
@@ -135,6 +136,7 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
     yield from _host_findings(snapshot, record)
     yield from _doubted(snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record)))
     yield from _credential_findings(snapshot, record)
+    yield from end_of_life_findings(snapshot, record)
 
 
 def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:

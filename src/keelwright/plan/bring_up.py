@@ -206,7 +206,7 @@ class BringUp:
     def _objects(self) -> Iterator[Step]:
         after = self._risen(named.API_SERVER)
         live = self._kube.objects if self._kube else {}
-        wanted = objects.cluster_objects(self._blueprint)
+        wanted = objects.cluster_objects(self._blueprint, (state.facts for state in self._hosts.values()))
         apply = tuple((path, each) for path, each in wanted.items() if not objects.holds(live.get(path), each))
         delete = tuple(path for path, each in live.items() if path not in wanted and objects.is_ours(each))
         if apply or delete:
