@@ -19,6 +19,7 @@ check: lint  ## all that needs neither root nor a lab
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/shellcheck src/keelwright/hostscripts/*.sh
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -33,6 +34,7 @@ else
 endif
 
 test-long: test-packages .venv/installed  ## every shape and version
+	scripts/install-system-packages qemu-system-x86
 	$(BIN)/pytest tests/lab tests/long $(PYTEST_ARGS)
 
 test-upstream: upstream-named test-packages .venv/installed  ## the main lab tests on upstream's default releases

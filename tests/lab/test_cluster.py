@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab import interference
 from tests.lab.harness import ETCDCTL, PROGRAMS, eventually, running_lab
 
 MASTERS = ("cp1", "cp2", "cp3")
@@ -84,7 +85,7 @@ def test_status_names_who_holds_the_vip_and_who_leads(lab):
     for key, lease in (("scheduler", "kube-scheduler"), ("controllerManager", "kube-controller-manager")):
         identity = lab.get("lease", "-n", "kube-system", lease)["spec"]["holderIdentity"]
         assert identity.startswith(f"{status['leaders'][key]}_")
-    assert (status["healthy"], status["findings"]) == (True, [])
+    assert (status["healthy"], {each["code"] for each in status["findings"]}) == (True, {"end-of-life"})
 
 
 def test_the_defaults_are_secure(lab):
@@ -173,6 +174,55 @@ def test_verify_names_a_kube_proxy_that_is_stopped_or_is_healthy_and_does_nothin
     assert "kube-proxy is stopped on cp2" in failed["service"]
     assert "journalctl -u kube-proxy` on w1" in failed["service"]
     assert failed.keys() == {"components", "service"}
+
+
+@pytest.fixture(scope="class")
+def busy_worker(lab):
+    interference.run_pods(lab, "w1", 15)
+    yield "w1"
+    interference.delete_pods(lab, "w1")
+    lab.await_health()
+
+
+class TestABusyWorker:
+    def test_every_container_is_in_its_own_cgroups(self, lab, busy_worker):
+        assert lab.ssh(busy_worker, interference.STRAYS) == ""
+
+    def test_twenty_restarts_of_containerd_restart_no_pod_even_one_that_systemd_has_moved(self, lab, busy_worker):
+        move = """
+            for own in /sys/fs/cgroup/devices/kubepods.slice/*besteffort*/*/*.scope; do
+              for process in $(cat $own/cgroup.procs); do echo $process >$own/../cgroup.procs; done
+            done 2>/dev/null; true
+        """
+        lab.ssh(busy_worker, move)
+        interference.check_containerd_restarts(lab, busy_worker, 15)
+        assert lab.ssh(busy_worker, interference.STRAYS) == ""
+
+    @pytest.mark.parametrize(
+        "damage",
+        [
+            "nft flush ruleset",
+            "iptables -F; iptables -t nat -F",
+            "nft flush table inet keelwright; ip route flush proto 75; rm /opt/cni/bin/bridge",
+            "sysctl -w net.ipv4.ip_forward=0 net.bridge.bridge-nf-call-iptables=0",
+        ],
+    )
+    def test_what_the_host_takes_from_the_pod_network_is_put_back(self, lab, busy_worker, damage):
+        interference.check_network_is_put_back(lab, busy_worker, damage)
+
+
+def test_status_names_a_kernel_setting_that_cannot_be_put_back(lab):
+    setting = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+    lab.ssh("w1", f"echo 0 >/run/zero; mount --bind -o ro /run/zero {setting}")
+    findings = lab.json("status", code=1)["findings"]
+    lab.ssh("w1", f"umount {setting}")
+    (finding,) = (each for each in findings if each["severity"] == "error")
+    assert (finding["host"], "net.bridge.bridge-nf-call-iptables is not 1" in finding["message"]) == ("w1", True)
+    lab.await_health()
+
+
+def test_a_deleted_vip_comes_back_on_its_holder_and_its_connections_go_on(lab):
+    interference.check_vip_is_put_back(lab)
 
 
 def test_a_second_operator_is_told_who_holds_the_lock_and_a_killed_one_blocks_nobody(lab):
@@ -306,6 +356,11 @@ def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
     lab.run("destroy", "--yes")
     for host in ("cp4", "w1"):
         assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
-        assert lab.ssh(host, "ls /opt/keelwright /etc/keelwright 2>/dev/null; ip -o link show cni0; true") == ""
+        assert (
+            lab.ssh(
+                host, "ls -d /opt/keelwright /etc/keelwright /opt/cni/bin/* 2>/dev/null; ip -o link show cni0; true"
+            )
+            == ""
+        )
     assert "etcd" in lab.ssh("cp4", "ls /var/lib/keelwright/set-aside/*").split()
     assert lab.json("plan")["steps"][0]["reason"].startswith("no host belongs to a cluster")

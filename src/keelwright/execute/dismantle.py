@@ -5,7 +5,7 @@ from keelwright.model import paths, steps
 from keelwright.model.kubeadm import PARKED
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
 from keelwright.render import handover, routes
-from keelwright.render.containerd import CTR
+from keelwright.render.containerd import CTR, INSTALL_PLUGINS
 from keelwright.render.pod_network import BRIDGE
 
 # Nothing that is being taken off the host is worth systemd's 90 s of patience.
@@ -70,6 +70,7 @@ done
 """
 
 _DELETE_FILES = f"""\
+[ ! -e {INSTALL_PLUGINS} ] || sh {INSTALL_PLUGINS} remove
 cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ | while read -r path; do rm -f "$path"; done
 rm -rf {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
 systemctl daemon-reload

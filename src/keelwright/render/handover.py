@@ -80,7 +80,7 @@ RULES
 
 def _find_link(address: str) -> str:
     return f"""\
-link=$(sed -n 's|^ *{address}/32 dev ||p' {paths.config("keepalived", "keepalived.conf")})
+link=$(sed -n 's|^ *{address}/32 dev \\([^ ]*\\).*|\\1|p' {paths.config("keepalived", "keepalived.conf")})
 [ -n "$link" ] || {{ echo "its keepalived does not know {address}" >&2; exit 1; }}
 """
 

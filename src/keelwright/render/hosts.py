@@ -22,7 +22,7 @@ def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Compo
 
 
 def _containerd(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    return system_containerd(blueprint) if host.containerd == "system" else containerd(blueprint, facts)
+    return (system_containerd if host.containerd == "system" else containerd)(blueprint, facts)
 
 
 _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {

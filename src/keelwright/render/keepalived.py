@@ -1,5 +1,6 @@
 """keepalived, which keeps the endpoint's address on one master that can serve it."""
 
+from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
 from keelwright.model.services import API_BALANCER, KEEPALIVED, Effect, File
@@ -13,11 +14,8 @@ from keelwright.render.systemd import probe_command
 # A dead holder is replaced after three of these and a fraction.
 ADVERT_SECONDS = 0.3
 _RUN = "/run/keelwright-keepalived"
-
-# keepalived answers no request, so the test is that both its processes exist and can run.
-_BOTH_PROCESSES_RUN = ShellProbe(
-    f"for name in main vrrp; do grep -q '^State:.[RS]' /proc/$(cat {_RUN}/$name.pid)/status || exit 1; done"
-)
+_SCRIPT = File(paths.config(KEEPALIVED, "can-serve"), hostscripts.script("vip.sh"), mode=0o700, effect=Effect.NONE)
+_MARKER = "127.0.75.1"
 
 
 def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
@@ -30,13 +28,18 @@ def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     priority = 250 - addresses.index(host.address) * (200 // len(addresses))
     peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
     unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n" if peers else ""
-    check = File(
-        paths.config(KEEPALIVED, "can-serve"),
-        f"#!/bin/sh\nexec {probe_command(has_a_server(API_BALANCER), 5)}\n",
-        mode=0o700,
-        effect=Effect.NONE,
+    settings = hostscripts.settings(
+        RUN=_RUN,
+        MARKER=_MARKER,
+        VIPS=" ".join(vips),
+        LINK=interface,
+        VRRP_LINK=facts.interface,
+        HAS_A_SERVER=probe_command(has_a_server(API_BALANCER), 5),
     )
-    held = "".join(f"    {vip} dev {interface}\n" for vip in vips)
+    # keepalived would answer a deleted address with a failover. The script puts it back instead.
+    held = "".join(f"    {vip} dev {interface} no_track\n" for vip in vips)
+    tracked = f"  track_interface {{\n    {interface}\n  }}\n" if interface != facts.interface else ""
+    probe = ShellProbe(f"sh {_SCRIPT.path} probe")
     # One that was killed leaves the address behind, and then two hosts answer for it.
     release = File(
         paths.config(KEEPALIVED, "release"),
@@ -55,7 +58,7 @@ global_defs {{
 }}
 
 vrrp_script can_serve {{
-  script {check.path}
+  script "{_SCRIPT.path} check"
   interval 1
   # Long, so that a busy host is not taken for a hung one. A stopped haproxy fails at once.
   timeout 8
@@ -74,11 +77,13 @@ vrrp_instance endpoint {{
   # Adverts carry only this, so that masters agree also while their lists are being changed.
   # keepalived before 2.2.8 does not start without any.
   virtual_ipaddress {{
-    127.0.75.1/24 dev lo
+    {_MARKER}/24 dev lo
   }}
   virtual_ipaddress_excluded {{
 {held}\
   }}
+{tracked}\
+  notify "{_SCRIPT.path} note"
   track_script {{
     can_serve
   }}
@@ -92,9 +97,9 @@ vrrp_instance endpoint {{
             *("keepalived", "--dont-fork", "--vrrp", f"--use-file={config.path}"),
             *(f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"),
         ),
-        files=(config, check, release),
-        liveness=_BOTH_PROCESSES_RUN,
-        readiness=_BOTH_PROCESSES_RUN,
+        files=(config, _SCRIPT, File(paths.config(KEEPALIVED, "settings"), settings, effect=Effect.NONE), release),
+        liveness=probe,
+        readiness=probe,
         after=(API_BALANCER,),
         unit=(
             ("RuntimeDirectory", _RUN.removeprefix("/run/")),

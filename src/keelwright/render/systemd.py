@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.services import FINGERPRINT_FUNCTION, POD_COMPONENTS, Effect, File
 from keelwright.render import lifecycle
@@ -79,6 +80,10 @@ CPUWeight=500
     effect=Effect.NONE,
 )
 
+_NEEDRESTART = File(
+    "/etc/needrestart/conf.d/keelwright.conf", hostscripts.script("needrestart.conf"), mode=0o644, effect=Effect.NONE
+)
+
 
 def quote(word: str) -> str:
     """One word of an Exec line, in which nothing is expanded."""
@@ -97,7 +102,7 @@ def unit_files(component: Component) -> Iterator[File]:
     if not component.command:
         return
     yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
-    yield from (_NOTE_LOADED, _WATCHDOG_SCRIPT, _WATCHDOG_UNIT)
+    yield from (_NOTE_LOADED, _WATCHDOG_SCRIPT, _WATCHDOG_UNIT, _NEEDRESTART)
     if component.name in POD_COMPONENTS:
         yield lifecycle.SCRIPT
     if component.image:
