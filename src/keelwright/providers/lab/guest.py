@@ -18,7 +18,7 @@ from keelwright.providers.lab.programs import require_programs, run
 
 QEMU = "qemu-system-x86_64"
 _ROOT_DISK_BYTES = 16 << 30
-_PROCESSORS, _MEMORY_MIB = 2, 3072
+_MOST_PROCESSORS, _MEMORY_MIB = 4, 3072
 # Without AVX, which Go's libraries would use and which is slow to emulate.
 _EMULATED_PROCESSOR = "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
@@ -47,10 +47,12 @@ class Guest(Machine):
     def qemu_command(self) -> list[str]:
         """It runs in the switch's namespace, where its port is a tap device."""
         (kernel,), (initrd,) = self.image.glob("boot/vmlinuz-*"), self.image.glob("boot/initrd.img-*")
+        # An emulated processor that waits for another spins, so the guest must not take all of the real ones.
+        processors = min(max((os.cpu_count() or 1) // 2, 1), _MOST_PROCESSORS)
         return [
             *("nsenter", f"--net={self.switch.namespace}", QEMU, "-nodefaults", "-display", "none"),
             *accelerator(Path("/proc/cpuinfo").read_text()),
-            *("-smp", str(_PROCESSORS), "-m", str(_MEMORY_MIB), "-device", "virtio-rng-pci"),
+            *("-smp", str(processors), "-m", str(_MEMORY_MIB), "-device", "virtio-rng-pci"),
             *("-serial", f"file:{self.folder / 'console.log'}", "-kernel", str(kernel), "-initrd", str(initrd)),
             *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0"),
             *("-drive", _drive(self._root_image), "-drive", _drive(self.state_disk.path)),
