@@ -49,12 +49,15 @@ class Guest(Machine):
         (kernel,), (initrd,) = self.image.glob("boot/vmlinuz-*"), self.image.glob("boot/initrd.img-*")
         # An emulated processor that waits for another spins, so the guest must not take all of the real ones.
         processors = min(max((os.cpu_count() or 1) // 2, 1), _MOST_PROCESSORS)
+        machine = accelerator(Path("/proc/cpuinfo").read_text())
+        # QEMU translates a program anew for each address that it is loaded at, which makes every fork slow.
+        for_emulation = "" if "kvm" in machine else " mitigations=off norandmaps"
         return [
             *("nsenter", f"--net={self.switch.namespace}", QEMU, "-nodefaults", "-display", "none"),
-            *accelerator(Path("/proc/cpuinfo").read_text()),
+            *machine,
             *("-smp", str(processors), "-m", str(_MEMORY_MIB), "-device", "virtio-rng-pci"),
             *("-serial", f"file:{self.folder / 'console.log'}", "-kernel", str(kernel), "-initrd", str(initrd)),
-            *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0"),
+            *("-append", f"root=/dev/vda rw console=ttyS0 quiet net.ifnames=0{for_emulation}"),
             *("-drive", _drive(self._root_image), "-drive", _drive(self.state_disk.path)),
             *("-netdev", f"tap,id=lab,ifname={port_of(self.address)},script=no,downscript=no"),
             *("-device", f"virtio-net-pci,netdev=lab,romfile=,mac={hardware_address(self.address)}"),
