@@ -18,7 +18,7 @@ STRAYS = "grep -ls cri-containerd- /proc/[0-9]*/cgroup | xargs grep -hs :devices
 def run_pods(lab, host, count, *, patience=120):
     """Of all three classes of service. The first has a host port."""
     amounts = {"cpu": "10m", "memory": "16Mi"}
-    classes = ({}, {"requests": amounts}, {"limits": amounts | {"cpu": "500m", "memory": "64Mi"}})
+    classes = ({}, {"requests": amounts}, {"limits": amounts | {"cpu": "200m", "memory": "64Mi"}})
     pods = []
     for number in range(count):
         container = {"name": "a", "image": PROBE_IMAGE, "command": ["sh", "-c", SERVE]}
