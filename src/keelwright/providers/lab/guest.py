@@ -66,6 +66,11 @@ class Guest(Machine):
     def init_process(self) -> None:
         """The workstation sees none of its processes."""
 
+    def set_isolated(self, isolated: bool) -> None:
+        super().set_isolated(isolated)
+        if self.is_on:
+            self.switch.route_to(self.address, through_port=isolated)
+
     def _finish_root_disk(self, changes: Path) -> None:
         gateway = self.switch.gateway
         (changes / "etc/systemd/network").mkdir(parents=True)
@@ -88,9 +93,9 @@ class Guest(Machine):
         """
         run("unshare", "--mount", "sh", "-es", self.root_disk, self.image, self._root_image, stdin=script)
 
-    def _dialling(self) -> tuple[list[str], list[str]]:
-        link = port_of(self.address) if self.isolated else "switch"
-        return ["nsenter", f"--net={self.switch.namespace}"], ["-B", link]
+    def _dialling(self) -> list[str]:
+        self.switch.route_to(self.address, through_port=self.isolated)
+        return ["nsenter", f"--net={self.switch.namespace}"]
 
     def _sync_state_disk(self) -> None:
         # One that has hung loses what a real machine would.

@@ -200,18 +200,17 @@ class Machine:
         known_hosts = self.folder / "known_hosts"
         if not known_hosts.exists() or self.host_key not in known_hosts.read_text():
             write_whole(known_hosts, f"{self.address} {self.host_key}\n")
-        wrapper, options = self._dialling()
         return [
-            *(*wrapper, "ssh", *options, "-F", "/dev/null", "-i", str(self.lab_folder / LOGIN_KEY)),
+            *(*self._dialling(), "ssh", "-F", "/dev/null", "-i", str(self.lab_folder / LOGIN_KEY)),
             *("-o", f'UserKnownHostsFile="{known_hosts}"', "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes"),
             *("-o", "LogLevel=ERROR", "--", f"root@{self.address}", *command),
         ]
 
-    def _dialling(self) -> tuple[list[str], list[str]]:
-        """What to run ssh under, and its options."""
+    def _dialling(self) -> list[str]:
+        """What to run ssh under."""
         if (init := self.init_process()) is None:
             raise KeelwrightError(f"{self.name} is rebooting.", "Run the command again.")
-        return ["nsenter", f"--target={init}", "--net"], []
+        return ["nsenter", f"--target={init}", "--net"]
 
     def _finish_root_disk(self, changes: Path) -> None:
         # As on a host whose resolver is down: nothing answers there.

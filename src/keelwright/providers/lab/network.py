@@ -104,6 +104,10 @@ class Switch:
         """The host keeps its carrier, so that it sees a partition and not a pulled cable."""
         self._change(port_of(address), "set {} nomaster up")
 
+    def route_to(self, address: IPv4Address, *, through_port: bool) -> None:
+        """How the switch itself reaches a host. A disconnected one can be reached only through its own port."""
+        self._ip(f"route replace {address} dev {port_of(address) if through_port else 'switch'} src {self.gateway}")
+
     def set_loss(self, address: IPv4Address, percent: int) -> None:
         """In each direction. By nftables, since not every kernel has netem."""
         port = port_of(address)
