@@ -31,7 +31,8 @@ def server(tmp_path):
 
 @pytest.fixture
 def client(tmp_path, monkeypatch, server):
-    return Downloader(tmp_path, monkeypatch, mirror=f"http://localhost:{server.server_port}")
+    digests = {"example.test/app:1": "0" * 64}
+    return Downloader(tmp_path, monkeypatch, mirror=f"http://localhost:{server.server_port}", digests=digests)
 
 
 @pytest.mark.parametrize("artifact", [Artifact("kubelet", "1.34.3"), extra_image("example.test/app:1")], ids=str)

@@ -51,6 +51,10 @@ def containerd(blueprint: Blueprint, facts: Facts) -> Component:
     text = f"""\
 version = 2
 
+# A starting containerd kills the containers of a shim that does not answer in time, and 5 s is short on a busy host.
+[timeouts]
+  "io.containerd.timeout.shim.load" = "30s"
+
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "{PAUSE_IMAGE}"
   restrict_oom_score_adj = {"false" if facts.may_lower_oom_score else "true"}
@@ -93,6 +97,7 @@ version = 2
             ("Delegate", "yes"),
             # Containers outlive a restart of containerd.
             ("KillMode", "process"),
+            ("TimeoutStartSec", "300"),
             ("TasksMax", "infinity"),
             ("OOMScoreAdjust", "-999"),
         ),
