@@ -10,7 +10,7 @@ from ssl import SSLContext
 import httpx2
 
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 PATIENCE = 10
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"

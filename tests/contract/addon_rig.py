@@ -10,8 +10,9 @@ from keelwright.engine.rounds import run_round
 from keelwright.execute import Context, execute, fetch_artifacts
 from keelwright.fleet import Fleet
 from keelwright.kube import ApiError
+from keelwright.model.kube_state import KubeState
 from keelwright.model.record import seal
-from keelwright.model.snapshot import HostState, KubeState, Snapshot
+from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.observe.addon_diffs import addon_changes
 from keelwright.observe.addons import addon_findings, look_at_addons
 from keelwright.plan import Request

@@ -6,8 +6,9 @@ from ipaddress import IPv4Address
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.artifacts import images_in
+from keelwright.model.kube_state import KubeState
 from keelwright.model.record import Stage, seal
-from keelwright.model.snapshot import EtcdState, Facts, HostState, KubeState, Member, MemberStatus, Snapshot, Unit
+from keelwright.model.snapshot import EtcdState, Facts, HostState, Member, MemberStatus, Snapshot, Unit
 from keelwright.plan import Request, plan
 from keelwright.plan.recording import identity_of
 from keelwright.plan.situation import Situation

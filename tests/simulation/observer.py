@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from keelwright.model import services as named
 from keelwright.model.addons import AddonsState
+from keelwright.model.kube_state import KubeState
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
-from keelwright.model.snapshot import EtcdState, Facts, HostState, KubeState, MemberStatus, Snapshot, Unseen
+from keelwright.model.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unseen
 from keelwright.model.spec import Host
 from keelwright.plan.election import newest_record
 from tests.simulation.machine import Machine

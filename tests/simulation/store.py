@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from keelwright.model.addons import Entry
-from keelwright.model.snapshot import KubeObject, Member
+from keelwright.model.kube_state import KubeObject
+from keelwright.model.snapshot import Member
 
 # An address and a port.
 Place = tuple[str, int]

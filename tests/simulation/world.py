@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from keelwright.model import services as named
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import OpenBackup
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of, slot_of
-from keelwright.model.snapshot import KubeObject
 from keelwright.model.spec import ExternalEtcd
 from tests.simulation import consensus
 from tests.simulation.cluster_files import EPOCH

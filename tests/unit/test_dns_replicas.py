@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from keelwright.model.snapshot import Facts, HostState, KubeState, Snapshot
+from keelwright.model.kube_state import KubeState
+from keelwright.model.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.dns import dns_findings
 from keelwright.verify.dns import replicas_are_ready
 from keelwright.verify.trial import Trial, UnmetError

@@ -16,11 +16,11 @@ from keelwright.kube import KubeClient
 from keelwright.model import field_syntax
 from keelwright.model.dual_stack import is_v6
 from keelwright.model.events import Emit
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.kubeadm import KubeadmHost
 from keelwright.model.record import Trust
 from keelwright.model.reports import Adoption
 from keelwright.model.services import API_SERVER
-from keelwright.model.snapshot import KubeObject
 from keelwright.model.spec import ClusterSpec
 from keelwright.model.versions import NEWEST_KUBERNETES
 from keelwright.observe.kubeadm import read_kubeadm

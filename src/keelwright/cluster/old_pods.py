@@ -4,7 +4,7 @@ from datetime import datetime
 
 from keelwright.cluster.runner import Runner
 from keelwright.engine.survey import survey
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 _MOST_NAMES = 30
 

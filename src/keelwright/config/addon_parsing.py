@@ -15,8 +15,8 @@ from ruamel.yaml.error import YAMLError
 from keelwright.config import yaml_errors
 from keelwright.errors import InputError
 from keelwright.model.addons import Contents, Package, Text
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.model.snapshot import KubeObject
 from keelwright.render.manifests import identity_of, title_of
 
 _MOST_VALUES = 2_000_000

@@ -29,11 +29,13 @@ from keelwright.execute import (
 )
 from keelwright.execute.context import Context
 from keelwright.execute.guards import objection
+from keelwright.execute.workload_handlers import WORKLOAD_HANDLERS
 from keelwright.model import addon_steps, cloud_steps, steps, store_steps, takeover_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
 HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
+    **WORKLOAD_HANDLERS,
     steps.CreateMachine: machines.create_machine,
     steps.InstallPackages: os_packages.install_packages,
     steps.DeleteMachine: machines.delete_machine,
@@ -64,11 +66,6 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.HandOverVip: vip.hand_over,
     steps.Recycle: vip.recycle,
     steps.EndHandover: vip.end_handover,
-    steps.ApplyObjects: objects.apply_objects,
-    steps.ConfigureNode: objects.configure_node,
-    steps.Cordon: objects.cordon,
-    steps.DeleteNode: objects.delete_node,
-    steps.Drain: drain.drain,
     steps.EndPods: dismantle.end_pods,
     steps.Dismantle: dismantle.dismantle,
     store_steps.CheckRoutes: precautions.check_routes,
@@ -97,10 +94,6 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     upgrade_steps.RestartPods: shims.restart_pods,
     upgrade_steps.PrunePrograms: upgrading.prune_programs,
     upgrade_steps.RewriteSecrets: secrets.rewrite_secrets,
-    addon_steps.ApplyAddon: addons.apply_addon,
-    addon_steps.NoteAddon: addons.note_addon,
-    addon_steps.RemoveAddon: addons.remove_addon,
-    addon_steps.PrunePackages: addons.prune_packages,
 }
 
 

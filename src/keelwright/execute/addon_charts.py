@@ -10,7 +10,7 @@ from keelwright.execute.context import Context
 from keelwright.execute.helm import helm
 from keelwright.model.addon_spec import Addon
 from keelwright.model.addons import ARCHIVE, Attempt, Entry, Package
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.render.releases import DEPLOYED, Revision, release_secrets, revisions_among
 
 _WORKLOADS = ("apps/v1/deployments", "apps/v1/daemonsets", "apps/v1/statefulsets", "batch/v1/jobs")

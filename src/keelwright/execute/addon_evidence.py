@@ -6,7 +6,7 @@ from textwrap import indent
 
 from keelwright.errors import KeelwrightError
 from keelwright.kube import KubeClient
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.render.manifests import has_condition
 
 _MOST_PODS, _MOST_EVENTS, _LOG_LINES = 2, 8, 20

@@ -12,7 +12,7 @@ from keelwright.execute.addon_api import AddonApi
 from keelwright.kube import ApiError
 from keelwright.model.addon_spec import Addon
 from keelwright.model.addons import Attempt, Entry, Package
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.render import manifests
 from keelwright.render.manifests import DEFINITION, OWNER, title_of, without_version
 

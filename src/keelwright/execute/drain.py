@@ -8,8 +8,8 @@ from keelwright.execute.context import Context
 from keelwright.execute.objects import is_passing
 from keelwright.kube import ApiError, KubeClient
 from keelwright.model import steps
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import KUBELET
-from keelwright.model.snapshot import KubeObject
 
 POLL_SECONDS = 0.3
 

@@ -8,7 +8,7 @@ from keelwright.errors import UnreachableError
 from keelwright.execute.context import Context
 from keelwright.kube import ApiError
 from keelwright.model import steps
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.render.node_object import cordoned, new_node, reconciled
 
 

@@ -7,7 +7,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.objects import patiently
 from keelwright.model import paths
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.upgrade_steps import RestartPods
 
 POLL_SECONDS = 1

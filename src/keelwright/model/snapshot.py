@@ -3,21 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from keelwright.model import paths
-from keelwright.model.addons import AddonsState
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
 from keelwright.model.estate import Estate
 from keelwright.model.inspection import Inspection, Way
+from keelwright.model.kube_state import KubeState
 from keelwright.model.kubeadm import Inheritance
 from keelwright.model.record import Identity, Sealed
 from keelwright.model.services import link_fingerprint
 from keelwright.model.spec import Host
-
-# A Kubernetes object, as its JSON.
-KubeObject = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -187,23 +183,6 @@ class EtcdState:
     members: tuple[Member, ...] | None = None
     # By seat, or for an external etcd by endpoint.
     statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Lease:
-    holder: str
-    renewed: datetime
-    seconds: int
-
-
-@dataclass(frozen=True)
-class KubeState:
-    nodes: Mapping[str, KubeObject] = field(default_factory=dict)
-    # By API path, those of Keelwright's own objects that exist.
-    objects: Mapping[str, KubeObject] = field(default_factory=dict)
-    leases: Mapping[str, Lease] = field(default_factory=dict)
-    addons: AddonsState = field(default_factory=AddonsState)
-    dns_pods: tuple[KubeObject, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from keelwright.model import dual_stack, field_syntax, fields
 from keelwright.model.addon_spec import AddonGroup
 from keelwright.model.artifact_spec import Artifacts
+from keelwright.model.backup_spec import S3, Backup
 from keelwright.model.company_spec import HttpProxy, Registry
 from keelwright.model.component_spec import (
     ApiServer,
@@ -25,11 +26,13 @@ from keelwright.model.component_spec import (
     Proxy,
 )
 from keelwright.model.monitoring_spec import Monitoring
-from keelwright.model.operations_spec import S3, Backup, Intermediate, Pki, Upgrade, Verification
+from keelwright.model.pki_spec import Intermediate, Pki
 from keelwright.model.provider_spec import CloudName, Provider
 from keelwright.model.scalars import FieldError, text
 from keelwright.model.section import Section
 from keelwright.model.ssh_spec import Ssh
+from keelwright.model.upgrade_spec import Upgrade
+from keelwright.model.verify_spec import Verification
 
 __all__ = [
     "S3",

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from keelwright.model.artifacts import Artifact
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Door, Identity, Record
 from keelwright.model.seats import component_of, host_of, seat_of
 from keelwright.model.services import ETCD, File, Service
-from keelwright.model.snapshot import KubeObject
 from keelwright.model.spec import Host, Provider, Taint
 
 

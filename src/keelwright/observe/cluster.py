@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet, unseen_after
 from keelwright.kube import LEASES
+from keelwright.model.kube_state import KubeState, Lease
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from keelwright.model.snapshot import EtcdState, HostState, KubeState, Lease, Member, MemberStatus, Snapshot
+from keelwright.model.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
 from keelwright.observe.addons import look_at_addons
 from keelwright.observe.host import look_at
 from keelwright.observe.readiness import with_second_opinions

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from keelwright.model.kube_state import KubeState
 from keelwright.model.reports import Finding
-from keelwright.model.snapshot import KubeState, Snapshot
+from keelwright.model.snapshot import Snapshot
 from keelwright.render.dns_replicas import unready_replicas
 
 # A drain or a rollout makes new replicas, and one that has only just been made is no fault.

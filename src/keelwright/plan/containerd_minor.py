@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from keelwright.model import paths
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import CONTAINERD, link_fingerprint
-from keelwright.model.snapshot import KubeObject
 from keelwright.model.upgrades import minor_of_containerd
 from keelwright.plan.situation import Situation
 from keelwright.render.node_object import shim_minors

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from keelwright.model.addons import ARCHIVE, Package
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.reports import FileChange
-from keelwright.model.snapshot import KubeObject
 from keelwright.render.manifests import identity_of, is_kept
 
 _MOST_LINES = 60

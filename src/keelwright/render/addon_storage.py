@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from keelwright.model.addons import Entry, Package
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 SECRETS = "/api/v1/namespaces/kube-system/secrets"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 # Names the add-on that applied an object last. No other deletes it.
 OWNER = "keelwright.local/addon"

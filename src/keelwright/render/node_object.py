@@ -3,7 +3,7 @@
 import json
 from copy import deepcopy
 
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.spec import Host, Role, Taint
 from keelwright.model.steps import NodeWish
 from keelwright.render.blueprint import Blueprint

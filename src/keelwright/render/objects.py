@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from keelwright.model.artifacts import coredns_image
 from keelwright.model.certificates import ADMIN_GROUP
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Trust
-from keelwright.model.snapshot import Facts, KubeObject
+from keelwright.model.snapshot import Facts
 from keelwright.render import resolver
 from keelwright.render.apiserver import KUBELET_CLIENT
 from keelwright.render.blueprint import Blueprint

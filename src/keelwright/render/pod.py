@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from keelwright.model import paths
 from keelwright.model.artifacts import IMAGE_PROGRAMS
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import File
-from keelwright.model.snapshot import KubeObject
 from keelwright.render.component import Component, HttpProbe, Probe, json_file
 from keelwright.render.lifecycle import ENVIRONMENT_MARK, PROGRAM_VARIABLE, UID_MARK
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from importlib.resources import files
 
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 from keelwright.render import metrics
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import component_names

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keelwright.model.addons import Entry
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 DEPLOYED = "deployed"
 

@@ -10,8 +10,9 @@ from typing import TypeVar
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.kube import ApiError, KubeClient
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Record
-from keelwright.model.snapshot import KubeObject, Snapshot
+from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import Host
 
 T = TypeVar("T")

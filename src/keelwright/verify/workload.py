@@ -10,8 +10,8 @@ from keelwright.errors import UnreachableError
 from keelwright.kube import KubeClient
 from keelwright.model.artifacts import PROBE_IMAGE
 from keelwright.model.dual_stack import is_v6, with_port
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import CONTROLLER_MANAGER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
-from keelwright.model.snapshot import KubeObject
 from keelwright.render.node_object import not_ready_because
 from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError, all_of
 

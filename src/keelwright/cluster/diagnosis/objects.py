@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from keelwright.cluster.diagnosis.archive import Findings
 from keelwright.kube import KubeClient
-from keelwright.model.snapshot import KubeObject
+from keelwright.model.kube_state import KubeObject
 
 MOST_OBJECTS = 5000
 _PAGE = 500

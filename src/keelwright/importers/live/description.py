@@ -22,9 +22,9 @@ from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refu
 from keelwright.importers.live.settings import Reading
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
+from keelwright.model.kube_state import KubeObject
 from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
-from keelwright.model.snapshot import KubeObject
 from keelwright.render.node_object import CONTROL_PLANE
 
 _SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}

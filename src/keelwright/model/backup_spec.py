@@ -1,0 +1,25 @@
+"""The cluster file's section on backups."""
+
+from pydantic import Field
+
+from keelwright.model import fields
+from keelwright.model.section import Section
+
+
+class S3(Section):
+    endpoint: fields.S3Url | None = Field(default=None, description="The server's URL. Default: AWS.")
+    region: fields.S3Region = Field(default="us-east-1", description="The bucket's region.")
+    access_key_id: fields.Secret = Field(repr=False, description="The id of the access key.")
+    secret_access_key: fields.Secret = Field(repr=False, description="The secret of the access key.")
+
+
+class Backup(Section):
+    to: fields.BackupDestination | None = Field(
+        default=None, description="A folder on the masters, or s3://BUCKET/PREFIX."
+    )
+    schedule: fields.CalendarEvent | None = Field(
+        default=None, description="When the masters take one, as a systemd calendar event."
+    )
+    keep: fields.BackupsKept = Field(default=7, description="How many good backups a destination keeps.")
+    recipients: tuple[fields.AgeRecipient, ...] = Field(default=(), description="The age public keys to encrypt for.")
+    s3: S3 | None = Field(default=None, description="How to reach an S3 destination.")
