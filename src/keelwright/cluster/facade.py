@@ -169,10 +169,11 @@ class Cluster:
     async def rotate(
         self, what: Rotated, *, confirm: Confirm | None = None, finish: bool = False, allow_outage: bool = False
     ) -> Outcome:
-        """For `ca` and `service-account-key` it raises PausedError before the old one is retired, unless `finish`."""
+        """For `ca`, `service-account-key` and `all`, PausedError comes before old keys are retired, unless `finish`."""
         if what not in get_args(Rotated):
             raise InputError(f"{what!r} cannot be rotated.", f"Choose from {', '.join(get_args(Rotated))}.")
-        keys = pki.new_keys(datetime.now(UTC), self._spec.pki) if what == "ca" else pki.new_keys(datetime.now(UTC))
+        makes_cas = what in ("ca", "all")
+        keys = pki.new_keys(datetime.now(UTC), self._spec.pki) if makes_cas else pki.new_keys(datetime.now(UTC))
         request = self._runner.request(command="rotate", rotation=what, finish=finish, keys=keys)
         try:
             return await self._runner.change(request, Consent(outage=allow_outage), confirm)

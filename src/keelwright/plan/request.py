@@ -11,7 +11,7 @@ from keelwright.model.record import Keys
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
 
-Rotated = Literal["certs", "ca", "service-account-key", "encryption-key"]
+Rotated = Literal["certs", "ca", "service-account-key", "encryption-key", "all"]
 
 
 @dataclass(frozen=True)
