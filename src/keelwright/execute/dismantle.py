@@ -1,7 +1,9 @@
 """Taking the cluster off a host."""
 
+from keelwright import hostscripts
 from keelwright.execute.context import MOVE_AWAY_FUNCTION, Context, require_identity
 from keelwright.model import paths, steps
+from keelwright.model.backups import DEFAULT_FOLDER
 from keelwright.model.kubeadm import PARKED
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
 from keelwright.render import handover, routes
@@ -10,6 +12,7 @@ from keelwright.render.pod_network import BRIDGE
 
 # Nothing that is being taken off the host is worth systemd's 90 s of patience.
 _FUNCTIONS = f"""\
+{hostscripts.script("delete.sh")}
 is_used() {{ [ -e {paths.manifest("$1")} ]; }}
 is_ours() {{ grep -qsx {paths.UNITS}/$1.service {paths.manifest("$1")}; }}
 end() {{
@@ -31,18 +34,20 @@ if is_used {CONTAINERD}; then
     names=$(timeout 10 {CTR} -n k8s.io $kind list -q 2>/dev/null || true)
     [ -z "$names" ] || timeout 60 {CTR} -n k8s.io $kind delete $names >/dev/null 2>&1 || true
   done
-  mounts='/var/lib/kubelet/|/run/netns/cni-' folders=
+  folders=/var/lib/kubelet
   if is_ours {CONTAINERD}; then
     # The shims outlive containerd on purpose.
     systemctl kill --signal=KILL {CONTAINERD} 2>/dev/null || true
     end {CONTAINERD}
-    mounts="$mounts|/run/containerd/" folders=/run/containerd
+    folders="$folders /run/containerd"
   fi
-  # A volume that stays mounted stops us here, before anything could be deleted through it.
-  findmnt -rno TARGET | grep -E "^($mounts)" | sort -r |
-    while read -r target; do umount "$(printf %b "$target")"; done
-  rm -rf --one-file-system /var/lib/kubelet/* $folders /run/netns/cni-* /run/cni /var/log/pods \\
-    /var/log/containers
+  for folder in $folders; do unmount_below $folder; done
+  for folder in $folders; do empty_folder $folder; done
+  for namespace in /run/netns/cni-*; do
+    umount "$namespace" 2>/dev/null || true
+    rm -f "$namespace"
+  done
+  delete_trees /run/cni /var/log/pods /var/log/containers
 fi
 """
 
@@ -72,7 +77,7 @@ done
 _DELETE_FILES = f"""\
 [ ! -e {INSTALL_PLUGINS} ] || sh {INSTALL_PLUGINS} remove
 cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ | while read -r path; do rm -f "$path"; done
-rm -rf {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
+delete_trees {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
 systemctl daemon-reload
 systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
 """
@@ -83,21 +88,30 @@ async def end_pods(context: Context, step: steps.EndPods) -> None:
 
 
 async def dismantle(context: Context, step: steps.Dismantle) -> None:
-    aside = paths.SET_ASIDE + "/$(date -u +%Y%m%dT%H%M%SZ)"
-    script = f"""\
+    await context.change(step.host, dismantle_script(step), "take the cluster off it")
+
+
+def dismantle_script(step: steps.Dismantle) -> str:
+    discard = f"empty_folder {paths.SET_ASIDE}; rmdir {paths.SET_ASIDE} 2>/dev/null || true"
+    return f"""\
 {require_identity(step.host_uid)}{MOVE_AWAY_FUNCTION}\
 {_FUNCTIONS}{_END_PODS}{handover.END}{_END_UNITS}{_END_NETWORK}{_DELETE_FILES}
-aside={aside}
+aside={paths.SET_ASIDE}/$(date -u +%Y%m%dT%H%M%SZ)
 if [ -d {PARKED} ]; then
   for path in /etc/kubernetes/*.conf; do [ ! -e "$path" ] || move_away "$path" "$aside"; done
 fi
+# They all follow from the record, so nothing is lost with them.
+delete_trees {paths.PKI}
 # The identity goes last: until then a rerun knows that there is more to do here.
 for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
   case $path in {paths.SET_ASIDE} | */lost+found) continue ;; esac
   [ -e "$path" ] || continue
+  # That may be storage that other masters share.
+  if [ "$path" = {DEFAULT_FOLDER} ] && mountpoint -q "$path"; then continue; fi
+  # A move to another disk is a copy and a deletion.
+  [ -L "$path" ] || require_no_mount_below "$path"
   move_away "$path" "$aside"
 done
-{f"rm -rf {paths.SET_ASIDE}" if step.discard_data else ""}
+{discard if step.discard_data else ""}
 [ ! -d {paths.STATE} ] || sync {paths.STATE}
 """
-    await context.change(step.host, script, "take the cluster off it")
