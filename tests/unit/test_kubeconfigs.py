@@ -1,5 +1,6 @@
 """Adding a cluster to the user's own kubeconfig."""
 
+import base64
 import os
 import stat
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from keelwright.cluster.kubeconfigs import as_yaml, default_kubeconfig, merge_into
-from keelwright.errors import InputError
+from keelwright.errors import InputError, RefusedError
 
 THEIRS = """\
 # Do not lose me.
@@ -30,11 +31,13 @@ contexts:
 """
 
 
-def ours(name="prod", server="https://192.0.2.10:6443"):
+def ours(name="prod", server="https://192.0.2.10:6443", cas=("one",)):
+    bundle = "".join(f"-----BEGIN CERTIFICATE-----\n{ca}\n-----END CERTIFICATE-----\n" for ca in cas)
+    cluster = {"server": server, "certificate-authority-data": base64.b64encode(bundle.encode()).decode()}
     return {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": name, "cluster": {"server": server}}],
+        "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": f"admin@{name}", "user": {"client-key-data": "a2V5" * 200}}],
         "contexts": [{"name": f"admin@{name}", "context": {"cluster": name, "user": f"admin@{name}"}}],
         "current-context": f"admin@{name}",
@@ -74,10 +77,29 @@ def test_other_entries_mean_what_they_did_and_ours_becomes_current(path):
     assert "# Do not lose me." in path.read_text()
 
 
-def test_merging_again_replaces_our_entries(path):
-    for addition in (ours(server="https://old.test"), ours()):
+@pytest.mark.parametrize("earlier", [ours(server="https://old.test", cas=("old", "one")), ours(cas=("old",))])
+def test_merging_again_replaces_our_entries_after_a_move_or_a_rotation(path, earlier):
+    for addition in (earlier, ours()):
         merge_into(path, addition)
     assert as_kubectl_reads(path.read_text()) == ours()
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        as_yaml(ours(server="https://other.test", cas=("other",))),
+        THEIRS.replace("- name: work\n  context", "- name: admin@prod\n  context"),
+        THEIRS.replace("user: work", "user: admin@prod"),
+    ],
+    ids=["cluster", "context", "user"],
+)
+def test_an_entry_of_another_cluster_with_our_name_is_replaced_only_on_request(path, theirs):
+    path.write_text(theirs)
+    with pytest.raises(RefusedError, match="another cluster"):
+        merge_into(path, ours())
+    assert path.read_text() == theirs
+    merge_into(path, ours(), overwrite=True)
+    assert ours()["clusters"][0] in as_kubectl_reads(path.read_text())["clusters"]
 
 
 @pytest.mark.parametrize("name", ["no", "y", "on", "null", "007", "1e3"])

@@ -9,6 +9,7 @@ from keelwright.cli.changing import change
 from keelwright.cli.cluster_commands import duration
 from keelwright.cli.options import (
     DEFAULT_FILE,
+    AllowDowngrade,
     AllowOutage,
     AllowRemove,
     DropOldEndpoint,
@@ -39,6 +40,7 @@ def apply(
     file: File = DEFAULT_FILE,
     yes: Yes = False,
     allow_remove: AllowRemove = None,
+    allow_downgrade: AllowDowngrade = None,
     allow_outage: AllowOutage = False,
     fenced: Fenced = None,
     retry: Retry = False,
@@ -62,6 +64,7 @@ def apply(
         return cluster.apply(
             confirm=confirm,
             allow_remove=allow_remove or (),
+            allow_downgrade=allow_downgrade or (),
             allow_outage=allow_outage,
             fenced=fenced or (),
             retry=retry,
@@ -145,6 +148,9 @@ def rollback(
 def destroy(
     file: File = DEFAULT_FILE,
     yes: Yes = False,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The cluster's name. Required with --yes.")
+    ] = None,
     fenced: Fenced = None,
     discard_data: Annotated[
         bool, typer.Option("--discard-data", help="Delete etcd's data and the keys, instead of setting them aside.")
@@ -155,9 +161,11 @@ def destroy(
     """Take the cluster off all its hosts."""
 
     def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        return cluster.destroy(confirm=confirm, fenced=fenced or (), discard_data=discard_data)
+        # Without --yes, the question is answered only by typing the name.
+        given = cluster.name if name is None and not yes else name
+        return cluster.destroy(name=given, confirm=confirm, fenced=fenced or (), discard_data=discard_data)
 
-    change(work, file, yes, output, trust_new_host_keys)
+    change(work, file, yes, output, trust_new_host_keys, asks_for_name=True)
 
 
 def _seconds(drain_patience: str) -> float:

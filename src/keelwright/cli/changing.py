@@ -17,12 +17,19 @@ if TYPE_CHECKING:
 
 
 def change(
-    work: Callable[["Cluster", "Confirm"], Awaitable["Outcome"]], file: Path, yes: bool, output: Format, trust: bool
+    work: Callable[["Cluster", "Confirm"], Awaitable["Outcome"]],
+    file: Path,
+    yes: bool,
+    output: Format,
+    trust: bool,
+    *,
+    asks_for_name: bool = False,
 ) -> None:
     import asyncio
 
     with command(output) as console:
-        cluster, ask = load(file, console, trust), console.confirmation(yes)
+        cluster = load(file, console, trust)
+        ask = console.confirmation(yes, cluster.name if asks_for_name else None)
 
         def stop_safely() -> None:
             console.progress(Note("Stopping once the running steps have ended. Ctrl-C again stops at once."))

@@ -82,6 +82,9 @@ def kubeconfig(
     group: Annotated[list[str] | None, typer.Option(help="A group of that user. Repeatable.")] = None,
     ttl: Annotated[str, typer.Option(metavar="DURATION", help="Its lifetime, such as 8h or 30d.")] = "365d",
     merge: Annotated[bool, typer.Option("--merge", help="Add it to $KUBECONFIG or ~/.kube/config.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="With --merge, replace another cluster's entries of the same name.")
+    ] = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -97,7 +100,7 @@ def kubeconfig(
             console.result(document, lambda _: as_yaml(document).rstrip())
             return
         target, context = default_kubeconfig(), document["current-context"]
-        merge_into(target, document)
+        merge_into(target, document, overwrite=overwrite)
         console.result({"file": str(target), "context": context}, lambda _: f"{context} is now current in {target}.")
 
 

@@ -39,15 +39,21 @@ class Console:
     def result(self, value: T, as_text: Callable[[T], str]) -> None:
         typer.echo(json.dumps(as_json(value), indent=2) if self.output == Format.JSON else as_text(value))
 
-    def confirmation(self, yes: bool) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
+    def confirmation(self, yes: bool, name: str | None = None) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
+        """With a `name`, only that is taken for a yes."""
+
         async def confirm(plan: "PlanReport") -> bool:
             from keelwright.cli.text import plan_text
 
             typer.echo(plan_text(plan), err=True)
             if yes:
                 return True
-            if not sys.stdin.isatty():
-                raise InputError("There is no terminal to ask on, and nothing was changed.", "Pass --yes.")
+            if not _has_terminal():
+                remedy = f"Pass --yes --name {name}." if name else "Pass --yes."
+                raise InputError("There is no terminal to ask on, and nothing was changed.", remedy)
+            if name:
+                typer.echo(f"To go ahead, type the cluster's name, {name}: ", err=True, nl=False)
+                return (await _typed_line()).strip() == name
             typer.echo("Go ahead? [y/N] ", err=True, nl=False)
             return (await _typed_line()).strip().lower() in ("y", "yes")
 
@@ -56,7 +62,7 @@ class Console:
     async def ask_sudo_password(self, user: str, host: str) -> str | None:
         import termios
 
-        if not sys.stdin.isatty():
+        if not _has_terminal():
             return None
         self.progress.close()
         before = termios.tcgetattr(sys.stdin)
@@ -68,6 +74,11 @@ class Console:
         finally:
             termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
             typer.echo(err=True)
+
+
+def _has_terminal() -> bool:
+    """Python has no `sys.stdin` when it was started with that descriptor closed."""
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
 async def _typed_line() -> str:

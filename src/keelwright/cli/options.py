@@ -29,7 +29,14 @@ DropOldEndpoint = Annotated[
     bool, typer.Option("--drop-old-endpoint", help="Stop serving an earlier endpoint, whoever still uses it.")
 ]
 AllowRemove = Annotated[
-    list[str] | None, typer.Option("--allow-remove", metavar="HOST", help="Accept the removal of a host. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--allow-remove", metavar="NAME", help="Accept the removal of a host, or of what a refusal names. Repeatable."
+    ),
+]
+AllowDowngrade = Annotated[
+    list[str] | None,
+    typer.Option("--allow-downgrade", metavar="NAME", help="Accept a lower version, as of kubernetes. Repeatable."),
 ]
 AllowOutage = Annotated[bool, typer.Option("--allow-outage", help="Accept a planned API outage.")]
 ImpliedOutage = Annotated[bool, typer.Option("--allow-outage", help="Not needed: this command implies it.")]

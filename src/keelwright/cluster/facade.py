@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -19,12 +20,15 @@ from keelwright.model.events import Emit, ignore
 from keelwright.model.patience import DRAIN_PATIENCE
 from keelwright.model.record import Trust
 from keelwright.model.reports import Audit, EtcdStatus, History, Outcome, PastRun, PlanReport, Status, Verdict
+from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
+from keelwright.model.steps import Plan
 from keelwright.observe.audit import audit
 from keelwright.observe.etcd_status import etcd_status
 from keelwright.observe.status import status_of
-from keelwright.plan.consent import Consent
+from keelwright.plan.consent import Consent, require_cluster_name
 from keelwright.plan.defrag import plan_defrag
+from keelwright.plan.losses import losses_of
 from keelwright.plan.request import Rotated
 from keelwright.plan.teardown import plan_teardown
 from keelwright.render.credentials import portable_kubeconfig
@@ -80,6 +84,10 @@ class Cluster:
         return Backups(self._spec, self._runner.emit, self._runner.fleet)
 
     @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
     def host_names(self) -> tuple[str, ...]:
         return tuple(host.name for host in self._spec.sorted_hosts)
 
@@ -100,7 +108,9 @@ class Cluster:
             snapshot = await survey(fleet, self._spec)
             require_trusted(fleet)
             snapshot = await for_a_change(fleet, self._spec, snapshot, is_locked=False)
-            return await describe(fleet, snapshot, planned(request, snapshot))
+            plan = planned(request, snapshot)
+            warnings = (loss.warning for loss in losses_of(request, plan, snapshot))
+            return await describe(fleet, snapshot, replace(plan, warnings=(*plan.warnings, *warnings)))
 
     async def apply(
         self,
@@ -115,6 +125,7 @@ class Cluster:
         pause_after_canary: bool = False,
         pause_before_commit: bool = False,
         allow_removed_apis: bool = False,
+        allow_downgrade: Collection[str] = (),
     ) -> Outcome:
         request = self._runner.request(
             fenced=frozenset(fenced),
@@ -125,9 +136,8 @@ class Cluster:
             allow_removed_apis=allow_removed_apis,
             addon_contents=await self._runner.addon_contents(),
         )
-        return await self._runner.change(
-            request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience
-        )
+        consent = Consent(frozenset(allow_remove), allow_outage, frozenset(allow_downgrade))
+        return await self._runner.change(request, consent, confirm, drain_patience)
 
     async def rollback(
         self,
@@ -218,9 +228,19 @@ class Cluster:
             return await self._runner.change(request, consent, confirm)
 
     async def destroy(
-        self, *, confirm: Confirm | None = None, fenced: Collection[str] = (), discard_data: bool = False
+        self,
+        *,
+        name: str | None = None,
+        confirm: Confirm | None = None,
+        fenced: Collection[str] = (),
+        discard_data: bool = False,
     ) -> Outcome:
-        planner = partial(plan_teardown, self._spec, fenced=fenced, discard_data=discard_data)
+        """It is refused unless `name` is the cluster's."""
+
+        def planner(snapshot: Snapshot) -> Plan:
+            plan = plan_teardown(self._spec, snapshot, fenced=fenced, discard_data=discard_data)
+            return require_cluster_name(plan, self.name, name)
+
         return await self._runner.converge("destroy", planner, confirm)
 
     async def status(self) -> Status:

@@ -1,7 +1,9 @@
 """Kubeconfigs on the workstation."""
 
+import base64
 import io
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from keelwright.errors import InputError
+from keelwright.errors import InputError, RefusedError
 
 _LISTS = ("clusters", "users", "contexts")
 # kubectl reads YAML 1.1, in which these are not text.
@@ -26,8 +28,8 @@ def default_kubeconfig() -> Path:
     return Path(listed[0] if listed else "~/.kube/config").expanduser()
 
 
-def merge_into(path: Path, addition: dict[str, Any]) -> None:
-    """Entries of the same name are replaced, all others are kept, and the new context becomes current."""
+def merge_into(path: Path, addition: dict[str, Any], *, overwrite: bool = False) -> None:
+    """This cluster's entries are replaced, all others are kept, and the new context becomes current."""
     path, addition = path.resolve(), _quoted(addition)
     # The parser's message would quote the file, which holds keys.
     refusal = InputError(f"{path} is not a kubeconfig, and was left as it is.", "Mend it or move it away.")
@@ -35,6 +37,12 @@ def merge_into(path: Path, addition: dict[str, Any]) -> None:
         raise InputError(refusal.message, "Set KUBECONFIG to a regular file.")
     try:
         document = (_yaml().load(path.read_bytes()) if path.exists() else None) or {}
+        if not overwrite and (namesake := _foreign_namesake(document, addition)):
+            raise RefusedError(
+                f"{path} has {namesake}, and was left as it is.",
+                "Set KUBECONFIG to another file, or pass --overwrite to replace that entry.",
+                code="overwrite",
+            )
         for kind in _LISTS:
             names = {entry["name"] for entry in addition[kind]}
             kept = [entry for entry in document.get(kind) or [] if entry["name"] not in names]
@@ -48,6 +56,28 @@ def merge_into(path: Path, addition: dict[str, Any]) -> None:
     draft.touch(0o600)
     draft.write_text(_dump(document), encoding="utf-8")
     draft.replace(path)
+
+
+def _foreign_namesake(document: dict[str, Any], addition: dict[str, Any]) -> str | None:
+    """A cluster's address can move and its CA can be rotated, so either one identifies it."""
+    (ours,), (user,), (context,) = (addition[kind] for kind in _LISTS)
+    for entry in document.get("clusters") or []:
+        old, new = entry.get("cluster") or {}, ours["cluster"]
+        if entry["name"] == ours["name"] and old.get("server") != new["server"] and not _cas(old) & _cas(new):
+            return f"another cluster named {ours['name']}, with another address and another CA"
+    for entry in document.get("contexts") or []:
+        used = entry.get("context") or {}
+        if used.get("cluster") != ours["name"]:
+            if entry["name"] == context["name"]:
+                return f"a context {context['name']} for another cluster"
+            if used.get("user") == user["name"]:
+                return f"a user {user['name']} for another cluster"
+    return None
+
+
+def _cas(cluster: dict[str, Any]) -> set[bytes]:
+    bundle = b"".join(base64.b64decode(cluster.get("certificate-authority-data") or "").split())
+    return set(re.findall(rb"-BEGINCERTIFICATE-+([^-]+)", bundle))
 
 
 def _yaml() -> YAML:

@@ -32,6 +32,7 @@ from keelwright.model.steps import Plan
 from keelwright.observe import observe
 from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_consent
+from keelwright.plan.losses import losses_of
 from keelwright.providers import load_provider
 from keelwright.ssh import AskPassword, SudoPasswords
 
@@ -94,7 +95,8 @@ class Runner:
         def planner(snapshot: Snapshot) -> Plan:
             if snapshot.record:
                 newcomers.update({host.name for host in self.spec.hosts} - snapshot.record.record.hosts.keys())
-            return require_consent(planned(request, snapshot), snapshot, consent)
+            wanted = planned(request, snapshot)
+            return require_consent(wanted, snapshot, consent, losses_of(request, wanted, snapshot))
 
         def undo(snapshot: Snapshot) -> Plan:
             # A host that an earlier run brought may be in service by now, and is the operator's to remove.

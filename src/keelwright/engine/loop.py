@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
 from keelwright.engine.survey import describe, for_a_change, require_trusted, step_report, survey
-from keelwright.errors import KeelwrightError, PausedError, RefusedError
+from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.execute import Context, execute, fetch_artifacts, objection
 from keelwright.fleet import unseen_because
 from keelwright.model.events import Ended, Note, Started
@@ -65,10 +65,9 @@ class Engine:
             await self._context.lock.release()
         if plan.unreachable:
             left = "; ".join(f"{name}: {reason}" for name, reason in plan.unreachable)
-            raise KeelwrightError(
+            raise UnreachableError(
                 f"All else is done, but these hosts were left as they are: {left}.",
                 "Run this again once they can be reached.",
-                code="unreachable",
             )
         if plan.pause:
             raise PausedError(*plan.pause)
@@ -114,7 +113,11 @@ class Engine:
             state = "It is past its point of no return, so nothing was undone. The next run goes on from here."
         elif error.code == "addon":
             state = "Later groups were not begun. The rest of the change stays, and the next run goes on from here."
-        return KeelwrightError(error.message, f"{state} {error.remedy}".strip(), code=error.code)
+        if isinstance(error, RefusedError | InputError):
+            # Their exit codes say that nothing was changed.
+            error = KeelwrightError(error.message, error.remedy, code=error.code)
+        error.remedy = f"{state} {error.remedy}".strip()
+        return error
 
     async def _undo(self, undo: Planner, before: Record) -> str:
         """Returns what became of it."""
