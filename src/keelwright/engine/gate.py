@@ -3,12 +3,14 @@
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
 from keelwright.model.events import Emit, Note
+from keelwright.model.gate_steps import RepairBaseline
 from keelwright.model.record import Record
 from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Baseline
 from keelwright.model.upgrade_steps import RunHooks
-from keelwright.verify import UserChecks, verify
+from keelwright.verify import UserChecks, excuses, verify
+from keelwright.verify.workload import MOST_PODS
 
 # In seconds without progress. What has just been started needs longer than what has been running.
 BASELINE_PATIENCE, VERIFY_PATIENCE = 15, 60
@@ -21,7 +23,7 @@ class Gate:
         self.checks: tuple[Check, ...] = ()
 
     async def take_baseline(self, snapshot: Snapshot, step: Baseline) -> tuple[str, ...]:
-        """The names of the checks that fail. It is taken once in a run."""
+        """The failures that are not held against the change. It is taken once in a run."""
         assert snapshot.record
         if self._failed_before is not None:
             return self._failed_before
@@ -32,10 +34,16 @@ class Gate:
                 "Mend the cluster or the check, or take the check out of verify.commands.",
                 code="verify",
             )
-        verdict = await verify(self._fleet, snapshot, BASELINE_PATIENCE, under_lock=True)
-        self._failed_before = tuple(check.name for check in verdict.checks if check.outcome == "failed")
-        if not verdict.passed:
-            self._emit(Note(f"These fail already, and are not held against the change:\n{verdict.failures}"))
+        checks = await self._verify(snapshot, BASELINE_PATIENCE)
+        if not isinstance(step, RepairBaseline):
+            excuses.require_sound_store(checks)
+            if not self._user_checks.settings.allow_skipped:
+                nodes = [node for node in snapshot.record.record.spec.nodes if node.name in snapshot.hosts]
+                excuses.require_judgeable(checks, min(len(nodes), MOST_PODS))
+        self._failed_before = excuses.excuses_from(checks)
+        if self._failed_before:
+            excused = Verdict.of(check for check in checks if excuses.excuses_from([check]))
+            self._emit(Note(f"These fail already, and are not held against the change there:\n{excused.failures}"))
         return self._failed_before
 
     async def run_hooks(self, record: Record, step: RunHooks) -> None:
@@ -50,11 +58,18 @@ class Gate:
         record = snapshot.record.record
 
         def verdict() -> Verdict:
-            return Verdict.of(check for check in self.checks if check.name not in record.journal.failed_before)
+            return excuses.unexcused(self.checks, record.journal.failed_before)
 
-        self.checks = (await verify(self._fleet, snapshot, VERIFY_PATIENCE, under_lock=True)).checks
+        self.checks = await self._verify(snapshot, VERIFY_PATIENCE)
         # The file's own checks may be about the very change that a rollback undoes.
         if verdict().passed and record.journal.history[-1].command != "rollback":
             self.checks += tuple(await self._user_checks.run(record, "after"))
         if not verdict().passed:
             raise KeelwrightError(f"The cluster does not work:\n{verdict().failures}", code="verify")
+        if unchecked := [f"{check.name} on {', '.join(check.skipped_on)}" for check in self.checks if check.skipped_on]:
+            self._emit(Note(f"Warning: what failed before the change left these unchecked: {'; '.join(unchecked)}."))
+
+    async def _verify(self, snapshot: Snapshot, patience: float) -> tuple[Check, ...]:
+        """With the probe pods of the file in hand, since no change could otherwise bring them past a policy."""
+        probe = self._user_checks.settings.pod
+        return (await verify(self._fleet, snapshot, patience, under_lock=True, probe=probe)).checks

@@ -47,6 +47,10 @@ class Check:
     name: str
     outcome: Literal["passed", "failed", "skipped"]
     detail: str
+    # Empty for a failure of the cluster as a whole.
+    failed_on: tuple[str, ...] = ()
+    # The nodes on which an earlier check's failure kept it from running.
+    skipped_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

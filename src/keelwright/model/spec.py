@@ -138,6 +138,11 @@ class Endpoint(Section):
 
 class Dns(Section):
     enabled: fields.Switch = Field(default=True, description="Whether CoreDNS is installed.")
+    host_path: fields.Switch | None = Field(
+        default=None,
+        description="Whether it follows its node's DNS servers through a hostPath. Default: unless the file's "
+        "Pod Security default forbids that.",
+    )
 
 
 class Network(Section):

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from keelwright.model.artifacts import Artifact
+from keelwright.model.gate_steps import RepairBaseline
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import host_of
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Baseline, CreateMachine, Deliver, Step, WriteFiles, WriteRecord
 from keelwright.model.store_steps import CheckExternalEtcd, CheckRoutes, TakeBackup
-from keelwright.plan import cloud
+from keelwright.plan import cloud, gating
 from keelwright.plan.os_packages import installations
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn
@@ -39,15 +40,17 @@ def ways_in(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
 
 
 def baseline(request: Request, snapshot: Snapshot, wished: Record) -> list[Step]:
-    """Of a cluster that seems to work, before it is changed on purpose. A repair needs none."""
+    """Before a cluster is changed on purpose. Nothing holds up a repair."""
     current = snapshot.record.record if snapshot.record else None
-    if current is None or current.stage != Stage.SETTLED or wished == current:
+    if current is None or wished == current or not gating.is_at_rest(current, request):
         return []
-    states = [snapshot.hosts.get(name) for name in current.hosts]
-    units = [unit for state in states if state for unit in state.units.values() if unit.manifest]
-    if not (all(state and state.identity and state.files for state in states) and all(unit.ready for unit in units)):
+    reason, ailing = "the change is judged against it", gating.ailing_hosts(current, snapshot)
+    if gating.is_planned(request, snapshot, current, wished):
+        is_repair = ailing and gating.may_repair(request, current, wished, ailing)
+        return [] if is_repair else [Baseline(reason=reason, with_user_checks=not ailing)]
+    if ailing or current.stage != Stage.SETTLED:
         return []
-    return [Baseline(reason="the change is judged against it", with_user_checks=request.command != "rollback")]
+    return [RepairBaseline(reason=reason, with_user_checks=request.command != "rollback")]
 
 
 def of_change(situation: Situation) -> list[Step]:

@@ -1,11 +1,11 @@
 """The kubelet and kube-proxy."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.mappings import merged
 from keelwright.model.os_packages import can_run_iptables
 from keelwright.model.record import Trust
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
@@ -68,7 +68,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         for pod in spec.static_pods
         if set(pod.roles) & set(as_written.roles)
     )
-    config = json_file(paths.config(KUBELET, "config.json"), _merged(usual, settings.config))
+    config = json_file(paths.config(KUBELET, "config.json"), merged(usual, settings.config))
     ours = {
         "config": config.path,
         "kubeconfig": kubeconfig.path,
@@ -127,16 +127,3 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
 def wants_nftables(facts: Facts) -> bool:
     """Once chosen it stays, so that the mode does not change with each kernel that the host boots."""
     return facts.chose_nftables or not can_run_iptables(facts.missing_modules)
-
-
-def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge, null drops a key, and anything else replaces ours."""
-    merged = dict(ours)
-    for key, value in theirs.items():
-        if value is None:
-            merged.pop(key, None)
-        elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
-            merged[key] = _merged(merged[key], value)
-        else:
-            merged[key] = value
-    return merged

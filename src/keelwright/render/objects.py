@@ -9,7 +9,7 @@ from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Trust
 from keelwright.model.snapshot import Facts
-from keelwright.render import resolver
+from keelwright.render import pod_security, resolver
 from keelwright.render.apiserver import KUBELET_CLIENT
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.node_object import node_wish
@@ -40,7 +40,7 @@ def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[s
         _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
     ]
     if blueprint.spec.network.dns.enabled:
-        objects += _dns(blueprint, _shared_upstreams(hosts))
+        objects += _dns(blueprint, hosts)
     return dict(objects)
 
 
@@ -72,14 +72,24 @@ def _binding(path: str, role: str, subject: dict[str, str]) -> tuple[str, KubeOb
     return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=[subject])
 
 
-def _shared_upstreams(hosts: Iterable[Facts]) -> dict[str, str]:
+def _has_host_path(blueprint: Blueprint) -> bool:
+    chosen = blueprint.spec.network.dns.host_path
+    return pod_security.admits_host_paths(blueprint.spec, "kube-system") if chosen is None else chosen
+
+
+def _shared_upstreams(hosts: Iterable[Facts], has_host_path: bool) -> dict[str, str]:
     """Where only some nodes have upstream servers, an answer must not depend on which replica is asked."""
     known = [facts.dns_upstreams for facts in hosts if facts.dns_upstreams is not None]
     servers = sorted({server for servers in known for server in servers})[:3]
-    return {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if servers and not all(known) else {}
+    return (
+        {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if servers and not (has_host_path and all(known)) else {}
+    )
 
 
-def _dns(blueprint: Blueprint, shared: dict[str, str]) -> list[tuple[str, KubeObject]]:
+def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeObject]]:
+    has_host_path = _has_host_path(blueprint)
+    shared = _shared_upstreams(hosts, has_host_path)
+    upstreams = f"{_NODE_DNS}/forward" if has_host_path else f"/etc/coredns/{resolver.SHARED}*"
     rules = [
         {
             "apiGroups": [""],
@@ -100,7 +110,7 @@ def _dns(blueprint: Blueprint, shared: dict[str, str]) -> list[tuple[str, KubeOb
         fallthrough in-addr.arpa ip6.arpa
     }}
     prometheus :9153
-    import {_NODE_DNS}/forward
+    import {upstreams}
     cache 30
     loop
     reload
@@ -121,7 +131,7 @@ def _dns(blueprint: Blueprint, shared: dict[str, str]) -> list[tuple[str, KubeOb
         "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
         "template": {
             "metadata": {"labels": _DNS_PODS, "annotations": _oldest_trust(blueprint)},
-            "spec": _dns_pod(blueprint),
+            "spec": _dns_pod(blueprint, has_host_path),
         },
     }
     account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
@@ -143,7 +153,7 @@ def _oldest_trust(blueprint: Blueprint) -> dict[str, str]:
     return {"keelwright.local/trust": hashlib.sha256(oldest.encode()).hexdigest()[:16]}
 
 
-def _dns_pod(blueprint: Blueprint) -> KubeObject:
+def _dns_pod(blueprint: Blueprint, has_host_path: bool) -> KubeObject:
     # Whatever the file's taints, DNS can always run on the masters.
     keys = {taint.key for master in blueprint.spec.masters for taint in node_wish(blueprint, master).taints}
     tolerations: list[KubeObject] = [{"key": key, "operator": "Exists"} for key in sorted(keys)]
@@ -163,10 +173,10 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "name": "coredns",
         "image": coredns_image(blueprint.coredns.version),
         "args": ["-conf", "/etc/coredns/Corefile"],
-        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "170Mi"}},
+        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"cpu": "2", "memory": "170Mi"}},
         "volumeMounts": [
             {"name": "config", "mountPath": "/etc/coredns", "readOnly": True},
-            {"name": "node-dns", "mountPath": _NODE_DNS, "readOnly": True},
+            *[{"name": "node-dns", "mountPath": _NODE_DNS, "readOnly": True}] * has_host_path,
         ],
         # So that `status` can say why it ended.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -193,6 +203,7 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
             "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}],
         },
         "tolerations": tolerations,
@@ -200,6 +211,6 @@ def _dns_pod(blueprint: Blueprint) -> KubeObject:
         "containers": [container],
         "volumes": [
             {"name": "config", "configMap": {"name": "coredns"}},
-            {"name": "node-dns", "hostPath": {"path": resolver.FOLDER, "type": "Directory"}},
+            *[{"name": "node-dns", "hostPath": {"path": resolver.FOLDER, "type": "Directory"}}] * has_host_path,
         ],
     }

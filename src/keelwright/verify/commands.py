@@ -14,7 +14,7 @@ from keelwright import pki
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.record import Record, Trust
 from keelwright.model.reports import Check
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec import ClusterSpec, Verification
 from keelwright.render.credentials import portable_kubeconfig
 
 
@@ -23,6 +23,10 @@ class UserChecks:
 
     def __init__(self, spec: ClusterSpec, folder: Path) -> None:
         self._spec, self._timeout, self._folder = spec, spec.verify.timeout_seconds, folder
+
+    @property
+    def settings(self) -> Verification:
+        return self._spec.verify
 
     async def run(self, record: Record, moment: str) -> list[Check]:
         return await self._run_all(self._spec.verify.commands, record, {"KEELWRIGHT_MOMENT": moment})

@@ -2,6 +2,7 @@
 
 from keelwright.kube import KubeClient
 from keelwright.render.dns_replicas import PODS, SELECTOR, unready_replicas
+from keelwright.render.objects import DNS_DEPLOYMENT
 from keelwright.verify.trial import Trial, UnmetError
 
 
@@ -14,5 +15,19 @@ async def replicas_are_ready(trial: Trial, client: KubeClient) -> None:
         unready = unready_replicas(pods, nodes, trial.seen(trial.record.spec.nodes))
         if faults := [str(replica) for replica in unready if replica.state != "unplaced"]:
             raise UnmetError("; ".join(faults))
+
+    await trial.eventually(attempt)
+
+
+async def replicas_are_admitted(trial: Trial, client: KubeClient) -> None:
+    """A replica that a policy rejects leaves no pod to look at."""
+
+    async def attempt() -> None:
+        deployment = await client.find(DNS_DEPLOYMENT) or {}
+        for condition in deployment.get("status", {}).get("conditions", ()):
+            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
+                cause = condition.get("message", "")
+                hint = ": set `network.dns.hostPath: false`" if "hostpath" in cause.lower() else ""
+                raise UnmetError(f"a replica of CoreDNS cannot be made ({cause}){hint}")
 
     await trial.eventually(attempt)

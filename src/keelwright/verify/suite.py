@@ -1,7 +1,7 @@
 """All checks, side by side where they do not need each other, and the cleaning up after them."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -10,7 +10,9 @@ from keelwright.fleet import Fleet
 from keelwright.kube import KubeClient
 from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
+from keelwright.model.verify_spec import ProbePod
 from keelwright.verify import certificates, control_plane, dns, login, workload
+from keelwright.verify.excuses import hosts_named_in
 from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of
 
 CHECKS = (
@@ -20,10 +22,13 @@ CHECKS = (
 _ABANDONED_AFTER = timedelta(minutes=15)
 
 
-async def verify(fleet: Fleet, snapshot: Snapshot, patience: float, *, under_lock: bool = False) -> Verdict:
-    """`patience` is how long a check may go without progress, in seconds."""
+async def verify(
+    fleet: Fleet, snapshot: Snapshot, patience: float, *, under_lock: bool = False, probe: ProbePod | None = None
+) -> Verdict:
+    """`patience` is how long a check may go without progress, in seconds. `probe` stands in for the record's."""
     assert snapshot.record
-    return await _Suite(Trial(fleet, snapshot, snapshot.record.record, patience, under_lock)).run()
+    record = snapshot.record.record
+    return await _Suite(Trial(fleet, snapshot, record, patience, under_lock, probe or record.spec.verify.pod)).run()
 
 
 class _Suite:
@@ -48,8 +53,11 @@ class _Suite:
         try:
             self._results[name] = Check(name, "passed", await proof)
         except KeelwrightError as error:
-            self._results[name] = Check(name, "failed", error.message)
+            self._results[name] = Check(name, "failed", error.message, self._blamed(error.message))
         return self._results[name].outcome == "passed"
+
+    def _blamed(self, message: str) -> tuple[str, ...]:
+        return hosts_named_in(message, self._trial.record.hosts)
 
     async def _through_the_api(self) -> None:
         trial = self._trial
@@ -74,34 +82,53 @@ class _Suite:
             if await workload.awaits_a_pod_network(trial, client):
                 self._skipped_because = "no pod network is installed yet"
                 return
-        pods = workload.Workload(trial, client)
-        _, running = await asyncio.gather(
-            self._check("nodes", workload.nodes_are_ready(trial, client)),
-            self._check("pods", pods.run_pods()),
-        )
-        if not running:
+        await asyncio.gather(self._check("nodes", workload.nodes_are_ready(trial, client)), self._on_nodes(client))
+
+    async def _on_nodes(self, client: KubeClient) -> None:
+        pods = workload.Workload(self._trial, client)
+
+        def note(name: str, proves: str, complaints: Mapping[str, str], tried: Collection[str]) -> None:
+            self._results[name] = _by_node(name, proves, complaints, [node for node in pods.nodes if node not in tried])
+
+        note("pods", f"scheduled and running on {', '.join(pods.nodes)}", await pods.run_pods(), pods.nodes)
+        if not pods.running:
+            for name in CHECKS[CHECKS.index("pods") + 1 : CHECKS.index("cleanup")]:
+                note(name, "", {}, ())
             return
-        _, complaints, replicas = await asyncio.gather(
-            self._check("logs", pods.read_logs()), pods.make_calls(), self._unready_replicas(client)
+        logs, complaints, replicas = await asyncio.gather(
+            pods.read_logs(), pods.make_calls(), self._unready_replicas(client)
         )
-        if replicas:
-            self._results["dns"] = Check("dns", "failed", replicas)
-            complaints.setdefault("dns", []).append(replicas)
+        note("logs", f"read from {len(pods.running)} kubelets", logs, pods.running)
+        reached = pods.running
         for call in pods.calls():
-            if call.name in complaints:
-                self._results[call.name] = Check(call.name, "failed", "; ".join(complaints.pop(call.name)))
-                self._results |= {name: Check(name, "failed", "; ".join(said)) for name, said in complaints.items()}
-                return
-            self._results[call.name] = Check(call.name, "passed", call.proves)
+            failed = complaints.get(call.name, {})
+            note(call.name, call.proves, failed, reached)
+            reached = [node for node in reached if node not in failed]
+        if replicas:
+            lookups = self._results.get("dns", Check("dns", "skipped", ""))
+            details = [lookups.detail] * (lookups.outcome == "failed") + [replicas]
+            hosts = sorted({*lookups.failed_on, *self._blamed(replicas)})
+            self._results["dns"] = Check("dns", "failed", "; ".join(details), tuple(hosts), lookups.skipped_on)
         self._skipped_because = "the file turns it off"
 
     async def _unready_replicas(self, client: KubeClient) -> str | None:
         try:
             if self._trial.record.spec.network.dns.enabled:
-                await dns.replicas_are_ready(self._trial, client)
+                await all_of(
+                    dns.replicas_are_ready(self._trial, client), dns.replicas_are_admitted(self._trial, client)
+                )
         except KeelwrightError as error:
             return error.message
         return None
+
+
+def _by_node(name: str, proves: str, complaints: Mapping[str, str], skipped: Collection[str]) -> Check:
+    if complaints:
+        detail = "; ".join(dict.fromkeys(complaints.values()))
+        return Check(name, "failed", detail, tuple(complaints), tuple(skipped))
+    if skipped:
+        return Check(name, "skipped", f"an earlier check failed on {', '.join(skipped)}", (), tuple(skipped))
+    return Check(name, "passed", proves)
 
 
 async def _clean_up(trial: Trial, client: KubeClient) -> str:

@@ -14,6 +14,7 @@ from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Record
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import Host
+from keelwright.model.verify_spec import ProbePod
 
 T = TypeVar("T")
 
@@ -22,6 +23,8 @@ NAMESPACE = "/api/v1/namespaces/kube-system"
 RUN_LABEL = "keelwright.local/verify"
 LOCKED_LABEL = "keelwright.local/under-lock"
 POLL_SECONDS = 0.2
+# What a webhook, a built-in admission plugin and an admission policy answer.
+_REJECTIONS = (400, 403, 422)
 
 
 class UnmetError(KeelwrightError):
@@ -35,14 +38,15 @@ class Trial:
     record: Record
     patience: float
     under_lock: bool
+    probe: ProbePod = field(default_factory=ProbePod)
     name: str = field(default_factory=lambda: f"keelwright-verify-{secrets.token_hex(4)}")
 
     def seen(self, hosts: tuple[Host, ...]) -> list[str]:
         return [host.name for host in hosts if host.name in self.snapshot.hosts]
 
     def metadata(self, suffix: str = "") -> KubeObject:
-        labels = {RUN_LABEL: self.name, LOCKED_LABEL: str(self.under_lock).lower()}
-        return {"name": self.name + suffix, "labels": labels}
+        labels = {**self.probe.labels, RUN_LABEL: self.name, LOCKED_LABEL: str(self.under_lock).lower()}
+        return {"name": self.name + suffix, "labels": labels, "annotations": dict(self.probe.annotations)}
 
     async def eventually(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try until it works. Patience runs out only while the complaint is one heard before."""
@@ -66,6 +70,13 @@ class Trial:
             try:
                 return await client.create(f"{NAMESPACE}/{kind}", body)
             except ApiError as error:
+                if error.status in _REJECTIONS:
+                    cause = error.said.replace(body["metadata"]["name"], "probe")
+                    raise UnmetError(
+                        f"the API rejects the probe's {kind} ({cause}): "
+                        "give them what your policy asks for in `verify.pod`, "
+                        f"or exempt objects with the label {RUN_LABEL} from it"
+                    ) from error
                 if error.status != 409:
                     raise
                 return await client.get(f"{NAMESPACE}/{kind}/{body['metadata']['name']}")

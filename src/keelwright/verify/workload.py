@@ -1,26 +1,23 @@
 """Checks with real pods: one on each node, all calling the first through a Service."""
 
-import random
+import asyncio
+import hashlib
 import shlex
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from keelwright.errors import UnreachableError
+from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.kube import KubeClient
-from keelwright.model.artifacts import PROBE_IMAGE
 from keelwright.model.dual_stack import is_v6, with_port
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import CONTROLLER_MANAGER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
 from keelwright.render.node_object import not_ready_because
-from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError, all_of
+from keelwright.verify.probe_pod import NODE_LABEL, PORT, SERVED, probe_pod
+from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError
 
-# A larger cluster is sampled, differently each time.
 MOST_PODS = 8
-_SERVER_LABEL = "keelwright.local/server"
-_PORT = 8080
-# As the first process, httpd would ignore SIGTERM and hold up a reboot that follows the check.
-_SERVE = f"trap 'exit 0' TERM; httpd -f -p {_PORT} -h /tmp & wait $!"
 
 # busybox's TLS client. Unlike wget, it can take the token without showing it in a command line.
 _CALL_THE_API = """\
@@ -42,43 +39,80 @@ class Call:
     suspect: str | None
 
 
+def probed_nodes(trial: Trial) -> list[str]:
+    """A larger cluster is sampled: the same before and after one change, and otherwise differently each time."""
+    nodes = trial.seen(trial.record.spec.nodes)
+    ended = [run.id for run in trial.record.journal.history if run.ended]
+    seed = "".join(ended[-1:]) if trial.under_lock else trial.name
+    return sorted(sorted(nodes, key=lambda node: hashlib.sha256(f"{seed} {node}".encode()).digest())[:MOST_PODS])
+
+
 class Workload:
+    """Its checks return the complaints by node, since one bad node must not hide what happens on the others."""
+
     def __init__(self, trial: Trial, client: KubeClient) -> None:
         self._trial, self._client = trial, client
-        nodes = trial.seen(trial.record.spec.nodes)
-        self._nodes = nodes if len(nodes) <= MOST_PODS else random.sample(nodes, MOST_PODS)
+        self.nodes = probed_nodes(trial)
+        # The first of them serves the others.
+        self.running: list[str] = []
+        self._addresses: dict[str, list[str]] = {}
         self._service_addresses: list[str] = []
-        self._server_addresses: list[str] = []
 
-    async def run_pods(self) -> str:
+    @property
+    def _server_addresses(self) -> list[str]:
+        return self._addresses[self.running[0]]
+
+    async def run_pods(self) -> dict[str, str]:
         trial, client = self._trial, self._client
-        await trial.ensure(client, "serviceaccounts", {"metadata": trial.metadata()})
-        selector = {RUN_LABEL: trial.name, _SERVER_LABEL: "true"}
-        spec = {"selector": selector, "ports": [{"port": 80, "targetPort": _PORT}], "ipFamilyPolicy": "PreferDualStack"}
-        service = await trial.ensure(client, "services", {"metadata": trial.metadata(), "spec": spec})
-        self._service_addresses = service["spec"]["clusterIPs"]
-        await trial.eventually(self._require_authority_is_published)
-        await all_of(*(trial.ensure(client, "pods", self._pod(node)) for node in self._nodes))
-        await trial.eventually(self._require_running)
-        return f"scheduled and running on {', '.join(self._nodes)}"
+        try:
+            await trial.ensure(client, "serviceaccounts", {"metadata": trial.metadata()})
+            service = await trial.ensure(client, "services", self._service(0))
+            self._service_addresses = service["spec"]["clusterIPs"]
+            await trial.eventually(self._require_authority_is_published)
+            limit_ranges = await trial.eventually(partial(client.items, f"{NAMESPACE}/limitranges"))
 
-    async def read_logs(self) -> str:
+            async def run(node: str) -> None:
+                await trial.ensure(client, "pods", probe_pod(trial, node, self.nodes.index(node), limit_ranges))
+                await trial.eventually(partial(self._require_running, node))
+
+            complaints = await _complaints(self.nodes, run)
+            running = [node for node in self.nodes if node not in complaints]
+            if running and (server := self.nodes.index(running[0])):
+                await trial.eventually(
+                    partial(client.apply, f"{NAMESPACE}/services/{trial.name}", self._service(server))
+                )
+        except KeelwrightError as error:
+            return dict.fromkeys(self.nodes, error.message)
+        self.running = running
+        return complaints
+
+    async def read_logs(self) -> dict[str, str]:
         async def read(node: str) -> None:
             if self._trial.name not in await self._client.text(f"{self._path(node)}/log"):
                 raise UnmetError(f"the log of the pod on {node} lacks what the pod printed")
 
-        await all_of(*(self._trial.eventually(partial(read, node)) for node in self._nodes))
-        return f"read from {len(self._nodes)} kubelets"
+        return await self._on_each(self.running, read)
+
+    async def _on_each(self, nodes: list[str], attempt: Callable[[str], Awaitable[None]]) -> dict[str, str]:
+        return await _complaints(nodes, lambda node: self._trial.eventually(partial(attempt, node)))
+
+    def _service(self, server: int) -> KubeObject:
+        spec = {
+            "selector": {RUN_LABEL: self._trial.name, NODE_LABEL: str(server)},
+            "ports": [{"port": 80, "targetPort": PORT}],
+            "ipFamilyPolicy": "PreferDualStack",
+        }
+        return {"apiVersion": "v1", "kind": "Service", "metadata": self._trial.metadata(), "spec": spec}
 
     def calls(self) -> list[Call]:
         """Each needs the ones before it."""
-        name, spec, server = self._trial.name, self._trial.record.spec, self._nodes[0]
+        name, spec, server = self._trial.name, self._trial.record.spec, self.running[0]
         fqdn = f"{name}.kube-system.svc.{spec.network.dns_domain}"
         calls = [
-            Call("exec", "cat /tmp/index.html", name, "a command ran in each pod", "runs no command", KUBELET),
+            Call("exec", f"cat {SERVED}/index.html", name, "a command ran in each pod", "runs no command", KUBELET),
             Call(
                 "pod-network",
-                _fetch_from_each(self._server_addresses, _PORT),
+                _fetch_from_each(self._server_addresses, PORT),
                 name,
                 f"each pod reached the pod on {server}",
                 f"cannot reach the pod on {server}",
@@ -108,7 +142,7 @@ class Workload:
             calls.append(Call("dns", f"nslookup -type=a {fqdn}", address, proves, failure, None))
         return calls
 
-    async def make_calls(self) -> dict[str, list[str]]:
+    async def make_calls(self) -> dict[str, dict[str, str]]:
         """By the name of a call, the complaints of the pods that got no further than that one."""
         calls = self.calls()
         stuck: dict[str, tuple[Call, str]] = {}
@@ -128,12 +162,11 @@ class Workload:
             stuck[node] = call, " ".join(said.split())[:200] or "no answer"
             raise UnmetError(call.name)
 
-        with suppress(UnmetError):
-            await all_of(*(self._trial.eventually(partial(attempt, node)) for node in self._nodes))
-        complaints: dict[str, list[str]] = {}
+        await self._on_each(self.running, attempt)
+        complaints: dict[str, dict[str, str]] = {}
         for node, (call, said) in sorted(stuck.items()):
             hint = f": {self._trial.condition_of(call.suspect, [node])}" if call.suspect else ""
-            complaints.setdefault(call.name, []).append(f"the pod on {node} {call.failure} ({said}){hint}")
+            complaints.setdefault(call.name, {})[node] = f"the pod on {node} {call.failure} ({said}){hint}"
         return complaints
 
     async def _require_authority_is_published(self) -> None:
@@ -142,14 +175,11 @@ class Workload:
             hint = self._trial.condition_of(CONTROLLER_MANAGER, self._trial.seen(self._trial.record.spec.masters))
             raise UnmetError(f"no controller has published the cluster's CA: {hint}")
 
-    async def _require_running(self) -> None:
-        trial = self._trial
-        listed = await self._client.items(f"{NAMESPACE}/pods", labelSelector=f"{RUN_LABEL}={trial.name}")
-        pods = {pod["metadata"]["name"]: pod for pod in listed}
-        complaints = [self._not_running(node, pods.get(self._name(node), {})) for node in self._nodes]
-        if any(complaints):
-            raise UnmetError("; ".join(dict.fromkeys(filter(None, complaints))))
-        self._server_addresses = [each["ip"] for each in pods[self._name(self._nodes[0])]["status"]["podIPs"]]
+    async def _require_running(self, node: str) -> None:
+        pod = await self._client.find(self._path(node)) or {}
+        if complaint := self._not_running(node, pod):
+            raise UnmetError(complaint)
+        self._addresses[node] = [each["ip"] for each in pod["status"]["podIPs"]]
 
     def _not_running(self, node: str, pod: KubeObject) -> str | None:
         trial, status = self._trial, pod.get("status", {})
@@ -168,42 +198,21 @@ class Workload:
         return f"the kubelet on {node} does not run its pod ({doing}): {trial.condition_of(KUBELET, [node])}"
 
     def _name(self, node: str) -> str:
-        return f"{self._trial.name}-{self._nodes.index(node)}"
+        return f"{self._trial.name}-{self.nodes.index(node)}"
 
     def _path(self, node: str) -> str:
         return f"{NAMESPACE}/pods/{self._name(node)}"
 
-    def _pod(self, node: str) -> KubeObject:
-        name = self._trial.name
-        metadata = self._trial.metadata(self._name(node).removeprefix(name))
-        metadata["labels"][_SERVER_LABEL] = str(node == self._nodes[0]).lower()
-        # Affinity and not nodeName, so that it takes a working scheduler.
-        there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        container = {
-            "name": "probe",
-            "image": PROBE_IMAGE,
-            "imagePullPolicy": "IfNotPresent",
-            "command": ["sh", "-c", f"echo {name} | tee /tmp/index.html; {_SERVE}"],
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        }
-        spec = {
-            "containers": [container],
-            "serviceAccountName": name,
-            "affinity": {
-                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [there]}}
-            },
-            "tolerations": [{"operator": "Exists"}],
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": 65534,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 0,
-            # Should this run be killed, its pods end by themselves.
-            "activeDeadlineSeconds": 900,
-        }
-        return {"metadata": metadata, "spec": spec}
+
+async def _complaints(nodes: Iterable[str], check: Callable[[str], Awaitable[None]]) -> dict[str, str]:
+    async def complaint(node: str) -> tuple[str, str]:
+        try:
+            await check(node)
+        except KeelwrightError as error:
+            return node, error.message.rstrip(".")
+        return node, ""
+
+    return {node: text for node, text in await asyncio.gather(*map(complaint, nodes)) if text}
 
 
 def _fetch_from_each(addresses: list[str], port: int) -> str:
@@ -256,6 +265,9 @@ async def _may_come_with_an_addon(trial: Trial, client: KubeClient) -> bool:
 async def awaits_a_pod_network(trial: Trial, client: KubeClient) -> bool:
     """With `cni: none`, whether all that the nodes lack is the network that the user is yet to install."""
     if trial.record.spec.network.cni != "none" or await _may_come_with_an_addon(trial, client):
+        return False
+    # Nodes that have lost their network look like nodes that never had one, but for the pods that it gave addresses.
+    if await client.items("/api/v1/pods", fieldSelector="spec.hostNetwork=false,status.phase=Running"):
         return False
 
     async def attempt() -> bool:

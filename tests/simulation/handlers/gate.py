@@ -2,9 +2,12 @@
 
 from keelwright.model import services as named
 from keelwright.model import steps
+from keelwright.model.gate_steps import RepairBaseline
+from keelwright.model.reports import Check
 from keelwright.model.seats import host_of
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import component_names
+from keelwright.verify import excuses
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.addons import HARMFUL
 from tests.simulation.handlers.context import Context, handles
@@ -12,18 +15,30 @@ from tests.simulation.handlers.context import Context, handles
 
 @handles(steps.Baseline)
 def _baseline(context, step):
-    context.for_the_journal.setdefault("failed_before", tuple(_failures(context)))
+    excuses.require_sound_store(_checks(context))
+    _repair_baseline(context, step)
+
+
+@handles(RepairBaseline)
+def _repair_baseline(context, step):
+    context.for_the_journal.setdefault("failed_before", excuses.excuses_from(_checks(context)))
 
 
 @handles(steps.Verify)
 def _verify(context, step):
-    excused = context.snapshot.record.record.journal.failed_before
-    if failures := [cause for check, cause in _failures(context).items() if check not in excused]:
-        raise StepError("; ".join(failures), "verify")
+    verdict = excuses.unexcused(_checks(context), context.snapshot.record.record.journal.failed_before)
+    if not verdict.passed:
+        raise StepError("; ".join(check.detail for check in verdict.checks if check.outcome == "failed"), "verify")
     context.world.is_verified = True
     for name in context.world.api_servers:
         for token in context.world.backends[name]:
             context.world.stores[token].is_verified = True
+
+
+def _checks(context: Context) -> list[Check]:
+    hosts = context.snapshot.record.record.hosts
+    failures = _failures(context).items()
+    return [Check(name, "failed", cause, excuses.hosts_named_in(cause, hosts)) for name, cause in failures]
 
 
 def _failures(context: Context) -> dict[str, str]:
@@ -35,7 +50,7 @@ def _failures(context: Context) -> dict[str, str]:
     for host in seen:
         for component in component_names(blueprint, host):
             if not world.is_ready(host.name, component):
-                found["components"] = f"{host.name}: {component} does not work"
+                found["components"] = f"{found.get('components', '')}{host.name}: {component} does not work. "
             elif world[host.name].has_expired(component, world.now):
                 found["certificates"] = f"{host.name}: a certificate of {component} has expired"
     for component, check in ((named.CONTROLLER_MANAGER, "token"), (named.SCHEDULER, "pods")):

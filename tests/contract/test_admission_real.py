@@ -1,0 +1,93 @@
+"""Keelwright's own pods before a real API server's admission."""
+
+import json
+
+import pytest
+
+from keelwright.model import ports
+from keelwright.model.services import API_SERVER
+from keelwright.render import objects
+from keelwright.render.blueprint import Blueprint
+from keelwright.verify.probe_pod import probe_pod
+from keelwright.verify.trial import NAMESPACE, Trial
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.plain_etcd import until
+from tests.unit import samples
+
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+STRICT = (
+    "object.spec.containers.all(c, has(c.resources.limits) && has(c.resources.requests)"
+    " && ['cpu', 'memory'].all(r, r in c.resources.limits && r in c.resources.requests)"
+    " && c.securityContext.readOnlyRootFilesystem)"
+)
+
+
+def pod_security(**more):
+    default = {"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration"}
+    plugin = {"name": "PodSecurity", "configuration": {**default, "defaults": {"enforce": "restricted"}, **more}}
+    content = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": [plugin]}
+    return {"version": "1.34.3", "apiServer": {"files": [{"path": "/etc/admission", "content": json.dumps(content)}]}}
+
+
+@pytest.fixture(scope="module")
+def master(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("master")
+    master = BareMaster(folder)
+    (folder / "admission").write_text(pod_security()["apiServer"]["files"][0]["content"])
+    alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
+    flags = (
+        *(f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none"),
+        *("--disable-admission-plugins=ServiceAccount", f"--admission-control-config-file={folder}/admission"),
+    )
+    with master.running(rendered("etcd"), alone, "--unsafe-no-fsync"), master.running(rendered(API_SERVER), *flags):
+        yield master
+
+
+@pytest.fixture(scope="module")
+def api(master):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": STRICT}]}
+    binding = {"policyName": "strict", "validationActions": ["Deny"]}
+    with master.client() as client:
+        for kind, spec in (("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)):
+            client.post(f"{ADMISSION}/{kind}", json={"metadata": {"name": "strict"}, "spec": spec}).raise_for_status()
+        until(lambda: "strict" in rejection(client, probe(container={"resources": None})))
+        yield client
+
+
+def rejection(api, spec):
+    answer = api.post(f"{NAMESPACE}/pods?dryRun=All", json={"metadata": {"name": "a"}, "spec": spec})
+    return "" if answer.is_success else answer.text
+
+
+def probe(limit_ranges=(), **pod):
+    record = samples.record(verify={"pod": pod})
+    return probe_pod(Trial(None, None, record, 0, False, record.spec.verify.pod), "cp1", 0, limit_ranges)["spec"]
+
+
+def coredns(**sections):
+    made = objects.cluster_objects(Blueprint(samples.record(**sections)))
+    return made[objects.DNS_DEPLOYMENT]["spec"]["template"]["spec"]
+
+
+def test_the_probe_pod_is_let_in_also_within_a_limit_range(api):
+    assert rejection(api, probe()) == ""
+    bounds = {"type": "Container", "min": {"cpu": "50m", "memory": "100Mi"}, "max": {"cpu": "200m", "memory": "1Gi"}}
+    made = api.post(f"{NAMESPACE}/limitranges", json={"metadata": {"name": "a"}, "spec": {"limits": [bounds]}}).json()
+    try:
+        until(lambda: "minimum" in rejection(api, probe()))
+        assert rejection(api, probe([made])) == ""
+    finally:
+        api.delete(f"{NAMESPACE}/limitranges/a").raise_for_status()
+        until(lambda: not rejection(api, probe()))
+
+
+@pytest.mark.parametrize("source", ["packages", "upstream"])
+def test_coredns_is_let_in_under_the_files_pod_security_default(api, source):
+    assert rejection(api, coredns(kubernetes=pod_security(), artifacts={"source": source})) == ""
+
+
+def test_coredns_keeps_its_host_path_unless_the_file_speaks_against_it(api):
+    assert "hostPath" in rejection(api, coredns())
+    assert coredns(kubernetes=pod_security(exemptions={"namespaces": ["kube-system"]})) == coredns()
+    assert rejection(api, coredns(network={"dns": {"hostPath": False}})) == ""
