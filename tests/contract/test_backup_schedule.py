@@ -7,6 +7,7 @@ import pytest
 from pyrage import x25519
 
 from keelwright.model import paths
+from keelwright.model.services import BACKUP
 from keelwright.render.backup import JOB, backup_schedule, backup_tools
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.systemd import unit_files
@@ -43,7 +44,10 @@ def test_systemd_has_nothing_to_say_against_the_units(tmp_path):
 
 def test_a_good_schedule_starts_the_timer(tmp_path):
     started = start("*-*-* 02:30", tmp_path)
-    assert (started.returncode, started.stdout.split()[-2:]) == (0, ["restart", f"{JOB}.timer"])
+    assert (started.returncode, started.stdout.split()[-3:]) == (
+        0,
+        ["restart", f"{BACKUP}-first.timer", f"{JOB}.timer"],
+    )
 
 
 @pytest.mark.parametrize("schedule", ["daily Mars/Olympus", "--help", "'$(echo daily)\"", "daily\nUnit=other.service"])
@@ -51,7 +55,7 @@ def test_a_bad_schedule_fails_the_start_in_systemds_words(tmp_path, schedule):
     started = start(schedule, tmp_path)
     assert (started.returncode, started.stdout) == (1, "")
     assert started.stderr.startswith("error: backup.schedule: Failed to parse calendar specification")
-    assert not any("\nUnit=" in file.content for file in scheduled(schedule).files if file.path.endswith(".timer"))
+    assert not any("\nUnit=other" in file.content for file in scheduled(schedule).files if file.path.endswith(".timer"))
 
 
 @pytest.mark.parametrize(

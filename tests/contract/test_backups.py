@@ -250,7 +250,7 @@ def test_failed_backups_never_push_out_a_good_one(master, etcd, route):
     def back_up():
         return master.back_up() if route == "master" else asyncio.run(master.backups.create()).location
 
-    record = master.found(etcd, {"to": "/var/lib/backups", "keep": 2})
+    record = master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2})
     folder = master.server.path("/var/lib/backups")
     kept, abandoned = bystanders(record)
     for name in (*kept, abandoned):
@@ -274,7 +274,7 @@ def test_failed_backups_never_push_out_a_good_one(master, etcd, route):
 
 @pytest.mark.parametrize("route", ["master", "workstation"])
 def test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned(master, etcd, route):
-    series = series_of(master.found(etcd, {"to": "/var/lib/backups", "keep": 2}))
+    series = series_of(master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2}))
     older, old = (f"{series}-2020010{day}T000000.123456789Z.tar.zst" for day in (1, 2))
     for name in (older, old):
         master.server.put(f"/var/lib/backups/{name}", "")
@@ -293,19 +293,19 @@ def test_a_backup_and_a_note_with_nine_digits_open(master, etcd):
 
 
 def test_another_folder_is_pruned_only_on_request(master, etcd, tmp_path):
-    master.found(etcd, {"to": "/var/lib/backups", "keep": 1})
+    master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 1})
     backups, folder = master.backups, tmp_path / "new" / "folder"
-    first, second = (asyncio.run(backups.create(str(folder))) for _ in range(2))
+    first, second = (asyncio.run(backups.create(str(folder), unencrypted=True)) for _ in range(2))
     listing = asyncio.run(Backups().list(str(folder)))
     assert [each.location for each in listing.backups] == [second.location, first.location]
     assert stat.S_IMODE(Path(first.location).stat().st_mode) == 0o600
     assert any(isinstance(note, Note) and "not encrypted" in note.text for note in master.events)
-    third = asyncio.run(backups.create(str(folder), keep=1))
+    third = asyncio.run(backups.create(str(folder), keep=1, unencrypted=True))
     assert (third.pruned, names_in(folder)) == ((first.location, second.location), [name_of(third.location)])
 
 
 def test_a_master_that_cannot_is_passed_over(master, second_master, etcd):
-    master.found(etcd, {"to": "/var/lib/backups"}, others=[second_master])
+    master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True}, others=[second_master])
     master.server.path(paths.unpacked(ETCD)).unlink()
     created = asyncio.run(master.backups.create())
     assert created.location.startswith("host://cp2/var/lib/backups/")
@@ -459,7 +459,7 @@ def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, 
     master.found(etcd)
     head = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": "prod", "kubernetes": {"version": "1.34.3"}}
     Path("prod.yaml").write_text(json.dumps(head | {"hosts": [master.as_host | {"roles": ["control-plane", "etcd"]}]}))
-    location = run("create", "-f", "prod.yaml", "--to", "here", "-o", "json")["location"]
+    location = run("create", "-f", "prod.yaml", "--to", "here", "--unencrypted", "-o", "json")["location"]
     assert Path(location).parent == tmp_path / "here"
     for place in (["here"], ["--from", "here"], ["--to", "here"]):
         assert [each["location"] for each in run("list", *place, "-o", "json")["backups"]] == [location]
@@ -467,17 +467,19 @@ def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, 
     assert "The Secret shop/password was decrypted" in run("verify", location)
     assert run("list", "-f", "prod.yaml", "-o", "json") == {"backups": [], "unreachable": []}
     for words, complaint in [
-        ("create -f prod.yaml", "nowhere to go"),
+        ("create -f prod.yaml --to here", "or pass --unencrypted"),
+        ("create -f prod.yaml --to host://cp1/var/lib/b", "or pass --unencrypted"),
+        ("create -f prod.yaml --to here --recipient gone.pub", "--recipient: This is neither"),
         ("create -f prod.yaml --to here --keep 0", "would leave no backup"),
         ("create -f prod.yaml --to gs://bucket", "is not a location"),
-        ("create -f prod.yaml --to host://cp9/b", "has no host cp9"),
+        ("create -f prod.yaml --to host://cp9/b --unencrypted", "has no host cp9"),
         ("verify -f prod.yaml host://cp1/gone", "There is no backup at"),
         ("verify host://cp1/b", "cluster.yaml does not exist"),
         ("verify here", "There is no backup at"),
         ("list gone", "is not a folder"),
     ]:
         assert complaint in run(*words.split(), status=2)
-    assert "Not a directory" in run("create", "-f", "prod.yaml", "--to", "prod.yaml/b", status=1)
+    assert "Not a directory" in run("create", "-f", "prod.yaml", "--to", "prod.yaml/b", "--unencrypted", status=1)
     assert "is no backup" in run("verify", "prod.yaml", status=3)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pyrage
 from keelwright.backup.archive import damaged
 from keelwright.backup.streams import Filter
 from keelwright.errors import InputError
+from keelwright.model.backup_syntax import age_recipient
+from keelwright.model.scalars import FieldError
 
 MAGIC = b"age-encryption.org/"
 IDENTITY_VARIABLE = "KEELWRIGHT_AGE_IDENTITY"
@@ -17,7 +20,7 @@ _MOST_IDENTITY_BYTES = 1 << 20
 
 
 def encryption(recipients: Sequence[str]) -> Filter:
-    parsed = [_recipient(index, text) for index, text in enumerate(recipients)]
+    parsed = [_recipient(text) for text in recipients]
     return lambda source, sink: pyrage.encrypt_io(source, sink, parsed)
 
 
@@ -27,7 +30,7 @@ def decryption(identity_files: Sequence[Path], location: str) -> Filter:
     if not identity_files:
         raise InputError(
             f"{location} is encrypted.",
-            f"Name the file with its age key in --identity or ${IDENTITY_VARIABLE}.",
+            f"Name the file with its age or SSH private key in --identity or ${IDENTITY_VARIABLE}.",
             code="no-identity",
         )
     identities = [identity for file in identity_files for identity in _identities(file)]
@@ -47,18 +50,32 @@ def decryption(identity_files: Sequence[Path], location: str) -> Filter:
     return decrypt
 
 
-def _recipient(index: int, text: str) -> object:
+def recipients_in(argument: str) -> list[str]:
+    """A public key, or a file with one on each line. No message repeats it, since it may be a private one."""
+    lines = [argument]
+    # An RSA key is longer than a file's name may be.
+    with suppress(OSError, RuntimeError, ValueError):
+        with Path(argument).expanduser().open("rb") as stream:
+            written = stream.read(_MOST_IDENTITY_BYTES).decode(errors="replace").splitlines()
+        lines = [line for line in map(str.strip, written) if line and not line.startswith("#")] or [""]
     try:
-        return pyrage.x25519.Recipient.from_str(text)
+        return [age_recipient(line) for line in lines]
+    except FieldError as error:
+        raise InputError(f"--recipient: {error.message}", f"{error.remedy} A file of such keys will do too.") from None
+
+
+def _recipient(text: str) -> object:
+    try:
+        return (pyrage.ssh if text.startswith("ssh-") else pyrage.x25519).Recipient.from_str(text)
     except pyrage.RecipientError:
         raise InputError(
-            f"backup.recipients[{index}] is not an age public key.", "Use what `age-keygen -y KEY_FILE` prints."
+            f"age cannot encrypt for {text}.", "Use an ssh-ed25519 key, or one from `age-keygen`."
         ) from None
 
 
 def _identities(file: Path) -> list[object]:
-    remedy = "Name a file that `age-keygen` wrote, without a passphrase."
-    if "AGE-SECRET-KEY-" in str(file):
+    remedy = "Name a key from `age-keygen` or `ssh-keygen`. `ssh-keygen -p -f COPY` takes the passphrase off a copy."
+    if "AGE-SECRET-KEY-" in str(file) or "PRIVATE KEY-" in str(file):
         raise InputError("An age key was given in place of its file's name.", remedy)
     try:
         with file.expanduser().open("rb") as stream:
@@ -68,6 +85,8 @@ def _identities(file: Path) -> list[object]:
     # The parser's message could quote the key.
     refusal = InputError(f"{file} is not an age identity.", remedy)
     try:
+        if content.lstrip().startswith(b"-----BEGIN "):
+            return [pyrage.ssh.Identity.from_buffer(content)]
         lines = [line.strip() for line in content.decode().splitlines()]
         found = [pyrage.x25519.Identity.from_str(line) for line in lines if line and not line.startswith("#")]
     except (pyrage.IdentityError, ValueError):

@@ -21,9 +21,11 @@ app = typer.Typer(help="Take, list, verify and restore backups.", no_args_is_hel
 BackupLocation = Annotated[str, typer.Argument(metavar="BACKUP", help="The location that `backup create` printed.")]
 Identities = Annotated[
     list[Path] | None,
-    typer.Option("--identity", metavar="FILE", help="An age key. Repeatable. Default: $KEELWRIGHT_AGE_IDENTITY."),
+    typer.Option(
+        "--identity", metavar="FILE", help="An age or SSH key. Repeatable. Default: $KEELWRIGHT_AGE_IDENTITY."
+    ),
 ]
-_PLACES = "A folder on this workstation, s3://BUCKET/PREFIX or host://NAME/PATH. Default: the file's backup.to."
+_PLACES = "A folder on this workstation, s3://BUCKET/PREFIX or host://NAME/PATH. Default: where the masters put theirs."
 
 
 @app.command()
@@ -33,13 +35,24 @@ def create(
     keep: Annotated[
         int | None, typer.Option(metavar="N", help="Then delete all but this cluster's newest N there.")
     ] = None,
+    recipient: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY_OR_FILE", help="An age or SSH public key to encrypt for, beside the file's. Repeatable."
+        ),
+    ] = None,
+    unencrypted: Annotated[
+        bool,
+        typer.Option("--unencrypted", help="With no recipient, let it leave the masters' state folders all the same."),
+    ] = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Take a backup, and print its location."""
     with command(output) as console:
         backups = load(file, console, trust_new_host_keys).backups
-        console.result(console.run(backups.create(to, keep=keep)), lambda created: created.location)
+        work = backups.create(to, keep=keep, recipients=recipient or (), unencrypted=unencrypted)
+        console.result(console.run(work), lambda created: created.location)
 
 
 @app.command("list")
@@ -67,7 +80,7 @@ def verify(
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
-    """Restore a backup into a scratch etcd on this workstation, and decrypt a Secret."""
+    """Restore a backup into a scratch etcd on this workstation, and decrypt every Secret."""
     with command(output) as console:
         backups = _backups_for(location, file, console, trust_new_host_keys)
         # A file that can be read may name the bundle or the mirror that the scratch etcd comes from.
@@ -102,4 +115,4 @@ def _verified_text(backup: "VerifiedBackup") -> str:
 It is of {backup.cluster} at {backup.taken:%Y-%m-%d %H:%M:%S} UTC, \
 with Kubernetes {backup.kubernetes_version} and etcd {backup.etcd_version}.
 Revision: {backup.revision}. Size: {text.size(backup.snapshot_bytes)}. Keys: {backup.keys}. Secrets: {backup.secrets}.
-{backup.caveat or f"The Secret {backup.decrypted_secret} was decrypted with the backup's own keys."}"""
+{backup.caveat or f"The Secret {backup.decrypted_secret} was decrypted, as was every other."}"""

@@ -30,6 +30,8 @@ _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
 _MEMBER = ("--name=scratch", "--data-dir=data", f"--initial-cluster=scratch={_PEER}")
 # etcd reads every key before it serves, and shows no progress meanwhile.
 _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
+# A Secret may have a megabyte.
+_PAGE = 100
 _ELSEWHERE = "The backup itself is whole. Run `keelwright backup verify` on a Linux machine that can run etcd."
 
 
@@ -126,6 +128,19 @@ class _ScratchEtcd:
         answer: dict[str, Any] = json.loads(await self._run("etcdctl", f"--endpoints={_CLIENT}", *words))
         return answer
 
+    async def all_under(self, folder: str) -> AsyncIterator[tuple[str, bytes]]:
+        start, end = folder, folder[:-1] + chr(ord(folder[-1]) + 1)
+        while True:
+            words = ("get", f"--limit={_PAGE}", "--command-timeout=60s", "-wjson", "--", start, end)
+            page = json.loads(await self._run("etcdctl", f"--endpoints={_CLIENT}", *words))
+            for entry in page.get("kvs", ()):
+                # No argument can hold the zero byte that would name the next key, so the pages overlap by one.
+                if (key := base64.b64decode(entry["key"]).decode(errors="replace")) != start:
+                    yield key, base64.b64decode(entry.get("value", ""))
+            if not page.get("more"):
+                return
+            start = key
+
     async def _answers(self) -> bool:
         if (self._folder / _CLIENT.removeprefix("unix://")).exists():
             with suppress(ProgramError):
@@ -140,26 +155,11 @@ class _ScratchEtcd:
 
 async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
     record, prefix = backup.record, f"{Blueprint(backup.record).etcd_prefix}secrets/"
-    everything, secrets = await etcd.first_under("", "--keys-only"), await etcd.first_under(prefix)
+    everything, secrets = await etcd.first_under("", "--keys-only"), await etcd.first_under(prefix, "--keys-only")
     revision = int(everything["header"]["revision"])
     if revision < backup.revision:
         raise _does_not_restore(backup, f"it ends at revision {revision}, and was taken at {backup.revision}.")
-    decrypted, caveat = None, None
-    if not secrets.get("kvs"):
-        caveat = "The cluster held no Secret, so its encryption keys were not tried."
-    else:
-        key, value = (base64.b64decode(secrets["kvs"][0].get(part, "")) for part in ("key", "value"))
-        name = key.decode(errors="replace").removeprefix(prefix)
-        if decrypts(value, record.keys.encryption):
-            decrypted = name
-        elif not is_encrypted(value):
-            caveat = f"The Secret {name} is stored unencrypted, so the encryption keys were not tried."
-        elif "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args or any(
-            key.provider.startswith("aes") for key in record.keys.encryption
-        ):
-            caveat = f"The Secret {name} was not decrypted: the cluster has an encryption configuration of its own."
-        else:
-            raise _does_not_restore(backup, f"none of its encryption keys opens the Secret {name}.")
+    decrypted, caveat = await _try_keys(backup, etcd, prefix)
     return VerifiedBackup(
         location=backup.location,
         cluster=record.spec.name,
@@ -174,3 +174,25 @@ async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
         decrypted_secret=decrypted,
         caveat=caveat,
     )
+
+
+async def _try_keys(backup: OpenBackup, etcd: _ScratchEtcd, prefix: str) -> tuple[str | None, str | None]:
+    """A Secret that was decrypted, and a caveat. All are tried, since a rotation leaves them under several keys."""
+    record = backup.record
+    keys = (*record.keys.encryption, *record.keys.shelved_encryption)
+    is_foreign = "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args
+    inherited = tuple(f"k8s:enc:{key.provider}:v1:{key.name}:".encode() for key in keys if key.provider != "secretbox")
+    decrypted, caveat = None, None
+    async for key, value in etcd.all_under(prefix):
+        name = key.removeprefix(prefix)
+        if decrypts(value, keys):
+            decrypted = decrypted or name
+        elif not is_encrypted(value):
+            caveat = caveat or f"The Secret {name} is stored unencrypted, so the encryption keys were not tried on it."
+        elif is_foreign or value.startswith(inherited):
+            caveat = f"The Secret {name} was not decrypted: the cluster has an encryption configuration of its own."
+        else:
+            raise _does_not_restore(backup, f"none of its encryption keys opens the Secret {name}.")
+    if not (decrypted or caveat):
+        caveat = "The cluster held no Secret, so its encryption keys were not tried."
+    return decrypted, caveat

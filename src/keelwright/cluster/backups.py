@@ -25,6 +25,8 @@ from keelwright.model.backups import (
     ListedBackup,
     OpenBackup,
     VerifiedBackup,
+    destination_of,
+    is_in_state_folder,
     require_recipients,
     series_of,
 )
@@ -54,18 +56,36 @@ class Backups:
     def __init__(self, spec: ClusterSpec | None = None, emit: Emit = ignore, fleets: Fleets | None = None) -> None:
         self._spec, self._emit, self._fleets = spec, emit, fleets
 
-    async def create(self, to: str | None = None, *, keep: int | None = None) -> CreatedBackup:
-        """It takes no lock, since it changes nothing that a plan looks at, and it needs no API server."""
+    async def create(
+        self,
+        to: str | None = None,
+        *,
+        keep: int | None = None,
+        recipients: Sequence[str] = (),
+        unencrypted: bool = False,
+    ) -> CreatedBackup:
+        """It takes no lock, since it changes nothing that a plan looks at, and it needs no API server.
+
+        `recipients` are public keys or files of them, beside the file's. With none at all, the backup leaves the
+        masters' state folders only if `unencrypted`.
+        """
         if not (self._spec and self._fleets):
             raise InputError("A backup is taken of a cluster.", "Name its file with -f.")
         settings = self._spec.backup
-        if to is None and not settings.to:
-            raise InputError("The backup has nowhere to go.", "Pass --to, or set `backup.to` in the cluster file.")
         if keep is not None and keep < 1:
             raise InputError(f"--keep {keep} would leave no backup.", "Give 1 or more.")
         chosen = None if to is None else Location.parse(to)
-        require_recipients(str(chosen or settings.to), settings.recipients)
-        encryption = age.encryption(settings.recipients) if settings.recipients else None
+        readers = (*settings.recipients, *(key for each in recipients for key in age.recipients_in(each)))
+        require_recipients(str(chosen or settings.to), readers)
+        place = chosen or self._own_folder(self._spec.masters[0].name)
+        is_exposed = not (readers or self._is_state_folder(place))
+        if is_exposed and not (unencrypted or (settings.unencrypted and chosen is None)):
+            raise InputError(
+                f"A backup holds every key of the cluster, and would reach {chosen or settings.to} unencrypted.",
+                "Name an age or SSH public key, as in --recipient ~/.ssh/id_ed25519.pub, or pass --unencrypted.",
+                code="no-recipients",
+            )
+        encryption = age.encryption(readers) if readers else None
         async with self._fleets() as fleet:
             if chosen or (settings.to or "").startswith(S3_SCHEME):
                 # A destination that cannot be used should cost no snapshot.
@@ -76,12 +96,12 @@ class Backups:
                 with activity(self._emit, f"Write the backup to {folder.location} and read it back"):
                     saved = await save(archive, host, folder, series_of(record), encryption)
             good = GoodBackup(saved.name.taken, str(folder.location / str(saved.name)))
-            if not encryption:
-                self._emit(Note("warning: the backup holds every key, and is not encrypted. Set `backup.recipients`."))
+            if is_exposed:
+                self._emit(Note("warning: the backup holds every key, and is not encrypted."))
             await self._remember(fleet, host, good)
             if keep is None and self._is_own(folder.location):
                 keep = settings.keep
-            pruned = await _prune(folder, saved.name, keep) if keep else ()
+            pruned = await _prune(folder, saved.name, keep, record.journal.backup) if keep else ()
         return CreatedBackup(
             good.location, good.time, host, saved.manifest.revision, saved.bytes, saved.name.encrypted, pruned
         )
@@ -92,6 +112,8 @@ class Backups:
             locations = [Location.parse(source)]
         elif self._spec:
             locations = [*dict.fromkeys(self._own_folder(master.name) for master in self._spec.masters)]
+            if (stored := destination_of(self._spec.backup)) != (self._spec.backup.to or stored):
+                locations += [Location("host", master.name, PurePosixPath(stored)) for master in self._spec.masters]
         else:
             raise InputError("There is no place to list.", "Pass --from, or name a cluster file with -f.")
         if locations[0].kind == "local" and not Path(locations[0].path).is_dir():
@@ -120,8 +142,12 @@ class Backups:
         to = (self._spec and self._spec.backup.to) or DEFAULT_FOLDER
         return Location.parse(to) if to.startswith(S3_SCHEME) else Location("host", master, PurePosixPath(to))
 
+    def _is_state_folder(self, location: Location) -> bool:
+        masters = [master.name for master in self._spec.masters] if self._spec else []
+        return location.kind == "host" and location.place in masters and is_in_state_folder(str(location.path))
+
     def _is_own(self, location: Location) -> bool:
-        if not (self._spec and self._spec.backup.to):
+        if not (self._spec and (self._spec.backup.to or location.kind == "host")):
             return False
         own = self._own_folder(location.place)
         return location == own if "s3" in (location.kind, own.kind) else location.path == own.path
@@ -131,7 +157,7 @@ class Backups:
         """From the first of these that can take a snapshot."""
         complaints = []
         for name in masters:
-            script = streaming_script(Blueprint(record), record.hosts[name].host)
+            script = streaming_script(Blueprint(record), record.hosts[name].host, is_last_resort=name == masters[-1])
             async with AsyncExitStack() as stack:
                 try:
                     with activity(self._emit, f"Take a snapshot on {name}"):
@@ -188,9 +214,11 @@ async def _output_of(script: Dialogue) -> Stream:
         yield chunk
 
 
-async def _prune(folder: Folder, newest: BackupName, keep: int) -> tuple[str, ...]:
+async def _prune(folder: Folder, newest: BackupName, keep: int, way_back: str | None) -> tuple[str, ...]:
     try:
-        names = surplus(await folder.sizes(), newest, keep)
+        names = [
+            name for name in surplus(await folder.sizes(), newest, keep) if str(folder.location / name) != way_back
+        ]
         for name in names:
             await folder.delete(name)
     except KeelwrightError as error:

@@ -6,15 +6,11 @@ from keelwright.config.component_checks import RESERVED_FOLDERS
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake
 from keelwright.model import backup_syntax as syntax
-from keelwright.model.backups import DEFAULT_FOLDER
+from keelwright.model.backups import DEFAULT_FOLDER, is_in_state_folder
 
 
 def check(file: Draft) -> Iterator[Mistake]:
     backup = file["backup"]
-    if backup["schedule"].given and backup["to"].absent:
-        yield backup["to"].mistake(
-            "A schedule needs a destination.", "Add `to`, with a folder on the masters or s3://BUCKET/PREFIX."
-        )
     if destination := backup["to"].read(syntax.destination):
         yield from _s3(backup) if destination.startswith(syntax.S3_SCHEME) else _folder(backup["to"], destination)
 
@@ -23,7 +19,7 @@ def _s3(backup: Draft) -> Iterator[Mistake]:
     if backup["recipients"].absent or backup["recipients"].written == []:
         yield backup["recipients"].mistake(
             "A backup holds every key of the cluster, so one that goes to S3 must be encrypted.",
-            "Make a key with `age-keygen -o KEYFILE`, and list its public half under `recipients`.",
+            "List an SSH public key under `recipients`, or the public half of one from `age-keygen -o KEYFILE`.",
         )
     if backup["s3"].absent:
         yield backup["s3"].mistake(
@@ -32,7 +28,7 @@ def _s3(backup: Draft) -> Iterator[Mistake]:
 
 
 def _folder(field: Draft, path: str) -> Iterator[Mistake]:
-    if f"{path}/".startswith(f"{DEFAULT_FOLDER}/"):
+    if is_in_state_folder(path):
         return
     for folder, reason in RESERVED_FOLDERS.items():
         if f"{path}/".startswith(f"{folder}/"):

@@ -1,5 +1,6 @@
 """The syntax of where backups go and who can read them, in the manner of `field_syntax`."""
 
+import base64
 import re
 
 from keelwright.model.field_syntax import HOST_PATH, host_path, server_url
@@ -13,7 +14,10 @@ _BUCKET = "[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]"
 
 DESTINATION = f"({HOST_PATH}|{S3_SCHEME}{_BUCKET}({HOST_PATH})?)/?"
 # 32 bytes leave one bit for the 52nd digit. Six digits of checksum follow.
-AGE_RECIPIENT = f"age1[{_BECH32_DIGITS}]{{51}}[qs][{_BECH32_DIGITS}]{{6}}"
+_X25519_KEY = f"age1[{_BECH32_DIGITS}]{{51}}[qs][{_BECH32_DIGITS}]{{6}}"
+_SSH_KEY = "(ssh-ed25519|ssh-rsa) +([A-Za-z0-9+/]+=*)( .*)?"
+AGE_RECIPIENT = f"{_X25519_KEY}|{_SSH_KEY}"
+_LEAST_RSA_BITS = 2048
 S3_REGION = "[A-Za-z0-9][-A-Za-z0-9_]{0,62}"
 KEPT = (1, 1000)
 
@@ -58,12 +62,39 @@ def age_recipient(value: object) -> str:
             "This is a secret age key, and only the public one belongs here.",
             "`age-keygen -y KEYFILE` prints it. If others have seen this file, make a new pair.",
         )
-    remedy = "Paste the 62 characters that `age-keygen -y KEYFILE` prints, which begin with age1."
-    if not re.fullmatch(AGE_RECIPIENT, written):
-        raise FieldError("This is not an age X25519 public key.", remedy)
+    if "PRIVATE KEY" in written:
+        raise FieldError(
+            "This is a private key, and only an age X25519 or SSH public key belongs here.",
+            "`ssh-keygen -y -f KEYFILE` prints it. If others have seen this file, make a new pair.",
+        )
+    if match := re.fullmatch(_SSH_KEY, written):
+        return _ssh_recipient(match[1], match[2])
+    remedy = "Paste what `age-keygen -y KEYFILE` prints, or the line of an ssh-ed25519 or ssh-rsa key's .pub file."
+    if not re.fullmatch(_X25519_KEY, written):
+        raise FieldError("This is neither an age X25519 public key nor an SSH one that age can use.", remedy)
     if not _has_sound_checksum(written):
         raise FieldError("This age key has a mistyped character: its checksum is wrong.", remedy)
     return written
+
+
+def _ssh_recipient(kind: str, encoded: str) -> str:
+    """Without its comment. RFC 4253 gives the key as strings, each after its length."""
+    damaged = FieldError("This SSH public key is damaged.", "Paste the whole line of its .pub file.")
+    try:
+        rest, parts = base64.b64decode(encoded, validate=True), []
+    except ValueError:
+        raise damaged from None
+    while rest:
+        if len(rest) < (end := 4 + int.from_bytes(rest[:4])):
+            raise damaged
+        parts.append(rest[4:end])
+        rest = rest[end:]
+    is_rsa = kind == "ssh-rsa"
+    if len(parts) != 2 + is_rsa or parts[0] != kind.encode() or not (is_rsa or len(parts[1]) == 32):
+        raise damaged
+    if is_rsa and int.from_bytes(parts[2]).bit_length() < _LEAST_RSA_BITS:
+        raise FieldError(f"age takes no RSA key of less than {_LEAST_RSA_BITS} bits.", "Use an ssh-ed25519 key.")
+    return f"{kind} {encoded}"
 
 
 def _has_sound_checksum(bech32: str) -> bool:

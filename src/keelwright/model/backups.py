@@ -4,12 +4,13 @@ import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
 from keelwright.errors import InputError
 from keelwright.model import paths
+from keelwright.model.backup_spec import Backup
 from keelwright.model.backup_syntax import S3_SCHEME
 from keelwright.model.record import Record
 from keelwright.model.reports import UnreachableHost
@@ -21,6 +22,7 @@ MANIFEST, RECORD, CLUSTER_FILE, SNAPSHOT = "manifest.json", "record", "cluster.y
 HOST_SCHEME = "host://"
 DEFAULT_FOLDER = f"{paths.STATE}/backups"
 LAST_BACKUP = f"{paths.STATE}/last-backup"
+SEAL_OR_CONSENT = "list an age or SSH public key under backup.recipients, or set backup.unencrypted"
 
 PLAIN, ENCRYPTED, PARTIAL = ".tar.zst", ".age", ".partial"
 # Python and `grep -E` both read it. Stamps sort as the times do.
@@ -69,9 +71,24 @@ def require_recipients(destination: str, recipients: tuple[str, ...]) -> None:
     if destination.startswith(S3_SCHEME) and not recipients:
         raise InputError(
             f"A backup holds every key of the cluster, and does not go to {destination} unencrypted.",
-            "Make a key with `age-keygen`, and list its public half under `backup.recipients`.",
+            "Name an age or SSH public key with --recipient, or under `backup.recipients`.",
             code="no-recipients",
         )
+
+
+def is_in_state_folder(path: str) -> bool:
+    """Where the record is anyway, with the same keys."""
+    return f"{path}/".startswith(f"{DEFAULT_FOLDER}/")
+
+
+def is_held_back(settings: Backup) -> bool:
+    """Whether the file's destination would get the keys in the clear, and nobody has said that it may."""
+    return not (is_in_state_folder(settings.to or DEFAULT_FOLDER) or settings.recipients or settings.unencrypted)
+
+
+def destination_of(settings: Backup) -> str:
+    """Where the masters themselves store backups."""
+    return DEFAULT_FOLDER if is_held_back(settings) else settings.to or DEFAULT_FOLDER
 
 
 @dataclass(frozen=True)
@@ -108,6 +125,8 @@ class LastBackup:
     format: Literal[1]
     good: GoodBackup | None = None
     failure: FailedBackup | None = None
+    # When its timer was first started. No backup was due before.
+    scheduled_since: Annotated[AwareDatetime | None, Field(validation_alias="scheduledSince")] = None
 
 
 def parse_last_backup(text: str) -> LastBackup | None:

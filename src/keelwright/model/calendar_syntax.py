@@ -1,10 +1,12 @@
 """systemd's calendar events, checked here so that a mistyped one is not first noticed by a host's timer."""
 
 import re
+from datetime import timedelta
 
 from keelwright.model.scalars import FieldError, matching, one_line
 
 CHARACTERS = "[-A-Za-z0-9 *,./:~+_]+"
+NEVER = "never"
 
 _REMEDY = 'Write one such as daily, "02:30" or "Mon..Fri *:0/15 UTC". `systemd-analyze calendar` tries it out.'
 _CRONTAB = r"@[a-z]+|([-0-9*,/]+ ){2}([-\w*,/?]+ ){2,3}[-\w*,/?]+"
@@ -27,10 +29,13 @@ _LIMITS = {
     "minute": (0, 59),
     "second": (0, 59),
 }
+_DAYS_OF_SHORTHAND = {"weekly": 7, "monthly": 31, "quarterly": 92, "semi": 184, "yearly": 366, "annually": 366}
 
 
 def calendar_event(value: object) -> str:
     event = " ".join(one_line(value).split())
+    if event == NEVER:
+        return event
     if re.fullmatch(_CRONTAB, event):
         raise FieldError(
             "This looks like a crontab line, but the schedule is a systemd calendar event.",
@@ -46,3 +51,21 @@ def calendar_event(value: object) -> str:
             if not lowest <= int(first) <= int(last or int(first) + stride) <= highest:
                 raise FieldError(f"The {unit} must stay within {lowest} to {highest}, in rising order.", _REMEDY)
     return event
+
+
+def longest_gap(event: str) -> timedelta | None:
+    """No two firings are further apart. None: it may fire as seldom as once in years, or never again."""
+    parts, lowered = re.fullmatch(_EVENT, f"{event} "), event.lower()
+    if not parts:
+        return None
+    for word, days in _DAYS_OF_SHORTHAND.items():
+        if lowered.startswith(word):
+            return timedelta(days=days)
+    year, month, day = (parts[unit] not in (None, "*") for unit in ("year", "month", "day"))
+    has_weekday = bool(re.match(_DAY_NAME, event))
+    if year or (day and has_weekday) or (month and "29" in parts["day"]):
+        return None
+    if month or day or has_weekday:
+        return timedelta(days=366 if month else 62 if day else 7)
+    is_hourly = parts["hour"] == "*" or lowered.startswith(("minutely", "hourly"))
+    return timedelta(hours=1 if is_hourly else 24)

@@ -5,10 +5,10 @@ import shlex
 from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backup_syntax import S3_SCHEME
-from keelwright.model.backups import DEFAULT_FOLDER
+from keelwright.model.backups import destination_of
 from keelwright.model.services import BACKUP, Effect, File
 from keelwright.model.spec import Backup, ClusterSpec, Host
-from keelwright.render.backup_script import rclone_environment, storing_script
+from keelwright.render.backup_script import NOTE_SCHEDULED, rclone_environment, storing_script
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.outbound import proxy_environment
@@ -17,8 +17,18 @@ JOB = f"{BACKUP}-run"
 SCRIPT = paths.config(BACKUP, "take-backup")
 _CREDENTIALS = paths.config(BACKUP, "s3-credentials")
 _START = paths.config(BACKUP, "start-timer")
-# Where the file asks for no backups at all, those taken before changes must not fill the state disk.
-_KEPT_UNASKED = 2
+_FIRST = f"{BACKUP}-first.timer"
+
+_FIRST_TIMER = f"""\
+# Written by Keelwright. `keelwright apply` undoes edits.
+[Unit]
+Description=This host's first backup, once the change that brought it has had time to end
+PartOf={BACKUP}.service
+
+[Timer]
+OnActiveSec=30min
+Unit={JOB}.service
+"""
 
 _JOB_UNIT = f"""\
 # Written by Keelwright. `keelwright apply` undoes edits.
@@ -48,21 +58,23 @@ def backup_tools(blueprint: Blueprint) -> tuple[Artifact, ...]:
 def backup_now_script(blueprint: Blueprint, host: Host) -> str:
     """Prints only the backup's location. It may hold a secret, and so is for a shell's standard input."""
     backup = blueprint.spec.backup
-    to, keep = (backup.to, backup.keep) if backup.to else (DEFAULT_FOLDER, _KEPT_UNASKED)
+    to, keep = destination_of(backup), backup.keep
     return f"(\n{storing_script(blueprint, host, to, keep, _credentials(blueprint.spec))}) </dev/null\n"
 
 
 def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
     """A unit that only starts the timer, which is part of it and so stops with it."""
     backup = blueprint.spec.backup
-    assert backup.schedule, "only a file with a schedule has this component"
-    assert backup.to, "a file with a schedule and no destination does not load"
+    schedule = backup.effective_schedule
+    assert schedule, "only a cluster with a schedule has this component"
+    is_spread = not (backup.schedule or _is_in_s3(backup))
     # Masters share a bucket, and take turns. Each has a folder of its own, which is lost with it.
     rank = sum(master.name < host.name for master in blueprint.spec.masters) if _is_in_s3(backup) else 0
-    script = storing_script(blueprint, host, backup.to, backup.keep, f". {_CREDENTIALS}\n", rank=rank)
+    script = storing_script(blueprint, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
     files = [
-        File(_START, _start_script(backup.schedule)),
-        File(f"{paths.UNITS}/{JOB}.timer", _timer(backup.schedule), mode=0o644),
+        File(_START, _start_script(schedule)),
+        File(f"{paths.UNITS}/{JOB}.timer", _timer(schedule, is_spread=is_spread), mode=0o644),
+        File(f"{paths.UNITS}/{_FIRST}", _FIRST_TIMER, mode=0o644, effect=Effect.NONE),
         File(f"{paths.UNITS}/{JOB}.service", _JOB_UNIT, mode=0o644, effect=Effect.NONE),
         File(SCRIPT, script, effect=Effect.NONE),
     ]
@@ -87,12 +99,15 @@ if ! said=$(systemd-analyze calendar -- {shlex.quote(schedule)} 2>&1); then
   printf 'error: backup.schedule: %s\\n' "$(printf %s "$said" | tr '\\n' ' ')" >&2
   exit 1
 fi
+{NOTE_SCHEDULED}\
 # At boot the timer waits for the clock to be set, and nothing else should wait with it.
-exec systemctl --no-block restart {JOB}.timer
+exec systemctl --no-block restart $([ -n "$(noted good)" ] || echo {_FIRST}) {JOB}.timer
 """
 
 
-def _timer(schedule: str) -> str:
+def _timer(schedule: str, *, is_spread: bool) -> str:
+    # A snapshot slows its member down, so not all take one at midnight sharp.
+    delay = "RandomizedDelaySec=1h\n" if is_spread else ""
     return f"""\
 # Written by Keelwright. `keelwright apply` undoes edits.
 [Unit]
@@ -102,6 +117,7 @@ PartOf={BACKUP}.service
 [Timer]
 AccuracySec=1s
 Persistent=yes
+{delay}\
 OnCalendar={" ".join(schedule.split()).replace("%", "%%")}
 """
 

@@ -16,6 +16,8 @@ LOCK = f"{paths.RUN}/backup.lock"
 # The line after which `streaming_script` prints the archive.
 ARCHIVE_FOLLOWS = "archive follows"
 _SECONDS_FOR_LOCK = 600
+# The bounds on backups that the file did not ask for: their share of the state disk, and what they leave free.
+_MOST_PERCENT, _LEAST_FREE_BYTES = 10, 2 << 30
 
 _BASICS = rf"""
 set -eu
@@ -37,15 +39,21 @@ stage() {{ "$@" && : >"{WORK}/${{1##*/}}.done"; }}
 
 # A line for each part, so that a failure can keep the last good one without parsing JSON.
 _NOTES = rf"""
+noted() {{ sed -n "/^\"$1\": [^n]/ {{ s/^[^ ]* //; s/.$//; p; }}" {LAST_BACKUP} 2>/dev/null || :; }}
 note() {{
-  printf '{{"format": 1,\n"good": %s,\n"failure": %s}}\n' "$1" "$2" >{LAST_BACKUP}.$$ &&
+  since=${{3:-$(noted scheduledSince)}}
+  printf '{{"format": 1,\n"scheduledSince": %s,\n"good": %s,\n"failure": %s}}\n' \
+    "${{since:-null}}" "${{1:-null}}" "${{2:-null}}" >{LAST_BACKUP}.$$ &&
     sync {LAST_BACKUP}.$$ && mv -T {LAST_BACKUP}.$$ {LAST_BACKUP} || {{ rm -f {LAST_BACKUP}.$$; return 1; }}
 }}
 note_good() {{ note "{{\"time\": \"$1\", \"location\": $2}}" null; }}
-note_failure() {{
-  good=$(sed -n 's/^"good": \(.*\),$/\1/p' {LAST_BACKUP} 2>/dev/null) || :
-  note "${{good:-null}}" "{{\"time\": \"$(now_as %FT%T)\", \"cause\": $(json_string "$1")}}"
-}}
+note_failure() {{ note "$(noted good)" "{{\"time\": \"$(now_as %FT%T)\", \"cause\": $(json_string "$1")}}"; }}
+"""
+
+NOTE_SCHEDULED = rf"""{_NOTES}
+if [ -z "$(noted scheduledSince)" ] && [ -e {paths.IDENTITY} ]; then
+  note "$(noted good)" "$(noted failure)" "\"$(date -u +%FT%TZ)\"" || :
+fi
 """
 
 # Prints the record's `spec` with a line for each value. JSON is YAML, so it loads as a cluster file.
@@ -95,10 +103,40 @@ begin() {{
   cd {WORK}
 }}
 
+# Prints "VERSION/COMPACTION HASH" of the member $1 up to the revision $2. Hashes compare only if the first words do.
+hash_at() (
+  endpoint=$1
+  is_healthy && said=$(ctl --command-timeout=10m endpoint hashkv --rev="$2" -w json 2>&1) || exit 0
+  echo "$etcd_version/$(number compact_revision) $(number hash)"
+)
+
+# A value that has rotted on a member's disk passes every check of that member alone.
+agrees_with_peers() {{
+  [ $# -gt 1 ] || return 0
+  for _ in 1 2 3; do
+    own=$(hash_at "$endpoint" $revision) same=1 differing=0 unclear=
+    for peer; do
+      [ "$peer" != "$endpoint" ] || continue
+      case $(hash_at "$peer" $revision) in
+        "") ;;
+        "$own") same=$((same + 1)) ;;
+        "${{own% *}} "*) differing=$((differing + 1)) ;;
+        "$etcd_version/"*) unclear=1 ;;
+      esac
+    done
+    # A compaction came in between.
+    [ -n "$unclear" ] && [ $((2 * same)) -le $# ] && is_healthy || break
+  done
+  [ $same -le $differing ] || return 0
+  said="its data differs from that of $differing other members, so it may be damaged"
+  [ -z "${{only_if_sound:-}}" ] || fail "$endpoint: $said"
+  return 1
+}}
+
 take_snapshot() {{
   complaints=
   for endpoint; do
-    if is_healthy; then
+    if is_healthy && agrees_with_peers "$@"; then
       check_room
       stamp=$(now_as %Y%m%dT%H%M%S)
       if said=$(ctl snapshot save {SNAPSHOT} 2>&1); then return; fi
@@ -250,8 +288,21 @@ prune() {{
   must "list $destination" list
   surplus=$(ours "" | before $stamp | head -n -$((keep - 1)))
   for old in $surplus $(ours '\{PARTIAL}' | before "$(stamp_at '1 day ago')"); do
-    must "delete $old" delete "$old"
+    is_way_back "$old" || must "delete $old" delete "$old"
   done
+  [ -n "$is_bounded" ] || return 0
+  must "list $destination" list
+  # The one before the new one stays in any case.
+  for old in $(ours "" | before $stamp | head -n -1); do
+    takes_too_much || break
+    is_way_back "$old" || must "delete $old" delete "$old"
+  done
+}}
+# The backup that the last upgrade or migration took.
+is_way_back() {{ grep -q "\"backup\":\"[^\"]*/$1\"" {RECORD}; }}
+takes_too_much() {{
+  [ $(($(stat -f -c '%a * %S' "$folder"))) -lt {_LEAST_FREE_BYTES} ] ||
+    [ $(($(du -sk "$folder/." | cut -f 1) * 1024)) -gt $(($(stat -f -c '%b * %S' "$folder") / 100 * {_MOST_PERCENT})) ]
 }}
 
 # Ends the script if another master stores this period's backup in time. Each rank waits longer.
@@ -276,10 +327,14 @@ yield_to_others() {{
 """
 
 
-def streaming_script(blueprint: Blueprint, host: Host) -> str:
-    """Prints the archive, unencrypted, for the workstation to store."""
+def streaming_script(blueprint: Blueprint, host: Host, *, is_last_resort: bool = True) -> str:
+    """Prints the archive, unencrypted, for the workstation to store.
+
+    A host whose own member is damaged has a doubtful disk, and leaves the backup to another if there is one.
+    """
     return f"""\
 {_taking(blueprint, host)}
+only_if_sound={"1" if host.is_etcd and not is_last_resort else ""}
 check_room() {{ require_room {paths.STATE} $size; }}
 on_failure() {{ :; }}
 gather "$@" </dev/null
@@ -310,12 +365,14 @@ def storing_script(
         warning = ""
     else:
         seal, warning = "cat", "echo 'warning: the backup holds every key, and is not encrypted' >&2\n"
+        warning *= not backups.is_in_state_folder(to)
     settings = _variables(
         series=backups.series_of(blueprint.record),
         suffix=PLAIN + ENCRYPTED * bool(recipients),
         destination=destination,
         destination_json=json.dumps(destination),
         keep=keep,
+        is_bounded="1" if to == backups.DEFAULT_FOLDER and not blueprint.spec.backup.to else "",
         rank=rank,
         turn_seconds=turn_seconds,
     )
