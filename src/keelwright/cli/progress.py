@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from keelwright.model.events import Ended, Event, Note, Started
+from keelwright.model.terminal import printable
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -29,7 +30,7 @@ class Progress:
             case Note(text):
                 self._line(text)
             case Started(key, title):
-                self._running[key] = title, time.monotonic()
+                self._running[key] = printable(title), time.monotonic()
                 if self._stream.isatty():
                     self._go_live()
                 else:
@@ -44,7 +45,7 @@ class Progress:
             self._live = None
 
     def _line(self, text: str) -> None:
-        line = f"[{time.monotonic() - self._began:5.1f} s] {text}"
+        line = f"[{time.monotonic() - self._began:5.1f} s] {printable(text)}"
         if self._live:
             self._live.console.print(line, markup=False, highlight=False, soft_wrap=True)
         else:

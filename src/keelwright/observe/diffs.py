@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from keelwright.fleet import Fleet
 from keelwright.model.addon_steps import AddonStep
 from keelwright.model.reports import FileChange
+from keelwright.model.secret_patterns import without_patterns
 from keelwright.model.services import File
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan, Restart, Rewrite, Step, WriteFiles
@@ -69,4 +70,4 @@ def _change(file: File, present: Mapping[str, str], texts: Mapping[str, str]) ->
         # It was secret until now if it had an environment, such as a proxy's URL.
         old, new = (re.sub(r'(?m)^( *"value": ).*', r"\1(hidden)", text) for text in (old, new))
     lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
-    return FileChange(file.path, "change", "\n".join(list(lines)[2:]))
+    return FileChange(file.path, "change", "\n".join(map(without_patterns, list(lines)[2:])))

@@ -1,7 +1,6 @@
 """What differs between two packages of an add-on, with nothing in it that may be a secret."""
 
 import base64
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from typing import Any, Literal
 from keelwright.model.addons import ARCHIVE, Package
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.reports import FileChange
+from keelwright.model.secret_patterns import credentials_in, without_patterns
 from keelwright.render.manifests import identity_of, is_kept
 
 _MOST_LINES = 60
@@ -16,6 +16,10 @@ _SECRET_NAME = re.compile("pass|secret|token|key|credential|auth|private|dsn", r
 # Hiding less than this would blot out ordinary words and numbers.
 _SHORTEST_SECRET = 6
 _HIDDEN = "(hidden)"
+# A password in these may have any form, so none of their text is shown.
+_FREE_TEXT = re.compile(r"(^|\.)(data|binaryData|stringData)\.|\.env\[.*\]\.value$|\.httpHeaders\[")
+_ARGUMENT = re.compile(r"\.(args|command)\[\d+\]$")
+_FLAG = re.compile(r"--[-\w.]+(=|$)")
 _SIGNS = {"create": "+", "change": "~", "delete": "-"}
 
 
@@ -42,6 +46,8 @@ def without_secrets(text: str, package: Package) -> str:
     secrets = {value for name, value in _leaves(package.values) if _SECRET_NAME.search(name)}
     for body in package.objects:
         secrets |= {value for name, value in _leaves(body) if _is_hidden(body, name)}
+    texts = (value for each in (package.values, *package.objects) for _, value in _leaves(each))
+    secrets |= {found for value in texts if isinstance(value, str) for found in credentials_in(value)}
     forms = {each for each in map(str, secrets) if len(each) >= _SHORTEST_SECRET}
     # A key of several lines is quoted with escapes, with indentation, or in part.
     lines = {line.strip() for each in forms for line in each.splitlines()}
@@ -88,16 +94,23 @@ def _object_diff(old: KubeObject, new: KubeObject) -> str:
     lines = []
     for field, change in _changes(before, after):
         was, will_be = before.get(field), after.get(field)
-        if _is_hidden(new, field):
+        if _is_hidden(new, field) or _FREE_TEXT.search(field) or "\n" in f"{was}{will_be}":
             lines.append(f"{_SIGNS[change]} {field}: {_HIDDEN}")
-        elif isinstance(was, str) and isinstance(will_be, str) and "\n" in was + will_be:
-            diff = difflib.unified_diff(was.splitlines(), will_be.splitlines(), n=0, lineterm="")
-            lines += [f"~ {field}:", *(f"    {line}" for line in list(diff)[2:] if not line.startswith("@@"))]
         else:
             lines += [
-                f"{sign} {field}: {side[field]!r}" for sign, side in (("-", before), ("+", after)) if field in side
+                f"{sign} {field}: {_shown(field, side[field])!r}"
+                for sign, side in (("-", before), ("+", after))
+                if field in side
             ]
     return _shortened(lines) or "~ the order of a list"
+
+
+def _shown(field: str, value: object) -> object:
+    if _ARGUMENT.search(field):
+        # A word by itself may be the value of the flag before it.
+        flag = _FLAG.match(str(value))
+        return flag[0] + _HIDDEN * bool(flag[1]) if flag else _HIDDEN
+    return without_patterns(value) if isinstance(value, str) else value
 
 
 def _shortened(lines: list[str]) -> str:

@@ -27,7 +27,7 @@ def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
     priority = 250 - addresses.index(host.address) * (200 // len(addresses))
     peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
-    unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n" if peers else ""
+    unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n  check_unicast_src\n" if peers else ""
     settings = hostscripts.settings(
         RUN=_RUN,
         MARKER=_MARKER,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from keelwright import hostscripts
 from keelwright.model import paths
+from keelwright.model.secret_patterns import without_patterns
 from keelwright.model.services import FINGERPRINT_FUNCTION, POD_COMPONENTS, Effect, File
 from keelwright.render import lifecycle
 from keelwright.render.component import Component, HttpProbe, Probe
@@ -107,9 +108,20 @@ def unit_files(component: Component) -> Iterator[File]:
         yield lifecycle.SCRIPT
     if component.image:
         yield pod_file(component)
-    elif environment := component.settings.env:
+        return
+    if flags := _secret_flags(component):
+        lines = "".join(environment_line(variable, word) for word, variable in flags.items())
+        yield File(paths.config(component.name, "flags"), lines, secret=True)
+    if environment := component.settings.env:
         lines = "".join(environment_line(name, environment[name]) for name in sorted(environment))
         yield File(paths.config(component.name, "environment"), lines, secret=True)
+
+
+def _secret_flags(component: Component) -> dict[str, str]:
+    """The variable that stands for each. Any user can read a unit through `systemctl show`, whatever its mode."""
+    own = tuple(f"--{name}=" for name in component.settings.extra_args)
+    words = (word for word in component.command if word.startswith(own) and without_patterns(word) != word)
+    return {word: f"KEELWRIGHT_FLAG_{number}" for number, word in enumerate(words)}
 
 
 def _unit(component: Component) -> str:
@@ -159,7 +171,10 @@ def _as_a_process(component: Component) -> Iterator[tuple[str, str]]:
     for volume in component.settings.volumes:
         if volume.mount_path not in (None, volume.host_path):
             yield "BindReadOnlyPaths" if volume.read_only else "BindPaths", f"{volume.host_path}:{volume.mount_path}"
-    yield "ExecStart", " \\\n  ".join(map(quote, component.command))
+    if flags := _secret_flags(component):
+        yield "EnvironmentFile", paths.config(component.name, "flags")
+    words = (f"${{{flags[word]}}}" if word in flags else quote(word) for word in component.command)
+    yield "ExecStart", " \\\n  ".join(words)
 
 
 def probe_command(probe: Probe, timeout: int) -> str:

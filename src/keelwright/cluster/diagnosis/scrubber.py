@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
-from keelwright.cluster.diagnosis.patterns import REDACTED, credentials_in, is_secret_setting, without_patterns
 from keelwright.cluster.diagnosis.secrets import Secrets
+from keelwright.model.secret_patterns import REDACTED, credentials_in, is_secret_setting, without_patterns
 from keelwright.render import systemd
 
 # Shorter text turns up by chance: `GOMAXPROCS=2` must not take every 2 out of the archive.

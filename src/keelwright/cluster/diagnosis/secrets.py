@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, BeforeValidator
 
-from keelwright.cluster.diagnosis.patterns import REDACTED, is_secret_setting
 from keelwright.model.field_syntax import shell_command
 from keelwright.model.fields import Local
+from keelwright.model.secret_patterns import REDACTED, is_secret_setting
 from keelwright.model.spec import ClusterSpec, Host
 
 
