@@ -1,16 +1,17 @@
 """An add-on that is a chart: installing its release, putting it back, and uninstalling it."""
 
 import base64
-import gzip
-import json
 from dataclasses import dataclass
+from functools import partial
 
 from keelwright.execute.addon_api import AddonApi
 from keelwright.execute.context import Context
 from keelwright.execute.helm import helm
+from keelwright.kube import KubeClient
 from keelwright.model.addon_spec import Addon
 from keelwright.model.addons import ARCHIVE, Attempt, Entry, Package
 from keelwright.model.kube_state import KubeObject
+from keelwright.render.release_objects import kept_objects, release_in, without_kept_objects
 from keelwright.render.releases import DEPLOYED, Revision, release_secrets, revisions_among
 
 _WORKLOADS = ("apps/v1/deployments", "apps/v1/daemonsets", "apps/v1/statefulsets", "batch/v1/jobs")
@@ -44,6 +45,7 @@ class Release:
         # Without --reset-values, an upgrade that has none left keeps the old ones.
         words += ["--create-namespace", "--reset-values", _HISTORY, *(f"--values={name}" for name in values)]
         words += _flags(addon, has_hooks=addon.hooks.upgrade if revisions else addon.hooks.install)
+        await self._protect_data()
         await helm(self.context, self.master, self.entry, words, chart | values)
         if addon.test:
             await self._helm("test")
@@ -62,7 +64,7 @@ class Release:
 
     async def remove(self) -> None:
         if self.entry.digest or (self.entry.attempt and not self._fallback):
-            await self._helm("uninstall", "--ignore-not-found", "--wait")
+            await self._uninstall("--ignore-not-found", "--wait")
         elif self._fallback and not await self._is_untouched():
             # No wait: what was found may never have been ready.
             await self._go_back()
@@ -77,10 +79,7 @@ class Release:
                 if owner == (entry.namespace, entry.name):
                     found.add((each["namespace"], each["name"]))
         if revisions := await self._revisions():
-            secret = await self.api.call(
-                lambda client: client.get(f"{release_secrets(entry)[0]}/{revisions[-1].secret}")
-            )
-            release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
+            release = release_in(await self.api.call(lambda client: client.get(self._path_of(revisions[-1]))))
             hooks = (
                 hook for hook in release.get("hooks") or () if hook["last_run"].get("phase") not in ("", "Succeeded")
             )
@@ -97,9 +96,41 @@ class Release:
 
     async def _go_back(self, *flags: str) -> None:
         if self._fallback:
+            await self._protect_data()
             await self._helm("rollback", str(self._fallback), _HISTORY, *flags)
         else:
-            await self._helm("uninstall", *(flag for flag in flags if flag != "--wait-for-jobs"))
+            await self._uninstall(*(flag for flag in flags if flag != "--wait-for-jobs"))
+
+    async def _protect_data(self) -> None:
+        """An upgrade and a rollback delete what the chart no longer has, unless the live object says to keep it."""
+
+        async def annotate(revision: Revision, client: KubeClient) -> None:
+            for path, body in kept_objects(await client.get(self._path_of(revision))):
+                if live := await client.find(path, only_metadata=True):
+                    metadata = {key: live["metadata"][key] for key in ("name", "uid")}
+                    metadata["annotations"] = {"helm.sh/resource-policy": "keep"}
+                    await client.apply(
+                        path, {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": metadata}
+                    )
+
+        revisions = await self._revisions()
+        for revision in (each for each in revisions if each.status == DEPLOYED or each == revisions[-1]):
+            await self.api.call(partial(annotate, revision))
+
+    async def _uninstall(self, *flags: str) -> None:
+        """Claims, volumes, definitions and namespaces stay. They keep Helm's marks, so it can take them back."""
+
+        async def disown(revision: Revision, client: KubeClient) -> None:
+            secret = await client.get(self._path_of(revision))
+            if (rest := without_kept_objects(secret)) != secret:
+                await client.replace(self._path_of(revision), rest)
+
+        for revision in (await self._revisions())[-1:]:
+            await self.api.call(partial(disown, revision))
+        await self._helm("uninstall", *flags)
+
+    def _path_of(self, revision: Revision) -> str:
+        return f"{release_secrets(self.entry)[0]}/{revision.secret}"
 
     async def _helm(self, verb: str, *more: str) -> None:
         await helm(self.context, self.master, self.entry, (verb, self.entry.name, *more))
