@@ -4,10 +4,11 @@ import pytest
 
 from keelwright.config.addon_files import read_addons
 from keelwright.errors import RefusedError
-from keelwright.model.steps import Plan, Verify
+from keelwright.model.steps import Plan, Verify, WriteRecord
 from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_cluster_name, require_consent
 from keelwright.plan.losses import losses_of
+from keelwright.plan.wishes import wished_record
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.operations import ONE, THREE
@@ -78,6 +79,13 @@ def test_a_loss_is_refused_until_it_is_named(applied, stale, options):
 )
 def test_what_loses_nothing_needs_no_name(applied, changed):
     assert consented(built(applied), changed, Consent()).steps
+
+
+def test_turning_the_default_backups_off_is_a_loss():
+    snapshot, off = survey(built(ONE), ONE), small(backup={"schedule": "never"})
+    record = wished_record(Request(off, "run"), snapshot.record.record)
+    losses = losses_of(Request(off, "run"), Plan.of([WriteRecord(reason="", record=record, holders=())]), snapshot)
+    assert [loss.consent for loss in losses] == ["--allow-remove backup/schedule"]
 
 
 def test_a_rollback_may_lower_a_version_but_must_name_what_it_uninstalls():

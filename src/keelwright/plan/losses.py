@@ -42,7 +42,8 @@ def losses_of(request: Request, plan: Plan, snapshot: Snapshot) -> list[Loss]:
         found += _backups(current.spec, record.spec)
         # The other commands are asked for in order to move etcd, or to go back to what a backup holds.
         if request.command in ("apply", "rollback"):
-            found += _replicas(current.spec, record.spec)
+            if not (current.journal.migration or record.journal.migration):
+                found += _replicas(current.spec, record.spec)
             found += _addons(request, snapshot, current.spec, record.spec)
         if request.command == "apply":
             found += _downgrades(request.spec, current, record)
@@ -62,8 +63,12 @@ def _services(before: ClusterSpec, after: ClusterSpec) -> Iterator[Loss]:
 
 def _backups(before: ClusterSpec, after: ClusterSpec) -> Iterator[Loss]:
     old, new = before.backup, after.backup
-    if new.schedule in (None, "never") and old.schedule not in (new.schedule, "never"):
-        yield Loss("backup/schedule", "drop the schedule of backups")
+    if old.effective_schedule and not new.effective_schedule:
+        yield Loss("backup/schedule", "stop the scheduled backups")
+    elif new.schedule is None and old.effective_schedule not in (None, new.effective_schedule):
+        yield Loss("backup/schedule", f"drop the backup schedule {old.schedule!r} for the default")
+    if old.recipients and not new.recipients:
+        yield Loss("backup/recipients", "stop encrypting the backups")
     if old.to and new.to != old.to:
         yield Loss("backup/to", f"stop sending backups to {old.to}")
     if new.keep < old.keep:
