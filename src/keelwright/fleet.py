@@ -42,6 +42,8 @@ class Fleet:
         # Hosts that answered with a key that cannot be trusted. They are among the unseen.
         self.untrusted: dict[str, RefusedError] = {}
         self.images: dict[str, str] = {}
+        # Of unreachable hosts whose kubelets were seen to have stopped, the last renewal of their leases.
+        self.last_heartbeats: dict[str, str] = {}
         self._dialer = Dialer(trust_new_keys=trust_new_keys, passwords=passwords)
         self._record: Record | None = None
         self._tls: dict[Trust, ssl.SSLContext] = {}

@@ -67,8 +67,8 @@ class KubeClient:
     async def text(self, path: str) -> str:
         return (await self._send("GET", path)).text
 
-    async def create(self, collection: str, body: KubeObject) -> KubeObject:
-        return _object(await self._send("POST", collection, body=body))
+    async def create(self, collection: str, body: KubeObject, *, dry_run: bool = False) -> KubeObject:
+        return _object(await self._send("POST", collection, {"dryRun": "All"} if dry_run else None, body))
 
     async def replace(self, path: str, body: KubeObject) -> KubeObject:
         return _object(await self._send("PUT", path, body=body))

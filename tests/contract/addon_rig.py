@@ -65,11 +65,16 @@ class Rig:
         return asyncio.run(plan())
 
     def findings(self):
-        async def look():
-            async with self._run() as context:
-                return await look_at_addons(await context.fleet.kube("cp1"))
+        return [finding.message for finding in addon_findings(self._record.spec, self.ask(look_at_addons))]
 
-        return [finding.message for finding in addon_findings(self._record.spec, asyncio.run(look()))]
+    def ask(self, question):
+        """Returns what a coroutine function makes of a client of the API server."""
+
+        async def ask():
+            async with self._run() as context:
+                return await question(await context.fleet.kube("cp1"))
+
+        return asyncio.run(ask())
 
     async def _planned(self, context, groups, command):
         spec = spec_with(self.folder, *([{"namespace": self.namespace, **item} for item in each] for each in groups))

@@ -11,6 +11,11 @@ from keelwright.errors import KeelwrightError
 from keelwright.model import paths, ports
 from keelwright.model.artifacts import Artifact
 from keelwright.model.services import API_SERVER
+from keelwright.observe.addon_edits import edits_of
+from keelwright.observe.addons import look_at_addons
+from keelwright.observe.evictions import drain_blockers
+from keelwright.plan.consent import Consent
+from keelwright.plan.hand_edits import without_edited_fields
 from keelwright.render import addon_storage, objects
 from keelwright.render.blueprint import Blueprint
 from tests.contract.addon_rig import Rig
@@ -43,6 +48,12 @@ spec:
   scope: Namespaced
   names: {kind: Widget, plural: widgets}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+"""
+CLAIM = """\
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: %s}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 """
 WIDGET = "apiVersion: example.org/v1\nkind: Widget\nmetadata: {name: one}\n"
 DEPLOYMENT = """\
@@ -313,3 +324,73 @@ def test_manifests_that_fail_are_put_back(api, rig, bad, words):
     assert words in failure(rig, item)
     assert config_maps(api, rig) == {"old": "1", "foreign": None}
     assert api.get(f"/apis/apps/v1/namespaces/{rig.namespace}/deployments").json()["items"] == []
+
+
+def edit_by_hand(api, path, patch):
+    headers = {"Content-Type": "application/strategic-merge-patch+json"}
+    api.patch(path, json=patch, params={"fieldManager": "kubectl-edit"}, headers=headers).raise_for_status()
+
+
+def test_claims_and_definitions_outlive_their_templates_and_their_release(api, rig):
+    def claims():
+        listed = api.get(f"/api/v1/namespaces/{rig.namespace}/persistentvolumeclaims").json()["items"]
+        return {each["metadata"]["name"] for each in listed if "deletionTimestamp" not in each["metadata"]}
+
+    async def edits(client):
+        return await edits_of(client, (await look_at_addons(client)).entries["app"])
+
+    group = f"{rig.namespace}.example.org"
+    optional = "{{ if .Values.old }}\n" + CLAIM % "old" + "{{ end }}"
+    definition = DEFINITION.replace("example.org", group)
+    write_chart(rig.folder / "app", settings=SETTINGS, data=CLAIM % "data", old=optional, definition=definition)
+    rig.apply([release(say="first", old=True) | {"wait": False}])
+    assert rig.ask(edits) == []
+    edit_by_hand(api, f"/api/v1/namespaces/{rig.namespace}/configmaps/app", {"data": {"said": "by hand"}})
+    assert rig.ask(edits) == [f"ConfigMap {rig.namespace}/app"]
+    rig.apply([release(say="second") | {"wait": False}])
+    assert rig.apply() == ["remove-addon app"]
+    assert (claims(), config_maps(api, rig), revisions(api, rig)) == ({"data", "old"}, {}, [])
+    kept = api.get(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}").raise_for_status()
+    assert "deletionTimestamp" not in kept.json()["metadata"]
+    assert rig.apply([release(say="third") | {"wait": False}]) == ["apply-addon app"]
+
+
+def test_a_new_image_of_coredns_leaves_the_fields_that_were_edited_by_hand(api, rig):
+    path = objects.DNS_DEPLOYMENT
+    wanted = objects.cluster_objects(Blueprint(samples.record()))[path]
+    api.delete(path)
+    rig.ask(lambda client: client.apply(path, wanted))
+    more_memory = {"name": "coredns", "resources": {"limits": {"memory": "1Gi"}}}
+    edit_by_hand(api, path, {"spec": {"replicas": 5, "template": {"spec": {"containers": [more_memory]}}}})
+    wanted["metadata"]["annotations"] = dict.fromkeys(wanted["metadata"]["annotations"], "another")
+    wanted["spec"]["template"]["spec"]["containers"][0]["image"] = "newer"
+    rig.ask(lambda client: client.apply(path, without_edited_fields(api.get(path).json(), wanted)))
+    spec = api.get(path).json()["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    assert (spec["replicas"], container["resources"]["limits"], container["image"]) == (5, {"memory": "1Gi"}, "newer")
+
+
+def test_a_pod_that_admission_would_now_reject_blocks_a_drain(api, rig):
+    def create(collection, body):
+        return api.post(collection, json=body).raise_for_status().json()
+
+    def blockers():
+        return rig.ask(lambda client: drain_blockers(client, [rig.namespace], Consent()))
+
+    root, labels = f"/api/v1/namespaces/{rig.namespace}", {"app": "web"}
+    create("/api/v1/namespaces", {"metadata": {"name": rig.namespace}})
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}}
+    replicas = {"metadata": {"name": "web"}, "spec": {"selector": {"matchLabels": labels}, "template": template}}
+    uid = create(f"/apis/apps/v1/namespaces/{rig.namespace}/replicasets", replicas)["metadata"]["uid"]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": uid, "controller": True}
+    metadata = {"name": "web-1", "labels": labels, "ownerReferences": [owner]}
+    pod = create(f"{root}/pods", {"metadata": metadata, "spec": template["spec"] | {"nodeName": rig.namespace}})
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    api.put(f"{root}/pods/web-1/status", json=pod | {"status": ready}).raise_for_status()
+    assert blockers() == []
+    sample = template | {"metadata": {"name": "sample"}}
+    edit_by_hand(api, root, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
+    asyncio.run(until(lambda: api.post(f"{root}/pods?dryRun=All", json=sample).is_error))
+    (blocker,) = blockers()
+    assert (blocker.pod, blocker.kind, "PodSecurity" in blocker.cause) == (f"{rig.namespace}/web-1", "admission", True)
+    assert len(api.get(f"{root}/pods").json()["items"]) == 1

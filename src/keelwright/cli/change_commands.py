@@ -12,11 +12,14 @@ from keelwright.cli.options import (
     AllowDowngrade,
     AllowOutage,
     AllowRemove,
+    DeleteEmptyDirData,
     DropOldEndpoint,
     Fenced,
     File,
+    ForceDrain,
     Format,
     Output,
+    Overwrite,
     Retry,
     TrustNewKeys,
     Yes,
@@ -40,6 +43,7 @@ def apply(
     file: File = DEFAULT_FILE,
     yes: Yes = False,
     allow_remove: AllowRemove = None,
+    overwrite: Overwrite = None,
     allow_downgrade: AllowDowngrade = None,
     allow_outage: AllowOutage = False,
     fenced: Fenced = None,
@@ -55,6 +59,8 @@ def apply(
         bool, typer.Option("--allow-removed-apis", help="Upgrade although clients have used APIs that will be gone.")
     ] = False,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
+    force_drain: ForceDrain = False,
+    delete_emptydir_data: DeleteEmptyDirData = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -73,6 +79,9 @@ def apply(
             pause_before_commit=pause_before_commit,
             allow_removed_apis=allow_removed_apis,
             drain_patience=_seconds(drain_patience),
+            overwrite=overwrite or (),
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
         )
 
     change(work, file, yes, output, trust_new_host_keys)
@@ -86,6 +95,8 @@ def replace(
     discard_data: Annotated[bool, typer.Option("--discard-data", help="Start it with a blank state disk.")] = False,
     allow_outage: AllowOutage = False,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
+    force_drain: ForceDrain = False,
+    delete_emptydir_data: DeleteEmptyDirData = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -94,7 +105,13 @@ def replace(
     def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         patience = _seconds(drain_patience)
         return cluster.replace(
-            host, confirm=confirm, discard_data=discard_data, allow_outage=allow_outage, drain_patience=patience
+            host,
+            confirm=confirm,
+            discard_data=discard_data,
+            allow_outage=allow_outage,
+            drain_patience=patience,
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
         )
 
     change(work, file, yes, output, trust_new_host_keys)
@@ -107,6 +124,8 @@ def reboot(
     yes: Yes = False,
     allow_outage: AllowOutage = False,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
+    force_drain: ForceDrain = False,
+    delete_emptydir_data: DeleteEmptyDirData = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -114,7 +133,14 @@ def reboot(
 
     def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         patience = _seconds(drain_patience)
-        return cluster.reboot(hosts, confirm=confirm, allow_outage=allow_outage, drain_patience=patience)
+        return cluster.reboot(
+            hosts,
+            confirm=confirm,
+            allow_outage=allow_outage,
+            drain_patience=patience,
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
+        )
 
     change(work, file, yes, output, trust_new_host_keys)
 
@@ -124,9 +150,12 @@ def rollback(
     file: File = DEFAULT_FILE,
     yes: Yes = False,
     allow_remove: AllowRemove = None,
+    overwrite: Overwrite = None,
     allow_outage: AllowOutage = False,
     fenced: Fenced = None,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
+    force_drain: ForceDrain = False,
+    delete_emptydir_data: DeleteEmptyDirData = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -139,6 +168,9 @@ def rollback(
             allow_outage=allow_outage,
             fenced=fenced or (),
             drain_patience=_seconds(drain_patience),
+            overwrite=overwrite or (),
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
         )
 
     change(work, file, yes, output, trust_new_host_keys)

@@ -9,7 +9,17 @@ import typer
 
 from keelwright.cli import text
 from keelwright.cli.console import Console, command
-from keelwright.cli.options import DEFAULT_FILE, DropOldEndpoint, Fenced, File, Format, Output, Retry, TrustNewKeys
+from keelwright.cli.options import (
+    DEFAULT_FILE,
+    DropOldEndpoint,
+    Fenced,
+    File,
+    Format,
+    Output,
+    Overwrite,
+    Retry,
+    TrustNewKeys,
+)
 from keelwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,13 +47,18 @@ def plan(
     fenced: Fenced = None,
     retry: Retry = False,
     drop_old_endpoint: DropOldEndpoint = False,
+    overwrite: Overwrite = None,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Show what apply would do, and why."""
     with command(output) as console:
         cluster = load(file, console, trust_new_host_keys)
-        report = console.run(cluster.plan(fenced=fenced or (), retry=retry, drop_old_endpoint=drop_old_endpoint))
+        report = console.run(
+            cluster.plan(
+                fenced=fenced or (), retry=retry, drop_old_endpoint=drop_old_endpoint, overwrite=overwrite or ()
+            )
+        )
         console.result(report, text.plan_text)
     if exit_code and (report.steps or report.unreachable or report.pause):
         raise typer.Exit(MORE_TO_DO)

@@ -38,5 +38,13 @@ AllowDowngrade = Annotated[
     list[str] | None,
     typer.Option("--allow-downgrade", metavar="NAME", help="Accept a lower version, as of kubernetes. Repeatable."),
 ]
+Overwrite = Annotated[
+    list[str] | None,
+    typer.Option("--overwrite", metavar="NAME", help="Replace a hand edit, or a host's own file. Repeatable."),
+]
+ForceDrain = Annotated[bool, typer.Option("--force-drain", help="Also evict pods that no controller brings back.")]
+DeleteEmptyDirData = Annotated[
+    bool, typer.Option("--delete-emptydir-data", help="Also evict pods with emptyDir volumes, whose data is lost.")
+]
 AllowOutage = Annotated[bool, typer.Option("--allow-outage", help="Accept a planned API outage.")]
 ImpliedOutage = Annotated[bool, typer.Option("--allow-outage", help="Not needed: this command implies it.")]

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from keelwright import config, pki
 from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
+from keelwright.cluster.preview import preview
 from keelwright.cluster.runner import Confirm, Runner, planned
-from keelwright.engine.survey import describe, for_a_change, require_trusted, survey
+from keelwright.engine.survey import survey
 from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError
 from keelwright.etcd import EtcdClient
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -28,7 +28,6 @@ from keelwright.observe.etcd_status import etcd_status
 from keelwright.observe.status import status_of
 from keelwright.plan.consent import Consent, require_cluster_name
 from keelwright.plan.defrag import plan_defrag
-from keelwright.plan.losses import losses_of
 from keelwright.plan.request import Rotated
 from keelwright.plan.teardown import plan_teardown
 from keelwright.render.credentials import portable_kubeconfig
@@ -96,21 +95,21 @@ class Cluster:
         self._runner.stop.set()
 
     async def plan(
-        self, *, fenced: Collection[str] = (), retry: bool = False, drop_old_endpoint: bool = False
+        self,
+        *,
+        fenced: Collection[str] = (),
+        retry: bool = False,
+        drop_old_endpoint: bool = False,
+        overwrite: Collection[str] = (),
     ) -> PlanReport:
         request = self._runner.request(
             fenced=frozenset(fenced),
             retry=retry,
+            overwrite=frozenset(overwrite),
             drop_old_endpoint=drop_old_endpoint,
             addon_contents=await self._runner.addon_contents(),
         )
-        async with self._runner.fleet() as fleet:
-            snapshot = await survey(fleet, self._spec)
-            require_trusted(fleet)
-            snapshot = await for_a_change(fleet, self._spec, snapshot, is_locked=False)
-            plan = planned(request, snapshot)
-            warnings = (loss.warning for loss in losses_of(request, plan, snapshot))
-            return await describe(fleet, snapshot, replace(plan, warnings=(*plan.warnings, *warnings)))
+        return await preview(self._runner, request)
 
     async def apply(
         self,
@@ -122,21 +121,32 @@ class Cluster:
         retry: bool = False,
         drop_old_endpoint: bool = False,
         drain_patience: float = DRAIN_PATIENCE,
+        force_drain: bool = False,
+        delete_emptydir_data: bool = False,
         pause_after_canary: bool = False,
         pause_before_commit: bool = False,
         allow_removed_apis: bool = False,
         allow_downgrade: Collection[str] = (),
+        overwrite: Collection[str] = (),
     ) -> Outcome:
         request = self._runner.request(
             fenced=frozenset(fenced),
             retry=retry,
+            overwrite=frozenset(overwrite),
             drop_old_endpoint=drop_old_endpoint,
             pause_after_canary=pause_after_canary,
             pause_before_commit=pause_before_commit,
             allow_removed_apis=allow_removed_apis,
             addon_contents=await self._runner.addon_contents(),
         )
-        consent = Consent(frozenset(allow_remove), allow_outage, frozenset(allow_downgrade))
+        consent = Consent(
+            frozenset(allow_remove),
+            allow_outage,
+            frozenset(allow_downgrade),
+            frozenset(overwrite),
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
+        )
         return await self._runner.change(request, consent, confirm, drain_patience)
 
     async def rollback(
@@ -147,11 +157,19 @@ class Cluster:
         allow_outage: bool = False,
         fenced: Collection[str] = (),
         drain_patience: float = DRAIN_PATIENCE,
+        force_drain: bool = False,
+        delete_emptydir_data: bool = False,
+        overwrite: Collection[str] = (),
     ) -> Outcome:
-        request = self._runner.request(command="rollback", fenced=frozenset(fenced))
-        return await self._runner.change(
-            request, Consent(frozenset(allow_remove), allow_outage), confirm, drain_patience
+        request = self._runner.request(command="rollback", fenced=frozenset(fenced), overwrite=frozenset(overwrite))
+        consent = Consent(
+            frozenset(allow_remove),
+            allow_outage,
+            overwrites=frozenset(overwrite),
+            force_drain=force_drain,
+            delete_emptydir_data=delete_emptydir_data,
         )
+        return await self._runner.change(request, consent, confirm, drain_patience)
 
     async def reboot(
         self,
@@ -160,9 +178,12 @@ class Cluster:
         confirm: Confirm | None = None,
         allow_outage: bool = False,
         drain_patience: float = DRAIN_PATIENCE,
+        force_drain: bool = False,
+        delete_emptydir_data: bool = False,
     ) -> Outcome:
         request = self._runner.request(command="reboot", hosts=tuple(hosts))
-        return await self._runner.change(request, Consent(outage=allow_outage), confirm, drain_patience)
+        consent = Consent(outage=allow_outage, force_drain=force_drain, delete_emptydir_data=delete_emptydir_data)
+        return await self._runner.change(request, consent, confirm, drain_patience)
 
     async def replace(
         self,
@@ -172,9 +193,12 @@ class Cluster:
         discard_data: bool = False,
         allow_outage: bool = False,
         drain_patience: float = DRAIN_PATIENCE,
+        force_drain: bool = False,
+        delete_emptydir_data: bool = False,
     ) -> Outcome:
         request = self._runner.request(command="replace", hosts=(host,), discard_data=discard_data)
-        return await self._runner.change(request, Consent(outage=allow_outage), confirm, drain_patience)
+        consent = Consent(outage=allow_outage, force_drain=force_drain, delete_emptydir_data=delete_emptydir_data)
+        return await self._runner.change(request, consent, confirm, drain_patience)
 
     async def rotate(
         self, what: Rotated, *, confirm: Confirm | None = None, finish: bool = False, allow_outage: bool = False

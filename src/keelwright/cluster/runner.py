@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from keelwright.model.steps import Plan
 from keelwright.observe import observe
 from keelwright.plan import Request, plan
 from keelwright.plan.consent import Consent, require_consent
+from keelwright.plan.hand_edits import plan_keeping_edits
 from keelwright.plan.losses import losses_of
 from keelwright.providers import load_provider
 from keelwright.ssh import AskPassword, SudoPasswords
@@ -105,7 +107,7 @@ class Runner:
             )
 
         restoring = request.restoration.backup if request.restoration else None
-        return await self.converge(request.command, planner, confirm, undo, drain_patience, restoring)
+        return await self.converge(request.command, planner, confirm, undo, drain_patience, restoring, consent)
 
     async def converge(
         self,
@@ -115,6 +117,7 @@ class Runner:
         undo: Callable[[Snapshot], Plan] | None = None,
         drain_patience: float = DRAIN_PATIENCE,
         restoring: OpenBackup | None = None,
+        consent: Consent | None = None,
     ) -> Outcome:
         from keelwright.bundle.opened import bundle_of
         from keelwright.engine.gate import Gate
@@ -137,17 +140,24 @@ class Runner:
         self.stop.clear()
         async with self.fleet() as fleet:
             context: Context = Context(
-                fleet, Lock(holder), cache, emit=self.emit, drain_patience=drain_patience, restoring=restoring
+                fleet,
+                Lock(holder),
+                cache,
+                emit=self.emit,
+                drain_patience=drain_patience,
+                stop=self.stop,
+                restoring=restoring,
             )
             context.bundle = bundle_of(self.spec, lambda line: self.emit(Note(line)))
             gate = Gate(fleet, UserChecks(self.spec, self._folder), self.emit)
-            return await Engine(context, self.spec, gate, self.stop).run(planner, approve, undo)
+            given = (consent or Consent()).with_standing(self.spec.upgrade)
+            return await Engine(context, self.spec, gate, given).run(planner, approve, undo)
 
 
 def planned(request: Request, snapshot: Snapshot) -> Plan:
     if request.command == "apply" and not snapshot.record:
         request = replace(request, keys=pki.new_keys(snapshot.taken, request.spec.pki))
-    return plan(request, snapshot)
+    return plan_keeping_edits(partial(plan, request), snapshot, request.overwrite)
 
 
 def _operator() -> str:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 
+from keelwright.engine.drains import Drains
 from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
-from keelwright.engine.survey import describe, for_a_change, require_trusted, step_report, survey
+from keelwright.engine.survey import describe, for_a_change, plan_for, require_trusted, step_report, survey
 from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.execute import Context, execute, fetch_artifacts, objection
 from keelwright.fleet import unseen_because
@@ -22,6 +23,7 @@ from keelwright.model.steps import (
     Baseline,
     DeleteMachine,
     Deliver,
+    Drain,
     HandOverVip,
     Plan,
     Step,
@@ -30,6 +32,9 @@ from keelwright.model.steps import (
 )
 from keelwright.model.store_steps import Fence, Quarantine, Salvage
 from keelwright.model.upgrade_steps import RunHooks
+from keelwright.observe.addon_edits import addon_edits
+from keelwright.observe.host_files import as_losses, replaced_files
+from keelwright.plan.consent import Consent, require_named
 from keelwright.plan.migration import is_before_cut_over
 from keelwright.plan.wishes import is_undone_after
 
@@ -44,8 +49,10 @@ MOST_REPEATS = 4
 
 
 class Engine:
-    def __init__(self, context: Context, spec: ClusterSpec, gate: Gate, stop: asyncio.Event) -> None:
-        self._context, self._spec, self._gate, self._stop = context, spec, gate, stop
+    def __init__(self, context: Context, spec: ClusterSpec, gate: Gate, consent: Consent) -> None:
+        self._context, self._spec, self._gate, self._consent = context, spec, gate, consent
+        self._stop = context.stop
+        self._drains = Drains(context, consent, self._stop.is_set)
         self._emit = context.emit
         self._done: list[StepReport] = []
         self._has_changed = False
@@ -57,6 +64,8 @@ class Engine:
         try:
             plan = await self._converge(planner, approve)
         except KeelwrightError as error:
+            if error.code in ("stopped", "eviction"):
+                await self._drains.release()
             if isinstance(error, PausedError):
                 raise
             raise await self._aftermath(error, undo) from None
@@ -75,10 +84,12 @@ class Engine:
 
     async def _converge(self, planner: Planner, approve: Approve | None) -> Plan:
         snapshot = await self._look()
-        # In a thread, since the lock's heartbeats must go on while thousands of hosts are planned.
-        plan = await asyncio.to_thread(planner, snapshot)
+        plan = await self._plan(planner, snapshot)
         if plan.steps and approve:
-            await approve(await describe(self._context.fleet, snapshot, plan))
+            fleet = self._context.fleet
+            replaced = await replaced_files(fleet, self._spec, snapshot, plan)
+            require_named((*as_losses(replaced), *await addon_edits(fleet, snapshot, plan)), self._consent)
+            await approve(await describe(fleet, snapshot, plan, replaced))
         told = set(plan.warnings)
         while plan.steps:
             await fetch_artifacts(self._context, plan.steps)
@@ -88,11 +99,16 @@ class Engine:
             if self._may_stop():
                 raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code="stopped")
             snapshot = await self._look()
-            plan = await asyncio.to_thread(planner, snapshot)
+            plan = await self._plan(planner, snapshot)
             # Those about machines that did not exist when the first plan was shown.
             for warning in (each for each in plan.warnings if each not in told):
                 told.add(warning)
                 self._emit(Note(f"Warning: {warning}"))
+        return plan
+
+    async def _plan(self, planner: Planner, snapshot: Snapshot) -> Plan:
+        plan = await plan_for(self._context.fleet, snapshot, planner)
+        await self._drains.check_plan(plan, snapshot)
         return plan
 
     def _may_stop(self) -> bool:
@@ -152,7 +168,18 @@ class Engine:
         uploads = asyncio.Semaphore(max(DELIVERIES_AT_ONCE, len(snapshot.hosts) // HOSTS_FOR_A_DELIVERY))
         stage = repr((snapshot.record and snapshot.record.record.phase, sorted(snapshot.images.items())))
 
+        # From then on steps are passed over, all but those that bring a half upgraded node back.
+        is_stopping = False
+
+        def is_passed_over(step: Step) -> bool:
+            nonlocal is_stopping
+            is_stopping |= self._may_stop()
+            return is_stopping and not self._drains.is_midway(step)
+
         async def act(step: Step) -> bool:
+            nonlocal is_stopping
+            if is_passed_over(step):
+                return True
             self._tries[stage, step.key] += 1
             against = await objection(self._context, step)
             if self._tries[stage, step.key] > MOST_REPEATS:
@@ -162,15 +189,21 @@ class Engine:
                 self._emit(Note(f"{step.title} must wait, since {against}. Planning again."))
                 return False
             async with uploads if isinstance(step, Deliver) else nullcontext():
-                if self._may_stop():
-                    return False
+                if is_passed_over(step):
+                    return True
                 self._context.lock.require_kept()
                 if isinstance(step, Stop | HandOverVip | DeleteMachine | Fence | Quarantine | Salvage):
                     self._rounds_owed = 2
-                await self._carry_out(step, snapshot)
+                self._drains.begin(step, steps)
+                try:
+                    await self._carry_out(step, snapshot)
+                except PausedError:
+                    if not isinstance(step, Drain):
+                        raise
+                    is_stopping = True
             return True
 
-        return await run_round(steps, act)
+        return await run_round(steps, act) and not is_stopping
 
     async def _carry_out(self, step: Step, snapshot: Snapshot) -> None:
         self._emit(Started(step.key, step.title))
@@ -182,9 +215,12 @@ class Engine:
             elif isinstance(step, Verify):
                 await self._gate.judge(snapshot)
             else:
+                if isinstance(step, Drain):
+                    await self._drains.check_node(step.host)
                 await execute(self._context, step)
         except BaseException as error:
-            self._emit(Ended(step.key, step.title, "failed" if isinstance(error, Exception) else "cancelled"))
+            has_failed = isinstance(error, Exception) and not isinstance(error, PausedError)
+            self._emit(Ended(step.key, step.title, "failed" if has_failed else "cancelled"))
             raise
         self._done.append(step_report(step))
         self._has_changed |= not step.harmless

@@ -1,7 +1,7 @@
 """Reaching and observing all hosts, and putting a plan into words."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,12 +13,14 @@ from keelwright.model.record import Enrolled, Record
 from keelwright.model.reports import FileChange, PlanReport, StepReport, UnreachableHost
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
-from keelwright.model.steps import Plan, Step
+from keelwright.model.steps import ApplyObjects, Plan, Step
 from keelwright.observe import observe
 from keelwright.observe.diffs import file_changes
 from keelwright.observe.host import look_at
 from keelwright.observe.inspection import with_inspections
 from keelwright.observe.kubeadm import read_kubeadm
+from keelwright.observe.liveness import with_signs_of_life, without_stale_readiness
+from keelwright.observe.object_diffs import object_changes
 from keelwright.plan.refusals import described, require_all_were_asked, require_founding_is_safe, require_one_cluster
 
 
@@ -60,7 +62,18 @@ async def survey(
 async def for_a_change(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, *, is_locked: bool) -> Snapshot:
     """With what only the plan of a change needs to know."""
     snapshot = replace(snapshot, inheritance=await read_inheritance(fleet, spec, snapshot))
-    return await with_inspections(fleet, spec, snapshot, may_listen=is_locked)
+    return await with_inspections(fleet, spec, await with_signs_of_life(fleet, snapshot), may_listen=is_locked)
+
+
+async def plan_for(fleet: Fleet, snapshot: Snapshot, planner: Callable[[Snapshot], Plan]) -> Plan:
+    """In a thread, since the lock's heartbeats must go on while thousands of hosts are planned."""
+    try:
+        return await asyncio.to_thread(planner, snapshot)
+    except RefusedError as refusal:
+        if refusal.code != "node-ready":
+            raise
+    # Finding out takes time, so it is done only when the plan depends on it.
+    return await asyncio.to_thread(planner, await without_stale_readiness(fleet, snapshot))
 
 
 async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) -> Inheritance | None:
@@ -138,8 +151,17 @@ def step_report(step: Step, files: tuple[FileChange, ...] = ()) -> StepReport:
     return StepReport(step.action, step.host, step.subject, step.reason, step.outage, step.point_of_no_return, files)
 
 
-async def describe(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> PlanReport:
+async def describe(fleet: Fleet, snapshot: Snapshot, plan: Plan, replaced: Mapping[str, Sequence[str]]) -> PlanReport:
+    """`replaced` has, by path, the hosts on which a new file takes the place of their own."""
     changes = await file_changes(fleet, snapshot, plan)
+    for step in plan.steps:
+        if isinstance(step, ApplyObjects) and snapshot.kube:
+            changes[step.key] = tuple(object_changes(step, snapshot.kube))
+        elif replaced:
+            changes[step.key] = tuple(
+                replace(file, change="change") if step.host in replaced.get(file.path, ()) else file
+                for file in changes[step.key]
+            )
     return PlanReport(
         tuple(step_report(step, changes[step.key]) for step in plan.steps),
         tuple(UnreachableHost(*each) for each in plan.unreachable),

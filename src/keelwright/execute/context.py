@@ -1,5 +1,6 @@
 """What handlers work with."""
 
+import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,8 @@ class Context:
     may_have_clients: bool = True
     emit: Emit = ignore
     drain_patience: float = DRAIN_PATIENCE
+    # Set when the operator wants the run to end at its next safe point.
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
     restoring: OpenBackup | None = None
     # With one, nothing is taken from `artifacts`.
     bundle: Bundle | None = None

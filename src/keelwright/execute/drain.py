@@ -3,33 +3,38 @@
 import asyncio
 import time
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import KeelwrightError, PausedError
 from keelwright.execute.context import Context
 from keelwright.execute.objects import is_passing
 from keelwright.kube import ApiError, KubeClient
 from keelwright.model import steps
+from keelwright.model.events import Note
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import KUBELET
+from keelwright.plan.evictions import is_ending, must_move, name_of
 
 POLL_SECONDS = 0.3
+# How often a drain says what it is waiting for.
+NOTE_SECONDS = 15
 
 
 async def drain(context: Context, step: steps.Drain) -> None:
-    """Without a timeout, its patience runs out only while no pod leaves."""
+    """Without a timeout, its patience runs out only while no pod leaves. A stop ends it at once."""
     # Without a kubelet nobody will ever confirm that an evicted pod has ended.
     awaits_ends = await context.fleet.is_ready(step.host, KUBELET)
     obstacles: dict[str, str] = {}
     # A pod that ignores the cordon is back as soon as it is evicted, so only those found at first count.
     found: set[str] | None = None
     deadline = time.monotonic() + (step.timeout or context.drain_patience)
-    while True:
+    next_note = time.monotonic() + NOTE_SECONDS
+    while not context.stop.is_set():
         try:
             client = await context.any_api_server()
             pods = await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={step.host}")
             found = {pod["metadata"]["uid"] for pod in pods} if found is None else found
             pods = [pod for pod in pods if pod["metadata"]["uid"] in found]
-            pods = [pod for pod in pods if _must_move(pod) and (awaits_ends or not _is_ending(pod))]
-            now = {_name(pod): await _evict(client, pod) for pod in pods}
+            pods = [pod for pod in pods if must_move(pod) and (awaits_ends or not is_ending(pod))]
+            now = {name_of(pod): await _evict(client, pod) for pod in pods}
         except KeelwrightError as error:
             if not is_passing(error) or time.monotonic() > deadline:
                 raise
@@ -37,38 +42,28 @@ async def drain(context: Context, step: steps.Drain) -> None:
             if not now:
                 return
             if obstacles.items() - now.items() and not step.timeout:
-                grace = max(pod["metadata"].get("deletionGracePeriodSeconds", 0) for pod in pods)
-                deadline = time.monotonic() + context.drain_patience + grace
+                deadline = time.monotonic() + context.drain_patience
             obstacles = now
+            causes = "; ".join(f"pod {name}: {cause}" for name, cause in sorted(now.items())[:10])
             if time.monotonic() > deadline:
+                limit = "upgrade.drainTimeoutSeconds" if step.timeout else "--drain-patience"
                 raise KeelwrightError(
-                    f"{step.host}: the drain has stalled. "
-                    + "; ".join(f"pod {name}: {cause}" for name, cause in sorted(now.items())[:10])
-                    + ".",
-                    "The node stays cordoned. Make room or loosen the budget, and run this again.",
+                    f"{step.host}: the drain has stalled. {causes}.",
+                    f"The node stays cordoned. Make room, loosen the budget or raise {limit}, and run this again.",
                     code="drain",
                 )
+            if time.monotonic() > next_note:
+                context.emit(Note(f"{step.host}: the drain is waiting. {causes}."))
+                next_note = time.monotonic() + NOTE_SECONDS
         await asyncio.sleep(POLL_SECONDS)
-
-
-def _must_move(pod: KubeObject) -> bool:
-    metadata = pod["metadata"]
-    belongs_to_node = any(owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences", ()))
-    return not belongs_to_node and pod["status"].get("phase") not in ("Succeeded", "Failed")
-
-
-def _is_ending(pod: KubeObject) -> bool:
-    return "deletionTimestamp" in pod["metadata"]
-
-
-def _name(pod: KubeObject) -> str:
-    return "{namespace}/{name}".format_map(pod["metadata"])
+    raise PausedError(f"{step.host}: the drain was stopped.", code="stopped")
 
 
 async def _evict(client: KubeClient, pod: KubeObject) -> str:
     """Returns what keeps the pod on the node."""
-    if _is_ending(pod):
-        return "it was evicted and has not ended"
+    if is_ending(pod):
+        grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+        return f"it was evicted and has not ended, with a grace period of {grace} s"
     metadata = pod["metadata"]
     eviction = {
         "apiVersion": "policy/v1",

@@ -9,7 +9,8 @@ from keelwright.execute.context import Context
 from keelwright.kube import ApiError
 from keelwright.model import steps
 from keelwright.model.kube_state import KubeObject
-from keelwright.render.node_object import cordoned, new_node, reconciled
+from keelwright.plan.hand_edits import name_at, without_edited_fields
+from keelwright.render.node_object import cordoned, new_node, reconciled, uncordoned
 
 
 def is_passing(error: BaseException) -> bool:
@@ -25,8 +26,15 @@ patiently = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, 
 @patiently
 async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
     client = await context.any_api_server()
-    for path, body in step.apply:
-        await client.apply(path, body)
+    for path, wanted in step.apply:
+        # The plan may have been made while no API server could show the object.
+        body = (
+            wanted
+            if name_at(path, wanted) in step.overwrite
+            else without_edited_fields(await client.find(path), wanted)
+        )
+        if body:
+            await client.apply(path, body)
     for path in step.delete:
         await client.delete(path)
 
@@ -37,6 +45,10 @@ async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
 
 async def cordon(context: Context, step: steps.Cordon) -> None:
     await _edit_node(context, step.host, lambda live: cordoned(live, step.shim_minor), None)
+
+
+async def uncordon(context: Context, name: str) -> None:
+    await _edit_node(context, name, uncordoned, None)
 
 
 @patiently

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import stamina
 
@@ -14,6 +14,7 @@ from keelwright.execute.leadership import give_up_the_lead
 from keelwright.model import paths, steps
 from keelwright.model.services import API_SERVER, Effect, File
 from keelwright.model.shell import PUT_FUNCTIONS
+from keelwright.render import originals
 
 SECONDS_TO_BE_READY = 150
 CRASHES_TO_GIVE_UP = 3
@@ -30,7 +31,7 @@ _COMPLAINTS = tuple(
 
 
 async def write_files(context: Context, step: steps.WriteFiles) -> None:
-    await context.change(step.host, rewrite_script(step.rewrites), "write its files")
+    await context.change(step.host, _rewriting(context, step.rewrites), "write its files")
 
 
 async def start(context: Context, step: steps.Start) -> None:
@@ -38,7 +39,7 @@ async def start(context: Context, step: steps.Start) -> None:
 
 
 async def restart(context: Context, step: steps.Restart) -> None:
-    await _restart(context, step, rewrite_script([step.rewrite]))
+    await _restart(context, step, _rewriting(context, [step.rewrite]))
 
 
 async def _restart(context: Context, step: steps.ComponentStep, preparation: str) -> None:
@@ -50,7 +51,7 @@ async def _restart(context: Context, step: steps.ComponentStep, preparation: str
 
 
 async def reload(context: Context, step: steps.Reload) -> None:
-    await act(context, step, rewrite_script([step.rewrite]), "reload")
+    await act(context, step, _rewriting(context, [step.rewrite]), "reload")
     if step.component == API_SERVER:
         (served,) = (file for file in step.rewrite.service.files if file.effect == Effect.RELOAD and not file.secret)
         await _await_certificate(context, step.host, pki.as_der(served.content))
@@ -81,14 +82,25 @@ async def retire(context: Context, step: steps.Retire) -> None:
     gone = shlex.join((paths.boot_link(step.component), *step.delete))
     script = f"""\
 if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
-rm -f {gone}
+{originals.FUNCTIONS}\
+for path in {gone}; do remove_file "$path"; done
 rm -rf {paths.config(step.component, "")} {paths.loaded_files(step.component)}
+for path in {gone}; do forget_original "$path"; done
 systemctl daemon-reload
 """
     await context.change(step.host, script, f"retire {step.component}")
 
 
-def rewrite_script(rewrites: Iterable[steps.Rewrite]) -> str:
+def _rewriting(context: Context, rewrites: Iterable[steps.Rewrite]) -> str:
+    record = context.sealed.record if context.sealed else None
+    # In a takeover, the entries of `files` are the hosts' own files.
+    if record is None or record.shares_hosts_with_kubeadm:
+        return rewrite_script(rewrites)
+    return rewrite_script(rewrites, set(originals.extra_paths(record.spec)))
+
+
+def rewrite_script(rewrites: Iterable[steps.Rewrite], extra_paths: Collection[str] = ()) -> str:
+    """What a host has of its own at one of `extra_paths` comes back when that file is deleted."""
     files: dict[str, File] = {}
     manifests: list[File] = []
     gone: list[str] = []
@@ -97,10 +109,11 @@ def rewrite_script(rewrites: Iterable[steps.Rewrite]) -> str:
         listing = "".join(f"{path}\n" for path in sorted(rewrite.service.manifest))
         manifests.append(File(paths.manifest(rewrite.service.name), listing))
         gone += rewrite.delete
-    lines = [PUT_FUNCTIONS, *map(_draft, (*files.values(), *manifests))]
-    if gone:
-        lines.append(f"rm -f {shlex.join(gone)}")
+    lines = [PUT_FUNCTIONS, originals.FUNCTIONS, *map(_draft, (*files.values(), *manifests))]
+    lines += (shlex.join(("keep_original", path)) for path in files if path in extra_paths)
+    lines += (shlex.join(("remove_file", path)) for path in dict.fromkeys(gone))
     lines.append(f"publish {shlex.join([*files, *(manifest.path for manifest in manifests)])}")
+    lines += (shlex.join(("forget_original", path)) for path in dict.fromkeys(gone))
     if any(path.startswith(paths.UNITS) for path in files):
         lines.append("systemctl daemon-reload")
     return "\n".join(lines) + "\n"

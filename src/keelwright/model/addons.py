@@ -16,6 +16,8 @@ from keelwright.model.stored import Stored
 HELM = Artifact("helm", versions.HELM)
 # In `Contents.chart_files`, a chart that came as an archive. No file of a folder has this name.
 ARCHIVE = ""
+# The flaw of a release that somebody has upgraded or rolled back with helm.
+CHANGED_BY_HAND = "its release was changed by other means"
 
 
 @dataclass(frozen=True)

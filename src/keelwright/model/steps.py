@@ -412,6 +412,8 @@ class ApplyObjects(Step):
     action = "apply-objects"
     apply: tuple[tuple[str, KubeObject], ...]
     delete: tuple[str, ...] = ()
+    # By kind and name, those whose hand edits may be discarded.
+    overwrite: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)

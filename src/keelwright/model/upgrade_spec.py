@@ -14,6 +14,12 @@ class Upgrade(Section):
     )
     batch_size: fields.BatchSize = Field(default=1, description="How many workers are upgraded at a time.")
     drain_timeout_seconds: fields.Seconds = Field(default=300, description="How long a node's drain may take.")
+    force_drain: fields.Switch = Field(
+        default=False, description="Whether every drain may evict pods that no controller brings back."
+    )
+    delete_empty_dir_data: fields.Switch = Field(
+        default=False, description="Whether every drain may evict pods with emptyDir volumes, whose data is lost."
+    )
     before_drain: tuple[fields.ShellCommand, ...] = Field(
         default=(), description="Shell commands to run on the workstation before each host is drained."
     )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from keelwright.errors import UnreachableError
 from keelwright.kube import ApiError, KubeClient
 from keelwright.model.addon_spec import addons_in
-from keelwright.model.addons import AddonsState, Entry
+from keelwright.model.addons import CHANGED_BY_HAND, AddonsState, Entry
 from keelwright.model.reports import Finding
 from keelwright.model.spec import ClusterSpec
 from keelwright.render import addon_storage as storage
@@ -43,7 +43,7 @@ async def _release_flaw(client: KubeClient, entry: Entry) -> str | None:
         return "its release is missing"
     if revisions[-1].status != DEPLOYED:
         return f"its release is {revisions[-1].status}"
-    return None if revisions[-1].number == entry.revision else "its release was changed by other means"
+    return None if revisions[-1].number == entry.revision else CHANGED_BY_HAND
 
 
 async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore) -> str | None:
@@ -86,5 +86,9 @@ def addon_findings(spec: ClusterSpec, state: AddonsState) -> Iterator[Finding]:
             trouble = "a change of it is under way, or was cut short"
         else:
             trouble = state.flaws.get(addon.name) if entry and entry.digest else "it is missing"
+        if trouble == CHANGED_BY_HAND:
+            remedy = (
+                f"put that change into the file or give it up, then keelwright apply --overwrite addon/{addon.name}"
+            )
         if trouble:
             yield Finding("error", "addon", None, f"the add-on {addon.name}: {trouble}", remedy)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from keelwright.model.addon_spec import Addon, AddonGroup, addons_in
 from keelwright.model.addon_steps import AddonStep, ApplyAddon, NoteAddon, PrunePackages, RemoveAddon
-from keelwright.model.addons import AddonsState, Attempt, Contents, Entry
+from keelwright.model.addons import CHANGED_BY_HAND, AddonsState, Attempt, Contents, Entry
 from keelwright.model.record import Record, Stage
 from keelwright.model.steps import Deliver, Step
 from keelwright.plan.request import Request
@@ -109,6 +109,11 @@ class AddonWork:
                 reason = "it is left to others from now on" if addon.bootstrap_only else "the file governs it again"
                 noted = entry.model_copy(update={"bootstrap_only": addon.bootstrap_only})
                 yield NoteAddon(reason=reason, entry=noted, master=self._master)
+            return
+        if cause == CHANGED_BY_HAND and f"addon/{addon.name}" not in self._request.overwrite:
+            self.warnings.append(
+                f"The add-on {addon.name} is left as it is: {cause}. --overwrite addon/{addon.name} discards that."
+            )
             return
         contents = (self._request.addon_contents or {}).get(addon.name)
         if contents is None and not self._state.packages.get((addon.name, addon.digest)):

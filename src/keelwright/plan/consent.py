@@ -1,12 +1,14 @@
 """What `--yes` does not cover: a stale file must not cost a machine, data, a service or the API."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from keelwright.errors import RefusedError
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan, WriteRecord
 from keelwright.model.store_steps import Fence, Quarantine
+from keelwright.model.upgrade_spec import Upgrade
 from keelwright.plan.losses import Loss
 
 
@@ -18,6 +20,13 @@ class Consent:
     overwrites: frozenset[str] = frozenset()
     force_drain: bool = False
     delete_emptydir_data: bool = False
+
+    def with_standing(self, settings: Upgrade) -> Self:
+        return replace(
+            self,
+            force_drain=self.force_drain or settings.force_drain,
+            delete_emptydir_data=self.delete_emptydir_data or settings.delete_empty_dir_data,
+        )
 
     def covers(self, loss: Loss) -> bool:
         named = {"--allow-remove": self.removals, "--allow-downgrade": self.downgrades, "--overwrite": self.overwrites}

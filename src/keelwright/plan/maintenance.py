@@ -13,7 +13,7 @@ from keelwright.model.steps import Cordon, DeleteMachine, Drain, Reboot, Step, S
 from keelwright.plan import yielding
 from keelwright.plan.precautions import creation
 from keelwright.plan.recording import is_by, with_journal
-from keelwright.plan.refusals import described
+from keelwright.plan.refusals import described, require_no_life
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
 
@@ -126,6 +126,7 @@ def _requested(record: Record, request: Request, snapshot: Snapshot) -> Maintena
         raise RefusedError(
             f"{described(snapshot, silent)}.", "Only a host that answers can be rebooted.", code="unreachable"
         )
+    require_no_life(snapshot, list(filter(snapshot.is_silent, silent)), "replaced")
     hosts = {
         name: snapshot.hosts[name].facts.boot_id if name in snapshot.hosts else ""
         for name in _in_order(list(request.hosts), snapshot)

@@ -6,8 +6,11 @@ from keelwright.errors import RefusedError
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec
+from keelwright.plan.recording import takes_away
+from keelwright.render.node_object import not_ready_because
 
 BRING_BACK_OR_FENCE = "Bring these hosts back, or name each that is off for good with --fenced HOST."
+RESTORE_SSH_OR_POWER_OFF = "Restore SSH access to it, or power it off."
 
 
 def majority(count: int) -> int:
@@ -176,12 +179,29 @@ def _layout(spec: ClusterSpec) -> dict[str, tuple[str, ...]]:
 def require_leavers_can_be_cleared(record: Record, snapshot: Snapshot) -> None:
     """One that is left running would keep the keys, and claim the VIP once its peers have forgotten it."""
     leavers = record.hosts.keys() - {host.name for host in record.spec.hosts}
-    if running := sorted(name for name in leavers if name in snapshot.unseen and snapshot.unseen[name].alive):
+    if record.journal.changing_file and record.journal.previous:
+        leavers |= set(takes_away(record.journal.previous, record.spec)) & record.hosts.keys()
+    require_no_life(snapshot, sorted(filter(snapshot.is_silent, leavers)), "removed, or to lose a role,")
+
+
+def has_ready_node(snapshot: Snapshot, name: str) -> bool:
+    node = snapshot.kube.nodes.get(name) if snapshot.kube else None
+    return node is not None and not_ready_because(node) is None
+
+
+def require_no_life(snapshot: Snapshot, silent: list[str], fate: str) -> None:
+    """Without SSH a host cannot hand anything over, and its pods would run on beside their successors."""
+    start = f"A host that is to be {fate} is running, but cannot be drained and cleared."
+    if running := [name for name in silent if snapshot.unseen[name].alive]:
+        remedy = remedy_for(snapshot, running, RESTORE_SSH_OR_POWER_OFF)
         raise RefusedError(
-            f"A host that is to be removed is running, but cannot be cleared. {described(snapshot, running)}.",
-            "Put its key into ssh-agent or ~/.ssh/config, or power it off.",
+            f"{start} {described(snapshot, running)}.",
+            remedy if RESTORE_SSH_OR_POWER_OFF in remedy else f"{remedy} Or power it off.",
             code="unreachable",
         )
+    if ready := [name for name in silent if has_ready_node(snapshot, name)]:
+        causes = "; ".join(f"{described(snapshot, [name])}, but its Node is Ready" for name in ready)
+        raise RefusedError(f"{start} {causes}.", RESTORE_SSH_OR_POWER_OFF, code="node-ready")
 
 
 def require_newcomers_answer(before: Record, after: Record, snapshot: Snapshot) -> None:

@@ -49,6 +49,8 @@ class Request:
     pause_after_canary: bool = False
     pause_before_commit: bool = False
     allow_removed_apis: bool = False
+    # The objects and add-ons whose hand edits may be discarded.
+    overwrite: frozenset[str] = frozenset()
     # By name, for `apply`. None: the add-ons stay as they are recorded.
     addon_contents: Mapping[str, Contents] | None = None
 

@@ -13,7 +13,16 @@ from keelwright.plan.request import Request
 
 # The errors that say that the change is bad, and not that the run was unlucky.
 _FAILED_GATES = {"not-ready", "join", "verify"}
-_NOT_ABOUT_THE_MIGRATION = {"bad-input", "declined", "locked", "no-majority", "overwrite", "removal", "unfinished"}
+_NOT_ABOUT_THE_MIGRATION = {
+    "bad-input",
+    "declined",
+    "eviction",
+    "locked",
+    "no-majority",
+    "overwrite",
+    "removal",
+    "unfinished",
+}
 
 
 def wished_record(request: Request, current: Record | None) -> Record:

@@ -92,6 +92,16 @@ def cordoned(live: KubeObject, shim_minor: str | None = None) -> KubeObject:
     return {**live, "metadata": metadata, "spec": {**live.get("spec", {}), "unschedulable": True}}
 
 
+def uncordoned(live: KubeObject) -> KubeObject:
+    """A cordon that the user set stays."""
+    if not is_cordoned_by_us(live):
+        return live
+    node = deepcopy(live)
+    del node["metadata"]["annotations"][CORDONED]
+    node["spec"].pop("unschedulable", None)
+    return node
+
+
 def is_cordoned_by_us(node: KubeObject) -> bool:
     return CORDONED in node["metadata"].get("annotations", {})
 

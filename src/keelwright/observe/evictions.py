@@ -1,0 +1,62 @@
+"""The pods that stand in the way of draining some nodes."""
+
+import asyncio
+from collections.abc import Iterable
+
+from keelwright.errors import UnreachableError
+from keelwright.kube import ApiError, KubeClient
+from keelwright.model.kube_state import KubeObject
+from keelwright.model.terminal import last_line
+from keelwright.plan.consent import Consent
+from keelwright.plan.evictions import Blocker, controller_of, is_at_stake, name_of, successor, unconsented
+from keelwright.render.manifests import has_condition
+
+_REQUESTS_AT_ONCE = 8
+_WITH_TEMPLATES = {
+    ("apps/v1", "ReplicaSet"): "/apis/apps/v1/namespaces/{}/replicasets/{}",
+    ("apps/v1", "StatefulSet"): "/apis/apps/v1/namespaces/{}/statefulsets/{}",
+    ("batch/v1", "Job"): "/apis/batch/v1/namespaces/{}/jobs/{}",
+    ("v1", "ReplicationController"): "/api/v1/namespaces/{}/replicationcontrollers/{}",
+}
+# The eviction itself frees the quota, and a namespace that is being deleted wants no pod back.
+_HARMLESS = ("exceeded quota", "is being terminated")
+
+
+async def drain_blockers(client: KubeClient, nodes: Iterable[str], consent: Consent) -> list[Blocker]:
+    turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+
+    async def pods_on(node: str) -> list[KubeObject]:
+        async with turn:
+            return await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+
+    async def rejection_of(pod: KubeObject, owner: KubeObject) -> str | None:
+        async with turn:
+            return await _rejection(client, pod, owner)
+
+    pods = [pod for listed in await asyncio.gather(*map(pods_on, nodes)) for pod in listed if is_at_stake(pod)]
+    blockers = [blocker for pod in pods for blocker in unconsented(pod, consent)]
+    # A pod that serves nobody is no loss, so it never holds up the repair of its node.
+    serving = [(pod, owner) for pod in pods if (owner := controller_of(pod)) and has_condition(pod, "Ready")]
+    samples = {owner["uid"]: (pod, owner) for pod, owner in serving}
+    said = dict(zip(samples, await asyncio.gather(*(rejection_of(*each) for each in samples.values())), strict=True))
+    return blockers + [
+        Blocker(pod["spec"]["nodeName"], name_of(pod), "admission", f"could not be made again: {cause}")
+        for pod, owner in serving
+        if (cause := said[owner["uid"]])
+    ]
+
+
+async def _rejection(client: KubeClient, pod: KubeObject, owner: KubeObject) -> str | None:
+    namespace, template = pod["metadata"]["namespace"], None
+    if path := _WITH_TEMPLATES.get((owner["apiVersion"], owner["kind"])):
+        controller = await client.find(path.format(namespace, owner["name"]))
+        if controller is None:
+            return None
+        template = controller["spec"]["template"]
+    try:
+        await client.create(f"/api/v1/namespaces/{namespace}/pods", successor(pod, template), dry_run=True)
+    except ApiError as error:
+        return None if any(words in error.said for words in _HARMLESS) else last_line(" ".join(error.said.split()))
+    except UnreachableError:
+        return "admission gave no answer, as when a webhook hangs"
+    return None

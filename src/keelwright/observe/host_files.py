@@ -1,0 +1,42 @@
+"""The hosts' own files that new entries of `files` would replace."""
+
+import asyncio
+from collections import defaultdict
+
+from keelwright.fleet import Fleet
+from keelwright.model.services import FINGERPRINT_FUNCTION, File, parse_fingerprints
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec
+from keelwright.model.steps import Plan, Restart, WriteFiles
+from keelwright.plan.losses import Loss
+from keelwright.render.originals import extra_paths
+
+
+async def replaced_files(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> dict[str, list[str]]:
+    """By path, the hosts that have a file with other content there. An entry that is recorded was accepted."""
+    new = set(extra_paths(spec)) - set(extra_paths(snapshot.record.record.spec) if snapshot.record else ())
+    written: dict[str, dict[str, File]] = defaultdict(dict)
+    for step in plan.steps if new else ():
+        if isinstance(step, WriteFiles | Restart) and (state := snapshot.hosts.get(step.host)):
+            rewrites = step.rewrites if isinstance(step, WriteFiles) else (step.rewrite,)
+            for file in (file for rewrite in rewrites for file in rewrite.write):
+                if file.path in new and file.path not in state.files:
+                    written[step.host][file.path] = file
+
+    async def present_on(host: str) -> dict[str, str]:
+        script = f"{FINGERPRINT_FUNCTION}printf '%s\\n' {' '.join(written[host])} | fingerprints"
+        return parse_fingerprints((await fleet.shell(host).run(script, "look for its own files")).splitlines())
+
+    found: dict[str, list[str]] = defaultdict(list)
+    for host, present in zip(written, await asyncio.gather(*map(present_on, written)), strict=True):
+        for path, fingerprint in present.items():
+            if fingerprint.partition(":")[2] != written[host][path].fingerprint.partition(":")[2]:
+                found[path].append(host)
+    return dict(found)
+
+
+def as_losses(replaced: dict[str, list[str]]) -> list[Loss]:
+    return [
+        Loss(path, f"replace the file {path}, which exists on {', '.join(hosts)}", "--overwrite")
+        for path, hosts in sorted(replaced.items())
+    ]

@@ -1,0 +1,86 @@
+"""Whether a host that SSH cannot reach still shows life to the rest of the cluster."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from keelwright.errors import KeelwrightError
+from keelwright.fleet import Fleet
+from keelwright.kube import KubeClient
+from keelwright.model import ports
+from keelwright.model.kube_state import KubeObject
+from keelwright.model.record import Record
+from keelwright.model.snapshot import Snapshot
+from keelwright.plan.refusals import RESTORE_SSH_OR_POWER_OFF, has_ready_node
+
+_DIAL_SECONDS = 0.5
+_NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+# A kubelet renews its lease every 10 s, and may miss once.
+_HEARTBEAT_SECONDS, _POLL_SECONDS = 22, 1
+
+
+async def with_signs_of_life(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
+    """Marks the unreachable hosts whose components accept a connection from a master."""
+    record = snapshot.record.record if snapshot.record else None
+    master = next((name for name in record.keepers if name in fleet.shells), None) if record else None
+    if record is None or master is None:
+        return snapshot
+
+    async def sign_of(name: str) -> str | None:
+        places = _places(record, snapshot, name)
+        answers = await asyncio.gather(*(fleet.shell(master).dial(*each, _DIAL_SECONDS) for each in places.values()))
+        return next((sign for sign, answer in zip(places, answers, strict=True) if answer == "accepted"), None)
+
+    silent = [name for name in record.hosts if snapshot.is_silent(name) and not snapshot.unseen[name].alive]
+    unseen = dict(snapshot.unseen)
+    for name, sign in zip(silent, await asyncio.gather(*map(sign_of, silent)), strict=True):
+        if sign:
+            reason, remedy = f"{unseen[name].reason}, but {sign}", unseen[name].remedy or RESTORE_SSH_OR_POWER_OFF
+            unseen[name] = replace(unseen[name], reason=reason, alive=True, remedy=remedy)
+    return replace(snapshot, unseen=unseen)
+
+
+def _places(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[str, int]]:
+    address, spec = str(record.hosts[name].host.address), record.spec
+    places = {
+        "its kubelet answers": (address, ports.KUBELET),
+        "its etcd member answers": (address, ports.ETCD_PEER),
+        "its API server answers": (address, spec.kubernetes.api_server.port),
+    }
+    silent_masters = [each for each in record.keepers if snapshot.is_silent(each)]
+    if spec.vip and silent_masters == [name] and not snapshot.holders_of(spec.vip):
+        places["the VIP answers, and no other host holds it"] = spec.front_door
+    return places
+
+
+async def without_stale_readiness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
+    """A Node stays Ready for most of a minute after its host's death. Its lease tells sooner."""
+    if not (snapshot.kube and snapshot.record):
+        return snapshot
+    names = [name for name in snapshot.unseen if snapshot.is_silent(name) and has_ready_node(snapshot, name)]
+    try:
+        client = await fleet.any_api_server(snapshot.record.record.keepers)
+        beating = await asyncio.gather(*(_has_heartbeat(client, name, fleet.last_heartbeats) for name in names))
+    except KeelwrightError:
+        return snapshot
+    dead: dict[str, KubeObject] = {
+        name: {**snapshot.kube.nodes[name], "status": {}}
+        for name, beats in zip(names, beating, strict=True)
+        if not beats
+    }
+    return replace(snapshot, kube=replace(snapshot.kube, nodes={**snapshot.kube.nodes, **dead}))
+
+
+async def _has_heartbeat(client: KubeClient, node: str, last: dict[str, str]) -> bool:
+    """Watches for a renewal, so that no clock need be trusted. `last` spares the next look the wait."""
+
+    async def renewal() -> str:
+        return str((await client.find(f"{_NODE_LEASES}/{node}") or {}).get("spec", {}).get("renewTime"))
+
+    first, deadline = await renewal(), time.monotonic() + _HEARTBEAT_SECONDS
+    while last.get(node) != first and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+        if await renewal() != first:
+            return True
+    last[node] = first
+    return False

@@ -1,0 +1,195 @@
+"""The engine and the real handlers of cordons and drains, over an API server that is a dict."""
+
+import asyncio
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from keelwright.engine.loop import Engine
+from keelwright.errors import KeelwrightError, PausedError, RefusedError, UnreachableError
+from keelwright.execute import HANDLERS, Context, drain
+from keelwright.kube import ApiError
+from keelwright.model.events import Note
+from keelwright.model.kube_state import KubeState
+from keelwright.model.record import Stage, seal
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.steps import ConfigureNode, Cordon, Drain, NodeWish, Plan, Reboot, Restart
+from keelwright.model.upgrade_spec import Upgrade
+from keelwright.model.upgrade_steps import AwaitNode
+from keelwright.plan.consent import Consent
+from keelwright.plan.evictions import SAFE_TO_EVICT
+from keelwright.plan.sequence import one_at_a_time
+from tests.unit import samples
+
+SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+
+
+def pod(name, node="w1", owner="Operator", spec=None, phase="Running", **metadata):
+    owners = [{"apiVersion": "example.org/v1", "kind": owner, "name": name, "uid": name, "controller": True}]
+    return {
+        "metadata": {
+            "name": name,
+            "namespace": "shop",
+            "uid": name,
+            "ownerReferences": owners * bool(owner),
+            **metadata,
+        },
+        "spec": {"nodeName": node, **(spec or {})},
+        "status": {"phase": phase, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+class Api:
+    def __init__(self, *pods):
+        self.pods = {each["metadata"]["name"]: each for each in pods}
+        self.nodes = {name: {"metadata": {"name": name}, "spec": {}} for name in ("w1", "w2")}
+        self.writes, self.rejection, self.on_eviction = 0, None, self.pods.pop
+
+    @property
+    def cordoned(self):
+        return [name for name, node in self.nodes.items() if node["spec"].get("unschedulable")]
+
+    async def items(self, _, **selectors):
+        return [each for each in self.pods.values() if selectors["fieldSelector"].endswith(each["spec"]["nodeName"])]
+
+    async def find(self, path):
+        return self.nodes[path.rpartition("/")[2]]
+
+    async def replace(self, _, node):
+        self.nodes[node["metadata"]["name"]] = node
+        self.writes += 1
+
+    async def create(self, _, body, dry_run=False):
+        if not dry_run:
+            self.on_eviction(body["metadata"]["name"])
+        elif self.rejection:
+            raise ApiError("cp1", 403, self.rejection)
+
+    def linger(self, name):
+        self.pods[name]["metadata"] |= {"deletionTimestamp": "tomorrow", "deletionGracePeriodSeconds": 86400}
+
+
+class Run:
+    def __init__(self, api, consent=None, patience=60):
+        record = samples.record().model_copy(update={"stage": Stage.SETTLED})
+        fleet, lock = AsyncMock(), Mock(release=AsyncMock())
+        fleet.any_api_server.return_value = api
+        self.events = []
+        self.context = Context(
+            fleet, lock, None, seal(record, None, 1), emit=self.events.append, drain_patience=patience
+        )
+        self._engine = Engine(self.context, record.spec, SimpleNamespace(checks=()), consent or Consent())
+        self._engine._look = AsyncMock(
+            return_value=Snapshot(samples.NOW, {}, record=self.context.sealed, kube=KubeState())
+        )
+
+    def __call__(self, *steps):
+        steps = steps or [kind(host=node, reason="") for node in ("w1", "w2") for kind in (Cordon, Drain)]
+        return asyncio.run(self._engine.run(lambda _: Plan.of(one_at_a_time(steps)), None))
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_and_no_downloads(monkeypatch):
+    monkeypatch.setattr("keelwright.engine.loop.fetch_artifacts", AsyncMock())
+    monkeypatch.setattr(drain, "POLL_SECONDS", 0)
+
+
+def test_all_pods_that_would_be_lost_are_listed_before_the_first_cordon():
+    api = Api(
+        pod("fine"),
+        pod("lone", "w2", owner=None, spec=SCRATCH),
+        pod("pinned", "w2", annotations={SAFE_TO_EVICT: "false"}),
+    )
+    with pytest.raises(RefusedError) as refusal:
+        Run(api)()
+    assert refusal.value.message.splitlines()[1:] == [
+        "  w2: pod shop/lone would lose the emptyDir data in scratch",
+        "  w2: pod shop/lone has no controller, and would be gone for good",
+        "  w2: pod shop/pinned is marked as not safe to evict",
+    ]
+    assert (api.writes, len(api.pods)) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("evictable", "consent"),
+    [
+        (pod("a", owner=None), Consent(force_drain=True)),
+        (pod("a", spec=SCRATCH), Consent(delete_emptydir_data=True)),
+        (
+            pod("a", owner=None, spec=SCRATCH),
+            Consent().with_standing(Upgrade(forceDrain=True, deleteEmptyDirData=True)),
+        ),
+        (pod("a", owner=None, spec=SCRATCH, annotations={SAFE_TO_EVICT: "true"}), None),
+        (pod("a", spec=SCRATCH, annotations={f"{SAFE_TO_EVICT}-local-volumes": "cache, scratch"}), None),
+        (pod("a", owner=None, labels={"keelwright.local/verify": "run"}), None),
+        (pod("a", owner=None, labels={"keelwright/witness": "run"}), None),
+    ],
+)
+def test_a_pod_is_evicted_with_the_consent_of_the_operator_or_of_its_author(evictable, consent):
+    api = Api(evictable, pod("agent", owner="DaemonSet", spec=SCRATCH), pod("done", owner=None, phase="Succeeded"))
+    Run(api, consent)()
+    assert set(api.pods) == {"agent", "done"}
+
+
+def test_no_option_drains_a_node_whose_pods_could_not_be_made_again():
+    api = Api(pod("web", "w2"))
+    api.rejection = "every container needs limits"
+    with pytest.raises(RefusedError, match="shop/web could not be made again: every container needs limits"):
+        Run(api, Consent(force_drain=True, delete_emptydir_data=True))()
+    assert api.writes == 0
+    api.rejection = "exceeded quota: pods"
+    Run(api)()
+    assert api.pods == {}
+
+
+def test_a_pod_that_arrives_after_the_check_is_spared_and_the_nodes_are_uncordoned():
+    api = Api(pod("web"))
+    api.on_eviction = lambda name: (api.pods.pop(name), api.pods.update(late=pod("late", "w2", owner=None)))
+    with pytest.raises(KeelwrightError, match="shop/late has no controller") as error:
+        Run(api)()
+    assert (error.value.exit_code, list(api.pods), api.cordoned) == (1, ["late"], [])
+
+
+def test_a_stop_ends_a_drain_at_once_and_lifts_only_our_cordon():
+    api = Api(pod("slow", "w2"))
+    api.nodes["w1"]["spec"]["unschedulable"] = True
+    run = Run(api)
+    api.on_eviction = lambda name: (api.linger(name), run.context.stop.set())
+    with pytest.raises(PausedError):
+        run()
+    assert api.cordoned == ["w1"]
+
+
+def test_a_long_grace_period_is_reported_and_does_not_outlast_the_timeout(monkeypatch):
+    monkeypatch.setattr(drain, "NOTE_SECONDS", -1)
+    api = Api(pod("slow"))
+    run = Run(api)
+    api.on_eviction = api.linger
+    monkeypatch.setattr(drain, "time", SimpleNamespace(monotonic=iter(range(0, 3000, 10)).__next__))
+    with pytest.raises(KeelwrightError, match=r"stalled.*grace period of 86400 s"):
+        run()
+    assert any(isinstance(event, Note) and "shop/slow" in event.text for event in run.events)
+
+
+def test_a_stop_lets_a_half_upgraded_node_finish_and_begins_no_other(monkeypatch):
+    api = Api()
+    run, ready = Run(api), AsyncMock()
+    monkeypatch.setitem(HANDLERS, Restart, AsyncMock(side_effect=lambda *_: run.context.stop.set()))
+    monkeypatch.setitem(HANDLERS, AwaitNode, ready)
+    with pytest.raises(PausedError):
+        run(
+            Cordon(host="w1", reason=""),
+            Restart(host="w1", component="kubelet", reason="", rewrite=None),
+            AwaitNode(host="w1", reason="", version="1.34.3"),
+            ConfigureNode(host="w1", reason="", wish=NodeWish("w1", (), (), (), ())),
+            Cordon(host="w2", reason=""),
+        )
+    assert (ready.await_count, api.writes, api.cordoned) == (1, 2, [])
+
+
+def test_an_error_keeps_its_class_when_the_run_has_changed_something(monkeypatch):
+    monkeypatch.setitem(HANDLERS, Reboot, AsyncMock(side_effect=UnreachableError("w1: it is gone.")))
+    with pytest.raises(UnreachableError) as error:
+        Run(Api())(Cordon(host="w1", reason=""), Reboot(host="w1", reason="", boot_id=""))
+    assert "Nothing was undone" in error.value.remedy
