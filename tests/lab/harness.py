@@ -44,6 +44,7 @@ class Lab:
         self.file, self.cache = self.folder / "cluster.yaml", default_cache_folder()
         # With `--upstream=FOLDER`, what serves the file's programs. `ssh_config` goes into each home folder.
         self.mirror, self.ssh_config = None, None
+        self.last_witnessed = None
 
     def environment(self):
         """Each command gets an empty home folder, so that none can lean on what another left."""
@@ -202,15 +203,30 @@ class Lab:
         done = self.run("witness", "-o", "json", *options, "--", *killer, *self.program, *words, "--yes", code=None)
         assert done.stdout.startswith("{") and "error" not in json.loads(done.stdout), done.stderr
         seen = json.loads(done.stdout)
-        figures = ("acknowledged", "failed", "idleCloseRaces", "deferred", "lost", "missedEvents", "longestGapSeconds")
-        figures += ("slowestSeconds", "slowestAt", "longestStallSeconds")
+        figures = (
+            "acknowledged",
+            "calls",
+            "failed",
+            "idleCloseRaces",
+            "deferred",
+            "lost",
+            "missedEvents",
+            "longestGapSeconds",
+        )
+        figures += ("slowestSeconds", "slowestAt", "longestStallSeconds", "unjudged", "podTrafficSkipped")
         sys.stdout.write(f"\nwitnessed {title}: {seen['command']} { ({key: seen[key] for key in figures}) }\n")
         logging.getLogger(title).info("%s%s", done.stderr, seen["incidents"])
         assert seen["command"]["exitCode"] == code, done.stderr[-5000:]
-        harm = {key: seen[key] for key in ("lost", "staleReads", "missedEvents", "reorderedEvents", "relists")}
-        harm |= {"failed": seen["failed"] - seen["idleCloseRaces"], "troubles": len(seen["troubles"]) - troubles}
-        if may_fail:
-            del harm["failed"]
+        self.last_witnessed = seen
+        harm = {key: seen[key] for key in ("lost", "staleReads", "missedEvents", "reorderedEvents")}
+        # A watch that was told to wait can come back to a server whose history begins later.
+        waits = sum((each["kind"], each["verb"]) == ("deferred", "watch") for each in seen["incidents"])
+        harm["relists"] = max(seen["relists"] - waits, 0)
+        # The node that takes the `service` route down with it takes the client pod too.
+        harm["troubles"] = sum(not troubles or each["route"] != "pod" for each in seen["troubles"]) - troubles
+        if not may_fail:
+            harm |= {"failed": seen["failed"] - seen["idleCloseRaces"], "outages": seen["outages"]}
+        assert not (seen["podTrafficSkipped"] or "").startswith("Its pods did not start"), seen["podTrafficSkipped"]
         assert not any(harm.values()), (harm, [each for each in seen["incidents"] if each["kind"] != "deferred"][:9])
         return done.stderr
 

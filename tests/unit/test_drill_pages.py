@@ -57,6 +57,14 @@ def drill_with(said, operation="reboot cp1"):
     return Page(drill_page(DrillResult(cluster=said, repeat=said, rounds=(result,), **facts), [section]))
 
 
+def test_deferrals_stand_beside_failures():
+    page = Page(
+        witness_page(["apply"], *seen([request(1), request(2, Outcome.DEFERRED), request(3, Outcome.DEFERRED)]), [])
+    )
+    assert "failed1deferred2" in page.text
+    assert "FailedDeferred" in drill_with("etcd").text
+
+
 def test_a_step_a_fault_and_a_failure_share_one_axis():
     page = drill_with("etcd")
     assert (page.spans("done"), page.spans("fault"), page.spans("failed")) == ([(40, 10)], [(50, 10)], [(50,)])

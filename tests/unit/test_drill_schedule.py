@@ -7,7 +7,7 @@ import pytest
 from keelwright import config
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.operations import ETCD, KINDS
-from keelwright.drill.schedule import AGAINST_KEELWRIGHT, Harm, schedule
+from keelwright.drill.schedule import AGAINST_KEELWRIGHT, DAMAGE, Harm, schedule
 from keelwright.errors import InputError, RefusedError
 from keelwright.providers.lab.cluster_file import Shape, cluster_file
 
@@ -46,7 +46,7 @@ def test_a_hundred_rounds_hold_every_operation_and_every_fault(first, seed):
     rounds = schedule(first, seed, 100)
     assert {each.kind for each in rounds} == set(KINDS)
     faults = Counter(each.fault.kind for each in rounds)
-    assert min(faults[harm] for harm in Harm) >= 14
+    assert min(faults[harm] for harm in Harm) >= 11
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -59,6 +59,8 @@ def test_no_round_costs_the_quorum_or_the_witness_its_node(load, shape):
         assert len(members & {operation.empties, harmed}) <= 1
         if KINDS[each.kind].rolls_etcd and harmed in members:
             assert fault.step_host == harmed
+        if fault.kind in DAMAGE:
+            assert harmed in members
         assert len(operation.layout.having(ETCD)) == 3
         assert each.vantage not in (operation.empties, harmed)
         for layout in (before, operation.layout):

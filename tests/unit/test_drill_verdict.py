@@ -16,17 +16,22 @@ from keelwright.model.events import Ended, Note, Started
 POWER_LOSS = Fault(Harm.POWER_LOSS, "cp1", 2, "cp1", 0, 10, excuses_failures=True)
 KILL = Fault(Harm.SIGKILL, None, 2, None, 0)
 STRIKE = Strike(20, 30, "cp1: restart etcd", landed=True)
+PAUSE = replace(POWER_LOSS, kind=Harm.PAUSE, program="etcd")
+WORKER_LOSS = replace(POWER_LOSS, host="w1", excuses_failures=False)
+ANEW = {"protocol": Protocol.ONE_SHOT}
 
 
-def report_of(*requests, final=(), troubles=()):
-    """The command starts 5 s into the traffic."""
+def report_of(*requests, final=(), troubles=(), silent=()):
+    """The command starts 5 s into the traffic. A write is acknowledged in each second that is not `silent`."""
     times = {"command": Span(5, 200), "stopped": 207, "longest_stall": Span(0, 0), "timeout_seconds": 10}
-    seen = {"requests": requests, "watched": (), "final": final, "troubles": troubles}
-    return judge(History(routes=("endpoint",), exit_code=0, **times, **seen))
+    steady = (replace(failed(at, 0), outcome=Outcome.OK) for at in range(202) if at not in silent)
+    seen = {"requests": (*requests, *steady), "watched": (), "final": final, "troubles": troubles}
+    report = judge(History(routes=("endpoint",), exit_code=0, **times, **seen))
+    return replace(report, failed=sum(each.outcome == Outcome.FAILED for each in requests))
 
 
-def failed(at, seconds=1):
-    return Request("endpoint", Protocol.HTTP2, "write", 5 + at, 5 + at + seconds, Outcome.FAILED, "timeout")
+def failed(at, seconds=1, route="endpoint", protocol=Protocol.HTTP2, cause="timeout"):
+    return Request(route, protocol, "write", 5 + at, 5 + at + seconds, Outcome.FAILED, cause)
 
 
 @pytest.mark.parametrize(
@@ -34,16 +39,40 @@ def failed(at, seconds=1):
     [
         (failed(25), POWER_LOSS, STRIKE, True),
         (failed(19, seconds=10), POWER_LOSS, STRIKE, True),
-        (failed(89), POWER_LOSS, STRIKE, True),
         (failed(18), POWER_LOSS, STRIKE, False),
-        (failed(91), POWER_LOSS, STRIKE, False),
         (failed(25), POWER_LOSS, None, False),
         (failed(25), KILL, STRIKE, False),
+        (failed(34, **ANEW), POWER_LOSS, STRIKE, True),
+        (failed(36, **ANEW), POWER_LOSS, STRIKE, False),
+        (failed(44), POWER_LOSS, STRIKE, True),
+        (failed(46), POWER_LOSS, STRIKE, False),
+        (failed(44, cause="HTTP 500"), POWER_LOSS, STRIKE, False),
+        (failed(36), PAUSE, STRIKE, False),
+        (failed(49, route="service", **ANEW), POWER_LOSS, STRIKE, True),
+        (failed(51, route="service", **ANEW), POWER_LOSS, STRIKE, False),
+        (failed(25), WORKER_LOSS, STRIKE, False),
+        (failed(64, route="pod", **ANEW), WORKER_LOSS, STRIKE, True),
+        (failed(66, route="pod", **ANEW), WORKER_LOSS, STRIKE, False),
+        (failed(25, route="pod", **ANEW), replace(WORKER_LOSS, kind=Harm.FULL_DISK), STRIKE, False),
     ],
 )
-def test_a_fault_excuses_the_failed_requests_of_its_own_time_alone(request_, fault, strike, is_excused):
+def test_a_fault_excuses_only_the_failed_requests_that_it_explains(request_, fault, strike, is_excused):
     problems = list(client_problems(report_of(request_), fault, strike))
     assert problems == ([] if is_excused else ["Failed requests that the fault does not excuse: 1."])
+
+
+@pytest.mark.parametrize(
+    ("silent", "fault", "is_excused"),
+    [(range(21, 34), PAUSE, True), (range(21, 40), PAUSE, False), (range(21, 34), KILL, False)],
+)
+def test_a_gap_past_the_timeout_must_end_with_its_fault(silent, fault, is_excused):
+    problems = list(client_problems(report_of(silent=silent), fault, STRIKE))
+    assert problems == ([] if is_excused else ["Gaps past the timeout that the fault does not excuse: 1."])
+
+
+def test_a_round_without_traffic_between_pods_fails():
+    report = replace(report_of(), pod_traffic_skipped="No room.")
+    assert list(client_problems(report, KILL, STRIKE)) == ["Traffic between pods was not measured. No room."]
 
 
 def test_no_fault_excuses_a_lost_write_or_a_history_with_a_hole():

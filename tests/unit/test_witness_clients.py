@@ -15,8 +15,9 @@ from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame
 
 from keelwright import pki
+from keelwright.drill import recorder as recording
 from keelwright.drill.credentials import Credentials
-from keelwright.drill.history import IDLE_CLOSE_RACE, Listing, Outcome, Protocol
+from keelwright.drill.history import IDLE_CLOSE_RACE, Listing, Outcome
 from keelwright.drill.http1 import Http1Client
 from keelwright.drill.http2 import Http2Client
 from keelwright.drill.keys import Keys
@@ -24,7 +25,7 @@ from keelwright.drill.recorder import Recorder, accepted
 from keelwright.drill.routes import DirectRoute
 from keelwright.drill.traffic import comes_true
 from keelwright.drill.watch import Watch
-from keelwright.drill.wire import Call
+from keelwright.drill.wire import Call, NoAnswerError
 from keelwright.errors import InputError
 from keelwright.model.certificates import Leaf
 from keelwright.model.record import Trust
@@ -68,10 +69,12 @@ def stage(tmp_path_factory):
 
 
 async def outcome_of(client):
-    recorder = Recorder()
-    async with recorder.request("endpoint", Protocol.HTTP2, "write"):
+    """Of one try."""
+    try:
         accepted(await client.send(Call("POST", "/", b"{}")))
-    return recorder.requests[0].outcome, recorder.requests[0].cause
+    except NoAnswerError as error:
+        return recording.outcome_of(error), error.cause
+    return OK
 
 
 def answering(*answers):
@@ -96,7 +99,12 @@ HTTP1 = {
     "429 with Retry-After": ([[refusal(429, RETRY)]], [(Outcome.DEFERRED, "HTTP 429")]),
     "503 with Retry-After": ([[refusal(503, RETRY)]], [(Outcome.DEFERRED, "HTTP 503")]),
     "503 without": ([[refusal(503)]], [(Outcome.FAILED, "HTTP 503")]),
-    "500 with Retry-After": ([[refusal(500, RETRY)]], [(Outcome.FAILED, "HTTP 500")]),
+    "500 with Retry-After": ([[refusal(500, RETRY)]], [(Outcome.DEFERRED, "HTTP 500")]),
+    "403 with Retry-After": ([[refusal(403, RETRY)]], [(Outcome.FAILED, "HTTP 403")]),
+    "a date in Retry-After": (
+        [[refusal(429, b"Retry-After: Fri, 01 Jan 2100 00:00:00 GMT\r\n")]],
+        [(Outcome.FAILED, "HTTP 429")],
+    ),
 }
 
 
@@ -176,7 +184,7 @@ async def answer_one(reader, writer):
     await reader.read()
 
 
-def test_after_goaway_earlier_streams_finish_and_later_ones_are_refused_and_not_repeated(stage):
+def test_after_goaway_earlier_streams_finish_and_later_ones_are_refused(stage):
     async def run():
         may_answer = asyncio.Event()
 

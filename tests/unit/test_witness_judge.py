@@ -8,6 +8,8 @@ import pytest
 from keelwright.cli.witness_command import report_text
 from keelwright.drill.history import (
     IDLE_CLOSE_RACE,
+    NO_CLIENT_POD,
+    POD_ROUTE,
     Delivery,
     History,
     Listing,
@@ -165,6 +167,32 @@ def test_a_working_route_does_not_hide_the_gap_of_another():
     report = judge(history(routes=(ROUTE, "service"), requests=requests))
     assert report.routes[ROUTE].longest_gap_seconds == 1.25
     assert (report.longest_gap_seconds, report.longest_gap_at) == (2.25, 0.25)
+
+
+def test_ten_minutes_in_which_every_write_is_deferred_fail():
+    deferred = [unanswered(A, Outcome.DEFERRED, "HTTP 503", at=at) for at in range(1, 601)]
+    report = judge(history(requests=tuple(deferred), watched=(START,), command=Span(1, 600), stopped=603))
+    assert (report.passed, report.outages, report.deferred) == (False, 1, 600)
+    assert "none was acknowledged for 602.0 s" in report_text(report)
+    assert report_text(report).endswith("with 600 deferrals.")
+
+
+@pytest.mark.parametrize(("resumed", "passed"), [(12, True), (12.1, False)])
+def test_a_gap_past_the_timeout_fails_the_run(resumed, passed):
+    assert judge(history(requests=(write(A), write(B), write(C, at=resumed)))).passed == passed
+
+
+@pytest.mark.parametrize(("cause", "failed", "unjudged"), [("HTTP 502", 1, 0), (NO_CLIENT_POD, 0, 1)])
+def test_a_call_from_the_pod_fails_the_run_unless_that_pod_was_down(cause, failed, unjudged):
+    call = Request(POD_ROUTE, Protocol.ONE_SHOT, "call", 2, 2.1, Outcome.OK)
+    requests = (*history().requests, call, replace(call, outcome=Outcome.FAILED, cause=cause))
+    report = judge(history(routes=(ROUTE, POD_ROUTE), requests=requests))
+    assert (report.passed, report.failed, report.unjudged) == (not failed, failed, unjudged)
+    assert (report.routes[POD_ROUTE].calls, report.missed_events) == (1, 0)
+
+
+def test_what_was_not_measured_is_said():
+    assert "NOT measured. No room." in report_text(judge(history(pod_traffic_skipped="No room.")))
 
 
 def test_times_count_from_the_start_of_the_command():

@@ -26,6 +26,9 @@ def drill(
     faults: Annotated[str, typer.Option(metavar="A,B", help="Only these faults.")] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the rounds, and touch nothing.")] = False,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after a failed round.")] = False,
+    lived_in: Annotated[
+        bool, typer.Option("--lived-in", help="First add policies, a webhook, workloads and 5,000 Secrets.")
+    ] = False,
     evidence: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: drill-SEED-TIME]")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: report.html in the evidence]")] = None,
     output: Output = Format.TEXT,
@@ -36,7 +39,7 @@ def drill(
     from keelwright.drill.drill import Drill
 
     with command(output) as console:
-        planned = Drill(file, seed, rounds, _names(operations), _names(faults))
+        planned = Drill(file, seed, rounds, _names(operations), _names(faults), lived_in=lived_in)
         if dry_run:
             listed = [_as_planned(each) for each in planned.rounds]
             console.result({"format": 1, "seed": seed, "rounds": listed}, lambda _: _schedule_text(planned.rounds))
@@ -72,7 +75,9 @@ def _schedule_text(rounds: list["Round"]) -> str:
 
 
 def _result_text(result: "DrillResult") -> str:
-    lines = table([("ROUND", "OPERATION", "FAULT", "TIME", "FAILED", "GAP", "VERDICT"), *map(_row, result.rounds)])
+    lines = table(
+        [("ROUND", "OPERATION", "FAULT", "TIME", "FAILED", "DEFERRED", "GAP", "VERDICT"), *map(_row, result.rounds)]
+    )
     lines.append("")
     failed = [each for each in result.rounds if not each.passed]
     for each in failed:
@@ -93,6 +98,6 @@ def _row(result: "RoundResult") -> tuple[str, ...]:
         result.operation,
         result.fault.title + ("" if result.is_faulted else " (did not land)"),
         f"{result.seconds:.0f} s",
-        *((str(seen.failed), f"{seen.longest_gap_seconds:.2f} s") if seen else ("", "")),
+        *((str(seen.failed), str(seen.deferred), f"{seen.longest_gap_seconds:.2f} s") if seen else ("", "", "")),
         "passed" if result.passed else "FAILED",
     )

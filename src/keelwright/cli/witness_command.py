@@ -35,6 +35,9 @@ def witness(
     endpoint: Annotated[
         list[str] | None, typer.Option(metavar="ADDRESS:PORT", help="In place of the cluster's endpoint. Repeatable.")
     ] = None,
+    no_pod_traffic: Annotated[
+        bool, typer.Option("--no-pod-traffic", help="Start no pods, and watch only the API.")
+    ] = False,
     output: Output = Format.TEXT,
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
@@ -55,6 +58,7 @@ def witness(
             action,
             endpoints=endpoints,
             from_host=from_host,
+            pod_traffic=not no_pod_traffic,
             emit=console.progress,
             trust_new_host_keys=trust_new_host_keys,
         )

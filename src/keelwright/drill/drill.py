@@ -16,11 +16,13 @@ from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.lab import require_lab
 from keelwright.config.encoding import decode
 from keelwright.drill.layout import Layout, file_for
+from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.one_round import OneRound
-from keelwright.drill.operations import KINDS
+from keelwright.drill.operations import KINDS, WORKER
 from keelwright.drill.pages import drill_page
 from keelwright.drill.saboteur import Saboteur
 from keelwright.drill.schedule import Harm, Round, schedule
+from keelwright.drill.summary import tally
 from keelwright.drill.verdict import DrillResult, RoundResult
 from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.model.events import Emit, Note
@@ -36,9 +38,16 @@ class Drill:
     """Making one reads the file and nothing else."""
 
     def __init__(
-        self, file: Path, seed: int, rounds: int, operations: Sequence[str] = (), faults: Sequence[str] = ()
+        self,
+        file: Path,
+        seed: int,
+        rounds: int,
+        operations: Sequence[str] = (),
+        faults: Sequence[str] = (),
+        *,
+        lived_in: bool = False,
     ) -> None:
-        self._file, self._seed = file, seed
+        self._file, self._seed, self._is_lived_in = file, seed, lived_in
         self._narrowed = {"--operations": operations, "--faults": faults}
         for flag, known in (("--operations", list(KINDS)), ("--faults", list(map(str, Harm)))):
             if unknown := [name for name in self._narrowed[flag] if name not in known]:
@@ -80,10 +89,33 @@ class Drill:
     async def _play(self, lab: Lab, folder: Path, report: Path, keep_going: bool, emit: Emit) -> None:
         saboteur = Saboteur(lab, emit)
         await saboteur.heal()
+        if not self._is_lived_in:
+            await self._play_rounds(lab, saboteur, None, folder, report, keep_going, emit)
+            return
+        emit(Note("Adding policies, a webhook, workloads and Secrets."))
+        workers = (host.name for host in self._first.hosts if host.roles == {WORKER})
+        tenants = LivedIn(lambda: Cluster.load(self._file).kubeconfig(), str(lab.subnet[2]), next(workers, None))
+        try:
+            await tenants.install()
+            await self._play_rounds(lab, saboteur, tenants, folder, report, keep_going, emit)
+        finally:
+            if left := await tenants.close():
+                emit(Note(left))
+
+    async def _play_rounds(
+        self,
+        lab: Lab,
+        saboteur: Saboteur,
+        tenants: LivedIn | None,
+        folder: Path,
+        report: Path,
+        keep_going: bool,
+        emit: Emit,
+    ) -> None:
         for planned in self.rounds:
             emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
             one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", saboteur, emit)
-            result, section = await one.play(partial(self._write_file, planned))
+            result, section = await one.play(partial(self._write_file, planned), tenants)
             self._results.append(result)
             self._sections.append(section)
             emit(Note(_summary(result)))
@@ -137,11 +169,12 @@ class Drill:
     def _repeat(self, folder: Path, number: int) -> str:
         file = ("-f", str(self._file))
         narrowed = (word for flag, names in self._narrowed.items() if names for word in (flag, ",".join(names)))
+        options = (*narrowed, *(["--lived-in"] if self._is_lived_in else []))
         commands = (
             ("keelwright", "lab", "down", *file),
             ("cp", str(folder / "cluster.yaml"), str(self._file)),
             ("keelwright", "lab", "up", *file),
-            ("keelwright", "drill", *file, "--seed", str(self._seed), "--rounds", str(number), *narrowed),
+            ("keelwright", "drill", *file, "--seed", str(self._seed), "--rounds", str(number), *options),
         )
         return " && ".join(map(shlex.join, commands))
 
@@ -159,5 +192,5 @@ def _summary(result: RoundResult) -> str:
     if not result.is_faulted:
         parts.append("Its fault did not land.")
     if seen := result.witness:
-        parts.append(f"{seen.failed} of {seen.requests} requests failed; longest gap {seen.longest_gap_seconds:.2f} s.")
+        parts.append(f"{tally(seen)}; longest gap {seen.longest_gap_seconds:.2f} s.")
     return " ".join((*parts, *result.problems))

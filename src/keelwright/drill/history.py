@@ -17,6 +17,10 @@ from keelwright.errors import InputError
 UNWRITTEN = 0
 # The cause of a failure on a kept-alive connection that ended between the request and the answer's first byte.
 IDLE_CLOSE_RACE = "idle close race"
+# The route on which a pod calls a Service of two replicas. It has no writes and no watch.
+POD_ROUTE = "pod"
+# The cause of a call that could not be made, because the calling pod itself did not answer.
+NO_CLIENT_POD = "client pod is down"
 
 
 class Protocol(StrEnum):
@@ -28,13 +32,13 @@ class Protocol(StrEnum):
 class Outcome(StrEnum):
     OK = "ok"
     FAILED = "failed"
-    # 429 or 503 with Retry-After.
+    # 429 or 5xx with Retry-After. This and the next are tries, after which the request was sent again.
     DEFERRED = "deferred"
     # An HTTP/2 stream that the server says it never processed.
     REFUSED = "refused"
 
 
-Verb = Literal["write", "read", "list", "watch"]
+Verb = Literal["write", "read", "list", "watch", "call"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +53,10 @@ class State:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A write that is not OK has an unknown fate. A watch request ends when its answer begins."""
+    """A write that is not OK has an unknown fate. A watch request ends when its answer begins.
+
+    A request that was sent again has an entry for each try, and the last one begins when the first did.
+    """
 
     route: str
     protocol: Protocol
@@ -116,6 +123,8 @@ class History:
     # None if no route could read the keys back.
     final: tuple[State, ...] | None
     troubles: tuple[Trouble, ...] = ()
+    # Why there is no pod route.
+    pod_traffic_skipped: str | None = None
 
 
 def to_json(history: History) -> bytes:

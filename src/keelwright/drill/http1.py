@@ -6,7 +6,7 @@ import h11
 
 from keelwright.drill.history import IDLE_CLOSE_RACE
 from keelwright.drill.routes import Route
-from keelwright.drill.wire import Answer, Call, NoAnswerError, Wire, has_retry_after, in_words, open_wire
+from keelwright.drill.wire import Answer, Call, NoAnswerError, Wire, in_words, open_wire, retry_after_in
 
 
 class Http1Client:
@@ -68,7 +68,7 @@ class _Connection:
         return True
 
     async def _answer(self) -> Answer:
-        status, retry_after, body = 0, False, bytearray()
+        status, retry_after, body = 0, None, bytearray()
         while True:
             match self._http.next_event():
                 case h11.NEED_DATA:
@@ -76,7 +76,7 @@ class _Connection:
                     self._may_race &= not data
                     self._http.receive_data(data)
                 case h11.Response(status_code=status, headers=headers):
-                    retry_after = has_retry_after(headers)
+                    retry_after = retry_after_in(headers)
                 case h11.Data(data=part):
                     body += part
                 case h11.EndOfMessage():

@@ -18,9 +18,9 @@ from keelwright.drill.wire import (
     NoAnswerError,
     RefusedStreamError,
     Wire,
-    has_retry_after,
     in_words,
     open_wire,
+    retry_after_in,
 )
 
 # client-go's health check: a ping after so much silence, and so long for any reply.
@@ -49,7 +49,7 @@ class Stream:
         body = bytearray()
         while (part := await self.part()) is not None:
             body += part
-        return Answer(head.status, head.has_retry_after, bytes(body))
+        return Answer(head.status, head.retry_after, bytes(body))
 
     async def _next(self) -> Answer | bytes | None:
         item = await self.arrived.get()
@@ -198,7 +198,7 @@ class _Connection:
         for event in self._http.receive_data(frame):
             match event:
                 case events.ResponseReceived(stream_id=number, headers=headers):
-                    self._pass_on(number, Answer(int(dict(headers)[b":status"]), has_retry_after(headers)))
+                    self._pass_on(number, Answer(int(dict(headers)[b":status"]), retry_after_in(headers)))
                 case events.DataReceived(stream_id=number, data=data):
                     self._http.acknowledge_received_data(event.flow_controlled_length, number)
                     self._pass_on(number, data)

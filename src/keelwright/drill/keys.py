@@ -20,11 +20,11 @@ MALFORMED = (ValueError, KeyError, TypeError)
 
 class Keys:
     def __init__(self) -> None:
-        self._run = secrets.token_hex(4)
-        self.selector = f"{LABEL}={self._run}"
+        self.run = secrets.token_hex(4)
+        self.selector = f"{LABEL}={self.run}"
 
     def create(self, key: int) -> Call:
-        metadata = {"name": self._name(key), "labels": {LABEL: self._run}}
+        metadata = {"name": self._name(key), "labels": {LABEL: self.run}}
         data = {"value": str(UNWRITTEN), "replaced": str(UNWRITTEN)}
         return Call("POST", _COLLECTION, json.dumps({"metadata": metadata, "data": data}).encode())
 
@@ -57,7 +57,7 @@ class Keys:
                 return tuple(states)
 
     def _name(self, key: int) -> str:
-        return f"keelwright-witness-{self._run}-{key}"
+        return f"keelwright-witness-{self.run}-{key}"
 
     def _on_all(self, method: str, query: dict[str, object]) -> Call:
         return Call(method, f"{_COLLECTION}?{urlencode({'labelSelector': self.selector, **query})}")

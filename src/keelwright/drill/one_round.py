@@ -12,11 +12,12 @@ from keelwright.drill import verdict
 from keelwright.drill.child import Children
 from keelwright.drill.history import History, to_json
 from keelwright.drill.judge import judge
+from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.operations import APPLY
 from keelwright.drill.pages import round_section
 from keelwright.drill.report import Figures, Report
 from keelwright.drill.saboteur import Saboteur
-from keelwright.drill.schedule import Round
+from keelwright.drill.schedule import DAMAGE, Round
 from keelwright.drill.verdict import RoundResult, Run, Strike
 from keelwright.drill.wiring import witness_cluster
 from keelwright.errors import KeelwrightError
@@ -36,7 +37,7 @@ class OneRound:
         self._problems: list[str] = []
         self._has_converged = False
 
-    async def play(self, edit_file: Callable[[], None]) -> tuple[RoundResult, str]:
+    async def play(self, edit_file: Callable[[], None], tenants: LivedIn | None = None) -> tuple[RoundResult, str]:
         """Also returns its part of the report, so that its history need not be kept."""
 
         async def action() -> int:
@@ -54,6 +55,8 @@ class OneRound:
         history: History | None = None
         try:
             history = await witness_cluster(config.load(self._file), action, from_host=self._planned.vantage)
+            if tenants and self._has_converged:
+                self._problems += await tenants.problems()
         except KeelwrightError as error:
             self._problems.append(error.message)
         finally:
@@ -106,7 +109,8 @@ class OneRound:
         operation = self._planned.operation
         is_apply = operation.words[0] == "apply"
         is_done = first.exit_code == operation.exit_code
-        if is_done and not (self._strike and self._planned.fault.seconds):
+        is_damaged = self._strike is not None and self._planned.fault.kind in DAMAGE
+        if is_done and not is_damaged and not (self._strike and self._planned.fault.seconds):
             return True
         for attempt in range(MOST_ATTEMPTS):
             await asyncio.sleep(_BREATHER_SECONDS if attempt else 0)
@@ -115,7 +119,7 @@ class OneRound:
             if not (is_done or is_apply):
                 is_done = (await self._run(children, *self._words)).exit_code == operation.exit_code
                 # These two repair nothing.
-                if is_done and self._planned.kind not in ("backup", "defrag"):
+                if is_done and not is_damaged and self._planned.kind not in ("backup", "defrag"):
                     return True
             has_applied = (await self._run(children, *(self._words if is_apply else APPLY))).exit_code == 0
             # The file is the one that the rollback leads to.

@@ -34,7 +34,7 @@ def witness_page(words: Sequence[str], history: History, report: Report, steps: 
 def drill_page(result: DrillResult, sections: Iterable[str]) -> bytes:
     failed = [each for each in result.rounds if not each.passed]
     verdict = _verdict(result.passed) if result.passed or failed else '<mark class="open">unfinished</mark>'
-    heading = ("Round", "Verdict", "Operation", "Fault", "Time", "Failed", "Longest gap")
+    heading = ("Round", "Verdict", "Operation", "Fault", "Time", "Failed", "Deferred", "Longest gap")
     return _page(
         f"Drill of {result.cluster}, seed {result.seed}",
         f"<h1>Drill of {escape(result.cluster)}, seed {result.seed} {verdict}</h1>",
@@ -56,7 +56,7 @@ def round_section(result: RoundResult, seen: tuple[History, Report] | None, step
     if seen:
         history, report = seen
         parts.append(timeline(history, report, steps, list(_round_bars(result))))
-        said = f"{report.failed:,} of {report.requests:,} requests failed, and the fault excuses {result.excused:,}. "
+        said = f"{summary.tally(report)}. The fault excuses {result.excused:,} failures. "
         said += f"Longest gap {report.longest_gap_seconds:.2f} s, slowest request {report.slowest_seconds:.2f} s."
         if report.incidents:
             said = f"<details><summary>{said}</summary>{_incidents(report, _MOST_BURSTS_OF_A_ROUND)}</details>"
@@ -83,7 +83,7 @@ def _round_cells(result: RoundResult) -> tuple[str, ...]:
         _link(result, result.operation),
         escape(_fault(result)),
         f"{result.seconds:.0f} s",
-        *((str(seen.failed), f"{seen.longest_gap_seconds:.2f} s") if seen else ("", "")),
+        *((str(seen.failed), str(seen.deferred), f"{seen.longest_gap_seconds:.2f} s") if seen else ("", "", "")),
     )
 
 
@@ -97,16 +97,18 @@ def _link(result: RoundResult, text: str) -> str:
 
 def _tiles(runs: Sequence[Figures]) -> str:
     harm = {
-        "failed": sum(each.failed for each in runs),
         "lost writes": sum(each.lost for each in runs),
         "stale reads": sum(each.stale_reads for each in runs),
         "missed or reordered events": sum(each.missed_events + each.reordered_events for each in runs),
     }
+    failed = sum(each.failed for each in runs)
     gap = max((each.longest_gap_seconds for each in runs), default=0)
     tiles = [
         ("requests", f"{sum(each.requests for each in runs):,}", ""),
+        ("failed", f"{failed:,}", "bad" if failed else ""),
+        ("deferred", f"{sum(each.deferred for each in runs):,}", ""),
         *((name, f"{count:,}", "bad" if count else "") for name, count in harm.items()),
-        ("longest gap", f"{gap:.2f} s", ""),
+        ("longest gap", f"{gap:.2f} s", "bad" if any(each.outages for each in runs) else ""),
     ]
     drawn = (f'<div><dt>{name}</dt><dd class="{style}">{value}</dd></div>' for name, value, style in tiles)
     return f"<dl>{''.join(drawn)}</dl>"

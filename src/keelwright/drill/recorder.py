@@ -2,19 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from keelwright.drill.history import Delivery, Listing, Outcome, Protocol, Request, Span, State, Trouble, Verb
 from keelwright.drill.keys import MALFORMED, complaint_in
 from keelwright.drill.wire import TIMEOUT_SECONDS, Answer, NoAnswerError, RefusedStreamError
 
+# client-go's default. It then returns the last answer as an error.
+MOST_REPEATS = 10
+DEFERRED_TOO_LONG = "deferred until the timeout"
+
 
 class UnwelcomeAnswerError(NoAnswerError):
     def __init__(self, answer: Answer) -> None:
         super().__init__(f"HTTP {answer.status}", complaint_in(answer))
-        self.is_deferral = answer.status in (429, 503) and answer.has_retry_after
+        self.retry_after = answer.retry_after if answer.status == 429 or answer.status >= 500 else None
 
 
 def accepted(answer: Answer) -> Answer:
@@ -33,7 +37,8 @@ class Attempt:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
         self._origin = time.monotonic()
         self.requests: list[Request] = []
         self.watched: list[Delivery | Listing] = []
@@ -55,30 +60,60 @@ class Recorder:
         successes = (each for each in reversed(self.requests) if each.route == route and each.outcome == Outcome.OK)
         return next((each.ended for each in successes), 0)
 
-    @asynccontextmanager
-    async def request(self, route: str, protocol: Protocol, verb: Verb) -> AsyncIterator[Attempt]:
-        """Times the block as one request. If that fails, the failure is recorded and not raised."""
+    async def request(
+        self, route: str, protocol: Protocol, verb: Verb, send: Callable[[Attempt], Awaitable[None]]
+    ) -> None:
+        """Calls `send` again where client-go would, all within one timeout. A failure is recorded and not raised."""
+
+        def record(since: float, outcome: Outcome, cause: str = "", detail: str = "") -> None:
+            about = attempt.key, attempt.value, attempt.answer
+            self.add(Request(route, protocol, verb, since, self.now(), outcome, cause, detail, *about))
+
         attempt, began = Attempt(), self.now()
-        outcome, cause, detail = Outcome.OK, "", ""
+        repeats: Counter[Outcome] = Counter()
+        at_the_timeout = "timeout", ""
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                yield attempt
+            async with asyncio.timeout(self._timeout):
+                while True:
+                    attempt, tried = Attempt(), self.now()
+                    try:
+                        await send(attempt)
+                        break
+                    except NoAnswerError as error:
+                        outcome = outcome_of(error)
+                        if outcome == Outcome.FAILED or repeats[outcome] == MOST_REPEATS:
+                            raise
+                        record(tried, outcome, error.cause, error.detail)
+                        if outcome == Outcome.DEFERRED:
+                            at_the_timeout = DEFERRED_TOO_LONG, str(error)
+                        await asyncio.sleep(_pause_after(error, repeats[outcome]))
+                        repeats[outcome] += 1
         except TimeoutError:
-            outcome, cause = Outcome.FAILED, "timeout"
+            record(began, Outcome.FAILED, *at_the_timeout)
         except NoAnswerError as error:
-            outcome, cause, detail = _outcome_of(error), error.cause, error.detail
+            record(began, Outcome.FAILED, error.cause, error.detail)
         except MALFORMED as error:
-            outcome, cause, detail = Outcome.FAILED, "malformed answer", repr(error)[:200]
-        about = attempt.key, attempt.value, attempt.answer
-        request = Request(route, protocol, verb, began, self.now(), outcome, cause, detail, *about)
+            record(began, Outcome.FAILED, "malformed answer", repr(error)[:200])
+        else:
+            record(began, Outcome.OK)
+
+    def add(self, request: Request) -> None:
         self.requests.append(request)
-        self.latest[route, protocol, verb] = request
-        if verb == "write" and request.answer:
+        self.latest[request.route, request.protocol, request.verb] = request
+        if request.verb == "write" and request.answer:
             self.last_written = request.answer
             self.newest_version = max(self.newest_version, request.answer.version)
 
 
-def _outcome_of(error: NoAnswerError) -> Outcome:
+def outcome_of(error: NoAnswerError) -> Outcome:
     if isinstance(error, RefusedStreamError):
         return Outcome.REFUSED
-    return Outcome.DEFERRED if isinstance(error, UnwelcomeAnswerError) and error.is_deferral else Outcome.FAILED
+    is_deferral = isinstance(error, UnwelcomeAnswerError) and error.retry_after is not None
+    return Outcome.DEFERRED if is_deferral else Outcome.FAILED
+
+
+def _pause_after(error: NoAnswerError, repeats: int) -> int:
+    if isinstance(error, UnwelcomeAnswerError):
+        return error.retry_after or 0
+    # Go's transport sends a refused stream again at once, and then after 1, 2, 4 s and so on.
+    return (1 << repeats) // 2

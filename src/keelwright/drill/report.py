@@ -9,7 +9,7 @@ from typing import Literal
 
 from keelwright.drill.history import Trouble
 
-Kind = Literal["failed", "deferred", "refused", "unjudged", "lost", "stale", "missed", "reordered", "relist"]
+Kind = Literal["failed", "deferred", "refused", "unjudged", "lost", "stale", "missed", "reordered", "relist", "outage"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Figures:
     acknowledged: int
     acknowledged_by_protocol: Mapping[str, int]
     reads: int
+    calls: int
     events: int
     failed: int
     failures: tuple[FailureCount, ...]
@@ -53,6 +54,7 @@ class Figures:
     missed_events: int
     reordered_events: int
     relists: int
+    outages: int
     longest_gap_seconds: float
     longest_gap_at: float
     slowest_seconds: float
@@ -75,5 +77,6 @@ class Report(Figures):
     longest_stall_seconds: float
     longest_stall_at: float
     troubles: tuple[Trouble, ...]
+    pod_traffic_skipped: str | None
     routes: Mapping[str, Figures]
     incidents: tuple[Incident, ...]

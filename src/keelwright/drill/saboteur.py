@@ -90,6 +90,10 @@ class Saboteur:
                     faults.lose_packets(machine, fault.percent or 0)
                 case Harm.FULL_DISK:
                     return faults.fill_disk(machine)
+                case Harm.DAMAGED_DATABASE:
+                    return faults.damage_database(machine)
+                case Harm.DAMAGED_WAL:
+                    return faults.damage_wal(machine)
                 case _:
                     return faults.pause(machine, fault.program or "")
             return True

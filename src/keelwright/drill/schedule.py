@@ -22,10 +22,14 @@ class Harm(StrEnum):
     PAUSE = "pause"
     DROPPED_SSH = "dropped-ssh"
     SIGKILL = "sigkill"
+    DAMAGED_DATABASE = "damaged-database"
+    DAMAGED_WAL = "damaged-wal"
 
 
 # They are over at once, and touch nothing that serves clients.
 AGAINST_KEELWRIGHT = (Harm.DROPPED_SSH, Harm.SIGKILL)
+# Healing does not undo them. `apply` has to rebuild the member.
+DAMAGE = (Harm.DAMAGED_DATABASE, Harm.DAMAGED_WAL)
 _SERVING = {ETCD: ("etcd",), MASTER: ("kube-apiserver", "haproxy", "keepalived")}
 _OTHERS = {MASTER: ("kube-controller-manager", "kube-scheduler", "kubelet"), WORKER: ("kubelet", "containerd")}
 # On both sides of the 16 s after which SSH gives a silent host up.
@@ -58,6 +62,8 @@ class Fault:
             Harm.PAUSE: f"{self.host}'s {self.program} is paused",
             Harm.DROPPED_SSH: f"SSH to {self.host or 'all hosts'} drops",
             Harm.SIGKILL: "Keelwright is killed",
+            Harm.DAMAGED_DATABASE: f"{self.host}'s etcd database is damaged",
+            Harm.DAMAGED_WAL: f"{self.host}'s etcd write-ahead log is damaged",
         }[self.kind] + (f" for {self.seconds} s" if self.seconds else "")
 
 
@@ -129,9 +135,13 @@ def _fault(random: Random, harm: Harm, kind: Kind, operation: Operation, before:
     # A host whose roles change counts with the old and the new.
     roles = {host.name: host.roles for host in before.hosts}
     roles |= {host.name: host.roles | roles.get(host.name, host.roles) for host in operation.layout.hosts}
-    is_aimed = bool(operation.involved) and random.random() < 2 / 3
+    involved_members = set(operation.involved) & {host.name for host in operation.layout.having(ETCD)}
+    is_aimed = bool(involved_members if harm in DAMAGE else operation.involved) and random.random() < 2 / 3
     targets: Sequence[str] = operation.involved if is_aimed else [host.name for host in _staying(before, operation)]
     is_lasting = harm not in AGAINST_KEELWRIGHT
+    if harm in DAMAGE:
+        members = [host.name for host in operation.layout.having(ETCD)]
+        targets = [name for name in targets if name in members] or members
     # Beside a member that the operation has stopped, a second one would be the quorum.
     if is_lasting and operation.empties and ETCD in roles[operation.empties]:
         targets = [name for name in targets if name == operation.empties or ETCD not in roles[name]]
@@ -141,6 +151,8 @@ def _fault(random: Random, harm: Harm, kind: Kind, operation: Operation, before:
     moment = step, host if is_aimed else None, 0 if kind.is_brief else random.choice(_DELAYS)
     if not is_lasting:
         return Fault(harm, host if harm == Harm.DROPPED_SSH and is_aimed else None, *moment)
+    if harm in DAMAGE:
+        return Fault(harm, host, *moment, excuses_failures=True)
     serving = [program for role in sorted(roles[host]) for program in _SERVING.get(role, ())]
     others = [program for role in sorted(roles[host]) for program in _OTHERS.get(role, ())]
     program = random.choice(serving * 2 + others) if harm == Harm.PAUSE else None

@@ -18,12 +18,18 @@ def remarks(report: Report) -> Iterator[str]:
     for trouble in report.troubles:
         consequence = f" The {trouble.route} route saw nothing after {trouble.at:.1f} s." if trouble.route else ""
         yield f"The witness's own trouble: {trouble.message}{consequence}"
+    if report.pod_traffic_skipped:
+        yield f"Traffic between pods was NOT measured. {report.pod_traffic_skipped}"
     yield f"Times count from the command's start. The timeout is {report.timeout_seconds:g} s."
     yield f"The witness itself was held up for at most {_timed(report.longest_stall_seconds, report.longest_stall_at)}."
 
 
 def ending(report: Report) -> str:
-    return f"The command exited with {report.command.exit_code} after {report.command.seconds:.1f} s."
+    return f"The command exited with {report.command.exit_code} after {report.command.seconds:.1f} s. {tally(report)}."
+
+
+def tally(figures: Figures) -> str:
+    return f"{figures.failed:,} of {figures.requests:,} requests failed, with {figures.deferred:,} deferrals"
 
 
 def incident_rows(incidents: Sequence[Incident], most: int) -> tuple[list[tuple[str, ...]], int]:
@@ -53,15 +59,18 @@ def _cells(figures: Figures) -> dict[str, str]:
     cells = {
         "acknowledged writes": figures.acknowledged,
         "reads": figures.reads,
+        "calls from a pod": figures.calls,
         "failed": figures.failed,
         "  idle-close races": f"{figures.idle_close_races} ({figures.idle_close_race_rate:.2%})",
         "deferred": figures.deferred,
         "refused streams": figures.refused_streams,
+        "unjudged": figures.unjudged,
         "lost": figures.lost,
         "stale reads": figures.stale_reads,
         "missed events": figures.missed_events,
         "reordered events": figures.reordered_events,
         "relists": figures.relists,
+        "gaps past the timeout": figures.outages,
         "longest gap": _timed(figures.longest_gap_seconds, figures.longest_gap_at),
         "slowest request": _timed(figures.slowest_seconds, figures.slowest_at),
         "slowest event": _timed(figures.slowest_event_seconds, figures.slowest_event_at),

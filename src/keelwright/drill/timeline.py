@@ -21,7 +21,7 @@ _FASTEST, _DECADES = 0.001, 4
 _SCALE = ("10 s", "1 s", "100 ms", "10 ms")
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 # How the incidents that fail a run are drawn, the gravest first.
-STYLE_OF = dict.fromkeys(("lost", "stale", "missed", "reordered"), "broken") | {"failed": "failed"}
+STYLE_OF = dict.fromkeys(("lost", "stale", "missed", "reordered", "outage"), "broken") | {"failed": "failed"}
 
 LEGEND = "".join(
     f'<span><i class="{style}"></i>{meaning}</span>'
@@ -33,7 +33,7 @@ LEGEND = "".join(
         ("slowest", "slowest request"),
         ("median", "median request"),
         ("failed", "request failed"),
-        ("broken", "lost, stale, missed or reordered"),
+        ("broken", "lost, stale, missed, reordered, or a gap past the timeout"),
         ("mild", "deferred, refused or relisted"),
     )
 )

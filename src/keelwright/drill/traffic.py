@@ -12,12 +12,12 @@ from keelwright.drill.history import Outcome, Protocol, Trouble, Verb
 from keelwright.drill.http1 import Http1Client
 from keelwright.drill.http2 import Http2Client
 from keelwright.drill.keys import KEYS, Keys, state_of
-from keelwright.drill.recorder import Recorder, accepted
+from keelwright.drill.recorder import Attempt, Recorder, accepted
 from keelwright.drill.routes import Route
 from keelwright.drill.watch import Watch
 from keelwright.drill.wire import TIMEOUT_SECONDS, Client
 
-# Nearly three hours on two routes.
+# About two and a half hours on all routes.
 MOST_REQUESTS = 500_000
 _POLL_SECONDS = 0.05
 
@@ -110,8 +110,9 @@ class Traffic:
                 await self._send(load)
 
     async def _send(self, load: Load) -> None:
-        async with self._recorder.request(self._route.name, load.protocol, load.verb) as attempt:
+        async def send(attempt: Attempt) -> None:
             if load.verb == "write":
+                # Each try has its own number: one that got a 5xx may have happened, and a chain holds a number once.
                 attempt.value = next(self._values)
                 attempt.key = attempt.value % KEYS
                 call = self._keys.write(attempt.key, attempt.value)
@@ -120,6 +121,8 @@ class Traffic:
                 attempt.key = self._recorder.last_written.key if self._recorder.last_written else 0
                 call = self._keys.read(attempt.key)
             attempt.answer = state_of(json.loads(accepted(await self._clients[load.protocol].send(call)).body))
+
+        await self._recorder.request(self._route.name, load.protocol, load.verb, send)
 
     async def _check_route(self, *, probe: bool) -> None:
         if self._is_gone:

@@ -7,11 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.drill.report import Figures, Report
-from keelwright.drill.schedule import AGAINST_KEELWRIGHT, Fault
+from keelwright.drill.history import POD_ROUTE, Protocol
+from keelwright.drill.report import Figures, Incident, Report
+from keelwright.drill.schedule import AGAINST_KEELWRIGHT, Fault, Harm
 
-# A client gives up a silent HTTP/2 connection after 45 s, and its last request on it 10 s later.
-AFTERMATH_SECONDS = 60
+# An election in etcd, a move of the VIP and a balancer's two checks, one after the other.
+SETTLING_SECONDS = 5
+# A client gives up a silent HTTP/2 connection after this long.
+_MOST_SILENCE_SECONDS = 45
+# An API server's lease lasts 15 s, and the others look at it every 10 s.
+_STALE_ENDPOINT_SECONDS = 25
+# For a host that has booted to start its kubelet, and for that to report the pods that it lost.
+_STALE_POD_SECONDS = 30
+_LOSES_PACKETS = (Harm.POWER_LOSS, Harm.PARTITION, Harm.PACKET_LOSS)
 
 
 @dataclass(frozen=True)
@@ -78,14 +86,32 @@ class DrillResult:
 
 
 def excused(report: Report, fault: Fault, strike: Strike | None) -> int:
-    if strike is None or not fault.excuses_failures:
-        return 0
-    return sum(
-        each.kind == "failed"
-        and strike.began <= each.at + each.seconds
-        and each.at <= strike.healed + AFTERMATH_SECONDS
-        for each in report.incidents
-    )
+    return sum(each.kind == "failed" and _is_explained(each, fault, strike) for each in report.incidents)
+
+
+def _is_explained(incident: Incident, fault: Fault, strike: Strike | None) -> bool:
+    # A replica can be on any node.
+    has_hit_a_replica = incident.route == POD_ROUTE and fault.kind in _LOSES_PACKETS
+    if strike is None or not (fault.excuses_failures or has_hit_a_replica):
+        return False
+    ended = incident.at + incident.seconds
+    if incident.kind == "outage":
+        # Clients that dial anew have no connection to wait for.
+        return strike.began - 1 <= incident.at and ended <= strike.healed + SETTLING_SECONDS
+    return strike.began <= ended and incident.at <= _felt_until(incident, fault, strike) + SETTLING_SECONDS
+
+
+def _felt_until(failure: Incident, fault: Fault, strike: Strike) -> float:
+    """Healing ends a fault, but for what it has left in a connection or in a Service."""
+    ends = [strike.healed]
+    if fault.kind in _LOSES_PACKETS and failure.protocol != Protocol.ONE_SHOT and not failure.cause.startswith("HTTP"):
+        # TCP doubles its pauses, so a connection can stay silent for as long again as it has been.
+        ends.append(min(2 * strike.healed - strike.began, strike.healed + _MOST_SILENCE_SECONDS))
+    if fault.kind in (Harm.POWER_LOSS, Harm.PARTITION) and failure.route == "service":
+        ends.append(strike.began + _STALE_ENDPOINT_SECONDS)
+    if fault.kind == Harm.POWER_LOSS and failure.route == POD_ROUTE:
+        ends.append(strike.healed + _STALE_POD_SECONDS)
+    return max(ends)
 
 
 def command_problems(
@@ -105,14 +131,18 @@ def command_problems(
 
 
 def client_problems(report: Report, fault: Fault, strike: Strike | None) -> Iterator[str]:
+    outages = sum(each.kind == "outage" and not _is_explained(each, fault, strike) for each in report.incidents)
     for count, what in (
         (report.lost, "Lost writes"),
         (report.stale_reads, "Stale reads"),
         (report.missed_events, "Missed events"),
         (report.reordered_events, "Reordered events"),
         (report.failed - excused(report, fault, strike), "Failed requests that the fault does not excuse"),
+        (outages, "Gaps past the timeout that the fault does not excuse"),
     ):
         if count:
             yield f"{what}: {count}."
     for trouble in report.troubles:
         yield f"The history is not whole. {trouble.message}"
+    if report.pod_traffic_skipped:
+        yield f"Traffic between pods was not measured. {report.pod_traffic_skipped}"

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from keelwright.drill.history import Delivery, Listing, Protocol
 from keelwright.drill.http2 import Http2Client, Stream
 from keelwright.drill.keys import MALFORMED, Keys, state_of, version_of
-from keelwright.drill.recorder import Recorder, accepted
+from keelwright.drill.recorder import Attempt, Recorder, accepted
 from keelwright.drill.wire import NoAnswerError
 
 PAUSE_SECONDS = 0.2
@@ -27,30 +27,33 @@ class Watch:
     async def run(self) -> None:
         while True:
             if self._version is None:
-                await self._list()
+                await self._recorder.request(self._route, Protocol.HTTP2, "list", self._list)
             if self._version is not None:
                 await self._watch(self._version)
             await asyncio.sleep(PAUSE_SECONDS)
 
-    async def _list(self) -> None:
-        async with self._recorder.request(self._route, Protocol.HTTP2, "list"):
-            # Every page of a list has the version of the first, and only that is needed.
-            answer = accepted(await self._client.send(self._keys.page()))
-            self._version = version_of(json.loads(answer.body))
-            self._recorder.watched.append(Listing(self._route, self._recorder.now(), self._version))
+    async def _list(self, _: Attempt) -> None:
+        # Every page of a list has the version of the first, and only that is needed.
+        answer = accepted(await self._client.send(self._keys.page()))
+        self._version = version_of(json.loads(answer.body))
+        self._recorder.watched.append(Listing(self._route, self._recorder.now(), self._version))
 
     async def _watch(self, version: int) -> None:
+        events: Stream | None = None
+
+        async def begin(_: Attempt) -> None:
+            nonlocal events
+            stream = await stack.enter_async_context(self._client.stream(self._keys.watch(version)))
+            head = await stream.head()
+            if head.status == 200:
+                events = stream
+            elif head.status == _EXPIRED:
+                self._version = None
+            else:
+                accepted(await stream.whole(head))
+
         async with AsyncExitStack() as stack:
-            events = None
-            async with self._recorder.request(self._route, Protocol.HTTP2, "watch"):
-                stream = await stack.enter_async_context(self._client.stream(self._keys.watch(version)))
-                head = await stream.head()
-                if head.status == 200:
-                    events = stream
-                elif head.status == _EXPIRED:
-                    self._version = None
-                else:
-                    accepted(await stream.whole(head))
+            await self._recorder.request(self._route, Protocol.HTTP2, "watch", begin)
             if events:
                 # A watch may end at any time. What counts is that the next one leaves nothing out.
                 with suppress(NoAnswerError, *MALFORMED):

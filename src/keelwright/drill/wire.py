@@ -6,6 +6,7 @@ They are built on h11 and h2 because httpcore2's pool sends a request again afte
 import asyncio
 import errno
 import os
+import re
 import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ class Call:
 @dataclass(frozen=True)
 class Answer:
     status: int
-    has_retry_after: bool
+    # In seconds.
+    retry_after: int | None
     body: bytes = b""
 
 
@@ -84,8 +86,10 @@ async def open_wire(route: Route, tls: ssl.SSLContext) -> Wire:
     return Wire(reader, writer, line.server_name)
 
 
-def has_retry_after(headers: Headers) -> bool:
-    return any(name == b"retry-after" for name, _ in headers)
+def retry_after_in(headers: Headers) -> int | None:
+    """client-go understands only a number of seconds, and not a date."""
+    value = next((value for name, value in headers if name == b"retry-after"), b"")
+    return max(int(value), 0) if re.fullmatch(rb"[+-]?[0-9]{1,18}", value) else None
 
 
 def in_words(error: OSError) -> str:

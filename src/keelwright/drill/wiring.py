@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from keelwright import pki
 from keelwright.artifacts import default_cache_folder
 from keelwright.drill.credentials import Credentials
-from keelwright.drill.history import History
+from keelwright.drill.history import POD_ROUTE, History
+from keelwright.drill.pod_traffic import Vantage
 from keelwright.drill.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.wire import TIMEOUT_SECONDS
 from keelwright.drill.witness import Action, witness
@@ -66,12 +68,13 @@ async def witness_cluster(
     *,
     endpoints: Sequence[Address] = (),
     from_host: str | None = None,
+    pod_traffic: bool = True,
     emit: Emit = ignore,
     trust_new_host_keys: bool = False,
 ) -> History:
     fleet = Fleet(load_provider(spec, default_cache_folder(), emit), trust_new_keys=trust_new_host_keys)
     try:
-        record = await _find_record(fleet, spec)
+        record, is_ours = await _find_record(fleet, spec)
         enrolled = [each.host for each in record.hosts.values()]
         node = await _first_to_answer(fleet, vantage_points(spec, enrolled, from_host))
         for other in fleet.shells.values():
@@ -82,9 +85,21 @@ async def witness_cluster(
         shown = ", ".join(with_port(*address) for address in addresses)
         emit(Note(f"Witnessing {shown}, and the Service at {service[0]} from {node.name}."))
         routes = DirectRoute("endpoint", addresses), NodeRoute("service", node, service)
-        return await witness(routes, _credentials(record), action, emit=emit)
+        vantage = Vantage(node.name, partial(NodeRoute, POD_ROUTE, node))
+        obstacle = obstacle_to_pods(spec, is_ours=is_ours) if pod_traffic else "It was turned off."
+        return await witness(routes, _credentials(record), action, pods=obstacle or vantage, emit=emit)
     finally:
         await fleet.close()
+
+
+def obstacle_to_pods(spec: ClusterSpec, *, is_ours: bool) -> str | None:
+    if not is_ours:
+        return "The nodes get the probe image only when the cluster is taken over."
+    if len(spec.nodes) < 2:
+        return "The file has one node, so a replica has nowhere to go."
+    if spec.network.cni == "builtin" and not spec.kubernetes.proxy.enabled:
+        return "Without kube-proxy, the built-in network has no Services."
+    return None
 
 
 def parse_endpoint(written: str) -> Address:
@@ -106,13 +121,14 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
     return [kept.get(host.name, host) for host in nodes if wanted in (None, host.name)]
 
 
-async def _find_record(fleet: Fleet, spec: ClusterSpec) -> Record:
+async def _find_record(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, bool]:
+    """And whether the cluster has it yet."""
     # The file may be ahead of the cluster, and name none of the present masters.
     snapshot = await survey(fleet, spec)
     if inheritance := await read_inheritance(fleet, spec, snapshot):
         # The cluster is still kubeadm's, and its keys are those that the record will have.
-        return founded(Request(spec, "witness", keys=inheritance.keys))
-    return require_record(fleet, spec, snapshot, "Give the witness a file that names one of its hosts.")
+        return founded(Request(spec, "witness", keys=inheritance.keys)), False
+    return require_record(fleet, spec, snapshot, "Give the witness a file that names one of its hosts."), True
 
 
 async def _first_to_answer(fleet: Fleet, nodes: Sequence[Host]) -> Connection:

@@ -45,12 +45,12 @@ class StateDisk:
 
     def lose_power(self, mounted_at: Path) -> None:
         """Drop what was written and not synced, as a power cut does."""
-        with suppress(OSError), self._opened(mounted_at) as folder:
+        with suppress(OSError), self.opened(mounted_at) as folder:
             fcntl.ioctl(folder, EXT4_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
 
     def fill(self, mounted_at: Path) -> bool:
         """Whether it is full now. The blocks are only reserved, so the workstation's own disk loses no room."""
-        with suppress(OSError), self._opened(mounted_at) as folder:
+        with suppress(OSError), self.opened(mounted_at) as folder:
             ballast = os.open(BALLAST, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder)
             try:
                 # It fails, and keeps what it got.
@@ -62,15 +62,19 @@ class StateDisk:
         return False
 
     def make_room(self, mounted_at: Path) -> None:
-        with suppress(OSError), self._opened(mounted_at) as folder:
+        with suppress(OSError), self.opened(mounted_at) as folder:
             os.unlink(BALLAST, dir_fd=folder)
             # Until the journal is written, the blocks are not free for others.
             os.fsync(folder)
 
     @contextmanager
-    def _opened(self, mounted_at: Path) -> Iterator[int]:
+    def opened(self, mounted_at: Path, *below: str) -> Iterator[int]:
+        """A folder of this disk. No link is followed, since it would lead to the workstation's own files."""
         folder = os.open(mounted_at, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
+            for name in below:
+                parent, folder = folder, os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                os.close(parent)
             # Whatever else the host may have mounted there could be a disk of the workstation's.
             device = os.fstat(folder).st_dev
             if f"{os.major(device)}:{os.minor(device)}" not in self.devices():

@@ -3,11 +3,11 @@
 import os
 import signal
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from keelwright.providers.lab import cgroups
+from keelwright.providers.lab import cgroups, etcd_damage
 from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.programs import run
@@ -43,6 +43,30 @@ def pause(machine: Machine, program: str) -> bool:
     """False if it does not run there."""
     write_whole(machine.folder / _PAUSED, program)
     return _signal(machine, program, signal.SIGSTOP)
+
+
+def damage_database(machine: Machine) -> bool:
+    """The member runs on, and serves the wrong value. Healing does not undo it."""
+    return _damage(machine, etcd_damage.overwrite_value)
+
+
+def damage_wal(machine: Machine) -> bool:
+    """The member is killed, since it reads its log only when it starts. Healing does not undo it."""
+    return _damage(machine, etcd_damage.overwrite_record) and _signal(machine, "etcd", signal.SIGKILL)
+
+
+def _damage(machine: Machine, overwrite: Callable[[int], bool]) -> bool:
+    """etcd stands still meanwhile, or it could reuse the place between the search and the write."""
+    mounted_at = machine.state_folder()
+    try:
+        if mounted_at is None or not pause(machine, "etcd"):
+            return False
+        with machine.state_disk.opened(mounted_at, "etcd", "member") as member:
+            return overwrite(member)
+    except OSError:
+        return False
+    finally:
+        _signal(machine, "etcd", signal.SIGCONT)
 
 
 def drop_ssh(machine: Machine, client: int) -> bool:
