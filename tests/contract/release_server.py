@@ -212,6 +212,9 @@ def _release(name, version, arch, programs):
         case "cni-plugins":
             file = f"cni-plugins-linux-{arch}-v{version}.tgz"
             return f"github.com/containernetworking/plugins/{tag}", file, tarred(files, "./"), "{}.sha256", _LINE
+        case "kube-router":
+            file = f"kube-router_{version}_linux_{arch}.tar.gz"
+            return f"github.com/cloudnativelabs/kube-router/{tag}", file, tarred(files, ""), "checksums.txt", _LISTING
         case "helm":
             return "get.helm.sh", f"{stem}.tar.gz", tarred(files, f"linux-{arch}/"), "{}.sha256", "{digest}\n"
         case "rclone":

@@ -1,4 +1,4 @@
-"""Keelwright's own pods before a real API server's admission."""
+"""Keelwright's own pods, rights and admission policy on a real API server."""
 
 import json
 
@@ -8,6 +8,8 @@ from keelwright.model import ports
 from keelwright.model.services import API_SERVER
 from keelwright.render import objects
 from keelwright.render.blueprint import Blueprint
+from keelwright.render.kube_router import kube_router
+from keelwright.verify.network_policy import OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import probe_pod
 from keelwright.verify.trial import NAMESPACE, Trial
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
@@ -91,3 +93,41 @@ def test_coredns_keeps_its_host_path_unless_the_file_speaks_against_it(api):
     assert "hostPath" in rejection(api, coredns())
     assert coredns(kubernetes=pod_security(exemptions={"namespaces": ["kube-system"]})) == coredns()
     assert rejection(api, coredns(network={"dns": {"hostPath": False}})) == ""
+
+
+def apply(api, blueprint, *paths):
+    for path in paths:
+        body = objects.cluster_objects(blueprint)[path]
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        live = api.patch(path, params={"fieldManager": "keelwright"}, content=json.dumps(body), headers=headers)
+        assert objects.holds(live.json(), body), live.text
+
+
+def test_a_new_network_policy_is_rejected_and_a_stored_one_can_be_changed(api):
+    def create(query=""):
+        return api.post(POLICIES + query, json=probe_policy(Trial(None, None, None, 0, False), OPEN))
+
+    paths = objects.POLICY_REJECTION, objects.POLICY_REJECTION_BINDING
+    stored = create().raise_for_status().json()
+    apply(api, Blueprint(samples.record(network={"policy": "reject"})), *paths)
+    until(lambda: create("?dryRun=All").is_error)
+    assert "network.policy: ignore" in create().text
+    assert objects.POLICY_GATE in create().text
+    stored["spec"]["egress"] = []
+    api.put(f"{POLICIES}/{stored['metadata']['name']}", json=stored).raise_for_status()
+    for path in paths:
+        api.delete(path).raise_for_status()
+    until(lambda: create("?dryRun=All").is_success)
+
+
+def test_kube_router_reads_what_it_watches_and_no_more_and_only_on_the_clusters_nodes(api, master):
+    blueprint = Blueprint(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
+    apply(api, blueprint, objects.POLICY_ROLE, objects.POLICY_BINDING)
+    (node,) = blueprint.spec.nodes
+    with master.client(leaf=kube_router(blueprint, node).leaves[0]) as own:
+        until(lambda: own.get("/api/v1/pods").is_success)
+        for path in ("/api/v1/nodes", "/apis/networking.k8s.io/v1/networkpolicies"):
+            own.get(path).raise_for_status()
+        assert own.get("/api/v1/secrets").status_code == own.delete("/api/v1/nodes/cp1").status_code == 403
+    with master.client(leaf=kube_router(blueprint, node.model_copy(update={"name": "gone"})).leaves[0]) as departed:
+        assert departed.get("/api/v1/pods").status_code == 403

@@ -11,6 +11,7 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
 from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in, revised
+from keelwright.model.origins import KUBERNETES
 from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 from keelwright.model.version_rules import companions
 from keelwright.model.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
@@ -50,7 +51,7 @@ def program_in_images(artifact, name, folder):
         return program, layer.getnames()
 
 
-@pytest.mark.parametrize("name", [name for name in CONTENTS if name.startswith("kube") and "image" not in name])
+@pytest.mark.parametrize("name", KUBERNETES)
 def test_kubernetes(tmp_path, name):
     unpack(Artifact(name, NEWEST_KUBERNETES), tmp_path)
     arguments = ["version", "--client"] if name == "kubectl" else ["--version"]

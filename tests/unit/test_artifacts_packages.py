@@ -42,7 +42,8 @@ def test_four_batches_hold_what_every_cluster_needs_and_no_more():
         Artifact("coredns-image", PACKAGED_COREDNS),
     ]
     held = [each.name for artifact in asked for each in PackagesSource().batch_of(artifact, "amd64").artifacts]
-    assert sorted(held) == sorted(CONTENTS.keys() - {"age", "rclone", "helm", EXTRA_IMAGE, *COMPONENT_IMAGES})
+    others = {"age", "rclone", "helm", "kube-router", EXTRA_IMAGE, *COMPONENT_IMAGES}
+    assert sorted(held) == sorted(CONTENTS.keys() - others)
 
 
 @pytest.mark.parametrize(

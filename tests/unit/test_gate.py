@@ -17,6 +17,7 @@ from keelwright.model.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import Baseline
 from keelwright.plan.recording import with_journal
 from keelwright.verify import UserChecks, certificates, control_plane, login, trial, workload
+from keelwright.verify.network_policy import ONLY_DNS, wider_policies
 from keelwright.verify.trial import Trial, UnmetError
 from tests.unit import samples
 
@@ -27,7 +28,7 @@ def record(workers=2, **sections):
     hosts = [{"name": f"w{n}", "address": f"192.0.2.{20 + n}", "roles": ["worker"]} for n in range(1, workers + 1)]
     hosts.append({"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]})
     run = Run(id="a", command="apply", operator="", started=samples.NOW, ended=samples.NOW, summary="")
-    return with_journal(samples.record(hosts=hosts, **sections), history=(run,))
+    return with_journal(samples.record(hosts=hosts, **{"network": {"policy": "ignore"}} | sections), history=(run,))
 
 
 def snapshot_of(made):
@@ -67,6 +68,8 @@ class Api:
 
     async def execute(self, path, _):
         failing = self.broken.get(self.made[path]["spec"]["nodeName"])
+        if any(each.get("spec", {}).get("egress") == ONLY_DNS for each in self.made.values()):
+            return True, {"network-policy": "done", "too strict": "0 refused"}.get(failing, "1 refused")
         return True, f"{CALLS.index(failing)} refused" if failing in CALLS else "done"
 
 
@@ -92,13 +95,13 @@ def _a_sound_control_plane(monkeypatch):
     monkeypatch.setattr(trial.Trial, "eventually", once)
 
 
-def change(before, after, step=Baseline, excuses=None, **sections):
+def change(before, after, step=Baseline, excuses=None, made=None, **sections):
     """Returns the error that ends it. `sections` are in the file, and not yet in the record."""
 
     async def any_api_server(_):
         return api
 
-    made, api = record(), before
+    made, api = made or record(), before
     judge = gate.Gate(SimpleNamespace(any_api_server=any_api_server), UserChecks(record(**sections).spec, Path()), id)
     try:
         excuses = excuses or asyncio.run(judge.take_baseline(snapshot_of(made), step(reason="")))
@@ -158,3 +161,33 @@ def test_a_large_cluster_is_probed_on_the_same_nodes_before_and_after():
     before = Trial(None, snapshot_of(made), made, 0, True)
     assert len(workload.probed_nodes(before)) == workload.MOST_PODS
     assert workload.probed_nodes(before) == workload.probed_nodes(replace(before, name="another"))
+
+
+def test_an_api_that_accepts_a_policy_which_nothing_enforces_fails_the_check():
+    error = change(None, Api(), excuses=("dns@w1",), made=record(network={"policy": "reject"}))
+    assert "network-policy: the API accepts" in error.message
+
+
+def test_each_node_must_deny_and_allow_what_a_policy_says():
+    made = record(artifacts={"source": "upstream"}, network={"policy": "enforce"})
+    assert change(Api(), Api(), made=made) is None
+    for fault, said in (("network-policy", "can do what a policy denies"), ("too strict", "cannot do what")):
+        assert f"network-policy: the pod on w1 {said}" in change(Api(), Api(w1=fault), made=made).message
+    without_dns = dict.fromkeys(("cp1", "w1", "w2"), "dns")
+    assert change(Api(**without_dns), Api(**without_dns), made=made) is None
+
+
+@pytest.mark.parametrize(
+    ("selector", "egress", "is_wider"),
+    [
+        ({}, [{}], True),
+        ({}, [], False),
+        ({}, ONLY_DNS, False),
+        ({"matchLabels": {"team": "b"}}, [{}], False),
+        ({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["b"]}]}, [{}], True),
+        ({"matchExpressions": [{"key": "team", "operator": "DoesNotExist"}]}, [{}], False),
+    ],
+)
+def test_a_users_policy_that_would_undo_the_denial_is_told_apart(selector, egress, is_wider):
+    policy = {"metadata": {"name": "a"}, "spec": {"podSelector": selector, "policyTypes": ["Egress"], "egress": egress}}
+    assert wider_policies([policy], {"team": "a"}) == ["a"] * is_wider

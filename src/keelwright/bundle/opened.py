@@ -18,7 +18,7 @@ from keelwright.bundle.checking import Reader, Reading, check_file, chunks_of, d
 from keelwright.bundle.index import Index, Key, Member
 from keelwright.bundle.transfer import NothingCameError, Patience, Piece, Route, persist
 from keelwright.errors import RefusedError, UnreachableError
-from keelwright.model.artifacts import Artifact
+from keelwright.model.artifacts import POLICY_CONTROLLER, Artifact
 from keelwright.model.bundle_spec import BundleUrl
 from keelwright.model.shell import Shell
 from keelwright.model.spec import ClusterSpec
@@ -36,6 +36,8 @@ def require_members(index: Index, keys: Collection[Key], place: str) -> None:
     )
     if any(key.kind in ("listing", "package") for key in lacking):
         remedy += " Packages that a host already has need not be in it."
+    if any(key.name == POLICY_CONTROLLER.name for key in lacking):
+        remedy += " A cluster needs no kube-router if its file has `network.policy: reject`, or `ignore`."
     listed = "".join(f"\n  {key}" for key in lacking)
     raise RefusedError(f"The bundle {place} lacks:{listed}", remedy, code="bundle-lacks")
 

@@ -60,6 +60,7 @@ def check(file: Draft) -> Iterator[Mistake]:
         for field in (endpoint["interface"], endpoint["routerId"]):
             if field.given:
                 yield field.mistake("With mode external there is no VIP for this to apply to.", "Remove it.")
+    yield from _policy(file)
     # A cluster that works with overlapping ranges can still be taken over.
     if file["takeover"].absent:
         yield from _ranges(file, claims)
@@ -68,6 +69,17 @@ def check(file: Draft) -> Iterator[Mistake]:
         for owner in (file, *file["hosts"].items()):
             if owner["ssh"]["host"].given:
                 yield owner["ssh"]["host"].mistake("Lab hosts are reached at their addresses.", "Remove it.")
+
+
+def _policy(file: Draft) -> Iterator[Mistake]:
+    policy = file["network"]["policy"]
+    if policy.read(text) != "enforce":
+        return
+    if file["network"]["cni"].read(text) == "none":
+        yield policy.mistake("With `cni: none`, enforcing is up to the pod network that you install.", "Remove it.")
+    elif file["artifacts"]["source"].read(text) == "packages":
+        remedy = "Write reject or ignore, or found the cluster with `source: upstream`."
+        yield policy.mistake("`source: packages` has no program that enforces NetworkPolicy.", remedy)
 
 
 def _port_collision(field: Draft) -> Iterator[Mistake]:

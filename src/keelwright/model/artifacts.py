@@ -50,6 +50,7 @@ CONTENTS = {
     "cni-plugins": ("bridge", "host-local", "loopback", "portmap"),
     "base-images": ("images.tar",),
     "coredns-image": ("images.tar",),
+    "kube-router": ("kube-router",),
     "age": ("age",),
     "rclone": ("rclone",),
     "helm": ("helm",),
@@ -69,6 +70,8 @@ _MORE_CNI_PLUGINS = {
 }
 
 RUNTIME = ("containerd", "runc", "cni-plugins")
+
+POLICY_CONTROLLER = Artifact("kube-router", "2.11.1")
 
 PAUSE_IMAGE = "keelwright.local/pause:1"
 PROBE_IMAGE = "keelwright.local/probe:1"

@@ -60,6 +60,9 @@ _RELEASES = {
     "cni-plugins": Release(
         _github("containernetworking/plugins"), "cni-plugins-linux-{arch}-v{version}.tgz", "{file}.sha256", ""
     ),
+    "kube-router": Release(
+        _github("cloudnativelabs/kube-router"), "kube-router_{version}_linux_{arch}.tar.gz", "checksums.txt", ""
+    ),
     "helm": Release("get.helm.sh", "helm-v{version}-linux-{arch}.tar.gz", "{file}.sha256", "linux-{arch}/"),
     "rclone": Release(
         "downloads.rclone.org/v{version}",

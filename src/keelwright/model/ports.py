@@ -14,6 +14,7 @@ KUBELET = 10250
 PROXY_HEALTH = 10256
 CONTROLLER_MANAGER = 10257
 SCHEDULER = 10259
+KUBE_ROUTER_HEALTH = 20244
 
 OWNERS = {
     ETCD_CLIENT: "etcd's client port",
@@ -33,4 +34,5 @@ OWNERS = {
     PROXY_HEALTH: "kube-proxy's health port",
     CONTROLLER_MANAGER: "the controller manager",
     SCHEDULER: "the scheduler",
+    KUBE_ROUTER_HEALTH: "kube-router's health port",
 }

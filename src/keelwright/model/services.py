@@ -22,6 +22,7 @@ CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
 KUBELET = "kubelet"
 PROXY = "kube-proxy"
+KUBE_ROUTER = "kube-router"
 BACKUP = "keelwright-backup"
 METRICS = "keelwright-metrics"
 
@@ -40,6 +41,7 @@ COMPONENTS = (
     CONTAINERD,
     PROXY,
     KUBELET,
+    KUBE_ROUTER,
     BACKUP,
     METRICS,
 )

@@ -158,6 +158,11 @@ class Network(Section):
     cni: Literal["builtin", "none"] = Field(
         default="builtin", description="builtin: a bridge and host routes. none: you install a pod network."
     )
+    policy: Literal["enforce", "reject", "ignore"] | None = Field(
+        default=None,
+        description="What the built-in network does with a NetworkPolicy. Default: enforce, or with "
+        "`source: packages` reject.",
+    )
     dns_domain: fields.DnsName = Field(default="cluster.local", description="The domain of Services.")
     dns: Dns = Field(default=Dns(), description="The cluster's DNS server.")
     node_prefix: fields.NodePrefix = Field(

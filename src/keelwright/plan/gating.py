@@ -1,6 +1,7 @@
 """Telling a planned change, which the gate may refuse, from a repair, which it may not."""
 
 from itertools import takewhile
+from typing import Any
 
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
@@ -36,7 +37,10 @@ def is_planned(request: Request, snapshot: Snapshot, current: Record, wished: Re
     is_full = any("NOSPACE" in alarm for status in snapshot.etcd.statuses.values() for alarm in status.alarms)
     if is_full and _quota(current.spec) != _quota(wished.spec):
         return False
-    return _disruptive(current.spec) != _disruptive(wished.spec)
+    # A new default must not turn a repair into a planned change, and neither must the consent to one.
+    ignored: dict[str, Any] = dict.fromkeys(("backup", "verify", "upgrade"), True)
+    ignored |= {"network": {"policy"}} if current.spec.network.policy is None else {}
+    return current.spec.model_dump(exclude=ignored) != wished.spec.model_dump(exclude=ignored)
 
 
 def may_repair(request: Request, current: Record, wished: Record, ailing: set[str]) -> bool:
@@ -51,11 +55,6 @@ def may_repair(request: Request, current: Record, wished: Record, ailing: set[st
 
 def _quota(spec: ClusterSpec) -> object:
     return spec.etcd.extra_args.get("quota-backend-bytes")
-
-
-def _disruptive(spec: ClusterSpec) -> object:
-    """Without the sections that restart nothing. A new default in one must not make a repair a planned change."""
-    return spec.model_dump(exclude={"backup", "verify", "upgrade"})
 
 
 def _under_the_api(spec: ClusterSpec) -> object:

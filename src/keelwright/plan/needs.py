@@ -33,6 +33,7 @@ def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | 
     else:
         numbers = [ports.API_BALANCER, ports.KUBELET_HEALTH, ports.KUBELET]
         numbers += [ports.PROXY_METRICS, ports.PROXY_HEALTH] * spec.kubernetes.proxy.enabled
+        numbers += [ports.KUBE_ROUTER_HEALTH] * (spec.network.policy == "enforce")
     yield from ((None, port) for port in numbers)
 
 

@@ -33,6 +33,8 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
             # The ranges of a cluster that exists cannot move, and it may well work with them.
             overlaps = newcomer_checks.overlapped_links(spec, host, state, inspection)
             (warnings if snapshot.record else problems).extend(f"{name}: {each}" for each in overlaps)
+    if spec.network.policy == "enforce" and spec.artifacts.source == "packages":
+        problems.append("network.policy: `source: packages` has nothing that enforces it. Write reject or ignore.")
     problems += (*_twins(seen), *_across_subnets(spec, seen))
     problems += () if cloud.will_open_ports(spec, snapshot) else _blocked(snapshot, seen)
     served = {door.address for door in Blueprint(snapshot.record.record).vips} if snapshot.record else set()

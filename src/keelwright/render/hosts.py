@@ -13,6 +13,7 @@ from keelwright.render import apiserver, backup, balancers, controllers, etcd, k
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component
 from keelwright.render.containerd import containerd, system_containerd
+from keelwright.render.kube_router import kube_router
 from keelwright.render.pod_network import pod_network
 from keelwright.render.resolver import pod_resolver
 
@@ -38,6 +39,7 @@ _BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
     named.CONTAINERD: _containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
+    named.KUBE_ROUTER: lambda blueprint, host, _: kube_router(blueprint, host),
     named.BACKUP: lambda blueprint, host, _: backup.backup_schedule(blueprint, host),
     named.METRICS: lambda blueprint, host, _: metrics.gateway(blueprint, host, component_names(blueprint, host)),
 }
@@ -55,6 +57,7 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
         names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
         names += [named.POD_RESOLVER] if blueprint.spec.network.dns.enabled else []
         names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
+        names += [named.KUBE_ROUTER] if blueprint.spec.network.policy == "enforce" else []
     names += [named.METRICS] if blueprint.spec.monitoring.enabled else []
     return names
 

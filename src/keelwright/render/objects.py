@@ -1,4 +1,4 @@
-"""Keelwright's own objects in the cluster: two role bindings and CoreDNS."""
+"""Keelwright's own objects in the cluster: role bindings, CoreDNS, and what goes with `network.policy`."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Trust
 from keelwright.model.snapshot import Facts
-from keelwright.render import pod_security, resolver
+from keelwright.render import kube_router, pod_security, resolver
 from keelwright.render.apiserver import KUBELET_CLIENT
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.node_object import node_wish
@@ -24,7 +24,22 @@ DNS_CONFIG = "/api/v1/namespaces/kube-system/configmaps/coredns"
 DNS_SERVICE = "/api/v1/namespaces/kube-system/services/kube-dns"
 DNS_BUDGET = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns"
 DNS_DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+POLICY_ROLE = f"/apis/{_RBAC}/v1/clusterroles/keelwright:kube-router"
+POLICY_BINDING = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:kube-router"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+POLICY_GATE = "networkpolicy-is-not-enforced"
+POLICY_REJECTION, POLICY_REJECTION_BINDING = (
+    f"/apis/{_ADMISSION}/{kind}/{POLICY_GATE}.keelwright.local"
+    for kind in ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
+)
+_WAYS_OUT = (
+    "Nothing in this cluster enforces NetworkPolicy, so this one would protect nothing. To have policies enforced, "
+    "write `network.policy: enforce` in Keelwright's cluster file, which needs `artifacts.source: upstream`, or found "
+    "the cluster with `network.cni: none` and a pod network that enforces them. To store them without effect, as a "
+    "chart may need, write `network.policy: ignore`. Then run `keelwright apply`."
+)
 ALL_PATHS = (
+    *(POLICY_ROLE, POLICY_BINDING, POLICY_REJECTION, POLICY_REJECTION_BINDING),
     *(ADMINS, KUBELET_ACCESS, DNS_ROLE, DNS_BINDING, DNS_ACCOUNT),
     *(DNS_CONFIG, DNS_SERVICE, DNS_BUDGET, DNS_DEPLOYMENT),
 )
@@ -41,6 +56,10 @@ def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[s
     ]
     if blueprint.spec.network.dns.enabled:
         objects += _dns(blueprint, hosts)
+    if blueprint.spec.network.policy == "enforce":
+        objects += _policy_controller_rights(blueprint)
+    elif blueprint.spec.network.policy == "reject":
+        objects += _policy_rejection()
     return dict(objects)
 
 
@@ -52,7 +71,8 @@ def holds(live: object, wanted: object) -> bool:
     """Whether `live` says all that `wanted` does. The API server adds defaults of its own."""
     if isinstance(wanted, dict):
         return isinstance(live, dict) and all(holds(live.get(key), value) for key, value in wanted.items())
-    if isinstance(wanted, list):
+    # Unequal lists take the square of their length, and one is as long as the cluster is large.
+    if isinstance(wanted, list) and live != wanted:
         return isinstance(live, list) and all(any(holds(item, each) for item in live) for each in wanted)
     return live == wanted
 
@@ -67,9 +87,44 @@ def _object(path: str, version: str, kind: str, /, **body: object) -> tuple[str,
     return path, {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
 
-def _binding(path: str, role: str, subject: dict[str, str]) -> tuple[str, KubeObject]:
+def _binding(path: str, role: str, *subjects: dict[str, str]) -> tuple[str, KubeObject]:
     reference = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role}
-    return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=[subject])
+    return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=list(subjects))
+
+
+def _policy_controller_rights(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
+    """Each node is named, so that the certificate of one that has left reads nothing."""
+    watched = {
+        "": ["namespaces", "nodes", "pods", "services"],
+        "discovery.k8s.io": ["endpointslices"],
+        "networking.k8s.io": ["networkpolicies"],
+    }
+    rules = [{"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]} for group, kinds in watched.items()]
+    rules.append({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]})
+    # A node that is leaving has pods until it is drained.
+    nodes = (each.host for _, each in sorted(blueprint.record.hosts.items()) if each.pod_range)
+    users = ({"apiGroup": _RBAC, "kind": "User", "name": kube_router.user_of(node)} for node in nodes)
+    return [
+        _object(POLICY_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
+        _binding(POLICY_BINDING, "keelwright:kube-router", *users),
+    ]
+
+
+def _policy_rejection() -> list[tuple[str, KubeObject]]:
+    """Only of new ones, so that a chart whose policies are stored can still be upgraded and removed."""
+    rule = {
+        "apiGroups": ["networking.k8s.io"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE"],
+        "resources": ["networkpolicies"],
+    }
+    validation = {"expression": "false", "message": _WAYS_OUT, "reason": "Forbidden"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    binding = {"policyName": POLICY_REJECTION.rpartition("/")[2], "validationActions": ["Deny"]}
+    return [
+        _object(POLICY_REJECTION, _ADMISSION, "ValidatingAdmissionPolicy", spec=policy),
+        _object(POLICY_REJECTION_BINDING, _ADMISSION, "ValidatingAdmissionPolicyBinding", spec=binding),
+    ]
 
 
 def _has_host_path(blueprint: Blueprint) -> bool:

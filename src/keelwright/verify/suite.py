@@ -11,13 +11,13 @@ from keelwright.kube import KubeClient
 from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.verify_spec import ProbePod
-from keelwright.verify import certificates, control_plane, dns, login, workload
+from keelwright.verify import certificates, control_plane, dns, login, network_policy, workload
 from keelwright.verify.excuses import hosts_named_in
 from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of
 
 CHECKS = (
     *("components", "api", "endpoint", "etcd", "certificates", "leases", "nodes"),
-    *("pods", "logs", "exec", "pod-network", "service", "token", "dns", "cleanup"),
+    *("pods", "logs", "exec", "pod-network", "service", "token", "dns", "network-policy", "cleanup"),
 )
 _ABANDONED_AFTER = timedelta(minutes=15)
 
@@ -33,7 +33,7 @@ async def verify(
 
 class _Suite:
     def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+        self._trial, self._policy = trial, trial.record.spec.network.policy
         self._results: dict[str, Check] = {}
         self._skipped_because = "an earlier check failed"
 
@@ -46,7 +46,8 @@ class _Suite:
             self._check("certificates", certificates.servers_show_their_certificates(trial)),
             self._through_the_api(),
         )
-        names = (*CHECKS, "login") if trial.record.spec.kubernetes.authentication.jwt else CHECKS
+        names = [name for name in CHECKS if name != "network-policy" or self._policy in ("enforce", "reject")]
+        names += ["login"] if trial.record.spec.kubernetes.authentication.jwt else []
         return Verdict.of(self._results.get(name, Check(name, "skipped", self._skipped_because)) for name in names)
 
     async def _check(self, name: str, proof: Awaitable[str]) -> bool:
@@ -72,9 +73,14 @@ class _Suite:
                 self._check("leases", control_plane.leases_are_renewed(trial, client)),
                 self._with_pods(client),
                 self._check("login", login.servers_know_the_issuers(trial)),
+                self._rejection(client),
             )
         finally:
             await self._check("cleanup", trial.eventually(lambda: _clean_up(trial, client)))
+
+    async def _rejection(self, client: KubeClient) -> None:
+        if self._policy == "reject":
+            await self._check("network-policy", network_policy.policies_are_rejected(self._trial, client))
 
     async def _with_pods(self, client: KubeClient) -> None:
         trial = self._trial
@@ -93,7 +99,8 @@ class _Suite:
         note("pods", f"scheduled and running on {', '.join(pods.nodes)}", await pods.run_pods(), pods.nodes)
         if not pods.running:
             for name in CHECKS[CHECKS.index("pods") + 1 : CHECKS.index("cleanup")]:
-                note(name, "", {}, ())
+                if name != "network-policy" or self._policy == "enforce":
+                    note(name, "", {}, ())
             return
         logs, complaints, replicas = await asyncio.gather(
             pods.read_logs(), pods.make_calls(), self._unready_replicas(client)
@@ -109,7 +116,27 @@ class _Suite:
             details = [lookups.detail] * (lookups.outcome == "failed") + [replicas]
             hosts = sorted({*lookups.failed_on, *self._blamed(replicas)})
             self._results["dns"] = Check("dns", "failed", "; ".join(details), tuple(hosts), lookups.skipped_on)
+        if self._policy == "enforce":
+            without_dns = complaints.get("dns", {})
+            able = sorted({*reached, *without_dns})
+            self._results["network-policy"] = await self._enforcement(client, pods, able, without_dns)
         self._skipped_because = "the file turns it off"
+
+    async def _enforcement(
+        self, client: KubeClient, pods: workload.Workload, reached: list[str], without_dns: Collection[str]
+    ) -> Check:
+        name, trial = "network-policy", self._trial
+        try:
+            policies = await trial.eventually(lambda: client.items(network_policy.POLICIES))
+        except KeelwrightError as error:
+            return Check(name, "failed", error.message)
+        if wider := network_policy.wider_policies(policies, trial.metadata()["labels"]):
+            return Check(name, "skipped", f"{', '.join(wider)} in kube-system may allow what the probe would be denied")
+        nodes, skipped = pods.can_be_denied(reached), [node for node in pods.nodes if node not in reached]
+        if not (nodes or skipped):
+            return Check(name, "skipped", "a lone node without Services has no call to deny")
+        proves = f"a policy was enforced on {', '.join(nodes)}"
+        return _by_node(name, proves, await pods.obey_a_policy(nodes, without_dns), skipped)
 
     async def _unready_replicas(self, client: KubeClient) -> str | None:
         try:
@@ -139,10 +166,11 @@ async def _clean_up(trial: Trial, client: KubeClient) -> str:
         abandoned = trial.snapshot.taken - datetime.fromisoformat(created) > _ABANDONED_AFTER
         return labels[RUN_LABEL] == trial.name or superseded or abandoned
 
-    async def sweep(kind: str) -> int:
-        listed = [each["metadata"] for each in await client.items(f"{NAMESPACE}/{kind}", labelSelector=RUN_LABEL)]
+    async def sweep(collection: str) -> int:
+        listed = [each["metadata"] for each in await client.items(collection, labelSelector=RUN_LABEL)]
         names = [each["name"] for each in listed if is_finished(each["labels"], each["creationTimestamp"])]
-        await all_of(*(client.delete(f"{NAMESPACE}/{kind}/{name}", gracePeriodSeconds="0") for name in names))
+        await all_of(*(client.delete(f"{collection}/{name}", gracePeriodSeconds="0") for name in names))
         return len(names)
 
-    return f"{sum(await all_of(*map(sweep, ('pods', 'services', 'secrets', 'serviceaccounts'))))} objects deleted"
+    collections = [f"{NAMESPACE}/{kind}" for kind in ("pods", "services", "secrets", "serviceaccounts")]
+    return f"{sum(await all_of(*map(sweep, (*collections, network_policy.POLICIES))))} objects deleted"

@@ -63,12 +63,13 @@ class Trial:
                     raise
             await asyncio.sleep(POLL_SECONDS)
 
-    async def ensure(self, client: KubeClient, kind: str, body: KubeObject) -> KubeObject:
+    async def ensure(self, client: KubeClient, kind: str, body: KubeObject, namespace: str = NAMESPACE) -> KubeObject:
         """Create an object. A try that got no answer may have created it too."""
+        collection = f"{namespace}/{kind}"
 
         async def create() -> KubeObject:
             try:
-                return await client.create(f"{NAMESPACE}/{kind}", body)
+                return await client.create(collection, body)
             except ApiError as error:
                 if error.status in _REJECTIONS:
                     cause = error.said.replace(body["metadata"]["name"], "probe")
@@ -79,7 +80,7 @@ class Trial:
                     ) from error
                 if error.status != 409:
                     raise
-                return await client.get(f"{NAMESPACE}/{kind}/{body['metadata']['name']}")
+                return await client.get(f"{collection}/{body['metadata']['name']}")
 
         return await self.eventually(create)
 

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import shlex
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +12,9 @@ from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.kube import KubeClient
 from keelwright.model.dual_stack import is_v6, with_port
 from keelwright.model.kube_state import KubeObject
-from keelwright.model.services import CONTROLLER_MANAGER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
+from keelwright.model.services import CONTROLLER_MANAGER, KUBE_ROUTER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
 from keelwright.render.node_object import not_ready_because
+from keelwright.verify.network_policy import NETWORKING, ONLY_DNS, OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import NODE_LABEL, PORT, SERVED, probe_pod
 from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError
 
@@ -66,6 +67,8 @@ class Workload:
         trial, client = self._trial, self._client
         try:
             await trial.ensure(client, "serviceaccounts", {"metadata": trial.metadata()})
+            if trial.record.spec.network.policy == "enforce":
+                await trial.ensure(client, "networkpolicies", probe_policy(trial, OPEN), NETWORKING)
             service = await trial.ensure(client, "services", self._service(0))
             self._service_addresses = service["spec"]["clusterIPs"]
             await trial.eventually(self._require_authority_is_published)
@@ -168,6 +171,32 @@ class Workload:
             hint = f": {self._trial.condition_of(call.suspect, [node])}" if call.suspect else ""
             complaints.setdefault(call.name, {})[node] = f"the pod on {node} {call.failure} ({said}){hint}"
         return complaints
+
+    async def obey_a_policy(self, nodes: list[str], without_dns: Collection[str]) -> dict[str, str]:
+        """The pods on `nodes` have made the calls. Allowed only DNS, each must keep that and lose another."""
+        trial, calls = self._trial, {call.name: call for call in self.calls()}
+        denied = calls.get("token", calls["pod-network"])
+
+        async def attempt(node: str) -> None:
+            allowed = calls["dns" if "dns" in calls and node not in without_dns else "exec"]
+            output = (await self._client.execute(self._path(node), ("sh", "-c", _script([allowed, denied]))))[1]
+            position = output.strip().partition(" ")[0]
+            if position != "1":
+                fault = "can do what a policy denies" if position == "done" else "cannot do what a policy allows"
+                raise UnmetError(f"the pod on {node} {fault}: {trial.condition_of(KUBE_ROUTER, [node])}")
+
+        try:
+            await trial.eventually(
+                partial(self._client.apply, f"{POLICIES}/{trial.name}", probe_policy(trial, ONLY_DNS))
+            )
+        except KeelwrightError as error:
+            return dict.fromkeys(nodes, error.message)
+        return await self._on_each(nodes, attempt)
+
+    def can_be_denied(self, nodes: list[str]) -> list[str]:
+        """Without Services the only call to deny is that to the server, and a pod's call to itself passes no filter."""
+        has_services = any(call.name == "token" for call in self.calls())
+        return [node for node in nodes if has_services or node != self.running[0]]
 
     async def _require_authority_is_published(self) -> None:
         """A pod that starts before this exists waits out the kubelet's back-off."""

@@ -1,0 +1,67 @@
+"""How a cluster that exists comes by its default for `network.policy`, and when that needs consent."""
+
+from collections.abc import Collection
+
+from keelwright.errors import RefusedError
+from keelwright.model.record import Record, Stage
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec
+from keelwright.plan.gating import ailing_hosts
+from keelwright.plan.recording import with_journal
+from keelwright.plan.request import Request
+
+_FIELD = "network.policy"
+_MOST_NAMES = 100
+
+
+def with_default(request: Request, snapshot: Snapshot, record: Record, stored: Collection[str] | None) -> Record:
+    """`record`, with a default if it is from before the field. `stored` is None when the API could not be asked."""
+    network = record.spec.network
+    if request.command != "apply" or request.spec.network.policy or network.cni != "builtin":
+        return record
+    if network.policy is None and _FIELD not in record.defaults and not _can_choose(record, snapshot, stored):
+        return record
+    default = record.defaults.get(_FIELD) or _default(request, record)
+    if default == "enforce" != network.policy and (stored is None or stored):
+        listed = _listed(stored) if stored else " the API could not be asked which."
+        raise RefusedError(
+            f"This would begin to enforce the NetworkPolicies that the cluster stores, which may cut traffic:{listed}",
+            "Review them, and write `network.policy: enforce` in the cluster file. `ignore` leaves them idle.",
+            code="network-policy",
+        )
+    if _FIELD in record.defaults:
+        return record
+
+    def filled(spec: ClusterSpec) -> ClusterSpec:
+        chosen = spec.network.model_copy(update={"policy": spec.network.policy or default})
+        return spec.model_copy(update={"network": chosen})
+
+    # It is no change of the file, so no rollback takes it away again.
+    record = with_journal(record, previous=record.journal.previous and filled(record.journal.previous))
+    return record.model_copy(update={"spec": filled(record.spec), "defaults": {**record.defaults, _FIELD: default}})
+
+
+def warnings(current: Record | None, wished: Record, stored: Collection[str] | None) -> tuple[str, ...]:
+    before, after = current and current.spec.network.policy, wished.spec.network.policy
+    if stored and after == "enforce" != before:
+        return (f"These NetworkPolicies begin to be enforced:{_listed(stored)}",)
+    if stored and after == "reject":
+        return (f"Nothing enforces these NetworkPolicies, and `network.policy` rejects new ones:{_listed(stored)}",)
+    return ()
+
+
+def _can_choose(record: Record, snapshot: Snapshot, stored: Collection[str] | None) -> bool:
+    """A repair must wait neither for consent nor for a download."""
+    is_at_rest = record.stage == Stage.SETTLED and record.journal.upgrade is None
+    return is_at_rest and stored is not None and not ailing_hosts(record, snapshot)
+
+
+def _default(request: Request, record: Record) -> str:
+    # The bundle of a cluster this old may well lack kube-router, and an air gap has no other way to it.
+    is_to_be_had = record.spec.artifacts.source == "upstream" and request.spec.artifacts.bundle is None
+    return "enforce" if is_to_be_had or record.spec.network.policy == "enforce" else "reject"
+
+
+def _listed(names: Collection[str]) -> str:
+    more = [f"and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)
+    return "".join(f"\n  {name}" for name in (*sorted(names)[:_MOST_NAMES], *more))

@@ -1,0 +1,96 @@
+"""The default of `network.policy` on clusters that are older than the field, and the controller's script."""
+
+import os
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from keelwright import config, hostscripts
+from keelwright.errors import ClusterFileError, RefusedError
+from keelwright.model.record import Stage
+from keelwright.model.snapshot import Facts, HostState, Snapshot
+from keelwright.plan import Request, network_policy
+from keelwright.plan.recording import identity_of
+from keelwright.plan.wishes import wished_record
+from keelwright.render.blueprint import Blueprint
+from keelwright.render.kube_router import kube_router
+from tests.unit import samples
+
+STORED = ("shop/deny-all",)
+
+
+def with_network(spec, **settings):
+    return spec.model_copy(update={"network": spec.network.model_copy(update=settings)})
+
+
+def applied(stored, *, had=None, written=None, source="upstream", is_well=True, bundle=None, command="apply"):
+    """The value that a cluster from before the field has after this run, and the run's warnings."""
+    record = samples.record(artifacts={"source": source})
+    defaults = {name: value for name, value in record.defaults.items() if name != "network.policy"}
+    spec = with_network(record.spec, policy=had)
+    record = record.model_copy(update={"stage": Stage.SETTLED, "defaults": defaults, "spec": spec})
+    hosts = {"cp1": HostState(Facts(), identity=identity_of(record, "cp1"), files={"/a": "b"})} if is_well else {}
+    file = with_network(spec, policy=written)
+    file = file.model_copy(update={"artifacts": file.artifacts.model_copy(update={"bundle": bundle})})
+    request = Request(file, "run", command=command)
+    wished = wished_record(request, network_policy.with_default(request, Snapshot(samples.NOW, hosts), record, stored))
+    assert wished_record(replace(request, command="reboot"), wished) == wished
+    return wished.spec.network.policy, "".join(network_policy.warnings(record, wished, stored))
+
+
+def test_a_cluster_without_policies_gets_what_its_source_has():
+    assert applied(()) == ("enforce", "")
+    assert applied((), source="packages") == applied((), bundle="old.tar") == ("reject", "")
+
+
+@pytest.mark.parametrize("had", [None, "ignore"])
+def test_stored_policies_begin_to_bite_only_once_the_file_says_so(had):
+    with pytest.raises(RefusedError, match="shop/deny-all"):
+        applied(STORED, had=had)
+    policy, warning = applied(STORED, had=had, written="enforce")
+    assert (policy, "shop/deny-all" in warning) == ("enforce", True)
+    assert applied(STORED, had=had, written="ignore") == ("ignore", "")
+
+
+def test_taking_the_consent_out_of_the_file_again_changes_nothing():
+    assert applied(STORED, had="enforce") == applied(STORED, had="enforce", bundle="new.tar") == ("enforce", "")
+
+
+def test_stored_policies_that_nothing_can_enforce_are_listed():
+    policy, warning = applied(STORED, source="packages")
+    assert (policy, "shop/deny-all" in warning) == ("reject", True)
+
+
+def test_a_repair_neither_waits_for_consent_nor_goes_without():
+    assert applied(STORED, is_well=False) == applied(None) == applied(STORED, command="reboot") == (None, "")
+
+
+@pytest.mark.parametrize("rest", ["artifacts: {source: packages}\nnetwork: {", "network: {cni: none, "])
+def test_a_file_cannot_ask_for_what_nothing_would_enforce(tmp_path, rest):
+    head = "apiVersion: keelwright/v1\nkind: Cluster\nname: a\nkubernetes: {version: 1.34.3}\n"
+    hosts = "hosts: [{name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}]\n"
+    (tmp_path / "cluster.yaml").write_text(f"{head}{hosts}{rest}policy: enforce}}\n")
+    with pytest.raises(ClusterFileError) as caught:
+        config.load(tmp_path / "cluster.yaml")
+    assert [problem.field for problem in caught.value.problems] == ["network.policy"]
+
+
+def test_the_script_waits_for_the_node_and_ends_a_controller_that_has_lost_its_rules(tmp_path):
+    blueprint = Blueprint(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
+    settings = next(file for file in kube_router(blueprint, blueprint.spec.hosts[0]).files if "settings" in file.path)
+    programs = {
+        "enforce": hostscripts.script("network-policy.sh"),
+        "settings": settings.content,
+        "curl": "echo curl >>calls; [ $(wc -l <calls) -lt 3 ] || echo InternalIP",
+        # No rules at first, then rules twice, and then a chain that was flushed.
+        "nft": "echo nft >>calls; case $(grep -c nft calls) in 1) exit 1 ;; 2 | 3) echo jump ;; *) echo chain ;; esac",
+        "sleep": "",
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.defpath}"}
+    ended = subprocess.run([tmp_path / "enforce", "run", "/bin/sleep", "600"], cwd=tmp_path, env=environment)
+    assert (ended.returncode, (tmp_path / "calls").read_text().split()) == (-signal.SIGKILL, ["curl"] * 3 + ["nft"] * 4)
