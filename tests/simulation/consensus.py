@@ -57,7 +57,8 @@ def elect(machines: Machines, store: Store, luck: int) -> None:
 
 def replicate(machines: Machines, store: Store) -> None:
     for seat in store.up if store.has_quorum else ():
-        machines[host_of(seat)].data[component_of(seat)] = Data(store.token, store.members[seat].id, store.contents)
+        data = machines[host_of(seat)].data
+        data[component_of(seat)] = data[component_of(seat)]._replace(contents=store.contents)
 
 
 def _start_empty(machines: Machines, stores: Stores, machine: Machine, component: str) -> None:
@@ -77,4 +78,6 @@ def _start_empty(machines: Machines, stores: Stores, machine: Machine, component
             continue
         require(store.members[seat].id not in store.started, f"{seat} is restarted empty")
         if permit.token or store.has_quorum:
+            held = (machines[host_of(each)].data[component_of(each)] for each in store.up)
+            require(not any(data.is_altered for data in held), f"{seat} joins beside a member whose data is altered")
             machine.data[component] = mark_started(store, seat)

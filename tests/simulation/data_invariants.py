@@ -70,7 +70,8 @@ def _check_choice(world: World, record: Record, request: Request) -> None:
     if refounding := record.journal.refounding:
         seed = world[refounding.origin].seeds.get(paths.seed(record.etcd_token, refounding.seed))
         for seat, data in _of_members(world) if seed else ():
-            is_usable = world.answers(host_of(seat)) and not data.is_damaged and host_of(seat) not in request.distrusted
+            is_sound = not (data.is_damaged or data.is_altered)
+            is_usable = world.answers(host_of(seat)) and is_sound and host_of(seat) not in request.distrusted
             if is_usable and data.store == world.ledger.store:
                 require(seed.holds(data.contents.writes), f"{seat} is more advanced than the chosen survivor")
 

@@ -4,11 +4,13 @@ from keelwright.model.services import ETCD
 from tests.simulation.cluster_files import cluster
 from tests.simulation.mishaps import (
     BACKUP,
+    altered,
     applied,
     back,
     backed_up,
     damaged,
     dead,
+    found_corrupt,
     in_turn,
     killed,
     scrapped,
@@ -90,6 +92,8 @@ OPERATIONS = (
         THREE,
         first=in_turn(backed_up, killed(THREE, "restore", _is_silenced, **FROM_BACKUP)),
     ),
+    Operation("rebuild a member that differs", THREE, first=in_turn(altered("cp1"), found_corrupt)),
+    Operation("rebuild a member that cannot read its log", THREE, first=damaged("cp2")),
     Operation("recover from a wiped majority", THREE, None, "recover", first=wiped("cp1", "cp2")),
     Operation("recover dedicated hosts", DEDICATED, None, "recover", first=wiped("etcd1", "etcd3")),
     Operation(

@@ -64,11 +64,18 @@ def _check_record(world: World, step: steps.Step, request: Request, sealed: Seal
     counted = [copy for name, copy in copies.items() if name not in world.written_off and (copy or name in in_file)]
     holding = [each for each in counted if each and sealed.checksum in (each.checksum, *each.record.ancestors)]
     require(len(holding) >= majority(len(counted)), "a majority lacks the record")
-    if request.command == "apply" and step.host not in record.fenced:
+    if request.command == "apply" and step.host not in record.fenced and not _repairs_damage(world, step):
         migration = record.journal.migration
         files = (record.spec, migration.destination) if migration else (record.spec,)
         layouts = [{host.name: host.roles for host in each.hosts} for each in (request.spec, *files)]
         require(layouts[0] in layouts[1:], "the file is not recorded")
+
+
+def _repairs_damage(world: World, step: steps.Step) -> bool:
+    """That comes before the file's change is begun."""
+    machine = world.machines.get(step.host)
+    held = (*machine.data.values(), *machine.aside) if machine else ()
+    return isinstance(step, store_steps.ClearCorruptAlarm) or any(data.is_altered or data.is_damaged for data in held)
 
 
 def check_effect(world: World, step: steps.Step, request: Request, before: Before) -> None:

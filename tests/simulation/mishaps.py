@@ -83,6 +83,17 @@ def damaged(*hosts: str) -> Mishap:
     return _to_each(hosts, damage)
 
 
+def altered(*hosts: str) -> Mishap:
+    def alter(world: World, name: str) -> None:
+        world[name].data[ETCD] = world[name].data[ETCD]._replace(is_altered=True)
+
+    return _to_each(hosts, alter)
+
+
+def found_corrupt(world: World) -> None:
+    world.store.alarms = ("CORRUPT",)
+
+
 def locked(*hosts: str) -> Mishap:
     return _to_each(hosts, lambda world, name: setattr(world[name], "refuses_login", True))
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import combinations
 
 from keelwright.model import services as named
 from keelwright.model.addons import AddonsState
+from keelwright.model.etcd_damage import Evidence
 from keelwright.model.kube_state import KubeState
 from keelwright.model.record import Record
 from keelwright.model.seats import SLOTS, seat_of
@@ -101,7 +103,19 @@ def _etcd(world: World, record: Record, seen: dict[str, Machine]) -> EtcdState:
                 # A learner does not serve the member list.
                 if not member.learner:
                     lists[store.leader != seat, not store.leader, seat] = tuple(store.members.values())
-    return EtcdState(lists[min(lists)] if lists else None, statuses)
+    return EtcdState(lists[min(lists)] if lists else None, statuses, _evidence(record, seen, statuses))
+
+
+def _evidence(record: Record, seen: dict[str, Machine], statuses: dict[str, MemberStatus]) -> Evidence:
+    ours = {name: machine for name, machine in seen.items() if machine.marker in (None, record.etcd_token)}
+    held = {seat_of(name, component): data for name, each in ours.items() for component, data in each.data.items()}
+    voters = [seat for seat, status in statuses.items() if not status.learner]
+    pairs = (pair for pair in combinations(voters, 2) if any(held[seat].is_altered for seat in pair))
+    return Evidence(
+        agreeing=frozenset(seat for seat in voters if not held[seat].is_altered),
+        differences=frozenset(map(frozenset, pairs)),
+        unreadable={seat: "walpb: crc mismatch" for seat, data in held.items() if data.is_damaged},
+    )
 
 
 def _kube(world: World, record: Record, seen: dict[str, Machine]) -> KubeState | None:

@@ -41,7 +41,10 @@ class Data(NamedTuple):
     store: str
     member: str
     contents: Contents
+    # It cannot be read.
     is_damaged: bool = False
+    # It can, and holds what no other member does.
+    is_altered: bool = False
 
 
 @dataclass

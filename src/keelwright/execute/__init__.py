@@ -8,13 +8,12 @@ from keelwright.execute import (
     cloud,
     delivery,
     dismantle,
-    drain,
     fencing,
     leadership,
     machines,
+    member_repair,
     membership,
     mirroring,
-    objects,
     os_packages,
     precautions,
     secrets,
@@ -30,7 +29,7 @@ from keelwright.execute import (
 from keelwright.execute.context import Context
 from keelwright.execute.guards import objection
 from keelwright.execute.workload_handlers import WORKLOAD_HANDLERS
-from keelwright.model import addon_steps, cloud_steps, steps, store_steps, takeover_steps, upgrade_steps
+from keelwright.model import cloud_steps, steps, store_steps, takeover_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -50,7 +49,7 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.Deliver: delivery.deliver,
     steps.LoadImages: delivery.load_images,
     steps.WriteFiles: units.write_files,
-    steps.Start: units.start,
+    steps.Start: member_repair.start,
     steps.Restart: units.restart,
     steps.Reload: units.reload,
     steps.Stop: units.stop,
@@ -83,6 +82,7 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     store_steps.Compact: tending.compact,
     store_steps.Defragment: tending.defragment,
     store_steps.ClearAlarm: tending.clear_alarm,
+    store_steps.ClearCorruptAlarm: member_repair.clear_corrupt_alarm,
     takeover_steps.TakeOver: takeover.take_over,
     takeover_steps.GiveBack: takeover.give_back,
     takeover_steps.ParkCertificates: takeover.park_certificates,

@@ -8,6 +8,7 @@ from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.backups import LastBackup
 from keelwright.model.estate import Estate
+from keelwright.model.etcd_damage import Evidence
 from keelwright.model.inspection import Inspection, Way
 from keelwright.model.kube_state import KubeState
 from keelwright.model.kubeadm import Inheritance
@@ -183,6 +184,24 @@ class EtcdState:
     members: tuple[Member, ...] | None = None
     # By seat, or for an external etcd by endpoint.
     statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+
+    @property
+    def alarms(self) -> list[str]:
+        return sorted({alarm for status in self.statuses.values() for alarm in status.alarms})
+
+    @property
+    def damaged(self) -> dict[str, str]:
+        """By seat, with the cause."""
+        return self.evidence.damaged(self._voters)
+
+    @property
+    def undecided(self) -> list[str]:
+        return self.evidence.undecided(self._voters)
+
+    @property
+    def _voters(self) -> int:
+        return sum(not member.learner for member in self.members or ())
 
 
 @dataclass(frozen=True)

@@ -138,3 +138,11 @@ class ClearAlarm(EtcdStep):
 
     action = "clear-alarm"
     members: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClearCorruptAlarm(Step):
+    """Disarm CORRUPT if `voters` still hold the same data. etcd never does that by itself."""
+
+    action = "clear-corrupt-alarm"
+    voters: tuple[str, ...]

@@ -11,7 +11,12 @@ from keelwright.model.versions import (
 
 
 def etcd_version_flags(version: str | Version) -> dict[str, str]:
-    return dict(ETCD_SERIES[Version.of(version).series].flags)
+    release = Version.of(version)
+    series = ETCD_SERIES[release.series]
+    if series.compact_hash_check and release.patch >= series.compact_hash_check_from:
+        return {**series.flags, **series.compact_hash_check}
+    # This one reads the whole database for itself, and so runs seldom.
+    return {**series.flags, "experimental-corrupt-check-time": "1h"}
 
 
 def etcd_liveness_path(version: str | Version) -> str:

@@ -137,6 +137,9 @@ class EtcdSeries:
     recommended: str
     flaws: tuple[Flaw, ...]
     flags: Mapping[str, str]
+    # How the leader compares the members at each compaction, from the first release that raises no false alarm then.
+    compact_hash_check: Mapping[str, str]
+    compact_hash_check_from: int = 0
     livez_from: int
     revision_bump_from: int
     watch_progress_from: int
@@ -156,6 +159,7 @@ _EXPERIMENTAL_FLAGS = {
     "experimental-watch-progress-notify-interval": "5s",
 }
 _GRADUATED_FLAGS = {"feature-gates": "InitialCorruptCheck=true", "watch-progress-notify-interval": "5s"}
+_GRADUATED_HASH_CHECK = {"feature-gates": "InitialCorruptCheck=true,CompactHashCheck=true"}
 
 _ETCD_ROWS = {
     (3, 4): EtcdSeries(
@@ -167,6 +171,7 @@ _ETCD_ROWS = {
         ),
         # The two are defaults from 3.5. Without a pre-vote, a member that comes back can depose the leader.
         flags={**_EXPERIMENTAL_FLAGS, "logger": "zap", "pre-vote": "true"},
+        compact_hash_check={},
         livez_from=29,
         revision_bump_from=27,
         watch_progress_from=31,
@@ -183,6 +188,8 @@ _ETCD_ROWS = {
             Flaw("warn", 31, _MEMBER_UPDATE),
         ),
         flags=_EXPERIMENTAL_FLAGS,
+        compact_hash_check={"experimental-compact-hash-check-enabled": "true"},
+        compact_hash_check_from=10,
         livez_from=11,
         revision_bump_from=10,
         watch_progress_from=13,
@@ -198,6 +205,7 @@ _ETCD_ROWS = {
             Flaw("warn", 12, _MEMBER_UPDATE),
         ),
         flags=_GRADUATED_FLAGS,
+        compact_hash_check=_GRADUATED_HASH_CHECK,
         livez_from=0,
         revision_bump_from=0,
         watch_progress_from=0,
@@ -208,6 +216,7 @@ _ETCD_ROWS = {
         recommended=catalog.newest_patch("etcd", "3.7"),
         flaws=(),
         flags=_GRADUATED_FLAGS,
+        compact_hash_check=_GRADUATED_HASH_CHECK,
         livez_from=0,
         revision_bump_from=0,
         watch_progress_from=0,

@@ -9,6 +9,8 @@ def etcd_status(snapshot: Snapshot) -> reports.EtcdStatus:
     record = snapshot.record.record if snapshot.record else None
     ours = record.hosts.values() if record and not record.spec.etcd.external else ()
     host_at = {str(each.host.address): each.host.name for each in ours}
+    suspects = {*snapshot.etcd.damaged, *snapshot.etcd.undecided}
+    unsound = {status.member_id for seat, status in snapshot.etcd.statuses.items() if seat in suspects}
     members = []
     for member in snapshot.etcd.members or ():
         own = statuses.get(member.id)
@@ -19,12 +21,12 @@ def etcd_status(snapshot: Snapshot) -> reports.EtcdStatus:
                 host=host_at.get(member.address),
                 leader=any(status.leader_id == member.id for status in ([own] if own else statuses.values())),
                 learner=member.learner,
-                healthy=own is not None and own.leader_id is not None,
+                healthy=own is not None and own.leader_id is not None and member.id not in unsound,
                 version=own.version if own else None,
                 database_bytes=own.database_bytes if own else None,
             )
         )
-    alarms = tuple(sorted({alarm for status in statuses.values() for alarm in status.alarms}))
+    alarms = tuple(snapshot.etcd.alarms)
     return reports.EtcdStatus(
         cluster_id=min((each.cluster_id for each in statuses.values()), default=None),
         members=tuple(members),

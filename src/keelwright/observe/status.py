@@ -7,8 +7,10 @@ from datetime import timedelta
 from keelwright import pki
 from keelwright.errors import RefusedError
 from keelwright.model import reports
+from keelwright.model.etcd_damage import CORRUPT, UNDECIDED_REMEDY, undecided_message
 from keelwright.model.record import Record, Stage
 from keelwright.model.reports import Finding
+from keelwright.model.seats import host_of
 from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBERNETES_PROGRAMS, SCHEDULER
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
@@ -226,8 +228,13 @@ def _etcd_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         yield Finding(
             "error", "etcd-quorum", None, message, f"{APPLY}, or keelwright recover if they are gone for good"
         )
-    for alarm in sorted({alarm for status in statuses.values() for alarm in status.alarms}):
-        remedy = "keelwright etcd defrag" if alarm == "NOSPACE" else "etcdctl alarm list"
+    for seat, cause in snapshot.etcd.damaged.items():
+        yield Finding("error", "etcd-damaged", host_of(seat), f"the etcd member {seat} is damaged: {cause}", APPLY)
+    if undecided := snapshot.etcd.undecided:
+        yield Finding("error", "etcd-damaged", None, undecided_message(undecided), UNDECIDED_REMEDY)
+    remedies = {"NOSPACE": "keelwright etcd defrag", CORRUPT: "ask its owner" if record.spec.etcd.external else APPLY}
+    for alarm in snapshot.etcd.alarms:
+        remedy = remedies.get(alarm, "etcdctl alarm list")
         yield Finding("error", "etcd-alarm", None, f"etcd has raised {alarm}", remedy)
 
 

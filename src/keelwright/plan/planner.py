@@ -3,9 +3,10 @@
 from dataclasses import replace
 from itertools import takewhile
 
+from keelwright.errors import RefusedError
 from keelwright.model.record import Record, Stage
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.steps import Plan, Verify
+from keelwright.model.steps import Baseline, Plan, Verify
 from keelwright.plan import (
     doors,
     maintenance,
@@ -19,6 +20,7 @@ from keelwright.plan import (
 )
 from keelwright.plan.addons import with_digests
 from keelwright.plan.course import Course
+from keelwright.plan.member_repair import Repair, member_repair, with_rejoining
 from keelwright.plan.precautions import ways_in
 from keelwright.plan.preflight import require_fit_hosts
 from keelwright.plan.recovering import plan_recovery
@@ -52,6 +54,10 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         refusals.require_record_majority(current, snapshot, request.fenced)
         if current.journal.refounding:
             return refounding.plan_resumption(request, snapshot, current)
+        if repair := member_repair(current, snapshot):
+            planned = _after(repair, request)
+            is_judged = any(isinstance(step, Baseline) for step in planned.steps)
+            return _after(with_rejoining(repair, current, snapshot), request) if is_judged else planned
     wished = maintenance.with_maintenance(wished_record(request, current), request, snapshot)
     if current:
         if not migration.is_before_cut_over(wished) and request.command != "migrate":
@@ -72,6 +78,18 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         course = Course(request, snapshot, fewer)
     planned = plan_stages(request, course)
     return replace(planned, warnings=(*warnings, *planned.warnings))
+
+
+def _after(repair: Repair, request: Request) -> Plan:
+    """What the request goes on to do is shown, and consented to, with the repair."""
+    try:
+        rest = plan(request, repair.expected)
+    except RefusedError as refusal:
+        # A damaged member must go even if no other can join yet.
+        if refusal.code != "quorum":
+            raise
+        rest = Plan()
+    return replace(rest, rounds=(repair.steps, *(rest.rounds or (_PROOF,))))
 
 
 def _new_store(request: Request, snapshot: Snapshot, current: Record | None) -> Plan | None:

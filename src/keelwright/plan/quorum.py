@@ -79,7 +79,7 @@ class Members:
     def revivable(self) -> list[str]:
         """Without a quorum: the members to start in order to have one. Refuses if they are too few."""
         expected = self.voters or sorted({*self.with_data, *filter(self.is_silent, self.wanted)})
-        found = [seat for seat in expected if self.has_data(seat)]
+        found = [seat for seat in expected if self.has_data(seat) and seat not in self._snapshot.etcd.damaged]
         self.require_majority(found, expected, "etcd has no quorum and cannot regain it", _BEYOND_REPAIR)
         staying = [seat for seat in found if seat in self.wanted]
         return staying if self.voters and len(staying) >= majority(len(expected)) else found
@@ -100,6 +100,8 @@ class Members:
         def ailment(seat: str) -> str:
             if host_of(seat) in self._snapshot.unseen:
                 return described(self._snapshot, [host_of(seat)])
+            if cause := self._snapshot.etcd.damaged.get(seat):
+                return f"{seat}: {cause}"
             return f"{seat}: {'its member is down' if self.has_data(seat) else 'it has no data'}"
 
         return "; ".join(dict.fromkeys(map(ailment, sorted(seats)))) + "." if seats else "No host has etcd's data."

@@ -2,6 +2,7 @@
 
 from keelwright.errors import InputError, RefusedError
 from keelwright.model import paths
+from keelwright.model.etcd_damage import UNDECIDED_REMEDY, undecided_message
 from keelwright.model.record import Record
 from keelwright.model.seats import component_of, host_of
 from keelwright.model.snapshot import Snapshot
@@ -84,19 +85,25 @@ def _survivors(request: Request, before: Situation) -> list[str]:
     members = before.members
     if unknown := sorted(request.distrusted - before.record.hosts.keys()):
         raise InputError(f"--distrust: the cluster has no host {unknown[0]}.", "Check the name.")
-    if members.has_quorum and not members.is_external:
+    etcd = before.snapshot.etcd
+    has_tried = any(
+        path.startswith(paths.seed(request.uid("store"), "")) for each in before.hosts.values() for path in each.seeds
+    )
+    # A quorum of members that contradict each other is one that `apply` cannot repair.
+    if members.has_quorum and not (members.is_external or etcd.undecided or has_tried):
         raise RefusedError(
             "etcd has a quorum, so there is nothing to recover.", "`keelwright apply` repairs the rest.", code="quorum"
         )
     survivors = [seat for seat in members.with_data if host_of(seat) not in request.distrusted]
+    # One that could not read its files is salvaged all the same, which shows whether they are of any use.
+    survivors = [seat for seat in survivors if seat not in etcd.damaged or seat in etcd.evidence.unreadable]
+    if disputing := [seat for seat in survivors if etcd.evidence.opponents(seat).intersection(survivors)]:
+        raise RefusedError(f"No survivor can be chosen: {undecided_message(disputing)}.", UNDECIDED_REMEDY, code="damaged")
     voters = members.voters or members.wanted
-    has_tried = any(
-        path.startswith(paths.seed(request.uid("store"), "")) for each in before.hosts.values() for path in each.seeds
-    )
-    if voters and len(set(voters) & set(survivors)) >= refusals.majority(len(voters)) and not has_tried:
+    if voters and len(set(voters) & (set(survivors) - etcd.damaged.keys())) >= refusals.majority(len(voters)) and not has_tried:
         raise RefusedError(
             f"A majority of etcd's members still has its data ({', '.join(survivors)}), so nothing need be lost.",
-            "Run `keelwright apply`. If one of them is damaged and does not start, pass --distrust HOST.",
+            "Run `keelwright apply`. If you know one of them to be damaged, pass --distrust HOST.",
             code="quorum",
         )
     return survivors

@@ -4,19 +4,17 @@ import base64
 import secrets
 from functools import partial
 
+from keelwright.etcd.agreement import can_hash, compare
 from keelwright.kube import LEASES, KubeClient
 from keelwright.model.dual_stack import with_port
+from keelwright.model.etcd_damage import Evidence, undecided_message
 from keelwright.model.seats import host_of
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
-from keelwright.model.versions import Version
 from keelwright.plan.refusals import described, remedy_for
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
-
-# Before it, the JSON gateway has no route for the hash of a revision.
-_GATEWAY_HASHES_FROM = (3, 5, 10)
 
 
 async def hosts_run_their_components(trial: Trial) -> str:
@@ -127,6 +125,7 @@ async def etcd_members_agree(trial: Trial) -> str:
     clients = [await trial.fleet.etcd(seat) for seat in blueprint.seats if host_of(seat) in trial.snapshot.hosts]
     if not clients:
         raise UnmetError("no host of etcd answers")
+    _require_sound(trial.snapshot.etcd.evidence, len(declared))
 
     async def attempt() -> str:
         statuses = await all_of(*(client.status() for client in clients))
@@ -141,15 +140,22 @@ async def etcd_members_agree(trial: Trial) -> str:
         if odd := declared ^ voters or members.keys() - voters:
             raise UnmetError(f"etcd's voters and the file disagree about {', '.join(sorted(odd))}")
         revision = min(status.revision for status in statuses)
-        can_hash = all(Version.parse(status.version) >= _GATEWAY_HASHES_FROM for status in statuses)
-        hashes = await all_of(*((client.hash_at if can_hash else client.count_at)(revision) for client in clients))
-        if len(set(hashes)) != 1:
-            differing = (each.host for each, found in zip(clients, hashes, strict=True) if found != hashes[0])
-            raise UnmetError(f"the data of {', '.join(differing)} differs from that of {clients[0].host}")
-        compared = "hashes" if can_hash else "counts"
+        evidence = await compare({client.host: client for client in clients})
+        _require_sound(evidence, len(voters))
+        if uncompared := [client.host for client in clients if client.host not in evidence.agreeing]:
+            raise UnmetError(f"the data of {', '.join(uncompared)} could not be compared with that of the others")
+        compared = "hashes" if all(map(can_hash, statuses)) else "counts"
         return f"cluster {ids.pop()}: {len(clients)} members have equal {compared} at revision {revision}"
 
     return await trial.eventually(attempt)
+
+
+def _require_sound(evidence: Evidence, voters: int) -> None:
+    if damaged := evidence.damaged(voters):
+        found = "; ".join(f"the member {seat} is damaged: {cause}" for seat, cause in damaged.items())
+        raise UnmetError(f"{found}. `keelwright apply` rebuilds it")
+    if undecided := evidence.undecided(voters):
+        raise UnmetError(undecided_message(undecided))
 
 
 async def _external_etcd_serves(trial: Trial) -> str:

@@ -1,4 +1,4 @@
-"""The steps of `etcd defrag`."""
+"""The steps of `etcd defrag`, and others that tend the store."""
 
 from keelwright.model import store_steps as steps
 from tests.simulation.failures import StepError
@@ -33,3 +33,9 @@ def _clear_alarm(context, step):
     if store.bloated:
         raise StepError(f"{min(store.bloated)} is still over the quota", "no-space")
     store.alarms = ()
+
+
+@handles(steps.ClearCorruptAlarm)
+def _clear_corrupt_alarm(context, step):
+    store, *_ = (_store(context, seat) for seat in step.voters)
+    store.alarms = tuple(alarm for alarm in store.alarms if alarm != "CORRUPT")

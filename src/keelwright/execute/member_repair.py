@@ -1,0 +1,38 @@
+"""Steps around a member whose data is damaged."""
+
+from contextlib import suppress
+
+from keelwright.errors import KeelwrightError
+from keelwright.etcd.agreement import compare
+from keelwright.etcd.failed_starts import FailedStart, why_it_fails
+from keelwright.execute import units
+from keelwright.execute.context import Context
+from keelwright.model import steps, store_steps
+from keelwright.model.etcd_damage import CORRUPT
+from keelwright.model.events import Note
+from keelwright.model.seats import SLOTS
+
+
+async def start(context: Context, step: steps.Start) -> None:
+    """A stopped member shows its damage only by failing to start. That is news for the next plan, and no failure."""
+    try:
+        await units.start(context, step)
+    except KeelwrightError as error:
+        if step.component not in SLOTS or error.code != "not-ready" or not await _shows_damage(context, step):
+            raise
+        context.emit(Note(error.message))
+
+
+async def _shows_damage(context: Context, step: steps.Start) -> bool:
+    with suppress(KeelwrightError):
+        return await why_it_fails(context.fleet.shell(step.host), SLOTS[step.component]) != FailedStart()
+    return False
+
+
+async def clear_corrupt_alarm(context: Context, step: store_steps.ClearCorruptAlarm) -> None:
+    clients = {seat: await context.fleet.etcd(seat) for seat in step.voters}
+    if (await compare(clients)).agreeing != clients.keys():
+        message = f"{', '.join(clients)} are no longer seen to hold the same data, so the {CORRUPT} alarm stays."
+        raise KeelwrightError(message, "See `keelwright status`.", code="damaged")
+    context.lock.require_kept()
+    await clients[step.voters[0]].disarm_alarms(CORRUPT)

@@ -1,0 +1,70 @@
+"""What a member's status does not show: whether its data is sound."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from keelwright.errors import KeelwrightError
+from keelwright.etcd.agreement import compare
+from keelwright.etcd.failed_starts import why_it_fails
+from keelwright.fleet import Fleet
+from keelwright.model.etcd_damage import Evidence
+from keelwright.model.record import Record
+from keelwright.model.seats import host_of, seat_at, seat_of, slot_of
+from keelwright.model.snapshot import EtcdState, Snapshot
+
+# A hash reads the whole database and holds up the member's commits, and a run looks many times a minute.
+_SECONDS_AN_AGREEMENT_HOLDS = 60
+# By run: the ids of the members that last agreed, and when.
+_agreements: WeakKeyDictionary[Fleet, tuple[frozenset[str], float]] = WeakKeyDictionary()
+
+
+async def with_evidence(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
+    if snapshot.record is None or snapshot.record.record.spec.etcd.external:
+        return snapshot
+    record, etcd = snapshot.record.record, snapshot.etcd
+    evidence = await _compared(fleet, etcd)
+    seats, differences, unreadable = _seats_by_peer_url(record, etcd), set(evidence.differences), {}
+
+    async def read_log(seat: str) -> None:
+        with suppress(KeelwrightError):
+            failure = await why_it_fails(fleet.shell(host_of(seat)), slot_of(seat))
+            differences.update(frozenset((seat, seats[each])) for each in failure.differs_from & seats.keys())
+            if failure.unreadable:
+                unreadable[seat] = failure.unreadable
+
+    ours = {name: state for name, state in snapshot.hosts.items() if state.is_of_store(record.etcd_token)}
+    with_data = {seat_of(name, component) for name, state in ours.items() for component in state.etcd_data}
+    down = with_data - etcd.statuses.keys()
+    await asyncio.gather(*map(read_log, down.intersection(seats.values()) if seats else down))
+    evidence = Evidence(evidence.agreeing, frozenset(differences), unreadable)
+    return replace(snapshot, etcd=replace(etcd, evidence=evidence))
+
+
+async def _compared(fleet: Fleet, etcd: EtcdState) -> Evidence:
+    # One that was just removed may still answer.
+    listed = {member.id for member in etcd.members or () if not member.learner}
+    voters = {seat: status for seat, status in etcd.statuses.items() if status.member_id in listed}
+    ids = frozenset(status.member_id for status in voters.values())
+    agreed, when = _agreements.get(fleet, (frozenset(), 0.0))
+    is_known = ids <= agreed and time.monotonic() - when < _SECONDS_AN_AGREEMENT_HOLDS
+    if len(voters) < 2 or (is_known and not etcd.alarms):
+        return Evidence(frozenset(voters))
+    clients = {}
+    for seat in voters:
+        with suppress(KeelwrightError):
+            clients[seat] = await fleet.etcd(seat)
+    evidence = await compare(clients)
+    _agreements[fleet] = (ids if evidence.agreeing == voters.keys() else frozenset()), time.monotonic()
+    return evidence
+
+
+def _seats_by_peer_url(record: Record, etcd: EtcdState) -> dict[str, str]:
+    host_at = {str(each.host.address): name for name, each in record.hosts.items()}
+    return {
+        f"https://{member.address}:{member.peer_port}": seat
+        for member in etcd.members or ()
+        if member.address in host_at and (seat := seat_at(host_at[member.address], member.peer_port))
+    }

@@ -1,0 +1,97 @@
+"""What real members show of damage to their files."""
+
+import asyncio
+import os
+
+import pytest
+
+from keelwright.etcd import EtcdClient, EtcdError
+from keelwright.etcd.agreement import compare
+from keelwright.etcd.failed_starts import FailedStart, parse
+from tests.contract.etcd_members import three_members
+from tests.contract.plain_etcd import VERSION, etcd_programs, until
+
+
+@pytest.fixture
+def members(tmp_path_factory, tmp_path):
+    programs = etcd_programs(tmp_path_factory.getbasetemp())
+    # Until its first snapshot, a member of 3.5 knows no peers at its start, and compares itself with none.
+    flags = "--experimental-compact-hash-check-time=200ms", "--snapshot-count=2"
+    with three_members(programs, VERSION, tmp_path, *flags) as running:
+        yield running
+
+
+def ask(members, question):
+    async def once():
+        clients = {member.name: EtcdClient(member.name, member.store.url, None) for member in members}
+        try:
+            return await question(clients)
+        finally:
+            await asyncio.gather(*(client.close() for client in clients.values()))
+
+    return asyncio.run(once())
+
+
+def status(member):
+    return ask([member], lambda clients: clients[member.name].status())
+
+
+def test_the_majority_names_an_overwritten_value_and_clears_the_alarm_that_it_causes(members):
+    bad, *good = members
+    assert ask(members, compare).agreeing == {"cp1", "cp2", "cp3"}
+    bad.overwrite(bad.database)
+    assert ask(members, compare).damaged(3) == {"cp1": "its data differs from that of the majority (cp2, cp3)"}
+    two = ask(members[:2], compare)
+    assert (two.damaged(3), two.undecided(3)) == ({}, ["cp1", "cp2"])
+
+    good[0].store.compact()
+    until(lambda: all("CORRUPT" in status(member).alarms for member in good))
+    with pytest.raises(EtcdError, match="corrupt cluster"):
+        ask(good, lambda clients: clients["cp2"].try_write())
+    assert list(ask(members, compare).damaged(3)) == ["cp1"]
+
+    bad_id = status(bad).member_id
+    bad.stop()
+
+    def is_removed():
+        try:
+            ask(good, lambda clients: clients["cp2"].remove(bad_id))
+        except EtcdError as error:
+            return "member not found" in error.said
+        return True
+
+    until(lambda: {status(each).leader_id for each in good} <= {status(each).member_id for each in good})
+    until(is_removed)
+    ask(good, lambda clients: clients["cp2"].disarm_alarms("CORRUPT"))
+    ask(good, lambda clients: clients["cp2"].try_write())
+
+
+def test_a_sound_member_that_restarts_beside_a_damaged_one_names_it(members):
+    bad, sound, _ = members
+    bad.overwrite(bad.database)
+    sound.stop()
+    assert sound.fails_to_start()
+    assert parse(sound.log) == FailedStart(differs_from=frozenset({bad.peer_url}))
+
+
+def test_damaged_files_are_told_from_other_reasons_not_to_start(members):
+    member = members[0]
+    member.stop()
+    command, member.command = member.command, (*member.command, f"--listen-peer-urls={members[1].peer_url}")
+    assert member.fails_to_start()
+    assert parse(member.log) == FailedStart()
+
+    member.command, log = command, member.wal.read_bytes()
+    member.overwrite(member.wal)
+    assert member.fails_to_start()
+    assert "crc mismatch" in parse(member.log).unreadable
+
+    member.wal.write_bytes(log)
+    member.start()
+    until(lambda: parse(member.log) == FailedStart())
+
+    member.stop()
+    with member.database.open("r+b") as database:
+        database.write(b"\1" * 2 * os.sysconf("SC_PAGESIZE"))
+    assert member.fails_to_start()
+    assert "invalid database" in parse(member.log).unreadable
