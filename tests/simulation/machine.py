@@ -72,6 +72,8 @@ class Machine:
     seeds: dict[str, Contents | None] = field(default_factory=dict)
     is_fenced: bool = False
     aside: tuple[Data, ...] = ()
+    free_bytes: int = 1 << 40
+    has_reserve: bool = True
 
     def copy(self) -> "Machine":
         return replace(self, **{name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)})

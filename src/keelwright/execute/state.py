@@ -9,7 +9,13 @@ from keelwright.model.shell import put_script
 from keelwright.plan.recording import with_journal
 from keelwright.store import records
 
-_PRIVATE_STATE = f"install -d -m 700 {paths.STATE}\n"
+# All that sh says of a full disk is "I/O error".
+_PRIVATE_STATE = f"""\
+install -d -m 700 {paths.STATE}
+if [ $(($(stat -f -c '%f * %S' {paths.STATE}))) -lt 1048576 ]; then
+  echo "its state disk is full: free some room in {paths.STATE}" >&2; exit 1
+fi
+"""
 
 
 async def write_record(context: Context, step: steps.WriteRecord) -> None:

@@ -17,6 +17,10 @@ FENCE = f"{STATE}/fence"
 SEEDS = f"{STATE}/seeds"
 
 SNAPSHOTS = f"{STATE}/snapshots"
+# Apart from the scheduled backups, so that neither kind prunes the other.
+BEFORE_RESTORE = f"{STATE}/backups/before-restore"
+# An empty file that is deleted when the disk is full, so that etcd can start and the record can be written.
+RESERVE, RESERVE_BYTES = f"{STATE}/reserve", 128 << 20
 # On every host, so that a file that names none of the present masters still leads to the record.
 KEEPERS = f"{STATE}/keepers.json"
 

@@ -98,6 +98,9 @@ class HostState:
     etcd_store: str | None = None
     # The revision of each seed, by its path. None: the member's data was of no use.
     seeds: Mapping[str, int | None] = field(default_factory=dict)
+    has_reserve: bool = False
+    # The paths of the copies of etcd's data that runs have left.
+    copies: tuple[str, ...] = ()
     is_fenced: bool = False
     # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
     of_kubeadm: frozenset[str] = frozenset()

@@ -146,3 +146,18 @@ class ClearCorruptAlarm(Step):
 
     action = "clear-corrupt-alarm"
     voters: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseReserve(HostStep):
+    action = "release-reserve"
+    harmless = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class TidyStateDisk(HostStep):
+    """Delete copies that have had their time, and perhaps lay in the reserve. A failure fails no change."""
+
+    action = "tidy-state-disk"
+    delete: tuple[str, ...]
+    reserve: bool

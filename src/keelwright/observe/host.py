@@ -136,6 +136,14 @@ done
 if [ -e /etc/kubernetes/kubelet.conf ] && [ ! -e {paths.manifest(KUBELET)} ]; then echo "kubeadm {KUBELET}"; fi
 ls {kubeadm.PARKED} 2>/dev/null | tag parked
 if [ -e {paths.FENCE} ]; then echo "fence up"; fi
+if [ -s {paths.RESERVE} ]; then echo "reserve held"; fi
+for path in {paths.SNAPSHOTS}/*.db {paths.BEFORE_RESTORE}/*.tar.zst*; do
+  if [ -f "$path" ]; then echo "copy $path"; fi
+done
+# With an identity, it is all that a cleared host held.
+for path in {paths.SET_ASIDE}/*Z-???/etcd*; do
+  if [ -d "$path/member" ] && [ ! -e "${{path%/*}}/identity.json" ]; then echo "copy $path"; fi
+done
 for note in {paths.SEEDS}/*.revision; do
   if [ -e "$note" ]; then echo "seed ${{note%.revision}} $(cat "$note")"; fi
 done
@@ -220,6 +228,8 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         may_start_empty=frozenset(said["may-start-empty"]),
         etcd_store=said["store"][0] if said["store"] else None,
         seeds={path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, said["seed"])},
+        has_reserve=bool(said["reserve"]),
+        copies=tuple(said["copy"]),
         last_backup=parse_last_backup(decoded(said["backup"][0])) if said["backup"] else None,
         of_kubeadm=frozenset(said["kubeadm"]),
         parked=frozenset(name.removesuffix(".yaml") for name in said["parked"]),

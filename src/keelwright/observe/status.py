@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from keelwright import pki
 from keelwright.errors import RefusedError
-from keelwright.model import reports
+from keelwright.model import paths, reports
 from keelwright.model.etcd_damage import CORRUPT, UNDECIDED_REMEDY, undecided_message
 from keelwright.model.record import Record, Stage
 from keelwright.model.reports import Finding
@@ -23,6 +23,7 @@ from keelwright.plan.newcomer_checks import PERMISSIVE_AT_BOOT
 from keelwright.plan.quarantine import returned
 from keelwright.plan.refusals import majority, remedy_for
 from keelwright.plan.rotating import is_due
+from keelwright.plan.state_disks import full
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.render.node_object import not_ready_because
@@ -208,7 +209,10 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             message = "SELinux is set to enforce from boot on, which is not supported"
             yield Finding("warning", "selinux", name, message, PERMISSIVE_AT_BOOT)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
-            yield Finding("warning", "disk", name, f"{free >> 20} MiB are free on its state disk", "free some room")
+            is_grave = free < paths.SPARE_BYTES and (host.is_master or host.is_etcd)
+            message = full(state) or f"{free >> 20} MiB are free on its state disk, {paths.STATE}"
+            remedy = f"free some room, then {APPLY}" if is_grave else "free some room"
+            yield Finding("error" if is_grave else "warning", "disk", name, message, remedy)
         if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:
             yield Finding("warning", "clock", name, f"its clock is off by {offset:+.0f} s", "set the clocks by NTP")
 

@@ -20,7 +20,7 @@ from keelwright.model.steps import (
     Verify,
     WriteRecord,
 )
-from keelwright.plan import doors, maintenance, precautions, recording, scribe, upgrading
+from keelwright.plan import doors, maintenance, precautions, recording, scribe, state_disks, upgrading
 from keelwright.plan.addons import AddonWork
 from keelwright.plan.bring_up import BringUp
 from keelwright.plan.joining import Joins, joins
@@ -191,6 +191,7 @@ class Course:
     def _closing(self) -> list[Step]:
         steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.situation)]
         steps += self._addons.pruning()
+        steps += state_disks.tidying(self.situation)
         if self._final.spec.provider.type != "ssh":
             reason = "the cluster works without it"
             steps += [

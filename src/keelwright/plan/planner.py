@@ -16,6 +16,7 @@ from keelwright.plan import (
     refounding,
     refusals,
     rotating,
+    state_disks,
     takeover,
 )
 from keelwright.plan.addons import with_digests
@@ -40,6 +41,8 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         # Nothing can be judged until it is known what is on those hosts.
         return Plan((first, _PROOF))
     current = snapshot.record.record if snapshot.record else None
+    if current and (release := state_disks.releasing(snapshot)):
+        return _after(release, request)
     request = with_digests(request, current)
     if request.command in ("restore", "recover"):
         # One that answers after all is stopped like the others.
@@ -50,6 +53,9 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         return between
     if current is None or current.stage == Stage.FOUNDING:
         refusals.require_founding_is_safe(request.spec, snapshot)
+    if current and not (current.stage == Stage.FOUNDING or current.journal.refounding):
+        leaving = current.hosts.keys() - {host.name for host in request.spec.hosts}
+        snapshot = state_disks.without_the_full(current, snapshot, {*leaving, *request.hosts, *request.fenced})
     if current:
         refusals.require_record_majority(current, snapshot, request.fenced)
         if current.journal.refounding:

@@ -11,6 +11,7 @@ from keelwright.model.etcd_damage import Evidence, undecided_message
 from keelwright.model.seats import host_of
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
 from keelwright.plan.refusals import described, remedy_for
+from keelwright.plan.state_disks import full
 from keelwright.render.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
@@ -26,7 +27,8 @@ async def hosts_run_their_components(trial: Trial) -> str:
     async def becomes_ready(host: str, component: str) -> None:
         if not await trial.fleet.is_ready(host, component):
             unit = snapshot.hosts[host].unit(component)
-            cause = f" ({unit.probe_output})" if unit.probe_output else ""
+            said = full(snapshot.hosts[host]) or unit.probe_output
+            cause = f" ({said})" if said else ""
             raise UnmetError(f"{component} is {'not ready' if unit.running else 'stopped'} on {host}{cause}")
 
     wanted = [

@@ -3,6 +3,7 @@
 from keelwright.model import steps
 from keelwright.model.record import Stage, seal
 from keelwright.plan.recording import with_journal
+from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 
 
@@ -14,6 +15,8 @@ def _write_record(context, step):
     for index, name in enumerate(context.random.sample(step.holders, len(step.holders))):
         if index:
             yield
+        if not context.world.reach(name).free_bytes:
+            raise StepError(f"{name}: its state disk is full")
         context.world.reach(name).record = sealed
     context.sealed = sealed
 

@@ -1,5 +1,6 @@
 """The steps of `etcd defrag`, and others that tend the store."""
 
+from keelwright.model import paths
 from keelwright.model import store_steps as steps
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
@@ -39,3 +40,17 @@ def _clear_alarm(context, step):
 def _clear_corrupt_alarm(context, step):
     store, *_ = (_store(context, seat) for seat in step.voters)
     store.alarms = tuple(alarm for alarm in store.alarms if alarm != "CORRUPT")
+
+
+@handles(steps.ReleaseReserve)
+def _release_reserve(context, step):
+    machine = context.machine(step)
+    machine.has_reserve, machine.free_bytes = False, machine.free_bytes + paths.RESERVE_BYTES
+
+
+@handles(steps.TidyStateDisk)
+def _tidy_state_disk(context, step):
+    if context.world.answers(step.host):
+        machine = context.machine(step)
+        machine.has_reserve |= step.reserve
+        machine.seeds = {} if paths.SEEDS in step.delete else machine.seeds
