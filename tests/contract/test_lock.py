@@ -172,6 +172,32 @@ def test_the_next_holder_waits_for_a_dead_runs_script(host):
     assert host.path("/run/order").read_text() == "old\nnew\n"
 
 
+@pytest.mark.parametrize("program", ["sleep", "dpkg"])
+def test_a_dead_runs_script_that_hangs_is_killed_unless_it_installs_packages(host, program):
+    notes = []
+
+    async def scenario():
+        hang = f"ln -s /bin/sh /tmp/{program}; /tmp/{program} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
+        async with run_of("dead", host) as (dead, shell):
+            await dead.cover([shell], 1)
+            running = asyncio.create_task(shell.run(dead.fenced(hang), "write"))
+            await until(host.path("/run/begun").exists)
+            shell.close()
+            with pytest.raises(UnreachableError):
+                await running
+        async with run_of("next", host, expiry=3, emit=notes.append) as (lock, shell):
+            return await lock.cover([shell], 1)
+
+    failed = asyncio.run(scenario())
+    assert "waiting up to 3 s" in str(notes[0])
+    if program == "dpkg":
+        assert "(dpkg)" in failed["cp1"].message
+    else:
+        assert failed == {}
+        assert "(sleep)" in str(notes[-1])
+    assert not host.path("/run/late").exists()
+
+
 def test_one_holders_scripts_run_side_by_side(host):
     async def scenario():
         async with run_of("first", host) as (lock, shell):

@@ -89,17 +89,17 @@ async def stop_etcd_unnoticed(context: Context, seat: str) -> None:
             servers = await _arm(
                 context, stack, lambda name: _hold_script(str(context.fleet.hosts[name].address), port)
             )
-            began, is_quiet = time.monotonic(), True
+            began = time.monotonic()
             await asyncio.gather(*(_say(server, expect_answer=True) for server in servers))
             await asyncio.sleep(0.05)
-            with suppress(KeelwrightError):
-                is_quiet = not (clients and servers) or await _falls_quiet(clients, began + _LATEST_CUT)
+            is_quiet = not (clients and servers) or await _falls_quiet(clients, began + _LATEST_CUT)
             is_time = is_quiet or not tries_left
             if is_time:
                 await _say(member, expect_answer=True)
             await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
             if is_time:
                 await member.finish()
+                _warn_unless(context, is_quiet, f"{seat} was stopped")
                 return
         # What was held back arrives now, and must be through before the next try.
         await asyncio.sleep(2 * _LONGEST_HOLD)
@@ -119,16 +119,23 @@ async def move_etcd_leader_off(context: Context, seat: str) -> None:
             servers = await _arm(context, stack, lambda _: _PAUSE)
             began = time.monotonic()
             await asyncio.gather(*(_say(server, expect_answer=True) for server in servers))
-            if await _falls_quiet(clients, began + _LATEST_TRANSFER) or not tries_left:
+            is_quiet = await _falls_quiet(clients, began + _LATEST_TRANSFER)
+            if is_quiet or not tries_left:
                 await own[0].move_leader(voters[heir][1].member_id)
                 await _all_follow(clients, voters[heir][1].member_id, began + LONGEST_PAUSE)
                 await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
                 context.emit(
                     Note(f"etcd's leadership moved from {seat} to {heir} in {time.monotonic() - began:.2f} s.")
                 )
+                _warn_unless(context, is_quiet, "its leadership moved")
                 return
         # The timer of this try must not end the pause of the next.
         await asyncio.sleep(LONGEST_PAUSE)
+
+
+def _warn_unless(context: Context, is_quiet: bool, what: str) -> None:
+    if not is_quiet:
+        context.emit(Note(f"etcd was not seen to be quiet in {_TRIES} tries, so writes may have failed as {what}."))
 
 
 async def _voters(context: Context, seat: str) -> dict[str, tuple[EtcdClient, MemberStatus]]:
@@ -179,7 +186,10 @@ async def _falls_quiet(clients: list[EtcdClient], deadline: float) -> bool:
     last: set[int] = set()
     while time.monotonic() < deadline:
         await asyncio.sleep(0.02)
-        statuses = await asyncio.gather(*(client.status() for client in clients))
+        try:
+            statuses = await asyncio.gather(*(client.status() for client in clients))
+        except KeelwrightError:
+            return False
         indexes = {index for status in statuses for index in (status.log_index, status.applied_index)}
         if len(indexes) == 1 and indexes == last:
             return time.monotonic() < deadline

@@ -3,7 +3,8 @@
 On each host a shell holds `flock` for as long as heartbeats reach it. A killed holder's connections
 close, which frees the lock at once; one that is cut off loses it when the heartbeats stop. Each script
 that changes a host checks the holder's token first, and the next holder waits for the scripts that are
-still running, so a dead run's commands cannot land late.
+still running, so a dead run's commands cannot land late. One that hangs is killed: no script of ours
+needs more than it would after a power cut.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from contextlib import AsyncExitStack, suppress
 
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.model import paths
+from keelwright.model.events import Emit, Note, ignore
 from keelwright.model.shell import Dialogue, Shell
 
 HEARTBEAT_SECONDS = 5
@@ -23,6 +25,30 @@ _RIVAL_SECONDS = 2
 # Those that have answered wait for the slowest, and only until the expiry.
 TAKEN_AT_ONCE = 64
 _TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
+_SECONDS_TO_DIE = 5
+
+# A fenced script and its children have the gate open, and no lock beside it as a holder or its rival has.
+# A package manager is not killed, since the host would need a repair by hand.
+_END_LEFTOVERS = f"""\
+leftovers() {{
+  for process in /proc/[0-9]*; do
+    if [ $process/fd/9 -ef {_GATE} ] && ! [ $process/fd/8 -ef {paths.RUN}/lock ]; then
+      echo "${{process#/proc/}} ($(tr -cd '[:alnum:]._-' 2>/dev/null <$process/comm))"
+    fi
+  done
+}}
+end_leftovers() {{
+  for _ in $(seq {_SECONDS_TO_DIE}); do
+    found=$(leftovers)
+    case $found in *'(apt'* | *'(dpkg'* | *'(dnf'* | *'(rpm'*) break ;; esac
+    kill -KILL $(echo "$found" | cut -d ' ' -f 1) 2>/dev/null || true
+    killed="$killed $found"
+    if flock -w 1 9; then return; fi
+  done
+  echo stuck $found
+  exit
+}}
+"""
 
 
 def _holding_script(holder: str, expiry: float) -> str:
@@ -35,18 +61,19 @@ echo "free $(cat {_TOKEN} 2>/dev/null || echo 0)"
 next_line() {{ timeout {expiry} head -n 1 8>&- 9>&-; }}
 token=$(next_line)
 [ -n "$token" ]
-flock 9
+{_END_LEFTOVERS}killed=
+flock -w {expiry} 9 || end_leftovers
 echo "$token" >{_TOKEN}
 flock -u 9
-echo locked
+echo locked $killed
 while [ -n "$(next_line)" ]; do :; done
 echo "$token ended" >{_TOKEN}
 """
 
 
 class Lock:
-    def __init__(self, holder: str, expiry: float = EXPIRY_SECONDS) -> None:
-        self._holder, self._expiry = holder, expiry
+    def __init__(self, holder: str, expiry: float = EXPIRY_SECONDS, emit: Emit = ignore) -> None:
+        self._holder, self._expiry, self._emit = holder, expiry, emit
         self._held: dict[Shell, Dialogue] = {}
         self._stack = AsyncExitStack()
         self._heartbeats: dict[Shell, asyncio.Task[None]] = {}
@@ -128,11 +155,26 @@ flock -s 9
         return dialogue, int(last_token) if last_token.isdigit() else 0
 
     async def _hold(self, shell: Shell, dialogue: Dialogue) -> KeelwrightError | None:
+        waiting = Note(
+            f"{shell.name}: waiting up to {self._expiry:.0f} s for a script that an earlier run left running."
+        )
+        notice = asyncio.get_running_loop().call_later(self._expiry / 6, self._emit, waiting)
+        patience = 2 * self._expiry + 4 * _SECONDS_TO_DIE
         try:
-            await dialogue.send(f"{self.token}\n".encode())
-            await dialogue.read_line()
+            async with asyncio.timeout(patience):
+                await dialogue.send(f"{self.token}\n".encode())
+                state, _, processes = (await dialogue.read_line()).partition(" ")
+        except TimeoutError:
+            return UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.")
         except KeelwrightError as error:
             return error
+        finally:
+            notice.cancel()
+        if state == "stuck":
+            cause = f"a script of an earlier run still runs as {processes}: let it end, or reboot the host"
+            return KeelwrightError(f"{shell.name}: {cause}.", code="locked")
+        if processes:
+            self._emit(Note(f"{shell.name}: killed what an earlier run had left hanging: {processes}."))
         self._held[shell] = dialogue
         self._last_beat = time.time()
         self._heartbeats[shell] = asyncio.create_task(self._beat(dialogue))
