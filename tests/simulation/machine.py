@@ -18,9 +18,11 @@ STOPPED = Unit()
 DAEMONS = "daemons"
 _PACKAGED_CONTAINERD = {"debian13": "1.7.24"}
 
-# The certificates that are read anew for each use. These processes read nothing else twice.
+_OF_MEMBERS = tuple(f"{paths.PKI}/etcd/{name}.crt" for name in ("server", "peer", "healthcheck-client"))
+# The files that are read anew for each use. These processes read nothing else twice.
 _WATCHED = {
-    **dict.fromkeys(SLOTS, tuple(f"{paths.PKI}/etcd/{name}.crt" for name in ("server", "peer", "healthcheck-client"))),
+    **dict.fromkeys(SLOTS, _OF_MEMBERS),
+    named.ETCD: (*_OF_MEMBERS, paths.config(named.ETCD, "settings")),
     named.API_SERVER: (f"{paths.PKI}/apiserver.crt",),
 }
 

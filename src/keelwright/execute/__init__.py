@@ -71,6 +71,8 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     store_steps.CheckRoutes: precautions.check_routes,
     store_steps.CheckExternalEtcd: precautions.check_external_etcd,
     store_steps.TakeBackup: precautions.take_backup,
+    store_steps.BackUpBeforeRestore: precautions.back_up_before_restore,
+    store_steps.AnnounceStore: fencing.announce_store,
     store_steps.UploadSeed: seeds.upload_seed,
     store_steps.Salvage: seeds.salvage,
     store_steps.RestoreEtcd: seeds.restore_etcd,

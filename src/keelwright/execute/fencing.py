@@ -1,12 +1,15 @@
 """Steps that keep a host from serving a store that it must not serve."""
 
+from keelwright.etcd.client import EtcdError, encoded
 from keelwright.execute.context import MOVE_AWAY_FUNCTION, Context, require_identity
 from keelwright.model import paths
 from keelwright.model import services as named
 from keelwright.model import store_steps as steps
+from keelwright.model.events import Note
 from keelwright.model.seats import SLOTS
 from keelwright.model.shell import put_script
 from keelwright.render import handover, lifecycle
+from keelwright.render.etcd import STORE_KEY, announcement
 
 # A graceful stop would only prolong an outage that has begun.
 CUT_OFF_FUNCTION = f"""
@@ -52,3 +55,15 @@ done
 [ ! -d {paths.STATE} ] || sync {paths.STATE}
 """
     await context.change(step.host, script, "stop its control plane")
+
+
+async def announce_store(context: Context, step: steps.AnnounceStore) -> None:
+    pair = {"key": encoded(STORE_KEY.encode()), "value": encoded(announcement(context.record).encode())}
+    context.lock.require_kept()
+    try:
+        await (await context.fleet.etcd(step.host)).call("kv/put", pair)
+    except EtcdError as error:
+        # A store that is over its quota or has an alarm must still come up, or nothing could repair it.
+        if "space exceeded" not in error.said and "corrupt" not in error.said:
+            raise
+        context.emit(Note(f"Warning: old members that come back will not stay down by themselves. {error.message}"))

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context
 from keelwright.fleet import Fleet
-from keelwright.model import ports
+from keelwright.model import paths, ports
 from keelwright.model import store_steps as steps
 from keelwright.model.events import Note
 from keelwright.render.backup import backup_now_script
+from keelwright.render.backup_script import storing_script
 from keelwright.render.blueprint import Blueprint
 
 ROUTE_REMEDY = "Check the addresses in the file, the routes and the firewalls."
+_KEEP_ALL = 1_000_000
 
 
 async def missing_routes(fleet: Fleet, ways: Iterable[tuple[str, str, int]]) -> str:
@@ -63,3 +65,14 @@ async def take_backup(context: Context, step: steps.TakeBackup) -> None:
     location = (await context.change(step.host, script, "take a backup", patience=AS_LONG_AS_THE_DATA)).strip()
     context.for_the_journal["backup"] = location
     context.emit(Note(f"The backup is {location}."))
+
+
+async def back_up_before_restore(context: Context, step: steps.BackUpBeforeRestore) -> None:
+    host = context.record.hosts[step.host].host
+    script = f"(\n{storing_script(Blueprint(context.record), host, paths.BEFORE_RESTORE, _KEEP_ALL, '')}) </dev/null\n"
+    try:
+        location = (await context.change(step.host, script, "take a backup", patience=AS_LONG_AS_THE_DATA)).strip()
+    except KeelwrightError as error:
+        remedy = "Fix that. To restore with no way back, first run `systemctl stop etcd` on every etcd host."
+        raise RefusedError(f"The restore could not be undone. {error.message}", remedy, code="no-snapshot") from error
+    context.emit(Note(f"To undo this restore, restore {location}."))

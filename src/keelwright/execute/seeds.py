@@ -2,6 +2,7 @@
 
 import shlex
 
+from keelwright.etcd.last_write import lease_key
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context, require_room
 from keelwright.execute.fencing import CUT_OFF_FUNCTION
 from keelwright.model import paths
@@ -11,9 +12,11 @@ from keelwright.model.events import Note
 from keelwright.model.seats import SLOTS
 from keelwright.model.services import ETCD
 from keelwright.model.shell import put_script
+from keelwright.render.blueprint import Blueprint
 from keelwright.render.etcd import member_list
 
 # `snapshot_of FOLDER` runs a cluster of one on FOLDER/data, out of anybody's reach, and saves FOLDER/snapshot.
+# The value of a key that is named after FOLDER goes to FOLDER/value.
 _FUNCTIONS = """
 snapshot_of() (
   cd "$1"
@@ -31,6 +34,7 @@ snapshot_of() (
     if ! kill -0 $member 2>/dev/null || [ $tries -gt 600 ]; then tail -n 2 log >&2; exit 1; fi
     sleep 0.1
   done
+  [ $# = 1 ] || $programs/etcdctl --endpoints $client get --print-value-only "$2" | head -c -1 >value
   $programs/etcdctl --endpoints $client snapshot save snapshot >/dev/null
 )
 note_revision() { echo $2 >$1.draft; sync $1.draft; mv $1.draft $1.revision; sync ${1%/*}; }
@@ -75,6 +79,10 @@ sync {seed}.part
 
 async def salvage(context: Context, step: steps.Salvage) -> None:
     data, seed = SLOTS[step.component].data, paths.seed(step.token, step.component)
+    if step.earlier_seed:
+        await context.change(step.host, _reuse_script(step.earlier_seed, seed), "take up its earlier snapshot")
+        return
+    lease = shlex.quote(lease_key(Blueprint(context.record).etcd_prefix))
     script = f"""\
 {_for_seeds(step.token, step.etcd_version)}\
 {require_room(f"3 * $(du -sb {data} | cut -f 1)")}{CUT_OFF_FUNCTION}\
@@ -82,8 +90,9 @@ cut_off {step.component}
 trap 'rm -rf {seed}.work' EXIT
 mkdir -p {seed}.work/data
 cp -a {data}/member {seed}.work/data/
-if said=$(snapshot_of {seed}.work 2>&1) && revision=$(revision_of {seed}.work/snapshot); then
+if said=$(snapshot_of {seed}.work {lease} 2>&1) && revision=$(revision_of {seed}.work/snapshot); then
   mv {seed}.work/snapshot {seed}
+  mv {seed}.work/value {seed}.lease
   echo "it has come as far as revision $revision"
 else
   revision=unusable
@@ -93,6 +102,16 @@ note_revision {seed} $revision
 """
     said = await context.change(step.host, script, "salvage etcd's data", patience=AS_LONG_AS_THE_DATA)
     context.emit(Note(f"{step.seat}: {said.strip()}."))
+
+
+def _reuse_script(earlier: str, seed: str) -> str:
+    """The note of the revision comes last, since it says that the seed is whole."""
+    return f"""\
+for part in '' .lease .revision; do
+  [ ! -e {shlex.quote(earlier)}$part ] || ln -f {shlex.quote(earlier)}$part {seed}$part
+done
+sync {paths.SEEDS}
+"""
 
 
 async def restore_etcd(context: Context, step: steps.RestoreEtcd) -> None:

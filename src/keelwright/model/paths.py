@@ -11,6 +11,8 @@ SET_ASIDE = f"{STATE}/set-aside"
 ETCD_DATA = f"{STATE}/etcd"
 # The token of the store that the host's members belong to. It is written before they have any data.
 ETCD_STORE = f"{STATE}/etcd-store"
+# The token of a store that another host has shown to be replaced. No member of that store starts here.
+SUPERSEDED = f"{STATE}/superseded"
 # While it exists, the API server does not start.
 FENCE = f"{STATE}/fence"
 # Snapshots from which a store is about to be made.

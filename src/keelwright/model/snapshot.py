@@ -98,6 +98,8 @@ class HostState:
     etcd_store: str | None = None
     # The revision of each seed, by its path. None: the member's data was of no use.
     seeds: Mapping[str, int | None] = field(default_factory=dict)
+    # When each seed's data was last written to, if it tells.
+    seeds_written: Mapping[str, datetime] = field(default_factory=dict)
     has_reserve: bool = False
     # The paths of the copies of etcd's data that runs have left.
     copies: tuple[str, ...] = ()
@@ -188,6 +190,8 @@ class EtcdState:
     # By seat, or for an external etcd by endpoint.
     statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=Evidence)
+    # Of members that have no leader: when their data was last written to, if it tells.
+    written: Mapping[str, datetime] = field(default_factory=dict)
 
     @property
     def alarms(self) -> list[str]:

@@ -39,6 +39,14 @@ class TakeBackup(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BackUpBeforeRestore(HostStep):
+    """To the host's own state disk, and without pruning: the backup that is being restored may be the oldest."""
+
+    action = "backup"
+    harmless = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class UploadSeed(HostStep):
     """Put the snapshot of the backup that is being restored on the host, as the seed of the store `token`."""
 
@@ -55,6 +63,8 @@ class Salvage(EtcdStep):
     action = "salvage"
     token: str
     etcd_version: str
+    # The seed that an unfinished recovery made here, if that has since set the data aside.
+    earlier_seed: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +85,13 @@ class RestoreEtcd(HostStep):
     bump: int
     # The component whose seed it is. None: an empty store.
     seed: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnounceStore(HostStep):
+    """Write into the new store what members of an older one look for before they serve."""
+
+    action = "announce-store"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,24 @@
-"""What a member's status does not show: whether its data is sound."""
+"""What a member's status does not show: whether its data is sound, and how old it is."""
 
 import asyncio
+import base64
 import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from weakref import WeakKeyDictionary
 
 from keelwright.errors import KeelwrightError
 from keelwright.etcd.agreement import compare
+from keelwright.etcd.client import encoded
 from keelwright.etcd.failed_starts import why_it_fails
+from keelwright.etcd.last_write import lease_key, renewed_at
 from keelwright.fleet import Fleet
 from keelwright.model.etcd_damage import Evidence
 from keelwright.model.record import Record
 from keelwright.model.seats import host_of, seat_at, seat_of, slot_of
 from keelwright.model.snapshot import EtcdState, Snapshot
+from keelwright.render.blueprint import Blueprint
 
 # A hash reads the whole database and holds up the member's commits, and a run looks many times a minute.
 _SECONDS_AN_AGREEMENT_HOLDS = 60
@@ -40,7 +45,18 @@ async def with_evidence(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     down = with_data - etcd.statuses.keys()
     await asyncio.gather(*map(read_log, down.intersection(seats.values()) if seats else down))
     evidence = Evidence(evidence.agreeing, frozenset(differences), unreadable)
-    return replace(snapshot, etcd=replace(etcd, evidence=evidence))
+    return replace(snapshot, etcd=replace(etcd, evidence=evidence, written=await _written(fleet, record, etcd)))
+
+
+async def _written(fleet: Fleet, record: Record, etcd: EtcdState) -> dict[str, datetime]:
+    found = {}
+    for seat in (seat for seat, status in etcd.statuses.items() if not status.leader_id):
+        request = {"key": encoded(lease_key(Blueprint(record).etcd_prefix).encode()), "serializable": True}
+        with suppress(KeelwrightError):
+            for pair in (await (await fleet.etcd(seat)).call("kv/range", request, patience=3)).get("kvs", ()):
+                if renewed := renewed_at(base64.b64decode(pair.get("value", ""))):
+                    found[seat] = renewed
+    return found
 
 
 async def _compared(fleet: Fleet, etcd: EtcdState) -> Evidence:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 from keelwright.errors import KeelwrightError
+from keelwright.etcd.last_write import renewed_at
 from keelwright.model import kubeadm, paths
 from keelwright.model.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.backups import LAST_BACKUP, parse_last_backup
@@ -146,6 +147,8 @@ for path in {paths.SET_ASIDE}/*Z-???/etcd*; do
 done
 for note in {paths.SEEDS}/*.revision; do
   if [ -e "$note" ]; then echo "seed ${{note%.revision}} $(cat "$note")"; fi
+  lease=${{note%.revision}}.lease
+  if [ -s "$lease" ]; then echo "seed-lease ${{note%.revision}} $(base64 -w0 "$lease")"; fi
 done
 set --
 for folder in {paths.PROGRAMS}/*/*; do
@@ -228,6 +231,11 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         may_start_empty=frozenset(said["may-start-empty"]),
         etcd_store=said["store"][0] if said["store"] else None,
         seeds={path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, said["seed"])},
+        seeds_written={
+            path: time
+            for path, lease in map(str.split, said["seed-lease"])
+            if (time := renewed_at(base64.b64decode(lease)))
+        },
         has_reserve=bool(said["reserve"]),
         copies=tuple(said["copy"]),
         last_backup=parse_last_backup(decoded(said["backup"][0])) if said["backup"] else None,

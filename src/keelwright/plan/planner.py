@@ -117,4 +117,4 @@ def _is_resumed(request: Request, snapshot: Snapshot, current: Record) -> bool:
         last = next((run for run in unended if run.command in ("restore", "recover")), None)
         return last is not None and last.summary == wanted and refounding.can_go_on(snapshot, current)
     is_unfinished = any(run.command == "recover" and not run.ended for run in current.journal.history[-1:])
-    return current.journal.refounding is not None or (is_unfinished and refounding.can_go_on(snapshot, current))
+    return (is_unfinished or current.journal.refounding is not None) and refounding.can_go_on(snapshot, current)

@@ -1,10 +1,14 @@
 """`recover`: a new store from the most advanced member that is left."""
 
+from datetime import datetime, timedelta
+from itertools import takewhile
+
 from keelwright.errors import InputError, RefusedError
 from keelwright.model import paths
+from keelwright.model.backups import LAST_BACKUP
 from keelwright.model.etcd_damage import UNDECIDED_REMEDY, undecided_message
 from keelwright.model.record import Record
-from keelwright.model.seats import component_of, host_of
+from keelwright.model.seats import SLOTS, component_of, host_of, seat_of
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Plan, Step
 from keelwright.model.store_steps import Salvage
@@ -16,13 +20,18 @@ from keelwright.plan.recording import with_journal, with_spec, with_stamped_uids
 from keelwright.plan.request import Request
 from keelwright.plan.situation import Situation
 
+# The lease that dates a member's data is renewed every two seconds, perhaps by another clock than the backup's.
+_AS_OLD_AS_A_BACKUP = timedelta(seconds=5)
+
 
 def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan:
     wished = with_spec(current, etcd_version.with_present_etcd(request.spec, current), request)
     wished = with_stamped_uids(wished, current, snapshot)
     refusals.require_same_places(current, wished)
     _require_same_versions(current, wished)
-    survivors = _survivors(request, Situation(current, snapshot))
+    before = Situation(current, snapshot)
+    earlier = _earlier_seeds(request, before)
+    survivors = [*_survivors(request, before), *earlier]
     upgrade = _what_is_left(current, wished)
     record = refounding.successor(request, snapshot, with_journal(wished, upgrade=None))
     if upgrade:
@@ -39,19 +48,61 @@ def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan
     if untried:
         statuses = snapshot.etcd.statuses
         revisions = {seat: statuses[seat].revision if seat in statuses else 0 for seat in survivors}
+        revisions |= {seat: snapshot.hosts[host_of(seat)].seeds[path] or 0 for seat, path in earlier.items()}
     else:
         found = {seat: snapshot.hosts[host_of(seat)].seeds[path] for seat, path in seeds.items()}
         revisions = {seat: revision for seat, revision in found.items() if revision is not None}
     best = _most_advanced(situation, revisions)
+    dated = snapshot.hosts[host_of(best)].seeds_written
+    written = dated.get(earlier.get(best, seeds[best])) or snapshot.etcd.written.get(best)
+    if written and (not untried or all(revisions.values())):
+        _require_no_newer_backup(snapshot, best, revisions[best], written)
 
     decided = Situation(refounding.seeded(record, snapshot, best, revisions[best]), snapshot)
     reason = f"the most advanced survivor is {best}" + (", unless salvaging shows another" if untried else "")
     rounds = refounding.decision(decided, [], reason)
     if untried:
-        rounds.insert(0, _salvage(situation, untried))
+        rounds.insert(0, _salvage(situation, untried, earlier))
     upto = f"revision {revisions[best]}" if revisions[best] else "its last revision"
-    warning = f"The cluster goes on from {best}, at {upto}. Writes that only the lost members had committed are gone."
+    age = f"last written {_when(written, snapshot)}" if written else "of unknown age"
+    warning = (
+        f"The cluster goes on from {best}, at {upto}, {age}. Writes that only the lost members had committed are gone."
+    )
     return Plan.of(precautions.machines(situation), *rounds, warnings=(warning,))
+
+
+def _when(moment: datetime, snapshot: Snapshot) -> str:
+    ago = timedelta(seconds=max(0, int((snapshot.taken - moment).total_seconds())))
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC ({ago} ago)"
+
+
+def _require_no_newer_backup(snapshot: Snapshot, seat: str, revision: int, written: datetime) -> None:
+    notes = ((name, state.last_backup and state.last_backup.good) for name, state in sorted(snapshot.hosts.items()))
+    newer = {name: good for name, good in notes if good and good.time > written + _AS_OLD_AS_A_BACKUP}
+    if newer:
+        newest = max(newer.values(), key=lambda good: good.time)
+        raise RefusedError(
+            f"The most advanced survivor is {seat}, at revision {revision}, last written {_when(written, snapshot)}. "
+            f"The backup of {_when(newest.time, snapshot)} is newer.",
+            f"Run `keelwright backup restore {newest.location}`. "
+            f"If that backup is lost, delete {LAST_BACKUP} on {', '.join(newer)}, and recover again.",
+            code="newer-backup",
+        )
+
+
+def _earlier_seeds(request: Request, before: Situation) -> dict[str, str]:
+    """By seat. A recovery whose chosen host has died may have set the other survivors' data aside, and left these."""
+    unended = takewhile(lambda run: not run.ended, reversed(before.record.journal.history))
+    if next((run.command for run in unended if run.command in ("restore", "recover")), None) != "recover":
+        return {}
+    found = {}
+    for name, state in before.hosts.items():
+        for _, path in sorted((revision, path) for path, revision in state.seeds.items() if revision is not None):
+            component = path.rpartition(".")[2]
+            if component in SLOTS and name not in request.distrusted and name not in before.record.fenced:
+                found[seat_of(name, component)] = path
+    # The new store's own data is later than any of them.
+    return {} if before.members.with_data else found
 
 
 def _require_same_versions(current: Record, wished: Record) -> None:
@@ -98,9 +149,15 @@ def _survivors(request: Request, before: Situation) -> list[str]:
     # One that could not read its files is salvaged all the same, which shows whether they are of any use.
     survivors = [seat for seat in survivors if seat not in etcd.damaged or seat in etcd.evidence.unreadable]
     if disputing := [seat for seat in survivors if etcd.evidence.opponents(seat).intersection(survivors)]:
-        raise RefusedError(f"No survivor can be chosen: {undecided_message(disputing)}.", UNDECIDED_REMEDY, code="damaged")
+        raise RefusedError(
+            f"No survivor can be chosen: {undecided_message(disputing)}.", UNDECIDED_REMEDY, code="damaged"
+        )
     voters = members.voters or members.wanted
-    if voters and len(set(voters) & (set(survivors) - etcd.damaged.keys())) >= refusals.majority(len(voters)) and not has_tried:
+    if (
+        voters
+        and len(set(voters) & (set(survivors) - etcd.damaged.keys())) >= refusals.majority(len(voters))
+        and not has_tried
+    ):
         raise RefusedError(
             f"A majority of etcd's members still has its data ({', '.join(survivors)}), so nothing need be lost.",
             "Run `keelwright apply`. If you know one of them to be damaged, pass --distrust HOST.",
@@ -125,7 +182,7 @@ def _most_advanced(situation: Situation, revisions: dict[str, int]) -> str:
     return best
 
 
-def _salvage(situation: Situation, seats: list[str]) -> list[Step]:
+def _salvage(situation: Situation, seats: list[str], earlier: dict[str, str]) -> list[Step]:
     deliveries = [step for name in sorted(set(map(host_of, seats))) for step in newborn.etcd_delivery(situation, name)]
     return deliveries + [
         Salvage(
@@ -134,6 +191,7 @@ def _salvage(situation: Situation, seats: list[str]) -> list[Step]:
             reason="a copy of its data shows how far it got",
             token=situation.record.etcd_token,
             etcd_version=situation.blueprint.etcd_program.version,
+            earlier_seed=earlier.get(seat),
             after=frozenset(step.key for step in deliveries),
         )
         for seat in seats

@@ -14,6 +14,7 @@ from keelwright.model.seats import component_of, host_of
 from keelwright.model.services import API_SERVER, ETCD, KUBELET, PROXY
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop, Verify
+from keelwright.model.store_steps import AnnounceStore
 from keelwright.model.versions import Version
 from keelwright.plan import newborn, precautions, scribe
 from keelwright.plan.preflight import require_fit_hosts
@@ -112,7 +113,8 @@ def plan_resumption(request: Request, snapshot: Snapshot, current: Record) -> Pl
     if not can_go_on(snapshot, current):
         raise RefusedError(
             f"A restore or a recovery is unfinished, and {refounding.origin} does not answer or has lost its snapshot.",
-            "Bring that host back, or run `keelwright backup restore` again.",
+            "Bring that host back. Or run `keelwright recover` or `keelwright backup restore` again, "
+            "with --fenced if it is off for good.",
             code="unfinished",
         )
     record = _without_the_silent(request, snapshot, current)
@@ -156,7 +158,8 @@ def _replacement(situation: Situation) -> list[Step]:
     if not is_born:
         own.append(newborn.birth(situation, origin.origin, [origin.origin], origin.bump, origin.seed))
     done = scribe.write(situation.snapshot, with_journal(record, refounding=None), "the new store runs", "refounded")
-    own = one_at_a_time([*own, newborn.first_start(origin.origin), done])
+    announce = AnnounceStore(host=origin.origin, reason="members of the old store that come back must stay down")
+    own = one_at_a_time([*own, newborn.first_start(origin.origin), announce, done])
     return in_turn(stops, own)
 
 

@@ -1,16 +1,18 @@
 """`backup restore`: in place, or onto machines that hold no record."""
 
 from keelwright.errors import RefusedError
+from keelwright.model.etcd_damage import CORRUPT
 from keelwright.model.record import Journal, Keys, Record
 from keelwright.model.services import API_SERVER, ETCD
 from keelwright.model.snapshot import Snapshot
-from keelwright.model.steps import Plan
-from keelwright.model.store_steps import UploadSeed
+from keelwright.model.steps import Plan, Step
+from keelwright.model.store_steps import BackUpBeforeRestore, UploadSeed
 from keelwright.model.versions import Version
-from keelwright.plan import etcd_version, newborn, precautions, refounding, refusals
+from keelwright.plan import etcd_version, newborn, precautions, refounding, refusals, state_disks
 from keelwright.plan.recording import with_spec, with_stamped_uids
 from keelwright.plan.request import Request, Restoration
 from keelwright.plan.situation import Situation
+from keelwright.render.backup import backup_tools
 from keelwright.render.blueprint import Blueprint
 
 
@@ -31,12 +33,37 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
     upload = UploadSeed(host=origin, reason=f"from {backup.location}", token=record.etcd_token, etcd_version=version)
     when = f"{backup.taken:%Y-%m-%d %H:%M:%S} UTC"
     reason = f"{backup.record.spec.name} goes back to {when}"
-    rounds = refounding.decision(situation, [*newborn.etcd_delivery(situation, origin), upload], reason)
+    way_back = _way_back(snapshot)
+    preparation = {step.key: step for step in (*way_back, *newborn.etcd_delivery(situation, origin), upload)}
+    rounds = refounding.decision(situation, list(preparation.values()), reason)
+    fate = "is backed up first" if way_back else "cannot be backed up, and is only set aside"
     return Plan.of(
         precautions.machines(situation),
         *rounds,
-        warnings=(f"All that was written after {when} leaves the cluster. The present data is set aside.",),
+        warnings=(f"All that was written after {when} leaves the cluster. The present data {fate}.",),
     )
+
+
+def _way_back(snapshot: Snapshot) -> list[Step]:
+    """A backup of the present store, if that still serves and is sound."""
+    if snapshot.record is None or snapshot.record.record.journal.refounding:
+        return []
+    present, etcd = Situation(snapshot.record.record, snapshot), snapshot.etcd
+    serves = present.members.has_quorum and any(status.leader_id for status in etcd.statuses.values())
+    able = [
+        name
+        for name in present.keepers_of(API_SERVER)
+        if present.hosts[name].unit(API_SERVER).manifest
+        and present.hosts[name].record
+        and name not in {*present.record.fenced, *etcd.damaged}
+        and not state_disks.full(present.hosts[name])
+    ]
+    if not (serves and able) or etcd.undecided or CORRUPT in etcd.alarms:
+        return []
+    name = max(able, key=lambda each: present.hosts[each].facts.free_state_bytes)
+    tools = (present.blueprint.etcd_program, *backup_tools(present.blueprint))
+    backup = BackUpBeforeRestore(host=name, reason="a restore of the wrong backup can then be undone")
+    return [*precautions.deliveries(present, name, tools, "the backup needs it"), backup]
 
 
 def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
@@ -61,9 +88,13 @@ def _in_place(request: Request, snapshot: Snapshot, saved: Record) -> Record:
 
 def _able_to_read(present: Keys, saved: Keys) -> Keys:
     """Credentials that were retired since stay retired. Only what decrypts the backup's Secrets comes back."""
-    lacking = tuple(key for key in saved.encryption if key not in present.encryption)
+    # A backup's record is copied after its snapshot, and a rotation may have shelved a key in between.
+    needed = dict.fromkeys((*saved.encryption, *saved.shelved_encryption))
+    lacking = tuple(key for key in needed if key not in present.encryption)
     # A rotation that is under way has its new key last.
-    return present.model_copy(update={"encryption": (present.encryption[0], *lacking, *present.encryption[1:])})
+    encryption = (present.encryption[0], *lacking, *present.encryption[1:])
+    shelved = tuple(key for key in present.shelved_encryption if key not in lacking)
+    return present.model_copy(update={"encryption": encryption, "shelved_encryption": shelved})
 
 
 def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
@@ -90,7 +121,8 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
         rotation=saved.journal.rotation,
         fenced=tuple({each.host.name: each for each in fenced}.values()),
     )
-    empty = saved.model_copy(update={"spec": spec, "hosts": hosts, "keepers": (), "journal": journal})
+    keys = _able_to_read(saved.keys, saved.keys)
+    empty = saved.model_copy(update={"spec": spec, "keys": keys, "hosts": hosts, "keepers": (), "journal": journal})
     return with_stamped_uids(with_spec(empty, spec, request), empty.model_copy(update={"hosts": {}}), snapshot)
 
 

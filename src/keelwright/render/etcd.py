@@ -1,19 +1,44 @@
 """An etcd member."""
 
+from base64 import b64encode
 from collections.abc import Iterable
 
+from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.artifacts import Artifact
 from keelwright.model.certificates import Leaf, authority_path
-from keelwright.model.record import Trust
+from keelwright.model.record import Record, Trust
 from keelwright.model.seats import SLOTS, Slot, seat_of
-from keelwright.model.services import ETCD
+from keelwright.model.services import ETCD, Effect, File
 from keelwright.model.spec import Host
 from keelwright.model.version_flags import etcd_liveness_path, etcd_version_flags
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags
 from keelwright.render.credentials import authority_file
 from keelwright.render.systemd import environment_line
+
+# Where a store that has replaced another says so.
+STORE_KEY = "/keelwright/store"
+_NEWER_STORE = File(paths.config(ETCD, "newer-store"), hostscripts.script("newer-store.sh"), effect=Effect.NONE)
+
+
+def announcement(record: Record) -> str:
+    return f"{record.etcd_token} {record.least_revision}"
+
+
+def _newer_store_files(blueprint: Blueprint, host: Host) -> tuple[File, ...]:
+    others = (
+        each for each in blueprint.spec.sorted_hosts if (each.is_etcd or each.is_master) and each.name != host.name
+    )
+    settings = hostscripts.settings(
+        PEERS=" ".join(f"https://{each.address}:{SLOTS[ETCD].client_port}" for each in others),
+        PKI=f"{paths.PKI}/etcd",
+        KEY=b64encode(STORE_KEY.encode()).decode(),
+        FIRST_REVISION=blueprint.record.least_revision,
+        TOKEN_FILE=paths.ETCD_STORE,
+        MARK=paths.SUPERSEDED,
+    )
+    return _NEWER_STORE, File(paths.config(ETCD, "settings"), settings, effect=Effect.NONE)
 
 
 def _refuse_empty_start(slot: Slot) -> str:
@@ -46,6 +71,12 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
     client_url = f"https://{host.address}:{slot.client_port}"
     metrics_url = f"http://127.0.0.1:{slot.metrics_port}"
     is_defragmenting = f"find {slot.data}/member/snap -name 'db.tmp*' -mmin -1 | grep -q ."
+    # Auxiliary members have no other host to hear from.
+    guard_files = _newer_store_files(blueprint, host) if component == ETCD else ()
+    guard = (
+        ("ExecStartPre", f"/bin/sh {_NEWER_STORE.path} check"),
+        ("ExecStartPost", f"-/bin/sh {_NEWER_STORE.path} watch"),
+    )
     ours = {
         "name": seat,
         "data-dir": slot.data,
@@ -71,7 +102,7 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
         command=(f"{folder}/etcd", *flags(ours, settings)),
         artifacts=(program,),
         is_linked=component == ETCD,
-        files=(authority_file(blueprint.record.keys, Trust.ETCD),),
+        files=(authority_file(blueprint.record.keys, Trust.ETCD), *guard_files),
         leaves=(
             server,
             peer,
@@ -84,6 +115,7 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
         unit=(
             ("EnvironmentFile", f"-{slot.first_start}"),
             ("ExecStartPre", _refuse_empty_start(slot)),
+            *(guard if guard_files else ()),
             # It reads its certificates at every handshake, and that is all that it ever reloads.
             ("ExecReload", "/bin/true"),
             # Without a quorum it never ends by itself. Its log is synced, so killing it loses nothing.

@@ -3,6 +3,7 @@
 from keelwright.model import services as named
 from keelwright.model import store_steps as steps
 from keelwright.model.seats import SLOTS
+from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 
 _SILENCED = {
@@ -34,3 +35,9 @@ def _quarantine(context, step):
     for component in SLOTS:
         context.machine(step).set_aside(component)
     context.world.written_off -= {step.host}
+
+
+@handles(steps.AnnounceStore)
+def _announce_store(context, step):
+    if not context.member(step.host):
+        raise StepError(f"{step.host} does not answer", "unreachable")

@@ -47,3 +47,9 @@ def _take_backup(context, step):
         raise StepError(f"{step.host} has no etcdctl")
     location = context.for_the_journal["backup"] = f"host://{step.host}/{context.lock_token}"
     keep_backup(context.world, location, context.record, context.store(context.record).contents)
+
+
+@handles(steps.BackUpBeforeRestore)
+def _back_up_before_restore(context, step):
+    location = f"host://{context.machine(step).name}/before-restore/{context.lock_token}"
+    keep_backup(context.world, location, context.record, context.store(context.record).contents)

@@ -29,6 +29,10 @@ def _upload_seed(context, step):
 
 @handles(steps.Salvage)
 def _salvage(context, step):
+    if step.earlier_seed:
+        seeds = context.machine(step).seeds
+        seeds[paths.seed(step.token, step.component)] = seeds[step.earlier_seed]
+        return
     _ready_for_a_seed(context, step).stop(step.component)
     yield
     machine = context.machine(step)

@@ -1,0 +1,90 @@
+"""`recover` and `backup restore` lose no more than they must, and can be taken up again."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from keelwright.errors import RefusedError
+from keelwright.etcd.last_write import renewed_at
+from keelwright.model import store_steps
+from keelwright.model.backups import GoodBackup, LastBackup
+from keelwright.model.services import ETCD
+from keelwright.plan import Request, plan
+from tests.simulation.cluster_files import cluster
+from tests.simulation.disasters import FROM_BACKUP, fenced
+from tests.simulation.handlers.precautions import keep_backup
+from tests.simulation.mishaps import BACKUP, backed_up, dead, in_turn, killed, stopped, wiped
+from tests.simulation.operations import MASTERS, SSH, THREE
+from tests.simulation.stories import built, succeed
+from tests.simulation.survey import survey
+
+FIVE_BY_SSH = cluster("cp1 cp2 cp3 cp4 cp5 w1", provider=SSH)
+
+
+def recovery_beside_a_backup(backup_age):
+    world = built(THREE)
+    in_turn(wiped("cp2", "cp3"))(world)
+    seen = survey(world, THREE)
+    note = LastBackup(1, GoodBackup(seen.taken - backup_age, "s3://ops/last"))
+    etcd = replace(seen.etcd, written={"cp1": seen.taken - timedelta(hours=2)})
+    hosts = {**seen.hosts, "cp1": replace(seen.hosts["cp1"], last_backup=note)}
+    return plan(Request(THREE, "run", command="recover"), replace(seen, etcd=etcd, hosts=hosts))
+
+
+def test_a_survivors_age_is_shown_and_a_newer_backup_is_preferred():
+    assert "(2:00:00 ago)" in recovery_beside_a_backup(timedelta(hours=3)).warnings[0]
+    with pytest.raises(RefusedError, match=r"\(1:00:00 ago\) is newer") as raised:
+        recovery_beside_a_backup(timedelta(hours=1))
+    assert "keelwright backup restore s3://ops/last" in raised.value.remedy
+
+
+def test_a_stored_lease_gives_its_renewal_and_anything_else_gives_none():
+    spec = b"\x0a\x03cp1\x10\x0f\x1a\x02\x08\x01\x22\x08\x08\x80\xa8\xd6\xb9\x07\x10\x05"
+    lease = b"\x0a\x00\x12%c%s" % (len(spec), spec)
+    stored = b"k8s\0\x0a\x07\x12\x05Lease\x12%c%s\x1a\x00" % (len(lease), lease)
+    assert renewed_at(stored).timestamp() == 2_000_000_000
+    assert [renewed_at(each) for each in (b"", stored[:20], b"k8s:enc:aescbc:v1:\xff\xff")] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [lambda world: world["cp2"].record.record.journal.refounding, lambda world: len(world.stores) == 2],
+    ids=["once it is decided", "once the new store is made"],
+)
+def test_a_recovery_whose_chosen_host_dies_goes_on_from_the_other_survivor(moment):
+    world, lost = built(FIVE_BY_SSH), ("cp3", "cp4", "cp5")
+    in_turn(dead(*lost), killed(FIVE_BY_SSH, "recover", moment, **fenced(*lost)), dead("cp1"))(world)
+    writes = world.ledger.acknowledged
+    outcome = succeed(world, FIVE_BY_SSH, "recover", **fenced("cp1", *lost))
+    assert outcome.hosts_of(store_steps.RestoreEtcd) == outcome.hosts_of(store_steps.AnnounceStore) == ["cp2"]
+    assert world.store.contents.holds(writes)
+
+
+def test_a_restore_is_undone_by_restoring_the_backup_that_it_took():
+    world = built(THREE)
+    in_turn(backed_up)(world)
+    writes = world.ledger.acknowledged
+    succeed(world, THREE, "restore", **FROM_BACKUP)
+    assert not world.store.contents.holds(writes)
+    (way_back,) = world.backups.keys() - {BACKUP}
+    succeed(world, THREE, "restore", backup=way_back)
+    assert world.store.contents.holds(writes)
+
+
+def test_a_store_without_a_quorum_is_restored_without_a_backup():
+    world = built(THREE)
+    in_turn(backed_up, stopped(ETCD, *MASTERS))(world)
+    assert not succeed(world, THREE, "restore", **FROM_BACKUP).hosts_of(store_steps.BackUpBeforeRestore)
+
+
+@pytest.mark.parametrize("blank", [(), MASTERS], ids=["in place", "on blank masters"])
+def test_a_key_that_was_shelved_between_the_snapshot_and_the_record_comes_back(blank):
+    world = built(THREE)
+    snapshot, (old,) = world.store.contents, world["cp1"].record.record.keys.encryption
+    succeed(world, THREE, "rotate", rotation="encryption-key")
+    keep_backup(world, BACKUP, world["cp1"].record.record, snapshot)
+    assert old in world["cp1"].record.record.keys.shelved_encryption
+    in_turn(wiped(*blank))(world)
+    succeed(world, THREE, "restore", **FROM_BACKUP)
+    assert world["cp1"].record.record.keys.encryption[1:] == (old,)
