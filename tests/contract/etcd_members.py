@@ -74,8 +74,9 @@ def three_members(programs, version, folder, *extra_flags):
             member.start()
         until(lambda: all(member.store.answers() for member in members))
         members[0].store.put(b"/registry/damaged", VALUE)
-        members[0].store.put(b"/registry/later", b"another")
-        until(lambda: all(VALUE in member.database.read_bytes() for member in members))
+        members[0].store.put(b"/registry/later", b"the last write")
+        # A commit that is still to come would move the value to another page.
+        until(lambda: all(b"the last write" in member.database.read_bytes() for member in members))
         yield members
     finally:
         for member in members:

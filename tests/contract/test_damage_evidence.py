@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import subprocess
+from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 
 from keelwright.etcd import EtcdClient, EtcdError
 from keelwright.etcd.agreement import compare
 from keelwright.etcd.failed_starts import FailedStart, parse
+from keelwright.execute import member_repair, units
+from keelwright.model.steps import Start
 from tests.contract.etcd_members import three_members
-from tests.contract.plain_etcd import VERSION, etcd_programs, until
+from tests.contract.plain_etcd import VERSION, etcd_programs, running_etcd, until
 
 
 @pytest.fixture
@@ -95,3 +99,27 @@ def test_damaged_files_are_told_from_other_reasons_not_to_start(members):
         database.write(b"\1" * 2 * os.sysconf("SC_PAGESIZE"))
     assert member.fails_to_start()
     assert "invalid database" in parse(member.log).unreadable
+
+
+def test_a_store_that_is_made_from_a_snapshot_does_not_keep_the_old_ones_alarm(tmp_path_factory, tmp_path, monkeypatch):
+    programs, snapshot = etcd_programs(tmp_path_factory.getbasetemp()), tmp_path / "snapshot"
+    with running_etcd(programs, tmp_path / "old") as old:
+        old.post("maintenance/alarm", action="ACTIVATE", memberID="7", alarm="CORRUPT")
+        subprocess.run([programs / "etcdctl", f"--endpoints={old.url}", "snapshot", "save", snapshot], check=True)
+    subprocess.run([programs / "etcdutl", "snapshot", "restore", snapshot, f"--data-dir={tmp_path}/new"], check=True)
+
+    async def start(url):
+        client, context = EtcdClient("cp1", url, None), MagicMock()
+        context.fleet.etcd = AsyncMock(return_value=client)
+
+        async def until_ready(*_):
+            await asyncio.to_thread(until, lambda: not new.post("maintenance/alarm", action="GET").get("alarms"))
+
+        monkeypatch.setattr(units, "start", until_ready)
+        assert (await client.status()).alarms == ("CORRUPT",)
+        await member_repair.start(context, Start(host="cp1", component="etcd", reason=""))
+        await client.try_write()
+        await client.close()
+
+    with running_etcd(programs, tmp_path / "new") as new:
+        asyncio.run(start(new.url))

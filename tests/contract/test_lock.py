@@ -146,6 +146,16 @@ def test_a_script_does_nothing_on_a_host_that_was_never_locked(host, other_host)
     assert not other_host.path("/run/late").exists()
 
 
+async def die_during(host, script):
+    async with run_of("dead", host) as (dead, shell):
+        await dead.cover([shell], 1)
+        running = asyncio.create_task(shell.run(dead.fenced(script), "write"))
+        await until(host.path("/run/begun").exists)
+        shell.close()
+        with pytest.raises(UnreachableError):
+            await running
+
+
 def test_the_next_holder_waits_for_a_dead_runs_script(host):
     def is_waited_for(path):
         found = path.stat()
@@ -153,13 +163,7 @@ def test_the_next_holder_waits_for_a_dead_runs_script(host):
 
     async def scenario():
         slow = "touch /run/begun; until [ -e /run/go ]; do sleep 0.02; done; echo old >>/run/order"
-        async with run_of("dead", host) as (dead, shell):
-            await dead.cover([shell], 1)
-            running = asyncio.create_task(shell.run(dead.fenced(slow), "write"))
-            await until(host.path("/run/begun").exists)
-            shell.close()
-            with pytest.raises(UnreachableError):
-                await running
+        await die_during(host, slow)
         async with run_of("next", host) as (lock, shell):
             covering = asyncio.create_task(lock.cover([shell], 1))
             await until(lambda: covering.done() or is_waited_for(host.path(f"{paths.RUN}/gate")))
@@ -178,13 +182,7 @@ def test_a_dead_runs_script_that_hangs_is_killed_unless_it_installs_packages(hos
 
     async def scenario():
         hang = f"ln -s /bin/sh /tmp/{program}; /tmp/{program} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
-        async with run_of("dead", host) as (dead, shell):
-            await dead.cover([shell], 1)
-            running = asyncio.create_task(shell.run(dead.fenced(hang), "write"))
-            await until(host.path("/run/begun").exists)
-            shell.close()
-            with pytest.raises(UnreachableError):
-                await running
+        await die_during(host, hang)
         async with run_of("next", host, expiry=3, emit=notes.append) as (lock, shell):
             return await lock.cover([shell], 1)
 

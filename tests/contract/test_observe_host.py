@@ -4,10 +4,13 @@ import asyncio
 import base64
 import os
 import shutil
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.execute.state_disks import tidy
 from keelwright.execute.units import rewrite_script
 from keelwright.fleet import Fleet
 from keelwright.model import paths
@@ -17,10 +20,12 @@ from keelwright.model.shell import put_script
 from keelwright.model.snapshot import Facts, HostState, Unit
 from keelwright.model.spec import Host
 from keelwright.model.steps import Rewrite
+from keelwright.model.store_steps import TidyStateDisk
 from keelwright.observe import kernel, observe
 from keelwright.observe.host import look_at, parse
 from keelwright.observe.inspection import inspect
 from keelwright.plan.recording import identity_of
+from keelwright.plan.state_disks import expired
 from keelwright.store import records
 from tests.contract.bare_processes import HOST
 from tests.unit.samples import founded
@@ -225,6 +230,18 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
     assert state.unit("etcd") == Unit(running=True, ready=True, manifest=rewrites[0].service.manifest)
     assert state.unit("kubelet") == Unit(running=True, manifest=rewrites[1].service.manifest)
     assert (state.etcd_data, state.may_start_empty) == ({"etcd"}, set())
+
+
+def test_old_copies_are_found_and_deleted_and_what_a_cleared_host_held_stays(booted):
+    old, new, cleared = (f"{paths.SET_ASIDE}/{year}0101T000000Z-a1B" for year in (2021, 2022, 2020))
+    for path in (*(f"{each}/etcd/member/db" for each in (old, new, cleared)), f"{cleared}/identity.json"):
+        booted.put(path, "")
+    before = look(booted)
+    step = TidyStateDisk(host="cp1", reason="", delete=expired(before.copies, datetime.now(UTC)), reserve=True)
+    context = SimpleNamespace(change=lambda _, script, __: asyncio.to_thread(booted.run, script))
+    asyncio.run(tidy(context, step))
+    assert [booted.path(each).exists() for each in (old, new, cleared)] == [False, True, True]
+    assert (before.has_reserve, look(booted).has_reserve) == (False, True)
 
 
 def observed(host):

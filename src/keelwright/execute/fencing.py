@@ -63,7 +63,7 @@ async def announce_store(context: Context, step: steps.AnnounceStore) -> None:
     try:
         await (await context.fleet.etcd(step.host)).call("kv/put", pair)
     except EtcdError as error:
-        # A store that is over its quota or has an alarm must still come up, or nothing could repair it.
-        if "space exceeded" not in error.said and "corrupt" not in error.said:
+        # A store that is over its quota must still come up, or nothing could repair it.
+        if "space exceeded" not in error.said:
             raise
         context.emit(Note(f"Warning: old members that come back will not stay down by themselves. {error.message}"))

@@ -1,5 +1,6 @@
 """Steps around a member whose data is damaged."""
 
+import asyncio
 from contextlib import suppress
 
 from keelwright.errors import KeelwrightError
@@ -15,12 +16,26 @@ from keelwright.model.seats import SLOTS
 
 async def start(context: Context, step: steps.Start) -> None:
     """A stopped member shows its damage only by failing to start. That is news for the next plan, and no failure."""
+    is_restored = step.component in SLOTS and context.record.journal.refounding
+    clearing = asyncio.create_task(_clear_inherited_alarm(context, step.host)) if is_restored else None
     try:
         await units.start(context, step)
     except KeelwrightError as error:
         if step.component not in SLOTS or error.code != "not-ready" or not await _shows_damage(context, step):
             raise
         context.emit(Note(error.message))
+    finally:
+        if clearing:
+            clearing.cancel()
+
+
+async def _clear_inherited_alarm(context: Context, seat: str) -> None:
+    """A snapshot holds its store's alarms. This one is about members that are gone, and keeps the new one unready."""
+    while True:
+        with suppress(KeelwrightError):
+            await (await context.fleet.etcd(seat)).disarm_alarms(CORRUPT)
+            return
+        await asyncio.sleep(0.5)
 
 
 async def _shows_damage(context: Context, step: steps.Start) -> bool:
