@@ -181,7 +181,7 @@ def test_a_dead_runs_script_that_hangs_is_killed_unless_it_installs_packages(hos
     notes = []
 
     async def scenario():
-        hang = f"ln -s /bin/sh /tmp/{program}; /tmp/{program} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
+        hang = f"ln -s /bin/sh /run/{program}; /run/{program} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
         await die_during(host, hang)
         async with run_of("next", host, expiry=3, emit=notes.append) as (lock, shell):
             return await lock.cover([shell], 1)
