@@ -83,7 +83,9 @@ def main():
             loaded = count
             print(f"{size} MB: etcd's file has {lab.status()['etcd']['members'][0]['databaseBytes'] / 1e6:.0f} MB")
             if not options.pause:
-                backup = measured(lab, f"{size} MB: backup", "backup", "create", "--to", "backups")["location"]
+                backup = measured(lab, f"{size} MB: backup", "backup", "create", "--unencrypted", "--to", "backups")[
+                    "location"
+                ]
                 measured(lab, f"{size} MB: restore", "backup", "restore", backup, "--yes")
             migrate = ("etcd", "migrate", "--yes", *lab.move_etcd_to(*other_hosts(lab)))
             if not options.pause:

@@ -1,11 +1,29 @@
 """Taking the cluster off a host, with real mounts in the host's own mount namespace."""
 
+import asyncio
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.dismantle import dismantle_script
+from keelwright.execute.erasing import erase_keys, erasing_script
+from keelwright.fleet import Fleet
 from keelwright.model import paths, steps
+from keelwright.model.backups import DEFAULT_FOLDER, series_of
+from keelwright.model.events import ignore
+from keelwright.model.key_steps import EraseKeys
+from keelwright.model.record import Enrolled, Uncleared, seal
 from keelwright.model.services import CONTAINERD, KUBELET
+from keelwright.model.snapshot import Snapshot
+from keelwright.model.spec import ClusterSpec
+from keelwright.observe import host as observing
+from keelwright.plan.recording import identity_of
+from keelwright.plan.teardown import plan_teardown
+from keelwright.providers.existing import ExistingMachines
+from keelwright.store import records
+from tests.unit import samples
 
 VOLUME = "pods/1/volumes/local 0\\volume"
 
@@ -66,3 +84,60 @@ def test_data_is_set_aside_and_the_certificates_are_not(node):
         node.put(path, "")
     clear(node)
     assert node.run(f"ls {paths.STATE}; ls {paths.SET_ASIDE}/*").split() == ["set-aside", "etcd", "identity.json"]
+
+
+@pytest.mark.parametrize("is_removed", [True, False], ids=["removed", "demoted"])
+def test_a_former_master_keeps_no_key(node, is_removed):
+    record = samples.record()
+    name, text = f"{series_of(record)}-20260101T000000.000Z.tar.zst", records.encode(seal(record, None, 1))
+    holding = (
+        paths.RECORD,
+        f"{DEFAULT_FOLDER}/{name}",
+        f"{DEFAULT_FOLDER}/before-restore/{name}.partial",
+        f"{paths.STATE}/kubeadm/ca",
+    )
+    for path in (*holding, f"{paths.SET_ASIDE}/earlier/record", "/etc/kubernetes/admin.conf"):
+        node.put(path, text)
+    for path in (f"{paths.ETCD_DATA}/db", f"{DEFAULT_FOLDER}/{name}.age", f"{DEFAULT_FOLDER}/other-{name}"):
+        node.put(path, "stays")
+    if is_removed:
+        clear(node)
+    assert node.run(erasing_script(record)) == ""
+    assert node.run(f"grep -rl 'PRIVATE KEY' {paths.STATE} /etc || true") == ""
+    assert len(node.run(f"grep -rlx stays {paths.STATE}").split()) == 3
+
+
+def test_what_a_plain_destroy_set_aside_can_be_discarded_later(node):
+    def planned(discard_data):
+        state = observing.parse(node.run(observing.SCRIPT), "cp1", "192.0.2.11", 0, 0)
+        snapshot = Snapshot(samples.NOW, {"cp1": state})
+        return plan_teardown(record.spec, snapshot, fenced=(), discard_data=discard_data).steps
+
+    record = samples.record()
+    node.put("/run/systemd/system/there", "")
+    node.put("/usr/local/bin/systemctl", '#!/bin/sh\n[ "$1" != is-active ] || for u; do echo inactive; done\n', 0o755)
+    node.put(paths.IDENTITY, identity_of(record, "cp1").model_copy(update={"host_uid": "one"}).model_dump_json())
+    clear(node)
+    assert planned(False) == ()
+    (step,) = planned(True)
+    node.run(dismantle_script(step))
+    assert (node.run(f"ls -A {paths.STATE}"), planned(True)) == ("", ())
+
+
+def test_a_master_that_has_left_is_reached_again_or_else_noted_as_uncleared(node):
+    record, spec = samples.record(), ClusterSpec.model_validate_json(node.cluster_file())
+    step = EraseKeys(host="cp1", reason="", former=Enrolled(host=spec.hosts[0], uid="one"), has_left=True)
+
+    async def uncleared():
+        fleet = Fleet(ExistingMachines(spec, Path(), ignore))
+        context = SimpleNamespace(fleet=fleet, record=record, for_the_journal={}, emit=ignore)
+        await erase_keys(context, step)
+        await fleet.close()
+        return context.for_the_journal.get("uncleared")
+
+    node.put(paths.RECORD, records.encode(seal(record, None, 1)))
+    clear(node)
+    assert asyncio.run(uncleared()) is None
+    assert node.run(f"ls {paths.SET_ASIDE}/*").split() == ["identity.json"]
+    node.power_off()
+    assert asyncio.run(uncleared()) == (Uncleared(name="cp1"),)

@@ -18,7 +18,13 @@ from tests.unit.samples import NOW, record
 
 COMMANDS = (
     *("status", "plan", "apply --yes", "verify", "kubeconfig", "audit", "history", "etcd members"),
-    *("backup create --to b --unencrypted", "backup list", "backup verify host://cp1/b", "etcd export --to k", "etcd defrag --yes"),
+    *(
+        "backup create --to b --unencrypted",
+        "backup list",
+        "backup verify host://cp1/b",
+        "etcd export --to k",
+        "etcd defrag --yes",
+    ),
     *("reboot cp1 --yes", "rollback --yes", "recover --yes", "destroy --yes", "rotate certs --yes"),
 )
 MISLEADING = ("bring ", "holds a cluster", "keelwright apply", "--fenced", "backup restore", "no member", "no leader")

@@ -263,7 +263,7 @@ def test_a_host_reports_its_certificates_and_its_last_backup(site, gateway):
     expected = {
         f'certificate_expiry_timestamp_seconds{{file="{name}"}}': at.timestamp() for name, at in expiries.items()
     }
-    expected |= {"backup_last_success_timestamp_seconds": 0, "backup_failing": 0, "backup_scheduled": 0}
+    expected |= {"backup_last_success_timestamp_seconds": 0, "backup_failing": 0, "backup_scheduled": 1}
     assert report() == expected
     good, failure = {"time": "2030-01-01T00:00:07.250Z", "location": "x"}, {"time": "2030-01-02T00:00:00Z", "cause": ""}
     site.master.write(LAST_BACKUP, f'{{"format": 1,\n"good": {json.dumps(good)},\n"failure": {json.dumps(failure)}}}\n')

@@ -321,7 +321,7 @@ def test_a_master_with_blank_disks_becomes_a_new_member(lab):
 
 def test_a_restore_brings_back_the_backup_under_a_new_store_and_ends_old_watches(lab):
     lab.mark("saved")
-    backup = lab.json("backup", "create", "--to", "backups")["location"]
+    backup = lab.json("backup", "create", "--unencrypted", "--to", "backups")["location"]
     assert lab.json("backup", "verify", backup)["decryptedSecret"]
     seen, store = lab.mark("unsaved"), lab.store_id()
     (lab.folder / "cut.tar.zst").write_bytes(Path(backup).read_bytes()[:-100])

@@ -127,5 +127,5 @@ def test_a_minor_upgrade_goes_on_after_a_kill_and_then_has_no_way_back(lab):
     assert lab.versions("kube-apiserver") == {"cp1": "1.32.3"}
     assert {node["status"]["nodeInfo"]["kubeletVersion"] for node in lab.get("nodes")["items"]} == {"v1.32.3"}
     assert lab.ssh("cp1", "pgrep -c -f -- '--emulated-versio[n]'; true") == "0"
-    (backup,) = lab.json("backup", "list")["backups"]
+    backup = lab.json("backup", "list")["backups"][0]
     assert backup["location"] in lab.json("rollback", "--yes", code=3)["error"]["remedy"]

@@ -9,7 +9,7 @@ def test_a_master_of_pods_is_founded_restored_onto_a_blank_machine_and_destroyed
             spec["kubernetes"]["runtime"] = "pods"
         lab.up()
         lab.mark("kept")
-        backup = lab.json("backup", "create", "--to", str(lab.folder / "backups"))["location"]
+        backup = lab.json("backup", "create", "--unencrypted", "--to", str(lab.folder / "backups"))["location"]
         lab.run("lab", "wipe", "cp1")
         lab.run("backup", "restore", backup, "--yes")
         assert lab.marks() == {"kept"}

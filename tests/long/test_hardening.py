@@ -97,7 +97,7 @@ def test_a_backup_shows_at_once_and_also_after_a_restart_of_the_gateway(lab, pro
 
     assert last_backup() == 0
     before = int(time.time())
-    lab.run("backup", "create", "--to", str(lab.folder / "backups"))
+    lab.run("backup", "create", "--unencrypted", "--to", str(lab.folder / "backups"))
     taken = last_backup()
     assert taken >= before
     lab.ssh("cp1", "systemctl restart keelwright-metrics")

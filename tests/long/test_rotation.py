@@ -60,7 +60,7 @@ def test_secrets_get_a_new_key_and_an_older_backup_still_restores(lab):
             lab.ssh("cp1", f"{ETCDCTL} get --prefix /registry/secrets/ | grep -ao 'secretbox:v1:[-a-z0-9]*'").split()
         )
 
-    backup, before = lab.json("backup", "create", "--to", "backups")["location"], keys_in_use()
+    backup, before = lab.json("backup", "create", "--unencrypted", "--to", "backups")["location"], keys_in_use()
     lab.witnessed("encryption key", "rotate", "encryption-key", killed_at=["write-record switch: done"])
     assert (len(keys_in_use()), keys_in_use() & before) == (1, set())
     lab.run("backup", "restore", backup, "--yes")
@@ -90,6 +90,8 @@ def test_old_clients_work_until_the_rotation_to_another_intermediate_is_finished
     assert served(lab, "cp1", 2379).issuer != etcd_issuer
     lab.kubectl("get", "nodes", kubeconfig=old)
     lab.renew_kubeconfig()
+    assert "default/elder" in lab.run("rotate", "ca", "--finish", "--yes", code=3).stderr
+    lab.kubectl("delete", "pod", "elder", "--grace-period=1")
     lab.witnessed("authorities, finished", "rotate", "ca", "--finish")
     said = lab.kubectl("get", "nodes", "--insecure-skip-tls-verify", kubeconfig=old, check=False).stderr
     assert "logged in" in said or "credentials" in said, said

@@ -100,7 +100,7 @@ def test_the_data_migrates_to_another_authority_then_to_plain_http_and_home(lab)
 def test_the_masters_take_backups_by_themselves_and_status_shows_the_last(lab):
     written = lab.file.read_text()
     with lab.editing() as spec:
-        spec["backup"] = {"to": "/var/backups/lab", "schedule": "*:*:0/10", "keep": 2}
+        spec["backup"] = {"to": "/var/backups/lab", "schedule": "*:*:0/10", "keep": 2, "unencrypted": True}
     lab.apply()
     first = eventually(lambda: lab.json("backup", "list")["backups"], "there is a backup")[-1]["location"]
     eventually(lambda: first not in lab.run("backup", "list").stdout, "the first is pruned")
@@ -109,7 +109,7 @@ def test_the_masters_take_backups_by_themselves_and_status_shows_the_last(lab):
     lab.apply()
     assert "/var/backups/lab/" in last["location"]
     assert lab.json("backup", "verify", lab.status()["lastBackup"]["location"])["decryptedSecret"]
-    assert lab.ssh("cp1", "systemctl list-timers --no-legend 'keelwright*'") == ""
+    assert "OnCalendar=daily" in lab.ssh("cp1", "systemctl cat keelwright-backup-run.timer")
 
 
 def test_defrag_clears_nospace_unless_the_data_is_live(lab):
@@ -162,7 +162,7 @@ def test_recovery_goes_on_from_the_survivor_and_quarantines_the_members_that_com
 def test_a_backup_and_a_file_bring_the_cluster_back_on_other_machines(lab):
     lab.kubectl("create", "serviceaccount", "robot")
     token = lab.kubectl("create", "token", "robot").stdout.strip()
-    backup, marks = lab.json("backup", "create", "--to", "backups")["location"], lab.marks()
+    backup, marks = lab.json("backup", "create", "--unencrypted", "--to", "backups")["location"], lab.marks()
     for host in lab.hosts():
         lab.run("lab", "kill", host)
     old = lab.hosts()

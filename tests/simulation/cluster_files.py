@@ -1,7 +1,7 @@
 """Cluster files for the modelled world, written short."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from keelwright import pki
@@ -20,6 +20,10 @@ _ROLES = {"c": "control-plane", "e": "etcd", "w": "worker"}
 def keys(generation: int = 0) -> Keys:
     """Other ones for each generation."""
     return pki.new_keys(EPOCH)
+
+
+def founding_keys(spec: ClusterSpec) -> Keys:
+    return keys().model_copy(update={"leaves_valid_until": EPOCH + timedelta(seconds=spec.pki.leaf_lifetime_seconds)})
 
 
 def cluster(hosts: str, *, address_offset: int = 0, **sections: object) -> ClusterSpec:

@@ -29,6 +29,7 @@ class Certificate(NamedTuple):
     authorities: frozenset[Authority]
     expiry: datetime
     serves: frozenset[str]
+    serial: int
 
 
 class Credentials(NamedTuple):
@@ -61,7 +62,8 @@ def _read(path: str, text: str) -> Certificate | frozenset[Authority]:
     if extensions[x509.BasicConstraints].ca:
         return frozenset(_authority(each.subject) for each in chain)
     serves = frozenset(str(name.value) for name in extensions.get(x509.SubjectAlternativeName, ()))
-    return Certificate(path, frozenset(_authority(each.issuer) for each in chain), chain[0].not_valid_after_utc, serves)
+    issuers = frozenset(_authority(each.issuer) for each in chain)
+    return Certificate(path, issuers, chain[0].not_valid_after_utc, serves, chain[0].serial_number)
 
 
 def _authority(subject: x509.Name) -> Authority:

@@ -14,7 +14,7 @@ from tests.simulation.settings import settings_of
 from tests.simulation.survey import survey
 from tests.simulation.world import World
 
-_OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER}
+_OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER, named.BACKUP}
 _OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.POD_RESOLVER, named.CONTAINERD, named.KUBELET, named.PROXY}
 
 
@@ -88,7 +88,9 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     listed = frozenset().union(*(unit.manifest for unit in machine.units.values()))
     require(machine.files.keys() == listed, f"{name} has stray or missing files: {machine.files.keys() ^ listed}")
     mentioned = {str(keeper.address) for keeper in machine.keepers}
-    for settings in (settings_of(tuple(machine.files.items())), *machine.processes.values()):
+    # The schedule is no process: each backup reads its script anew.
+    running = (process for component, process in machine.processes.items() if component != named.BACKUP)
+    for settings in (settings_of(tuple(machine.files.items())), *running):
         mentioned |= {each for each in settings.addresses if each.startswith("192.0.2.")}
     require(mentioned <= addresses, f"{name} still names {sorted(mentioned - addresses)}")
     require(machine.data.keys() == wanted & SLOTS.keys(), f"{name} has the data of {sorted(machine.data)}")

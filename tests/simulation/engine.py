@@ -19,7 +19,7 @@ from keelwright.plan.migration import is_before_cut_over
 from keelwright.plan.teardown import plan_teardown
 from keelwright.plan.wishes import is_undone_after
 from tests.simulation import invariants
-from tests.simulation.cluster_files import keys
+from tests.simulation.cluster_files import founding_keys, keys
 from tests.simulation.failures import BrokenInvariantError, StepError, require
 from tests.simulation.handlers import Context, Progress, carry_out
 from tests.simulation.survey import restoration, survey
@@ -124,7 +124,9 @@ class Engine:
             return plan_defrag(request.spec, snapshot)
         if snapshot.record and not request.is_undo:
             self._newcomers |= {host.name for host in request.spec.hosts} - snapshot.record.record.hosts.keys()
-        planned = self._planner(request if snapshot.record else replace(request, keys=keys()), snapshot)
+        planned = self._planner(
+            request if snapshot.record else replace(request, keys=founding_keys(request.spec)), snapshot
+        )
         removals = self._newcomers if request.is_undo else {*snapshot.hosts, *snapshot.unseen}
         return require_consent(planned, snapshot, Consent(frozenset(removals), self._allow_outage))
 

@@ -16,7 +16,7 @@ from tests.simulation.stories import built, succeed
 from tests.simulation.survey import survey
 
 CHART = with_addons([chart("db", "2.0.0")])
-BACKUPS = {"to": "/srv/backups", "schedule": "hourly", "keep": 30}
+BACKUPS = {"to": "/srv/backups", "schedule": "hourly", "keep": 30, "unencrypted": True}
 
 
 def small(**sections):

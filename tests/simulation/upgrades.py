@@ -2,6 +2,7 @@
 
 from keelwright.model import services as named
 from keelwright.model.artifacts import Artifact
+from keelwright.model.spec import ClusterSpec
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.mishaps import aged, applied, backed_up, crashing, dead, idle, in_turn, powered_on, wiped
@@ -41,6 +42,9 @@ def _rotated_in_two_halves(what: str) -> list[Operation]:
     ]
 
 
+_YEARLY = ClusterSpec.model_validate(
+    THREE.model_dump(mode="json", exclude_unset=True) | {"pki": {"leafLifetime": "365d"}}
+)
 _MINOR = Operation("upgrade by a minor", BEHIND, THREE, first=backed_up)
 _UNCOMMITTED = _paused("an upgrade before its commit", BEHIND, THREE, BEFORE_COMMIT)
 _NEW_KEY = Operation("rotate encryption-key", THREE, None, "rotate", rotating("encryption-key"), first=backed_up)
@@ -108,9 +112,10 @@ OPERATIONS = (
     ),
     *_paused("an upgrade of etcd after its canary", WITH_OLD_ETCD, WITH_NEW_ETCD, AFTER_CANARY),
     Operation("rotate certs", THREE, None, "rotate", rotating("certs")),
-    Operation("rotate certs that have expired", THREE, None, "rotate", rotating("certs"), first=aged(days=400)),
-    Operation("renew certs in their last third", THREE, first=aged(days=300)),
+    Operation("rotate certs that have expired", _YEARLY, None, "rotate", rotating("certs"), first=aged(days=400)),
+    Operation("renew certs in their last third", _YEARLY, first=aged(days=300)),
     *_rotated_in_two_halves("ca"),
+    *_rotated_in_two_halves("all"),
     *_rotated_in_two_halves("service-account-key"),
     Operation(
         "catch a worker up with a whole rotation of ca",

@@ -387,7 +387,7 @@ def test_a_broken_field_is_not_taken_for_an_absent_one(read, text, field):
 
 
 @pytest.mark.parametrize(
-    ("pki", "seconds"), [("", 365 * 86400), ("{leafLifetime: 1h30m}", 5400), ("{leafLifetime: 1m}", 60)]
+    ("pki", "seconds"), [("", 3650 * 86400), ("{leafLifetime: 1h30m}", 5400), ("{leafLifetime: 1m}", 60)]
 )
 def test_the_leaves_lifetime_in_seconds(read, pki, seconds):
     assert read(cluster(pki=pki)).pki.leaf_lifetime_seconds == seconds

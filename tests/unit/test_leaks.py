@@ -3,8 +3,12 @@
 import io
 
 import pytest
+import typer
 
+from keelwright.cli.console import command
+from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
+from keelwright.errors import KeelwrightError
 from keelwright.model.addons import Package
 from keelwright.model.events import Note
 from keelwright.model.services import API_SERVER, File
@@ -52,3 +56,11 @@ def test_a_secret_flag_is_in_no_unit_and_in_no_diff_of_an_older_one(flag):
 def test_a_pods_log_cannot_steer_the_terminal():
     Progress(screen := io.StringIO())(Note("naïve\x1b]0;title\x07\r\x9b2J\nnext"))
     assert screen.getvalue().endswith("naïve\\x1b]0;title\\x07\\r\\x9b2J\nnext\n")
+
+
+def test_nor_can_it_in_a_result_or_an_error(capsys):
+    with command(Format.TEXT) as console:
+        console.result("\x1b]0;a\x07", str)
+    with pytest.raises(typer.Exit), command(Format.TEXT):
+        raise KeelwrightError("\x1b]0;b\x07")
+    assert tuple(capsys.readouterr()) == ("\\x1b]0;a\\x07\n", "error: \\x1b]0;b\\x07\n")

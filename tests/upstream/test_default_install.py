@@ -55,7 +55,7 @@ def test_the_master_that_holds_the_vip_and_leads_etcd_is_swapped_unnoticed(lab):
 
 def test_a_backup_is_restored(lab):
     lab.mark("saved")
-    backup = lab.json("backup", "create", "--to", "backups")["location"]
+    backup = lab.json("backup", "create", "--unencrypted", "--to", "backups")["location"]
     assert lab.json("backup", "verify", backup)["decryptedSecret"]
     lab.mark("unsaved")
     lab.run("backup", "restore", backup, "--yes")

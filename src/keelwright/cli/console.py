@@ -12,6 +12,7 @@ from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError
 from keelwright.model.json_form import as_json
+from keelwright.model.terminal import printable
 
 if TYPE_CHECKING:
     from keelwright.model.reports import PlanReport
@@ -37,7 +38,7 @@ class Console:
             self.progress.close()
 
     def result(self, value: T, as_text: Callable[[T], str]) -> None:
-        typer.echo(json.dumps(as_json(value), indent=2) if self.output == Format.JSON else as_text(value))
+        typer.echo(json.dumps(as_json(value), indent=2) if self.output == Format.JSON else printable(as_text(value)))
 
     def confirmation(self, yes: bool, name: str | None = None) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
         """With a `name`, only that is taken for a yes."""
@@ -45,7 +46,7 @@ class Console:
         async def confirm(plan: "PlanReport") -> bool:
             from keelwright.cli.text import plan_text
 
-            typer.echo(plan_text(plan), err=True)
+            typer.echo(printable(plan_text(plan)), err=True)
             if yes:
                 return True
             if not _has_terminal():
@@ -113,7 +114,8 @@ def command(output: Format) -> Iterator[Console]:
 def _fail(error: KeelwrightError, output: Format) -> None:
     is_listing = isinstance(error, ClusterFileError)
     separator = " " if error.message.endswith(".") and "\n" not in error.message else "\n"
-    typer.echo(f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip(), err=True)
+    said = f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip()
+    typer.echo(printable(said), err=True)
     if output == Format.JSON:
         report: dict[str, object] = {"code": error.code, "message": error.message, "remedy": error.remedy}
         if isinstance(error, ClusterFileError):

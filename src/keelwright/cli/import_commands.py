@@ -8,6 +8,7 @@ import typer
 
 from keelwright.cli.console import Console, command
 from keelwright.cli.options import DEFAULT_FILE, Format, Output, TrustNewKeys
+from keelwright.model.terminal import printable
 
 if TYPE_CHECKING:
     from keelwright.importers import Imported
@@ -77,4 +78,4 @@ def _show(console: Console, imported: "Imported") -> None:
     console.result(imported, lambda _: imported.text.removesuffix("\n"))
     if imported.missing:
         lines = "".join(f"\n  {each}" for each in imported.missing)
-        typer.echo(f"The cluster file is not valid yet:{lines}", err=True)
+        typer.echo(printable(f"The cluster file is not valid yet:{lines}"), err=True)

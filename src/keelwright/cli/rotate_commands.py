@@ -69,6 +69,19 @@ def encryption_key(
     _rotate("encryption-key", False, allow_outage, file, yes, output, trust_new_host_keys)
 
 
+@app.command("all")
+def everything(
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    finish: Finish = False,
+    allow_outage: AllowOutage = False,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+) -> None:
+    """Replace the CAs, every certificate, the token key and the encryption key. It stops before the old ones go."""
+    _rotate("all", finish, allow_outage, file, yes, output, trust_new_host_keys)
+
+
 def _rotate(what: "Rotated", finish: bool, outage: bool, file: Path, yes: bool, output: Format, trust: bool) -> None:
     def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
         return cluster.rotate(what, confirm=confirm, finish=finish, allow_outage=outage)

@@ -79,11 +79,11 @@ hosts:
 #   extraArgs:
 #     quota-backend-bytes: 4294967296
 
-# The masters take backups by themselves, at a systemd calendar event. A backup holds every key.
-# To encrypt it, list public keys from `age-keygen` under `recipients`.
+# Each master takes a backup daily, or at a systemd calendar event. A backup holds every key.
+# So any other folder than this one needs age or SSH public keys under `recipients`.
 # An s3://BUCKET/PREFIX needs those, and `s3: {accessKeyId: {env: NAME}, secretAccessKey: {file: PATH}}`.
 # backup:
-#   to: /var/backups/keelwright
+#   to: /var/lib/keelwright/backups
 #   schedule: "02:30"
 #   keep: 7
 

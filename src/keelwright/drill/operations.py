@@ -141,7 +141,7 @@ def _defrag(course: Course) -> Operation:
 
 
 def _backup(course: Course) -> Operation:
-    return Operation("backup create", ("backup", "create", "--to"), course.layout, ())
+    return Operation("backup create", ("backup", "create", "--unencrypted", "--to"), course.layout, ())
 
 
 def _upgrade(course: Course) -> Operation | None:

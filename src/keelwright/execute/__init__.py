@@ -8,6 +8,7 @@ from keelwright.execute import (
     cloud,
     delivery,
     dismantle,
+    erasing,
     fencing,
     leadership,
     machines,
@@ -30,7 +31,7 @@ from keelwright.execute import (
 from keelwright.execute.context import Context
 from keelwright.execute.guards import objection
 from keelwright.execute.workload_handlers import WORKLOAD_HANDLERS
-from keelwright.model import cloud_steps, steps, store_steps, takeover_steps, upgrade_steps
+from keelwright.model import cloud_steps, key_steps, steps, store_steps, takeover_steps, upgrade_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -99,6 +100,8 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     upgrade_steps.RestartPods: shims.restart_pods,
     upgrade_steps.PrunePrograms: upgrading.prune_programs,
     upgrade_steps.RewriteSecrets: secrets.rewrite_secrets,
+    key_steps.CheckPodTrust: secrets.check_pod_trust,
+    key_steps.EraseKeys: erasing.erase_keys,
 }
 
 

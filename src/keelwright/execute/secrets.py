@@ -1,14 +1,16 @@
-"""Encrypting every Secret again."""
+"""What comes before old keys are retired: every Secret is encrypted again, and no pod depends on them."""
 
 import asyncio
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.etcd.reading import contents, current_revision
 from keelwright.execute.context import Context
 from keelwright.execute.objects import patiently
 from keelwright.kube import ApiError, KubeClient
 from keelwright.model import upgrade_steps as steps
 from keelwright.model.events import Note
+from keelwright.model.key_steps import CheckPodTrust
+from keelwright.model.pod_trust import listed, older_pods
 from keelwright.render.apiserver import encrypted_prefix
 from keelwright.render.blueprint import Blueprint
 
@@ -60,3 +62,14 @@ async def _rewrite(client: KubeClient, name: str) -> None:
     except ApiError as error:
         if error.status != 404:
             raise
+
+
+@patiently
+async def check_pod_trust(context: Context, step: CheckPodTrust) -> None:
+    pods = await (await context.any_api_server()).items("/api/v1/pods", fieldSelector="status.phase=Running")
+    if names := older_pods(pods, step.trusted_since, has_own_dns=context.record.spec.network.dns.enabled):
+        raise RefusedError(
+            f"These pods may trust only the old CA, and would lose the API: {listed(names)}.",
+            f"Restart them, and run `keelwright {step.command}` again.",
+            code="old-pods",
+        )

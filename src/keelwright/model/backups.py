@@ -86,6 +86,10 @@ def is_held_back(settings: Backup) -> bool:
     return not (is_in_state_folder(settings.to or DEFAULT_FOLDER) or settings.recipients or settings.unencrypted)
 
 
+def held_back_message(settings: Backup) -> str:
+    return f"backups would reach {settings.to} unencrypted, so `apply` keeps them in {DEFAULT_FOLDER}"
+
+
 def destination_of(settings: Backup) -> str:
     """Where the masters themselves store backups."""
     return DEFAULT_FOLDER if is_held_back(settings) else settings.to or DEFAULT_FOLDER

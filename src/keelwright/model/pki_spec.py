@@ -28,7 +28,7 @@ class Intermediate(Section):
 class Pki(Section):
     ca: Intermediate | None = Field(default=None, description="An authority of your own to sign with.")
     leaf_lifetime: fields.LeafLifetime = Field(
-        default="365d", description="How long the components' certificates last, such as 90d."
+        default="3650d", description="How long the components' certificates last, such as 90d. None outlives its CA."
     )
 
     @property

@@ -129,10 +129,18 @@ class Migration(Stored):
 
 
 class Rotation(Stored):
-    subject: Literal["ca", "service-account-key", "encryption-key"]
+    subject: Literal["ca", "service-account-key", "encryption-key", "all"]
     stage: Literal["trusting", "switched", "retiring"]
     # Since when every host has had the new key. A pod that started earlier may know only the old one.
     trusted_since: datetime | None = None
+    # How many of the journal's uncleared hosts never saw the new keys.
+    uncleared_before: int = 0
+
+
+class Uncleared(Stored):
+    name: str
+    # It had only a node's certificates.
+    was_worker: bool = False
 
 
 class Takeover(Stored):
@@ -173,6 +181,12 @@ class Journal(Stored):
     departed: tuple[Host, ...] = ()
     # Hosts that were silent while the cluster went on without them. One that answers again is quarantined.
     fenced: tuple[Enrolled, ...] = ()
+    # Former control-plane nodes. Their copies of the keys are erased once the cluster is verified without them.
+    keys_to_erase: tuple[Enrolled, ...] = ()
+    # Hosts that left with credentials which no `rotate all` has retired since, in their order.
+    uncleared: tuple[Uncleared, ...] = ()
+    # The names whose old kubelet certificates the API server turns down.
+    removed_nodes: tuple[str, ...] = ()
     refounding: Refounding | None = None
     migration: Migration | None = None
     upgrade: Upgrade | None = None

@@ -108,6 +108,8 @@ class HostState:
     of_kubeadm: frozenset[str] = frozenset()
     parked: frozenset[str] = frozenset()
     last_backup: LastBackup | None = None
+    # The names of the clusters whose state a reset has set aside here.
+    set_aside_clusters: frozenset[str] = frozenset()
     # Whom it takes for the holders of the record.
     keepers: tuple[Host, ...] = ()
     # The open connections to each endpoint that its haproxy binds, by `address:port`.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from keelwright.model.backups import DEFAULT_FOLDER, SEAL_OR_CONSENT, is_held_back
+from keelwright.model.backups import SEAL_OR_CONSENT, held_back_message, is_held_back
 from keelwright.model.calendar_syntax import longest_gap
 from keelwright.model.record import Record
 from keelwright.model.reports import Finding
@@ -20,7 +20,7 @@ def backup_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
     schedule = settings.effective_schedule
     gap = longest_gap(schedule) if schedule else None
     if is_held_back(settings):
-        message = f"backups stay in {DEFAULT_FOLDER}, since they would reach {settings.to} unencrypted"
+        message = held_back_message(settings)
         yield Finding("error", "backup-destination", None, message, SEAL_OR_CONSENT)
     for name in (master.name for master in record.spec.masters):
         state = snapshot.hosts.get(name)

@@ -136,6 +136,7 @@ for name in {" ".join(kubeadm.POD_NAMES)}; do
 done
 if [ -e /etc/kubernetes/kubelet.conf ] && [ ! -e {paths.manifest(KUBELET)} ]; then echo "kubeadm {KUBELET}"; fi
 ls {kubeadm.PARKED} 2>/dev/null | tag parked
+grep -hos '"clusterName":"[^"]*' {paths.SET_ASIDE}/*/identity.json | cut -d '"' -f 4 | tag set-aside
 if [ -e {paths.FENCE} ]; then echo "fence up"; fi
 if [ -s {paths.RESERVE} ]; then echo "reserve held"; fi
 for path in {paths.SNAPSHOTS}/*.db {paths.BEFORE_RESTORE}/*.tar.zst*; do
@@ -239,6 +240,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         has_reserve=bool(said["reserve"]),
         copies=tuple(said["copy"]),
         last_backup=parse_last_backup(decoded(said["backup"][0])) if said["backup"] else None,
+        set_aside_clusters=frozenset(said["set-aside"]),
         of_kubeadm=frozenset(said["kubeadm"]),
         parked=frozenset(name.removesuffix(".yaml") for name in said["parked"]),
         is_fenced=bool(said["fence"]),

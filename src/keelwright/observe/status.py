@@ -16,13 +16,15 @@ from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Host
 from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
+from keelwright.observe.backup_findings import backup_findings
 from keelwright.observe.dns import dns_findings
 from keelwright.observe.end_of_life import end_of_life_findings
 from keelwright.observe.etcd_status import etcd_status
+from keelwright.observe.key_findings import key_findings
 from keelwright.plan.newcomer_checks import PERMISSIVE_AT_BOOT
 from keelwright.plan.quarantine import returned
 from keelwright.plan.refusals import majority, remedy_for
-from keelwright.plan.rotating import is_due
+from keelwright.plan.rotating import is_due, noun_of
 from keelwright.plan.state_disks import full
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
@@ -139,6 +141,8 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
     yield from _host_findings(snapshot, record)
     yield from _doubted(snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record)))
     yield from _credential_findings(snapshot, record)
+    yield from backup_findings(snapshot, record)
+    yield from key_findings(record)
     yield from end_of_life_findings(snapshot, record)
 
 
@@ -172,7 +176,7 @@ def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
         )
     if rotation := record.journal.rotation:
         finish = " --finish" if rotation.stage != "trusting" and rotation.subject != "encryption-key" else ""
-        message = f"the old {rotation.subject} is still trusted"
+        message = f"the old {noun_of(rotation.subject)} is still trusted"
         yield Finding("warning", "rotation", None, message, f"keelwright rotate {rotation.subject}{finish}")
 
 
@@ -188,9 +192,6 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         if state.is_fenced:
             remedy = "keelwright etcd migrate, or keelwright rollback"
             yield Finding("error", "fenced", name, "a migration has fenced its API server", remedy)
-        if failure := state.last_backup and state.last_backup.failure:
-            message = f"its backup of {failure.time:%Y-%m-%d %H:%M} UTC failed: {failure.cause}"
-            yield Finding("warning", "backup", name, message, "mend that, then keelwright backup create")
         for component in component_names(blueprint, host):
             unit = state.unit(component)
             if awaits_installation(state, component):

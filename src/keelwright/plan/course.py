@@ -23,6 +23,7 @@ from keelwright.model.steps import (
 from keelwright.plan import doors, maintenance, precautions, recording, scribe, state_disks, upgrading
 from keelwright.plan.addons import AddonWork
 from keelwright.plan.bring_up import BringUp
+from keelwright.plan.former_hosts import erasing_steps
 from keelwright.plan.joining import Joins, joins
 from keelwright.plan.leaving import emptying_steps, leaving_steps, pruning_steps
 from keelwright.plan.passage import Passage
@@ -192,6 +193,7 @@ class Course:
         steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.situation)]
         steps += self._addons.pruning()
         steps += state_disks.tidying(self.situation)
+        steps += erasing_steps(self._final, self._snapshot)
         if self._final.spec.provider.type != "ssh":
             reason = "the cluster works without it"
             steps += [

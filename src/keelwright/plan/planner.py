@@ -16,6 +16,7 @@ from keelwright.plan import (
     refounding,
     refusals,
     rotating,
+    safe_defaults,
     state_disks,
     takeover,
 )
@@ -43,7 +44,8 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     current = snapshot.record.record if snapshot.record else None
     if current and (release := state_disks.releasing(snapshot)):
         return _after(release, request)
-    request = with_digests(request, current)
+    request = safe_defaults.with_leaf_lifetime(with_digests(request, current), snapshot)
+    safe_defaults.require_sealed_destination(request, snapshot)
     if request.command in ("restore", "recover"):
         # One that answers after all is stopped like the others.
         request = replace(request, fenced=request.fenced - snapshot.hosts.keys() if current else request.fenced)
@@ -78,7 +80,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     if migration.is_before_cut_over(wished):
         return migration.plan_migration(request, snapshot, wished)
 
-    warnings += warnings_or_refusal(wished, snapshot)
+    warnings += warnings_or_refusal(wished, snapshot) + safe_defaults.backup_warnings(wished.spec)
     course = Course(request, snapshot, wished)
     if not course.has_work and (fewer := doors.without_idle_doors(wished, request, snapshot)) != wished:
         course = Course(request, snapshot, fewer)

@@ -1,5 +1,6 @@
 """Hosts that come back after the cluster has gone on without them."""
 
+from keelwright.model.key_steps import EraseKeys
 from keelwright.model.record import Record
 from keelwright.model.snapshot import HostState, Snapshot
 from keelwright.model.steps import DeleteNode, Dismantle, EndPods, Step
@@ -35,6 +36,9 @@ def readmission(record: Record, wished: Record, snapshot: Snapshot) -> list[Step
         # Its kubelet may have registered it again. Once the host is blank, no later run would look for that Node.
         node = [EndPods(host=name, reason=reason), DeleteNode(host=name, reason=reason)] if snapshot.kube else []
         clearing = [*node, Dismantle(host=name, reason=reason, host_uid=states[name].uid)]
+        if states[name].record or states[name].record_damaged:
+            former = next(each for each in record.journal.fenced if each.host.name == name)
+            clearing.append(EraseKeys(host=name, reason=reason, former=former, has_left=True))
         steps += [step.waiting_for(silenced) for step in one_at_a_time(clearing)]
     after = with_journal(record, fenced=tuple(each for each in record.journal.fenced if each.host.name not in names))
     after = after.model_copy(update={"keepers": keepers_for(after, after.keepers)})

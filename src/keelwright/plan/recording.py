@@ -11,6 +11,7 @@ from keelwright.model.record import Enrolled, Identity, Record, Run, Stage
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.spec import ClusterSpec, Kubernetes, Network
 from keelwright.model.version_rules import default_etcd, source_of
+from keelwright.plan.former_hosts import after_erasing, with_former_hosts
 from keelwright.plan.request import Request, Restoration
 from keelwright.render.blueprint import doors_of
 
@@ -86,7 +87,7 @@ def settled(record: Record, snapshot: Snapshot) -> Record:
     *earlier, run = record.journal.history
     history = (*earlier, run.model_copy(update={"ended": snapshot.taken}))
     return with_journal(
-        at_stage(record, Stage.SETTLED),
+        at_stage(after_erasing(record, snapshot), Stage.SETTLED),
         history=history,
         changing_file=False,
         departed=(),
@@ -108,8 +109,8 @@ def without_leavers(record: Record, silent: Collection[str]) -> Record:
     # Any other provider deletes the machines that have left.
     deleted = set() if record.spec.provider.type == "ssh" else {host.name for host in departed}
     may_return = [each for name, each in fenced.items() if name not in deleted]
-    record = with_journal(record, departed=departed, fenced=tuple(may_return))
-    return record.model_copy(update={"hosts": hosts, "keepers": keepers_for(record)})
+    after = with_journal(record, departed=departed, fenced=tuple(may_return))
+    return with_former_hosts(record, after.model_copy(update={"hosts": hosts, "keepers": keepers_for(after)}), silent)
 
 
 def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:

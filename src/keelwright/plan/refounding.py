@@ -55,6 +55,9 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
         departed=old.departed,
         rotation=old.rotation,
         fenced=old.fenced,
+        keys_to_erase=old.keys_to_erase,
+        uncleared=old.uncleared,
+        removed_nodes=old.removed_nodes,
         backup=old.backup,
     )
     record = base.model_copy(

@@ -119,6 +119,8 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
     journal = Journal(
         history=saved.journal.history,
         rotation=saved.journal.rotation,
+        uncleared=saved.journal.uncleared,
+        removed_nodes=saved.journal.removed_nodes,
         fenced=tuple({each.host.name: each for each in fenced}.values()),
     )
     keys = _able_to_read(saved.keys, saved.keys)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from keelwright import pki
 from keelwright.errors import RefusedError
+from keelwright.model.key_steps import CheckPodTrust
 from keelwright.model.record import Keys, Record, Rotation, Stage, Trust
 from keelwright.model.steps import Step
 from keelwright.model.upgrade_steps import RewriteSecrets
@@ -20,6 +21,8 @@ _WHO_MUST_FOLLOW = {
     "and pods that started earlier need a restart.",
     "service-account-key": "Both keys are trusted, and the new one signs. Tokens in Secrets and outside the cluster "
     "need to be made again, and pods that started earlier need a restart or an hour to get a new token.",
+    "all": "The old and the new keys are trusted, and the new ones sign. Outside clients need a new `keelwright "
+    "kubeconfig`, tokens in Secrets and outside the cluster need to be made again, and older pods need a restart.",
 }
 
 
@@ -35,13 +38,13 @@ def with_rotation(record: Record, request: Request, now: datetime) -> Record:
     under_way = record.journal.rotation
     if under_way and under_way.subject != request.rotation:
         raise RefusedError(
-            f"A rotation of {under_way.subject} is unfinished.",
+            f"A rotation of the {noun_of(under_way.subject)} is unfinished.",
             f"Finish it first: `keelwright rotate {under_way.subject}`.",
             code="unfinished",
         )
     if under_way and under_way.stage == "trusting" and request.finish:
         raise RefusedError(
-            f"No client has had the chance to take up the new {under_way.subject} yet.",
+            f"No client has had the chance to take up the new {noun_of(under_way.subject)} yet.",
             f"Run `keelwright rotate {under_way.subject}` without --finish first.",
             code="unfinished",
         )
@@ -49,8 +52,9 @@ def with_rotation(record: Record, request: Request, now: datetime) -> Record:
         return record
     if record.journal.upgrade or record.journal.changing_file:
         raise RefusedError("A change is unfinished.", "Finish it with `keelwright apply`.", code="unfinished")
-    keys = _trusting_both(record, request)
-    rotation = Rotation(subject=request.rotation, stage="trusting")
+    keys = _trusting_both(record, request, _parts_of(request.rotation))
+    uncleared = len(record.journal.uncleared) if request.rotation == "all" else 0
+    rotation = Rotation(subject=request.rotation, stage="trusting", uncleared_before=uncleared)
     return with_journal(record.model_copy(update={"keys": keys}), rotation=rotation)
 
 
@@ -77,29 +81,35 @@ def onward(record: Record, situation: Situation, request: Request) -> Passage | 
     rotation, keys, snapshot = record.journal.rotation, record.keys, situation.snapshot
     if rotation is None:
         return None
-    subject = rotation.subject
+    subject, parts, what = rotation.subject, _parts_of(rotation.subject), noun_of(rotation.subject)
+    if subject == "all" and _has_own_encryption(record):
+        parts = tuple(part for part in parts if part != "encryption-key")
     if rotation.stage == "retiring":
-        return Passage(with_journal(record, rotation=None), "rotated", f"the old {subject} is gone")
+        uncleared = record.journal.uncleared[rotation.uncleared_before :]
+        return Passage(with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone")
     if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not request.finish:
         remedy = f"Then run `keelwright rotate {subject} --finish`."
         return Halt(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if request.rotation == subject else None
     require_control_plane(record, snapshot, "A master or a member that is left behind could not follow the rotation.")
     if rotation.stage == "trusting":
-        later = Rotation(subject=subject, stage="switched", trusted_since=snapshot.taken)
-        if subject == "ca":
+        later = rotation.model_copy(update={"stage": "switched", "trusted_since": snapshot.taken})
+        if "ca" in parts:
             # Or whoever has an old record could derive the keys of the new certificates.
             keys = renewed(record, request, snapshot.taken, in_any_case=True).keys
         return Passage(
-            _at(record, later, _switched(keys, subject)), "switch", f"all trust the new {subject}, so it can be used"
+            _at(record, later, _switched(keys, parts)), "switch", f"all trust the new {what}, so it can be used"
         )
     gates: tuple[Step, ...] = ()
-    if subject == "encryption-key":
-        gates = (RewriteSecrets(reason="none may need the old key any more", key_name=keys.encryption[0].name),)
+    if "ca" in parts and rotation.trusted_since:
+        reason, command = "a pod reads the CA bundle only as it starts", f"rotate {subject} --finish"
+        gates += (CheckPodTrust(reason=reason, trusted_since=rotation.trusted_since, command=command),)
+    if "encryption-key" in parts:
+        gates += (RewriteSecrets(reason="none may need the old key any more", key_name=keys.encryption[0].name),)
     later = rotation.model_copy(update={"stage": "retiring"})
     return Passage(
-        _at(record, later, _retired(keys, subject)),
+        _at(record, later, _retired(keys, parts)),
         "retire",
-        f"the old {subject} is trusted no more",
+        f"the old {what} is trusted no more",
         gates,
         is_past_return=True,
     )
@@ -109,30 +119,51 @@ def _at(record: Record, rotation: Rotation, keys: Keys) -> Record:
     return with_journal(record.model_copy(update={"keys": keys}), rotation=rotation)
 
 
-def _trusting_both(record: Record, request: Request) -> Keys:
+def noun_of(subject: str) -> str:
+    return "set of keys" if subject == "all" else subject
+
+
+def _parts_of(subject: str) -> tuple[str, ...]:
+    return ("ca", "service-account-key", "encryption-key") if subject == "all" else (subject,)
+
+
+def _trusting_both(record: Record, request: Request, parts: tuple[str, ...]) -> Keys:
     keys, fresh = record.keys, request.keys
     assert fresh, "a rotation needs keys"
-    if request.rotation == "service-account-key":
-        return keys.model_copy(update={"next_service_account": fresh.service_account})
-    if request.rotation == "encryption-key":
-        if "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args:
-            raise RefusedError("The file sets its own encryption-provider-config.", "Rotate the keys in that file.")
-        return keys.model_copy(update={"encryption": (*keys.encryption, *fresh.encryption)})
-    if fresh.authorities[Trust.KUBERNETES].public == keys.authorities[Trust.KUBERNETES].public:
-        raise RefusedError(
-            "pki.ca: this authority signs already, so a rotation would retire nothing.",
-            "Put its successor into the file, or remove the field to get an authority of the cluster's own.",
-            code="same-authority",
-        )
-    return keys.model_copy(update={"next_authorities": fresh.authorities})
+    changes: dict[str, object] = {}
+    if "service-account-key" in parts:
+        changes["next_service_account"] = fresh.service_account
+    if "encryption-key" in parts and not _has_own_encryption(record):
+        changes["encryption"] = (*keys.encryption, *fresh.encryption)
+    if "ca" in parts:
+        if fresh.authorities[Trust.KUBERNETES].public == keys.authorities[Trust.KUBERNETES].public:
+            raise RefusedError(
+                "pki.ca: this authority signs already, so a rotation would retire nothing.",
+                "Put its successor into the file, or remove the field to get an authority of the cluster's own.",
+                code="same-authority",
+            )
+        changes["next_authorities"] = fresh.authorities
+    if not changes:
+        raise RefusedError("The file sets its own encryption-provider-config.", "Rotate the keys in that file.")
+    return keys.model_copy(update=changes)
 
 
-def _switched(keys: Keys, subject: str) -> Keys:
-    changes: dict[str, object] = {"encryption": (keys.encryption[-1], *keys.encryption[:-1])}
-    if subject == "ca":
-        changes = {"authorities": keys.next_authorities, "former_authorities": keys.authorities, "next_authorities": {}}
-    elif subject == "service-account-key":
-        changes = {
+def _has_own_encryption(record: Record) -> bool:
+    return "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args
+
+
+def _switched(keys: Keys, parts: tuple[str, ...]) -> Keys:
+    changes: dict[str, object] = {}
+    if "encryption-key" in parts:
+        changes["encryption"] = (keys.encryption[-1], *keys.encryption[:-1])
+    if "ca" in parts:
+        changes |= {
+            "authorities": keys.next_authorities,
+            "former_authorities": keys.authorities,
+            "next_authorities": {},
+        }
+    if "service-account-key" in parts:
+        changes |= {
             "service_account": keys.next_service_account,
             "former_service_account": keys.service_account,
             "next_service_account": None,
@@ -140,8 +171,13 @@ def _switched(keys: Keys, subject: str) -> Keys:
     return keys.model_copy(update=changes)
 
 
-def _retired(keys: Keys, subject: str) -> Keys:
-    if subject == "encryption-key":
-        shelved = (*keys.shelved_encryption, *keys.encryption[1:])
-        return keys.model_copy(update={"encryption": keys.encryption[:1], "shelved_encryption": shelved})
-    return keys.model_copy(update={"former_authorities": {}} if subject == "ca" else {"former_service_account": None})
+def _retired(keys: Keys, parts: tuple[str, ...]) -> Keys:
+    changes: dict[str, object] = {}
+    if "encryption-key" in parts:
+        changes["encryption"] = keys.encryption[:1]
+        changes["shelved_encryption"] = (*keys.shelved_encryption, *keys.encryption[1:])
+    if "ca" in parts:
+        changes["former_authorities"] = {}
+    if "service-account-key" in parts:
+        changes["former_service_account"] = None
+    return keys.model_copy(update=changes)

@@ -21,7 +21,11 @@ def plan_teardown(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[s
             remedy_for(snapshot, silent, BRING_BACK_OR_FENCE),
             code="unreachable",
         )
-    ours = {name: state for name, state in sorted(snapshot.hosts.items()) if state.holds_anything}
+    ours = {
+        name: state
+        for name, state in sorted(snapshot.hosts.items())
+        if state.holds_anything or (discard_data and spec.name in state.set_aside_clusters)
+    }
     keepers = tuple(name for name, state in ours.items() if state.record)
     rounds: list[tuple[Step, ...]] = []
     if snapshot.record and snapshot.record.record.stage != Stage.DESTROYING:

@@ -90,7 +90,7 @@ def is_undone_after(record: Record, error_code: str) -> bool:
 
 
 def _require_same_authority(request: Request, current: Record, spec: ClusterSpec) -> None:
-    is_beginning = request.rotation == "ca" and current.journal.rotation is None and not request.finish
+    is_beginning = request.rotation in ("ca", "all") and current.journal.rotation is None and not request.finish
     if spec.pki.ca != current.spec.pki.ca and not is_beginning:
         raise RefusedError(
             "pki.ca: the cluster's authority changes only in a rotation.",
@@ -131,7 +131,7 @@ def _rolled_back(request: Request, current: Record) -> Record:
             return current
     if journal.rotation and not journal.changing_file:
         raise RefusedError(
-            f"A rotation is not rolled back: clients may already depend on the new {journal.rotation.subject}.",
+            "A rotation is not rolled back: clients may already depend on the new credentials.",
             "Both are trusted until it is finished, so it can wait as long as you need.",
             code="past-return",
         )

@@ -52,7 +52,7 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
         names += [] if blueprint.spec.etcd.external else [named.ETCD_BALANCER]
         names += [named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER]
         names += [named.KEEPALIVED] if blueprint.vips else []
-        names += [named.BACKUP] if blueprint.spec.backup.schedule else []
+        names += [named.BACKUP] if blueprint.spec.backup.effective_schedule else []
     if host.is_node:
         names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
         names += [named.POD_RESOLVER] if blueprint.spec.network.dns.enabled else []
@@ -65,7 +65,7 @@ def component_names(blueprint: Blueprint, host: Host) -> list[str]:
 def awaits_installation(state: HostState, component: str) -> bool:
     """A node that an earlier Keelwright made works without this one, until `apply` brings it."""
     is_older = bool(state.unit(named.KUBELET).manifest) and not state.unit(component).manifest
-    return component == named.POD_RESOLVER and is_older
+    return component in (named.POD_RESOLVER, named.BACKUP) and is_older
 
 
 def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:

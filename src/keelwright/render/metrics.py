@@ -45,7 +45,7 @@ echo "keelwright_backup_last_success_timestamp_seconds $(date -u -d "${{taken:-@
 gauge backup_failing 'Whether a backup has failed here since the last good one.'
 if grep -qs '^"failure": {{' {LAST_BACKUP}; then failing=1; else failing=0; fi
 echo "keelwright_backup_failing $failing"
-gauge backup_scheduled 'Whether the cluster file has backup.schedule.'
+gauge backup_scheduled 'Whether the masters take backups on a schedule.'
 echo "keelwright_backup_scheduled $is_scheduled"
 """
 
@@ -127,7 +127,7 @@ frontend scrapers
 backend nothing
   http-request return status 404
 {backends}"""
-    facts = f"is_master={'yes' * host.is_master} is_scheduled={int(bool(spec.backup.schedule))}"
+    facts = f"is_master={'yes' * host.is_master} is_scheduled={int(bool(spec.backup.effective_schedule))}"
     files = (
         roots,
         File(REPORT_SCRIPT, facts + _REPORT, effect=Effect.NONE),

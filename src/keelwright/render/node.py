@@ -17,6 +17,7 @@ from keelwright.render.blueprint import Blueprint
 from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.credentials import authority_file, local_kubeconfig
 from keelwright.render.node_object import node_wish
+from keelwright.render.removed_nodes import successor_groups
 
 NFTABLES_CHOSEN = paths.config(PROXY, "nftables-chosen")
 
@@ -26,7 +27,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     settings = release.spec.kubernetes.kubelet
     addresses = spec.node_addresses(host)
     user, groups = f"system:node:{host.name}", ("system:nodes",)
-    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups)
+    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups + successor_groups(blueprint.record, host.name))
     serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
     reads_the_hosts = facts.keeps_resolv_conf or not spec.network.dns.enabled

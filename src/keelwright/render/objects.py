@@ -9,7 +9,7 @@ from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.kube_state import KubeObject
 from keelwright.model.record import Trust
 from keelwright.model.snapshot import Facts
-from keelwright.render import kube_router, pod_security, resolver
+from keelwright.render import kube_router, pod_security, removed_nodes, resolver
 from keelwright.render.apiserver import KUBELET_CLIENT
 from keelwright.render.blueprint import Blueprint
 from keelwright.render.node_object import node_wish
@@ -42,6 +42,7 @@ ALL_PATHS = (
     *(POLICY_ROLE, POLICY_BINDING, POLICY_REJECTION, POLICY_REJECTION_BINDING),
     *(ADMINS, KUBELET_ACCESS, DNS_ROLE, DNS_BINDING, DNS_ACCOUNT),
     *(DNS_CONFIG, DNS_SERVICE, DNS_BUDGET, DNS_DEPLOYMENT),
+    *(removed_nodes.POLICY, removed_nodes.BINDING),
 )
 MANAGED_BY = "app.kubernetes.io/managed-by"
 _DNS_PODS = {"k8s-app": "kube-dns"}
@@ -60,6 +61,14 @@ def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[s
         objects += _policy_controller_rights(blueprint)
     elif blueprint.spec.network.policy == "reject":
         objects += _policy_rejection()
+    if blueprint.record.journal.removed_nodes:
+        version, policy = removed_nodes.API_VERSION, removed_nodes.policy_spec(blueprint.record)
+        objects += [
+            _object(removed_nodes.POLICY, version, "ValidatingAdmissionPolicy", spec=policy),
+            _object(
+                removed_nodes.BINDING, version, "ValidatingAdmissionPolicyBinding", spec=removed_nodes.BINDING_SPEC
+            ),
+        ]
     return dict(objects)
 
 

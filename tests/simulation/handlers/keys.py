@@ -1,0 +1,18 @@
+"""The steps that see to it that old keys are of no more use. Neither pods nor set-aside keys are modelled."""
+
+from keelwright.model import key_steps as steps
+from tests.simulation.failures import require
+from tests.simulation.handlers.context import handles
+from tests.simulation.handlers.objects import any_api_server
+
+
+@handles(steps.EraseKeys)
+def _erase_keys(context, step):
+    require(step.host not in context.record.keepers, f"the keys are erased from the master {step.host}")
+    if not step.has_left:
+        context.machine(step)
+
+
+@handles(steps.CheckPodTrust)
+def _check_pod_trust(context, step):
+    yield from any_api_server(context)
