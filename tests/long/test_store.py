@@ -150,7 +150,7 @@ def test_recovery_goes_on_from_the_survivor_and_quarantines_the_members_that_com
 
     for host in ("cp1", "cp3"):
         lab.run("lab", "start", host)
-    eventually(lambda: lab.ssh("cp1", "sh /etc/keelwright/kube-apiserver/probe ready; true") == "ok", "they serve")
+    eventually(lambda: lab.ssh("cp1", "cat /var/lib/keelwright/superseded; true"), "it knows")
     status = lab.status()
     assert {each["host"] for each in status["findings"] if each["code"] == "returned"} == {"cp1", "cp3"}
     assert status["endpoint"]["holders"] == ["cp2"]

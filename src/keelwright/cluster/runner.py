@@ -141,7 +141,7 @@ class Runner:
         async with self.fleet() as fleet:
             context: Context = Context(
                 fleet,
-                Lock(holder),
+                Lock(holder, emit=self.emit),
                 cache,
                 emit=self.emit,
                 drain_patience=drain_patience,

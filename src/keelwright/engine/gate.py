@@ -9,6 +9,7 @@ from keelwright.model.reports import Check, Verdict
 from keelwright.model.snapshot import Snapshot
 from keelwright.model.steps import Baseline
 from keelwright.model.upgrade_steps import RunHooks
+from keelwright.plan.state_disks import without_the_full
 from keelwright.verify import UserChecks, excuses, verify
 from keelwright.verify.workload import MOST_PODS
 
@@ -60,7 +61,8 @@ class Gate:
         def verdict() -> Verdict:
             return excuses.unexcused(self.checks, record.journal.failed_before)
 
-        self.checks = await self._verify(snapshot, VERIFY_PATIENCE)
+        # The plan has left those hosts as they are, and the run ends by naming them.
+        self.checks = await self._verify(without_the_full(record, snapshot), VERIFY_PATIENCE)
         # The file's own checks may be about the very change that a rollback undoes.
         if verdict().passed and record.journal.history[-1].command != "rollback":
             self.checks += tuple(await self._user_checks.run(record, "after"))

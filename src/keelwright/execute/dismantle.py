@@ -102,6 +102,7 @@ if [ -d {PARKED} ]; then
 fi
 # They all follow from the record, so nothing is lost with them.
 delete_trees {paths.PKI}
+rm -f {paths.RESERVE}
 # The identity goes last: until then a rerun knows that there is more to do here.
 for path in $(ls -d {paths.STATE}/* 2>/dev/null | grep -vFx {paths.IDENTITY}) {paths.IDENTITY}; do
   case $path in {paths.SET_ASIDE} | */lost+found) continue ;; esac
