@@ -6,6 +6,7 @@ from keelwright.model.addon_spec import addons_in
 from keelwright.model.record import Record, Stage
 from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.version_rules import source_of
 from keelwright.plan import Request, plan
 from keelwright.render.node_object import shim_minors
 from tests.simulation.failures import require
@@ -81,6 +82,8 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     wanted = _etcd_components(spec, host)
     wanted |= {named.ETCD_BALANCER} if host.is_master and not spec.etcd.external else set()
     wanted |= _OF_NODES if host.is_node else set()
+    is_enforced = (spec.network.policy or {"upstream": "enforce"}.get(source_of(spec))) == "enforce"
+    wanted |= {named.KUBE_ROUTER} if host.is_node and is_enforced and spec.network.cni == "builtin" else set()
     wanted |= _OF_MASTERS | ({named.KEEPALIVED} if world.vips else set()) if host.is_master else set()
     require(machine.processes.keys() == machine.units.keys() == wanted, f"{name} runs {sorted(machine.processes)}")
     for component, unit in machine.units.items():

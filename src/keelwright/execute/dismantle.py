@@ -5,8 +5,8 @@ from keelwright.execute.context import MOVE_AWAY_FUNCTION, Context, require_iden
 from keelwright.model import paths, steps
 from keelwright.model.backups import DEFAULT_FOLDER
 from keelwright.model.kubeadm import PARKED
-from keelwright.model.services import COMPONENTS, CONTAINERD, KUBELET, POD_NETWORK, PROXY
-from keelwright.render import handover, routes
+from keelwright.model.services import COMPONENTS, CONTAINERD, KUBE_ROUTER, KUBELET, POD_NETWORK, PROXY
+from keelwright.render import handover, kube_router, routes
 from keelwright.render.containerd import CTR, INSTALL_PLUGINS
 from keelwright.render.pod_network import BRIDGE
 
@@ -52,6 +52,9 @@ fi
 """
 
 _END_NETWORK = f"""\
+if is_ours {KUBE_ROUTER}; then
+  end {KUBE_ROUTER}
+{kube_router.DELETE_RULES}fi
 if is_ours {PROXY}; then
   end {PROXY}
   {paths.current(PROXY)}/{PROXY} --cleanup >/dev/null 2>&1 || true

@@ -12,9 +12,9 @@ from keelwright.execute import diversion
 from keelwright.execute.context import Context
 from keelwright.execute.leadership import give_up_the_lead
 from keelwright.model import paths, steps
-from keelwright.model.services import API_SERVER, Effect, File
+from keelwright.model.services import API_SERVER, KUBE_ROUTER, Effect, File
 from keelwright.model.shell import PUT_FUNCTIONS
-from keelwright.render import originals
+from keelwright.render import kube_router, originals
 
 SECONDS_TO_BE_READY = 150
 CRASHES_TO_GIVE_UP = 3
@@ -82,6 +82,7 @@ async def retire(context: Context, step: steps.Retire) -> None:
     gone = shlex.join((paths.boot_link(step.component), *step.delete))
     script = f"""\
 if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
+{kube_router.DELETE_RULES if step.component == KUBE_ROUTER else ""}\
 {originals.FUNCTIONS}\
 for path in {gone}; do remove_file "$path"; done
 rm -rf {paths.config(step.component, "")} {paths.loaded_files(step.component)}

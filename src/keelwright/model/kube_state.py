@@ -26,3 +26,5 @@ class KubeState:
     leases: Mapping[str, Lease] = field(default_factory=dict)
     addons: AddonsState = field(default_factory=AddonsState)
     dns_pods: tuple[KubeObject, ...] = ()
+    # As NAMESPACE/NAME, without those that `verify` makes.
+    network_policies: tuple[str, ...] = ()

@@ -95,4 +95,6 @@ async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
             renewed = datetime.fromisoformat(spec["renewTime"])
             leases[lease["metadata"]["name"]] = Lease(spec["holderIdentity"], renewed, spec["leaseDurationSeconds"])
     dns_pods = await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
-    return KubeState(nodes, objects, leases, await look_at_addons(client), tuple(dns_pods))
+    policies = await client.metadata("/apis/networking.k8s.io/v1/networkpolicies", "!keelwright.local/verify")
+    names = tuple("{namespace}/{name}".format_map(each) for each in policies)
+    return KubeState(nodes, objects, leases, await look_at_addons(client), tuple(dns_pods), network_policies=names)

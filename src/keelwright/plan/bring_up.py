@@ -47,6 +47,7 @@ _AFTER_OWN = {
     named.SCHEDULER: (named.API_BALANCER,),
     named.KUBELET: (named.API_BALANCER, named.CONTAINERD, named.POD_NETWORK),
     named.PROXY: (named.API_BALANCER, named.POD_NETWORK),
+    named.KUBE_ROUTER: (named.API_BALANCER, named.KUBELET),
 }
 _AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.API_BALANCER: named.API_SERVER}
 

@@ -11,6 +11,7 @@ from keelwright.plan import (
     doors,
     maintenance,
     migration,
+    network_policy,
     quarantine,
     recording,
     refounding,
@@ -66,7 +67,9 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
             planned = _after(repair, request)
             is_judged = any(isinstance(step, Baseline) for step in planned.steps)
             return _after(with_rejoining(repair, current, snapshot), request) if is_judged else planned
-    wished = maintenance.with_maintenance(wished_record(request, current), request, snapshot)
+    policies = snapshot.kube.network_policies if snapshot.kube else None
+    defaulted = current and network_policy.with_default(request, snapshot, current, policies)
+    wished = maintenance.with_maintenance(wished_record(request, defaulted), request, snapshot)
     if current:
         if not migration.is_before_cut_over(wished) and request.command != "migrate":
             wished = rotating.with_rotation(wished, request, snapshot.taken)
@@ -81,6 +84,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         return migration.plan_migration(request, snapshot, wished)
 
     warnings += warnings_or_refusal(wished, snapshot) + safe_defaults.backup_warnings(wished.spec)
+    warnings += network_policy.warnings(current, wished, policies)
     course = Course(request, snapshot, wished)
     if not course.has_work and (fewer := doors.without_idle_doors(wished, request, snapshot)) != wished:
         course = Course(request, snapshot, fewer)
@@ -93,8 +97,8 @@ def _after(repair: Repair, request: Request) -> Plan:
     try:
         rest = plan(request, repair.expected)
     except RefusedError as refusal:
-        # A damaged member must go even if no other can join yet.
-        if refusal.code != "quorum":
+        # A damaged member must go even if no other can join yet, or a new default waits for consent.
+        if refusal.code not in ("quorum", "network-policy"):
             raise
         rest = Plan()
     return replace(rest, rounds=(repair.steps, *(rest.rounds or (_PROOF,))))

@@ -22,11 +22,13 @@ def todays_defaults(spec: ClusterSpec) -> dict[str, JsonValue]:
     """The defaults that a running cluster depends on, and that a later Keelwright must not change."""
     source = source_of(spec)
     network = Network().model_dump(mode="json")
+    policy = "enforce" if source == "upstream" else "reject"
     return {
         "etcd.version": default_etcd(spec.kubernetes.version, source),
         "kubernetes.apiServer.port": Kubernetes(version=spec.kubernetes.version).api_server.port,
         "artifacts.source": source,
         **{f"network.{field}": network[field] for field in ("pods", "services", "cni", "dnsDomain", "nodePrefix")},
+        **({"network.policy": policy} if spec.network.cni == "builtin" else {}),
     }
 
 
