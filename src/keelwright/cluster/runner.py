@@ -85,7 +85,7 @@ class Runner:
         async with self.fleet() as fleet:
             snapshot = await survey(fleet, self.spec)
             record = self.require_record(fleet, snapshot)
-            checks = (await verify(fleet, snapshot, patience)).checks
+            checks = (await verify(fleet, snapshot, patience, probe=self.spec.verify.pod)).checks
         return Verdict.of((*checks, *await UserChecks(self.spec, self._folder).run(record, "verify")))
 
     async def change(

@@ -68,8 +68,8 @@ class Course:
         is_unfinished = self.wished.stage != Stage.SETTLED and not self._handed_back
         is_running = self.has_work or is_unfinished
         opening = self._opening(is_running)
-        if machines and self._request.spec.verify.commands:
-            # The user's checks can refuse the change, and then no machine must have been made.
+        if machines:
+            # The baseline can refuse the change, and then no machine must have been made.
             first = [step for step in opening if isinstance(step, Baseline)]
             machines = in_turn(first, machines)
             opening = [step for step in opening if step not in first]
