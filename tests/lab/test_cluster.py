@@ -351,9 +351,9 @@ def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_
 
 
 def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
-    lab.kill_at("w1: dismantle ...", "destroy", "--yes")
+    lab.kill_at("w1: dismantle ...", "destroy", "--yes", "--name", lab.spec()["name"])
     assert lab.apply(code=3)["error"]["code"] == "destroying"
-    lab.run("destroy", "--yes")
+    lab.run("destroy", "--yes", "--name", lab.spec()["name"])
     for host in ("cp4", "w1"):
         assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
         assert (

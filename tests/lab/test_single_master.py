@@ -88,6 +88,7 @@ def test_the_only_master_is_replaced_while_the_workers_pods_carry_on(lab):
     assert {check["outcome"] for check in checks} == {"passed"}
     assert identities() == before
     assert lab.json("audit")["files"] == []
+    lab.kubectl("delete", "pod", "stayer", "--grace-period=1")
 
 
 def test_the_users_checks_gate_a_change_and_ctrl_c_stops_one_safely(lab):

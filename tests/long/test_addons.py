@@ -204,7 +204,9 @@ def test_add_ons_bring_the_network_keep_their_order_and_are_rolled_back_and_remo
         with lab.editing() as spec:
             spec["addons"] = addons()[:2]
         assert lab.run("apply", code=None).returncode in (2, 3)
-        assert touched(lab.apply()) == [("remove-addon", "right"), ("remove-addon", "left")]
+        assert "--allow-remove addon/left" in lab.apply(code=3)["error"]["remedy"]
+        consent = ("--allow-remove=addon/left", "--allow-remove=addon/right")
+        assert touched(lab.apply(*consent)) == [("remove-addon", "right"), ("remove-addon", "left")]
         assert [each["metadata"]["name"] for each in lab.get("deployments", "-n", "apps")["items"]] == [
             "first",
             "second",

@@ -80,8 +80,8 @@ def test_a_cluster_is_made_a_master_is_replaced_and_destroy_leaves_the_disks(clo
         spec["ssh"]["identityFile"] = str(colleague)
     assert lab.json("plan")["steps"] == []
 
-    lab.run("destroy", "--yes")
+    lab.run("destroy", "--yes", "--name", lab.spec()["name"])
     assert [kind for kind, _ in server.census()] == ["disks"] * 3
     assert machines.machines() == []
-    lab.run("destroy", "--yes", "--discard-data")
+    lab.run("destroy", "--yes", "--name", lab.spec()["name"], "--discard-data")
     assert server.census() == [] and not list(lab.folder.glob("disk-*"))

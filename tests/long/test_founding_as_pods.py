@@ -14,5 +14,5 @@ def test_a_master_of_pods_is_founded_restored_onto_a_blank_machine_and_destroyed
         lab.run("backup", "restore", backup, "--yes")
         assert lab.marks() == {"kept"}
         assert "kubepods" in lab.ssh("cp1", "cat /proc/$(pgrep -x etcd)/cgroup")
-        lab.run("destroy", "--yes")
+        lab.run("destroy", "--yes", "--name", lab.spec()["name"])
         assert lab.ssh("cp1", "pgrep -l 'etcd|kube'; ls /etc/kubernetes/manifests") == ""

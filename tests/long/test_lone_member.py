@@ -28,11 +28,11 @@ def test_with_auxiliaries_the_lone_member_restarts_and_the_cluster_grows_unnotic
 def test_a_cluster_is_founded_on_an_external_etcd_and_a_second_is_refused():
     with running_lab("test-external", "--control-planes", "1") as lab:
         external = start_external_etcd(lab, "cp1", 3379, tls=True)
-        lab.run("destroy", "--yes")
+        lab.run("destroy", "--yes", "--name", lab.spec()["name"])
         lab.move_etcd_to()
         with lab.editing() as spec:
             spec["etcd"] = {"external": external}
         lab.apply()
         assert (list(lab.members()), "etcd" in lab.process_ids("cp1")) == (["default"], False)
-        lab.run("destroy", "--yes")
+        lab.run("destroy", "--yes", "--name", lab.spec()["name"])
         assert "already holds a Kubernetes cluster" in lab.apply(code=3)["error"]["message"]

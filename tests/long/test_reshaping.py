@@ -59,11 +59,12 @@ def test_a_worker_comes_and_goes_and_a_budget_stalls_its_drain(lab):
     lab.kubectl("rollout", "status", "deployment/stubborn", "--timeout=60s")
     lab.kubectl("create", "pdb", "keep", "--selector=run=precious", "--min-available=1")
     address, consent = lab.address("w2"), lab.drop_hosts("w2")
-    message = lab.apply(*consent, "--drain-patience", "3s", code=1)["error"]["message"]
+    assert "default/precious has no controller" in lab.apply(*consent, code=3)["error"]["message"]
+    message = lab.apply(*consent, "--force-drain", "--drain-patience", "3s", code=1)["error"]["message"]
     assert "pod default/precious" in message
     assert "keep" in message
     lab.kubectl("delete", "pdb", "keep")
-    lab.witnessed("remove a worker", "apply")
+    lab.witnessed("remove a worker", "apply", "--force-drain")
     lab.kubectl("delete", "deployment", "stubborn")
     assert lab.mentions_of(address) == []
 
@@ -80,7 +81,7 @@ def test_all_three_masters_are_swapped_by_runs_that_are_killed(lab):
 def test_a_master_becomes_a_worker_and_a_master_again(lab):
     (host,) = holder_and_others(lab, 0)
     lab.set_roles(host, "worker")
-    lab.witnessed("master to worker", "apply")
+    lab.witnessed("master to worker", "apply", *(f"--allow-remove={role}/{host}" for role in ("etcd", "control-plane")))
     assert lab.process_ids(host).keys() == {"containerd", "api-balancer", "kube-proxy", "kubelet"}
     assert lab.ssh(host, "ls /var/lib/keelwright/record /etc/kubernetes/pki/*ca.key 2>/dev/null; true") == ""
     lab.set_roles(host, "control-plane", "etcd")

@@ -101,12 +101,12 @@ def test_the_masters_take_backups_by_themselves_and_status_shows_the_last(lab):
     written = lab.file.read_text()
     with lab.editing() as spec:
         spec["backup"] = {"to": "/var/backups/lab", "schedule": "*:*:0/10", "keep": 2, "unencrypted": True}
-    lab.apply()
+    lab.apply("--allow-remove=backup/keep")
     first = eventually(lambda: lab.json("backup", "list")["backups"], "there is a backup")[-1]["location"]
     eventually(lambda: first not in lab.run("backup", "list").stdout, "the first is pruned")
     last = lab.status()["lastBackup"]
     lab.file.write_text(written)
-    lab.apply()
+    lab.apply("--allow-remove=backup/schedule", "--allow-remove=backup/to")
     assert "/var/backups/lab/" in last["location"]
     assert lab.json("backup", "verify", lab.status()["lastBackup"]["location"])["decryptedSecret"]
     assert "OnCalendar=daily" in lab.ssh("cp1", "systemctl cat keelwright-backup-run.timer")
