@@ -6,7 +6,7 @@ from keelwright.model import paths, steps
 from keelwright.model.backups import DEFAULT_FOLDER
 from keelwright.model.kubeadm import PARKED
 from keelwright.model.services import COMPONENTS, CONTAINERD, KUBE_ROUTER, KUBELET, POD_NETWORK, PROXY
-from keelwright.render import handover, kube_router, routes
+from keelwright.render import handover, kube_router, originals, routes
 from keelwright.render.containerd import CTR, INSTALL_PLUGINS
 from keelwright.render.pod_network import BRIDGE
 
@@ -79,8 +79,11 @@ done
 
 _DELETE_FILES = f"""\
 [ ! -e {INSTALL_PLUGINS} ] || sh {INSTALL_PLUGINS} remove
-cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ | while read -r path; do rm -f "$path"; done
+{originals.FUNCTIONS}\
+listed=$(cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ || true)
+for path in $listed; do remove_file "$path"; done
 delete_trees {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
+for path in $listed; do forget_original "$path"; done
 systemctl daemon-reload
 systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
 """
