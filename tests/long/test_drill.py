@@ -15,12 +15,12 @@ def lab():
         yield lab
 
 
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(2700)
 def test_every_fault_lands_and_the_cluster_ends_as_the_file_says(lab):
     operations = "scheduler-flag,kubelet-flag,rollback"
-    result = lab.json("drill", "--seed", "1", "--rounds", "7", "--operations", operations, "--evidence", "seen")
-    assert (result["passed"], result["faulted"]) == (True, 7)
-    assert len({each["fault"]["kind"] for each in result["rounds"]}) == 7
+    result = lab.json("drill", "--seed", "1", "--rounds", "9", "--operations", operations, "--evidence", "seen")
+    assert (result["passed"], result["faulted"]) == (True, 9)
+    assert len({each["fault"]["kind"] for each in result["rounds"]}) == 9
     assert all(each["witness"]["acknowledged"] > 100 for each in result["rounds"])
     assert json.loads((lab.folder / "seen/result.json").read_text()) == result
     assert "restart kube-scheduler" in (lab.folder / "seen/report.html").read_text()
