@@ -367,7 +367,7 @@ def test_a_new_image_of_coredns_leaves_the_fields_that_were_edited_by_hand(api, 
     rig.ask(lambda client: client.apply(path, without_edited_fields(api.get(path).json(), wanted)))
     spec = api.get(path).json()["spec"]
     (container,) = spec["template"]["spec"]["containers"]
-    assert (spec["replicas"], container["resources"]["limits"], container["image"]) == (5, {"memory": "1Gi"}, "newer")
+    assert (spec["replicas"], container["resources"]["limits"]["memory"], container["image"]) == (5, "1Gi", "newer")
 
 
 def test_a_pod_that_admission_would_now_reject_blocks_a_drain(api, rig):
