@@ -12,8 +12,8 @@ import pytest
 
 import keelwright
 from keelwright.artifacts import ArtifactCache
-from keelwright.artifacts.releases import KUBERNETES
-from keelwright.model.artifacts import Artifact
+from keelwright.model.artifacts import Artifact, revised
+from keelwright.model.origins import KUBERNETES
 from keelwright.model.version_rules import companions, default_etcd
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab as Machines
@@ -44,13 +44,11 @@ def inner():
 
 
 def this_python():
+    """Of the system's own folder of programs, only the interpreter: the others must stay the guest's."""
+    program = Path(sys.executable).resolve()
     library = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
-    folders = [Path(sys.executable).resolve().parent, Path(sys.prefix), Path(sysconfig.get_path("stdlib"))]
-    # The system's own folder of programs must stay the guest's.
-    return [
-        Path(sys.executable).resolve(),
-        *(each for each in [*folders, library] if each != Path("/usr/bin") and each.exists()),
-    ]
+    paths = [program if program.parent == Path("/usr/bin") else program.parent, library, Path(sys.prefix)]
+    return [*filter(Path.exists, paths), Path(sysconfig.get_path("stdlib"))]
 
 
 def warm_cache(lab):
@@ -58,13 +56,16 @@ def warm_cache(lab):
     cache, version = ArtifactCache(lab.cache), lab.spec()["kubernetes"]["version"]
     wanted = {**dict.fromkeys(KUBERNETES, version), "etcd": default_etcd(version), **companions(version)}
     for artifact in starmap(Artifact, wanted.items()):
-        asyncio.run(cache.get(artifact, "amd64"))
+        asyncio.run(cache.get(revised(artifact), "amd64"))
     return [lab.cache / "blobs", lab.cache / "index"]
 
 
 def copy_into(guest, paths):
-    script = 'mount -o loop "$1/root.ext4" "$1/work"; target=$1/work; shift; '
-    script += 'cp -a --parents "$@" "$target"; umount "$target"'
+    script = """
+        mount -o loop "$1/root.ext4" "$1/work"; target=$1/work; shift
+        tar -c "$@" | tar -x -C "$target"
+        umount "$target"
+    """
     subprocess.run(["unshare", "--mount", "sh", "-ec", script, "sh", guest.root_disk, *paths], check=True)
 
 

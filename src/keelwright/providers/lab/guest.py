@@ -47,8 +47,7 @@ class Guest(Machine):
     def qemu_command(self) -> list[str]:
         """It runs in the switch's namespace, where its port is a tap device."""
         (kernel,), (initrd,) = self.image.glob("boot/vmlinuz-*"), self.image.glob("boot/initrd.img-*")
-        # An emulated processor that waits for another spins, so the guest must not take all of the real ones.
-        processors = min(max((os.cpu_count() or 1) // 2, 1), _MOST_PROCESSORS)
+        processors = min(max((os.cpu_count() or 1) // 2, 2), _MOST_PROCESSORS)
         machine = accelerator(Path("/proc/cpuinfo").read_text())
         # QEMU translates a program anew for each address that it is loaded at, which makes every fork slow.
         for_emulation = "" if "kvm" in machine else " mitigations=off norandmaps"
