@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.render.containerd import CTR
 from tests.lab.harness import eventually, running_lab
 
 COREFILE = ("-n", "kube-system", "configmap", "coredns")
@@ -60,7 +61,9 @@ def test_ctrl_c_ends_the_wait_for_a_long_grace_period_and_uncordons(lab):
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     assert (process.returncode, is_cordoned(lab)) == (4, False)
-    lab.kubectl("delete", "pod", "slow", "--grace-period=1", "--wait=false")
+    # A kubelet does not shorten a grace period that has begun.
+    container = lab.get("pod", "slow")["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    lab.ssh("w1", f"{CTR} -n k8s.io tasks kill --signal KILL {container}")
     eventually(lambda: not lab.get("pods")["items"], "the pod has ended")
     lab.run("rollback", "--yes")
 

@@ -39,7 +39,9 @@ async def why_it_fails(shell: Shell, slot: Slot) -> FailedStart:
     """Lines that are older than the data are about data that has since been set aside."""
     script = f"""\
 since=$(($(date +%s) - {_RECENT_SECONDS}))
-made=$(stat -c %Y {slot.data}/member)
+# Its birth, since etcd touches the folder at every start. Where that is unknown, damage is missed and never invented.
+made=$(stat -c %W {slot.data}/member)
+[ "$made" -gt 0 ] 2>/dev/null || made=$(stat -c %Y {slot.data}/member)
 [ $made -lt $since ] || since=$((made + 1))
 journalctl -q -o cat -n 2000 --since @$since _SYSTEMD_UNIT={slot.component}.service |
   grep -aE '{_SERVING}|{_DIFFERS}|{_LAST_WORDS}' | tail -n 40
