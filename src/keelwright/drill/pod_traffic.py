@@ -82,7 +82,7 @@ class PodTraffic:
         if len(pods) < 3:
             return "The controllers have not made them all."
         self._client = pods[-1]["status"]["podIP"], workloads.PORT
-        failure = await self._failure(FORWARDED, self._pods.name)
+        failure = await self._failure(self._client, FORWARDED, self._pods.name)
         return f"The client pod does not reach the Service ({failure})." if failure else None
 
     async def _tend(self) -> None:
@@ -113,11 +113,12 @@ class PodTraffic:
         return self._down_since is not None and recorder.now() - self._down_since > START_SECONDS
 
     async def _call(self, recorder: Recorder) -> None:
-        began = recorder.now()
-        failure = await self._failure(FORWARDED, self._pods.name)
+        # By the time that a call to a vanished pod fails, its successor may answer at another address.
+        began, client = recorder.now(), self._client
+        failure = await self._failure(client, FORWARDED, self._pods.name)
         ended = recorder.now()
         # A status comes from the client pod. Silence may be the pod's own, and then says nothing about the Service.
-        if failure and not failure.cause.startswith("HTTP") and await self._failure("/", "up"):
+        if failure and not failure.cause.startswith("HTTP") and await self._failure(client, "/", "up"):
             failure = NoAnswerError(NO_CLIENT_POD, str(failure))
             if self._down_since is None and recorder.last_success_on(POD_ROUTE) < began:
                 self._down_since = began
@@ -126,10 +127,10 @@ class PodTraffic:
         outcome = (Outcome.FAILED, failure.cause, failure.detail) if failure else (Outcome.OK, "", "")
         recorder.add(Request(POD_ROUTE, Protocol.ONE_SHOT, "call", began, ended, *outcome))
 
-    async def _failure(self, path: str, expected: str) -> NoAnswerError | None:
+    async def _failure(self, client: Address, path: str, expected: str) -> NoAnswerError | None:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                answer = await _get(self._vantage.route_to(self._client), path)
+                answer = await _get(self._vantage.route_to(client), path)
         except TimeoutError:
             return NoAnswerError("timeout")
         except OSError as error:
