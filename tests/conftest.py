@@ -13,6 +13,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 def pytest_addoption(parser):
     parser.addoption("--upstream", metavar="sites|FOLDER", help="where labs get `source: upstream` from")
+    parser.addoption("--update-golden", action="store_true", help="write tests/golden afresh")
 
 
 def pytest_configure(config):

@@ -41,6 +41,8 @@ class Outcome:
     remedy: str = ""
     # Whether it claims that nothing was changed.
     is_refusal: bool = False
+    # One for each time that the run observed the hosts.
+    plans: tuple[steps.Plan, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}\n" + "\n".join(step.title for step in self.steps[-40:])
@@ -62,6 +64,7 @@ class Engine:
         self._world, self._on_progress, self._planner = world, on_progress, planner
         self._context = Context(world, Random(str(seed)), lock_token=world.runs + 1)
         self._done: list[steps.Step] = []
+        self._plans: list[steps.Plan] = []
         self._fleet: dict[str, Host] = {}
         self._newcomers: set[str] = set()
 
@@ -89,7 +92,7 @@ class Engine:
         return self._outcome("paused", " ".join(last.pause)) if last.pause else self._outcome("done", "")
 
     def _outcome(self, code: str, message: str) -> Outcome:
-        return Outcome(code, message, tuple(self._done))
+        return Outcome(code, message, tuple(self._done), plans=tuple(self._plans))
 
     def _aftermath(self, error: KeelwrightError, request: Request) -> Outcome:
         record = self._context.sealed.record if self._context.sealed else None
@@ -113,6 +116,7 @@ class Engine:
             context.snapshot = survey(self._world, request.spec, self._fleet)
             context.sealed = context.snapshot.record
             planned = self._plan(request, context.snapshot)
+            self._plans.append(planned)
             if not planned.steps or (self._round(planned.rounds[0], request, tries) and len(planned.rounds) == 1):
                 return planned
         raise BrokenInvariantError(f"the run goes in circles\n{self._outcome('', '')}")
