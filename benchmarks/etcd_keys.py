@@ -15,9 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from keelwright.etcd import EtcdClient
-from keelwright.etcd.mirror import Mirror
-from keelwright.model.events import ignore
+from keelwright.clients.etcd import EtcdClient
+from keelwright.clients.etcd.mirror import Mirror
+from keelwright.model.reports.events import ignore
 from tests.contract.plain_etcd import etcd_programs, running_etcd
 
 KEYS_CHANGED_BEFORE_THE_FENCE = 100

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.providers.lab import lab as labs
 from tests.lab.harness import Lab, running_lab
 

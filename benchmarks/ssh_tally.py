@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from keelwright.cli import main
-from keelwright.ssh.library import asyncssh
+from keelwright.clients.ssh.library import asyncssh
 
 tallies = defaultdict(Counter)
 awaiting_an_answer = set()

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import httpx2
 
-from keelwright.tls import tls_context
+from keelwright.clients.tls import tls_context
 from tests.lab.harness import running_lab
 
 OBJECT_BYTES = 500_000

@@ -10,18 +10,18 @@ from pathlib import Path
 from pyrage import x25519
 
 from keelwright import config
-from keelwright.etcd.key_file import KeyFileWriter, LeaseRecord
-from keelwright.etcd.keyspace import Entry as Key
+from keelwright.clients.etcd.key_file import KeyFileWriter, LeaseRecord
+from keelwright.clients.etcd.keyspace import Entry as Key
+from keelwright.hoststate import records
 from keelwright.model import paths
-from keelwright.model.addons import Entry, Package
-from keelwright.model.artifacts import Artifact
-from keelwright.model.backups import LAST_BACKUP
-from keelwright.model.record import Stage, seal
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.state.addons import Entry, Package
+from keelwright.model.state.backups import LAST_BACKUP
+from keelwright.model.state.record import Stage, seal
 from keelwright.plan import Request
+from keelwright.plan.desired_state import wished_record
 from keelwright.plan.recording import at_stage, identity_of
-from keelwright.plan.wishes import wished_record
-from keelwright.render.addon_storage import entry_object, package_objects
-from keelwright.store import records
+from keelwright.render.addons.storage import entry_object, package_objects
 from scripts.surface import surface
 from tests.contract.backup_master import ETCD, Master, running_etcd, stored_secret, unpack_programs
 from tests.contract.sshd import running_sshd

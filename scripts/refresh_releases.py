@@ -1,4 +1,4 @@
-"""Refreshes src/keelwright/model/releases.json from public git repositories. docs/versions.md says how to use it."""
+"""Refreshes model/catalog/releases.json from public git repositories. docs/versions.md says how to use it."""
 
 import argparse
 import json
@@ -13,11 +13,11 @@ from pathlib import Path
 
 from ruamel.yaml import YAML, YAMLError
 
-from keelwright.model.artifacts import COMPONENT_IMAGES, Artifact
-from keelwright.model.origins import KUBERNETES, addresses_of, release_of
-from keelwright.model.versions import Version, series_name
+from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, Artifact
+from keelwright.model.catalog.origins import KUBERNETES, addresses_of, release_of
+from keelwright.model.catalog.versions import Version, series_name
 
-DATA = Path(__file__).parent.parent / "src/keelwright/model/releases.json"
+DATA = Path(__file__).parent.parent / "src/keelwright/model/catalog/releases.json"
 ARCHITECTURES = ("amd64", "arm64")
 
 # CoreDNS and pause are left to the maintainer, since their images can come weeks after their tags.

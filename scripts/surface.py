@@ -13,20 +13,21 @@ from keelwright.cluster.backups import Backups
 from keelwright.cluster.bundles import BundleReport
 from keelwright.cluster.diagnosis import Diagnosis
 from keelwright.config import json_schema
-from keelwright.drill.report import Report
 from keelwright.drill.verdict import DrillResult
+from keelwright.drill.witness.results import Report
 from keelwright.errors import Problem
 from keelwright.importers.outline import Imported
-from keelwright.model import backups, events, reports
-from keelwright.model.record import Record
-from keelwright.model.tally import Tally
+from keelwright.model.reports import events, results
+from keelwright.model.reports.results import Tally
+from keelwright.model.state import backups
+from keelwright.model.state.record import Record
 from scripts.reference import Schema, commands, sections_in, values_of
 
 # By the first command that prints it. The Python API returns the same objects.
 _RESULTS = {
-    "adopt": reports.Adoption,
-    "apply": reports.Outcome,
-    "audit": reports.Audit,
+    "adopt": results.Adoption,
+    "apply": results.Outcome,
+    "audit": results.Audit,
     "backup create": backups.CreatedBackup,
     "backup list": backups.BackupList,
     "backup verify": backups.VerifiedBackup,
@@ -34,13 +35,13 @@ _RESULTS = {
     "diagnose": Diagnosis,
     "drill": DrillResult,
     "etcd export": Tally,
-    "etcd members": reports.EtcdStatus,
-    "history": reports.History,
+    "etcd members": results.EtcdStatus,
+    "history": results.History,
     "import ansible": Imported,
-    "lab up": reports.LabReport,
-    "plan": reports.PlanReport,
-    "status": reports.Status,
-    "verify": reports.Verdict,
+    "lab up": results.LabReport,
+    "plan": results.PlanReport,
+    "status": results.Status,
+    "verify": results.Verdict,
     "witness": Report,
     "error.problems[]": Problem,
     "event of a start": events.Started,

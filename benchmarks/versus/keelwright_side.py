@@ -12,11 +12,11 @@ from benchmarks.versus.turn import NEW, OLD, SPARE, SPARE_LAST_BYTE, timed
 from keelwright import config
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cluster.runner import Runner, planned
-from keelwright.model.artifacts import Artifact
-from keelwright.model.events import ignore
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.reports.events import ignore
 from keelwright.model.services import KUBERNETES_PROGRAMS
 from keelwright.model.steps import Deliver, Plan
-from keelwright.model.version_rules import companions, default_etcd
 from tests.lab.kubeadm_cluster import ssh_command
 
 REPEATS = 5

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from ruamel.yaml import YAML
 
 from benchmarks.versus.turn import NEW, OLD, SPARE, SPARE_LAST_BYTE, timed
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import ETCDCTL, eventually
 from tests.lab.kubeadm_cluster import LOG, PORT, UNPACK_PROGRAMS, KubeadmCluster, side_by_side, writing

@@ -13,11 +13,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.versus.results import Measurement
-from keelwright.drill.credentials import Credentials
-from keelwright.drill.judge import judge
-from keelwright.drill.routes import DirectRoute
-from keelwright.drill.witness import witness
-from keelwright.model.json_form import as_json
+from keelwright.drill.witness.credentials import Credentials
+from keelwright.drill.witness.judge import judge
+from keelwright.drill.witness.routes import DirectRoute
+from keelwright.drill.witness.run import witness
+from keelwright.model.reports.json_form import as_json
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import running_lab
 from tests.lab.kubeadm_cluster import ssh_command

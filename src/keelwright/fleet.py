@@ -10,21 +10,21 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
+from keelwright.clients.etcd import EtcdClient
+from keelwright.clients.kube import KubeClient
+from keelwright.clients.ssh import Connection, Dialer, SudoPasswords
+from keelwright.clients.ssh.pool import allow_connections
+from keelwright.clients.tls import client_context, only_looking, tls_context
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
-from keelwright.etcd import EtcdClient
-from keelwright.kube import KubeClient
 from keelwright.model import paths, ports
 from keelwright.model.access import Access
 from keelwright.model.machines import MachineProvider, NoAccess
-from keelwright.model.record import Record, Trust
-from keelwright.model.seats import component_of, host_of, slot_of
 from keelwright.model.services import ETCD
-from keelwright.model.snapshot import Unseen
-from keelwright.model.spec import ExternalEtcd, Host
-from keelwright.render.blueprint import Blueprint
-from keelwright.ssh import Connection, Dialer, SudoPasswords
-from keelwright.ssh.pool import allow_connections
-from keelwright.tls import client_context, only_looking, tls_context
+from keelwright.model.spec.cluster import ExternalEtcd, Host
+from keelwright.model.state.member_names import component_of, host_of, slot_of
+from keelwright.model.state.record import Record, Trust
+from keelwright.model.state.snapshot import Unseen
+from keelwright.render.context import Blueprint
 
 DIALS_AT_ONCE = 32
 # $1 is a probe script. One that `timeout` or curl gave up on may only have been starved, and says nothing yet.

@@ -22,8 +22,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from keelwright.errors import InputError
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import EncryptionKey, KeyPair, Keys, Trust
-from keelwright.model.spec import Pki
+from keelwright.model.spec.cluster import Pki
+from keelwright.model.state.record import EncryptionKey, KeyPair, Keys, Trust
 
 AUTHORITY_LIFETIME = timedelta(days=3650)
 # A host whose clock is behind the workstation's must accept a new certificate at once.

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from keelwright.model.access import Access
-from keelwright.model.estate import Backend
+from keelwright.model.state.cloud_inventory import Backend
 from tests.clouds.backing import host_key_of
 from tests.clouds.stage import staged
 

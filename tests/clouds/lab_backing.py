@@ -14,7 +14,7 @@ from pathlib import Path
 
 from keelwright.artifacts import default_cache_folder
 from keelwright.model import paths
-from keelwright.model.events import ignore
+from keelwright.model.reports.events import ignore
 from keelwright.providers.lab.disk import SIZE, StateDisk
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.programs import run, wait_until

@@ -8,9 +8,9 @@ import pytest
 import stamina
 
 from keelwright.config.loader import check
-from keelwright.model.estate import Backend, Balancer, Group, PodRoute
-from keelwright.model.events import ignore
-from keelwright.plan.cloud import openings
+from keelwright.model.reports.events import ignore
+from keelwright.model.state.cloud_inventory import Backend, Balancer, Group, PodRoute
+from keelwright.plan.phases.cloud import openings
 from keelwright.providers import load_provider
 from tests.clouds import guard
 from tests.clouds.aws_server import Aws

@@ -5,21 +5,21 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.clients.kube import ApiError
 from keelwright.config.addon_files import read_addons
 from keelwright.engine.rounds import run_round
 from keelwright.execute import Context, execute, fetch_artifacts
 from keelwright.fleet import Fleet
-from keelwright.kube import ApiError
-from keelwright.model.kube_state import KubeState
-from keelwright.model.record import seal
-from keelwright.model.snapshot import HostState, Snapshot
-from keelwright.observe.addon_diffs import addon_changes
+from keelwright.hoststate.lock import Lock
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.record import seal
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.observe.addons import addon_findings, look_at_addons
+from keelwright.observe.diffs.addons import addon_changes
 from keelwright.plan import Request
-from keelwright.plan.addons import AddonWork, with_digests
+from keelwright.plan.context import Situation
+from keelwright.plan.phases.addons import AddonWork, with_digests
 from keelwright.plan.recording import resolved
-from keelwright.plan.situation import Situation
-from keelwright.store.lock import Lock
 from tests.contract.bare_processes import HOST
 from tests.unit import samples
 from tests.unit.addon_samples import spec_with

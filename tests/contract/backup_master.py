@@ -14,18 +14,18 @@ from nacl.secret import SecretBox
 from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cluster.facade import Cluster
+from keelwright.hoststate import records
 from keelwright.model import paths
-from keelwright.model.artifacts import Artifact
-from keelwright.model.backups import LAST_BACKUP, parse_last_backup
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.packaged import DEBIAN_BUILD
 from keelwright.model.certificates import Leaf
-from keelwright.model.packaged import DEBIAN_BUILD
-from keelwright.model.record import Record, Trust, seal
-from keelwright.model.spec import Host
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.backups import LAST_BACKUP, parse_last_backup
+from keelwright.model.state.record import Record, Trust, seal
 from keelwright.plan.recording import identity_of
-from keelwright.render.backup import backup_now_script
-from keelwright.render.backup_script import rclone_environment, storing_script
-from keelwright.render.blueprint import Blueprint
-from keelwright.store import records
+from keelwright.render.components.backup import backup_now_script
+from keelwright.render.components.backup_script import rclone_environment, storing_script
+from keelwright.render.context import Blueprint
 from tests.contract.sshd import PATIENCE, Server, free_port
 from tests.unit.samples import keys, record
 

@@ -12,12 +12,12 @@ import httpx2
 
 from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.drill.credentials import Credentials
-from keelwright.drill.keys import LABEL
-from keelwright.drill.routes import DirectRoute
-from keelwright.model.artifacts import Artifact
+from keelwright.drill.witness.credentials import Credentials
+from keelwright.drill.witness.keys import LABEL
+from keelwright.drill.witness.routes import DirectRoute
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from keelwright.render.credentials import portable_kubeconfig
 
 LOOPBACK = "127.0.0.1"

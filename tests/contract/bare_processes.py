@@ -16,8 +16,8 @@ from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf, authority_path
-from keelwright.model.record import Trust
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.record import Trust
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from tests.unit import samples
 

@@ -14,7 +14,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from tests.contract.sshd import PATIENCE, free_port
 from tests.unit import samples
 from tests.unit.addon_samples import write

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from tests.contract.debian_programs import program
 from tests.contract.sshd import PATIENCE, free_port
 from tests.unit.samples import NOW

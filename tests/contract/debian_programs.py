@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.debian import Debian
 from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.artifacts.sources.debian import Debian
 
 # By program, its package.
 _PACKAGES = {"haproxy": "haproxy", "tinyproxy": "tinyproxy-bin", "prometheus": "prometheus", "promtool": "prometheus"}

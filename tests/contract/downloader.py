@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from keelwright.artifacts import cache_for, choice
-from keelwright.artifacts.archive import unpack
-from keelwright.artifacts.patience import Patience
+from keelwright.artifacts.formats.archive import unpack
+from keelwright.artifacts.retries import Patience
 from keelwright.errors import KeelwrightError
 from tests.simulation.cluster_files import cluster
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keelwright.model.version_flags import etcd_version_flags
+from keelwright.model.catalog.version_flags import etcd_version_flags
 from tests.contract.plain_etcd import PlainEtcd, until
 from tests.contract.sshd import PATIENCE, free_port
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import RUNTIME, Artifact, revised
-from keelwright.model.origins import KUBERNETES, origins_of
-from keelwright.model.version_rules import companions, default_etcd
+from keelwright.model.catalog.artifacts import RUNTIME, Artifact, revised
+from keelwright.model.catalog.origins import KUBERNETES, origins_of
+from keelwright.model.catalog.version_rules import companions, default_etcd
 from tests.contract.registry_server import Registry, running_registry
 from tests.contract.release_server import LOGIN, FileServer, authority, gzipped, serving_files
 

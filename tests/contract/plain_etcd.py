@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.etcd import EtcdClient
-from keelwright.model.artifacts import Artifact
+from keelwright.clients.etcd import EtcdClient
+from keelwright.model.catalog.artifacts import Artifact
 from tests.contract.sshd import PATIENCE, free_port
 
 VERSION, OLD_VERSION = "3.5.16", "3.4.23"

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from tests.unit import samples
 
 LOGIN = {"username": "reader", "password": "pa'ss word"}

@@ -12,8 +12,8 @@ from pathlib import Path
 from obstore.store import S3Store
 
 from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.conda import CondaForge
 from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.artifacts.sources.conda import CondaForge
 from tests.contract.sshd import PATIENCE, free_port
 
 VERSION = "4.18"

@@ -15,8 +15,8 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from keelwright.clients.ssh import Dialer
 from keelwright.model.access import Access
-from keelwright.ssh import Dialer
 from tests.contract import uutils
 
 SSHD = "/usr/sbin/sshd"

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.debian import Debian
 from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.artifacts.sources.debian import Debian
 from tests.contract.sshd import running_sshd
 
 PASSWORD = "c0rrect 'horse' $(x) \\ é"

@@ -9,15 +9,16 @@ import pytest
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.errors import KeelwrightError
 from keelwright.model import paths, ports
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import API_SERVER
 from keelwright.observe.addon_edits import edits_of
 from keelwright.observe.addons import look_at_addons
 from keelwright.observe.evictions import drain_blockers
-from keelwright.plan.consent import Consent
-from keelwright.plan.hand_edits import without_edited_fields
-from keelwright.render import addon_storage, objects
-from keelwright.render.blueprint import Blueprint
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.hand_edits import without_edited_fields
+from keelwright.render.addons import storage
+from keelwright.render.context import Blueprint
+from keelwright.render.objects import cluster
 from tests.contract.addon_rig import Rig
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
 from tests.contract.chart_servers import LOGIN, serving_registry, serving_repository
@@ -92,8 +93,8 @@ def api(tmp_path_factory):
         master.running(rendered(API_SERVER), *on_loopback, "--disable-admission-plugins=ServiceAccount"),
         master.client() as client,
     ):
-        binding = objects.cluster_objects(Blueprint(samples.record()))[objects.ADMINS]
-        client.post(objects.ADMINS.rpartition("/")[0], json=binding).raise_for_status()
+        binding = cluster.cluster_objects(Blueprint(samples.record()))[cluster.ADMINS]
+        client.post(cluster.ADMINS.rpartition("/")[0], json=binding).raise_for_status()
         yield client
     shutil.rmtree(folder)
 
@@ -104,7 +105,7 @@ def rig(api, helm, helm_release, host, tmp_path):
     host.path(paths.unpacked(helm_release)).mkdir(parents=True)
     host.path(f"{paths.unpacked(helm_release)}/helm").symlink_to(helm)
     yield Rig(host, api.base_url.port, tmp_path, tmp_path.name.replace("_", "-"), helm_release)
-    api.delete(addon_storage.CONFIG_MAPS, params={"labelSelector": addon_storage.ENTRY_OF}).raise_for_status()
+    api.delete(storage.CONFIG_MAPS, params={"labelSelector": storage.ENTRY_OF}).raise_for_status()
 
 
 def config_maps(api, rig):
@@ -223,7 +224,7 @@ def test_an_entry_that_cannot_be_read_holds_up_nothing_else(api, rig):
     one, two = ([{"name": name, "manifests": [f"{name}.yaml"]}] for name in ("one", "two"))
     write(rig.folder, {"one.yaml": config_map("one"), "two.yaml": config_map("two")})
     rig.apply(one)
-    path = f"{addon_storage.CONFIG_MAPS}/{addon_storage.entry_name('one')}"
+    path = f"{storage.CONFIG_MAPS}/{storage.entry_name('one')}"
     api.put(path, json=api.get(path).json() | {"data": {"entry": "{"}}).raise_for_status()
     assert rig.apply(one, two) == ["apply-addon two"]
     (finding,) = rig.findings()
@@ -261,7 +262,7 @@ def test_a_run_that_dies_inside_helm_takes_it_along_and_the_next_goes_on(api, ri
 @pytest.mark.parametrize("serving", [serving_repository, serving_registry])
 def test_a_chart_is_fetched_once_and_a_lost_release_comes_back(api, helm, rig, monkeypatch, serving):
     write_chart(rig.folder / "app", settings=SETTINGS)
-    monkeypatch.setattr("keelwright.execute.addons.default_cache_folder", lambda: rig.folder / "cache")
+    monkeypatch.setattr("keelwright.execute.addons.handlers.default_cache_folder", lambda: rig.folder / "cache")
     with serving(helm, rig.folder / "app") as (url, authority):
         chart = {"repository": url, "name": "app", "version": "1.0.0", "ca": authority}
         for wrong, words in (({}, "401|credential"), (LOGIN | {"version": "2.0.0"}, "2.0.0")):
@@ -356,8 +357,8 @@ def test_claims_and_definitions_outlive_their_templates_and_their_release(api, r
 
 
 def test_a_new_image_of_coredns_leaves_the_fields_that_were_edited_by_hand(api, rig):
-    path = objects.DNS_DEPLOYMENT
-    wanted = objects.cluster_objects(Blueprint(samples.record()))[path]
+    path = cluster.DNS_DEPLOYMENT
+    wanted = cluster.cluster_objects(Blueprint(samples.record()))[path]
     api.delete(path)
     rig.ask(lambda client: client.apply(path, wanted))
     more_memory = {"name": "coredns", "resources": {"limits": {"memory": "1Gi"}}}

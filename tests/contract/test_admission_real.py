@@ -6,9 +6,9 @@ import pytest
 
 from keelwright.model import ports
 from keelwright.model.services import API_SERVER
-from keelwright.render import objects
-from keelwright.render.blueprint import Blueprint
-from keelwright.render.kube_router import kube_router
+from keelwright.render.components.kube_router import kube_router
+from keelwright.render.context import Blueprint
+from keelwright.render.objects import cluster
 from keelwright.verify.network_policy import OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import probe_pod
 from keelwright.verify.trial import NAMESPACE, Trial
@@ -68,8 +68,8 @@ def probe(limit_ranges=(), **pod):
 
 
 def coredns(**sections):
-    made = objects.cluster_objects(Blueprint(samples.record(**sections)))
-    return made[objects.DNS_DEPLOYMENT]["spec"]["template"]["spec"]
+    made = cluster.cluster_objects(Blueprint(samples.record(**sections)))
+    return made[cluster.DNS_DEPLOYMENT]["spec"]["template"]["spec"]
 
 
 def test_the_probe_pod_is_let_in_also_within_a_limit_range(api):
@@ -97,22 +97,22 @@ def test_coredns_keeps_its_host_path_unless_the_file_speaks_against_it(api):
 
 def apply(api, blueprint, *paths):
     for path in paths:
-        body = objects.cluster_objects(blueprint)[path]
+        body = cluster.cluster_objects(blueprint)[path]
         headers = {"Content-Type": "application/apply-patch+yaml"}
         live = api.patch(path, params={"fieldManager": "keelwright"}, content=json.dumps(body), headers=headers)
-        assert objects.holds(live.json(), body), live.text
+        assert cluster.holds(live.json(), body), live.text
 
 
 def test_a_new_network_policy_is_rejected_and_a_stored_one_can_be_changed(api):
     def create(query=""):
         return api.post(POLICIES + query, json=probe_policy(Trial(None, None, None, 0, False), OPEN))
 
-    paths = objects.POLICY_REJECTION, objects.POLICY_REJECTION_BINDING
+    paths = cluster.POLICY_REJECTION, cluster.POLICY_REJECTION_BINDING
     stored = create().raise_for_status().json()
     apply(api, Blueprint(samples.record(network={"policy": "reject"})), *paths)
     until(lambda: create("?dryRun=All").is_error)
     assert "network.policy: ignore" in create().text
-    assert objects.POLICY_GATE in create().text
+    assert cluster.POLICY_GATE in create().text
     stored["spec"]["egress"] = []
     api.put(f"{POLICIES}/{stored['metadata']['name']}", json=stored).raise_for_status()
     for path in paths:
@@ -122,7 +122,7 @@ def test_a_new_network_policy_is_rejected_and_a_stored_one_can_be_changed(api):
 
 def test_kube_router_reads_what_it_watches_and_no_more_and_only_on_the_clusters_nodes(api, master):
     blueprint = Blueprint(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
-    apply(api, blueprint, objects.POLICY_ROLE, objects.POLICY_BINDING)
+    apply(api, blueprint, cluster.POLICY_ROLE, cluster.POLICY_BINDING)
     (node,) = blueprint.spec.nodes
     with master.client(leaf=kube_router(blueprint, node).leaves[0]) as own:
         until(lambda: own.get("/api/v1/pods").is_success)

@@ -10,11 +10,19 @@ import tarfile
 import pytest
 
 from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
-from keelwright.model.artifacts import CONTENTS, IMAGE_PROGRAMS, Artifact, contents_of, image_of, images_in, revised
-from keelwright.model.origins import KUBERNETES
-from keelwright.model.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
-from keelwright.model.version_rules import companions
-from keelwright.model.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
+from keelwright.model.catalog.artifacts import (
+    CONTENTS,
+    IMAGE_PROGRAMS,
+    Artifact,
+    contents_of,
+    image_of,
+    images_in,
+    revised,
+)
+from keelwright.model.catalog.origins import KUBERNETES
+from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
+from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
 
 ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
 

@@ -8,12 +8,12 @@ import subprocess
 import pytest
 
 from keelwright.errors import InputError, KeelwrightError
+from keelwright.hoststate import records
 from keelwright.model import paths
-from keelwright.model.backups import DEFAULT_FOLDER, series_of
-from keelwright.model.record import seal
+from keelwright.model.state.backups import DEFAULT_FOLDER, series_of
+from keelwright.model.state.record import seal
 from keelwright.plan.recording import with_journal
-from keelwright.render.backup_script import NOTE_SCHEDULED
-from keelwright.store import records
+from keelwright.render.components.backup_script import NOTE_SCHEDULED
 from tests.contract.backup_master import ETCD, Master, running_etcd, stored_secret, unpack_programs
 from tests.contract.sshd import new_key
 

@@ -8,8 +8,8 @@ from pyrage import x25519
 
 from keelwright.model import paths
 from keelwright.model.services import BACKUP
-from keelwright.render.backup import JOB, backup_schedule, backup_tools
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.components.backup import JOB, backup_schedule, backup_tools
+from keelwright.render.context import Blueprint
 from keelwright.render.systemd import unit_files
 from tests.unit.samples import record
 

@@ -26,13 +26,13 @@ from keelwright.cluster.backups import Backups, open_backup
 from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
 from keelwright.model import paths
-from keelwright.model.backups import DEFAULT_FOLDER, BackupName, series_of
-from keelwright.model.events import Note, ignore
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Note, ignore
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.backups import DEFAULT_FOLDER, BackupName, series_of
 from keelwright.providers.existing import ExistingMachines
-from keelwright.render import backup
-from keelwright.render.backup_script import WORK, rclone_environment
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.components import backup
+from keelwright.render.components.backup_script import WORK, rclone_environment
+from keelwright.render.context import Blueprint
 from tests.contract.backup_master import (
     AGE,
     ETCD,

@@ -10,16 +10,16 @@ from io import BytesIO
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.artifacts.os_packages import LISTING, listed_in
+from keelwright.artifacts.sources.os_packages import LISTING, listed_in
 from keelwright.bundle.index import Key
 from keelwright.bundle.opened import LocalBundle
 from keelwright.cluster.bundles import Extent, build_bundle
 from keelwright.config.addon_files import read_addons
 from keelwright.execute import Context, fetch_artifacts
 from keelwright.fleet import Fleet
-from keelwright.model.addon_steps import ApplyAddon
-from keelwright.model.addons import HELM, Entry
-from keelwright.model.os_packages import HOST_NEEDS, packages_for
+from keelwright.model.catalog.os_packages import HOST_NEEDS, packages_for
+from keelwright.model.state.addons import HELM, Entry
+from keelwright.model.steps.addons import ApplyAddon
 from tests.contract.chart_servers import LOGIN, serving_repository
 from tests.unit.addon_samples import config_map, spec_with, write_chart
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwright import pki
-from keelwright.artifacts.os_packages import make_repository
+from keelwright.artifacts.sources.os_packages import make_repository
 from keelwright.bundle import transfer
 from keelwright.bundle.building import package_parts
 from keelwright.bundle.checking import check_file
@@ -19,14 +19,14 @@ from keelwright.bundle.index import Key
 from keelwright.bundle.opened import bundle_of
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.execute import Context
-from keelwright.execute.delivery import OFFERED_PACKAGES, deliver, fetch_artifacts, offer_packages
+from keelwright.execute.host.uploads import OFFERED_PACKAGES, deliver, fetch_artifacts, offer_packages
 from keelwright.fleet import Fleet
+from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, steps
-from keelwright.model.artifacts import Artifact, contents_of, revised
+from keelwright.model.catalog.artifacts import Artifact, contents_of, revised
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
-from keelwright.model.spec import ClusterSpec
-from keelwright.store.lock import Lock
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Trust
 from tests.contract.bundle_server import serving
 from tests.unit.bundle_samples import artifact_part, bundle_with, digest_of, hostile_part, program_text
 from tests.unit.samples import keys, record

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from keelwright.model.calendar_syntax import calendar_event
-from keelwright.model.scalars import FieldError
+from keelwright.model.spec.syntax.calendar import calendar_event
+from keelwright.model.spec.syntax.scalars import FieldError
 
 EVENTS = [
     *("minutely", "Hourly", "daily UTC", "weekly Pacific/Auckland", "semiannually", "02:30", "2:3:4", "0/6:00 UTC"),

@@ -7,22 +7,22 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.errors import KeelwrightError
-from keelwright.execute.dismantle import dismantle_script
-from keelwright.execute.erasing import erase_keys, erasing_script
+from keelwright.execute.host.erase_keys import erase_keys, erasing_script
+from keelwright.execute.host.reset import dismantle_script
 from keelwright.fleet import Fleet
+from keelwright.hoststate import records
 from keelwright.model import paths, steps
-from keelwright.model.backups import DEFAULT_FOLDER, series_of
-from keelwright.model.events import ignore
-from keelwright.model.key_steps import EraseKeys
-from keelwright.model.record import Enrolled, Uncleared, seal
+from keelwright.model.reports.events import ignore
 from keelwright.model.services import CONTAINERD, KUBELET
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.backups import DEFAULT_FOLDER, series_of
+from keelwright.model.state.record import Enrolled, Uncleared, seal
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps.keys import EraseKeys
 from keelwright.observe import host as observing
+from keelwright.plan.operations.destroy import plan_teardown
 from keelwright.plan.recording import identity_of
-from keelwright.plan.teardown import plan_teardown
 from keelwright.providers.existing import ExistingMachines
-from keelwright.store import records
 from tests.unit import samples
 
 VOLUME = "pods/1/volumes/local 0\\volume"

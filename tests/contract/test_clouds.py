@@ -9,12 +9,21 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.errors import InputError, KeelwrightError, RefusedError
-from keelwright.execute.cloud import out_of_balancer
+from keelwright.execute.endpoint.cloud import out_of_balancer
 from keelwright.model import steps
-from keelwright.model.estate import HALF_A_BALANCER, Backend, Balancer, Group, LoginKeys, Membership, Opening, PodRoute
-from keelwright.model.events import ignore
 from keelwright.model.machines import NoAccess
+from keelwright.model.reports.events import ignore
 from keelwright.model.services import API_SERVER
+from keelwright.model.state.cloud_inventory import (
+    HALF_A_BALANCER,
+    Backend,
+    Balancer,
+    Group,
+    LoginKeys,
+    Membership,
+    Opening,
+    PodRoute,
+)
 from keelwright.providers import load_provider
 from tests.clouds import discovery, guard
 from tests.clouds.backing import host_key_of

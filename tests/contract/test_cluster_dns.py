@@ -14,10 +14,11 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths
-from keelwright.model.snapshot import Facts
-from keelwright.render import objects, resolver
-from keelwright.render.blueprint import Blueprint
-from keelwright.render.node import kubelet
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.components import resolver
+from keelwright.render.components.node import kubelet
+from keelwright.render.context import Blueprint
+from keelwright.render.objects import cluster
 from tests.contract.plain_etcd import until
 from tests.contract.test_observe_host import booted, look  # noqa: F401
 from tests.unit.samples import record
@@ -136,7 +137,7 @@ def test_a_kubelet_keeps_the_hosts_file_for_as_long_as_that_serves_pods(booted):
 
 def config_map(*upstreams):
     facts = [Facts(dns_upstreams=each) for each in upstreams]
-    return objects.cluster_objects(blueprint_and_host()[0], facts)[objects.DNS_CONFIG]["data"]
+    return cluster.cluster_objects(blueprint_and_host()[0], facts)[cluster.DNS_CONFIG]["data"]
 
 
 def test_nodes_share_servers_only_where_one_has_none():

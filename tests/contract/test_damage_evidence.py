@@ -7,10 +7,11 @@ from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 
-from keelwright.etcd import EtcdClient, EtcdError
-from keelwright.etcd.agreement import compare
-from keelwright.etcd.failed_starts import FailedStart, parse
-from keelwright.execute import member_repair, units
+from keelwright.clients.etcd import EtcdClient, EtcdError
+from keelwright.clients.etcd.agreement import compare
+from keelwright.clients.etcd.failed_starts import FailedStart, parse
+from keelwright.execute.etcd import member_repair
+from keelwright.execute.host import units
 from keelwright.model.steps import Start
 from tests.contract.etcd_members import three_members
 from tests.contract.plain_etcd import VERSION, etcd_programs, running_etcd, until

@@ -14,15 +14,15 @@ from typer.testing import CliRunner
 
 from keelwright import Cluster
 from keelwright.cli import app
+from keelwright.clients.kube import KubeClient
 from keelwright.cluster.diagnosis import hosts, objects
 from keelwright.cluster.diagnosis.archive import Findings
-from keelwright.kube import KubeClient
+from keelwright.hoststate import records
 from keelwright.model import paths, ports
 from keelwright.model.certificates import authority_path
-from keelwright.model.record import Trust, seal
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Trust, seal
 from keelwright.plan.recording import identity_of, with_journal
-from keelwright.store import records
 from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareMaster, rendered
 from tests.contract.sshd import free_port
 from tests.contract.test_observe_host import SYSTEMCTL

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from keelwright.artifacts import releases
+from keelwright.artifacts.sources import digests as releases
 from keelwright.errors import RefusedError
-from keelwright.model.artifacts import Artifact, extra_image, revised
-from keelwright.model.origins import addresses_of
+from keelwright.model.catalog.artifacts import Artifact, extra_image, revised
+from keelwright.model.catalog.origins import addresses_of
 from tests.contract.downloader import Downloader
 from tests.contract.release_server import authority, serving_files, tarred
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from keelwright.model.artifacts import Artifact, extra_image
+from keelwright.model.catalog.artifacts import Artifact, extra_image
 from tests.contract.downloader import Downloader
 from tests.contract.release_server import serving_files
 

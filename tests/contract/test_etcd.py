@@ -15,15 +15,15 @@ from typer.testing import CliRunner
 from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cli import app
+from keelwright.clients.etcd import EtcdClient, EtcdError
+from keelwright.clients.tls import client_context
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.etcd import EtcdClient, EtcdError
 from keelwright.fleet import Fleet
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
-from keelwright.model.snapshot import Member
-from keelwright.model.spec import Host
-from keelwright.tls import client_context
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Member
 from tests.contract.bare_processes import HOST
 from tests.contract.sshd import PATIENCE, free_port
 from tests.unit.samples import keys

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.providers.lab import etcd_damage
 from tests.contract.bare_api import LOOPBACK, free_ports, running
 from tests.lab.harness import eventually

@@ -9,11 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from keelwright.cli import app
+from keelwright.clients.etcd import reading
+from keelwright.clients.etcd.exporting import export_keys
+from keelwright.clients.etcd.importing import import_keys
 from keelwright.errors import InputError, KeelwrightError, RefusedError
-from keelwright.etcd import reading
-from keelwright.etcd.exporting import export_keys
-from keelwright.etcd.importing import import_keys
-from keelwright.model.events import ignore
+from keelwright.model.reports.events import ignore
 from tests.contract.plain_etcd import HookedClient, KilledError, at, fill_awkwardly, is_batch, is_page, kill, until
 from tests.contract.sshd import free_port
 

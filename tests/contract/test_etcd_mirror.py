@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from keelwright.clients.etcd import mirror as mirroring
+from keelwright.clients.etcd.mirror import Mirror, mark_as_ours, require_room
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.etcd import mirror as mirroring
-from keelwright.etcd.mirror import Mirror, mark_as_ours, require_room
-from keelwright.model.events import ignore
+from keelwright.model.reports.events import ignore
 from tests.contract.plain_etcd import (
     OLD_VERSION,
     VERSION,

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from keelwright.model.snapshot import Facts
-from keelwright.model.spec import S3
-from keelwright.render import balancers, keepalived
-from keelwright.render.backup_script import rclone_environment
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.spec.cluster import S3
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.components import balancers, keepalived
+from keelwright.render.components.backup_script import rclone_environment
+from keelwright.render.context import Blueprint
 from tests.contract.awkward import awkward_text, seeded
 from tests.unit.samples import record
 

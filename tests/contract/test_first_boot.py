@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from keelwright.execute.cloud import keys_script
-from keelwright.model.record import Identity
+from keelwright.execute.endpoint.cloud import keys_script
+from keelwright.model.state.record import Identity
 from keelwright.providers.cloud import first_boot
 from tests.clouds.backing import host_key_of
 

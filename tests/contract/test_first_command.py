@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from keelwright.cli import app
 from keelwright.errors import RefusedError
-from keelwright.model.record import seal
-from keelwright.model.snapshot import HostState, Snapshot, Unseen
-from keelwright.observe.status import status_of
+from keelwright.model.state.record import seal
+from keelwright.model.state.snapshot import HostState, Snapshot, Unseen
+from keelwright.observe.status.report import status_of
 from keelwright.plan import Request, plan
 from tests.contract.sshd import new_key
 from tests.contract.sudoer import WITH_PASSWORD, running_sudoer

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import MOVE_AWAY_FUNCTION
+from keelwright.execute.host.units import rewrite_script
 from keelwright.execute.takeover import COPY_FUNCTION
-from keelwright.execute.units import rewrite_script
 from keelwright.model import paths
 from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.hoststate.lock import Lock
 from keelwright.model import paths
-from keelwright.store.lock import Lock
 from tests.contract.sshd import PATIENCE, until
 
 pytestmark = pytest.mark.timeout(90)

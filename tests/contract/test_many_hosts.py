@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from keelwright import fleet as fleets
+from keelwright.clients.ssh import pool
+from keelwright.clients.ssh.hop import Hop
 from keelwright.errors import UnreachableError
 from keelwright.fleet import Fleet
-from keelwright.ssh import pool
-from keelwright.ssh.hop import Hop
-from keelwright.store import lock as locks
+from keelwright.hoststate import lock as locks
 from tests.unit.samples import record
 
 pytestmark = pytest.mark.timeout(90)

@@ -4,7 +4,7 @@ import subprocess
 from base64 import b64encode
 
 from keelwright import hostscripts
-from keelwright.render.etcd import STORE_KEY
+from keelwright.render.components.etcd import STORE_KEY
 from tests.contract.test_etcd import etcd, folder, silent_port  # noqa: F401
 
 

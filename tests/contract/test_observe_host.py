@@ -10,23 +10,23 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.execute.state_disks import tidy
-from keelwright.execute.units import rewrite_script
+from keelwright.execute.host.state import tidy
+from keelwright.execute.host.units import rewrite_script
 from keelwright.fleet import Fleet
+from keelwright.hoststate import records
 from keelwright.model import paths
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script
-from keelwright.model.snapshot import Facts, HostState, Unit
-from keelwright.model.spec import Host
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.snapshot import Facts, HostState, Unit
 from keelwright.model.steps import Rewrite
-from keelwright.model.store_steps import TidyStateDisk
+from keelwright.model.steps.etcd import TidyStateDisk
 from keelwright.observe import kernel, observe
 from keelwright.observe.host import look_at, parse
 from keelwright.observe.inspection import inspect
+from keelwright.plan.phases.state_disks import expired
 from keelwright.plan.recording import identity_of
-from keelwright.plan.state_disks import expired
-from keelwright.store import records
 from tests.contract.bare_processes import HOST
 from tests.unit.samples import founded
 

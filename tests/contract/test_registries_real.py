@@ -14,8 +14,8 @@ import pytest
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths
 from keelwright.model.services import CONTAINERD
-from keelwright.model.snapshot import Facts
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from tests.contract.company_servers import PROXY_PASSWORD, Authority, knowing_only, running_proxy, serving
 from tests.contract.registry_server import running_registry

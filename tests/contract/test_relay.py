@@ -12,16 +12,18 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from keelwright.artifacts.archive import Archive, pack
+from keelwright.artifacts.formats.archive import Archive, pack
 from keelwright.bundle.opened import LocalBundle
-from keelwright.execute import Context, delivery, relay
-from keelwright.execute.delivery import deliver, fetch_artifacts
+from keelwright.clients.ssh.script import RunningScript
+from keelwright.execute import Context
+from keelwright.execute.host import relay
+from keelwright.execute.host import uploads as delivery
+from keelwright.execute.host.uploads import deliver, fetch_artifacts
 from keelwright.fleet import Fleet
+from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, ports, steps
-from keelwright.model.artifacts import Artifact, contents_of, extra_image
+from keelwright.model.catalog.artifacts import Artifact, contents_of, extra_image
 from keelwright.model.dual_stack import Pair
-from keelwright.ssh.script import RunningScript
-from keelwright.store.lock import Lock
 from tests.contract.sshd import free_port, running_sshd, until
 from tests.unit.bundle_samples import artifact_part, bundle_with, program_text
 from tests.unit.samples import record

@@ -6,14 +6,14 @@ import httpx2
 
 from keelwright.model import ports
 from keelwright.model.certificates import authority_path
-from keelwright.model.record import Trust
 from keelwright.model.services import API_SERVER, ETCD
-from keelwright.model.snapshot import Facts
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Facts
 from keelwright.plan.recording import with_journal
-from keelwright.render import objects, removed_nodes
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.components.node import kubelet
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
-from keelwright.render.node import kubelet
+from keelwright.render.objects import cluster, removed_nodes
 from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareMaster
 from tests.lab.harness import eventually
 from tests.unit import samples
@@ -37,11 +37,11 @@ def test_a_removed_node_cannot_register_and_its_successor_and_the_others_can(tmp
         return answer.is_success
 
     def tell(record):
-        wanted = objects.cluster_objects(Blueprint(record))
+        wanted = cluster.cluster_objects(Blueprint(record))
         for path in (removed_nodes.POLICY, removed_nodes.BINDING):
             headers = {"Content-Type": "application/apply-patch+yaml"}
             answer = api.patch(f"{path}?fieldManager=test", json=wanted[path], headers=headers)
-            assert objects.holds(answer.json(), wanted[path]), answer.text
+            assert cluster.holds(answer.json(), wanted[path]), answer.text
 
     parts = {each.name: each for each in components(Blueprint(first), first.hosts["cp1"].host, Facts())}
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"

@@ -17,18 +17,18 @@ import httpx2
 import pytest
 
 from keelwright import pki
+from keelwright.clients.kube import KubeClient
 from keelwright.cluster.monitoring import prometheus_files, write_files
-from keelwright.kube import KubeClient
 from keelwright.model import paths, ports
-from keelwright.model.backups import LAST_BACKUP
 from keelwright.model.certificates import Leaf, authority_path
-from keelwright.model.login_spec import Issuer
-from keelwright.model.record import Trust
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, ETCD_BALANCER, METRICS, SCHEDULER
-from keelwright.model.snapshot import Facts
-from keelwright.render import metrics
-from keelwright.render.apiserver import ENCRYPTED_PREFIX, ETCD_CLIENT
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.spec.login import Issuer
+from keelwright.model.state.backups import LAST_BACKUP
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.components import metrics
+from keelwright.render.components.apiserver import ENCRYPTED_PREFIX, ETCD_CLIENT
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from keelwright.verify.login import require_keys
 from keelwright.verify.trial import UnmetError

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from keelwright.clients.ssh import Dialer
 from keelwright.errors import InputError, RefusedError, UnreachableError
-from keelwright.ssh import Dialer
 from tests.contract.sshd import free_port, new_key, running_sshd, until
 from tests.contract.test_ssh_trust import entry, keygen, write
 

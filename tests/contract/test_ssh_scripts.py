@@ -7,8 +7,8 @@ import shlex
 
 import pytest
 
+from keelwright.clients.ssh.sessions import SESSIONS
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.ssh.sessions import SESSIONS
 from tests.contract.sshd import until
 
 pytestmark = pytest.mark.timeout(60)

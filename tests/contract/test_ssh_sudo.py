@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import pytest
 
+from keelwright.clients.ssh import Dialer, SudoPasswords
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.ssh import Dialer, SudoPasswords
 from tests.contract.sshd import running_sshd
 from tests.contract.sudoer import PASSWORD, SHELLS, WITH_PASSWORD, WITHOUT_PASSWORD, running_sudoer
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keelwright.model.artifacts import CONTENTS, Artifact, contents_of, revised
+from keelwright.model.catalog.artifacts import CONTENTS, Artifact, contents_of, revised
 from tests.contract.downloader import Downloader
 from tests.contract.release_server import BASIC, LOGIN, Answer, authority, serving_files
 from tests.contract.sshd import free_port, until

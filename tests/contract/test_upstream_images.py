@@ -10,10 +10,10 @@ import tarfile
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.execute.delivery import loading_script
-from keelwright.model.artifacts import EXTRA_IMAGE, PROBE_IMAGE, Artifact, extra_image, images_in, revised
-from keelwright.model.origins import addresses_of
-from keelwright.model.packaged import DEBIAN_BUILD
+from keelwright.execute.host.uploads import loading_script
+from keelwright.model.catalog.artifacts import EXTRA_IMAGE, PROBE_IMAGE, Artifact, extra_image, images_in, revised
+from keelwright.model.catalog.origins import addresses_of
+from keelwright.model.catalog.packaged import DEBIAN_BUILD
 from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
 from tests.contract.registry_server import digest_of, running_registry, token_for

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from keelwright.model import ports
-from keelwright.model.packaged import PACKAGED_ETCD
-from keelwright.model.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.packaged import PACKAGED_ETCD
+from keelwright.model.catalog.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.version_flags import etcd_liveness_path, etcd_version_flags, kubernetes_version_flags
+from keelwright.model.catalog.versions import REMOVED_APIS
 from keelwright.model.services import API_SERVER
-from keelwright.model.version_flags import etcd_liveness_path, etcd_version_flags, kubernetes_version_flags
-from keelwright.model.versions import REMOVED_APIS
-from keelwright.render.apiserver import ETCD_CLIENT
 from keelwright.render.component import HttpProbe
+from keelwright.render.components.apiserver import ETCD_CLIENT
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
 
 METRICS = f"http://{LOOPBACK}:{ports.ETCD_METRICS}"

@@ -13,18 +13,18 @@ from contextlib import contextmanager
 import pytest
 
 from keelwright.drill import workloads
-from keelwright.drill.errands import Errands
-from keelwright.drill.history import POD_ROUTE
-from keelwright.drill.judge import judge
-from keelwright.drill.keys import LABEL, Keys
 from keelwright.drill.lived_in import LivedIn
-from keelwright.drill.pod_traffic import PodTraffic, Vantage
-from keelwright.drill.routes import DirectRoute
 from keelwright.drill.webhook import MARK
-from keelwright.drill.witness import witness
-from keelwright.drill.witness_pods import WitnessPods
-from keelwright.model.artifacts import Artifact
-from keelwright.model.versions import DEBIAN_BUILD
+from keelwright.drill.witness.admin_requests import Errands
+from keelwright.drill.witness.history import POD_ROUTE
+from keelwright.drill.witness.judge import judge
+from keelwright.drill.witness.keys import LABEL, Keys
+from keelwright.drill.witness.pod_traffic import PodTraffic, Vantage
+from keelwright.drill.witness.pods import WitnessPods
+from keelwright.drill.witness.routes import DirectRoute
+from keelwright.drill.witness.run import witness
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.versions import DEBIAN_BUILD
 from tests.contract.bare_api import LOOPBACK, free_ports, serving_api
 from tests.contract.test_artifacts_real import program_in_images
 from tests.lab.harness import eventually

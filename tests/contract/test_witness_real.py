@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from keelwright.drill.history import Protocol, from_json, to_json
-from keelwright.drill.judge import judge
-from keelwright.drill.keys import KEYS
-from keelwright.drill.routes import DirectRoute
-from keelwright.drill.wiring import NodeRoute
-from keelwright.drill.witness import witness
+from keelwright.clients.ssh.connection import Connection, asyncssh
+from keelwright.drill.witness.history import Protocol, from_json, to_json
+from keelwright.drill.witness.judge import judge
+from keelwright.drill.witness.keys import KEYS
+from keelwright.drill.witness.routes import DirectRoute
+from keelwright.drill.witness.run import witness
+from keelwright.drill.witness.wiring import NodeRoute
 from keelwright.errors import UnreachableError
-from keelwright.ssh.connection import Connection, asyncssh
 from tests.contract.bare_api import CONFIG_MAPS, LOOPBACK, free_ports, serving_api
 
 

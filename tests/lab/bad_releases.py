@@ -10,7 +10,7 @@ from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache
 from keelwright.artifacts.blobs import BlobStore
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 
 CRASHING = "#!/bin/sh\necho 'Error: this build is broken'\nexit 1\n"
 # The real one, which holds its lease and is healthy, but answers to a name that no pod asks for.

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 
 
 def start_external_etcd(lab, host, port, *, tls):

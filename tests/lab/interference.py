@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import eventually
 

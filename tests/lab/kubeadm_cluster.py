@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from keelwright.model.artifacts import CONTENTS, PAUSE_IMAGE
+from keelwright.model.catalog.artifacts import CONTENTS, PAUSE_IMAGE
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import eventually
 from tests.lab.kubeadm_release import ETCD, REPOSITORY, Release

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.artifacts.archive import pack, zstd
-from keelwright.artifacts.conda import CondaForge
 from keelwright.artifacts.files import replacing
-from keelwright.artifacts.oci import Image, write_archive
+from keelwright.artifacts.formats.archive import pack, zstd
+from keelwright.artifacts.formats.oci import Image, write_archive
+from keelwright.artifacts.formats.tar import TarWriter
 from keelwright.artifacts.scratch import ScratchFolders
-from keelwright.artifacts.tar import TarWriter
-from keelwright.model.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in, revised
-from keelwright.model.version_rules import companions
+from keelwright.artifacts.sources.conda import CondaForge
+from keelwright.model.catalog.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in, revised
+from keelwright.model.catalog.version_rules import companions
 from keelwright.providers.lab.image import ensure_image
 
 REPOSITORY, ETCD = "kubeadm.test", Artifact("etcd", "3.5.16")

@@ -3,9 +3,9 @@
 import pytest
 
 from keelwright.artifacts import default_cache_folder
-from keelwright.model.events import ignore
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.versions import LAB_IMAGE
+from keelwright.model.catalog.versions import LAB_IMAGE
+from keelwright.model.reports.events import ignore
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers import load_provider
 from keelwright.providers.lab.lab import Lab, free_subnet
 from tests.clouds.contract import ProviderContract, Subject

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from ruamel.yaml import YAML
 
-from keelwright.artifacts.os_packages import fetch_repository
+from keelwright.artifacts.sources.os_packages import fetch_repository
 from tests.lab.harness import Lab, running_lab
 
 PASSWORD = "it's a $ecret"

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from keelwright.model.artifacts import PAUSE_IMAGE
-from keelwright.render.containerd import CTR
+from keelwright.model.catalog.artifacts import PAUSE_IMAGE
+from keelwright.render.components.containerd import CTR
 from tests.contract.bundle_server import serving
 from tests.lab.harness import running_lab
 

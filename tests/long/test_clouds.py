@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.model.catalog.versions import NEWEST_KUBERNETES
 from keelwright.providers.lab import lab as labs
 from tests.clouds import guard
 from tests.clouds.lab_backing import LabMachines

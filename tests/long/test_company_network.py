@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.artifacts import ArtifactCache
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 from tests.contract.company_servers import PROXY_PASSWORD, Authority, running_issuer, running_proxy
 from tests.contract.registry_server import running_registry
 from tests.contract.release_server import LOGIN

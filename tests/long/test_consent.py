@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from keelwright.model.artifacts import PROBE_IMAGE
-from keelwright.render.containerd import CTR
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
+from keelwright.render.components.containerd import CTR
 from tests.lab.harness import eventually, running_lab
 
 COREFILE = ("-n", "kube-system", "configmap", "coredns")

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from keelwright.providers.lab import faults
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import ETCDCTL, eventually, running_lab

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from tests.lab import interference
 from tests.lab.harness import eventually, running_lab
 

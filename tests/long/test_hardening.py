@@ -8,7 +8,7 @@ import httpx2
 import pytest
 from ruamel.yaml import YAML
 
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from tests.lab.harness import ETCDCTL, eventually, running_lab
 
 PKI = "/etc/kubernetes/pki"

@@ -12,9 +12,9 @@ import pytest
 
 import keelwright
 from keelwright.artifacts import ArtifactCache
-from keelwright.model.artifacts import Artifact, revised
-from keelwright.model.origins import KUBERNETES
-from keelwright.model.version_rules import companions, default_etcd
+from keelwright.model.catalog.artifacts import Artifact, revised
+from keelwright.model.catalog.origins import KUBERNETES
+from keelwright.model.catalog.version_rules import companions, default_etcd
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import eventually, running_lab

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.plan import desired, situation
+from keelwright.plan import context, desired_files
 from tests.simulation.catalogue import OPERATIONS
 from tests.simulation.stories import power_cuts, told_as
 
@@ -24,10 +24,10 @@ def rendering_once(monkeypatch):
             keys.update(blueprint=blueprint, record=blueprint.record.model_dump_json(exclude=bookkeeping))
         key = keys["record"], host.name, host.roles, facts
         if key not in rendered:
-            rendered[key] = desired.desired_services(blueprint, host, facts)
+            rendered[key] = desired_files.desired_services(blueprint, host, facts)
         return rendered[key]
 
-    monkeypatch.setattr(situation, "desired_services", desired_services)
+    monkeypatch.setattr(context, "desired_services", desired_services)
 
 
 def test_an_operation_killed_at_any_moment_is_finished_by_the_next_run(operation):

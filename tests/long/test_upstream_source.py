@@ -2,8 +2,8 @@
 
 import json
 
-from keelwright.model.artifacts import PAUSE_IMAGE
-from keelwright.render.containerd import CTR
+from keelwright.model.catalog.artifacts import PAUSE_IMAGE
+from keelwright.render.components.containerd import CTR
 from tests.contract.filled_mirror import filled_mirror
 from tests.contract.release_server import Answer
 from tests.lab.harness import eventually, running_lab

@@ -1,6 +1,6 @@
 """Installing, changing and removing add-ons."""
 
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.cluster_files import cluster
 from tests.simulation.handlers.addons import FAILING, HARMFUL
 from tests.simulation.mishaps import applied

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from keelwright import pki
-from keelwright.model.record import Keys
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Keys
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 VIP, OTHER_VIP = "192.0.2.200", "192.0.2.201"

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from keelwright.model import services as named
-from keelwright.model.artifacts import Artifact
-from keelwright.model.version_rules import default_etcd
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_rules import default_etcd
 from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.mishaps import applied, backed_up, crashing, dead, in_turn, powered_on, stopped, wiped
 from tests.simulation.operations import OUTAGE, THREE, USUAL

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import datetime
 
-from keelwright.model.seats import SLOTS, component_of, host_of, seat_at, seat_of
-from keelwright.model.snapshot import Member
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_at, seat_of
+from keelwright.model.state.snapshot import Member
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
 from tests.simulation.store import Data, Place, Store, majority

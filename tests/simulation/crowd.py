@@ -5,14 +5,14 @@ from ipaddress import IPv4Address
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.artifacts import images_in
-from keelwright.model.kube_state import KubeState
-from keelwright.model.record import Stage, seal
-from keelwright.model.snapshot import EtcdState, Facts, HostState, Member, MemberStatus, Snapshot, Unit
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.record import Stage, seal
+from keelwright.model.state.snapshot import EtcdState, Facts, HostState, Member, MemberStatus, Snapshot, Unit
 from keelwright.plan import Request, plan
+from keelwright.plan.context import Situation
 from keelwright.plan.recording import identity_of
-from keelwright.plan.situation import Situation
-from keelwright.render.node_object import new_node
+from keelwright.render.objects.node import new_node
 from tests.simulation.cluster_files import EPOCH, keys
 
 MASTERS = 3

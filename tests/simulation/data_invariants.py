@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from keelwright.model import paths, steps, store_steps
+from keelwright.model import paths, steps
 from keelwright.model import services as named
-from keelwright.model.record import Record, Sealed
-from keelwright.model.seats import SLOTS, component_of, host_of, seat_of
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_of
+from keelwright.model.state.record import Record, Sealed
+from keelwright.model.steps import etcd
 from keelwright.plan import Request
 from tests.simulation.failures import require
 from tests.simulation.store import Data, Store
@@ -53,7 +54,7 @@ def check_start(world: World, step: steps.Step, request: Request, sealed: Sealed
         for component in [step.component] if isinstance(step, steps.EtcdStep) else SLOTS:
             seat, data = seat_of(step.host, component), world[step.host].data.get(component)
             require(not (store and store.counts(seat, data)), f"{seat} loses its data while it is a member")
-    if isinstance(step, store_steps.RestoreEtcd) and step.seed:
+    if isinstance(step, etcd.RestoreEtcd) and step.seed:
         _check_old_cluster_is_gone(world)
     if isinstance(step, steps.WriteRecord) and request.command == "recover" and step.point_of_no_return:
         _check_choice(world, step.record, request)
@@ -79,7 +80,7 @@ def _check_choice(world: World, record: Record, request: Request) -> None:
 def check_effect(world: World, step: steps.Step, before: Holdings, recorded: Store | None) -> None:
     """`recorded` is the store that the record names, if that exists yet."""
     now = Holdings.of(world)
-    gives_way_to_a_seed = isinstance(step, store_steps.Quarantine) and (recorded is None or recorded.is_from_seed)
+    gives_way_to_a_seed = isinstance(step, etcd.Quarantine) and (recorded is None or recorded.is_from_seed)
     if before.keeps_all_writes and world.ledger.acknowledged and not gives_way_to_a_seed:
         require(now.keeps_all_writes, "an acknowledged write is lost")
     gone = before.data.keys() - now.data.keys()

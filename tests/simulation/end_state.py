@@ -2,13 +2,13 @@
 
 from keelwright.config.addon_files import read_addons
 from keelwright.model import services as named
-from keelwright.model.addon_spec import addons_in
-from keelwright.model.record import Record, Stage
-from keelwright.model.seats import SLOTS, seat_of
-from keelwright.model.spec import ClusterSpec, Host
-from keelwright.model.version_rules import source_of
+from keelwright.model.catalog.version_rules import source_of
+from keelwright.model.spec.addons import addons_in
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.record import Record, Stage
 from keelwright.plan import Request, plan
-from keelwright.render.node_object import shim_minors
+from keelwright.render.objects.node import shim_minors
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
 from tests.simulation.settings import settings_of

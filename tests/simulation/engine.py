@@ -9,15 +9,15 @@ from keelwright.config.addon_files import read_addons
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.seats import component_of, host_of
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.member_names import component_of, host_of
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import Request, plan
-from keelwright.plan.consent import Consent, require_consent
-from keelwright.plan.defrag import plan_defrag
-from keelwright.plan.migration import is_before_cut_over
-from keelwright.plan.teardown import plan_teardown
-from keelwright.plan.wishes import is_undone_after
+from keelwright.plan.checks.consent import Consent, require_consent
+from keelwright.plan.desired_state import is_undone_after
+from keelwright.plan.operations.defrag import plan_defrag
+from keelwright.plan.operations.destroy import plan_teardown
+from keelwright.plan.operations.migrate import is_before_cut_over
 from tests.simulation import invariants
 from tests.simulation.cluster_files import founding_keys, keys
 from tests.simulation.failures import BrokenInvariantError, StepError, require

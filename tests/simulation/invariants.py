@@ -6,8 +6,9 @@ Those of each write are in `ledger`, and more are in `data_invariants` and `proc
 from dataclasses import dataclass
 
 from keelwright.model import services as named
-from keelwright.model import steps, store_steps
-from keelwright.model.record import Sealed, Stage
+from keelwright.model import steps
+from keelwright.model.state.record import Sealed, Stage
+from keelwright.model.steps import etcd
 from keelwright.plan import Request
 from tests.simulation import data_invariants, process_invariants
 from tests.simulation.failures import require
@@ -16,7 +17,7 @@ from tests.simulation.world import World
 
 _ENDING_PODS = (steps.Dismantle, steps.Reboot, steps.DeleteMachine, steps.EndPods, steps.DeleteNode)
 # What a salvage finds goes into the record, so it comes first.
-_NEEDING_NO_RECORD = (steps.WriteRecord, store_steps.Salvage)
+_NEEDING_NO_RECORD = (steps.WriteRecord, etcd.Salvage)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def check_start(world: World, step: steps.Step, request: Request, sealed: Sealed
     if isinstance(step, steps.Start) and step.component == named.KEEPALIVED and world.holder and not world.failed:
         peers = world[world.holder].processes[named.KEEPALIVED].addresses
         require(world[step.host].address in peers, f"the VIP's holder does not know {step.host}, so both take it")
-    if isinstance(step, store_steps.Defragment) and (store := world.store_at(step.seat)):
+    if isinstance(step, etcd.Defragment) and (store := world.store_at(step.seat)):
         require(len(store.voters) == len(store.members), f"{step.seat} is defragmented while a learner catches up")
     data_invariants.check_start(world, step, request, sealed)
     process_invariants.check_start(world, step)
@@ -75,7 +76,7 @@ def _repairs_damage(world: World, step: steps.Step) -> bool:
     """That comes before the file's change is begun."""
     machine = world.machines.get(step.host)
     held = (*machine.data.values(), *machine.aside) if machine else ()
-    return isinstance(step, store_steps.ClearCorruptAlarm) or any(data.is_altered or data.is_damaged for data in held)
+    return isinstance(step, etcd.ClearCorruptAlarm) or any(data.is_altered or data.is_damaged for data in held)
 
 
 def check_effect(world: World, step: steps.Step, request: Request, before: Before) -> None:

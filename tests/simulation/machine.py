@@ -5,11 +5,11 @@ from datetime import datetime
 
 from keelwright.model import paths
 from keelwright.model import services as named
-from keelwright.model.artifacts import Artifact
-from keelwright.model.record import Identity, Sealed
-from keelwright.model.seats import SLOTS
-from keelwright.model.snapshot import Unit
-from keelwright.model.spec import Host
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.member_names import SLOTS
+from keelwright.model.state.record import Identity, Sealed
+from keelwright.model.state.snapshot import Unit
 from keelwright.model.steps import Rewrite
 from tests.simulation.settings import Settings, remember, settings_of
 from tests.simulation.store import Contents, Data, Place

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import ETCD
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.engine import Engine
 from tests.simulation.failures import require
 from tests.simulation.handlers.precautions import keep_backup

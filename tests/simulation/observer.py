@@ -5,13 +5,13 @@ from dataclasses import replace
 from itertools import combinations
 
 from keelwright.model import services as named
-from keelwright.model.addons import AddonsState
-from keelwright.model.etcd_damage import Evidence
-from keelwright.model.kube_state import KubeState
-from keelwright.model.record import Record
-from keelwright.model.seats import SLOTS, seat_of
-from keelwright.model.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unseen
-from keelwright.model.spec import Host
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.addons import AddonsState
+from keelwright.model.state.etcd_damage import Evidence
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unseen
 from keelwright.plan.election import newest_record
 from tests.simulation.machine import Machine
 from tests.simulation.world import World

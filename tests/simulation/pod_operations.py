@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation import disasters, operations, store_operations, upgrades
 from tests.simulation.operations import ONE, OUTAGE, THREE
 from tests.simulation.stories import Operation

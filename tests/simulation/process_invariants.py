@@ -4,9 +4,10 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from keelwright.model import services as named
-from keelwright.model import steps, upgrade_steps
-from keelwright.model.seats import component_of, host_of
-from keelwright.model.versions import Version
+from keelwright.model import steps
+from keelwright.model.catalog.versions import Version
+from keelwright.model.state.member_names import component_of, host_of
+from keelwright.model.steps import upgrade
 from tests.simulation.credentials import Credentials
 from tests.simulation.failures import require
 from tests.simulation.settings import Settings
@@ -30,7 +31,7 @@ def check_start(world: World, step: steps.Step) -> None:
         (program,) = step.rewrite.service.artifacts
         is_same_minor = Version.parse(program.version).minor == world[step.host].processes[named.KUBELET].minor
         require(is_same_minor or step.host not in world.busy, f"{step.host} gets another minor and is not drained")
-    if isinstance(step, upgrade_steps.PrunePrograms):
+    if isinstance(step, upgrade.PrunePrograms):
         in_use = {process.program for process in world[step.host].processes.values()}
         require(in_use.isdisjoint(step.artifacts), f"a program that runs on {step.host} is deleted")
 

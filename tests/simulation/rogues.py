@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from keelwright.model import steps
-from keelwright.model.artifacts import Artifact
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import Request, plan
 from tests.simulation.engine import Engine, Outcome
 from tests.simulation.stories import Operation

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from keelwright.model import paths
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.versions import Version
 from keelwright.model.services import File
-from keelwright.model.versions import Version
 from tests.simulation.credentials import Credentials, credentials_in
 from tests.simulation.store import Place
 

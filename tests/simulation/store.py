@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from keelwright.model.addons import Entry
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.snapshot import Member
+from keelwright.model.state.addons import Entry
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.snapshot import Member
 
 # An address and a port.
 Place = tuple[str, int]

@@ -1,6 +1,6 @@
 """What an operator can ask of etcd while the cluster works: auxiliary members, moves, migrations and upkeep."""
 
-from keelwright.model.store_steps import CompareKeys, CopyKeys, Fence
+from keelwright.model.steps.etcd import CompareKeys, CopyKeys, Fence
 from tests.simulation.cluster_files import cluster, flag
 from tests.simulation.mishaps import doomed, firewalled, killed, out_of_space
 from tests.simulation.operations import DEDICATED, MASTERS, SSH, THREE, THREE_BY_SSH, USUAL

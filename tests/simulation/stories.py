@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import count
 from random import Random
 
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.end_state import check_matches, is_blank
 from tests.simulation.engine import Engine, Outcome
 from tests.simulation.failures import require

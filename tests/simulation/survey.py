@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from keelwright.model.record import Enrolled, Record
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec, Host, Role
+from keelwright.model.spec.cluster import ClusterSpec, Host, Role
+from keelwright.model.state.record import Enrolled, Record
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.request import Restoration
 from tests.simulation.observer import machine_at, observe
 from tests.simulation.world import World

@@ -3,9 +3,9 @@
 import pytest
 
 from keelwright.config.addon_files import read_addons
-from keelwright.model.addon_steps import AddonStep, ApplyAddon, NoteAddon, RemoveAddon
 from keelwright.model.steps import LoadImages, Restart
-from keelwright.observe.status import status_of
+from keelwright.model.steps.addons import AddonStep, ApplyAddon, NoteAddon, RemoveAddon
+from keelwright.observe.status.report import status_of
 from keelwright.plan import Request, plan
 from tests.simulation.addon_operations import BASE, CHANGED, FAILED, INSTALLED, chart, with_addons
 from tests.simulation.catalogue import BY_NAME, course

@@ -6,8 +6,8 @@ import pytest
 
 from keelwright.model import ports, steps
 from keelwright.model import services as named
-from keelwright.model.cloud_steps import Arrange, ClearCloud
-from keelwright.model.estate import (
+from keelwright.model.machines import wanted_build
+from keelwright.model.state.cloud_inventory import (
     Backend,
     Balancer,
     Estate,
@@ -19,9 +19,9 @@ from keelwright.model.estate import (
     digest_of_keys,
     groups_of,
 )
-from keelwright.model.machines import wanted_build
-from keelwright.model.snapshot import Unseen
-from keelwright.render import routes
+from keelwright.model.state.snapshot import Unseen
+from keelwright.model.steps.cloud import Arrange, ClearCloud
+from keelwright.render import route_marks
 from tests.clouds.backing import host_key_of
 from tests.simulation import engine, observer, survey
 from tests.simulation.cluster_files import cluster, flag, kubernetes
@@ -120,7 +120,7 @@ def test_a_master_is_swapped_and_the_cloud_routes_the_pods(cloud):
     cloud.run(on_cloud("cp2 cp3 cp4 w1"))
     assert cloud.of(Backend) == {Backend("cp2"), Backend("cp3"), Backend("cp4")}
     assert {each.host for each in cloud.of(PodRoute)} == {"cp2", "cp3", "cp4", "w1"}
-    assert cloud.world["w1"].files[routes.TABLE] == cloud.world["cp4"].files[routes.TABLE]
+    assert cloud.world["w1"].files[route_marks.TABLE] == cloud.world["cp4"].files[route_marks.TABLE]
 
 
 def test_masters_that_were_left_out_of_the_balancer_are_put_back(cloud):

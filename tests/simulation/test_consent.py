@@ -6,9 +6,9 @@ from keelwright.config.addon_files import read_addons
 from keelwright.errors import RefusedError
 from keelwright.model.steps import Plan, Verify, WriteRecord
 from keelwright.plan import Request, plan
-from keelwright.plan.consent import Consent, require_cluster_name, require_consent
-from keelwright.plan.losses import losses_of
-from keelwright.plan.wishes import wished_record
+from keelwright.plan.checks.consent import Consent, require_cluster_name, require_consent
+from keelwright.plan.checks.losses import losses_of
+from keelwright.plan.desired_state import wished_record
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.operations import ONE, THREE

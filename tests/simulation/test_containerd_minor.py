@@ -4,8 +4,8 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.version_rules import companions
-from keelwright.render.node_object import cordoned
+from keelwright.model.catalog.version_rules import companions
+from keelwright.render.objects.node import cordoned
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.companion_operations import AFTER, CONTAINERD_2, upstream
 from tests.simulation.end_state import check_matches

@@ -6,9 +6,9 @@ import pytest
 
 from keelwright.errors import RefusedError
 from keelwright.model import steps
-from keelwright.model.etcd_damage import Evidence
 from keelwright.model.services import ETCD
-from keelwright.observe.status import status_of
+from keelwright.model.state.etcd_damage import Evidence
+from keelwright.observe.status.report import status_of
 from keelwright.plan import Request, plan
 from tests.simulation.cluster_files import cluster
 from tests.simulation.mishaps import altered, damaged, dead, found_corrupt, in_turn, stopped

@@ -6,8 +6,8 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.artifacts import Artifact
-from keelwright.model.version_rules import default_etcd, etcd_path
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_rules import default_etcd, etcd_path
 from keelwright.plan import Request, plan
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.companion_operations import (

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
+from keelwright.clients.etcd.last_write import renewed_at
 from keelwright.errors import RefusedError
-from keelwright.etcd.last_write import renewed_at
-from keelwright.model import store_steps
-from keelwright.model.backups import GoodBackup, LastBackup
 from keelwright.model.services import ETCD
+from keelwright.model.state.backups import GoodBackup, LastBackup
+from keelwright.model.steps import etcd as store_steps
 from keelwright.plan import Request, plan
 from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, fenced

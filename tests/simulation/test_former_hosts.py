@@ -1,9 +1,9 @@
 """What becomes of the credentials of hosts that leave."""
 
-from keelwright.model.key_steps import CheckPodTrust, EraseKeys
 from keelwright.model.steps import Verify
-from keelwright.observe.key_findings import key_findings
-from keelwright.render import removed_nodes
+from keelwright.model.steps.keys import CheckPodTrust, EraseKeys
+from keelwright.observe.status.findings import key_findings
+from keelwright.render.objects import removed_nodes
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import built, succeed
 

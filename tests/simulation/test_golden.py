@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from keelwright.model.snapshot import Facts
-from keelwright.plan.desired import desired_services
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.snapshot import Facts
+from keelwright.plan.desired_files import desired_services
+from keelwright.render.context import Blueprint
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import VIP, cluster, kubernetes
 from tests.simulation.stories import built

@@ -7,12 +7,12 @@ import pytest
 
 from keelwright.cluster.runner import planned
 from keelwright.config.addon_files import read_addons
-from keelwright.model.addon_steps import ApplyAddon
-from keelwright.model.addons import CHANGED_BY_HAND
+from keelwright.model.state.addons import CHANGED_BY_HAND
 from keelwright.model.steps import ApplyObjects
-from keelwright.observe.object_diffs import object_changes
+from keelwright.model.steps.addons import ApplyAddon
+from keelwright.observe.diffs.objects import object_changes
 from keelwright.plan import Request
-from keelwright.render.objects import DNS_CONFIG
+from keelwright.render.objects.cluster import DNS_CONFIG
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.operations import ONE
 from tests.simulation.stories import built

@@ -1,7 +1,7 @@
 """A cluster that nobody touches, and one that was founded with earlier defaults."""
 
 from keelwright.model import services as named
-from keelwright.plan.rotating import lifetime_of
+from keelwright.plan.operations.rotate import lifetime_of
 from tests.simulation.cluster_files import cluster
 from tests.simulation.mishaps import aged
 from tests.simulation.stories import built, refusal, succeed

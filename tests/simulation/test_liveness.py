@@ -9,7 +9,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from keelwright.engine.survey import plan_for
+from keelwright.engine.facts import plan_for
 from keelwright.errors import RefusedError
 from keelwright.model import ports
 from keelwright.model.steps import DeleteNode

@@ -7,9 +7,9 @@ import pytest
 from keelwright.errors import RefusedError
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.record import seal
+from keelwright.model.state.record import seal
 from keelwright.plan import Request, plan
-from keelwright.render import objects
+from keelwright.render.objects import cluster as objects
 from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches
 from tests.simulation.stories import built, succeed

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from keelwright.model import services as named
-from keelwright.model import steps, upgrade_steps
-from keelwright.model.artifacts import Artifact
+from keelwright.model import steps
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.steps import upgrade as upgrade_steps
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.failures import BrokenInvariantError
 from tests.simulation.operations import THREE

@@ -8,7 +8,7 @@ import pytest
 
 from keelwright import config
 from keelwright.errors import ClusterFileError
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 from tests.simulation import crowd
 
 FEW, MANY = 6, 18

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from keelwright.model import paths, steps
 from keelwright.model.services import SCHEDULER
-from keelwright.model.store_steps import ReleaseReserve
-from keelwright.observe.status import status_of
-from keelwright.plan.state_disks import expired
+from keelwright.model.steps.etcd import ReleaseReserve
+from keelwright.observe.status.report import status_of
+from keelwright.plan.phases.state_disks import expired
 from tests.simulation.operations import THREE
 from tests.simulation.stories import built, refusal, succeed
 from tests.simulation.survey import survey

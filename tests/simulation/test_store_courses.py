@@ -3,7 +3,8 @@
 import pytest
 
 from keelwright.model import services as named
-from keelwright.model import steps, store_steps
+from keelwright.model import steps
+from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.mishaps import BACKUP
 from tests.simulation.operations import MASTERS
@@ -90,7 +91,7 @@ def test_a_worker_that_outlives_its_masters_keeps_its_identity_and_its_kubelet()
 def test_a_recovery_goes_on_from_the_most_advanced_survivor():
     name = "recover from the more advanced of two survivors"
     _, outcome = course(name)
-    assert outcome.hosts_of(store_steps.RestoreEtcd) == ["cp2"]
+    assert outcome.hosts_of(etcd.RestoreEtcd) == ["cp2"]
     assert keeps_all_writes(name)
 
 
@@ -105,8 +106,8 @@ def test_an_old_majority_that_returns_runs_its_own_store_until_it_is_quarantined
 
 def test_the_leader_is_defragmented_last():
     _, outcome = course("defragment")
-    assert outcome.hosts_of(store_steps.Defragment) == ["cp2", "cp3", BY_NAME["defragment"].begin().store.leader]
-    assert not outcome.hosts_of(store_steps.Compact)
+    assert outcome.hosts_of(etcd.Defragment) == ["cp2", "cp3", BY_NAME["defragment"].begin().store.leader]
+    assert not outcome.hosts_of(etcd.Compact)
 
 
 def test_a_full_store_is_compacted_first_and_its_alarm_cleared_last():

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from keelwright.model import services as named
-from keelwright.model import steps, store_steps
-from keelwright.model.snapshot import Unseen
+from keelwright.model import steps
+from keelwright.model.state.snapshot import Unseen
+from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.end_state import check_matches
 from tests.simulation.failures import BrokenInvariantError
@@ -17,11 +18,11 @@ from tests.simulation.store_operations import APART
 @pytest.mark.parametrize(
     ("name", "edit", "complaint"),
     [
-        ("migrate to an external etcd", without(store_steps.Fence, "cp3"), "two stores"),
-        ("migrate to dedicated hosts", without(store_steps.CompareKeys), "lost an acknowledged write"),
+        ("migrate to an external etcd", without(etcd.Fence, "cp3"), "two stores"),
+        ("migrate to dedicated hosts", without(etcd.CompareKeys), "lost an acknowledged write"),
         ("migrate to dedicated hosts", without(steps.Verify), "retired before the new store is verified"),
-        ("restore in place", with_fields(store_steps.RestoreEtcd, bump=0), "revision goes back"),
-        ("restore in place", without(store_steps.Quarantine, "cp3"), "second cluster is made while cp3"),
+        ("restore in place", with_fields(etcd.RestoreEtcd, bump=0), "revision goes back"),
+        ("restore in place", without(etcd.Quarantine, "cp3"), "second cluster is made while cp3"),
         ("migrate to an external etcd", with_fields(steps.SetAsideEtcd, discard=True), "deleted, and not set aside"),
         ("shrink to the leader", with_fields(steps.Dismantle, discard_data=True), "deleted, and not set aside"),
     ],
@@ -73,6 +74,6 @@ def test_a_migration_that_leaves_the_old_store_running_does_not_pass_for_finishe
 def test_defragmenting_beside_a_learner_is_caught():
     moments = BY_NAME["move etcd back to the masters"].moments(0)
     world = next(each.copy() for each in moments if len(each.store.members) > len(each.store.voters))
-    rogue = store_steps.Defragment(host="etcd1", reason="", members=("etcd1",))
+    rogue = etcd.Defragment(host="etcd1", reason="", members=("etcd1",))
     with pytest.raises(BrokenInvariantError, match="learner catches up"):
         force(world, BY_NAME["move etcd back to the masters"].spec, rogue)

@@ -5,7 +5,8 @@ from itertools import groupby
 import pytest
 
 from keelwright.model import services as named
-from keelwright.model import steps, store_steps
+from keelwright.model import steps
+from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.mishaps import BACKUP, dead, failing
 from tests.simulation.operations import MASTERS, THREE
@@ -25,7 +26,7 @@ def releases(world, component):
 def test_a_minor_upgrade_takes_a_backup_and_stages_every_program_before_any_restart():
     _, outcome = course("upgrade by a minor")
     kinds = [type(step) for step in outcome.steps]
-    assert store_steps.TakeBackup in kinds[: kinds.index(steps.Restart)]
+    assert etcd.TakeBackup in kinds[: kinds.index(steps.Restart)]
     assert steps.Deliver not in kinds[kinds.index(steps.Restart) :]
 
 

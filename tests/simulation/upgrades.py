@@ -1,8 +1,8 @@
 """Upgrades, and the rotations of credentials."""
 
 from keelwright.model import services as named
-from keelwright.model.artifacts import Artifact
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.mishaps import aged, applied, backed_up, crashing, dead, idle, in_turn, powered_on, wiped

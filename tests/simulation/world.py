@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from keelwright.model import services as named
-from keelwright.model.artifacts import Artifact
-from keelwright.model.backups import OpenBackup
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.record import Record
-from keelwright.model.seats import SLOTS, seat_of, slot_of
-from keelwright.model.spec import ExternalEtcd
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.cluster import ExternalEtcd
+from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.member_names import SLOTS, seat_of, slot_of
+from keelwright.model.state.record import Record
 from tests.simulation import consensus
 from tests.simulation.cluster_files import EPOCH
 from tests.simulation.failures import StepError

@@ -6,10 +6,10 @@ import json
 import random
 import tarfile
 
-from keelwright.artifacts.archive import pack, zstd
+from keelwright.artifacts.formats.archive import pack, zstd
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import BLOCK, Part, head_of, head_size, write_bundle
-from keelwright.model.artifacts import contents_of
+from keelwright.model.catalog.artifacts import contents_of
 
 
 def program_text(artifact, name, size=2000):

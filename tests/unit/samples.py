@@ -5,10 +5,10 @@ from functools import cache
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Keys, Record, Sealed, Trust, seal
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Keys, Record, Sealed, Trust, seal
 from keelwright.plan import Request
-from keelwright.plan.wishes import wished_record
+from keelwright.plan.desired_state import wished_record
 
 # The real time, because OpenSSL and etcd judge certificates by the real clock.
 NOW = datetime.now(UTC).replace(microsecond=0)

@@ -11,16 +11,16 @@ import pytest
 from keelwright.config.addon_files import read_addons
 from keelwright.config.addon_parsing import package_of
 from keelwright.errors import ClusterFileError, InputError, UnreachableError
-from keelwright.execute.addons import fetch_charts
-from keelwright.model.addon_steps import ApplyAddon
-from keelwright.model.addons import HELM, Entry, Package
+from keelwright.execute.addons.handlers import fetch_charts
+from keelwright.model.state.addons import HELM, Entry, Package
+from keelwright.model.steps.addons import ApplyAddon
 from keelwright.observe.addons import look_at_addons
 from keelwright.plan import Request
-from keelwright.plan.addons import with_digests
+from keelwright.plan.phases.addons import with_digests
 from keelwright.plan.recording import resolved
-from keelwright.render import addon_storage
-from keelwright.render.addon_diffs import differences, without_secrets
-from keelwright.render.manifests import unready_because
+from keelwright.render.addons import storage
+from keelwright.render.addons.diffs import differences, without_secrets
+from keelwright.render.addons.manifests import unready_because
 from tests.unit.addon_samples import config_map, spec_with, write, write_chart
 
 REMOTE = {"repository": "https://charts.example.org", "name": "a", "version": "1.2.3"}
@@ -161,7 +161,7 @@ def test_objects_that_hang_are_unknown_and_are_not_all_waited_for():
     paths = tuple(f"/apis/example.org/v1/widgets/{number}" for number in range(50))
     entry = Entry(name="a", namespace="a", is_chart=False, digest="d", paths=paths)
     client = AsyncMock()
-    client.items.return_value, client.metadata.return_value = [addon_storage.entry_object(entry)], []
+    client.items.return_value, client.metadata.return_value = [storage.entry_object(entry)], []
     client.find.side_effect = UnreachableError("no answer")
     state = asyncio.run(look_at_addons(client))
     assert (state.entries, state.flaws) == ({"a": entry}, {})
@@ -182,11 +182,11 @@ def test_only_a_change_needs_its_chart_before_the_hosts_are_touched(tmp_path, is
 
 def test_a_package_that_fits_no_one_secret_is_whole_only_with_all_its_parts():
     package = Package(chart_files={"a": random.Random(0).randbytes(1_200_000).hex()})
-    parts = addon_storage.package_objects("a", "d", package)
+    parts = storage.package_objects("a", "d", package)
     assert len(parts) == 2
     for some, is_whole in ((parts[::-1], True), (parts[:1], False), (parts[1:], False)):
-        assert addon_storage.package_in(some) == (package if is_whole else None)
-        assert addon_storage.packages_among(each["metadata"] for each in some) == {("a", "d"): is_whole}
+        assert storage.package_in(some) == (package if is_whole else None)
+        assert storage.packages_among(each["metadata"] for each in some) == {("a", "d"): is_whole}
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import pytest
 from keelwright import config
 from keelwright.errors import RefusedError
 from keelwright.importers.live import describe, inheritance_of
-from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
-from keelwright.model.record import Trust
-from keelwright.model.snapshot import HostState, Snapshot
-from keelwright.model.takeover_steps import TakeOver
+from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import HostState, Snapshot
+from keelwright.model.steps.takeover import TakeOver
 from keelwright.plan import Request, plan
-from keelwright.render.node_object import CONTROL_PLANE
+from keelwright.render.objects.node import CONTROL_PLANE
 from tests.unit import samples
 
 PKI, MASTERS = "/etc/kubernetes/pki", ("cp1", "cp2", "cp3")

@@ -5,17 +5,17 @@ import asyncio
 import pytest
 
 from keelwright.artifacts import cache_for
-from keelwright.artifacts.releases import published_digest
-from keelwright.artifacts.routes import Routes
+from keelwright.artifacts.sources.digests import published_digest
+from keelwright.artifacts.sources.servers import Routes
 from keelwright.config import load
 from keelwright.errors import ClusterFileError, InputError, RefusedError
-from keelwright.model.artifacts import CONTENTS, EXTRA_IMAGE, Artifact, extra_image, images_in
-from keelwright.model.image_names import ImageName, image_name
-from keelwright.model.origins import origins_of, own_addresses, release_of
-from keelwright.model.version_rules import companions
-from keelwright.model.versions import KUBERNETES_SERIES
+from keelwright.model.catalog.artifacts import CONTENTS, EXTRA_IMAGE, Artifact, extra_image, images_in
+from keelwright.model.catalog.image_names import ImageName, image_name
+from keelwright.model.catalog.origins import origins_of, own_addresses, release_of
+from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.versions import KUBERNETES_SERIES
 from keelwright.plan.recording import resolved, todays_defaults
-from keelwright.render import blueprint
+from keelwright.render import context
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import succeed
 from tests.simulation.world import World
@@ -224,7 +224,7 @@ def test_a_mistake_in_a_digest_or_its_address_is_named_with_its_line(tmp_path, e
 def test_hosts_that_an_earlier_keelwright_filled_get_the_revised_archives(monkeypatch, source):
     world, spec = World(), cluster("cp1 w1", artifacts={"source": source})
     with monkeypatch.context() as earlier:
-        earlier.setattr(blueprint, "revised", lambda artifact: artifact)
+        earlier.setattr(context, "revised", lambda artifact: artifact)
         succeed(world, spec)
     titles = [step.title for step in succeed(world, spec).steps]
     delivered = {title.split()[2] for title in titles if title.startswith("w1: deliver")}

@@ -14,7 +14,7 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, Batch, default_cache_folder
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.artifacts import CONTENTS, Artifact
+from keelwright.model.catalog.artifacts import CONTENTS, Artifact
 
 if sys.version_info >= (3, 14):
     from compression import zstd

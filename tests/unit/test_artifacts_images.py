@@ -7,9 +7,9 @@ import tarfile
 
 import pytest
 
-from keelwright.artifacts.images import build_base_images, build_coredns_image
+from keelwright.artifacts.formats.images import build_base_images, build_coredns_image
 from keelwright.errors import KeelwrightError
-from keelwright.model.artifacts import PAUSE_IMAGE, PROBE_IMAGE, coredns_image
+from keelwright.model.catalog.artifacts import PAUSE_IMAGE, PROBE_IMAGE, coredns_image
 
 BUSYBOX = b"\x7fELF[\0[[\0busybox\0nslookup\0sh\0sleep\0wget\0another-string\0\xff"
 

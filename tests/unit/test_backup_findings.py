@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from keelwright.model.backups import FailedBackup, GoodBackup, LastBackup
 from keelwright.model.services import BACKUP
-from keelwright.model.snapshot import HostState, Snapshot, Unit
-from keelwright.observe.backup_findings import backup_findings
+from keelwright.model.state.backups import FailedBackup, GoodBackup, LastBackup
+from keelwright.model.state.snapshot import HostState, Snapshot, Unit
+from keelwright.observe.status.findings import backup_findings
 from tests.unit.samples import NOW, record
 
 

@@ -9,7 +9,7 @@ import pytest
 from keelwright.backup.locations import Location
 from keelwright.backup.streams import CHUNK, filtered
 from keelwright.errors import InputError, UnreachableError
-from keelwright.model.backups import parse_last_backup
+from keelwright.model.state.backups import parse_last_backup
 
 
 def test_a_stream_is_read_no_further_ahead_than_a_few_chunks_and_ends_with_its_reader():

@@ -12,8 +12,8 @@ from keelwright.bundle.checking import Reader, check_file, index_of
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import Part
 from keelwright.errors import InputError, RefusedError
-from keelwright.model.addon_spec import Chart
-from keelwright.model.artifacts import Artifact, extra_image
+from keelwright.model.catalog.artifacts import Artifact, extra_image
+from keelwright.model.spec.addons import Chart
 from tests.unit.bundle_samples import artifact_part, bundle_with, digest_of, forge, hostile_part
 
 RUNC, ETCD = Artifact("runc", "debian13"), Artifact("etcd", "3.5.16")

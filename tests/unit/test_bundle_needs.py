@@ -15,10 +15,10 @@ from keelwright.cli import app
 from keelwright.config import load
 from keelwright.errors import ClusterFileError, InputError, RefusedError
 from keelwright.model import steps
-from keelwright.model.artifacts import Artifact, extra_image
-from keelwright.model.record import Stage
+from keelwright.model.catalog.artifacts import Artifact, extra_image
+from keelwright.model.state.record import Stage
 from keelwright.plan.recording import at_stage, resolved, todays_defaults
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 from tests.unit.bundle_samples import artifact_part, bundle_with, digest_of
 from tests.unit.samples import record
 

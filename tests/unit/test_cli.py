@@ -141,7 +141,7 @@ def test_help_waits_for_no_heavy_library():
     assert (done.returncode, "apply" in done.stdout, "typer" in imported) == (0, True, True)
     assert imported & {"asyncssh", "pydantic", "cryptography", "httpx2"} == set()
     # Making its dataclasses would be a quarter of the time.
-    assert "keelwright.model.reports" not in done.stderr
+    assert "keelwright.model.reports.results" not in done.stderr
 
 
 def test_the_library_offers_the_cluster_and_its_errors():

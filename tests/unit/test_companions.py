@@ -1,6 +1,6 @@
 """The container runtime and CoreDNS change with an upgrade of Kubernetes, and with nothing else."""
 
-from keelwright.model import versions
+from keelwright.model.catalog import versions
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import succeed
 from tests.simulation.world import World

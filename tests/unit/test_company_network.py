@@ -9,12 +9,12 @@ import pytest
 
 from keelwright.config.loader import check
 from keelwright.model import paths
-from keelwright.model.record import Trust
 from keelwright.model.services import Effect
-from keelwright.model.snapshot import Facts
-from keelwright.observe.diffs import _change
-from keelwright.plan.desired import desired_services
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Facts
+from keelwright.observe.diffs.files import _change
+from keelwright.plan.desired_files import desired_services
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from tests.unit import samples
 

@@ -9,16 +9,16 @@ import pytest
 
 from keelwright import config
 from keelwright.bundle.opened import LocalBundle
+from keelwright.clients.etcd.key_file import KeyFileReader
 from keelwright.cluster.backups import open_backup
-from keelwright.etcd.key_file import KeyFileReader
-from keelwright.model.artifacts import Artifact
-from keelwright.model.backups import parse_last_backup
-from keelwright.model.record import Identity
-from keelwright.model.version_rules import default_etcd
+from keelwright.hoststate import records
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_rules import default_etcd
+from keelwright.model.state.backups import parse_last_backup
+from keelwright.model.state.record import Identity
 from keelwright.plan import Request
-from keelwright.plan.wishes import wished_record
-from keelwright.render.addon_storage import entry_in, package_in
-from keelwright.store import records
+from keelwright.plan.desired_state import wished_record
+from keelwright.render.addons.storage import entry_in, package_in
 from scripts.surface import breaks, surface
 from tests.unit.bundle_samples import program_text
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.execute.units import complaint
+from keelwright.execute.host.units import complaint
 
 INFO = "I0102 03:04:05.000000 1 server.go:1] Shutting down"
 ERRORS = [

@@ -11,8 +11,8 @@ from keelwright import pki
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Trust
 from tests.unit import samples
 from tests.unit.test_config_fields import SCHEMA, backup, external
 

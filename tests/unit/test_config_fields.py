@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from keelwright.config import json_schema, load
 from keelwright.errors import ClusterFileError
 from keelwright.model import ports
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 KEY = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(32)).decode()
 RECIPIENT = "age1v5mshjje4cpjwzjdkp7r0p6mar6acv4yqn46u4fudxqpkfqpqgdqx3ds3u"

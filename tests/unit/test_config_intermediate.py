@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from tests.unit.test_config_fields import SCHEMA, cluster
 
 PEM = serialization.Encoding.PEM

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from keelwright.config import json_schema, load, starter_file
 from keelwright.errors import ClusterFileError, InputError
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 CLEAN = """\
 apiVersion: keelwright/v1

@@ -5,8 +5,8 @@ from bisect import bisect_left
 
 import pytest
 
-from keelwright.etcd.cursor import Cursor
-from keelwright.etcd.keyspace import Span, after
+from keelwright.clients.etcd.cursor import Cursor
+from keelwright.clients.etcd.keyspace import Span, after
 
 KEYS, PAGE = 300_000, 1000
 NAMES = {

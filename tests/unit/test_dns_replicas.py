@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from keelwright.model.kube_state import KubeState
-from keelwright.model.snapshot import Facts, HostState, Snapshot
-from keelwright.observe.dns import dns_findings
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
+from keelwright.observe.status.findings import dns_findings
 from keelwright.verify.dns import replicas_are_ready
 from keelwright.verify.trial import Trial, UnmetError
 from tests.unit.samples import NOW, record

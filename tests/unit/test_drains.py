@@ -6,19 +6,20 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from keelwright.clients.kube import ApiError
 from keelwright.engine.loop import Engine
 from keelwright.errors import KeelwrightError, PausedError, RefusedError, UnreachableError
-from keelwright.execute import HANDLERS, Context, drain
-from keelwright.kube import ApiError
-from keelwright.model.events import Note
-from keelwright.model.kube_state import KubeState
-from keelwright.model.record import Stage, seal
-from keelwright.model.snapshot import Snapshot
+from keelwright.execute import HANDLERS, Context
+from keelwright.execute.kubernetes import drain
+from keelwright.model.reports.events import Note
+from keelwright.model.spec.operations import Upgrade
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.record import Stage, seal
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import ConfigureNode, Cordon, Drain, NodeWish, Plan, Reboot, Restart
-from keelwright.model.upgrade_spec import Upgrade
-from keelwright.model.upgrade_steps import AwaitNode
-from keelwright.plan.consent import Consent
-from keelwright.plan.evictions import SAFE_TO_EVICT
+from keelwright.model.steps.upgrade import AwaitNode
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.evictions import SAFE_TO_EVICT
 from keelwright.plan.sequence import one_at_a_time
 from tests.unit import samples
 

@@ -5,13 +5,13 @@ from html.parser import HTMLParser
 
 import pytest
 
-from keelwright.drill.command import Command
-from keelwright.drill.history import History, Outcome, Protocol, Request, Span, Trouble
-from keelwright.drill.judge import judge
-from keelwright.drill.pages import drill_page, round_section, witness_page
-from keelwright.drill.schedule import Fault, Harm
-from keelwright.drill.step_log import Step
+from keelwright.drill.faults.schedule import Fault, Harm
+from keelwright.drill.report.pages import drill_page, round_section, witness_page
+from keelwright.drill.report.step_log import Step
 from keelwright.drill.verdict import DrillResult, RoundResult, Run, Strike
+from keelwright.drill.witness.command import Command
+from keelwright.drill.witness.history import History, Outcome, Protocol, Request, Span, Trouble
+from keelwright.drill.witness.judge import judge
 
 MARKUP = '"><script src=x>'
 

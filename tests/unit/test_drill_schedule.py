@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from keelwright import config
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, DAMAGE, Harm, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.operations import ETCD, KINDS
-from keelwright.drill.schedule import AGAINST_KEELWRIGHT, DAMAGE, Harm, schedule
 from keelwright.errors import InputError, RefusedError
 from keelwright.providers.lab.cluster_file import Shape, cluster_file
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from keelwright.cli.progress import Progress
-from keelwright.drill.history import History, Outcome, Protocol, Request, Span, State, Trouble
-from keelwright.drill.judge import judge
-from keelwright.drill.saboteur import chances
-from keelwright.drill.schedule import Fault, Harm
-from keelwright.drill.step_log import VARIABLE, Step, StepLog
+from keelwright.drill.faults.injector import chances
+from keelwright.drill.faults.schedule import Fault, Harm
+from keelwright.drill.report.step_log import VARIABLE, Step, StepLog
 from keelwright.drill.verdict import Run, Strike, client_problems, command_problems
-from keelwright.model.events import Ended, Note, Started
+from keelwright.drill.witness.history import History, Outcome, Protocol, Request, Span, State, Trouble
+from keelwright.drill.witness.judge import judge
+from keelwright.model.reports.events import Ended, Note, Started
 
 POWER_LOSS = Fault(Harm.POWER_LOSS, "cp1", 2, "cp1", 0, 10, excuses_failures=True)
 KILL = Fault(Harm.SIGKILL, None, 2, None, 0)

@@ -7,7 +7,7 @@ import pytest
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
 from keelwright.model.dual_stack import ranges, share_of
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 FILE = """\
 apiVersion: keelwright/v1

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from keelwright.errors import RefusedError
-from keelwright.model.record import REMEMBERED_ANCESTORS, Stage, seal
+from keelwright.model.state.record import REMEMBERED_ANCESTORS, Stage, seal
 from keelwright.plan.election import newest_record
 from keelwright.plan.recording import at_stage
 from tests.unit.samples import founded

@@ -8,13 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from keelwright.clients.kube import ApiError
 from keelwright.engine import gate
 from keelwright.errors import KeelwrightError
-from keelwright.kube import ApiError
-from keelwright.model.gate_steps import RepairBaseline
-from keelwright.model.record import Run, seal
-from keelwright.model.snapshot import Facts, HostState, Snapshot
-from keelwright.model.steps import Baseline
+from keelwright.model.state.record import Run, seal
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
+from keelwright.model.steps import Baseline, RepairBaseline
 from keelwright.plan.recording import with_journal
 from keelwright.verify import UserChecks, certificates, control_plane, login, trial, workload
 from keelwright.verify.network_policy import ONLY_DNS, wider_policies

@@ -7,16 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.execute import os_packages as handler
-from keelwright.model.inspection import Inspection, Way
-from keelwright.model.os_packages import EXTRA_MODULES, extra_modules_package
-from keelwright.model.snapshot import Facts, HostState, Snapshot
+from keelwright.execute.host import os_packages as handler
+from keelwright.model.catalog.os_packages import EXTRA_MODULES, extra_modules_package
+from keelwright.model.state.inspection import Inspection, Way
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import InstallPackages
-from keelwright.plan import firewalls
-from keelwright.plan.os_packages import worth_trying
-from keelwright.plan.preflight import require_fit_hosts
-from keelwright.render.blueprint import Blueprint
-from keelwright.render.node import NFTABLES_CHOSEN, kube_proxy
+from keelwright.plan.checks import firewalls
+from keelwright.plan.checks.preflight import require_fit_hosts
+from keelwright.plan.phases.os_packages import worth_trying
+from keelwright.render.components.node import NFTABLES_CHOSEN, kube_proxy
+from keelwright.render.context import Blueprint
 from tests.unit import samples
 from tests.unit.test_preflight import HOSTS, SPEC, judged
 

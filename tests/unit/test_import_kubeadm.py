@@ -15,9 +15,9 @@ from keelwright.errors import InputError
 from keelwright.importers import Choices, from_kubeadm, writing
 from keelwright.importers.findings import Findings, SourceError
 from keelwright.importers.machines import Machine, give_valid_names
-from keelwright.model.field_syntax import host_name
-from keelwright.model.record import Trust
-from keelwright.model.scalars import json_value
+from keelwright.model.spec.syntax.scalars import json_value
+from keelwright.model.spec.syntax.values import host_name
+from keelwright.model.state.record import Trust
 from tests.contract.awkward import awkward_text, seeded
 from tests.unit import samples
 from tests.unit.foreign_files import KUBEADM, SAVINGS, mistyped, nested_aliases, slips, write

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from keelwright.clients.etcd.key_file import KeyFileReader, KeyFileWriter, LeaseRecord
+from keelwright.clients.etcd.keyspace import Entry
 from keelwright.errors import InputError
-from keelwright.etcd.key_file import KeyFileReader, KeyFileWriter, LeaseRecord
-from keelwright.etcd.keyspace import Entry
 
 RECORDS = [Entry(b"/r/a", b""), LeaseRecord(7, 60), Entry(b"/r/\xff", b"\r\n", 7)]
 # Spelled out, so that files of format 1 stay readable whatever becomes of the writer.

@@ -9,13 +9,13 @@ from keelwright.cli.console import command
 from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
 from keelwright.errors import KeelwrightError
-from keelwright.model.addons import Package
-from keelwright.model.events import Note
+from keelwright.model.reports.events import Note
 from keelwright.model.services import API_SERVER, File
-from keelwright.model.snapshot import Facts
-from keelwright.observe.diffs import _change
-from keelwright.render.addon_diffs import differences
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.addons import Package
+from keelwright.model.state.snapshot import Facts
+from keelwright.observe.diffs.files import _change
+from keelwright.render.addons.diffs import differences
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from keelwright.render.systemd import unit_files
 from tests.unit.samples import record

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 import keelwright
 from keelwright.config import load
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from scripts import reference
 from tests.unit import samples
 from tests.unit.test_config_fields import RECIPIENT

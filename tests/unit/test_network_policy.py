@@ -9,13 +9,13 @@ import pytest
 
 from keelwright import config, hostscripts
 from keelwright.errors import ClusterFileError, RefusedError
-from keelwright.model.record import Stage
-from keelwright.model.snapshot import Facts, HostState, Snapshot
+from keelwright.model.state.record import Stage
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.plan import Request, network_policy
+from keelwright.plan.desired_state import wished_record
 from keelwright.plan.recording import identity_of
-from keelwright.plan.wishes import wished_record
-from keelwright.render.blueprint import Blueprint
-from keelwright.render.kube_router import kube_router
+from keelwright.render.components.kube_router import kube_router
+from keelwright.render.context import Blueprint
 from tests.unit import samples
 
 STORED = ("shop/deny-all",)

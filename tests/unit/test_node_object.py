@@ -4,9 +4,9 @@ from copy import deepcopy
 
 import pytest
 
-from keelwright.model.spec import Taint
+from keelwright.model.spec.cluster import Taint
 from keelwright.model.steps import NodeWish
-from keelwright.render.node_object import OURS, new_node, not_ready_because, reconciled
+from keelwright.render.objects.node import OURS, new_node, not_ready_because, reconciled
 
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": "2025-01-01T00:00:00Z"}
 BATCH = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.render.objects import holds
+from keelwright.render.objects.cluster import holds
 
 HOLDS = {
     "it is equal": ({"a": 1, "b": [1, 2]}, {"a": 1, "b": [1, 2]}),

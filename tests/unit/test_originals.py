@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from keelwright.execute.units import rewrite_script
+from keelwright.execute.host.units import rewrite_script
 from keelwright.model import paths
 from keelwright.model.services import File, Service
-from keelwright.model.snapshot import HostState, Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import Plan, Rewrite, WriteFiles
 from keelwright.observe.host_files import replaced_files
 from tests.unit import samples

@@ -11,11 +11,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from keelwright import pki
+from keelwright.clients.tls import tls_context
 from keelwright.errors import InputError
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Keys, Trust
-from keelwright.model.spec import Pki
-from keelwright.tls import tls_context
+from keelwright.model.spec.cluster import Pki
+from keelwright.model.state.record import Keys, Trust
 from tests.unit.authorities import intermediate
 from tests.unit.samples import NOW, keys
 

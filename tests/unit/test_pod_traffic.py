@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from keelwright.drill.history import NO_CLIENT_POD
-from keelwright.drill.pod_traffic import PodTraffic, Vantage
-from keelwright.drill.recorder import Recorder
-from keelwright.drill.routes import Line
+from keelwright.drill.witness.history import NO_CLIENT_POD
+from keelwright.drill.witness.pod_traffic import PodTraffic, Vantage
+from keelwright.drill.witness.recorder import Recorder
+from keelwright.drill.witness.routes import Line
 
 OLD, NEW = ("192.0.2.1", 8080), ("192.0.2.2", 8080)
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from keelwright.model.pod_trust import older_pods
+from keelwright.model.state.pod_trust import older_pods
 
 TOKEN = {"projected": {"sources": [{"serviceAccountToken": {}}, {"configMap": {"name": "kube-root-ca.crt"}}]}}
 

@@ -5,11 +5,11 @@ from ipaddress import IPv4Network, ip_address
 import pytest
 
 from keelwright.errors import RefusedError
-from keelwright.model.inspection import Inspection, Listener, Override, Route
-from keelwright.model.snapshot import Facts, HostState, Snapshot
+from keelwright.model.state.inspection import Inspection, Listener, Override, Route
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.inspection import parse
-from keelwright.plan.needs import ways_of
-from keelwright.plan.preflight import require_fit_hosts
+from keelwright.plan.checks.preflight import require_fit_hosts
+from keelwright.plan.checks.requirements import ways_of
 from tests.unit import samples
 
 HOSTS = [

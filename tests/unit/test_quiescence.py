@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock, MagicMock
 
 from keelwright.errors import UnreachableError
-from keelwright.execute import quiescence
+from keelwright.execute.etcd import quiescence
 
 
 def test_a_check_that_fails_is_tried_again_and_then_reported(monkeypatch):

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.model.record import seal
-from keelwright.store.records import FORMAT, decode, decode_identity, encode
+from keelwright.hoststate.records import FORMAT, decode, decode_identity, encode
+from keelwright.model.state.record import seal
 from tests.unit.samples import founded, record
 
 TEXT = encode(founded())

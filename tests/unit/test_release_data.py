@@ -9,12 +9,12 @@ import pytest
 from ruamel.yaml import YAML
 
 from keelwright.config import starter_file
-from keelwright.model import catalog
-from keelwright.model import version_rules as rules
-from keelwright.model.record import Record
-from keelwright.model.snapshot import Facts, HostState, Snapshot
-from keelwright.model.versions import ETCD_SERIES, KUBERNETES_SERIES, Version, series_name
-from keelwright.observe.end_of_life import end_of_life_findings
+from keelwright.model.catalog import releases as catalog
+from keelwright.model.catalog import version_rules as rules
+from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Version, series_name
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot
+from keelwright.observe.status.end_of_life import end_of_life_findings
 from keelwright.plan import Request, plan
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import succeed, supply
@@ -22,7 +22,7 @@ from tests.simulation.survey import survey
 from tests.simulation.world import World
 from tests.unit import samples
 
-DATA = json.loads(files("keelwright.model").joinpath("releases.json").read_text())
+DATA = json.loads(files("keelwright.model.catalog").joinpath("releases.json").read_text())
 NEWEST = max(KUBERNETES_SERIES)
 NEXT, NEXT_ETCD = f"1.{NEWEST[1] + 1}.1", f"3.{max(ETCD_SERIES)[1] + 1}.1"
 

@@ -12,8 +12,8 @@ from pydantic import Field
 
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.cluster.diagnosis.secrets import Secrets, secrets_in, without_secrets
-from keelwright.model import fields
-from keelwright.model.section import Section
+from keelwright.model.spec import fields
+from keelwright.model.spec.section import Section
 from keelwright.render import systemd
 from tests.unit import samples
 

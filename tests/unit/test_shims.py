@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
-from keelwright.execute import shims
+from keelwright.execute.host import shims
 
 
 def test_only_the_sandboxes_of_old_shims_that_still_have_containers_are_ended(tmp_path):

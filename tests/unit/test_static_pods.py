@@ -6,9 +6,9 @@ import pytest
 
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
-from keelwright.model.snapshot import Facts
-from keelwright.plan.desired import desired_services
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.snapshot import Facts
+from keelwright.plan.desired_files import desired_services
+from keelwright.render.context import Blueprint
 from tests.unit import samples
 
 POD = "{kind: Pod, metadata: {name: a}, spec: {containers: [{name: a}]}}"

@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import pytest
 
-from keelwright.model import version_flags as flags
-from keelwright.model import version_rules as rules
-from keelwright.model.packaged import PACKAGED_ETCD
-from keelwright.model.removed_apis import removed_apis_in_use
+from keelwright.model.catalog import version_flags as flags
+from keelwright.model.catalog import version_rules as rules
+from keelwright.model.catalog.packaged import PACKAGED_ETCD
+from keelwright.model.catalog.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Version
 from keelwright.model.services import API_SERVER, SCHEDULER
-from keelwright.model.versions import ETCD_SERIES, KUBERNETES_SERIES, Version
 
 
 def verdicts(objections):

@@ -15,20 +15,20 @@ from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame
 
 from keelwright import pki
-from keelwright.drill import recorder as recording
-from keelwright.drill.credentials import Credentials
-from keelwright.drill.history import IDLE_CLOSE_RACE, Listing, Outcome
-from keelwright.drill.http1 import Http1Client
-from keelwright.drill.http2 import Http2Client
-from keelwright.drill.keys import Keys
-from keelwright.drill.recorder import Recorder, accepted
-from keelwright.drill.routes import DirectRoute
-from keelwright.drill.traffic import comes_true
-from keelwright.drill.watch import Watch
-from keelwright.drill.wire import Call, NoAnswerError
+from keelwright.drill.witness import recorder as recording
+from keelwright.drill.witness.credentials import Credentials
+from keelwright.drill.witness.history import IDLE_CLOSE_RACE, Listing, Outcome
+from keelwright.drill.witness.http1 import Http1Client
+from keelwright.drill.witness.http2 import Http2Client
+from keelwright.drill.witness.keys import Keys
+from keelwright.drill.witness.recorder import Recorder, accepted
+from keelwright.drill.witness.routes import DirectRoute
+from keelwright.drill.witness.traffic import comes_true
+from keelwright.drill.witness.watch import Watch
+from keelwright.drill.witness.wire import Call, NoAnswerError
 from keelwright.errors import InputError
 from keelwright.model.certificates import Leaf
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 from keelwright.render.credentials import portable_kubeconfig
 
 LOOPBACK = "127.0.0.1"

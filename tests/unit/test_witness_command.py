@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from keelwright import config
-from keelwright.drill.command import Command
-from keelwright.drill.wiring import vantage_points
+from keelwright.drill.witness.command import Command
+from keelwright.drill.witness.wiring import vantage_points
 from keelwright.errors import InputError
 
 FILE = """\

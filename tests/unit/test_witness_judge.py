@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from keelwright.cli.witness_command import report_text
-from keelwright.drill.history import (
+from keelwright.drill.witness.history import (
     IDLE_CLOSE_RACE,
     NO_CLIENT_POD,
     POD_ROUTE,
@@ -22,10 +22,10 @@ from keelwright.drill.history import (
     from_json,
     to_json,
 )
-from keelwright.drill.judge import judge
-from keelwright.drill.report import FailureCount
+from keelwright.drill.witness.judge import judge
+from keelwright.drill.witness.results import FailureCount
 from keelwright.errors import InputError
-from keelwright.model.json_form import as_json
+from keelwright.model.reports.json_form import as_json
 
 ROUTE = "endpoint"
 START = Listing(ROUTE, 0, 10)

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from keelwright.drill.history import Protocol
-from keelwright.drill.recorder import DEFERRED_TOO_LONG, Recorder, accepted
-from keelwright.drill.wire import Answer, NoAnswerError, RefusedStreamError
+from keelwright.drill.witness.history import Protocol
+from keelwright.drill.witness.recorder import DEFERRED_TOO_LONG, Recorder, accepted
+from keelwright.drill.witness.wire import Answer, NoAnswerError, RefusedStreamError
 
 FINE, REFUSED = Answer(200, None), RefusedStreamError("GOAWAY")
 

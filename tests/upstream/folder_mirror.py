@@ -10,11 +10,11 @@ from keelwright import config
 from keelwright.bundle.building import Extent, artifacts_for
 from keelwright.bundle.needs import founding_record
 from keelwright.errors import InputError
-from keelwright.model.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_PROGRAMS, Artifact, contents_of
-from keelwright.model.origins import KUBERNETES, origins_of
-from keelwright.model.packaged import DEBIAN_BUILD
-from keelwright.model.versions import Version
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_PROGRAMS, Artifact, contents_of
+from keelwright.model.catalog.origins import KUBERNETES, origins_of
+from keelwright.model.catalog.packaged import DEBIAN_BUILD
+from keelwright.model.catalog.versions import Version
+from keelwright.render.context import Blueprint
 from tests.contract.filled_mirror import images_of, unpacked
 from tests.contract.release_server import gzipped, serving_files, tarred
 

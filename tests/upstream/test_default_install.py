@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.model.artifacts import Artifact
-from keelwright.model.version_rules import companions, default_etcd
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_rules import companions, default_etcd
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import running_lab
 from tests.upstream.first_file import PACKAGED_KUBERNETES, write_first_file

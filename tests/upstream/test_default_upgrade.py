@@ -2,8 +2,8 @@
 
 import pytest
 
-from keelwright.model.version_rules import companions, default_etcd
-from keelwright.model.versions import Version
+from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.catalog.versions import Version
 from tests.lab.harness import running_lab
 
 OLD, NEW = "1.33.4", "1.34.3"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keelwright.model.artifacts import PROBE_IMAGE
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from tests.lab.harness import eventually, running_lab
 
 pytestmark = pytest.mark.timeout(1800)

@@ -1,9 +1,9 @@
 """The programs and images that are sent to hosts: fetched once, packed, and cached by digest."""
 
-from keelwright.artifacts.archive import Archive
 from keelwright.artifacts.cache import ArtifactCache, default_cache_folder
 from keelwright.artifacts.choice import cache_for
-from keelwright.artifacts.elf import Needs
+from keelwright.artifacts.formats.archive import Archive
+from keelwright.artifacts.formats.elf import Needs
 from keelwright.artifacts.source import Batch, Fetched, Source
 
 __all__ = ["Archive", "ArtifactCache", "Batch", "Fetched", "Needs", "Source", "cache_for", "default_cache_folder"]

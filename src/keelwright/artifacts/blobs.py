@@ -11,10 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
-from keelwright.artifacts.archive import Archive, pack, unpack
-from keelwright.artifacts.elf import Needs, needs_of
 from keelwright.artifacts.files import replacing, sha256_of
-from keelwright.model.artifacts import Artifact, contents_of
+from keelwright.artifacts.formats.archive import Archive, pack, unpack
+from keelwright.artifacts.formats.elf import Needs, needs_of
+from keelwright.model.catalog.artifacts import Artifact, contents_of
 
 # Raise this when the index or the packing changes. It is part of the index's path, so that an older
 # and a newer Keelwright can share a cache without overwriting each other's entries.

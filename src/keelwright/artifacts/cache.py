@@ -5,15 +5,15 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from keelwright.artifacts.archive import Archive, unpack
 from keelwright.artifacts.blobs import BlobStore
-from keelwright.artifacts.packages import PackagesSource
-from keelwright.artifacts.releases import unverifiable
+from keelwright.artifacts.formats.archive import Archive, unpack
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.source import Batch, Source
+from keelwright.artifacts.sources.digests import unverifiable
+from keelwright.artifacts.sources.packages import PackagesSource
 from keelwright.artifacts.tasks import SharedWork, in_thread
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 
 
 def default_cache_folder() -> Path:

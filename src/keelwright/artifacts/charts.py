@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 from keelwright.artifacts.cache import ArtifactCache
-from keelwright.artifacts.programs import ProgramError, find_program, run
 from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.artifacts.sources.package_clients import ProgramError, find_program, run
 from keelwright.errors import KeelwrightError
-from keelwright.model.addon_spec import OCI_SCHEME, Chart
-from keelwright.model.addons import HELM
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.addons import OCI_SCHEME, Chart
+from keelwright.model.state.addons import HELM
 
 
 async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Artifact = HELM) -> bytes:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from keelwright.artifacts.cache import ArtifactCache, default_cache_folder
-from keelwright.artifacts.packages import PackagesSource
-from keelwright.artifacts.patience import Patience
+from keelwright.artifacts.retries import Patience
 from keelwright.artifacts.source import Batch, Fetched, Source
-from keelwright.model.artifacts import EXTRA_IMAGE, Artifact
-from keelwright.model.record import Record
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.version_rules import source_of
+from keelwright.artifacts.sources.packages import PackagesSource
+from keelwright.model.catalog.artifacts import EXTRA_IMAGE, Artifact
+from keelwright.model.catalog.version_rules import source_of
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
 
 
 def cache_for(
@@ -45,8 +45,8 @@ class _ClusterSource:
             return PackagesSource()
         if name not in self._downloads:
             # Most runs fetch nothing, and need not build the models of a registry's documents.
-            from keelwright.artifacts.routes import Routes
-            from keelwright.artifacts.upstream import UpstreamSource
+            from keelwright.artifacts.sources.servers import Routes
+            from keelwright.artifacts.sources.upstream import UpstreamSource
 
             routes = Routes(spec.artifacts.mirror, spec.registries, spec.trust)
             patience = Patience(spec.artifacts.deadline_seconds, self._report)

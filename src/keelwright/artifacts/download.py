@@ -7,8 +7,8 @@ from pathlib import Path
 import httpx2
 
 from keelwright.artifacts.files import sha256_of
-from keelwright.artifacts.patience import PassingError
-from keelwright.artifacts.releases import Expected
+from keelwright.artifacts.retries import PassingError
+from keelwright.artifacts.sources.digests import Expected
 from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
 

@@ -12,13 +12,13 @@ import httpx2
 from pydantic import BaseModel, Field, ValidationError
 
 from keelwright.artifacts.download import download
-from keelwright.artifacts.oci import MANIFEST, PulledImage
-from keelwright.artifacts.patience import PassingError, Patience
-from keelwright.artifacts.releases import Expected
-from keelwright.artifacts.routes import Route
+from keelwright.artifacts.formats.oci import MANIFEST, PulledImage
+from keelwright.artifacts.retries import PassingError, Patience
+from keelwright.artifacts.sources.digests import Expected
+from keelwright.artifacts.sources.servers import Route
 from keelwright.artifacts.web import LARGEST_DOCUMENT, NotFoundError, Server, document_of, failure
 from keelwright.errors import KeelwrightError
-from keelwright.model.image_names import ImageName
+from keelwright.model.catalog.image_names import ImageName
 
 _ACCEPTED = (
     "application/vnd.oci.image.index.v1+json",

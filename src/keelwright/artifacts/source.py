@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from keelwright.errors import InputError
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 
 _ARCHITECTURES = ("amd64", "arm64")
 

@@ -10,9 +10,9 @@ from typing import Self
 
 import httpx2
 
-from keelwright.artifacts.patience import PassingError, Patience
+from keelwright.artifacts.retries import PassingError, Patience
+from keelwright.clients.tls import tls_context
 from keelwright.errors import KeelwrightError
-from keelwright.tls import tls_context
 
 # Registries refuse a larger manifest, and lists of checksums are far smaller.
 LARGEST_DOCUMENT = 4 << 20

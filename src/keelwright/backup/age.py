@@ -11,8 +11,8 @@ import pyrage
 from keelwright.backup.archive import damaged
 from keelwright.backup.streams import Filter
 from keelwright.errors import InputError
-from keelwright.model.backup_syntax import age_recipient
-from keelwright.model.scalars import FieldError
+from keelwright.model.spec.syntax.backup import age_recipient
+from keelwright.model.spec.syntax.scalars import FieldError
 
 MAGIC = b"age-encryption.org/"
 IDENTITY_VARIABLE = "KEELWRIGHT_AGE_IDENTITY"

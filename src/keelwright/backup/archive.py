@@ -12,10 +12,10 @@ from pydantic import AwareDatetime, Field
 
 from keelwright.backup.streams import CHUNK
 from keelwright.errors import RefusedError
-from keelwright.model.backups import CLUSTER_FILE, FORMAT, MANIFEST, RECORD, SNAPSHOT
-from keelwright.model.record import Record
-from keelwright.model.stored import Stored
-from keelwright.store import records
+from keelwright.hoststate import records
+from keelwright.model.state.backups import CLUSTER_FILE, FORMAT, MANIFEST, RECORD, SNAPSHOT
+from keelwright.model.state.record import Record
+from keelwright.model.state.stored import Stored
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 
 from keelwright.errors import InputError
-from keelwright.model.backup_syntax import S3_SCHEME
-from keelwright.model.backups import HOST_SCHEME
+from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.state.backups import HOST_SCHEME
 
 _FORMS = f"Write a path on this workstation, {S3_SCHEME}BUCKET/PREFIX or {HOST_SCHEME}NAME/PATH."
 

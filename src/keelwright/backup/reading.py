@@ -8,7 +8,7 @@ from keelwright.backup import age
 from keelwright.backup.archive import Contents, damaged, read_archive
 from keelwright.backup.folders import Folder
 from keelwright.backup.streams import Filter, Stream, filtered, starting_with
-from keelwright.model.backups import SNAPSHOT, OpenBackup
+from keelwright.model.state.backups import SNAPSHOT, OpenBackup
 
 
 async def read_backup(folder: Folder, name: str, identities: Sequence[Path]) -> OpenBackup:

@@ -12,7 +12,7 @@ from keelwright.backup.archive import Contents, Manifest, read_archive
 from keelwright.backup.folders import Folder
 from keelwright.backup.streams import CHUNK, Filter, Stream, filtered
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.model.backups import BackupName
+from keelwright.model.state.backups import BackupName
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
-from keelwright.model.record import EncryptionKey
+from keelwright.model.state.record import EncryptionKey
 
 _PROTOBUF = b"k8s\0"
 

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, cache_for, default_cache_folder
 from keelwright.artifacts.charts import fetch_chart
-from keelwright.artifacts.os_packages import LISTING, fetch_repository, listed_in
+from keelwright.artifacts.sources.os_packages import LISTING, fetch_repository, listed_in
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import Part
 from keelwright.bundle.local_addons import local_files_of, paths_of
 from keelwright.bundle.needs import artifacts_of, charts_of, founding_record
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.addon_spec import addons_in
-from keelwright.model.artifacts import Artifact, contents_of
-from keelwright.model.os_packages import BUNDLED_DISTRIBUTIONS
-from keelwright.model.record import Record
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.version_rules import etcd_path, kubernetes_path
-from keelwright.model.versions import Version
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.catalog.artifacts import Artifact, contents_of
+from keelwright.model.catalog.os_packages import BUNDLED_DISTRIBUTIONS
+from keelwright.model.catalog.version_rules import etcd_path, kubernetes_path
+from keelwright.model.catalog.versions import Version
+from keelwright.model.spec.addons import addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
+from keelwright.render.context import Blueprint
 
 _FETCHES_AT_ONCE = 4
 

@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from keelwright.artifacts.os_packages import file_of, listed_in
-from keelwright.artifacts.tar import CHUNK
+from keelwright.artifacts.formats.tar import CHUNK
+from keelwright.artifacts.sources.os_packages import file_of, listed_in
 from keelwright.bundle.index import FORMAT, Index, Key, Member
 from keelwright.bundle.layout import BLOCK, END, INDEX_PREFIX, head_of, head_size, header, padded
 from keelwright.bundle.local_addons import LocalFiles

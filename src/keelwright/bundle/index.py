@@ -5,9 +5,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, StrictInt, StringConstraints, model_validator
 
-from keelwright.model.addon_spec import Addon, Chart
-from keelwright.model.artifacts import Artifact, revised
-from keelwright.model.stored import Stored
+from keelwright.model.catalog.artifacts import Artifact, revised
+from keelwright.model.spec.addons import Addon, Chart
+from keelwright.model.state.stored import Stored
 
 FORMAT = 1
 

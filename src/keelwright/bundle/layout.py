@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 from keelwright.artifacts.files import replacing, sha256_of
-from keelwright.artifacts.tar import CHUNK
+from keelwright.artifacts.formats.tar import CHUNK
 from keelwright.bundle.index import FORMAT, Index, Key, Kind, Member
 from keelwright.errors import KeelwrightError
 

@@ -8,10 +8,10 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict, Field
 
 from keelwright.config.addon_files import read_addons
-from keelwright.model.addon_spec import Addon, AddonGroup, addons_in
-from keelwright.model.addons import Contents, Text
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.stored import Stored
+from keelwright.model.spec.addons import Addon, AddonGroup, addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.addons import Contents, Text
+from keelwright.model.state.stored import Stored
 
 
 def _within_the_chart(name: str) -> str:

@@ -7,20 +7,20 @@ from datetime import UTC, datetime
 from keelwright import pki
 from keelwright.bundle.index import Index, Key
 from keelwright.bundle.local_addons import is_absent
-from keelwright.model.addon_spec import Chart, addons_in
-from keelwright.model.addon_steps import ApplyAddon
-from keelwright.model.artifacts import Artifact
-from keelwright.model.record import Record
-from keelwright.model.snapshot import Snapshot, Unseen
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.addons import Chart, addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot, Unseen
 from keelwright.model.steps import CreateMachine, Deliver, InstallPackages, Step
-from keelwright.plan.bring_up import BringUp
-from keelwright.plan.joining import Joins
+from keelwright.model.steps.addons import ApplyAddon
+from keelwright.plan.context import Situation
+from keelwright.plan.desired_state import wished_record
+from keelwright.plan.phases.bring_up import BringUp
+from keelwright.plan.phases.join import Joins
 from keelwright.plan.request import Request
-from keelwright.plan.situation import Situation
-from keelwright.plan.wishes import wished_record
-from keelwright.render.backup import backup_tools
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.components.backup import backup_tools
+from keelwright.render.context import Blueprint
 
 
 def founding_record(spec: ClusterSpec) -> Record:

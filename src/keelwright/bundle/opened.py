@@ -11,17 +11,17 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from keelwright.artifacts.archive import Archive, unpack
+from keelwright.artifacts.formats.archive import Archive, unpack
 from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle import on_hosts, transfer
 from keelwright.bundle.checking import Reader, Reading, check_file, chunks_of, damaged, index_of
 from keelwright.bundle.index import Index, Key, Member
 from keelwright.bundle.transfer import NothingCameError, Patience, Piece, Route, persist
 from keelwright.errors import RefusedError, UnreachableError
-from keelwright.model.artifacts import POLICY_CONTROLLER, Artifact
-from keelwright.model.bundle_spec import BundleUrl
+from keelwright.model.catalog.artifacts import POLICY_CONTROLLER, Artifact
 from keelwright.model.shell import Shell
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.bundle import BundleUrl
+from keelwright.model.spec.cluster import ClusterSpec
 
 _EVERYTHING = (Piece(0, None),)
 

@@ -9,7 +9,7 @@ from keelwright.cli.console import command
 from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys
 
 if TYPE_CHECKING:
-    from keelwright.model.reports import Adoption
+    from keelwright.model.reports.results import Adoption
 
 app = typer.Typer()
 

@@ -14,7 +14,7 @@ from keelwright.errors import InputError
 
 if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups
-    from keelwright.model.backups import BackupList, VerifiedBackup
+    from keelwright.model.state.backups import BackupList, VerifiedBackup
 
 app = typer.Typer(help="Take, list, verify and restore backups.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -52,7 +52,7 @@ def build(
     """Write a bundle with all that the cluster file needs. No host is contacted."""
     from keelwright.cluster.bundles import Extent, build_bundle
     from keelwright.config import load
-    from keelwright.model.field_syntax import etcd_version, kubernetes_version
+    from keelwright.model.spec.syntax.values import etcd_version, kubernetes_version
 
     with command(output) as console:
         extent = Extent(
@@ -78,7 +78,7 @@ def verify(
     """Check every byte of a bundle, and list what it holds."""
     from keelwright.cluster.bundles import verify_bundle
     from keelwright.config import load
-    from keelwright.model import bundle_spec
+    from keelwright.model.spec import bundle as bundle_spec
 
     with command(output) as console:
         digest = None if sha256 is None else _read("--sha256", bundle_spec.sha256, sha256)
@@ -89,7 +89,7 @@ def verify(
 
 
 def _read(option: str, syntax: Callable[[object], str], written: str) -> str:
-    from keelwright.model.scalars import FieldError
+    from keelwright.model.spec.syntax.scalars import FieldError
 
     try:
         return syntax(written)
@@ -98,7 +98,7 @@ def _read(option: str, syntax: Callable[[object], str], written: str) -> str:
 
 
 def _distributions(named: list[str] | None) -> tuple[str, ...] | None:
-    from keelwright.model.os_packages import BUNDLED_DISTRIBUTIONS
+    from keelwright.model.catalog.os_packages import BUNDLED_DISTRIBUTIONS
 
     if not named:
         return None

@@ -24,11 +24,11 @@ from keelwright.cli.options import (
     TrustNewKeys,
     Yes,
 )
-from keelwright.model.patience import DRAIN_PATIENCE
+from keelwright.model.timeouts import DRAIN_PATIENCE
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports import Outcome
+    from keelwright.model.reports.results import Outcome
 
 app = typer.Typer()
 

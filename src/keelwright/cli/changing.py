@@ -9,11 +9,11 @@ from keelwright.cli import text
 from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import command
 from keelwright.cli.options import Format
-from keelwright.model.events import Note
+from keelwright.model.reports.events import Note
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports import Outcome, PlanReport
+    from keelwright.model.reports.results import Outcome, PlanReport
 
 
 def change(

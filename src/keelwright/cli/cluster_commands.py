@@ -151,7 +151,7 @@ def diagnose(
 
 
 def duration(flag: str, written: str) -> timedelta:
-    from keelwright.model.field_syntax import seconds_in
+    from keelwright.model.spec.syntax.values import seconds_in
 
     if re.fullmatch(r"([0-9]{1,6}[smhd]){1,4}", written):
         seconds = seconds_in(written)

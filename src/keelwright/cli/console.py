@@ -11,11 +11,11 @@ import typer
 from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError
-from keelwright.model.json_form import as_json
-from keelwright.model.terminal import printable
+from keelwright.model.reports.json_form import as_json
+from keelwright.model.reports.terminal import printable
 
 if TYPE_CHECKING:
-    from keelwright.model.reports import PlanReport
+    from keelwright.model.reports.results import PlanReport
 
 T = TypeVar("T")
 INTERRUPTED = 130

@@ -22,7 +22,7 @@ from keelwright.cli.options import (
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports import Outcome
+    from keelwright.model.reports.results import Outcome
 
 app = typer.Typer()
 

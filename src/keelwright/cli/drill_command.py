@@ -11,7 +11,7 @@ from keelwright.cli.text import table
 from keelwright.cli.witness_command import NOT_PASSED, require_writable
 
 if TYPE_CHECKING:
-    from keelwright.drill.schedule import Round
+    from keelwright.drill.faults.schedule import Round
     from keelwright.drill.verdict import DrillResult, RoundResult
 
 app = typer.Typer()

@@ -14,7 +14,7 @@ from keelwright.errors import InputError
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports import Outcome
+    from keelwright.model.reports.results import Outcome
 
 app = typer.Typer(help="Look after the cluster's data store.", no_args_is_help=True, rich_markup_mode=None)
 

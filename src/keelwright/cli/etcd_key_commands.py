@@ -11,10 +11,10 @@ from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import Console, command
 from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys, Yes
 from keelwright.errors import InputError, RefusedError
-from keelwright.model.tally import Tally
+from keelwright.model.reports.results import Tally
 
 if TYPE_CHECKING:
-    from keelwright.etcd import EtcdClient
+    from keelwright.clients.etcd import EtcdClient
 
 app = typer.Typer()
 
@@ -39,7 +39,7 @@ def export(
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Write the keys under a prefix, with their leases, to a file."""
-    from keelwright.etcd.exporting import export_keys
+    from keelwright.clients.etcd.exporting import export_keys
 
     async def work(console: Console) -> Tally:
         async with _store(console, file, trust_new_host_keys, endpoint, cacert, cert, key) as client:
@@ -63,9 +63,9 @@ def import_(
     trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Put exported keys into an etcd that has none under their prefix. Safe to kill and run again."""
-    from keelwright.etcd.importing import import_keys
-    from keelwright.etcd.keyspace import shown
-    from keelwright.model.reports import PlanReport, StepReport
+    from keelwright.clients.etcd.importing import import_keys
+    from keelwright.clients.etcd.keyspace import shown
+    from keelwright.model.reports.results import PlanReport, StepReport
 
     async def work(console: Console) -> Tally:
         async with _store(console, file, trust_new_host_keys, endpoint, cacert, cert, key) as client:
@@ -91,7 +91,7 @@ def _store(
     cert: Path | None,
     key: Path | None,
 ) -> AbstractAsyncContextManager["EtcdClient"]:
-    from keelwright.etcd.direct import direct_client
+    from keelwright.clients.etcd.direct import direct_client
 
     if endpoint is not None:
         return direct_client(endpoint, cacert, cert, key)

@@ -8,7 +8,7 @@ import typer
 
 from keelwright.cli.console import Console, command
 from keelwright.cli.options import DEFAULT_FILE, Format, Output, TrustNewKeys
-from keelwright.model.terminal import printable
+from keelwright.model.reports.terminal import printable
 
 if TYPE_CHECKING:
     from keelwright.importers import Imported

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from keelwright.model.events import Ended, Event, Note, Started
-from keelwright.model.terminal import printable
+from keelwright.model.reports.events import Ended, Event, Note, Started
+from keelwright.model.reports.terminal import printable
 
 if TYPE_CHECKING:
     from rich.live import Live

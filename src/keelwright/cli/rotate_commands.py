@@ -11,7 +11,7 @@ from keelwright.cli.options import DEFAULT_FILE, AllowOutage, File, Format, Outp
 
 if TYPE_CHECKING:
     from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports import Outcome
+    from keelwright.model.reports.results import Outcome
     from keelwright.plan.request import Rotated
 
 app = typer.Typer(help="Replace the cluster's credentials while it runs.", no_args_is_help=True, rich_markup_mode=None)

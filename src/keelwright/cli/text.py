@@ -9,7 +9,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from keelwright.model.reports import (
+    from keelwright.model.reports.results import (
         Audit,
         Check,
         EtcdStatus,

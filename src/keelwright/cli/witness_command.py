@@ -12,7 +12,7 @@ from keelwright.cli.text import table
 from keelwright.errors import InputError
 
 if TYPE_CHECKING:
-    from keelwright.drill.report import Report
+    from keelwright.drill.witness.results import Report
 
 app = typer.Typer()
 NOT_PASSED = 1
@@ -43,11 +43,11 @@ def witness(
 ) -> None:
     """Count what the API's clients see while COMMAND runs."""
     from keelwright import config
-    from keelwright.drill.command import Command
-    from keelwright.drill.history import to_json
-    from keelwright.drill.judge import judge
-    from keelwright.drill.pages import witness_page
-    from keelwright.drill.wiring import parse_endpoint, witness_cluster
+    from keelwright.drill.report.pages import witness_page
+    from keelwright.drill.witness.command import Command
+    from keelwright.drill.witness.history import to_json
+    from keelwright.drill.witness.judge import judge
+    from keelwright.drill.witness.wiring import parse_endpoint, witness_cluster
 
     with command(output) as console:
         action, endpoints = Command(words or ()), [parse_endpoint(each) for each in endpoint or ()]
@@ -83,7 +83,7 @@ def require_writable(flag: str, file: Path | None) -> None:
 
 
 def report_text(report: "Report") -> str:
-    from keelwright.drill import summary
+    from keelwright.drill.report import summary
 
     lines = table(summary.figure_rows(report))
     if report.incidents:

@@ -5,27 +5,27 @@ import os
 from pathlib import Path
 from typing import Any
 
+from keelwright.clients.kube import KubeClient
+from keelwright.clients.ssh import AskPassword
+from keelwright.clients.tls import client_context
 from keelwright.cluster.runner import Runner
-from keelwright.engine.survey import require_trusted
+from keelwright.engine.facts import require_trusted
 from keelwright.errors import InputError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.importers.choices import option
 from keelwright.importers.live import Description, describe, inheritance_of, pods_of
 from keelwright.importers.live.description import addresses_of
-from keelwright.kube import KubeClient
-from keelwright.model import field_syntax
+from keelwright.model.catalog.versions import NEWEST_KUBERNETES
 from keelwright.model.dual_stack import is_v6
-from keelwright.model.events import Emit
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.kubeadm import KubeadmHost
-from keelwright.model.record import Trust
-from keelwright.model.reports import Adoption
+from keelwright.model.reports.events import Emit
+from keelwright.model.reports.results import Adoption
 from keelwright.model.services import API_SERVER
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.syntax import values
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.kubeadm import KubeadmHost
+from keelwright.model.state.record import Trust
 from keelwright.observe.kubeadm import read_kubeadm
-from keelwright.ssh import AskPassword
-from keelwright.tls import client_context
 
 # For the first host, which is reached by its SSH address before its own is known.
 _NOWHERE = "192.0.2.1"
@@ -45,10 +45,10 @@ async def adopt(
     if taken := next((path for path in (file, folder) if path.exists()), None):
         raise InputError(f"{taken} exists already.", "Name another file with -f.")
     user, _, entrance = login.rpartition("@")
-    entrance = option("--host", entrance, field_syntax.ssh_host)
-    ssh: dict[str, Any] = {"user": option("--host", user, field_syntax.ssh_user)} if user else {}
+    entrance = option("--host", entrance, values.ssh_host)
+    ssh: dict[str, Any] = {"user": option("--host", user, values.ssh_user)} if user else {}
     ssh |= {"identityFile": str(identity_file.absolute())} if identity_file else {}
-    given = {"name": option("--name", name, field_syntax.cluster_name)} if name else {}
+    given = {"name": option("--name", name, values.cluster_name)} if name else {}
 
     runner = Runner(
         _spec(ssh, {"first": {"address": _NOWHERE, "ssh": {"host": entrance}}}),
@@ -61,8 +61,8 @@ async def adopt(
         nodes = await _nodes(fleet, entrance, (await _read_all(fleet, runner.spec))["first"])
     places = {each: {"address": min(addresses_of(node), key=is_v6, default="")} for each, node in nodes.items()}
     for each, place in places.items():
-        option(f"The node {each} has the address", place["address"], field_syntax.address)
-        option("A node has the name", each, field_syntax.host_name)
+        option(f"The node {each} has the address", place["address"], values.address)
+        option("A node has the name", each, values.host_name)
     spec = _spec(ssh, places)
     async with runner.fleet(spec) as fleet:
         hosts = await _read_all(fleet, spec)

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.programs import ProgramError, run
 from keelwright.artifacts.scratch import ScratchFolders
+from keelwright.artifacts.sources.package_clients import ProgramError, run
 from keelwright.backup.stored_secrets import decrypts, is_encrypted
 from keelwright.cluster.bundles import programs_for
 from keelwright.errors import KeelwrightError
 from keelwright.model import paths
-from keelwright.model.artifacts import ARCHITECTURES, Artifact
-from keelwright.model.backups import SNAPSHOT, OpenBackup, VerifiedBackup
-from keelwright.model.events import Emit, Note
-from keelwright.model.packaged import PACKAGED_ETCD
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.versions import Version
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
+from keelwright.model.catalog.packaged import PACKAGED_ETCD
+from keelwright.model.catalog.versions import Version
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.backups import SNAPSHOT, OpenBackup, VerifiedBackup
+from keelwright.render.context import Blueprint
 
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"

@@ -12,11 +12,15 @@ from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
 from keelwright.cluster.backup_rehearsal import rehearse
-from keelwright.engine.survey import require_record, survey
+from keelwright.engine.facts import require_record, survey
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet, unseen_because
-from keelwright.model.backup_syntax import S3_SCHEME
-from keelwright.model.backups import (
+from keelwright.model.reports.events import Emit, Note, activity, ignore
+from keelwright.model.reports.results import UnreachableHost
+from keelwright.model.shell import Dialogue
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.state.backups import (
     DEFAULT_FOLDER,
     BackupList,
     BackupName,
@@ -30,14 +34,10 @@ from keelwright.model.backups import (
     require_recipients,
     series_of,
 )
-from keelwright.model.events import Emit, Note, activity, ignore
-from keelwright.model.record import Record
-from keelwright.model.reports import UnreachableHost
-from keelwright.model.shell import Dialogue
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.state.record import Record
 from keelwright.observe import observe
-from keelwright.render.backup_script import ARCHIVE_FOLLOWS, noting_script, streaming_script
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.components.backup_script import ARCHIVE_FOLLOWS, noting_script, streaming_script
+from keelwright.render.context import Blueprint
 
 Fleets = Callable[[], AbstractAsyncContextManager[Fleet]]
 

@@ -15,11 +15,11 @@ from keelwright.bundle.local_addons import contents_with, read_unless_bundled
 from keelwright.bundle.needs import founding_record, keys_of_cluster
 from keelwright.bundle.opened import Bundle, bundle_of, require_members
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.addon_spec import addons_in
-from keelwright.model.addons import Contents
-from keelwright.model.events import Emit, Note, ignore
-from keelwright.model.record import Record
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit, Note, ignore
+from keelwright.model.spec.addons import addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.addons import Contents
+from keelwright.model.state.record import Record
 
 __all__ = [
     "BundleReport",

@@ -8,30 +8,30 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from keelwright import config, pki
+from keelwright.clients.etcd import EtcdClient
+from keelwright.clients.ssh import AskPassword
 from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.preview import preview
 from keelwright.cluster.runner import Confirm, Runner, planned
-from keelwright.engine.survey import survey
+from keelwright.engine.facts import survey
 from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError
-from keelwright.etcd import EtcdClient
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
-from keelwright.model.events import Emit, ignore
-from keelwright.model.patience import DRAIN_PATIENCE
-from keelwright.model.record import Trust
-from keelwright.model.reports import Audit, EtcdStatus, History, Outcome, PastRun, PlanReport, Status, Verdict
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit, ignore
+from keelwright.model.reports.results import Audit, EtcdStatus, History, Outcome, PastRun, PlanReport, Status, Verdict
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan
-from keelwright.observe.audit import audit
-from keelwright.observe.etcd_status import etcd_status
-from keelwright.observe.status import status_of
-from keelwright.plan.consent import Consent, require_cluster_name
-from keelwright.plan.defrag import plan_defrag
+from keelwright.model.timeouts import DRAIN_PATIENCE
+from keelwright.observe.status.audit import audit
+from keelwright.observe.status.etcd import etcd_status
+from keelwright.observe.status.report import status_of
+from keelwright.plan.checks.consent import Consent, require_cluster_name
+from keelwright.plan.operations.defrag import plan_defrag
+from keelwright.plan.operations.destroy import plan_teardown
 from keelwright.plan.request import Rotated
-from keelwright.plan.teardown import plan_teardown
 from keelwright.render.credentials import portable_kubeconfig
-from keelwright.ssh import AskPassword
 
 if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups

@@ -15,10 +15,10 @@ from keelwright.bundle.opened import Bundle
 from keelwright.cluster.bundles import checked_programs
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError
-from keelwright.model.artifacts import Artifact
-from keelwright.model.events import Emit, Note
-from keelwright.model.reports import LabReport
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.reports.results import LabReport
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.lab.cluster_file import Shape, cluster_file
 from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.image import ensure_image

@@ -8,10 +8,10 @@ from keelwright import pki
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import InputError, RefusedError
 from keelwright.model.certificates import Leaf
-from keelwright.model.monitoring_spec import SCRAPERS
-from keelwright.model.record import Record, Trust
+from keelwright.model.spec.operations import SCRAPERS
+from keelwright.model.state.record import Record, Trust
 from keelwright.render import prometheus
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 
 _SCRAPER = Leaf("prometheus", Trust.KUBERNETES, "prometheus", (SCRAPERS,))
 

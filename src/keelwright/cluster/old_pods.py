@@ -1,8 +1,8 @@
 """The pods that a rotation has to wait for."""
 
 from keelwright.cluster.runner import Runner
-from keelwright.engine.survey import survey
-from keelwright.model.pod_trust import listed, older_pods
+from keelwright.engine.facts import survey
+from keelwright.model.state.pod_trust import listed, older_pods
 
 
 async def pods_older_than_the_trust(runner: Runner) -> str:

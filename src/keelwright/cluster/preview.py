@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from keelwright.cluster.runner import Runner, planned
-from keelwright.engine.survey import describe, for_a_change, plan_for, require_trusted, survey
-from keelwright.model.reports import PlanReport
+from keelwright.engine.facts import describe, for_a_change, plan_for, require_trusted, survey
+from keelwright.model.reports.results import PlanReport
 from keelwright.model.steps import Drain
 from keelwright.observe.addon_edits import addon_edits
 from keelwright.observe.evictions import drain_blockers
 from keelwright.observe.host_files import as_losses, replaced_files
-from keelwright.plan.consent import Consent
-from keelwright.plan.losses import losses_of
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.losses import losses_of
 from keelwright.plan.request import Request
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from keelwright.cluster.backups import open_backup
 from keelwright.cluster.runner import Runner
 from keelwright.errors import RefusedError
-from keelwright.model.events import activity
-from keelwright.model.record import Record
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import Host
+from keelwright.model.reports.events import activity
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe import observe
 from keelwright.plan.request import Restoration
 

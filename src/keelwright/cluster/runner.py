@@ -18,25 +18,25 @@ from typing import Any
 
 from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
-from keelwright.engine.survey import require_record, survey
+from keelwright.clients.ssh import AskPassword, SudoPasswords
+from keelwright.engine.facts import require_record, survey
 from keelwright.errors import RefusedError
 from keelwright.fleet import Fleet
-from keelwright.model.addons import Contents
-from keelwright.model.backups import OpenBackup
-from keelwright.model.events import Emit, Note
-from keelwright.model.patience import DRAIN_PATIENCE
-from keelwright.model.record import Record
-from keelwright.model.reports import Outcome, PlanReport, Verdict
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.reports.results import Outcome, PlanReport, Verdict
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.addons import Contents
+from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan
+from keelwright.model.timeouts import DRAIN_PATIENCE
 from keelwright.observe import observe
 from keelwright.plan import Request, plan
-from keelwright.plan.consent import Consent, require_consent
-from keelwright.plan.hand_edits import plan_keeping_edits
-from keelwright.plan.losses import losses_of
+from keelwright.plan.checks.consent import Consent, require_consent
+from keelwright.plan.checks.hand_edits import plan_keeping_edits
+from keelwright.plan.checks.losses import losses_of
 from keelwright.providers import load_provider
-from keelwright.ssh import AskPassword, SudoPasswords
 
 # Is shown the plan before anything changes, and answers whether to go on.
 Confirm = Callable[[PlanReport], Awaitable[bool]]
@@ -123,7 +123,7 @@ class Runner:
         from keelwright.engine.gate import Gate
         from keelwright.engine.loop import Engine
         from keelwright.execute import Context
-        from keelwright.store.lock import Lock
+        from keelwright.hoststate.lock import Lock
         from keelwright.verify import UserChecks
 
         async def approve(report: PlanReport) -> None:

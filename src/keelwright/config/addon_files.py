@@ -11,10 +11,10 @@ from keelwright.config import encoding
 from keelwright.config.local_files import read_bytes
 from keelwright.config.mistake import UnreadableError
 from keelwright.errors import InputError
-from keelwright.model.addon_spec import Addon, addons_in
-from keelwright.model.addons import ARCHIVE, Contents, Text
-from keelwright.model.scalars import FieldError
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.addons import Addon, addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.syntax.scalars import FieldError
+from keelwright.model.state.addons import ARCHIVE, Contents, Text
 
 MOST_MEGABYTES = 20
 _SUFFIXES = (".yaml", ".yml", ".json")

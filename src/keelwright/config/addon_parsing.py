@@ -14,10 +14,10 @@ from ruamel.yaml.error import YAMLError
 
 from keelwright.config import yaml_errors
 from keelwright.errors import InputError
-from keelwright.model.addons import Contents, Package, Text
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.render.manifests import identity_of, title_of
+from keelwright.model.spec.syntax.scalars import FieldError, Unquoted, json_value
+from keelwright.model.state.addons import Contents, Package, Text
+from keelwright.model.state.kube import KubeObject
+from keelwright.render.addons.manifests import identity_of, title_of
 
 _MOST_VALUES = 2_000_000
 _TAG = "tag:yaml.org,2002:"

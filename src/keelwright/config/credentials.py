@@ -7,10 +7,10 @@ from pathlib import Path
 from keelwright.config import encoding, limits, local_files, marked
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake, UnreadableError
-from keelwright.model.credential_syntax import is_pem_text
-from keelwright.model.field_syntax import ENV_NAME, local_path
-from keelwright.model.fields import Local
-from keelwright.model.scalars import FieldError, matching
+from keelwright.model.spec.fields import Local
+from keelwright.model.spec.syntax.credentials import is_pem_text
+from keelwright.model.spec.syntax.scalars import FieldError, matching
+from keelwright.model.spec.syntax.values import ENV_NAME, local_path
 
 
 def inline(file: Draft, folder: Path) -> Iterator[Mistake]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from keelwright.config.mistake import Mistake
-from keelwright.model.scalars import FieldError, Location
+from keelwright.model.spec.syntax.scalars import FieldError, Location
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from keelwright.config.mistake import Mistake
-from keelwright.model.scalars import FieldError, Location, kind_of
-from keelwright.model.spec import ClusterSpec, Section
+from keelwright.model.spec.cluster import ClusterSpec, Section
+from keelwright.model.spec.syntax.scalars import FieldError, Location, kind_of
 
 _MAPPING = ("a mapping", "Write `key: value` entries, indented below it or in {braces}.")
 _SHAPES = {

@@ -5,48 +5,40 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from keelwright.config import (
-    addon_checks,
-    backup_checks,
-    certificate_checks,
-    company_checks,
-    component_checks,
-    credentials,
-    digest_checks,
-    dual_stack_checks,
-    encoding,
-    etcd_checks,
-    field_errors,
-    host_checks,
-    jumps,
-    limits,
-    local_files,
-    network_checks,
-    provider_checks,
-    static_pod_checks,
-    version_checks,
-    yaml_tree,
+from keelwright.config import credentials, encoding, field_errors, jumps, limits, local_files, yaml_tree
+from keelwright.config.checks import (
+    addons,
+    backup,
+    certificates,
+    company,
+    components,
+    dual_stack,
+    etcd,
+    hosts,
+    network,
+    provider,
+    releases,
 )
 from keelwright.config.draft import Draft
 from keelwright.config.mistake import Mistake, UnreadableError
 from keelwright.errors import ClusterFileError, InputError, Problem
-from keelwright.model.scalars import kind_of
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.syntax.scalars import kind_of
 
 _RULES = (
-    host_checks,
-    network_checks,
-    provider_checks,
-    dual_stack_checks,
-    company_checks,
-    component_checks,
-    static_pod_checks,
-    version_checks,
-    etcd_checks,
-    certificate_checks,
-    backup_checks,
-    addon_checks,
-    digest_checks,
+    hosts.check,
+    network.check,
+    provider.check,
+    dual_stack.check,
+    company.check,
+    components.check,
+    components.check_static_pods,
+    releases.check_digests,
+    etcd.check,
+    certificates.check,
+    backup.check,
+    addons.check,
+    releases.check_minors,
 )
 
 
@@ -84,7 +76,7 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
         for at in misspelt:
             file.mark_unknown(at)
     for rules in _RULES:
-        mistakes += rules.check(file)
+        mistakes += rules(file)
     return spec, mistakes
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from keelwright.config import limits, marked
 from keelwright.config.draft import Draft, extra_files
 from keelwright.config.mistake import Mistake
-from keelwright.model.field_syntax import local_path
-from keelwright.model.fields import Local
-from keelwright.model.scalars import FieldError
+from keelwright.model.spec.fields import Local
+from keelwright.model.spec.syntax.scalars import FieldError
+from keelwright.model.spec.syntax.values import local_path
 
 
 def inline_sources(file: Draft, folder: Path) -> Iterator[Mistake]:

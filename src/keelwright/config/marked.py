@@ -6,9 +6,9 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from keelwright.config.draft import Draft
-from keelwright.model.fields import Local
-from keelwright.model.section import Section
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.fields import Local
+from keelwright.model.spec.section import Section
 
 # Field names, where None stands for each entry of a list or a mapping.
 _Route = tuple[str | None, ...]

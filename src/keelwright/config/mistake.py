@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from keelwright.model.field_syntax import ENV_NAME
-from keelwright.model.scalars import Location
+from keelwright.model.spec.syntax.scalars import Location
+from keelwright.model.spec.syntax.values import ENV_NAME
 
 _SECRET_FIELDS = ("content", "key", "accessKeyId", "secretAccessKey", "values", "password")
 

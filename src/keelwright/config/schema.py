@@ -3,7 +3,7 @@
 from typing import Any
 
 from keelwright.config import limits
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 
 def json_schema() -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from string import Template
 
 from keelwright.errors import InputError
-from keelwright.model.field_syntax import cluster_name
-from keelwright.model.scalars import FieldError, Unquoted, json_value
-from keelwright.model.versions import KUBERNETES_SERIES, NEWEST_UPSTREAM_KUBERNETES
+from keelwright.model.catalog.versions import KUBERNETES_SERIES, NEWEST_UPSTREAM_KUBERNETES
+from keelwright.model.spec.syntax.scalars import FieldError, Unquoted, json_value
+from keelwright.model.spec.syntax.values import cluster_name
 
 # Prose begins with a capital and an option does not, which is how the tests find the options to try.
 _STARTER = Template("""\

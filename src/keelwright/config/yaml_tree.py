@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from keelwright.config import limits, yaml_errors
 from keelwright.config.mistake import Mistake, UnreadableError
-from keelwright.model.scalars import Location, Unquoted
+from keelwright.model.spec.syntax.scalars import Location, Unquoted
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD = "tag:yaml.org,2002:"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from keelwright.drill.step_log import VARIABLE, StepLog
+from keelwright.drill.report.step_log import VARIABLE, StepLog
 from keelwright.drill.verdict import Run
 
 # Every wait of Keelwright's gives up sooner than this.

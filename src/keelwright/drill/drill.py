@@ -15,18 +15,18 @@ from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.lab import require_lab
 from keelwright.config.encoding import decode
+from keelwright.drill.faults.injector import Saboteur
+from keelwright.drill.faults.schedule import Harm, Round, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.one_round import OneRound
 from keelwright.drill.operations import KINDS, WORKER
-from keelwright.drill.pages import drill_page
-from keelwright.drill.saboteur import Saboteur
-from keelwright.drill.schedule import Harm, Round, schedule
-from keelwright.drill.summary import tally
+from keelwright.drill.report.pages import drill_page
+from keelwright.drill.report.summary import tally
 from keelwright.drill.verdict import DrillResult, RoundResult
 from keelwright.errors import InputError, KeelwrightError, RefusedError
-from keelwright.model.events import Emit, Note
-from keelwright.model.json_form import as_json
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.reports.json_form import as_json
 from keelwright.providers.lab.files import exclusively, is_locked, write_whole
 from keelwright.providers.lab.lab import Lab
 

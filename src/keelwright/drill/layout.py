@@ -10,10 +10,10 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from keelwright.errors import RefusedError
+from keelwright.model.catalog.version_rules import source_of
+from keelwright.model.catalog.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
 from keelwright.model.dual_stack import lab_twin
-from keelwright.model.spec import ClusterSpec, Role
-from keelwright.model.version_rules import source_of
-from keelwright.model.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
+from keelwright.model.spec.cluster import ClusterSpec, Role
 
 # By the section of the file: a flag that does no harm, and two values for it.
 FLAGS = {

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from keelwright.clients.kube import KubeClient
 from keelwright.drill import lived_in_objects as objects
 from keelwright.drill import workloads
-from keelwright.drill.credentials import Credentials
 from keelwright.drill.lived_in_objects import NAME
 from keelwright.drill.webhook import Webhook
+from keelwright.drill.witness.credentials import Credentials
 from keelwright.errors import KeelwrightError
-from keelwright.kube import KubeClient
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.state.kube import KubeObject
 
 T = TypeVar("T")
 _WRITERS = 8

@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 from keelwright.drill import workloads
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.state.kube import KubeObject
 
 NAME = "lived-in"
 SECRETS = 5000

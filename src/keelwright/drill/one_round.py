@@ -10,18 +10,18 @@ from pathlib import Path
 from keelwright import config
 from keelwright.drill import verdict
 from keelwright.drill.child import Children
-from keelwright.drill.history import History, to_json
-from keelwright.drill.judge import judge
+from keelwright.drill.faults.injector import Saboteur
+from keelwright.drill.faults.schedule import DAMAGE, Round
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.operations import APPLY
-from keelwright.drill.pages import round_section
-from keelwright.drill.report import Figures, Report
-from keelwright.drill.saboteur import Saboteur
-from keelwright.drill.schedule import DAMAGE, Round
+from keelwright.drill.report.pages import round_section
 from keelwright.drill.verdict import RoundResult, Run, Strike
-from keelwright.drill.wiring import witness_cluster
+from keelwright.drill.witness.history import History, to_json
+from keelwright.drill.witness.judge import judge
+from keelwright.drill.witness.results import Figures, Report
+from keelwright.drill.witness.wiring import witness_cluster
 from keelwright.errors import KeelwrightError
-from keelwright.model.events import Emit, Note
+from keelwright.model.reports.events import Emit, Note
 
 MOST_ATTEMPTS = 5
 # Five of them outlast the lock of a run that was cut off.

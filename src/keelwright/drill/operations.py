@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 
 from keelwright.drill.layout import FLAGS, FREE_ADDRESSES, Layout, Member
-from keelwright.model.spec import Role
+from keelwright.model.spec.cluster import Role
 
 MASTER, ETCD, WORKER = Role.CONTROL_PLANE, Role.ETCD, Role.WORKER
 MORE_TO_DO = 4

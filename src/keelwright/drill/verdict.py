@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.drill.history import POD_ROUTE, Protocol
-from keelwright.drill.report import Figures, Incident, Report
-from keelwright.drill.schedule import AGAINST_KEELWRIGHT, Fault, Harm
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, Harm
+from keelwright.drill.witness.history import POD_ROUTE, Protocol
+from keelwright.drill.witness.results import Figures, Incident, Report
 
 # An election in etcd, a move of the VIP and a balancer's two checks, one after the other.
 SETTLING_SECONDS = 5

@@ -12,8 +12,8 @@ from socketserver import ThreadingTCPServer
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.record import Trust
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.record import Trust
 
 MARK = "keelwright.local/admitted"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from keelwright.model.artifacts import PROBE_IMAGE
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
+from keelwright.model.state.kube import KubeObject
 
 PORT = 8080
 CONTROL_PLANE_TAINT = "node-role.kubernetes.io/control-plane"

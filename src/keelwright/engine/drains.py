@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute import Context
-from keelwright.execute.objects import patiently, uncordon
-from keelwright.model.events import Note
-from keelwright.model.record import Stage
-from keelwright.model.snapshot import Snapshot
+from keelwright.execute.kubernetes.objects import patiently, uncordon
+from keelwright.model.reports.events import Note
+from keelwright.model.state.record import Stage
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import (
     ConfigureNode,
     Cordon,
@@ -23,11 +23,11 @@ from keelwright.model.steps import (
     Start,
     Step,
 )
-from keelwright.model.upgrade_steps import AwaitNode
+from keelwright.model.steps.upgrade import AwaitNode
 from keelwright.observe.evictions import drain_blockers
-from keelwright.plan.consent import Consent
-from keelwright.plan.evictions import Blocker, refusal
-from keelwright.plan.maintenance import awaits_reinstall
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.evictions import Blocker, refusal
+from keelwright.plan.operations.maintenance import awaits_reinstall
 
 _POLL_SECONDS = 2
 

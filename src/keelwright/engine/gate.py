@@ -2,14 +2,13 @@
 
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
-from keelwright.model.events import Emit, Note
-from keelwright.model.gate_steps import RepairBaseline
-from keelwright.model.record import Record
-from keelwright.model.reports import Check, Verdict
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.steps import Baseline
-from keelwright.model.upgrade_steps import RunHooks
-from keelwright.plan.state_disks import without_the_full
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.reports.results import Check, Verdict
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Baseline, RepairBaseline
+from keelwright.model.steps.upgrade import RunHooks
+from keelwright.plan.phases.state_disks import without_the_full
 from keelwright.verify import UserChecks, excuses, verify
 from keelwright.verify.workload import MOST_PODS
 

@@ -7,18 +7,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 
 from keelwright.engine.drains import Drains
+from keelwright.engine.facts import describe, for_a_change, plan_for, require_trusted, step_report, survey
 from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
-from keelwright.engine.survey import describe, for_a_change, plan_for, require_trusted, step_report, survey
 from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.execute import Context, execute, fetch_artifacts, objection
 from keelwright.fleet import unseen_because
-from keelwright.model.events import Ended, Note, Started
-from keelwright.model.record import Record
-from keelwright.model.reports import Outcome, PlanReport, StepReport
+from keelwright.model.reports.events import Ended, Note, Started
+from keelwright.model.reports.results import Outcome, PlanReport, StepReport
 from keelwright.model.services import API_SERVER
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import (
     Baseline,
     DeleteMachine,
@@ -30,13 +30,13 @@ from keelwright.model.steps import (
     Stop,
     Verify,
 )
-from keelwright.model.store_steps import Fence, Quarantine, Salvage
-from keelwright.model.upgrade_steps import RunHooks
+from keelwright.model.steps.etcd import Fence, Quarantine, Salvage
+from keelwright.model.steps.upgrade import RunHooks
 from keelwright.observe.addon_edits import addon_edits
 from keelwright.observe.host_files import as_losses, replaced_files
-from keelwright.plan.consent import Consent, require_named
-from keelwright.plan.migration import is_before_cut_over
-from keelwright.plan.wishes import is_undone_after
+from keelwright.plan.checks.consent import Consent, require_named
+from keelwright.plan.desired_state import is_undone_after
+from keelwright.plan.operations.migrate import is_before_cut_over
 
 Planner = Callable[[Snapshot], Plan]
 # Sees the first plan before anything is changed, and raises to stop.

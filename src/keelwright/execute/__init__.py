@@ -3,35 +3,19 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from keelwright.execute import (
-    addons,
-    cloud,
-    delivery,
-    dismantle,
-    erasing,
-    fencing,
-    leadership,
-    machines,
-    member_repair,
-    membership,
-    mirroring,
-    os_packages,
-    precautions,
-    secrets,
-    seeds,
-    shims,
-    state,
-    state_disks,
-    takeover,
-    tending,
-    units,
-    upgrading,
-    vip,
-)
+from keelwright.execute import precautions, takeover
+from keelwright.execute.addons import handlers
 from keelwright.execute.context import Context
+from keelwright.execute.endpoint import cloud, vip
+from keelwright.execute.etcd import defrag, isolation, member_repair, membership, migration, snapshots
 from keelwright.execute.guards import objection
+from keelwright.execute.host import erase_keys, machines, os_packages, reset, shims, state, units, uploads
+from keelwright.execute.kubernetes import leadership, secrets, upgrades
 from keelwright.execute.workload_handlers import WORKLOAD_HANDLERS
-from keelwright.model import cloud_steps, key_steps, steps, store_steps, takeover_steps, upgrade_steps
+from keelwright.model import steps
+from keelwright.model.steps import cloud as cloud_steps
+from keelwright.model.steps import etcd, keys, upgrade
+from keelwright.model.steps import takeover as takeover_steps
 
 __all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
 
@@ -48,8 +32,8 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.DropRecord: state.drop_record,
     steps.NoteKeepers: state.note_keepers,
     steps.Enroll: state.enroll,
-    steps.Deliver: delivery.deliver,
-    steps.LoadImages: delivery.load_images,
+    steps.Deliver: uploads.deliver,
+    steps.LoadImages: uploads.load_images,
     steps.WriteFiles: units.write_files,
     steps.Start: member_repair.start,
     steps.Restart: units.restart,
@@ -67,47 +51,47 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.HandOverVip: vip.hand_over,
     steps.Recycle: vip.recycle,
     steps.EndHandover: vip.end_handover,
-    steps.EndPods: dismantle.end_pods,
-    steps.Dismantle: dismantle.dismantle,
-    store_steps.CheckRoutes: precautions.check_routes,
-    store_steps.CheckExternalEtcd: precautions.check_external_etcd,
-    store_steps.TakeBackup: precautions.take_backup,
-    store_steps.BackUpBeforeRestore: precautions.back_up_before_restore,
-    store_steps.AnnounceStore: fencing.announce_store,
-    store_steps.UploadSeed: seeds.upload_seed,
-    store_steps.Salvage: seeds.salvage,
-    store_steps.RestoreEtcd: seeds.restore_etcd,
-    store_steps.Quarantine: fencing.quarantine,
-    store_steps.Fence: fencing.fence,
-    store_steps.Unfence: fencing.unfence,
-    store_steps.CheckDestination: mirroring.check_destination,
-    store_steps.CopyKeys: mirroring.copy_keys,
-    store_steps.CompareKeys: mirroring.compare_keys,
-    store_steps.Compact: tending.compact,
-    store_steps.Defragment: tending.defragment,
-    store_steps.ClearAlarm: tending.clear_alarm,
-    store_steps.ClearCorruptAlarm: member_repair.clear_corrupt_alarm,
-    store_steps.ReleaseReserve: state_disks.release_reserve,
-    store_steps.TidyStateDisk: state_disks.tidy,
+    steps.EndPods: reset.end_pods,
+    steps.Dismantle: reset.dismantle,
+    etcd.CheckRoutes: precautions.check_routes,
+    etcd.CheckExternalEtcd: precautions.check_external_etcd,
+    etcd.TakeBackup: precautions.take_backup,
+    etcd.BackUpBeforeRestore: precautions.back_up_before_restore,
+    etcd.AnnounceStore: isolation.announce_store,
+    etcd.UploadSeed: snapshots.upload_seed,
+    etcd.Salvage: snapshots.salvage,
+    etcd.RestoreEtcd: snapshots.restore_etcd,
+    etcd.Quarantine: isolation.quarantine,
+    etcd.Fence: isolation.fence,
+    etcd.Unfence: isolation.unfence,
+    etcd.CheckDestination: migration.check_destination,
+    etcd.CopyKeys: migration.copy_keys,
+    etcd.CompareKeys: migration.compare_keys,
+    etcd.Compact: defrag.compact,
+    etcd.Defragment: defrag.defragment,
+    etcd.ClearAlarm: defrag.clear_alarm,
+    etcd.ClearCorruptAlarm: member_repair.clear_corrupt_alarm,
+    etcd.ReleaseReserve: state.release_reserve,
+    etcd.TidyStateDisk: state.tidy,
     takeover_steps.TakeOver: takeover.take_over,
     takeover_steps.GiveBack: takeover.give_back,
     takeover_steps.ParkCertificates: takeover.park_certificates,
     takeover_steps.Withdraw: takeover.withdraw,
-    upgrade_steps.CheckRemovedApis: upgrading.check_removed_apis,
-    upgrade_steps.CheckV2Store: upgrading.check_v2_store,
-    upgrade_steps.TakeLead: leadership.take_lead,
-    upgrade_steps.AwaitNode: upgrading.await_node,
-    upgrade_steps.RestartPods: shims.restart_pods,
-    upgrade_steps.PrunePrograms: upgrading.prune_programs,
-    upgrade_steps.RewriteSecrets: secrets.rewrite_secrets,
-    key_steps.CheckPodTrust: secrets.check_pod_trust,
-    key_steps.EraseKeys: erasing.erase_keys,
+    upgrade.CheckRemovedApis: upgrades.check_removed_apis,
+    upgrade.CheckV2Store: upgrades.check_v2_store,
+    upgrade.TakeLead: leadership.take_lead,
+    upgrade.AwaitNode: upgrades.await_node,
+    upgrade.RestartPods: shims.restart_pods,
+    upgrade.PrunePrograms: upgrades.prune_programs,
+    upgrade.RewriteSecrets: secrets.rewrite_secrets,
+    keys.CheckPodTrust: secrets.check_pod_trust,
+    keys.EraseKeys: erase_keys.erase_keys,
 }
 
 
 async def fetch_artifacts(context: Context, planned: Sequence[steps.Step]) -> None:
-    await delivery.fetch_artifacts(context, planned)
-    await addons.fetch_charts(context, planned)
+    await uploads.fetch_artifacts(context, planned)
+    await handlers.fetch_charts(context, planned)
 
 
 async def execute(context: Context, step: steps.Step) -> None:

@@ -7,17 +7,17 @@ from functools import cached_property
 
 from keelwright.artifacts import ArtifactCache
 from keelwright.bundle.opened import Bundle
-from keelwright.etcd.mirror import Mirror
-from keelwright.execute.relay import Relay
+from keelwright.clients.etcd.mirror import Mirror
+from keelwright.clients.kube import KubeClient
+from keelwright.execute.host.relay import Relay
 from keelwright.execute.siblings import Siblings
 from keelwright.fleet import Fleet
-from keelwright.kube import KubeClient
+from keelwright.hoststate.lock import Lock
 from keelwright.model import paths
-from keelwright.model.backups import OpenBackup
-from keelwright.model.events import Emit, ignore
-from keelwright.model.patience import DRAIN_PATIENCE
-from keelwright.model.record import Record, Sealed
-from keelwright.store.lock import Lock
+from keelwright.model.reports.events import Emit, ignore
+from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.record import Record, Sealed
+from keelwright.model.timeouts import DRAIN_PATIENCE
 
 # For a script that reads or writes the whole store. A host that dies meanwhile is found by SSH's keep-alives.
 AS_LONG_AS_THE_DATA = 6 * 3600

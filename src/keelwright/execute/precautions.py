@@ -7,11 +7,11 @@ from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context
 from keelwright.fleet import Fleet
 from keelwright.model import paths, ports
-from keelwright.model import store_steps as steps
-from keelwright.model.events import Note
-from keelwright.render.backup import backup_now_script
-from keelwright.render.backup_script import storing_script
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.reports.events import Note
+from keelwright.model.steps import etcd as steps
+from keelwright.render.components.backup import backup_now_script
+from keelwright.render.components.backup_script import storing_script
+from keelwright.render.context import Blueprint
 
 ROUTE_REMEDY = "Check the addresses in the file, the routes and the firewalls."
 _KEEP_ALL = 1_000_000

@@ -5,15 +5,16 @@ from contextlib import suppress
 import stamina
 
 from keelwright.errors import KeelwrightError
-from keelwright.execute import diversion, units
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, MOVE_AWAY_FUNCTION, Context, require_identity, require_room
-from keelwright.execute.leadership import clear_lease, give_up_the_lead, own_lease
-from keelwright.execute.quiescence import stop_etcd_unnoticed
+from keelwright.execute.endpoint import diversion
+from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
+from keelwright.execute.host import units
+from keelwright.execute.kubernetes.leadership import clear_lease, give_up_the_lead, own_lease
 from keelwright.model import paths, ports
-from keelwright.model import takeover_steps as steps
-from keelwright.model.kubeadm import PARKED, manifest_path
 from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from keelwright.model.shell import put_script
+from keelwright.model.state.kubeadm import PARKED, manifest_path
+from keelwright.model.steps import takeover as steps
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
 _NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

@@ -3,9 +3,11 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from keelwright.execute import addons, drain, objects
+from keelwright.execute.addons import handlers
 from keelwright.execute.context import Context
-from keelwright.model import addon_steps, steps
+from keelwright.execute.kubernetes import drain, objects
+from keelwright.model import steps
+from keelwright.model.steps import addons as addon_steps
 
 WORKLOAD_HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.ApplyObjects: objects.apply_objects,
@@ -13,8 +15,8 @@ WORKLOAD_HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[Non
     steps.Cordon: objects.cordon,
     steps.DeleteNode: objects.delete_node,
     steps.Drain: drain.drain,
-    addon_steps.ApplyAddon: addons.apply_addon,
-    addon_steps.NoteAddon: addons.note_addon,
-    addon_steps.RemoveAddon: addons.remove_addon,
-    addon_steps.PrunePackages: addons.prune_packages,
+    addon_steps.ApplyAddon: handlers.apply_addon,
+    addon_steps.NoteAddon: handlers.note_addon,
+    addon_steps.RemoveAddon: handlers.remove_addon,
+    addon_steps.PrunePackages: handlers.prune_packages,
 }

@@ -6,8 +6,8 @@ from typing import Self, TypeVar
 
 from keelwright.errors import InputError
 from keelwright.importers import syntax
-from keelwright.model import field_syntax
-from keelwright.model.scalars import FieldError
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ class Choices:
     @classmethod
     def parse(cls, name: str | None, kubernetes: str | None, endpoint: str | None, endpoint_mode: str | None) -> Self:
         return cls(
-            None if name is None else option("--name", name, field_syntax.cluster_name),
-            None if kubernetes is None else option("--kubernetes", kubernetes, field_syntax.kubernetes_version),
+            None if name is None else option("--name", name, values.cluster_name),
+            None if kubernetes is None else option("--kubernetes", kubernetes, values.kubernetes_version),
             None if endpoint is None else option("--endpoint", endpoint, syntax.host_and_port),
             endpoint_mode and str(endpoint_mode),
         )

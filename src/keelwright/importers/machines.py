@@ -8,7 +8,7 @@ from typing import Any
 
 from keelwright.importers import syntax
 from keelwright.importers.findings import Findings, some
-from keelwright.model.spec import Role
+from keelwright.model.spec.cluster import Role
 
 _LONGEST_NAME = 63
 

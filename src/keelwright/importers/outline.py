@@ -10,7 +10,7 @@ from keelwright.importers import syntax, writing
 from keelwright.importers.choices import Choices
 from keelwright.importers.findings import Findings, some
 from keelwright.importers.machines import Machine, give_valid_names, stack_etcd, take_shared_ssh
-from keelwright.model.spec import Role
+from keelwright.model.spec.cluster import Role
 
 _DEFAULT_NAME = "prod"
 _ORDER = ("apiVersion", "kind", "name", "kubernetes", "endpoint", "network", "etcd", "pki", "ssh", "hosts")

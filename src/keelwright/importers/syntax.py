@@ -4,17 +4,17 @@ import re
 from ipaddress import IPv4Address
 
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import FieldError, text
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError, text
 
 
 def release(value: object) -> str:
     """One that is not supported passes, so that the rest of an old cluster's file can still be imported."""
     written = text(value)
-    if match := re.fullmatch(rf"({field_syntax.VERSION})(\+\w+|-[0-9.]+)?", written):
+    if match := re.fullmatch(rf"({values.VERSION})(\+\w+|-[0-9.]+)?", written):
         return match[1].lstrip("vV")
     try:
-        return field_syntax.kubernetes_version(value)
+        return values.kubernetes_version(value)
     except FieldError as error:
         raise FieldError(error.message, f"{error.remedy} Or pass --kubernetes.") from None
 
@@ -24,7 +24,7 @@ def host_and_port(value: object) -> tuple[str, int | None]:
     if written.startswith("[") or (written.count(":") > 1 and "//" not in written):
         raise FieldError("IPv6 is not supported.", "Use IPv4 or a DNS name.")
     host, colon, port = written.partition(":")
-    return field_syntax.address_or_name(host), field_syntax.port(port) if colon else None
+    return values.address_or_name(host), values.port(port) if colon else None
 
 
 def is_address(written: str) -> bool:
@@ -36,7 +36,7 @@ def is_address(written: str) -> bool:
 
 
 def address(value: object) -> str:
-    return str(field_syntax.address(value))
+    return str(values.address(value))
 
 
 def ipv4_half(field: Value) -> str | None:
@@ -52,7 +52,7 @@ def ipv4_half(field: Value) -> str | None:
 
 def ipv4_range(field: Value) -> str | None:
     half = ipv4_half(field)
-    return half and field.read(lambda _: str(field_syntax.address_range(half)))
+    return half and field.read(lambda _: str(values.address_range(half)))
 
 
 def certificate_names(field: Value) -> list[str]:
@@ -61,6 +61,6 @@ def certificate_names(field: Value) -> list[str]:
         written = item.read(text) or ""
         if written.startswith("*.") or written.count(":") > 1 or written == "0.0.0.0":
             item.leave_out("wildcards and IPv6 addresses are not supported")
-        elif name := item.read(field_syntax.address_or_name):
+        elif name := item.read(values.address_or_name):
             names.append(name)
     return names

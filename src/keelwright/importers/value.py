@@ -8,7 +8,7 @@ from keelwright.config.mistake import field_path
 from keelwright.config.yaml_tree import Encrypted, Node
 from keelwright.errors import Problem
 from keelwright.importers.findings import Findings
-from keelwright.model.scalars import FieldError, Location, kind_of
+from keelwright.model.spec.syntax.scalars import FieldError, Location, kind_of
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from keelwright.model.scalars import Unquoted, json_value
+from keelwright.model.spec.syntax.scalars import Unquoted, json_value
 
 _WIDTH = 120
 _LONGEST_SIMPLE_LIST = 60

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from keelwright.model.spec import ClusterSpec, Host
-from keelwright.model.ssh_spec import Jump, Ssh
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.ssh import Jump, Ssh
 
 
 @dataclass(frozen=True)

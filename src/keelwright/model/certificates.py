@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from keelwright.model import paths
-from keelwright.model.record import Trust
+from keelwright.model.state.record import Trust
 
 # Bound to cluster-admin by RBAC. Unlike `system:masters`, that can be taken away again.
 ADMIN_GROUP = "keelwright:admins"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Generic, TypeVar
 
-from keelwright.model import field_syntax
-from keelwright.model.scalars import FieldError, text
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError, text
 
 V4 = TypeVar("V4")
 V6 = TypeVar("V6")
@@ -55,21 +55,21 @@ def with_port(address: str, port: int) -> str:
 
 
 def addresses(value: object) -> Addresses:
-    return _pair(value, field_syntax.address, _v6_address)
+    return _pair(value, values.address, _v6_address)
 
 
 def ranges(value: object) -> Ranges:
-    return _pair(value, field_syntax.address_range, _v6_range)
+    return _pair(value, values.address_range, _v6_range)
 
 
 def entrances(value: object) -> Entrances:
     if isinstance(value, list):
-        return _pair(value, lambda half: str(field_syntax.address(half)), _v6_address)
-    return _pair(value, field_syntax.address_or_name, _v6_address)
+        return _pair(value, lambda half: str(values.address(half)), _v6_address)
+    return _pair(value, values.address_or_name, _v6_address)
 
 
 def certificate_name(value: object) -> str:
-    return str(_v6_address(value)) if _looks_like_v6(value) else field_syntax.address_or_name(value)
+    return str(_v6_address(value)) if _looks_like_v6(value) else values.address_or_name(value)
 
 
 def _pair(value: object, read_v4: Callable[[object], V4], read_v6: Callable[[object], V6]) -> Pair[V4, V6]:

@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from keelwright.model.access import Access
-from keelwright.model.estate import Estate, Fixture
-from keelwright.model.spec import Host, Provider
+from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.state.cloud_inventory import Estate, Fixture
 
 # Whom a cloud's machines know, and where they keep that user's keys.
 CLOUD_USER = "keelwright"

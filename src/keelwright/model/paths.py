@@ -1,6 +1,6 @@
 """Where things lie on a host."""
 
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 
 # All that cannot be derived. It may be a disk of its own; the root file system is disposable.
 STATE = "/var/lib/keelwright"

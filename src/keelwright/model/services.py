@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 
 POD_NETWORK = "pod-network"
 POD_RESOLVER = "pod-resolver"

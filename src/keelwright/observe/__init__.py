@@ -1,7 +1,7 @@
 """From hosts to a snapshot. Nothing here changes anything."""
 
 from keelwright.fleet import Fleet
-from keelwright.model.snapshot import Snapshot
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe import cluster
 from keelwright.observe.cluster_etcd import with_evidence
 

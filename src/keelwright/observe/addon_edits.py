@@ -4,19 +4,19 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from urllib.parse import quote
 
+from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
-from keelwright.kube import ApiError, KubeClient
-from keelwright.model.addon_steps import ApplyAddon
-from keelwright.model.addons import Entry
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.snapshot import Snapshot
+from keelwright.model.state.addons import Entry
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan
-from keelwright.plan.hand_edits import spared
-from keelwright.plan.losses import Loss
-from keelwright.render import addon_storage as storage
-from keelwright.render.manifests import title_of
-from keelwright.render.releases import DEPLOYED, release_secrets, revisions_among
+from keelwright.model.steps.addons import ApplyAddon
+from keelwright.plan.checks.hand_edits import spared
+from keelwright.plan.checks.losses import Loss
+from keelwright.render.addons import storage
+from keelwright.render.addons.manifests import title_of
+from keelwright.render.addons.releases import DEPLOYED, release_secrets, revisions_among
 
 # Field managers that people drive. What a controller sets, such as replicas or a CA bundle, it sets again.
 _EDITORS = ("kubectl", "k9s")
@@ -44,7 +44,7 @@ async def edits_of(client: KubeClient, entry: Entry) -> list[str]:
     bodies: Iterable[KubeObject] = ()
     if entry.is_chart:
         # YAML takes time to import, which a plan without charts should not wait for.
-        from keelwright.render.release_objects import objects_in
+        from keelwright.render.addons.releases import objects_in
 
         revisions = revisions_among(await client.metadata(*release_secrets(entry)))
         for revision in [each for each in revisions if each.status == DEPLOYED][-1:]:

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import UnreachableError
-from keelwright.kube import ApiError, KubeClient
-from keelwright.model.addon_spec import addons_in
-from keelwright.model.addons import CHANGED_BY_HAND, AddonsState, Entry
-from keelwright.model.reports import Finding
-from keelwright.model.spec import ClusterSpec
-from keelwright.render import addon_storage as storage
-from keelwright.render.manifests import is_transient
-from keelwright.render.releases import DEPLOYED, release_secrets, revisions_among
+from keelwright.model.reports.results import Finding
+from keelwright.model.spec.addons import addons_in
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.addons import CHANGED_BY_HAND, AddonsState, Entry
+from keelwright.render.addons import storage
+from keelwright.render.addons.manifests import is_transient
+from keelwright.render.addons.releases import DEPLOYED, release_secrets, revisions_among
 
 _REQUESTS_AT_ONCE = 8
 

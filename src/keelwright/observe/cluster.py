@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from keelwright.clients.kube import LEASES
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet, unseen_after
-from keelwright.kube import LEASES
-from keelwright.model.kube_state import KubeState, Lease
-from keelwright.model.record import Record
-from keelwright.model.seats import SLOTS, seat_of
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from keelwright.model.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
+from keelwright.model.state.kube import KubeState, Lease
+from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
 from keelwright.observe.addons import look_at_addons
 from keelwright.observe.host import look_at
 from keelwright.observe.readiness import with_second_opinions
 from keelwright.plan.election import newest_record
-from keelwright.render import dns_replicas
-from keelwright.render.objects import ALL_PATHS
+from keelwright.render.objects import dns_replicas
+from keelwright.render.objects.cluster import ALL_PATHS
 
 
 async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:

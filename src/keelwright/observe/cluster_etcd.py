@@ -8,17 +8,17 @@ from dataclasses import replace
 from datetime import datetime
 from weakref import WeakKeyDictionary
 
+from keelwright.clients.etcd.agreement import compare
+from keelwright.clients.etcd.client import encoded
+from keelwright.clients.etcd.failed_starts import why_it_fails
+from keelwright.clients.etcd.last_write import lease_key, renewed_at
 from keelwright.errors import KeelwrightError
-from keelwright.etcd.agreement import compare
-from keelwright.etcd.client import encoded
-from keelwright.etcd.failed_starts import why_it_fails
-from keelwright.etcd.last_write import lease_key, renewed_at
 from keelwright.fleet import Fleet
-from keelwright.model.etcd_damage import Evidence
-from keelwright.model.record import Record
-from keelwright.model.seats import host_of, seat_at, seat_of, slot_of
-from keelwright.model.snapshot import EtcdState, Snapshot
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.etcd_damage import Evidence
+from keelwright.model.state.member_names import host_of, seat_at, seat_of, slot_of
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import EtcdState, Snapshot
+from keelwright.render.context import Blueprint
 
 # A hash reads the whole database and holds up the member's commits, and a run looks many times a minute.
 _SECONDS_AN_AGREEMENT_HOLDS = 60

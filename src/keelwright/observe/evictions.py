@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 
+from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import UnreachableError
-from keelwright.kube import ApiError, KubeClient
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.terminal import last_line
-from keelwright.plan.consent import Consent
-from keelwright.plan.evictions import Blocker, controller_of, is_at_stake, name_of, successor, unconsented
-from keelwright.render.manifests import has_condition
+from keelwright.model.reports.terminal import last_line
+from keelwright.model.state.kube import KubeObject
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.evictions import Blocker, controller_of, is_at_stake, name_of, successor, unconsented
+from keelwright.render.addons.manifests import has_condition
 
 _REQUESTS_AT_ONCE = 8
 _WITH_TEMPLATES = {

@@ -6,13 +6,13 @@ import re
 import time
 from collections import defaultdict
 
+from keelwright.clients.etcd.last_write import renewed_at
 from keelwright.errors import KeelwrightError
-from keelwright.etcd.last_write import renewed_at
-from keelwright.model import kubeadm, paths
-from keelwright.model.artifacts import ARCHITECTURES, Artifact
-from keelwright.model.backups import LAST_BACKUP, parse_last_backup
-from keelwright.model.os_packages import EXTRA_MODULES, TRIED
-from keelwright.model.seats import SLOTS, Slot
+from keelwright.hoststate import records
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
+from keelwright.model.catalog.os_packages import EXTRA_MODULES, TRIED
+from keelwright.model.reports.terminal import last_line
 from keelwright.model.services import (
     API_BALANCER,
     COMPONENTS,
@@ -22,13 +22,15 @@ from keelwright.model.services import (
     parse_fingerprints,
 )
 from keelwright.model.shell import Shell
-from keelwright.model.snapshot import Facts, HostState, Unit
-from keelwright.model.terminal import last_line
+from keelwright.model.state import kubeadm
+from keelwright.model.state.backups import LAST_BACKUP, parse_last_backup
+from keelwright.model.state.member_names import SLOTS, Slot
+from keelwright.model.state.snapshot import Facts, HostState, Unit
 from keelwright.observe import kernel, links
-from keelwright.render import lifecycle, node, pod, resolver
-from keelwright.render.containerd import CTR, PINNED
+from keelwright.render import lifecycle, pod
+from keelwright.render.components import node, resolver
+from keelwright.render.components.containerd import CTR, PINNED
 from keelwright.render.handover import RECYCLED
-from keelwright.store import records
 
 _CAP_SYS_RESOURCE = 24
 

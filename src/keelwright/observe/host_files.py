@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from keelwright.fleet import Fleet
 from keelwright.model.services import FINGERPRINT_FUNCTION, File, parse_fingerprints
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, Restart, WriteFiles
-from keelwright.plan.losses import Loss
+from keelwright.plan.checks.losses import Loss
 from keelwright.render.originals import extra_paths
 
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet, unseen_because
 from keelwright.model import paths
-from keelwright.model.inspection import Inspection, Listener, Override, Way
 from keelwright.model.services import CONTAINERD, KEEPALIVED, KUBELET
 from keelwright.model.shell import Shell
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec, Role
+from keelwright.model.spec.cluster import ClusterSpec, Role
+from keelwright.model.state.inspection import Inspection, Listener, Override, Way
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe import links
 from keelwright.observe.host import TAG_FUNCTION, by_tag
-from keelwright.plan.needs import new_roles, ways_of
+from keelwright.plan.checks.requirements import new_roles, ways_of
 
 _DIALS_AT_ONCE, _DIAL_SECONDS = 128, 5
 _SYNCS, _SYNC_SECONDS = 40, 4

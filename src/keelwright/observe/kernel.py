@@ -1,6 +1,6 @@
 """What a host's kernel has now, and what its next boot will bring."""
 
-from keelwright.model.os_packages import EXTRA_MODULES
+from keelwright.model.catalog.os_packages import EXTRA_MODULES
 
 # The kernel's command line wins over the file, its last word over an earlier one, and the file's first line.
 _SELINUX = r"""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from keelwright.model import paths
-from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.model.shell import Shell
+from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.observe.host import by_tag, decoded
 from keelwright.render.lifecycle import PID_FUNCTIONS
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
-from keelwright.model.inspection import Route
+from keelwright.model.state.inspection import Route
 
 ROUTES_SCRIPT = "sed 1d /proc/net/route | tag route"
 SCRIPT = f"""\

@@ -4,14 +4,14 @@ import asyncio
 import time
 from dataclasses import replace
 
+from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
-from keelwright.kube import KubeClient
 from keelwright.model import ports
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.record import Record
-from keelwright.model.snapshot import Snapshot
-from keelwright.plan.refusals import RESTORE_SSH_OR_POWER_OFF, has_ready_node
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.plan.checks.refusals import RESTORE_SSH_OR_POWER_OFF, has_ready_node
 
 _DIAL_SECONDS = 0.5
 _NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

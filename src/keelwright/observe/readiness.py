@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from keelwright.fleet import Fleet
 from keelwright.model.services import API_BALANCER, API_SERVER, COMPONENTS
-from keelwright.model.snapshot import HostState
+from keelwright.model.state.snapshot import HostState
 
 # A balancer that was starved has given up its servers, and takes one back only after its next check of it.
 _SECONDS_FOR_A_BALANCER = 3

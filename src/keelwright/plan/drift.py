@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from keelwright.model import paths
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import Effect, Service
-from keelwright.model.snapshot import HostState, Unit
+from keelwright.model.state.snapshot import HostState, Unit
 from keelwright.model.steps import Rewrite
 
 

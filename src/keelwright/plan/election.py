@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from keelwright.errors import RefusedError
-from keelwright.model.record import Sealed
+from keelwright.model.state.record import Sealed
 
 
 def newest_record(copies: Mapping[str, Sealed]) -> Sealed | None:

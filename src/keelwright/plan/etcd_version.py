@@ -1,12 +1,12 @@
 """Which etcd a file means that names none: the one that the cluster has, until Kubernetes is upgraded."""
 
-from keelwright.model.record import Record
-from keelwright.model.spec import ClusterSpec
-from keelwright.model.upgrades import version_in
-from keelwright.model.version_rules import can_bump_revision, default_etcd
-from keelwright.model.versions import Version
+from keelwright.model.catalog.version_rules import can_bump_revision, default_etcd
+from keelwright.model.catalog.versions import Version
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
+from keelwright.model.state.upgrades import version_in
 from keelwright.plan.recording import resolved
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 
 
 def with_present_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:

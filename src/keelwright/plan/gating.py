@@ -3,9 +3,9 @@
 from itertools import takewhile
 from typing import Any
 
-from keelwright.model.record import Record, Stage
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record, Stage
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.recording import is_by, takes_away
 from keelwright.plan.request import Request
 

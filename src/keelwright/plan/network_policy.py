@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from keelwright.errors import RefusedError
-from keelwright.model.record import Record, Stage
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record, Stage
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.gating import ailing_hosts
 from keelwright.plan.recording import with_journal
 from keelwright.plan.request import Request

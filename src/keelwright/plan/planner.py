@@ -4,34 +4,24 @@ from dataclasses import replace
 from itertools import takewhile
 
 from keelwright.errors import RefusedError
-from keelwright.model.record import Record, Stage
-from keelwright.model.snapshot import Snapshot
+from keelwright.model.state.record import Record, Stage
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, Plan, Verify
-from keelwright.plan import (
-    doors,
-    maintenance,
-    migration,
-    network_policy,
-    quarantine,
-    recording,
-    refounding,
-    refusals,
-    rotating,
-    safe_defaults,
-    state_disks,
-    takeover,
-)
-from keelwright.plan.addons import with_digests
-from keelwright.plan.course import Course
-from keelwright.plan.member_repair import Repair, member_repair, with_rejoining
-from keelwright.plan.precautions import ways_in
-from keelwright.plan.preflight import require_fit_hosts
-from keelwright.plan.recovering import plan_recovery
+from keelwright.plan import network_policy, recording, safe_defaults
+from keelwright.plan.checks import refusals
+from keelwright.plan.checks.preflight import require_fit_hosts
+from keelwright.plan.checks.releases import warnings_or_refusal
+from keelwright.plan.desired_state import wished_record
+from keelwright.plan.operations import etcd_rebuild, maintenance, migrate, rotate, takeover
+from keelwright.plan.operations.recover import plan_recovery
+from keelwright.plan.operations.restore import plan_restore
+from keelwright.plan.phases import endpoints, quarantine, state_disks
+from keelwright.plan.phases.addons import with_digests
+from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
+from keelwright.plan.phases.precautions import ways_in
+from keelwright.plan.reconcile import Course
 from keelwright.plan.request import Request
-from keelwright.plan.restoring import plan_restore
-from keelwright.plan.staging import plan_stages
-from keelwright.plan.upgrade_checks import warnings_or_refusal
-from keelwright.plan.wishes import wished_record
+from keelwright.plan.stages import plan_stages
 
 _PROOF = (Verify(reason="every change is proved by behaviour"),)
 
@@ -62,7 +52,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     if current:
         refusals.require_record_majority(current, snapshot, request.fenced)
         if current.journal.refounding:
-            return refounding.plan_resumption(request, snapshot, current)
+            return etcd_rebuild.plan_resumption(request, snapshot, current)
         if repair := member_repair(current, snapshot):
             planned = _after(repair, request)
             is_judged = any(isinstance(step, Baseline) for step in planned.steps)
@@ -71,8 +61,8 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     defaulted = current and network_policy.with_default(request, snapshot, current, policies)
     wished = maintenance.with_maintenance(wished_record(request, defaulted), request, snapshot)
     if current:
-        if not migration.is_before_cut_over(wished) and request.command != "migrate":
-            wished = rotating.with_rotation(wished, request, snapshot.taken)
+        if not migrate.is_before_cut_over(wished) and request.command != "migrate":
+            wished = rotate.with_rotation(wished, request, snapshot.taken)
         wished = takeover.forgotten_once_changed(recording.with_stamped_uids(wished, current, snapshot), current)
         refusals.require_permitted_change(current, wished)
         if quarantine.returned(current, snapshot):
@@ -80,13 +70,13 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
         refusals.require_newcomers_answer(current, wished, snapshot)
         refusals.require_leavers_can_be_cleared(wished, snapshot)
     warnings = require_fit_hosts(wished.spec, snapshot)
-    if migration.is_before_cut_over(wished):
-        return migration.plan_migration(request, snapshot, wished)
+    if migrate.is_before_cut_over(wished):
+        return migrate.plan_migration(request, snapshot, wished)
 
     warnings += warnings_or_refusal(wished, snapshot) + safe_defaults.backup_warnings(wished.spec)
     warnings += network_policy.warnings(current, wished, policies)
     course = Course(request, snapshot, wished)
-    if not course.has_work and (fewer := doors.without_idle_doors(wished, request, snapshot)) != wished:
+    if not course.has_work and (fewer := endpoints.without_idle_doors(wished, request, snapshot)) != wished:
         course = Course(request, snapshot, fewer)
     planned = plan_stages(request, course)
     return replace(planned, warnings=(*warnings, *planned.warnings))
@@ -121,6 +111,6 @@ def _is_resumed(request: Request, snapshot: Snapshot, current: Record) -> bool:
         wanted = recording.restoration_summary(request.restoration)
         unended = takewhile(lambda run: not run.ended, reversed(current.journal.history))
         last = next((run for run in unended if run.command in ("restore", "recover")), None)
-        return last is not None and last.summary == wanted and refounding.can_go_on(snapshot, current)
+        return last is not None and last.summary == wanted and etcd_rebuild.can_go_on(snapshot, current)
     is_unfinished = any(run.command == "recover" and not run.ended for run in current.journal.history[-1:])
-    return (is_unfinished or current.journal.refounding is not None) and refounding.can_go_on(snapshot, current)
+    return (is_unfinished or current.journal.refounding is not None) and etcd_rebuild.can_go_on(snapshot, current)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from keelwright.errors import RefusedError
-from keelwright.model.seats import SLOTS, component_of, host_of, seat_at, seat_of
-from keelwright.model.snapshot import HostState, Member, Snapshot, Unit
-from keelwright.plan.refusals import described, majority, remedy_for
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_at, seat_of
+from keelwright.model.state.snapshot import HostState, Member, Snapshot, Unit
+from keelwright.plan.checks.refusals import described, majority, remedy_for
+from keelwright.render.context import Blueprint
 
 
 class Members:

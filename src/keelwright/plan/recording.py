@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import JsonValue
 
 from keelwright.errors import RefusedError
+from keelwright.model.catalog.version_rules import default_etcd, source_of
 from keelwright.model.dual_stack import with_port
-from keelwright.model.record import Enrolled, Identity, Record, Run, Stage
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec, Kubernetes, Network
-from keelwright.model.version_rules import default_etcd, source_of
-from keelwright.plan.former_hosts import after_erasing, with_former_hosts
+from keelwright.model.spec.cluster import ClusterSpec, Kubernetes, Network
+from keelwright.model.state.record import Enrolled, Identity, Record, Run, Stage
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.plan.phases.former_hosts import after_erasing, with_former_hosts
 from keelwright.plan.request import Request, Restoration
-from keelwright.render.blueprint import doors_of
+from keelwright.render.context import doors_of
 
 REMEMBERED_RUNS = 100
 

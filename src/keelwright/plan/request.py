@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.model.addons import Contents
-from keelwright.model.backups import OpenBackup
-from keelwright.model.record import Keys
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.addons import Contents
+from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.record import Keys
+from keelwright.model.state.snapshot import Snapshot
 
 Rotated = Literal["certs", "ca", "service-account-key", "encryption-key", "all"]
 

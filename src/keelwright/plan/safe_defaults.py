@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from keelwright.errors import RefusedError
-from keelwright.model.backups import SEAL_OR_CONSENT, held_back_message, is_held_back
-from keelwright.model.record import Stage
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.backups import SEAL_OR_CONSENT, held_back_message, is_held_back
+from keelwright.model.state.record import Stage
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.request import Request
 
 # A record spells its defaults out, and those of Keelwright 0.1.0 hold this one.

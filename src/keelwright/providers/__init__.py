@@ -5,9 +5,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from keelwright.errors import InputError
-from keelwright.model.events import Emit
 from keelwright.model.machines import MachineProvider
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit
+from keelwright.model.spec.cluster import ClusterSpec
 
 ProviderFactory = Callable[[ClusterSpec, Path, Emit], MachineProvider]
 

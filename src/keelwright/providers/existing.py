@@ -5,9 +5,9 @@ from pathlib import Path
 
 from keelwright.errors import InputError
 from keelwright.model.access import Access, access_to
-from keelwright.model.events import Emit
 from keelwright.model.machines import NoAccess
-from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.reports.events import Emit
+from keelwright.model.spec.cluster import ClusterSpec, Host
 
 
 class ExistingMachines:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
 from keelwright.model.services import Effect, File
-from keelwright.model.spec import ComponentSettings
+from keelwright.model.spec.cluster import ComponentSettings
 
 
 @dataclass(frozen=True)

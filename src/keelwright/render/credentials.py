@@ -4,9 +4,9 @@ import base64
 
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf, authority_path
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.record import KeyPair, Keys, Trust
 from keelwright.model.services import File
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.record import KeyPair, Keys, Trust
 from keelwright.render.component import json_file
 
 

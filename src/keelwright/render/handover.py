@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
-from keelwright.model.record import Door
+from keelwright.model.state.record import Door
 
 UNIT = "keelwright-handover"
 # Long enough for a killed run to be started again, and go on with the same connections.

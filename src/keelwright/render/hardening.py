@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from keelwright.model import paths
 from keelwright.model import services as named
-from keelwright.model.seats import SLOTS
 from keelwright.model.services import File
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.member_names import SLOTS
 from keelwright.render.component import json_file
 
 # For TLS 1.2. Those of 1.3 cannot be chosen, and are all strong.

@@ -5,17 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from keelwright.model import services as named
-from keelwright.model.artifacts import images_in
-from keelwright.model.seats import SLOTS
-from keelwright.model.snapshot import Facts, HostState
-from keelwright.model.spec import Host
-from keelwright.render import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node, outbound
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.member_names import SLOTS
+from keelwright.model.state.snapshot import Facts, HostState
+from keelwright.render import outbound
 from keelwright.render.component import Component
-from keelwright.render.containerd import containerd, system_containerd
-from keelwright.render.kube_router import kube_router
-from keelwright.render.pod_network import pod_network
-from keelwright.render.resolver import pod_resolver
+from keelwright.render.components import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node
+from keelwright.render.components.containerd import containerd, system_containerd
+from keelwright.render.components.kube_router import kube_router
+from keelwright.render.components.pod_network import pod_network
+from keelwright.render.components.resolver import pod_resolver
+from keelwright.render.context import Blueprint
 
 
 def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Component:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from keelwright.model import paths
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 # The copy is hidden, so that nothing which reads all of a folder's files finds it. Each function may run again after
 # a kill: `keep_original` between a file's draft and its publishing, `remove_file` in place of `rm -f`, and

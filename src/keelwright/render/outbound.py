@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from keelwright.model import paths
 from keelwright.model import services as named
-from keelwright.model.seats import SLOTS
 from keelwright.model.services import File
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.member_names import SLOTS
 from keelwright.render.component import Component
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")

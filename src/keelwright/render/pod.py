@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from keelwright.model import paths
-from keelwright.model.artifacts import IMAGE_PROGRAMS
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.catalog.artifacts import IMAGE_PROGRAMS
 from keelwright.model.services import File
+from keelwright.model.state.kube import KubeObject
 from keelwright.render.component import Component, HttpProbe, Probe, json_file
 from keelwright.render.lifecycle import ENVIRONMENT_MARK, PROGRAM_VARIABLE, UID_MARK
 

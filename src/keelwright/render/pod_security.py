@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 
 
 def admits_host_paths(spec: ClusterSpec, namespace: str) -> bool:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from importlib.resources import files
 
-from keelwright.model.kube_state import KubeObject
-from keelwright.render import metrics
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.kube import KubeObject
+from keelwright.render.components import metrics
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import component_names
 
 CA_FILE, CERT_FILE, KEY_FILE, RULES_FILE = "ca.crt", "client.crt", "client.key", "rules.yaml"

@@ -8,7 +8,7 @@ from keelwright import pki
 from keelwright.model import ports
 from keelwright.model import services as named
 from keelwright.model.certificates import Leaf
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import components
 from keelwright.verify.trial import Trial, UnmetError, all_of
 

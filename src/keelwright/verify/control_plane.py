@@ -4,16 +4,16 @@ import base64
 import secrets
 from functools import partial
 
-from keelwright.etcd.agreement import can_hash, compare
-from keelwright.kube import LEASES, KubeClient
+from keelwright.clients.etcd.agreement import can_hash, compare
+from keelwright.clients.kube import LEASES, KubeClient
 from keelwright.model.dual_stack import with_port
-from keelwright.model.etcd_damage import Evidence, undecided_message
-from keelwright.model.seats import host_of
 from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
-from keelwright.plan.refusals import described, remedy_for
-from keelwright.plan.state_disks import full
-from keelwright.render.apiserver import ENCRYPTED_PREFIX
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.etcd_damage import Evidence, undecided_message
+from keelwright.model.state.member_names import host_of
+from keelwright.plan.checks.refusals import described, remedy_for
+from keelwright.plan.phases.state_disks import full
+from keelwright.render.components.apiserver import ENCRYPTED_PREFIX
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
 

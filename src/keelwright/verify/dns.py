@@ -1,8 +1,8 @@
 """A Service hides a replica that is not ready, so a lookup that works says nothing of the others."""
 
-from keelwright.kube import KubeClient
-from keelwright.render.dns_replicas import PODS, SELECTOR, unready_replicas
-from keelwright.render.objects import DNS_DEPLOYMENT
+from keelwright.clients.kube import KubeClient
+from keelwright.render.objects.cluster import DNS_DEPLOYMENT
+from keelwright.render.objects.dns_replicas import PODS, SELECTOR, unready_replicas
 from keelwright.verify.trial import Trial, UnmetError
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from keelwright.errors import RefusedError
-from keelwright.model.reports import Check, Verdict
+from keelwright.model.reports.results import Check, Verdict
 
 # A change to a cluster that fails these can cost data, so no failure of theirs is ever excused.
 _VITAL = ("etcd", "api")

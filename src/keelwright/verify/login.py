@@ -9,8 +9,8 @@ import secrets
 import time
 from functools import partial
 
-from keelwright.kube import KubeClient
-from keelwright.model.login_spec import Issuer
+from keelwright.clients.kube import KubeClient
+from keelwright.model.spec.login import Issuer
 from keelwright.verify.trial import Trial, UnmetError, all_of
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from keelwright.kube import ApiError, KubeClient
-from keelwright.model.kube_state import KubeObject
-from keelwright.render.objects import POLICY_GATE
+from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.model.state.kube import KubeObject
+from keelwright.render.objects.cluster import POLICY_GATE
 from keelwright.verify.trial import RUN_LABEL, Trial, UnmetError
 
 NETWORKING = "/apis/networking.k8s.io/v1/namespaces/kube-system"

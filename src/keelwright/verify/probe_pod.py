@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from keelwright.model.artifacts import PROBE_IMAGE
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from keelwright.model.mappings import merged
+from keelwright.model.state.kube import KubeObject
 from keelwright.verify.trial import Trial
 
 PORT = 8080

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
-from keelwright.kube import KubeClient
-from keelwright.model.reports import Check, Verdict
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.verify_spec import ProbePod
+from keelwright.model.reports.results import Check, Verdict
+from keelwright.model.spec.operations import ProbePod
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.verify import certificates, control_plane, dns, login, network_policy, workload
 from keelwright.verify.excuses import hosts_named_in
 from keelwright.verify.trial import LOCKED_LABEL, NAMESPACE, RUN_LABEL, Trial, all_of

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
-from keelwright.kube import ApiError, KubeClient
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.record import Record
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import Host
-from keelwright.model.verify_spec import ProbePod
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.operations import ProbePod
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
 
 T = TypeVar("T")
 

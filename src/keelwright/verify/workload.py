@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError, UnreachableError
-from keelwright.kube import KubeClient
 from keelwright.model.dual_stack import is_v6, with_port
-from keelwright.model.kube_state import KubeObject
 from keelwright.model.services import CONTROLLER_MANAGER, KUBE_ROUTER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
-from keelwright.render.node_object import not_ready_because
+from keelwright.model.state.kube import KubeObject
+from keelwright.render.objects.node import not_ready_because
 from keelwright.verify.network_policy import NETWORKING, ONLY_DNS, OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import NODE_LABEL, PORT, SERVED, probe_pod
 from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError

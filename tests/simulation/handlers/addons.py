@@ -1,7 +1,7 @@
 """Add-ons. All are charts, and their version says how they behave."""
 
-from keelwright.model import addon_steps as steps
-from keelwright.model.addons import HELM, Attempt, Failure
+from keelwright.model.state.addons import HELM, Attempt, Failure
+from keelwright.model.steps import addons as steps
 from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import handles
 from tests.simulation.handlers.objects import any_api_server

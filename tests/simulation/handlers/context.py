@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
-from keelwright.model.record import Record, Sealed
-from keelwright.model.seats import host_of
-from keelwright.model.snapshot import Snapshot
+from keelwright.model.state.member_names import host_of
+from keelwright.model.state.record import Record, Sealed
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import HostStep, Step
-from keelwright.render.blueprint import Blueprint
+from keelwright.render.context import Blueprint
 from tests.simulation.failures import StepError
 from tests.simulation.machine import Machine
 from tests.simulation.store import Contents, Store

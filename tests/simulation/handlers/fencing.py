@@ -1,8 +1,8 @@
 """Steps that keep a host from serving a store that it must not serve."""
 
 from keelwright.model import services as named
-from keelwright.model import store_steps as steps
-from keelwright.model.seats import SLOTS
+from keelwright.model.state.member_names import SLOTS
+from keelwright.model.steps import etcd as steps
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 

@@ -2,10 +2,10 @@
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.gate_steps import RepairBaseline
-from keelwright.model.reports import Check
-from keelwright.model.seats import host_of
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.reports.results import Check
+from keelwright.model.state.member_names import host_of
+from keelwright.model.steps import RepairBaseline
+from keelwright.render.context import Blueprint
 from keelwright.render.hosts import component_names
 from keelwright.verify import excuses
 from tests.simulation.failures import StepError

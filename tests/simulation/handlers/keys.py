@@ -1,6 +1,6 @@
 """The steps that see to it that old keys are of no more use. Neither pods nor set-aside keys are modelled."""
 
-from keelwright.model import key_steps as steps
+from keelwright.model.steps import keys as steps
 from tests.simulation.failures import require
 from tests.simulation.handlers.context import handles
 from tests.simulation.handlers.objects import any_api_server

@@ -1,7 +1,8 @@
 """Steps that make, clear, delete and reboot machines."""
 
-from keelwright.model import cloud_steps, steps
 from keelwright.model import services as named
+from keelwright.model import steps
+from keelwright.model.steps import cloud
 from tests.simulation.handlers.context import handles
 from tests.simulation.machine import Machine
 
@@ -34,12 +35,12 @@ def _delete_machine(context, step):
     world.busy -= {step.host}
 
 
-@handles(cloud_steps.Arrange)
+@handles(cloud.Arrange)
 def _arrange(context, step):
     raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
 
 
-@handles(cloud_steps.ClearCloud)
+@handles(cloud.ClearCloud)
 def _clear_cloud(context, step):
     raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
 

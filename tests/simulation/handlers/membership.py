@@ -5,7 +5,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from keelwright.model import steps
-from keelwright.model.seats import host_of, slot_of
+from keelwright.model.state.member_names import host_of, slot_of
 from tests.simulation.consensus import enlist
 from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import Context, handles

@@ -1,8 +1,8 @@
 """The steps of a migration that read and write keys."""
 
+from keelwright.clients.etcd.mirror import MOST_REVISIONS_TO_RAISE
 from keelwright.errors import RefusedError
-from keelwright.etcd.mirror import MOST_REVISIONS_TO_RAISE
-from keelwright.model import store_steps as steps
+from keelwright.model.steps import etcd as steps
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
 from tests.simulation.store import Store

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.render import node_object
+from keelwright.render.objects import node as node_object
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
 from tests.simulation.store import Store

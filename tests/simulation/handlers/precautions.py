@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from keelwright.errors import RefusedError
-from keelwright.model import store_steps as steps
-from keelwright.model.backups import OpenBackup
-from keelwright.model.record import Record
-from keelwright.render.blueprint import Blueprint
+from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.record import Record
+from keelwright.model.steps import etcd as steps
+from keelwright.render.context import Blueprint
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 from tests.simulation.store import Contents

@@ -1,9 +1,9 @@
 """Steps that make a member's data from a snapshot, and such a snapshot from a backup or from a survivor."""
 
 from keelwright.model import paths
-from keelwright.model import store_steps as steps
-from keelwright.model.artifacts import Artifact
+from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import ETCD
+from keelwright.model.steps import etcd as steps
 from tests.simulation.consensus import enlist, mark_started
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles

@@ -1,7 +1,7 @@
 """Steps that write what a host knows of its place in the cluster."""
 
 from keelwright.model import steps
-from keelwright.model.record import Stage, seal
+from keelwright.model.state.record import Stage, seal
 from keelwright.plan.recording import with_journal
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles

@@ -1,7 +1,7 @@
 """The steps of `etcd defrag`, and others that tend the store."""
 
 from keelwright.model import paths
-from keelwright.model import store_steps as steps
+from keelwright.model.steps import etcd as steps
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
 from tests.simulation.store import Store

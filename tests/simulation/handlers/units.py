@@ -2,8 +2,8 @@
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.artifacts import images_in
-from keelwright.model.seats import SLOTS, seat_of
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.state.member_names import SLOTS, seat_of
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Progress, handles
 from tests.simulation.machine import Machine

@@ -2,7 +2,7 @@
 
 from keelwright.errors import RefusedError
 from keelwright.model import services as named
-from keelwright.model import upgrade_steps as steps
+from keelwright.model.steps import upgrade as steps
 from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import handles
 from tests.simulation.handlers.objects import any_api_server

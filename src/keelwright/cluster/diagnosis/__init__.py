@@ -11,17 +11,17 @@ from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, 
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
 from keelwright.cluster.runner import Runner
-from keelwright.engine.survey import survey
+from keelwright.engine.facts import survey
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
+from keelwright.hoststate.records import decode
 from keelwright.model import paths
-from keelwright.model.events import Note
-from keelwright.model.json_form import as_json
-from keelwright.model.record import Record
+from keelwright.model.reports.events import Note
+from keelwright.model.reports.json_form import as_json
 from keelwright.model.services import API_SERVER
-from keelwright.model.snapshot import Snapshot
-from keelwright.model.spec import ClusterSpec
-from keelwright.store.records import decode
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
 
 __all__ = ["Diagnosis", "diagnose"]
 

@@ -18,7 +18,7 @@ from typing import IO
 
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.json_form import as_json
+from keelwright.model.reports.json_form import as_json
 
 FORMAT = 1
 _FOLDER = "diagnosis"

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
+from keelwright.clients.kube import KubeClient
 from keelwright.cluster.diagnosis.archive import Findings
-from keelwright.kube import KubeClient
-from keelwright.model.kube_state import KubeObject
+from keelwright.model.state.kube import KubeObject
 
 MOST_OBJECTS = 5000
 _PAGE = 500

@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, BeforeValidator
 
-from keelwright.model.field_syntax import shell_command
-from keelwright.model.fields import Local
 from keelwright.model.secret_patterns import REDACTED, is_secret_setting
-from keelwright.model.spec import ClusterSpec, Host
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.fields import Local
+from keelwright.model.spec.syntax.values import shell_command
 
 
 @dataclass

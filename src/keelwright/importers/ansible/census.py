@@ -11,7 +11,7 @@ from keelwright.config import limits
 from keelwright.config.yaml_tree import Node
 from keelwright.importers.ansible import variables
 from keelwright.importers.findings import refusal, some
-from keelwright.model.scalars import FieldError
+from keelwright.model.spec.syntax.scalars import FieldError
 
 MAX_GROUPS = 1000
 MAX_MEMBERSHIPS = 10 * limits.MAX_HOSTS

@@ -12,9 +12,9 @@ from keelwright.importers.ansible.inventory import Inventory, InventoryHost
 from keelwright.importers.choices import option
 from keelwright.importers.findings import Findings, nearest, some
 from keelwright.importers.machines import Machine
-from keelwright.model import field_syntax
-from keelwright.model.scalars import FieldError, one_line, text
-from keelwright.model.spec import Role
+from keelwright.model.spec.cluster import Role
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ def _machine(host: InventoryHost, roles: set[Role], findings: Findings) -> Machi
     if roles == {Role.ETCD}:
         return machine
     for key, label in labels.entries().items() if labels else ():
-        if (value := label.read(field_syntax.label_value) if label.given else "") is not None:
+        if (value := label.read(values.label_value) if label.given else "") is not None:
             machine.labels[key] = value
     machine.taints = [taint for item in (taints.items() if taints else ()) if (taint := item.read(one_line))]
     return machine
@@ -131,7 +131,7 @@ def _ssh(host: InventoryHost, findings: Findings) -> dict[str, object]:
     user, target = None, None
     if host.find(variables.SSH_HOST):
         user, target = _read(host, variables.SSH_HOST, _user_and_host) or (None, None)
-    elif re.fullmatch(field_syntax.SSH_HOST, host.name):
+    elif re.fullmatch(values.SSH_HOST, host.name):
         target = host.name
     connection = host.find(variables.CONNECTION)
     if connection and not re.search("ssh|smart|paramiko", connection.read(text) or "ssh"):
@@ -141,8 +141,8 @@ def _ssh(host: InventoryHost, findings: Findings) -> dict[str, object]:
         findings.assumed.append(f"The key {key} is found from the cluster file's folder.")
     settings = {
         "host": target,
-        "port": _read(host, variables.SSH_PORT, field_syntax.port) or host.port,
-        "user": _read(host, variables.SSH_USER, field_syntax.ssh_user) or user,
+        "port": _read(host, variables.SSH_PORT, values.port) or host.port,
+        "user": _read(host, variables.SSH_USER, values.ssh_user) or user,
         "identityFile": key,
     }
     return {name: value for name, value in settings.items() if value}
@@ -152,10 +152,10 @@ def _user_and_host(value: object) -> tuple[str | None, str]:
     user, _, host = text(value).rpartition("@")
     if re.fullmatch("[0-9.]+", host):
         syntax.address(host)
-    return field_syntax.ssh_user(user) if user else None, field_syntax.ssh_host(host)
+    return values.ssh_user(user) if user else None, values.ssh_host(host)
 
 
 def _key_file(value: object) -> str:
     if "PRIVATE KEY" in text(value):
         raise FieldError("This is a key, not the path of one.", "Save it to a file, and name that.")
-    return field_syntax.local_path(value)
+    return values.local_path(value)

@@ -11,7 +11,7 @@ from keelwright.importers.ansible import variables
 from keelwright.importers.ansible.census import Census
 from keelwright.importers.ansible.tickets import Tickets
 from keelwright.importers.findings import nearest, refusal
-from keelwright.model.scalars import FieldError, Unquoted
+from keelwright.model.spec.syntax.scalars import FieldError, Unquoted
 
 LONGEST_LINE = 65_536
 

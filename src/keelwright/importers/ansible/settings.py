@@ -9,9 +9,9 @@ from keelwright.importers.ansible import variables
 from keelwright.importers.ansible.inventory import Inventory
 from keelwright.importers.outline import Outline
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import boolean, text
-from keelwright.model.spec import Role
+from keelwright.model.spec.cluster import Role
+from keelwright.model.spec.syntax import values as field_syntax
+from keelwright.model.spec.syntax.scalars import boolean, text
 
 T = TypeVar("T")
 

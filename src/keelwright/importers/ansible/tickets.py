@@ -4,7 +4,7 @@ from keelwright.config.yaml_tree import Node
 from keelwright.importers.ansible import variables
 from keelwright.importers.findings import Findings
 from keelwright.importers.value import Value
-from keelwright.model.scalars import whole_number
+from keelwright.model.spec.syntax.scalars import whole_number
 
 _PRIORITY = "ansible_group_priority"
 

@@ -8,7 +8,7 @@ from keelwright.config.yaml_tree import Node
 from keelwright.importers.ansible.census import Census
 from keelwright.importers.ansible.tickets import Tickets
 from keelwright.importers.findings import nearest, refusal
-from keelwright.model.scalars import FieldError, kind_of
+from keelwright.model.spec.syntax.scalars import FieldError, kind_of
 
 _SECTIONS = ("hosts", "children", "vars")
 

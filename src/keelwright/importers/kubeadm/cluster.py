@@ -6,9 +6,9 @@ from keelwright.importers import syntax
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.outline import Outline
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import boolean, text
-from keelwright.model.versions import ETCD_SERIES, Version
+from keelwright.model.catalog.versions import ETCD_SERIES, Version
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import boolean, text
 
 
 def put(outline: Outline, file: Documents) -> None:
@@ -18,13 +18,13 @@ def put(outline: Outline, file: Documents) -> None:
     file.proxy["clusterCIDR"].pass_over()
     outline.put("network.pods", pods)
     outline.put("network.services", syntax.ipv4_range(networking["serviceSubnet"]))
-    outline.put("network.dnsDomain", networking["dnsDomain"].read(field_syntax.dns_name))
+    outline.put("network.dnsDomain", networking["dnsDomain"].read(values.dns_name))
     outline.findings.assumed.append(
         "The pod network is the built-in one, which has no NetworkPolicy. To bring yours, set `cni: none`."
     )
     _add_ons(outline, file)
     _etcd(outline, file.cluster["etcd"])
-    outline.put("pki.leafLifetime", file.cluster["certificateValidityPeriod"].read(field_syntax.leaf_lifetime))
+    outline.put("pki.leafLifetime", file.cluster["certificateValidityPeriod"].read(values.leaf_lifetime))
 
 
 def put_endpoint(outline: Outline, file: Documents) -> None:
@@ -42,7 +42,7 @@ def put_endpoint(outline: Outline, file: Documents) -> None:
 
 def _name_and_version(outline: Outline, cluster: Value) -> None:
     name = cluster["clusterName"].read(text) or ""
-    if re.fullmatch(field_syntax.DNS_LABEL, name) and len(name) <= 32:
+    if re.fullmatch(values.DNS_LABEL, name) and len(name) <= 32:
         outline.put("name", name)
     elif name:
         cluster["clusterName"].leave_out("a cluster's name is a DNS label of at most 32 characters")
@@ -70,7 +70,7 @@ def _etcd(outline: Outline, etcd: Value) -> None:
     if local.node.value and external.node.value:
         external.refuse("etcd is both local and external.", "Keep one of the two.")
     if tag := local["imageTag"].read(text):
-        match = re.fullmatch(rf"({field_syntax.VERSION})(-.*)?", tag)
+        match = re.fullmatch(rf"({values.VERSION})(-.*)?", tag)
         if match and Version.parse(version := match[1].lstrip("vV")).series in ETCD_SERIES:
             outline.put("etcd.version", version)
         else:
@@ -79,13 +79,13 @@ def _etcd(outline: Outline, etcd: Value) -> None:
         return
     if not external["endpoints"].node.value:
         external.refuse("An external etcd needs `endpoints`.", "List the client URL of each member.")
-    urls = [url for item in external["endpoints"].items() if (url := item.read(field_syntax.etcd_url))]
+    urls = [url for item in external["endpoints"].items() if (url := item.read(values.etcd_url))]
     outline.put("etcd.external.endpoints", urls)
     for field in ("ca", "cert", "key"):
         written = external[f"{field}File"]
         if urls and urls[0].startswith("http:"):
             written.leave_out("the endpoints have no TLS")
-        elif path := written.read(field_syntax.local_path):
+        elif path := written.read(values.local_path):
             outline.put(f"etcd.external.{field}", {"file": path})
             outline.findings.assumed.append(
                 "The files under etcd.external are on this workstation. Copy them from a master, and mend the paths."

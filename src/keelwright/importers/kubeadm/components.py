@@ -8,8 +8,8 @@ from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.kubeadm.flags import Flags, copied, flags_in, may_be_secret, named_values
 from keelwright.importers.outline import Outline
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import boolean, json_value, matching, one_line
+from keelwright.model.spec.syntax import values as field_syntax
+from keelwright.model.spec.syntax.scalars import boolean, json_value, matching, one_line
 
 # What ties a component to its host, its keys and its peers. One value for all hosts would break the cluster.
 _WIRING = "kubeconfig|(authentication|authorization)-kubeconfig|tls-(cert|private-key)-file|client-ca-file|secure-port"

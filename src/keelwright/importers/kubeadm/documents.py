@@ -8,7 +8,7 @@ from keelwright.config.yaml_tree import Node
 from keelwright.importers import sources
 from keelwright.importers.findings import Findings, nearest, refusal
 from keelwright.importers.value import Value
-from keelwright.model.scalars import text
+from keelwright.model.spec.syntax.scalars import text
 
 _KUBEADM = ("kubeadm.k8s.io/v1beta4", "kubeadm.k8s.io/v1beta3")
 _VERSIONS = {

@@ -5,8 +5,8 @@ import re
 from keelwright.config.yaml_tree import Node
 from keelwright.importers.findings import nearest
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import text
+from keelwright.model.spec.syntax import values as field_syntax
+from keelwright.model.spec.syntax.scalars import text
 
 Flags = dict[str, list[Value]]
 

@@ -11,9 +11,9 @@ from keelwright.importers.kubeadm.flags import Flags, flags_in
 from keelwright.importers.machines import Machine
 from keelwright.importers.outline import Outline
 from keelwright.importers.value import Value
-from keelwright.model import field_syntax
-from keelwright.model.scalars import FieldError, one_line, text
-from keelwright.model.spec import Role, role_named
+from keelwright.model.spec.cluster import Role, role_named
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
 
 _MASTER_TAINTS = tuple(f"node-role.kubernetes.io/{role}:NoSchedule" for role in ("control-plane", "master"))
 # What `kubeadm config print` leaves for the user to fill in.
@@ -31,7 +31,7 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Flags]:
         kubelet_flags.append(flags := flags_in(document["nodeRegistration"]["kubeletExtraArgs"]))
         if machine := _machine(document["nodeRegistration"], api, flags, is_master):
             outline.machines.append(machine)
-        if port := api["bindPort"].read(field_syntax.port):
+        if port := api["bindPort"].read(values.port):
             if outline.get("kubernetes.apiServer.port") not in (None, port):
                 api["bindPort"].refuse("Another master has another port.", "Give all API servers the same one.")
             outline.put("kubernetes.apiServer.port", port)
@@ -74,11 +74,11 @@ def _address(field: Value, written: str | None) -> str | None:
 
 def _labels(value: object) -> dict[str, str]:
     pairs = (pair.strip().partition("=") for pair in text(value).split(",") if pair.strip())
-    return {field_syntax.label_key(key): field_syntax.label_value(label) for key, _, label in pairs}
+    return {values.label_key(key): values.label_value(label) for key, _, label in pairs}
 
 
 def _taint(item: Value) -> str:
-    key, value = item["key"].read(field_syntax.label_key), item["value"].read(field_syntax.label_value)
+    key, value = item["key"].read(values.label_key), item["value"].read(values.label_value)
     effect = item["effect"].read(one_line)
     if not (key and effect) or item.entries().keys() - {"key", "value", "effect", "timeAdded"}:
         item.refuse("This is not a whole taint.", "Give it `key`, `effect` and perhaps `value`, and nothing else.")
@@ -109,4 +109,4 @@ def _host(written: str) -> tuple[str, str, set[Role]]:
         raise FieldError("This is not of the form NAME=ADDRESS[:ROLES].", "Write one such as w1=192.0.2.21:worker.")
     address, colon, roles = rest.partition(":")
     named = {role_named(role.strip()) for role in roles.split(",")} if colon else set()
-    return field_syntax.host_name(name), syntax.address(address), named
+    return values.host_name(name), syntax.address(address), named

@@ -2,8 +2,9 @@
 
 from keelwright.importers.kubeadm.flags import Flags
 from keelwright.importers.outline import Outline
-from keelwright.model import company_syntax, field_syntax
-from keelwright.model.scalars import FieldError, one_line
+from keelwright.model.spec.syntax import company
+from keelwright.model.spec.syntax import values as field_syntax
+from keelwright.model.spec.syntax.scalars import FieldError, one_line
 
 _KNOWN = (
     *("issuer-url", "client-id", "ca-file", "required-claim"),
@@ -18,7 +19,7 @@ def put(outline: Outline, flags: Flags) -> None:
     def last(name: str) -> str | None:
         return ours[name][-1].read(one_line) if name in ours else None
 
-    url = ours["issuer-url"][-1].read(company_syntax.issuer_url) if "issuer-url" in ours else None
+    url = ours["issuer-url"][-1].read(company.issuer_url) if "issuer-url" in ours else None
     audience = last("client-id")
     for name, values in ours.items():
         if not (url and audience):

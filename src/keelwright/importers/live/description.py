@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from cryptography import x509
 
+from keelwright.config.checks.network import range_mistakes
 from keelwright.config.draft import Draft
 from keelwright.config.loader import check
-from keelwright.config.network_checks import range_mistakes
 from keelwright.errors import RefusedError
 from keelwright.importers import writing
 from keelwright.importers.findings import some
@@ -22,10 +22,10 @@ from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refu
 from keelwright.importers.live.settings import Reading
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
-from keelwright.model.kube_state import KubeObject
-from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
-from keelwright.render.node_object import CONTROL_PLANE
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.render.objects.node import CONTROL_PLANE
 
 _SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}
 _KEPT = (

@@ -13,9 +13,9 @@ from keelwright import pki
 from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
 from keelwright.model import paths
 from keelwright.model.certificates import authority_path
-from keelwright.model.kubeadm import Inheritance, KubeadmHost, digest_of
-from keelwright.model.record import EncryptionKey, KeyPair, Trust
 from keelwright.model.services import API_SERVER, ETCD
+from keelwright.model.state.kubeadm import Inheritance, KubeadmHost, digest_of
+from keelwright.model.state.record import EncryptionKey, KeyPair, Trust
 
 ENCRYPTION_FLAG = "encryption-provider-config"
 _UNENCRYPTED = EncryptionKey(name="identity", secret="", provider="identity")

@@ -9,7 +9,7 @@ from ruamel.yaml.error import YAMLError
 
 from keelwright.errors import RefusedError
 from keelwright.model import paths
-from keelwright.model.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 
 Flags = dict[str, list[str]]
 

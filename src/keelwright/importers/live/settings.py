@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from keelwright.config.component_checks import RESERVED_FOLDERS
+from keelwright.config.checks.components import RESERVED_FOLDERS
 from keelwright.importers.live.keys import ENCRYPTION_FLAG, encryption_keys
 from keelwright.importers.live.manifests import Flags, Pod, flags_in, load_mapping
 from keelwright.model import paths
-from keelwright.model.kubeadm import KubeadmHost
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
+from keelwright.model.state.kubeadm import KubeadmHost
 
 _PKI, _ANY = paths.KUBEADM_PKI, ".*"
 _ELECTED = {

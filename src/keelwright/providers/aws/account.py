@@ -11,9 +11,9 @@ from botocore import exceptions, xform_name
 from botocore.config import Config
 
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.cloud.api import CLUSTER, HOST, NETWORK, host_label, is_ours, name_prefix, owner_labels
-from keelwright.providers.cloud.patience import HiccupError, NotYetError, resending
+from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending
 
 Json = dict[str, Any]
 

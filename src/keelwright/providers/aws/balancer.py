@@ -4,13 +4,13 @@ import asyncio
 from ipaddress import IPv4Address
 
 from keelwright.errors import KeelwrightError
-from keelwright.model.estate import HALF_A_BALANCER, Backend, Balancer, Group
-from keelwright.model.events import Emit, Note
+from keelwright.model.reports.events import Emit, Note
+from keelwright.model.state.cloud_inventory import HALF_A_BALANCER, Backend, Balancer, Group
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
 from keelwright.providers.aws.firewall import Groups
 from keelwright.providers.aws.machines import subnets_of
 from keelwright.providers.cloud.api import is_ours, subnet_with
-from keelwright.providers.cloud.patience import NotYetError
+from keelwright.providers.cloud.retries import NotYetError
 
 # Which of its addresses is the endpoint. It has one in each zone.
 _ADDRESS = "keelwright-address"

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from keelwright.model.estate import Group, Membership, Opening, SecurityGroup
+from keelwright.model.state.cloud_inventory import Group, Membership, Opening, SecurityGroup
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
-from keelwright.providers.cloud.patience import NotYetError
+from keelwright.providers.cloud.retries import NotYetError
 
 _GROUP = "keelwright-group"
 # Rules with another description are the user's.

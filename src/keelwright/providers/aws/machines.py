@@ -12,13 +12,13 @@ from functools import partial
 from ipaddress import IPv4Network
 
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.estate import groups_of
-from keelwright.model.spec import Host, Provider
+from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
 from keelwright.providers.aws.firewall import Groups
-from keelwright.providers.aws.routes import Routes
+from keelwright.providers.aws.route_table import Routes
 from keelwright.providers.cloud.api import HOST, Kind, Order, Resource, State, Subnet, digest, host_label, is_ours
-from keelwright.providers.cloud.patience import NotYetError, settled
+from keelwright.providers.cloud.retries import NotYetError, settled
 
 _TOKEN = "keelwright-token"
 _SPENT = {Kind.DISK: "keelwright-last-disk", Kind.INSTANCE: "keelwright-last-instance"}

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from keelwright.model.estate import Balancer, Membership, Opening, PodRoute, SecurityGroup
-from keelwright.model.events import Emit
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.cloud_inventory import Balancer, Membership, Opening, PodRoute, SecurityGroup
 from keelwright.providers.aws.account import Account
 from keelwright.providers.aws.balancer import LoadBalancer, Targets
 from keelwright.providers.aws.firewall import Groups, Memberships, Rules
 from keelwright.providers.aws.machines import Ec2Machines
-from keelwright.providers.aws.routes import Routes
+from keelwright.providers.aws.route_table import Routes
 from keelwright.providers.cloud.api import Part
 from keelwright.providers.cloud.provider import CloudProvider
 

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from keelwright.errors import InputError, KeelwrightError, RefusedError
-from keelwright.model.estate import digest_of_keys
-from keelwright.model.spec import ClusterSpec, Host, Provider
+from keelwright.model.spec.cluster import ClusterSpec, Host, Provider
+from keelwright.model.state.cloud_inventory import digest_of_keys
 from keelwright.providers.cloud import first_boot
 from keelwright.providers.cloud.api import (
     BOOTING,
@@ -21,8 +21,8 @@ from keelwright.providers.cloud.api import (
     Subnet,
     subnet_with,
 )
-from keelwright.providers.cloud.patience import NotYetError, settled
 from keelwright.providers.cloud.placement import spread
+from keelwright.providers.cloud.retries import NotYetError, settled
 
 # The console of an AWS instance can be minutes behind.
 SECONDS_TO_BOOT = 900

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from keelwright.model.spec import Host
+from keelwright.model.spec.cluster import Host
 
 
 def spread(hosts: Sequence[Host], zones: Sequence[str], placed: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,9 @@ from typing import Any
 
 from keelwright.errors import RefusedError
 from keelwright.model.access import Access, access_to
-from keelwright.model.estate import (
+from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
+from keelwright.model.spec.cluster import ClusterSpec, Host, Provider, Role
+from keelwright.model.state.cloud_inventory import (
     Backend,
     Balancer,
     Estate,
@@ -20,8 +22,6 @@ from keelwright.model.estate import (
     PodRoute,
     SecurityGroup,
 )
-from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
-from keelwright.model.spec import ClusterSpec, Host, Provider, Role
 from keelwright.providers.cloud.api import (
     DOOMED,
     HOST_KEY,
@@ -36,7 +36,7 @@ from keelwright.providers.cloud.api import (
 )
 from keelwright.providers.cloud.first_boot import host_key_in
 from keelwright.providers.cloud.making import Making, is_in_service, require_place
-from keelwright.providers.cloud.patience import NotYetError, settled
+from keelwright.providers.cloud.retries import NotYetError, settled
 
 # More would only be throttled.
 _MACHINES_AT_ONCE = 16

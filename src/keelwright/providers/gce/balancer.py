@@ -7,9 +7,9 @@ master's own connections back to it.
 import asyncio
 from ipaddress import IPv4Address
 
-from keelwright.model.estate import HALF_A_BALANCER, Backend, Balancer
+from keelwright.model.state.cloud_inventory import HALF_A_BALANCER, Backend, Balancer
 from keelwright.providers.cloud.api import Kind, subnet_with
-from keelwright.providers.cloud.patience import NotYetError
+from keelwright.providers.cloud.retries import NotYetError
 from keelwright.providers.gce.firewall import require_proxy_subnet
 from keelwright.providers.gce.machines import ComputeMachines
 from keelwright.providers.gce.project import Json, Project, last_part, path_of, relative

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from keelwright.errors import InputError
-from keelwright.model.estate import Group, Membership, Opening
+from keelwright.model.state.cloud_inventory import Group, Membership, Opening
 from keelwright.providers.cloud.api import Kind, digest
 from keelwright.providers.gce.machines import ComputeMachines, subnetworks_of
 from keelwright.providers.gce.project import Json, Project, labels_of, path_of

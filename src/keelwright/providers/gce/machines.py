@@ -4,10 +4,10 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Network
 
-from keelwright.model.estate import groups_of
-from keelwright.model.spec import Host, Provider
+from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.cloud.api import HOST, Kind, Order, Resource, State, Subnet, host_label, owner_labels
-from keelwright.providers.cloud.patience import NotYetError
+from keelwright.providers.cloud.retries import NotYetError
 from keelwright.providers.gce.project import (
     Json,
     MissingError,

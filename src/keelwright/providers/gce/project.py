@@ -16,9 +16,9 @@ from google.auth import exceptions
 from google.auth.transport.requests import AuthorizedSession
 
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.cloud.api import digest, is_ours, name_prefix, owner_labels
-from keelwright.providers.cloud.patience import HiccupError, NotYetError, resending, settled
+from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending, settled
 
 Json = dict[str, Any]
 

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from keelwright.model.estate import Balancer, Membership, Opening, PodRoute
-from keelwright.model.events import Emit
-from keelwright.model.spec import ClusterSpec
+from keelwright.model.reports.events import Emit
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.cloud_inventory import Balancer, Membership, Opening, PodRoute
 from keelwright.providers.cloud.api import Part
 from keelwright.providers.cloud.provider import CloudProvider
 from keelwright.providers.gce.balancer import Endpoints, ProxyBalancer
 from keelwright.providers.gce.firewall import Memberships, Rules
 from keelwright.providers.gce.machines import ComputeMachines
+from keelwright.providers.gce.pod_routes import Routes
 from keelwright.providers.gce.project import Project
-from keelwright.providers.gce.routes import Routes
 
 
 def gce_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:

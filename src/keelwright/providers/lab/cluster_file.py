@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from keelwright.errors import InputError
-from keelwright.model.provider_spec import LAB_VM
-from keelwright.model.spec import ClusterSpec, Role
-from keelwright.model.versions import NEWEST_KUBERNETES
+from keelwright.model.catalog.versions import NEWEST_KUBERNETES
+from keelwright.model.spec.cluster import ClusterSpec, Role
+from keelwright.model.spec.provider import LAB_VM
 
 # The last byte of each address. .100 to .199 stay free for hosts and endpoints that the user adds.
 VIP = 10

@@ -10,7 +10,7 @@ from typing import ClassVar
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.dual_stack import lab_twin
-from keelwright.model.provider_spec import LAB_VM
+from keelwright.model.spec.provider import LAB_VM
 from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import hardware_address, port_of

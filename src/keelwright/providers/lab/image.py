@@ -4,8 +4,8 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from keelwright.model.events import Emit, Note
-from keelwright.model.versions import LAB_IMAGE
+from keelwright.model.catalog.versions import LAB_IMAGE
+from keelwright.model.reports.events import Emit, Note
 from keelwright.providers.lab.files import exclusively
 from keelwright.providers.lab.guest import Guest, require_qemu
 from keelwright.providers.lab.programs import require_programs, run

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from keelwright.errors import InputError, KeelwrightError, RefusedError
-from keelwright.model.versions import LAB_IMAGE
+from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.providers.lab import faults
 from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.guest import Guest, machine_in

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from keelwright.errors import RefusedError
 from keelwright.model.access import Access, access_to
-from keelwright.model.events import Emit
 from keelwright.model.machines import NoAccess
-from keelwright.model.spec import ClusterSpec, Host, Role
+from keelwright.model.reports.events import Emit
+from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab
 

@@ -1,0 +1,1 @@
+"""The file formats that artifacts come in and travel in."""

@@ -1,0 +1,103 @@
+"""What is in the images that are made of programs. Each builder returns an archive inside `folder`."""
+
+import mmap
+import re
+from pathlib import Path, PurePosixPath
+
+from keelwright.artifacts.formats.elf import read_program
+from keelwright.artifacts.formats.oci import Image, write_archive
+from keelwright.artifacts.formats.tar import TarWriter
+from keelwright.errors import KeelwrightError
+from keelwright.model.catalog.artifacts import IMAGE_PROGRAMS, PAUSE_IMAGE, PROBE_IMAGE, coredns_image
+
+_PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
+_GROUP = b"root:x:0:\nnogroup:x:65534:\n"
+
+# The first process of a pod gets only the signals that it handles, and a host that shuts down waits 90 s for one that
+# ignores SIGTERM. `wait` also reaps the orphans of a pod that shares its process namespace.
+_PAUSE = "trap 'exit 0' TERM INT; while :; do sleep inf & wait; done"
+
+# busybox holds its applets' names as one sorted run of C strings, of which `[` and `[[` come first.
+_APPLET_TABLE = re.compile(rb"\[\0\[\[\0(?:[a-z][a-z0-9_.-]*\0)+")
+
+
+def build_base_images(busybox: Path, arch: str, folder: Path) -> Path:
+    layer = folder / "busybox-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        for name in ("bin", "etc", "root", "usr", "var"):
+            tar.add_folder(name)
+        tar.add_folder("tmp", 0o1777)
+        tar.add_bytes("etc/passwd", _PASSWD)
+        tar.add_bytes("etc/group", _GROUP)
+        tar.add_link("usr/bin", "../bin")
+        tar.add_file("bin/busybox", busybox, 0o755)
+        for applet in _applets_of(busybox):
+            tar.add_link(f"bin/{applet}", "busybox")
+    images = [
+        Image(PAUSE_IMAGE, layer, entrypoint=("/bin/sh", "-c", _PAUSE), user="65535:65535"),
+        Image(PROBE_IMAGE, layer, command=("sh",)),
+    ]
+    target = folder / "base-images.tar"
+    write_archive(images, arch, target)
+    return target
+
+
+def build_coredns_image(coredns: Path, version: str, arch: str, folder: Path) -> Path:
+    layer = folder / "coredns-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        tar.add_file("coredns", coredns, 0o755)
+    target = folder / "coredns-image.tar"
+    write_archive([Image(coredns_image(version), layer, entrypoint=("/coredns",))], arch, target)
+    return target
+
+
+def build_component_image(name: str, program: Path, libc: Path | None, arch: str, folder: Path) -> Path:
+    """`libc` is the root of Debian's libc6, for a program that is not static."""
+    place = f"{IMAGE_PROGRAMS}/{program.name}"
+    files = {place: program} | (_libraries_of(program, libc) if libc else {})
+    layer = folder / "component-layer.tar"
+    with layer.open("wb") as out, TarWriter(out) as tar:
+        for parent in sorted({str(each)[1:] for path in files for each in PurePosixPath(path).parents[:-1]}):
+            tar.add_folder(parent)
+        tar.add_folder("etc")
+        tar.add_folder("tmp", 0o1777)
+        tar.add_bytes("etc/passwd", _PASSWD)
+        tar.add_bytes("etc/group", _GROUP)
+        for path, source in sorted(files.items()):
+            tar.add_file(path[1:], source, 0o755)
+    target = folder / "component-image.tar"
+    write_archive([Image(name, layer, command=(place,))], arch, target)
+    return target
+
+
+def _libraries_of(program: Path, libc: Path) -> dict[str, Path]:
+    """The loader and the libraries, by their places in an image."""
+    elf = read_program(program)
+    if not (elf and elf.interpreter):
+        return {}
+    folder = next((path.parent for path in libc.glob("usr/lib/*-linux-gnu/libc.so.6")), libc)
+    found = {elf.interpreter: folder / PurePosixPath(elf.interpreter).name}
+    wanted = list(elf.needs.libraries)
+    while wanted:
+        name = wanted.pop()
+        if (place := f"/lib/{folder.name}/{name}") not in found:
+            if not ((folder / name).is_file() and (library := read_program(folder / name))):
+                raise KeelwrightError(f"{program.name} needs {name}, which libc6 lacks.", code="fetch-failed")
+            found[place] = folder / name
+            wanted += library.needs.libraries
+    return found
+
+
+def _applets_of(busybox: Path) -> list[str]:
+    """Read from the file, because `busybox --list` cannot run if it is built for another architecture."""
+    with busybox.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        table = _APPLET_TABLE.search(content)
+        names = table[0].decode().split("\0")[:-1] if table else []
+    applets: list[str] = []
+    for name in names:
+        if applets and name <= applets[-1]:
+            break  # Some other string follows the table.
+        applets.append(name)
+    if not {"sh", "sleep"} <= set(applets):
+        raise KeelwrightError("Cannot find sh and sleep among the applets of busybox.", code="fetch-failed")
+    return [applet for applet in applets if applet != "busybox"]

@@ -1,0 +1,115 @@
+"""`source: upstream`, and the images that a file names itself: downloads, checked against their digests."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from keelwright.artifacts.download import download
+from keelwright.artifacts.formats.elf import read_program
+from keelwright.artifacts.formats.oci import write_pulled
+from keelwright.artifacts.formats.unpacking import take_programs
+from keelwright.artifacts.registry import pull
+from keelwright.artifacts.retries import Patience
+from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
+from keelwright.artifacts.sources.digests import Expected, expected_of, near_miss, published_digest
+from keelwright.artifacts.sources.servers import Route, Routes
+from keelwright.artifacts.tasks import in_thread
+from keelwright.artifacts.web import Server, failure
+from keelwright.errors import InputError, KeelwrightError
+from keelwright.model.catalog.artifacts import EXTRA_IMAGE, Artifact, contents_of
+from keelwright.model.catalog.image_names import ImageName
+from keelwright.model.catalog.origins import Release, addresses_of, origins_of, release_of
+
+_DOWNLOADS_AT_ONCE = 6
+
+
+class UpstreamSource:
+    """Unfinished downloads wait in `partial`, a folder for each batch, which the cache's lock on the batch covers."""
+
+    name = "upstream"
+
+    def __init__(self, partial: Path, routes: Routes, patience: Patience, digests: Mapping[str, str]) -> None:
+        self._partial, self._routes, self._patience, self._digests = partial, routes, patience, digests
+        self._turns = asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
+
+    def batch_of(self, artifact: Artifact, arch: str) -> Batch:
+        require_known_architecture(self.name, arch)
+        release, addresses = release_of(artifact, arch), addresses_of(artifact, arch)
+        settled = {address: each.sha256 for address in addresses if (each := self._expected(address))}
+        is_published = bool(release.checksums or settled) if release else bool(addresses)
+        if artifact.name != EXTRA_IMAGE and not (is_published and re.fullmatch(r"\d+(\.\d+)+", artifact.release)):
+            raise InputError(
+                f"`source: upstream` has no {artifact}.", "Choose another version.", code="no-such-version"
+            )
+        if release:
+            is_open = not settled and self._routes.to_folder(release.folder).is_plain
+            unverifiable = addresses if is_open else []
+        else:
+            unverifiable = [str(each) for each in origins_of(artifact).values() if not self._routes_to(each)]
+        return Batch(
+            str(artifact),
+            (artifact,),
+            arch,
+            digests=tuple(settled.items()),
+            unverifiable=tuple(unverifiable),
+            notes=tuple(filter(None, (near_miss(address, self._digests) for address in addresses))),
+        )
+
+    def _expected(self, address: str) -> Expected | None:
+        return expected_of(address, self._digests)
+
+    def _routes_to(self, image: ImageName) -> list[Route]:
+        """Over plain HTTP, a tag could be made to mean any image."""
+        is_settled = image.is_pinned or self._expected(str(image))
+        return [route for route in self._routes.to_repository(image) if is_settled or not route.is_plain]
+
+    async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
+        (artifact,) = batch.artifacts
+        partial = self._partial / f"{artifact.name}_{artifact.version}_{batch.arch}"
+        async with self._turns:
+            if release := release_of(artifact, batch.arch):
+                files = await self._programs(artifact, release, partial, scratch)
+            else:
+                files = await self._images(artifact, batch.arch, partial, scratch)
+        await in_thread(shutil.rmtree, partial, ignore_errors=True)
+        _require_architecture(artifact, files, batch.arch)
+        return {artifact: files}
+
+    async def _programs(self, artifact: Artifact, release: Release, partial: Path, scratch: Path) -> dict[str, Path]:
+        route = self._routes.to_folder(release.folder)
+        async with Server(route.access, self._patience) as server:
+            expected = self._expected(release.address) or await _published(server, route, release)
+            file = await download(server, f"{route.url}/{release.file}", expected, partial)
+        if release.inside is None:
+            return {artifact.name: file.replace(scratch / artifact.name)}
+        return await in_thread(take_programs, file, release.file, release.inside, contents_of(artifact), scratch)
+
+    async def _images(self, artifact: Artifact, arch: str, partial: Path, scratch: Path) -> dict[str, Path]:
+        pulled = {}
+        for name, origin in origins_of(artifact).items():
+            routes = self._routes_to(origin)
+            if len(routes) < len(self._routes.to_repository(origin)):
+                self._patience.report(f"Not asking plain-HTTP mirrors for {origin}: `artifacts.digests` lacks it")
+            pulled[name] = await pull(origin, self._expected(str(origin)), routes, arch, partial, self._patience)
+        await in_thread(write_pulled, pulled, arch, scratch / "images.tar")
+        return {"images.tar": scratch / "images.tar"}
+
+
+async def _published(server: Server, route: Route, release: Release) -> Expected:
+    listing = f"{route.url}/{release.checksums}"
+    if not (digest := published_digest(await server.read(listing), release.file)):
+        remedy = "A proxy may have answered in the server's place. A mirror needs the project's own checksums."
+        raise failure(f"{listing} does not give one digest for {release.file}.", remedy)
+    return Expected(digest, listing)
+
+
+def _require_architecture(artifact: Artifact, files: Mapping[str, Path], arch: str) -> None:
+    for name, path in files.items():
+        if (program := read_program(path)) and program.arch != arch:
+            raise KeelwrightError(
+                f"{name} of {artifact} should be for {arch}, and is for {program.arch}.",
+                "The mirror has a file in the wrong place.",
+                code="no-such-architecture",
+            )

@@ -1,0 +1,1 @@
+"""The protocols that Keelwright speaks: SSH, etcd, the Kubernetes API and TLS."""

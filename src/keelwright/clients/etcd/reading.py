@@ -1,0 +1,156 @@
+"""Reading many keys in pages of bounded size.
+
+etcd limits a page by its number of keys and tells no value's size beforehand. So each page's number comes from the
+sizes in the last one, and an answer that turns out too long is cut off.
+"""
+
+import math
+from binascii import a2b_base64
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import NamedTuple
+
+from keelwright.clients.etcd.client import COMPACTED, OWN_PREFIX, EtcdClient, EtcdError, Json, OversizeError, encoded
+from keelwright.clients.etcd.cursor import Cursor
+from keelwright.clients.etcd.keyspace import Entry, Span, after
+
+PAGE_BYTES = 2 << 20
+PAGE_KEYS = 1000
+# etcd's default for --max-txn-ops.
+TRANSACTION_KEYS = 128
+_ANSWER_BYTES = 8 << 20
+_FIRST_PAGE_KEYS = 8
+_GROWTH = 4
+# More than Kubernetes has kinds of objects. With a folder for every few keys, starting small would never end.
+_SMALL_STARTS = 200
+# etcd assembles a whole page before it sends the first byte.
+_PATIENCE = 60
+
+
+class Page(NamedTuple):
+    """All that `span` held at `revision`."""
+
+    span: Span
+    entries: list[Entry]
+    revision: int
+
+
+async def current_revision(client: EtcdClient) -> int:
+    """The cluster's. A member's status may lag behind it."""
+    answer = await client.call("kv/range", {"key": encoded(OWN_PREFIX), "count_only": True})
+    return int(answer["header"]["revision"])
+
+
+async def first_key(client: EtcdClient, prefix: bytes) -> bytes | None:
+    async for page in listing(client, Span.under(prefix), 1):
+        if page.entries:
+            return page.entries[0].key
+    return None
+
+
+async def contents(client: EtcdClient, prefix: bytes, revision: int, *, move_on: bool = False) -> AsyncIterator[Page]:
+    """With `move_on`, the rest is read at a newer revision once `revision` is compacted."""
+    whole = Span.under(prefix)
+    cursor, end_of_kind, limit, small_starts = Cursor(whole), whole.end, _FIRST_PAGE_KEYS, _SMALL_STARTS
+    while span := cursor.ahead():
+        page, count = await _page(
+            client, Span(span.start, min(span.end, end_of_kind)), limit, revision, move_on=move_on
+        )
+        yield page
+        start, revision = page.span.end, page.revision
+        cursor.advance(start, count)
+        if page.entries:
+            fitting = min(_keys_per_page(page.entries), _keys_per_page(page.entries[-_FIRST_PAGE_KEYS:]))
+            limit = max(1, min(fitting, limit * _GROWTH, PAGE_KEYS))
+        # Sizes are alike within one kind of object, and say nothing about the next kind.
+        if start == end_of_kind:
+            end_of_kind, limit, small_starts = whole.end, _FIRST_PAGE_KEYS, small_starts - 1
+        elif small_starts and (slash := start.find(b"/", len(prefix))) >= 0:
+            end_of_kind = Span.under(start[: slash + 1]).end
+
+
+async def listing(client: EtcdClient, whole: Span, limit: int, revision: int = 0) -> AsyncIterator[Page]:
+    """Without the values, and from etcd 3.7 without the leases. It moves on from a compacted revision."""
+    cursor = Cursor(whole)
+    while span := cursor.ahead():
+        page, count = await _page(client, span, limit, revision, move_on=True, keys_only=True)
+        yield page
+        cursor.advance(page.span.end, count)
+        revision = revision and page.revision
+
+
+async def read_back(client: EtcdClient, span: Span, expected: int) -> list[Entry]:
+    """What the span holds now. It stops soon after `expected` keys, since one more already proves a difference."""
+    entries: list[Entry] = []
+    while span.start < span.end and len(entries) <= expected:
+        page, _ = await _page(client, span, expected + 1 - len(entries), 0)
+        entries += page.entries
+        span = Span(page.span.end, span.end)
+    return entries
+
+
+async def fetch(client: EtcdClient, keys: Sequence[bytes]) -> AsyncIterator[tuple[Sequence[bytes], list[Entry], int]]:
+    """Part by part: the keys asked for, those of them that exist now, and the revision."""
+    limit = TRANSACTION_KEYS
+    while keys:
+        asked = keys[:limit]
+        request = {"success": [{"request_range": {"key": encoded(key)}} for key in asked]}
+        try:
+            answer = await client.call("kv/txn", request, _PATIENCE, most_bytes=_most_bytes(len(asked)))
+        except (OversizeError, EtcdError) as error:
+            if len(asked) == 1 or not is_too_much(error):
+                raise
+            limit = max(1, len(asked) // _GROWTH)
+            continue
+        found = _entries(pair for each in answer["responses"] for pair in each["response_range"].get("kvs", ()))
+        yield asked, found, int(answer["header"]["revision"])
+        keys = keys[limit:]
+
+
+def is_too_much(error: OversizeError | EtcdError) -> bool:
+    """Whether a smaller request may pass."""
+    signs = ("too many operations", "request is too large", "message larger than max")
+    return isinstance(error, OversizeError) or any(sign in error.said for sign in signs)
+
+
+def entry_from(pair: Json) -> Entry:
+    value = a2b_base64(pair.get("value", ""))
+    return Entry(a2b_base64(pair["key"]), value, int(pair.get("lease", 0)), int(pair["mod_revision"]))
+
+
+async def _page(
+    client: EtcdClient, span: Span, limit: int, revision: int, *, move_on: bool = False, keys_only: bool = False
+) -> tuple[Page, int]:
+    """Also returns how many keys the whole span holds, or 0 if the answer was cut off."""
+    request = {"key": encoded(span.start), "range_end": encoded(span.end), "keys_only": keys_only}
+    while True:
+        try:
+            answer = await client.call(
+                "kv/range", {**request, "limit": limit, "revision": revision}, _PATIENCE, most_bytes=_most_bytes(limit)
+            )
+        except OversizeError as error:
+            if whole_pairs := error.beginning.get("kvs", [])[:-1]:
+                answer = {**error.beginning, "kvs": whole_pairs, "more": True}
+                break
+            limit = 1
+        except EtcdError as error:
+            if not (move_on and revision and COMPACTED in error.said):
+                raise
+            revision = 0
+        else:
+            break
+    pairs = answer.get("kvs", ())
+    end = after(a2b_base64(pairs[-1]["key"])) if answer.get("more") else span.end
+    page = Page(Span(span.start, end), _entries(pairs), revision or int(answer["header"]["revision"]))
+    return page, int(answer.get("count", 0))
+
+
+def _keys_per_page(like: list[Entry]) -> int:
+    return PAGE_BYTES * len(like) // sum(entry.size for entry in like)
+
+
+def _entries(pairs: Iterable[Json]) -> list[Entry]:
+    return [entry for entry in map(entry_from, pairs) if not entry.key.startswith(OWN_PREFIX)]
+
+
+def _most_bytes(keys: int) -> float:
+    return _ANSWER_BYTES if keys > 1 else math.inf

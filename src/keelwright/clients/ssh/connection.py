@@ -1,0 +1,159 @@
+"""Scripts and tunnels on one host."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from typing import Literal
+
+from keelwright.clients.ssh.library import asyncssh
+from keelwright.clients.ssh.obstacles import ShellRefusedError, forwarding_is_forbidden, is_prohibition
+from keelwright.clients.ssh.pool import Pool
+from keelwright.clients.ssh.script import RunningScript, naming_losses
+from keelwright.clients.ssh.sessions import Login, Sessions
+from keelwright.clients.ssh.sudo import AS_ROOT, WITHOUT_PASSWORD, Password, SudoPasswords
+from keelwright.errors import KeelwrightError, UnreachableError
+
+_LOGIN_PATIENCE = 30
+
+
+class Connection:
+    def __init__(
+        self, name: str, ssh: asyncssh.SSHClientConnection, log_in_again: Login | None = None, pool: Pool | None = None
+    ) -> None:
+        self._name, self._ssh, self._user = name, ssh, ssh.get_extra_info("username")
+        self._sessions = Sessions(name, ssh, log_in_again)
+        self._password: Password | None = None
+        self._tunnels: dict[tuple[str, int], asyncio.Future[asyncssh.SSHListener]] = {}
+        self._log_in_again, self._pool = log_in_again, pool or Pool()
+        self._users = self._dialogues = 0
+        self._is_resting = False
+        self._waking = asyncio.Lock()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def is_open(self) -> bool:
+        """Also one that the pool has closed: nothing says that its host is gone."""
+        return self._is_resting or not self._ssh.is_closed()
+
+    async def require_usable(self, passwords: SudoPasswords, password: str | None) -> None:
+        """Without tunnels, a healthy etcd would look dead. So that is found out here, as is all about sudo."""
+        async with self._in_use():
+            may_forward = await self._may_forward()
+        # An account that is shut out has no tunnels either, and then its shell tells the cause.
+        if self._user != "root" or not may_forward:
+            try:
+                await self._require_root()
+            except ShellRefusedError as refusal:
+                if not refusal.wants_password:
+                    raise
+                self._password = await passwords.find(self._user, self._name, password, refusal)
+                await self._password.prove(self._require_root)
+        if not may_forward:
+            raise UnreachableError(f"{self._name}: {forwarding_is_forbidden('its sshd')}.", code="login")
+
+    async def run(self, script: str, activity: str, *, patience: float = 180) -> str:
+        try:
+            async with (
+                self._in_use(),
+                self._sessions.turn,
+                asyncio.timeout(patience),
+                self._start(script, activity) as running,
+            ):
+                return await running.finish()
+        except TimeoutError:
+            raise UnreachableError(f"{self._name}: could not {activity} within {patience:.0f} s.") from None
+
+    @asynccontextmanager
+    async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
+        self._dialogues += 1
+        try:
+            async with self._in_use(), self._sessions.turn, self._start(script, activity) as running:
+                yield running
+        finally:
+            self._dialogues -= 1
+
+    @asynccontextmanager
+    async def _in_use(self) -> AsyncIterator[None]:
+        async with nullcontext() if self._dialogues or self._tunnels else self._pool.turn:
+            self._users += 1
+            self._pool.take(self)
+            try:
+                await self._wake()
+                yield
+            finally:
+                self._users -= 1
+                if not (self._users or self._tunnels or self._ssh.is_closed()):
+                    self._pool.give(self, self._rest)
+
+    def _rest(self) -> None:
+        if self._log_in_again and not self._ssh.is_closed():
+            self._is_resting = True
+            self._sessions.close()
+
+    async def _wake(self) -> None:
+        async with self._waking:
+            if not (self._is_resting and self._log_in_again):
+                return
+            try:
+                ssh = await self._log_in_again()
+            except KeelwrightError as error:
+                # The next dial finds out what has become of it, also if it shows another key.
+                self._is_resting = False
+                raise UnreachableError(f"{self._name}: {error.message.rstrip('.')}.") from error
+            is_wanted, self._is_resting = self._is_resting, False
+            self._ssh, self._sessions = ssh, Sessions(self._name, ssh, self._log_in_again)
+            if not is_wanted:
+                self.close()
+
+    @asynccontextmanager
+    async def _start(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
+        command = self._password.command() if self._password else AS_ROOT if self._user == "root" else WITHOUT_PASSWORD
+        async with self._sessions.open(command, activity) as process:
+            if self._password:
+                with naming_losses(self._name, activity):
+                    await self._password.answer(process)
+            running = RunningScript(process, self._user, self._name, activity)
+            await running.begin(script)
+            yield running
+
+    async def _require_root(self) -> None:
+        if (await self.run("id -u", "start a root shell", patience=_LOGIN_PATIENCE)).split()[:1] != ["0"]:
+            cause = f"the login of {self._user} starts another shell in place of the command: correct its rc files"
+            raise UnreachableError(f"{self._name}: {cause}.", code="login")
+
+    async def _may_forward(self) -> bool:
+        try:
+            # Nothing can listen at port 0, and sshd looks at its rules before it tries.
+            async with asyncio.timeout(5):
+                await self._ssh.open_connection("127.0.0.1", 0)
+        except (OSError, asyncssh.Error) as error:
+            return not is_prohibition(error)
+        return True
+
+    async def tunnel(self, address: str, port: int) -> int:
+        """A port on the workstation's loopback that leads to `address`, as this host sees it."""
+        async with self._in_use():
+            if (address, port) not in self._tunnels:
+                listening = self._ssh.forward_local_port("127.0.0.1", 0, address, port)
+                self._tunnels[address, port] = asyncio.ensure_future(listening)
+        with naming_losses(self._name, f"open a tunnel to {address}:{port}"):
+            return (await asyncio.shield(self._tunnels[address, port])).get_port()
+
+    async def dial(self, address: str, port: int, patience: float) -> Literal["accepted", "refused", "silent"]:
+        """What becomes of a connection from this host. One that is refused has reached its goal too."""
+        try:
+            async with self._in_use(), asyncio.timeout(patience):
+                (await self._ssh.open_connection(address, port))[1].close()
+        except UnreachableError:
+            return "silent"
+        except (OSError, asyncssh.Error) as error:
+            return "refused" if "refused" in str(error).lower() else "silent"
+        return "accepted"
+
+    def close(self) -> None:
+        self._is_resting = False
+        self._pool.take(self)
+        self._sessions.close()

@@ -1,0 +1,38 @@
+"""Rules that span the fields of `backup`."""
+
+from collections.abc import Iterator
+
+from keelwright.config.checks.components import RESERVED_FOLDERS
+from keelwright.config.draft import Draft
+from keelwright.config.mistake import Mistake
+from keelwright.model.spec.syntax import backup as syntax
+from keelwright.model.state.backups import DEFAULT_FOLDER, is_in_state_folder
+
+
+def check(file: Draft) -> Iterator[Mistake]:
+    backup = file["backup"]
+    if destination := backup["to"].read(syntax.destination):
+        yield from _s3(backup) if destination.startswith(syntax.S3_SCHEME) else _folder(backup["to"], destination)
+
+
+def _s3(backup: Draft) -> Iterator[Mistake]:
+    if backup["recipients"].absent or backup["recipients"].written == []:
+        yield backup["recipients"].mistake(
+            "A backup holds every key of the cluster, so one that goes to S3 must be encrypted.",
+            "List an SSH public key under `recipients`, or the public half of one from `age-keygen -o KEYFILE`.",
+        )
+    if backup["s3"].absent:
+        yield backup["s3"].mistake(
+            "An S3 destination needs an access key.", "Add `s3`, with `accessKeyId` and `secretAccessKey`."
+        )
+
+
+def _folder(field: Draft, path: str) -> Iterator[Mistake]:
+    if is_in_state_folder(path):
+        return
+    for folder, reason in RESERVED_FOLDERS.items():
+        if f"{path}/".startswith(f"{folder}/"):
+            yield field.mistake(
+                f"Backups cannot go in {folder}, which {reason}.",
+                f"Use a folder such as /var/backups/keelwright, or {DEFAULT_FOLDER} on the state disk.",
+            )

@@ -1,0 +1,167 @@
+"""Rules that span addresses, ranges and ports."""
+
+from collections import Counter
+from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv4Network
+from typing import NamedTuple
+
+from keelwright.config.checks.hosts import ipv4_at, roles, title
+from keelwright.config.draft import Draft
+from keelwright.config.mistake import Mistake
+from keelwright.model import dual_stack, ports
+from keelwright.model.spec.cluster import Network, Role
+from keelwright.model.spec.syntax import values as syntax
+from keelwright.model.spec.syntax.scalars import text
+
+_DEFAULT = Network()
+_SERVICE_PREFIXES = range(12, 29)
+
+# `is_private` would also let in loopback, link-local and documentation addresses.
+_PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
+_TAKEN_IN_LAB = {
+    0: "the network's own address",
+    1: "the lab's switch",
+    2: "the workstation",
+    255: "the broadcast address",
+}
+
+
+class _Claim(NamedTuple):
+    """An address that a host or the VIP takes."""
+
+    field: Draft
+    owner: str
+    address: IPv4Address
+
+
+class _Range(NamedTuple):
+    field: Draft
+    purpose: str
+    network: IPv4Network
+
+    def __str__(self) -> str:
+        return f"the {'default ' if self.field.absent else ''}{self.purpose} range {self.network}"
+
+
+def check(file: Draft) -> Iterator[Mistake]:
+    endpoint = file["endpoint"]
+    mode = endpoint["mode"].read(text, "vip")
+    claims = _host_claims(file)
+    yield from _port_collision(file["kubernetes"]["apiServer"]["port"])
+    if mode == "vip":
+        yield from _port_collision(endpoint["port"])
+        if vip := ipv4_at(endpoint["address"]):
+            if holder := next((claim.owner for claim in claims if claim.address == vip), None):
+                yield endpoint["address"].mistake(
+                    f"The VIP {vip} is also the address of {holder}.", "Give the VIP an unused address."
+                )
+            claims.append(_Claim(endpoint["address"], "the VIP", vip))
+    elif mode == "external":
+        for field in (endpoint["interface"], endpoint["routerId"]):
+            if field.given:
+                yield field.mistake("With mode external there is no VIP for this to apply to.", "Remove it.")
+    yield from _policy(file)
+    # A cluster that works with overlapping ranges can still be taken over.
+    if file["takeover"].absent:
+        yield from _ranges(file, claims)
+    if file["provider"]["type"].read(text) == "lab":
+        yield from _lab_addresses(claims)
+        for owner in (file, *file["hosts"].items()):
+            if owner["ssh"]["host"].given:
+                yield owner["ssh"]["host"].mistake("Lab hosts are reached at their addresses.", "Remove it.")
+
+
+def _policy(file: Draft) -> Iterator[Mistake]:
+    policy = file["network"]["policy"]
+    if policy.read(text) != "enforce":
+        return
+    if file["network"]["cni"].read(text) == "none":
+        yield policy.mistake("With `cni: none`, enforcing is up to the pod network that you install.", "Remove it.")
+    elif file["artifacts"]["source"].read(text) == "packages":
+        remedy = "Write reject or ignore, or found the cluster with `source: upstream`."
+        yield policy.mistake("`source: packages` has no program that enforces NetworkPolicy.", remedy)
+
+
+def _port_collision(field: Draft) -> Iterator[Mistake]:
+    port = field.read(syntax.port)
+    if port in ports.OWNERS:
+        yield field.mistake(f"Port {port} is taken: {ports.OWNERS[port]}.", "Choose another, such as 6443.")
+
+
+def range_mistakes(file: Draft) -> list[Mistake]:
+    """For a file that is excused from them."""
+    return list(_ranges(file, _host_claims(file)))
+
+
+def _host_claims(file: Draft) -> list[_Claim]:
+    hosts = file["hosts"].items()
+    return [_Claim(host["address"], title(host), address) for host in hosts if (address := ipv4_at(host["address"]))]
+
+
+def _ranges(file: Draft, claims: list[_Claim]) -> Iterator[Mistake]:
+    pods = _range(file["network"]["pods"], "pod", _DEFAULT.pods)
+    services = _range(file["network"]["services"], "service", _DEFAULT.services)
+    if pods and services and pods.network.overlaps(services.network):
+        field = services.field if services.field.given else pods.field
+        yield field.mistake(f"There is an overlap of {pods} and {services}.", "Move one of them.")
+    if pods:
+        yield from _addresses_inside(pods, claims)
+        yield from _room_for_nodes(file, pods)
+    if services:
+        yield from _addresses_inside(services, claims)
+        if services.network.prefixlen not in _SERVICE_PREFIXES:
+            size = "large" if services.network.prefixlen < _SERVICE_PREFIXES[0] else "small"
+            yield services.field.mistake(
+                f"The service range {services.network} is too {size}.",
+                "Use a prefix length from /12 to /28, which holds 16 addresses.",
+            )
+
+
+def _range(field: Draft, purpose: str, default: IPv4Network) -> _Range | None:
+    network = field.read(lambda written: dual_stack.ranges(written).v4, default)
+    return _Range(field, purpose, network) if network else None
+
+
+def _addresses_inside(span: _Range, claims: list[_Claim]) -> Iterator[Mistake]:
+    """One mistake for each range, since moving the range mends it for every host."""
+    inside = [claim for claim in claims if claim.address in span.network]
+    if not inside:
+        return
+    named = [f"{claim.owner} ({claim.address})" for claim in inside[:5]]
+    more = f" and {len(inside) - len(named)} more" if len(inside) > len(named) else ""
+    field = span.field if span.field.given else inside[0].field
+    yield field.mistake(
+        f"There is an overlap of {span} with {', '.join(named)}{more}.",
+        f"Set network.{span.field.at[-1]} to a range that your machines do not use.",
+    )
+
+
+def _room_for_nodes(file: Draft, pods: _Range) -> Iterator[Mistake]:
+    prefix_field = file["network"]["nodePrefix"]
+    prefix = prefix_field.read(syntax.node_prefix, _DEFAULT.node_prefix)
+    if prefix is None:
+        return
+    nodes = sum(roles(host) not in (None, {Role.ETCD}) for host in file["hosts"].items())
+    subnets = pods.network.num_addresses >> (32 - prefix)
+    if subnets < nodes:
+        field = next((field for field in (pods.field, prefix_field) if field.given), file["hosts"])
+        yield field.mistake(
+            f"Each node needs a /{prefix}, but {pods} has room for {subnets} of {nodes}.",
+            "Widen network.pods, or raise network.nodePrefix.",
+        )
+
+
+def _lab_addresses(claims: list[_Claim]) -> Iterator[Mistake]:
+    private = [claim for claim in claims if any(claim.address in network for network in _PRIVATE)]
+    subnets = Counter(IPv4Network((claim.address, 24), strict=False) for claim in private)
+    # The addresses to blame are those that differ from the most, wherever they stand in the file.
+    lab = max(sorted(subnets), key=subnets.__getitem__, default=None)
+    for field, _, address in claims:
+        if lab is None:
+            remedy = f"Use one /24 inside {', '.join(map(str, _PRIVATE))}."
+            yield field.mistake(f"The lab needs private addresses, and {address} is not one.", remedy)
+        elif address not in lab:
+            remedy = "Put all hosts and the VIP in one private /24."
+            yield field.mistake(f"{address} is outside the lab's network {lab}.", remedy)
+        elif taken_by := _TAKEN_IN_LAB.get(address.packed[-1]):
+            yield field.mistake(f"{address} is {taken_by}.", "Use an address from .3 to .254.")

@@ -1,0 +1,66 @@
+"""Rules for the releases that the cluster file asks for, and for their digests."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from keelwright.config.draft import Draft
+from keelwright.config.mistake import Mistake
+from keelwright.model.catalog.image_names import image_name
+from keelwright.model.catalog.origins import own_addresses, version_in
+from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Version, series_name
+from keelwright.model.spec.artifacts import digest_address, sha256_digest
+from keelwright.model.spec.syntax import values as syntax
+from keelwright.model.spec.syntax.scalars import boolean
+
+
+def check_minors(file: Draft) -> Iterator[Mistake]:
+    for section, title, reader, newest in (
+        ("kubernetes", "Kubernetes", syntax.kubernetes_version, max(KUBERNETES_SERIES)),
+        ("etcd", "etcd", syntax.etcd_version, max(ETCD_SERIES)),
+    ):
+        field = file[section]["version"]
+        version = field.read(reader)
+        if version and Version.parse(version).series > newest and not file[section]["allowNewerMinor"].read(boolean):
+            minor = series_name(newest)
+            yield field.mistake(
+                f"{title} {version} is newer than this Keelwright, whose newest minor is {minor}.",
+                f"Upgrade Keelwright, or set `{section}.allowNewerMinor: true` to run it with the settings of {minor}.",
+            )
+
+
+_FORMS = (
+    "Write a file's URL at its project's own site, not at the mirror, or the name:tag of an image that Keelwright "
+    "pulls: one of its own, of `extraImages` or of an add-on's `images`."
+)
+# Each costs a search for the nearest address.
+_MOST_SUGGESTIONS = 20
+
+
+def check_digests(file: Draft) -> Iterator[Mistake]:
+    digests, seen = file["artifacts"]["digests"], dict[str, str | None]()
+    addons = (addon for group in file["addons"].items() for addon in group["items"].items())
+    lists = [file["artifacts"]["extraImages"], *(addon["images"] for addon in addons)]
+    images = {name for each in lists for item in each.items() if (name := item.read(image_name))}
+    suggestions = iter(range(_MOST_SUGGESTIONS, 0, -1))
+    for written in digests.names():
+        if (address := Draft(written).read(digest_address)) is None:
+            continue
+        entry, candidates = digests[written], images | own_addresses(version_in(address)).keys()
+        digest = entry.read(sha256_digest)
+        if "@sha256:" in address:
+            yield entry.mistake(
+                "This name holds a digest already.", "Write the image as NAME:TAG, or remove the entry."
+            )
+        elif address not in candidates:
+            nearest = _nearest(address, candidates) if next(suggestions, 0) else None
+            remedy = f"Did you mean `{nearest}`?" if nearest else _FORMS
+            yield entry.mistake("Keelwright downloads nothing from this address.", remedy)
+        elif address not in images and file["artifacts"]["source"].written == "packages":
+            yield entry.mistake("`source: packages` does not download this.", "Remove the entry.")
+        elif seen.setdefault(address, digest) != digest:
+            yield entry.mistake(f"An earlier entry gives {address} another digest.", "Keep one of them.")
+
+
+def _nearest(address: str, candidates: set[str]) -> str | None:
+    behind_a_mirror = (each for each in sorted(candidates) if address.endswith(f"/{each}"))
+    return next(behind_a_mirror, None) or next(iter(get_close_matches(address[:300], candidates, 1, 0.75)), None)

@@ -1,0 +1,1 @@
+"""Choosing faults, injecting them and healing."""

@@ -1,0 +1,103 @@
+"""Injecting a round's fault at its moment, and healing."""
+
+import asyncio
+from asyncio.subprocess import Process
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from keelwright.drill.child import Children
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, Harm
+from keelwright.drill.report.step_log import Step
+from keelwright.drill.verdict import Strike
+from keelwright.errors import KeelwrightError
+from keelwright.model.reports.events import Emit, Note
+from keelwright.providers.lab import faults
+from keelwright.providers.lab.lab import Lab
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.02
+
+
+def chances(fault: Fault, steps: Sequence[Step], *, verifies_midway: bool = False) -> list[Step]:
+    """The started steps at which the fault may come: its own and later ones, and in any case the closing `verify`."""
+    counted, found = 0, []
+    for step in steps:
+        counts = fault.step_host in (None, step.host)
+        counted += counts
+        if (counts and counted >= fault.step) or (step.activity == "verify" and not verifies_midway):
+            found.append(step)
+    return found
+
+
+class Saboteur:
+    def __init__(self, lab: Lab, emit: Emit) -> None:
+        self._lab, self._emit = lab, emit
+        # One thread, so that healing comes after an injection that an interruption has left running.
+        self._thread = ThreadPoolExecutor(1)
+
+    async def heal(self) -> None:
+        await self._do(self._lab.heal)
+
+    async def strike(
+        self, fault: Fault, process: Process, children: Children, *, verifies_midway: bool
+    ) -> Strike | None:
+        """Returns when the fault is over. What cannot be done at one step is tried at the next."""
+        tried = 0
+        while process.returncode is None:
+            due = chances(fault, children.steps.read(), verifies_midway=verifies_midway)
+            if len(due) == tried:
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
+            tried = len(due)
+            await asyncio.sleep(fault.delay)
+            began, during = children.now(), children.steps.read()[-1].title
+            if process.returncode is None and await self._inject(fault, process):
+                # A command that has failed since was there to meet it.
+                landed = process.returncode in (None, -9, 1, 3)
+                self._emit(Note(f"  {fault.title}, during `{during}`"))
+                if fault.kind not in AGAINST_KEELWRIGHT:
+                    await asyncio.sleep(fault.seconds)
+                    await self.heal()
+                return Strike(began, children.now(), during, landed)
+        return None
+
+    async def _inject(self, fault: Fault, process: Process) -> bool:
+        if fault.kind == Harm.SIGKILL:
+            with suppress(ProcessLookupError):
+                process.kill()
+            return await process.wait() == -9
+        names = [fault.host] if fault.host else [machine.name for machine in self._lab.machines()]
+        return await self._do(lambda: sum(self._harm(name, fault, process.pid) for name in names) > 0)
+
+    def _harm(self, name: str, fault: Fault, client: int) -> bool:
+        machine = self._lab.machine(name)
+        if fault.kind == Harm.DROPPED_SSH:
+            # The host may be going down, and its namespace with it.
+            with suppress(KeelwrightError, FileNotFoundError):
+                return faults.drop_ssh(machine, client)
+            return False
+        with self._lab.tending(name):
+            if not (machine.has_booted and machine.init_process()):
+                return False
+            match fault.kind:
+                case Harm.POWER_LOSS:
+                    faults.cut_power(machine)
+                case Harm.PARTITION:
+                    machine.set_isolated(True)
+                case Harm.PACKET_LOSS:
+                    faults.lose_packets(machine, fault.percent or 0)
+                case Harm.FULL_DISK:
+                    return faults.fill_disk(machine)
+                case Harm.DAMAGED_DATABASE:
+                    return faults.damage_database(machine)
+                case Harm.DAMAGED_WAL:
+                    return faults.damage_wal(machine)
+                case _:
+                    return faults.pause(machine, fault.program or "")
+            return True
+
+    async def _do(self, work: Callable[[], T]) -> T:
+        """Off the event loop, which carries the witness's traffic. Once asked for, it is done."""
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))

@@ -1,0 +1,1 @@
+"""What clients see while a cluster changes: traffic, its history, and the verdict."""

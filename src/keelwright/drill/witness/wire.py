@@ -1,0 +1,102 @@
+"""What the HTTP/1.1 and the HTTP/2 client share.
+
+They are built on h11 and h2 because httpcore2's pool sends a request again after a GOAWAY without telling.
+"""
+
+import asyncio
+import errno
+import os
+import re
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from keelwright.drill.witness.routes import Route
+
+TIMEOUT_SECONDS = 10
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+class NoAnswerError(Exception):
+    """`cause` is one of a few fixed phrases, so that failures can be counted by it."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(f"{cause}: {detail}" if detail else cause)
+        self.cause, self.detail = cause, detail
+
+
+class RefusedStreamError(NoAnswerError):
+    """The server says that it never processed the request."""
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    body: bytes = b""
+    content_type: str = "application/json"
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        always = [("user-agent", "keelwright-witness"), ("accept", "application/json")]
+        about_body = [("content-type", self.content_type), ("content-length", str(len(self.body)))]
+        return always + about_body if self.body else always
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    # In seconds.
+    retry_after: int | None
+    body: bytes = b""
+
+
+class Client(Protocol):
+    async def send(self, call: Call) -> Answer:
+        """Sends it once at most. Raises NoAnswerError. The caller sets the timeout."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    server_name: str
+
+    @property
+    def is_closed(self) -> bool:
+        return self.reader.at_eof() or self.reader.exception() is not None or self.writer.is_closing()
+
+    def close(self) -> None:
+        # A polite close would wait for a peer that may be gone.
+        self.writer.transport.abort()
+
+
+async def open_wire(route: Route, tls: ssl.SSLContext) -> Wire:
+    try:
+        line = await route.dial()
+    except OSError as error:
+        raise NoAnswerError("cannot connect", in_words(error)) from error
+    try:
+        reader, writer = await asyncio.open_connection(sock=line.socket, ssl=tls, server_hostname=line.server_name)
+    except ssl.SSLCertVerificationError as error:
+        raise NoAnswerError("bad certificate", error.verify_message) from error
+    except OSError as error:
+        raise NoAnswerError("no TLS handshake", in_words(error)) from error
+    return Wire(reader, writer, line.server_name)
+
+
+def retry_after_in(headers: Headers) -> int | None:
+    """client-go understands only a number of seconds, and not a date."""
+    value = next((value for name, value in headers if name == b"retry-after"), b"")
+    return max(int(value), 0) if re.fullmatch(rb"[+-]?[0-9]{1,18}", value) else None
+
+
+def in_words(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return str(getattr(error, "reason", None) or error)
+    return (
+        os.strerror(error.errno)
+        if error.errno and error.errno in errno.errorcode
+        else str(error) or "closed by the peer"
+    )

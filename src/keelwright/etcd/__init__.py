@@ -1,5 +1,0 @@
-"""etcd, through its JSON gateway: one member's calls, and copies of keys between clusters and files."""
-
-from keelwright.etcd.client import EtcdClient, EtcdError
-
-__all__ = ["EtcdClient", "EtcdError"]

@@ -1,0 +1,1 @@
+"""Steps that install and remove add-ons."""

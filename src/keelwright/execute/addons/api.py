@@ -1,0 +1,64 @@
+"""The API server as the steps of add-ons use it: any that is ready, and again if it is busy."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from keelwright.clients.kube import KubeClient
+from keelwright.errors import UnreachableError
+from keelwright.execute.context import Context
+from keelwright.execute.kubernetes.objects import patiently
+from keelwright.model.state.addons import Entry, Package
+from keelwright.render.addons import storage
+
+T = TypeVar("T")
+
+
+class AddonApi:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._client: KubeClient | None = None
+
+    async def call(self, request: Callable[[KubeClient], Awaitable[T]]) -> T:
+        @patiently
+        async def attempt() -> T:
+            # A wait may be long, and no host can fence these.
+            self._context.lock.require_kept()
+            client = self._client = self._client or await self._context.any_api_server()
+            try:
+                return await request(client)
+            except UnreachableError:
+                self._client = None
+                raise
+
+        return await attempt()
+
+    async def note(self, entry: Entry) -> None:
+        path = f"{storage.CONFIG_MAPS}/{storage.entry_name(entry.name)}"
+        await self.call(lambda client: client.apply(path, storage.entry_object(entry)))
+
+    async def forget(self, entry: Entry) -> None:
+        await self.call(lambda client: client.delete(f"{storage.CONFIG_MAPS}/{storage.entry_name(entry.name)}"))
+
+    async def package(self, name: str, digest: str) -> Package | None:
+        selector = storage.package_selector(name, digest)
+        return storage.package_in(await self.call(lambda client: client.items(storage.SECRETS, labelSelector=selector)))
+
+    async def keep(self, name: str, digest: str, package: Package) -> None:
+        async def write(client: KubeClient) -> None:
+            for part in storage.package_objects(name, digest, package):
+                await client.apply(f"{storage.SECRETS}/{part['metadata']['name']}", part)
+
+        if await self.package(name, digest) != package:
+            await self.discard(name, digest)
+            await self.call(write)
+
+    async def discard(self, name: str, digest: str) -> None:
+        selector = storage.package_selector(name, digest)
+        await self.call(lambda client: client.delete(storage.SECRETS, labelSelector=selector))
+
+    async def ensure_namespace(self, name: str) -> None:
+        async def create(client: KubeClient) -> None:
+            if await client.find(f"/api/v1/namespaces/{name}") is None:
+                await client.create("/api/v1/namespaces", {"metadata": {"name": name}})
+
+        await self.call(create)

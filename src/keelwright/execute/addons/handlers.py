@@ -1,0 +1,123 @@
+"""The steps of add-ons. Each notes its attempt in the cluster first, so that the next run can finish it."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import suppress
+
+from keelwright.artifacts import default_cache_folder
+from keelwright.artifacts.charts import fetch_chart
+from keelwright.bundle.index import Key
+from keelwright.config.addon_parsing import package_of
+from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.execute.addons.api import AddonApi
+from keelwright.execute.addons.charts import Release
+from keelwright.execute.addons.evidence import evidence
+from keelwright.execute.addons.manifests import Objects
+from keelwright.execute.context import Context
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.state.addons import ARCHIVE, Contents, Entry, Failure, Package
+from keelwright.model.steps import Step
+from keelwright.model.steps import addons as steps
+from keelwright.render.addons.diffs import without_secrets
+
+_REMEDY = "Mend the add-on and run this again, or go back with `keelwright rollback`."
+
+
+async def fetch_charts(context: Context, planned: Iterable[Step]) -> None:
+    """Before any change, so that a chart that is not to be had costs nothing.
+
+    Not for an add-on that is only repaired: a repository that is down must not hold up the repair of the hosts.
+    """
+    for step in planned:
+        if isinstance(step, steps.ApplyAddon) and step.contents and step.entry.digest != step.addon.digest:
+            await _completed(context, step.contents, step.helm)
+
+
+async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
+    addon, api = step.addon, AddonApi(context)
+    async with context.addons.joined():
+        package = (
+            await _completed(context, step.contents, step.helm)
+            if step.contents
+            else await api.package(addon.name, addon.digest)
+        )
+        if package is None:
+            raise KeelwrightError(
+                f"The cluster's copy of the add-on {addon.name} is damaged.", "Apply a file that has that version."
+            )
+        await api.keep(addon.name, addon.digest, package)
+        settings = {"position": step.position, "timeout_seconds": addon.timeout_seconds}
+        installer = await _installer(context, api, step, step.entry.model_copy(update=settings))
+        try:
+            entry = await installer.install(addon, package)
+        except UnreachableError:
+            raise
+        except KeelwrightError as error:
+            raise await _undone(api, installer, step, package, error) from None
+        done = {"digest": addon.digest, "bootstrap_only": addon.bootstrap_only, "attempt": None, "failure": None}
+        await api.note(entry.model_copy(update=done))
+
+
+async def note_addon(context: Context, step: steps.NoteAddon) -> None:
+    await AddonApi(context).note(step.entry)
+
+
+async def remove_addon(context: Context, step: steps.RemoveAddon) -> None:
+    api = AddonApi(context)
+    async with context.addons.joined():
+        if not step.entry.bootstrap_only:
+            try:
+                await (await _installer(context, api, step, step.entry)).remove()
+            except UnreachableError:
+                raise
+            except KeelwrightError as error:
+                message = f"The add-on {step.entry.name} could not be removed: {error.message}"
+                raise KeelwrightError(message, "Mend that, and run this again.", code="addon") from None
+        await api.forget(step.entry)
+
+
+async def prune_packages(context: Context, step: steps.PrunePackages) -> None:
+    api = AddonApi(context)
+    for name, digest in step.packages:
+        await api.discard(name, digest)
+
+
+async def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: Entry) -> Release | Objects:
+    if entry.is_chart:
+        return Release(context, api, step.master, entry)
+    claimed = []
+    for heir, contents in step.heirs if isinstance(step, steps.ApplyAddon) and entry.paths else ():
+        package = package_of(contents) if contents else await api.package(heir.name, heir.digest)
+        claimed += [(body, heir.namespace) for body in (package.objects if package else ())]
+    return Objects(api, entry, claimed)
+
+
+async def _completed(context: Context, contents: Contents, helm: Artifact) -> Package:
+    package = package_of(contents)
+    if not (contents.chart and contents.chart.repository):
+        return package
+    if context.bundle:
+        archive = await context.bundle.read(Key.of_chart(contents.chart))
+    else:
+        archive = await fetch_chart(context.artifacts, default_cache_folder(), contents.chart, helm)
+    return package.model_copy(update={"chart_files": {ARCHIVE: base64.b64encode(archive).decode()}})
+
+
+async def _undone(
+    api: AddonApi, installer: Release | Objects, step: steps.ApplyAddon, package: Package, error: KeelwrightError
+) -> KeelwrightError:
+    """The error to report, once what was there before is back."""
+    addon, cause = step.addon, error.message.rstrip(".")
+    lines = [f"The add-on {addon.name} failed: {cause}."]
+    with suppress(KeelwrightError):
+        suspects = await installer.suspects()
+        lines += await api.call(lambda client: evidence(client, suspects))
+    try:
+        entry, outcome = await installer.put_back(addon)
+        entry = entry.model_copy(update={"attempt": None})
+    except KeelwrightError as second:
+        entry, outcome = installer.entry, f"Putting it back failed too: {second.message.rstrip('.')}."
+    with suppress(KeelwrightError):
+        failure = Failure(digest=addon.digest, cause=without_secrets(cause, package)[:300])
+        await api.note(entry.model_copy(update={"failure": failure}))
+    return KeelwrightError(without_secrets("\n".join((*lines, outcome)), package), _REMEDY, code="addon")

@@ -1,0 +1,89 @@
+"""Running helm on a master."""
+
+import io
+import json
+import shlex
+import tarfile
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from keelwright import pki
+from keelwright.errors import KeelwrightError
+from keelwright.execute.context import Context
+from keelwright.model import paths
+from keelwright.model.certificates import ADMIN_GROUP, Leaf
+from keelwright.model.dual_stack import with_port
+from keelwright.model.state.addons import Entry
+from keelwright.model.state.record import Trust
+from keelwright.render.context import Blueprint
+from keelwright.render.credentials import portable_kubeconfig
+
+_USER = Leaf("helm", Trust.KUBERNETES, "keelwright:helm", (ADMIN_GROUP,))
+# Helm grants the timeout anew to each hook.
+_WAITS_IN_A_LIFETIME = 12
+
+
+async def helm(
+    context: Context, master: str, entry: Entry, words: Sequence[str], files: Mapping[str, bytes] | None = None
+) -> None:
+    """`files` are in its working folder. They and its credentials lie in memory, for as long as it runs."""
+    release = Blueprint(context.record).companion("helm")
+    words = _as_helm_3_means(words, release.version)
+    command = shlex.join((*words, f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s"))
+    archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, master, entry.timeout_seconds)})
+    script = _script(context, paths.unpacked(release), entry.name, command)
+    async with context.fleet.shell(master).converse(script, "run helm") as host:
+        await host.send(archive)
+        status, _, said = (await host.finish()).partition("\n")
+    if status != "0":
+        cause = said.rpartition("Error: ")[2] if said.count("Error: ") == 1 else said
+        raise KeelwrightError(f"helm {words[0]}: {' '.join(cause.split()) or f'exit status {status}'}")
+
+
+def _as_helm_3_means(words: Sequence[str], version: str) -> Sequence[str]:
+    """An add-on must not begin to fail because an upgrade of Kubernetes brought Helm 4.
+
+    That applies on the server, where a field that was edited by hand blocks both the upgrade and its rollback,
+    and it waits for the conditions of custom resources too.
+    """
+    if version.startswith("3."):
+        return words
+    on_the_client = ["--server-side=false"] if words[0] in ("upgrade", "rollback") else []
+    return [*("--wait=legacy" if word == "--wait" else word for word in words), *on_the_client]
+
+
+def _script(context: Context, programs: str, release: str, command: str) -> str:
+    """A helm that outlived its run would race the next one. That waits for this script, which ends with the lock."""
+    folder = f"{paths.RUN}/helm/{release}"
+    return context.lock.fenced(f"""\
+rm -rf {folder}; mkdir -p {folder}; cd {folder}
+trap 'rm -rf {folder}' EXIT
+trap exit HUP PIPE TERM
+tar -xf -
+HOME=$PWD KUBECONFIG=$PWD/kubeconfig {programs}/helm {command} >/dev/null 2>said &
+helm=$!
+(while ({context.lock.fenced("")}); do sleep 1; done; kill -KILL $helm) >/dev/null 2>&1 9>&- &
+watcher=$!
+status=0; wait $helm || status=$?
+kill $watcher 2>/dev/null || true
+echo $status; tail -c 3000 said
+""")
+
+
+def _kubeconfig(context: Context, master: str, timeout_seconds: int) -> bytes:
+    record = context.record
+    lifetime = timedelta(minutes=10, seconds=_WAITS_IN_A_LIFETIME * timeout_seconds)
+    pair = pki.issue_fresh(_USER, record.keys, datetime.now(UTC), lifetime)
+    address = str(record.hosts[master].host.address)
+    server = f"https://{with_port(address, record.spec.kubernetes.api_server.port)}"
+    return json.dumps(portable_kubeconfig(record.spec.name, server, record.keys, _USER.user, pair)).encode()
+
+
+def _archive(files: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            header = tarfile.TarInfo(name)
+            header.size, header.mode = len(content), 0o600
+            archive.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Steps that move clients between API servers."""

@@ -1,0 +1,57 @@
+"""Steps that change what a cloud holds around the machines."""
+
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from keelwright.execute.context import Context
+from keelwright.model import steps
+from keelwright.model.machines import AUTHORIZED_KEYS, CLOUD_USER, Cloud
+from keelwright.model.services import API_SERVER
+from keelwright.model.state.cloud_inventory import Backend
+from keelwright.model.state.snapshot import Unseen
+from keelwright.model.steps import cloud as cloud_steps
+
+
+async def arrange(context: Context, step: cloud_steps.Arrange) -> None:
+    cloud = _cloud(context)
+    if step.part != "login-keys":
+        await cloud.arrange(step.add, step.remove)
+        return
+    # While the file may hold either set, the cloud's note names neither.
+    await cloud.arrange(remove=step.remove)
+    await context.change(str(step.host), keys_script(step.keys), "write the login keys")
+    await cloud.arrange(add=step.add)
+
+
+def keys_script(keys: Sequence[str]) -> str:
+    return f"""\
+printf '%s\\n' {shlex.join(keys)} | runuser -u {CLOUD_USER} -- sh -ec '
+  cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1"; sync "${{1%/*}}"' sh {AUTHORIZED_KEYS}
+"""
+
+
+async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:
+    for name in list(context.fleet.shells):
+        context.fleet.lose(name, Unseen("the machine is being deleted"))
+    await _cloud(context).clear(keep_disks=step.keep_disks)
+
+
+@asynccontextmanager
+async def out_of_balancer(context: Context, step: steps.Step) -> AsyncIterator[None]:
+    """Around a step for which other API servers stand in. A master that stays out is added by a later plan."""
+    cloud, host = context.fleet.provider, str(step.host)
+    is_spared = isinstance(step.guard, steps.PeersReady) and step.guard.component == API_SERVER
+    if not (is_spared and isinstance(cloud, Cloud) and await cloud.withdraw(host)):
+        yield
+        return
+    # The wait may have been long.
+    context.lock.require_kept()
+    yield
+    if not isinstance(step, steps.Stop):
+        await cloud.arrange(add=[Backend(host)])
+
+
+def _cloud(context: Context) -> Cloud:
+    assert isinstance(context.fleet.provider, Cloud), "only a cloud has an estate to plan for"
+    return context.fleet.provider

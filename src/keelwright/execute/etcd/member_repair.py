@@ -1,0 +1,54 @@
+"""Steps around a member whose data is damaged."""
+
+import asyncio
+from contextlib import suppress
+
+from keelwright.clients.etcd.agreement import compare
+from keelwright.clients.etcd.failed_starts import FailedStart, why_it_fails
+from keelwright.errors import KeelwrightError
+from keelwright.execute.context import Context
+from keelwright.execute.host import units
+from keelwright.model import steps
+from keelwright.model.reports.events import Note
+from keelwright.model.state.etcd_damage import CORRUPT
+from keelwright.model.state.member_names import SLOTS
+from keelwright.model.steps import etcd
+
+
+async def start(context: Context, step: steps.Start) -> None:
+    """A stopped member shows its damage only by failing to start. That is news for the next plan, and no failure."""
+    is_restored = step.component in SLOTS and context.record.journal.refounding
+    clearing = asyncio.create_task(_clear_inherited_alarm(context, step.host)) if is_restored else None
+    try:
+        await units.start(context, step)
+    except KeelwrightError as error:
+        if step.component not in SLOTS or error.code != "not-ready" or not await _shows_damage(context, step):
+            raise
+        context.emit(Note(error.message))
+    finally:
+        if clearing:
+            clearing.cancel()
+
+
+async def _clear_inherited_alarm(context: Context, seat: str) -> None:
+    """A snapshot holds its store's alarms. This one is about members that are gone, and keeps the new one unready."""
+    while True:
+        with suppress(KeelwrightError):
+            await (await context.fleet.etcd(seat)).disarm_alarms(CORRUPT)
+            return
+        await asyncio.sleep(0.5)
+
+
+async def _shows_damage(context: Context, step: steps.Start) -> bool:
+    with suppress(KeelwrightError):
+        return await why_it_fails(context.fleet.shell(step.host), SLOTS[step.component]) != FailedStart()
+    return False
+
+
+async def clear_corrupt_alarm(context: Context, step: etcd.ClearCorruptAlarm) -> None:
+    clients = {seat: await context.fleet.etcd(seat) for seat in step.voters}
+    if (await compare(clients)).agreeing != clients.keys():
+        message = f"{', '.join(clients)} are no longer seen to hold the same data, so the {CORRUPT} alarm stays."
+        raise KeelwrightError(message, "See `keelwright status`.", code="damaged")
+    context.lock.require_kept()
+    await clients[step.voters[0]].disarm_alarms(CORRUPT)

@@ -1,0 +1,179 @@
+"""Steps that write a component's files and run its systemd unit."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable
+
+import stamina
+
+from keelwright import pki
+from keelwright.errors import KeelwrightError
+from keelwright.execute.context import Context
+from keelwright.execute.endpoint import diversion
+from keelwright.execute.kubernetes.leadership import give_up_the_lead
+from keelwright.model import paths, steps
+from keelwright.model.services import API_SERVER, KUBE_ROUTER, Effect, File
+from keelwright.model.shell import PUT_FUNCTIONS
+from keelwright.render import originals
+from keelwright.render.components import kube_router
+
+SECONDS_TO_BE_READY = 150
+CRASHES_TO_GIVE_UP = 3
+
+# From the most telling kind of line to the least.
+_COMPLAINTS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r'^Error: |^error: |^flag provided but|^invalid value|"command failed"|"level":"fatal"|^F\d{4} |\[ALERT\]',
+        r'^E\d{4} |"level":"error"|level=(error|fatal)',
+        r"\S",
+    )
+)
+
+
+async def write_files(context: Context, step: steps.WriteFiles) -> None:
+    await context.change(step.host, _rewriting(context, step.rewrites), "write its files")
+
+
+async def start(context: Context, step: steps.Start) -> None:
+    await act(context, step, "", "start")
+
+
+async def restart(context: Context, step: steps.Restart) -> None:
+    await _restart(context, step, _rewriting(context, [step.rewrite]))
+
+
+async def _restart(context: Context, step: steps.ComponentStep, preparation: str) -> None:
+    await give_up_the_lead(context, step.host, step.component)
+    if step.component == API_SERVER:
+        preparation += f"systemctl stop {API_SERVER}\n{diversion.BEFORE_THE_START}"
+    async with diversion.diverted(context, step.host, step.component):
+        await act(context, step, preparation, "restart")
+
+
+async def reload(context: Context, step: steps.Reload) -> None:
+    await act(context, step, _rewriting(context, [step.rewrite]), "reload")
+    if step.component == API_SERVER:
+        (served,) = (file for file in step.rewrite.service.files if file.effect == Effect.RELOAD and not file.secret)
+        await _await_certificate(context, step.host, pki.as_der(served.content))
+
+
+async def bounce(context: Context, host: str, component: str) -> None:
+    """Restart a component as it is."""
+    await _restart(context, steps.ComponentStep(host=host, component=component, reason=""), "")
+
+
+async def stop(context: Context, step: steps.Stop) -> None:
+    unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
+    await give_up_the_lead(context, step.host, step.component)
+    async with diversion.diverted(context, step.host, step.component):
+        await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
+    for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
+        await bounce(context, peer, API_SERVER)
+
+
+# The server looks at the file when it changes, and once a minute in any case.
+@stamina.retry(on=KeelwrightError, attempts=None, timeout=90, wait_max=1, wait_jitter=0.1)
+async def _await_certificate(context: Context, host: str, wanted: bytes) -> None:
+    if await context.fleet.served_certificate(host, context.record.spec.kubernetes.api_server.port) != wanted:
+        raise KeelwrightError(f"{host}: the API server still serves its old certificate.", code="not-ready")
+
+
+async def retire(context: Context, step: steps.Retire) -> None:
+    gone = shlex.join((paths.boot_link(step.component), *step.delete))
+    script = f"""\
+if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
+{kube_router.DELETE_RULES if step.component == KUBE_ROUTER else ""}\
+{originals.FUNCTIONS}\
+for path in {gone}; do remove_file "$path"; done
+rm -rf {paths.config(step.component, "")} {paths.loaded_files(step.component)}
+for path in {gone}; do forget_original "$path"; done
+systemctl daemon-reload
+"""
+    await context.change(step.host, script, f"retire {step.component}")
+
+
+def _rewriting(context: Context, rewrites: Iterable[steps.Rewrite]) -> str:
+    record = context.sealed.record if context.sealed else None
+    # In a takeover, the entries of `files` are the hosts' own files.
+    if record is None or record.shares_hosts_with_kubeadm:
+        return rewrite_script(rewrites)
+    return rewrite_script(rewrites, set(originals.extra_paths(record.spec)))
+
+
+def rewrite_script(rewrites: Iterable[steps.Rewrite], extra_paths: Collection[str] = ()) -> str:
+    """What a host has of its own at one of `extra_paths` comes back when that file is deleted."""
+    files: dict[str, File] = {}
+    manifests: list[File] = []
+    gone: list[str] = []
+    for rewrite in rewrites:
+        files |= {file.path: file for file in rewrite.write}
+        listing = "".join(f"{path}\n" for path in sorted(rewrite.service.manifest))
+        manifests.append(File(paths.manifest(rewrite.service.name), listing))
+        gone += rewrite.delete
+    lines = [PUT_FUNCTIONS, originals.FUNCTIONS, *map(_draft, (*files.values(), *manifests))]
+    lines += (shlex.join(("keep_original", path)) for path in files if path in extra_paths)
+    lines += (shlex.join(("remove_file", path)) for path in dict.fromkeys(gone))
+    lines.append(f"publish {shlex.join([*files, *(manifest.path for manifest in manifests)])}")
+    lines += (shlex.join(("forget_original", path)) for path in dict.fromkeys(gone))
+    if any(path.startswith(paths.UNITS) for path in files):
+        lines.append("systemctl daemon-reload")
+    return "\n".join(lines) + "\n"
+
+
+def _draft(file: File) -> str:
+    if file.is_link:
+        return shlex.join(("draft_link", file.path, file.content))
+    return shlex.join(("draft", file.path, f"{file.mode:o}", file.content))
+
+
+async def act(context: Context, step: steps.ComponentStep, preparation: str, verb: str) -> None:
+    name, link = step.component, paths.boot_link(step.component)
+    # A unit that fails to start is retried by systemd, and the wait reports why.
+    script = f"""\
+{context.lock.fenced(preparation)}
+mkdir -p -m 755 {link.rpartition("/")[0]}
+if [ ! -L {link} ]; then ln -s {paths.UNITS}/{name}.service {link}; sync {link.rpartition("/")[0]}; fi
+since=$(date +%s)
+systemctl {verb} {name} {"" if verb == "reload" else "2>/dev/null || true"}
+exec 9>&-
+{_wait_script(name)}"""
+    shell = context.fleet.shell(step.host)
+    verdict, *log = (await shell.run(script, f"{verb} {name}", patience=3 * SECONDS_TO_BE_READY)).splitlines()
+    if verdict != "ready":
+        raise KeelwrightError(
+            f"{step.host}: {name} {verdict}. It said: {complaint(log)}",
+            f"Its whole log is in `journalctl -u {name}` on {step.host}.",
+            code="not-ready",
+        )
+
+
+def _wait_script(name: str) -> str:
+    return f"""\
+give_up() {{
+  echo "$1"
+  journalctl -q -o cat -n 2000 --since "@$((since - 30))" _SYSTEMD_UNIT={name}.service
+  exit 0
+}}
+restarts() {{ systemctl show --value -p NRestarts {name}; }}
+tries=0 crashes=
+until sh {paths.probe(name)} ready >/dev/null 2>&1; do
+  tries=$((tries + 1))
+  # A probe costs the starting component processor time, so a slow one is asked less often.
+  if [ $tries -le 3 ]; then sleep 0.25; else sleep 0.75; fi
+  if [ $((tries % 4)) = 0 ]; then
+    [ "$(restarts)" -lt $((${{crashes:=$(restarts)}} + {CRASHES_TO_GIVE_UP})) ] || give_up "keeps exiting"
+    [ $(($(date +%s) - since)) -lt {SECONDS_TO_BE_READY} ] || give_up "is not ready after {SECONDS_TO_BE_READY} s"
+  fi
+done
+echo ready
+"""
+
+
+def complaint(log: list[str]) -> str:
+    """The line of a component's log that best says why it does not run."""
+    for pattern in _COMPLAINTS:
+        for line in reversed(log):
+            if pattern.search(line):
+                return line.strip()[:500]
+    return "nothing"

@@ -1,0 +1,1 @@
+"""Steps that go through the Kubernetes API."""

@@ -1,0 +1,80 @@
+"""Moving the pods off a node."""
+
+import asyncio
+import time
+
+from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.errors import KeelwrightError, PausedError
+from keelwright.execute.context import Context
+from keelwright.execute.kubernetes.objects import is_passing
+from keelwright.model import steps
+from keelwright.model.reports.events import Note
+from keelwright.model.services import KUBELET
+from keelwright.model.state.kube import KubeObject
+from keelwright.plan.checks.evictions import is_ending, must_move, name_of
+
+POLL_SECONDS = 0.3
+# How often a drain says what it is waiting for.
+NOTE_SECONDS = 15
+
+
+async def drain(context: Context, step: steps.Drain) -> None:
+    """Without a timeout, its patience runs out only while no pod leaves. A stop ends it at once."""
+    # Without a kubelet nobody will ever confirm that an evicted pod has ended.
+    awaits_ends = await context.fleet.is_ready(step.host, KUBELET)
+    obstacles: dict[str, str] = {}
+    # A pod that ignores the cordon is back as soon as it is evicted, so only those found at first count.
+    found: set[str] | None = None
+    deadline = time.monotonic() + (step.timeout or context.drain_patience)
+    next_note = time.monotonic() + NOTE_SECONDS
+    while not context.stop.is_set():
+        try:
+            client = await context.any_api_server()
+            pods = await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={step.host}")
+            found = {pod["metadata"]["uid"] for pod in pods} if found is None else found
+            pods = [pod for pod in pods if pod["metadata"]["uid"] in found]
+            pods = [pod for pod in pods if must_move(pod) and (awaits_ends or not is_ending(pod))]
+            now = {name_of(pod): await _evict(client, pod) for pod in pods}
+        except KeelwrightError as error:
+            if not is_passing(error) or time.monotonic() > deadline:
+                raise
+        else:
+            if not now:
+                return
+            if obstacles.items() - now.items() and not step.timeout:
+                deadline = time.monotonic() + context.drain_patience
+            obstacles = now
+            causes = "; ".join(f"pod {name}: {cause}" for name, cause in sorted(now.items())[:10])
+            if time.monotonic() > deadline:
+                limit = "upgrade.drainTimeoutSeconds" if step.timeout else "--drain-patience"
+                raise KeelwrightError(
+                    f"{step.host}: the drain has stalled. {causes}.",
+                    f"The node stays cordoned. Make room, loosen the budget or raise {limit}, and run this again.",
+                    code="drain",
+                )
+            if time.monotonic() > next_note:
+                context.emit(Note(f"{step.host}: the drain is waiting. {causes}."))
+                next_note = time.monotonic() + NOTE_SECONDS
+        await asyncio.sleep(POLL_SECONDS)
+    raise PausedError(f"{step.host}: the drain was stopped.", code="stopped")
+
+
+async def _evict(client: KubeClient, pod: KubeObject) -> str:
+    """Returns what keeps the pod on the node."""
+    if is_ending(pod):
+        grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+        return f"it was evicted and has not ended, with a grace period of {grace} s"
+    metadata = pod["metadata"]
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": metadata["name"]},
+        # A StatefulSet's next pod has the same name, on another node.
+        "deleteOptions": {"preconditions": {"uid": metadata["uid"]}},
+    }
+    try:
+        await client.create("/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(metadata), eviction)
+    except ApiError as error:
+        if error.status not in (404, 409):
+            return error.said.rstrip(".")
+    return "it was evicted"

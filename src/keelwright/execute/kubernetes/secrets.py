@@ -1,0 +1,75 @@
+"""What comes before old keys are retired: every Secret is encrypted again, and no pod depends on them."""
+
+import asyncio
+
+from keelwright.clients.etcd.reading import contents, current_revision
+from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.execute.context import Context
+from keelwright.execute.kubernetes.objects import patiently
+from keelwright.model.reports.events import Note
+from keelwright.model.state.pod_trust import listed, older_pods
+from keelwright.model.steps import upgrade as steps
+from keelwright.model.steps.keys import CheckPodTrust
+from keelwright.render.components.apiserver import encrypted_prefix
+from keelwright.render.context import Blueprint
+
+_AT_ONCE = 8
+_PASSES = 3
+
+
+async def rewrite_secrets(context: Context, step: steps.RewriteSecrets) -> None:
+    """etcd says which are left, so a run that was killed goes on where it was, and the last pass is the proof."""
+    turn, count = asyncio.Semaphore(_AT_ONCE), 0
+
+    async def rewrite(client: KubeClient, name: str) -> None:
+        async with turn:
+            await _rewrite(client, name)
+
+    for _ in range(_PASSES + 1):
+        if not (stale := await _stale(context, step.key_name)):
+            context.emit(Note(f"{count} Secrets were encrypted again. etcd holds none under another key."))
+            return
+        client = await context.any_api_server()
+        await asyncio.gather(*(rewrite(client, name) for name in stale))
+        count += len(stale)
+    raise KeelwrightError(
+        f"{len(stale)} Secrets stay under the old key, such as {stale[0]}. The old key is kept.",
+        "See why the API server does not store them again, and run this again.",
+    )
+
+
+async def _stale(context: Context, key_name: str) -> list[str]:
+    """As NAMESPACE/NAME."""
+    store, folder = (
+        await context.fleet.store(context.record),
+        f"{Blueprint(context.record).etcd_prefix}secrets/".encode(),
+    )
+    return [
+        entry.key.removeprefix(folder).decode()
+        async for page in contents(store, folder, await current_revision(store), move_on=True)
+        for entry in page.entries
+        if not entry.value.startswith(encrypted_prefix(key_name))
+    ]
+
+
+@patiently
+async def _rewrite(client: KubeClient, name: str) -> None:
+    """The server stores an unchanged object again if an old key encrypted it."""
+    path = "/api/v1/namespaces/{}/secrets/{}".format(*name.split("/"))
+    try:
+        await client.replace(path, await client.get(path))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+@patiently
+async def check_pod_trust(context: Context, step: CheckPodTrust) -> None:
+    pods = await (await context.any_api_server()).items("/api/v1/pods", fieldSelector="status.phase=Running")
+    if names := older_pods(pods, step.trusted_since, has_own_dns=context.record.spec.network.dns.enabled):
+        raise RefusedError(
+            f"These pods may trust only the old CA, and would lose the API: {listed(names)}.",
+            f"Restart them, and run `keelwright {step.command}` again.",
+            code="old-pods",
+        )

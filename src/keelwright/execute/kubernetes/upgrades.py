@@ -1,0 +1,75 @@
+"""The steps of an upgrade that are no restart."""
+
+import asyncio
+import shlex
+
+import stamina
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.execute.context import Context
+from keelwright.execute.kubernetes.objects import is_passing
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.catalog.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.versions import series_name
+from keelwright.model.reports.events import Note
+from keelwright.model.state.upgrades import minor_of_containerd
+from keelwright.model.steps import upgrade as steps
+from keelwright.render.components.containerd import CTR, PINNED
+from keelwright.render.objects.node import not_ready_because
+
+SECONDS_TO_BE_READY = 180
+
+
+async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> None:
+    clients = [await context.fleet.kube(name) for name in step.masters]
+    metrics = await asyncio.gather(*(client.text("/metrics") for client in clients))
+    if in_use := removed_apis_in_use("\n".join(metrics), step.target):
+        listed = "; ".join(f"{api}, removed in {series_name(api.release)}" for api in in_use)
+        raise RefusedError(
+            f"Clients have used APIs that Kubernetes {step.target} no longer serves: {listed}.",
+            "The audit log marks their requests with `k8s.io/deprecated`. An API server remembers them until it "
+            "restarts, so once they are mended pass --allow-removed-apis.",
+            code="removed-apis",
+        )
+
+
+async def check_v2_store(context: Context, step: steps.CheckV2Store) -> None:
+    script = f"{paths.current('etcd')}/etcdutl check v2store --data-dir {paths.ETCD_DATA} 2>&1 || echo failed"
+    said = await context.fleet.shell(step.host).run(script, "look for data of etcd's v2 API")
+    if "detected custom content" in said:
+        raise RefusedError(
+            f"{step.host}: etcd holds data of the v2 API, on which the next minor does not start.",
+            "Move that data to the v3 API or delete it, and drop `enable-v2`.",
+            code="preflight",
+        )
+    if said.endswith("failed\n"):
+        context.emit(Note(f"{step.host}: `etcdutl check v2store` gave no verdict: {said.splitlines()[0][:200]}"))
+
+
+def _is_not_yet(error: BaseException) -> bool:
+    return is_passing(error) or (isinstance(error, KeelwrightError) and error.code == "not-ready")
+
+
+@stamina.retry(on=_is_not_yet, attempts=None, timeout=SECONDS_TO_BE_READY, wait_max=0.3, wait_jitter=0.05)
+async def await_node(context: Context, step: steps.AwaitNode) -> None:
+    node = await (await context.any_api_server()).get(f"/api/v1/nodes/{step.host}")
+    info = node["status"].get("nodeInfo", {})
+    kubelet, runtime = info.get("kubeletVersion", ""), info.get("containerRuntimeVersion", "")
+    cause = not_ready_because(node)
+    if kubelet.removeprefix("v").replace("+", "-").partition("-")[0] != step.version:
+        cause = f"it still names the kubelet {kubelet}"
+    elif step.containerd not in (None, minor_of_containerd(runtime)):
+        cause = f"it still names the runtime {runtime}"
+    if cause:
+        raise KeelwrightError(
+            f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code="not-ready"
+        )
+
+
+async def prune_programs(context: Context, step: steps.PrunePrograms) -> None:
+    folders = shlex.join(map(paths.unpacked, step.artifacts))
+    images = shlex.join(image for artifact in step.artifacts for image in images_in(artifact))
+    # Once it is no longer pinned, the kubelet collects an image under all of its names.
+    unpin = f"for image in {images}; do {CTR} -n k8s.io images label $image {PINNED}= || true; done"
+    await context.change(step.host, f"{unpin}\nrm -rf {folders}", "delete old programs")

@@ -1,0 +1,190 @@
+"""One writer at a time.
+
+On each host a shell holds `flock` for as long as heartbeats reach it. A killed holder's connections
+close, which frees the lock at once; one that is cut off loses it when the heartbeats stop. Each script
+that changes a host checks the holder's token first, and the next holder waits for the scripts that are
+still running, so a dead run's commands cannot land late. One that hangs is killed: no script of ours
+needs more than it would after a power cut.
+"""
+
+import asyncio
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
+
+from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.model import paths
+from keelwright.model.reports.events import Emit, Note, ignore
+from keelwright.model.shell import Dialogue, Shell
+
+HEARTBEAT_SECONDS = 5
+EXPIRY_SECONDS = 30
+# How long a holder that has just ended is given to let go.
+_RIVAL_SECONDS = 2
+# Those that have answered wait for the slowest, and only until the expiry.
+TAKEN_AT_ONCE = 64
+_TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
+_SECONDS_TO_DIE = 5
+
+# A fenced script and its children have the gate open, and no lock beside it as a holder or its rival has.
+# A package manager is not killed, since the host would need a repair by hand.
+_END_LEFTOVERS = f"""\
+leftovers() {{
+  for process in /proc/[0-9]*; do
+    if [ $process/fd/9 -ef {_GATE} ] && ! [ $process/fd/8 -ef {paths.RUN}/lock ]; then
+      echo "${{process#/proc/}} ($(tr -cd '[:alnum:]._-' 2>/dev/null <$process/comm))"
+    fi
+  done
+}}
+end_leftovers() {{
+  for _ in $(seq {_SECONDS_TO_DIE}); do
+    found=$(leftovers)
+    case $found in *'(apt'* | *'(dpkg'* | *'(dnf'* | *'(rpm'*) break ;; esac
+    kill -KILL $(echo "$found" | cut -d ' ' -f 1) 2>/dev/null || true
+    killed="$killed $found"
+    if flock -w 1 9; then return; fi
+  done
+  echo stuck $found
+  exit
+}}
+"""
+
+
+def _holding_script(holder: str, expiry: float) -> str:
+    return f"""\
+mkdir -p {paths.RUN}
+exec 8>>{paths.RUN}/lock 9>>{_GATE}
+if ! flock -w {_RIVAL_SECONDS} 8; then printf 'held %s\\n' "$(cat {paths.RUN}/holder)"; exit; fi
+printf %s {shlex.quote(holder)} >{paths.RUN}/holder
+echo "free $(cat {_TOKEN} 2>/dev/null || echo 0)"
+next_line() {{ timeout {expiry} head -n 1 8>&- 9>&-; }}
+token=$(next_line)
+[ -n "$token" ]
+{_END_LEFTOVERS}killed=
+flock -w {expiry} 9 || end_leftovers
+echo "$token" >{_TOKEN}
+flock -u 9
+echo locked $killed
+while [ -n "$(next_line)" ]; do :; done
+echo "$token ended" >{_TOKEN}
+"""
+
+
+class Lock:
+    def __init__(self, holder: str, expiry: float = EXPIRY_SECONDS, emit: Emit = ignore) -> None:
+        self._holder, self._expiry, self._emit = holder, expiry, emit
+        self._held: dict[Shell, Dialogue] = {}
+        self._stack = AsyncExitStack()
+        self._heartbeats: dict[Shell, asyncio.Task[None]] = {}
+        self._last_beat = self._longest_silence = 0.0
+        self.token = 0
+
+    async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
+        """Extend the lock to `shells`. Returns the hosts on which it could not be tried, with the cause."""
+        fresh = [shell for shell in shells if shell not in self._held]
+        failed: dict[str, KeelwrightError] = {}
+        for start in range(0, len(fresh), TAKEN_AT_ONCE):
+            failed |= await self._cover(fresh[start : start + TAKEN_AT_ONCE], least_token)
+        return failed
+
+    async def _cover(self, fresh: list[Shell], least_token: int) -> dict[str, KeelwrightError]:
+        answers = await asyncio.gather(*map(self._take, fresh), return_exceptions=True)
+        failed: dict[str, KeelwrightError] = {}
+        taken: dict[Shell, tuple[Dialogue, int]] = {}
+        for shell, answer in zip(fresh, answers, strict=True):
+            if isinstance(answer, RefusedError) or not isinstance(answer, KeelwrightError | tuple):
+                raise answer
+            if isinstance(answer, KeelwrightError):
+                failed[shell.name] = answer
+            else:
+                taken[shell] = answer
+        highest = max((token for _, token in taken.values()), default=0)
+        if not self.token:
+            self.token = max(highest + 1, least_token)
+        elif highest > self.token:
+            raise RefusedError("Another run has changed the cluster meanwhile.", "Run this again.", code="locked")
+        errors = await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
+        return failed | {shell.name: error for shell, error in zip(taken, errors, strict=True) if error}
+
+    def fenced(self, script: str) -> str:
+        """`script`, made to do nothing unless this run holds the lock on the host where it runs."""
+        return f"""\
+exec 9>>{_GATE}
+flock -s 9
+[ "$(cat {_TOKEN})" = {self.token} ] || {{ echo "this run has lost the lock" >&2; exit 1; }}
+{script}"""
+
+    def require_kept(self) -> None:
+        """For changes that no host can fence. A run that was suspended has lost the lock, and not its connections."""
+        if self._last_beat and max(self._longest_silence, time.time() - self._last_beat) > self._expiry:
+            raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code="locked")
+
+    def write_off(self, name: str) -> None:
+        """This run deletes the host. If it was the only one, nobody can take the lock until it has a successor."""
+        for shell in [shell for shell in self._heartbeats if shell.name == name]:
+            self._heartbeats.pop(shell).cancel()
+        if not self._heartbeats:
+            self._last_beat = 0.0
+
+    async def release(self) -> None:
+        for heartbeat in self._heartbeats.values():
+            heartbeat.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(each.finish() for each in self._held.values()), return_exceptions=True)
+        await self._stack.aclose()
+
+    async def _take(self, shell: Shell) -> tuple[Dialogue, int]:
+        script = _holding_script(self._holder, self._expiry)
+        # The hosts that have answered wait for their token no longer than the expiry.
+        patience = _RIVAL_SECONDS + self._expiry / 2
+        try:
+            async with asyncio.timeout(patience):
+                dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
+                state, _, detail = (await dialogue.read_line()).partition(" ")
+        except TimeoutError:
+            raise UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.") from None
+        if state == "held":
+            raise RefusedError(
+                f"{shell.name}: the cluster is locked by {detail}.",
+                f"Wait for that run to end. The lock of one that died is free within {EXPIRY_SECONDS} s.",
+                code="locked",
+            )
+        last_token = detail.partition(" ")[0]
+        return dialogue, int(last_token) if last_token.isdigit() else 0
+
+    async def _hold(self, shell: Shell, dialogue: Dialogue) -> KeelwrightError | None:
+        waiting = Note(
+            f"{shell.name}: waiting up to {self._expiry:.0f} s for a script that an earlier run left running."
+        )
+        notice = asyncio.get_running_loop().call_later(self._expiry / 6, self._emit, waiting)
+        patience = 2 * self._expiry + 4 * _SECONDS_TO_DIE
+        try:
+            async with asyncio.timeout(patience):
+                await dialogue.send(f"{self.token}\n".encode())
+                state, _, processes = (await dialogue.read_line()).partition(" ")
+        except TimeoutError:
+            return UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.")
+        except KeelwrightError as error:
+            return error
+        finally:
+            notice.cancel()
+        if state == "stuck":
+            cause = f"a script of an earlier run still runs as {processes}: let it end, or reboot the host"
+            return KeelwrightError(f"{shell.name}: {cause}.", code="locked")
+        if processes:
+            self._emit(Note(f"{shell.name}: killed what an earlier run had left hanging: {processes}."))
+        self._held[shell] = dialogue
+        self._last_beat = time.time()
+        self._heartbeats[shell] = asyncio.create_task(self._beat(dialogue))
+        return None
+
+    async def _beat(self, dialogue: Dialogue) -> None:
+        # A lost lock shows itself in the next fenced script.
+        with suppress(KeelwrightError):
+            while True:
+                await asyncio.sleep(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS)
+                self._longest_silence = max(self._longest_silence, time.time() - self._last_beat)
+                self._last_beat = time.time()
+                await dialogue.send(b"alive\n")

@@ -1,0 +1,75 @@
+"""The record's file: one line with the format and a checksum, then the record as JSON."""
+
+import json
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.model import paths
+from keelwright.model.shell import put_script
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.record import Identity, Record, Sealed, checksum_of
+from keelwright.model.state.stored import Stored
+
+FORMAT = 1
+
+
+def encode(sealed: Sealed) -> str:
+    return f"{json.dumps({'format': FORMAT, 'sha256': sealed.checksum})}\n{sealed.body}\n"
+
+
+def decode(text: str, host: str) -> Sealed | None:
+    """None for a damaged copy, which the next change overwrites."""
+    header, _, body = text.removesuffix("\n").partition("\n")
+    try:
+        fields = json.loads(header)
+        # A newer format may have another kind of checksum.
+        version, checksum = int(fields["format"]), fields.get("sha256")
+    except (ValueError, KeyError, TypeError, OverflowError):
+        return None
+    if version <= FORMAT and checksum != checksum_of(body):
+        return None
+    try:
+        if version <= FORMAT:
+            return Sealed(record=Record.model_validate_json(body), checksum=checksum, body=body)
+    except ValidationError:
+        # It is intact, so what we cannot read in it is something that we do not know yet.
+        pass
+    raise _newer(host, "the cluster's record")
+
+
+def decode_identity(text: str, host: str) -> Identity:
+    with suppress(ValueError, KeyError, TypeError):
+        if json.loads(text)["format"] > FORMAT:
+            raise _newer(host, paths.IDENTITY)
+    try:
+        return Identity.model_validate_json(text)
+    except ValidationError:
+        raise KeelwrightError(f"{host}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
+
+
+def _newer(host: str, what: str) -> RefusedError:
+    remedy = "Upgrade Keelwright on this workstation."
+    return RefusedError(f"{host}: {what} was written by a newer Keelwright.", remedy, code="newer-record")
+
+
+def write_script(sealed: Sealed) -> str:
+    return put_script(paths.RECORD, encode(sealed))
+
+
+class _Keepers(Stored):
+    format: int = 1
+    hosts: tuple[Host, ...]
+
+
+def keepers_script(keepers: tuple[Host, ...]) -> str:
+    return put_script(paths.KEEPERS, _Keepers(hosts=keepers).model_dump_json() + "\n")
+
+
+def decode_keepers(text: str) -> tuple[Host, ...]:
+    """It is only a hint, so one that cannot be read is as good as none."""
+    try:
+        return _Keepers.model_validate_json(text).hosts
+    except ValidationError:
+        return ()

@@ -1,0 +1,1 @@
+"""The releases that Keelwright knows, and where their files come from."""

@@ -1,0 +1,162 @@
+"""Conclusions from the table in `versions`: ways from one release to another, and what speaks against them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from keelwright.model.catalog import releases
+from keelwright.model.catalog.versions import (
+    CGROUP_V1_FAILS_FROM,
+    COMPANIONS,
+    ETCD_SERIES,
+    KUBERNETES_SERIES,
+    Series,
+    Severity,
+    Version,
+    series_name,
+)
+from keelwright.model.spec.artifacts import SourceName
+from keelwright.model.spec.cluster import ClusterSpec
+
+
+@dataclass(frozen=True)
+class Objection:
+    severity: Severity
+    message: str
+    remedy: str
+
+
+def source_of(spec: ClusterSpec) -> SourceName:
+    """What a new cluster gets. The lab reaches package mirrors, and perhaps nothing else."""
+    is_left_out = "source" not in spec.artifacts.model_fields_set
+    return "packages" if is_left_out and spec.provider.type == "lab" else spec.artifacts.source
+
+
+def default_etcd(kubernetes: str | Version, source: str = "packages") -> str:
+    return KUBERNETES_SERIES[Version.of(kubernetes).series].default_etcd[source]
+
+
+def companions(kubernetes: str | Version, source: str = "packages") -> dict[str, str]:
+    return dict(COMPANIONS[source][Version.of(kubernetes).series])
+
+
+def kubernetes_path(current: str | Version, target: str | Version, source: str = "packages") -> tuple[str, ...]:
+    """The releases to run in turn, ending with `target`. Says nothing about whether a way down is safe."""
+    start, end = Version.of(current), Version.of(target)
+    between = ((start.major, minor) for minor in range(start.minor + 1, end.minor))
+    return (*(_stepping_stone(series, source) for series in between), str(end))
+
+
+def _stepping_stone(series: Series, source: str) -> str:
+    stones = row.stepping_stone if (row := KUBERNETES_SERIES.get(series)) else {}
+    return stones.get(source) or releases.newest_patch("kubernetes", series_name(series))
+
+
+def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
+    """Likewise. It begins with a patch of the current minor if `current` is too old to leave that."""
+    start, end = Version.of(current), Version.of(target)
+    stones = (
+        row.recommended
+        for series, row in ETCD_SERIES.items()
+        if start < (*series, row.next_minor_from) and series < end.series
+    )
+    return (*stones, str(end))
+
+
+def etcd_objections(version: str | Version) -> tuple[Objection, ...]:
+    """Against moving to a release or founding on it. Leaving a bad one must stay possible."""
+    release = Version.of(version)
+    if ETCD_SERIES.is_newer(release.series):
+        return (_newer_than_the_table("etcd", release, max(ETCD_SERIES)),)
+    if (row := ETCD_SERIES.get(release.series)) is None:
+        known = ", ".join(map(series_name, ETCD_SERIES))
+        return (Objection("refuse", f"Keelwright has no rules for etcd {release}.", f"Use a release of {known}."),)
+    for severity in ("refuse", "warn"):
+        flaws = [flaw for flaw in row.flaws if flaw.severity == severity and release.patch < flaw.fixed_in]
+        if flaws:
+            message = f"etcd {release} {'; it '.join(flaw.effect for flaw in flaws)}."
+            return (Objection(flaws[0].severity, message, f"etcd {row.recommended} has the fixes."),)
+    return ()
+
+
+def _newer_than_the_table(title: str, release: Version, newest: Series) -> Objection:
+    message = f"{title} {release} is newer than this Keelwright, which treats it as it does {series_name(newest)}."
+    return Objection("warn", message, "Read its release notes for flags and APIs that are gone.")
+
+
+def _kubernetes_objections(release: Version) -> tuple[Objection, ...]:
+    """Neither its etcd nor its nodes can be judged by a table that ends before it."""
+    is_newer = KUBERNETES_SERIES.is_newer(release.series)
+    return (_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)),) if is_newer else ()
+
+
+def etcd_upgrade_objections(running: Collection[str | Version], target: str | Version) -> tuple[Objection, ...]:
+    """Against one hop of `etcd_path`. `running` must have every member's version: the oldest decides."""
+    end = Version.of(target)
+    oldest = min(map(Version.of, running), default=end)
+    if oldest.series == end.series:
+        return ()
+    now, wanted = series_name(oldest.series), series_name(end.series)
+    if oldest.series > end.series:
+        message = f"No member runs etcd {wanted} any more, and the data of {now} cannot go back to it."
+        return (Objection("refuse", message, f"Stay on {now}, or restore a backup that {wanted} took."),)
+    if (oldest.major, oldest.minor + 1) != end.series:
+        message = f"etcd moves one minor at a time, and a member runs {oldest}."
+        *stones, _ = etcd_path(oldest, end)
+        first = stones[0] if stones else f"a release of {oldest.major}.{oldest.minor + 1}"
+        return (Objection("refuse", message, f"Bring every member to {first} first."),)
+    if (row := ETCD_SERIES.get(oldest.series)) and oldest.patch < row.next_minor_from:
+        lowest = Version(*oldest.series, row.next_minor_from)
+        message = f"etcd {wanted} needs every member on {lowest} or later first, and one runs {oldest}."
+        return (Objection("refuse", message, f"Bring every member to {row.recommended} first."),)
+    if (row := ETCD_SERIES.get(end.series)) and row.drops_v2_store:
+        message = f"etcd {wanted} does not start on data that was written through the v2 API."
+        remedy = "If a member ever ran with --enable-v2, drop that flag and run `etcdutl check v2store` on each."
+        return (Objection("warn", message, remedy),)
+    return ()
+
+
+def pairing_objections(kubernetes: str | Version, etcd: str | Version) -> tuple[Objection, ...]:
+    """Only warnings: no API server refuses an etcd. An external one may be of a minor that has no row."""
+    store = Version.of(etcd)
+    row = ETCD_SERIES.get(store.series)
+    objections = list(_kubernetes_objections(Version.of(kubernetes)))
+    if row is None or not row.is_tested_with_kubernetes:
+        message = f"Kubernetes {kubernetes} is not known to be tested with etcd {series_name(store.series)}."
+        objections.append(Objection("warn", message, f"Its default is etcd {default_etcd(kubernetes, 'upstream')}."))
+    if row and store.patch < row.watch_progress_from:
+        message = f"With etcd {store}, API servers answer consistent lists from etcd and not from their cache."
+        lowest = Version(*store.series, row.watch_progress_from)
+        objections.append(Objection("warn", message, f"A large cluster needs etcd {lowest} or later."))
+    return tuple(objections)
+
+
+def node_objections(
+    kubernetes: str | Version, containerd_version: str | None, cgroup_version: int, *, allows_cgroup_v1: bool = False
+) -> tuple[Objection, ...]:
+    """`allows_cgroup_v1` says that `kubelet.config` sets `failCgroupV1: false`.
+
+    `containerd_version` may be spelt as containerd or a Node reports it, as in `containerd://1.7.24~ds1`.
+    """
+    release = Version.of(kubernetes)
+    objections = list(_kubernetes_objections(release))
+    if cgroup_version == 1 and release.series >= CGROUP_V1_FAILS_FROM and not allows_cgroup_v1:
+        message = f"The kubelet of Kubernetes {release} does not start on a host with cgroup v1."
+        remedy = "Boot the host with cgroup v2, or set `failCgroupV1: false` in `kubernetes.kubelet.config`."
+        objections.append(Objection("refuse", message, remedy))
+    if number := re.search(r"[0-9]+\.[0-9]+\.[0-9]+", containerd_version or ""):
+        containerd = Version.parse(number[0])
+        listed = map(Version.parse, KUBERNETES_SERIES[release.series].containerd)
+        # A branch that is newer than the table has no floor, and one that the table skips has the next one's.
+        floor = next((each for each in listed if each.series >= containerd.series), containerd)
+        if containerd < floor:
+            message = f"containerd {containerd} is older than its makers recommend for Kubernetes {release}."
+            objections.append(Objection("warn", message, f"They test with {floor} and later."))
+    return tuple(objections)
+
+
+def can_bump_revision(etcd_version: str | Version) -> bool:
+    """Whether a restore takes `--bump-revision` and `--mark-compacted`."""
+    release = Version.of(etcd_version)
+    row = ETCD_SERIES.get(release.series)
+    return release.patch >= row.revision_bump_from if row else release.series > max(ETCD_SERIES)

@@ -1,0 +1,1 @@
+"""What commands return, and what they tell while they work."""

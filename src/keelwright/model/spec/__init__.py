@@ -1,0 +1,1 @@
+"""The cluster file as typed values, one module for each section."""

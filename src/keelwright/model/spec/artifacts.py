@@ -1,0 +1,131 @@
+"""The cluster file's section on where programs and images come from."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from keelwright.model.catalog.image_names import IMAGE_CHARACTERS, image_name
+from keelwright.model.spec import fields
+from keelwright.model.spec.bundle import BundlePlace
+from keelwright.model.spec.section import Section
+from keelwright.model.spec.syntax.scalars import FieldError, matching, one_line
+from keelwright.model.spec.syntax.values import DURATION, VERSION, port, seconds_in
+
+SourceName = Literal["upstream", "packages"]
+
+_FOREVER = "forever"
+_DIGEST = "([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}"
+_URL = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[-A-Za-z0-9._~/]*)?"
+
+
+def _url(value: object) -> str:
+    remedy = "Write https://HOST/PATH or http://HOST/PATH. A login goes in username and password."
+    url = matching(value, _URL, "This is not the URL of a mirror.", remedy, 2000)
+    if number := re.match(r"https?://(?:\[.*\]|[^:/]+):([0-9]+)", url):
+        port(number[1])
+    return url.rstrip("/")
+
+
+def _version(value: object) -> str:
+    return matching(value, VERSION, "This is not a version of the form x.y.z.", "Name a release in full.").lstrip("vV")
+
+
+def _deadline(value: object) -> str:
+    remedy = f"Write a length of time with the units s, m, h and d, such as 30m, or write {_FOREVER}."
+    deadline = matching(value, f"{DURATION}|{_FOREVER}", "This is not a length of time.", remedy)
+    if deadline != _FOREVER and not seconds_in(deadline):
+        raise FieldError("No download is done in no time.", remedy)
+    return deadline
+
+
+def digest_address(value: object) -> str:
+    """In the spelling that digests are looked up by. Whether anything has this address is another check's business."""
+    address = re.sub("(?i)^https?://", "", one_line(value).strip())
+    with suppress(FieldError):
+        # No file's name has a colon, and an image's tag has one before it.
+        return image_name(address) if ":" in address.rpartition("/")[2] else address
+    return address
+
+
+def sha256_digest(value: object) -> str:
+    remedy = "Write the 64 hexadecimal digits that `sha256sum` prints, or an image's digest as its registry shows it."
+    return matching(value, _DIGEST, "This is not a SHA-256 digest.", remedy)[-64:].lower()
+
+
+def _mirror_fields(value: object) -> object:
+    return {"url": _url(value)} if isinstance(value, str) else value
+
+
+_Url = Annotated[str, BeforeValidator(_url), fields.written_as(_URL)]
+_Version = Annotated[str, BeforeValidator(_version), fields.written_as(VERSION)]
+_Deadline = Annotated[str, BeforeValidator(_deadline), fields.written_as(f"{DURATION}|{_FOREVER}")]
+_Images = Annotated[
+    tuple[Annotated[str, BeforeValidator(image_name), fields.written_as(IMAGE_CHARACTERS)], ...],
+    # Neither order nor repetition means anything, so neither may count as a change.
+    AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+_Digests = Annotated[
+    Mapping[Annotated[str, BeforeValidator(digest_address)], Annotated[str, BeforeValidator(sha256_digest)]],
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string", "pattern": f"^{_DIGEST}$"}}),
+]
+
+
+class Mirror(Section):
+    url: _Url = Field(description="https://HOST/PATH is fetched from URL/HOST/PATH.")
+    images: _Url | None = Field(default=None, description="A registry that has the images. Default: url.")
+    ca: fields.Certificates | None = Field(default=None, description="The authority of the mirror's certificate.")
+    username: fields.Secret | None = Field(default=None, repr=False, description="The user to log in as.")
+    password: fields.Secret | None = Field(default=None, repr=False, description="That user's password or token.")
+
+    @model_validator(mode="after")
+    def _has_a_whole_login(self) -> Self:
+        if bool(self.username) != bool(self.password):
+            raise FieldError("A login needs both `username` and `password`.", "Give both or neither.")
+        return self
+
+
+_Mirror = Annotated[Mirror, BeforeValidator(_mirror_fields, json_schema_input_type=Mirror | _Url)]
+
+
+class Versions(Section):
+    containerd: _Version | None = Field(default=None, description="The release of containerd.")
+    runc: _Version | None = Field(default=None, description="The release of runc.")
+    cni_plugins: _Version | None = Field(default=None, description="The release of the CNI plugins.")
+    coredns: _Version | None = Field(default=None, description="The release of CoreDNS.")
+    helm: _Version | None = Field(default=None, description="The release of Helm.")
+
+    @property
+    def by_artifact(self) -> dict[str, str]:
+        names = {"cni_plugins": "cni-plugins", "coredns": "coredns-image"}
+        return {names.get(field, field): version for field, version in self if version}
+
+
+class Artifacts(Section):
+    source: SourceName = Field(
+        default="upstream",
+        description="upstream: each project's own releases. packages, the lab's default: conda-forge and Debian.",
+    )
+    # How to download, and what to hold a download to, are the workstation's business.
+    mirror: _Mirror | None = Field(
+        default=None, exclude=True, description="Where to download from in place of the projects' sites."
+    )
+    digests: _Digests = Field(
+        default={},
+        exclude=True,
+        description="SHA-256 digests in place of the known ones, by a file's original URL or an image's name:tag.",
+    )
+    deadline: _Deadline = Field(
+        default="10m", exclude=True, description="How long a download may make no progress, or forever."
+    )
+    bundle: BundlePlace | None = Field(
+        default=None, exclude=True, description="A bundle to take everything from: its path, or its url and sha256."
+    )
+    extra_images: _Images = Field(default=(), description="More images for every node to hold.")
+    versions: Versions = Field(default=Versions(), description="Releases in place of those that go with Kubernetes.")
+
+    @property
+    def deadline_seconds(self) -> float:
+        return float("inf") if self.deadline == _FOREVER else seconds_in(self.deadline)

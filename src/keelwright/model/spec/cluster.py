@@ -1,0 +1,322 @@
+"""The cluster file as typed values: what the operator wishes for.
+
+Only rules about one field or one section live here. Rules that span the file are in `keelwright.config`,
+so that a new rule of that kind cannot make the file recorded on a running cluster unreadable.
+"""
+
+from enum import StrEnum
+from ipaddress import IPv4Address, IPv4Network
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
+
+from keelwright.model import dual_stack
+from keelwright.model.spec import fields
+from keelwright.model.spec.addons import AddonGroup
+from keelwright.model.spec.artifacts import Artifacts
+from keelwright.model.spec.backup import S3, Backup
+from keelwright.model.spec.company import HttpProxy, Registry
+from keelwright.model.spec.components import (
+    ApiServer,
+    ComponentSettings,
+    Etcd,
+    ExternalEtcd,
+    ExtraFile,
+    Kubelet,
+    Kubernetes,
+    Proxy,
+)
+from keelwright.model.spec.operations import Monitoring, Upgrade, Verification
+from keelwright.model.spec.pki import Intermediate, Pki
+from keelwright.model.spec.provider import CloudName, Provider
+from keelwright.model.spec.section import Section
+from keelwright.model.spec.ssh import Ssh
+from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError, text
+
+__all__ = [
+    "S3",
+    "ApiServer",
+    "Artifacts",
+    "Backup",
+    "ClusterSpec",
+    "ComponentSettings",
+    "Dns",
+    "Endpoint",
+    "Etcd",
+    "ExternalEtcd",
+    "ExtraFile",
+    "Host",
+    "Intermediate",
+    "Kubelet",
+    "Kubernetes",
+    "Network",
+    "Pki",
+    "Provider",
+    "Proxy",
+    "Role",
+    "Section",
+    "Ssh",
+    "Taint",
+    "Upgrade",
+    "Verification",
+    "role_named",
+]
+
+
+class Role(StrEnum):
+    CONTROL_PLANE = "control-plane"
+    ETCD = "etcd"
+    WORKER = "worker"
+
+
+_ROLE_NAMES = {role.value: role for role in Role} | {"master": Role.CONTROL_PLANE}
+_ROLE_REMEDY = "Choose from control-plane, etcd and worker."
+
+
+def role_named(value: object) -> Role:
+    role = _ROLE_NAMES.get(text(value).lower())
+    if role is None:
+        raise FieldError("This is not a role.", _ROLE_REMEDY)
+    return role
+
+
+def _distinct_roles(roles: tuple[Role, ...]) -> tuple[Role, ...]:
+    if not roles:
+        raise FieldError("The host has no role.", _ROLE_REMEDY)
+    return tuple(sorted(set(roles)))
+
+
+def _roles_schema() -> WithJsonSchema:
+    # JSON Schema has no flag for ignoring case. The enum is there for editors to complete from.
+    spellings = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in name) for name in _ROLE_NAMES)
+    any_case = {"type": "string", "pattern": f"^({'|'.join(spellings)})$"}
+    role = {"anyOf": [{"enum": [role.value for role in Role]}, any_case]}
+    return WithJsonSchema({"type": "array", "items": role, "minItems": 1})
+
+
+_Roles = Annotated[
+    tuple[Annotated[Role, BeforeValidator(role_named)], ...], AfterValidator(_distinct_roles), _roles_schema()
+]
+
+
+class Endpoint(Section):
+    # Before `address`, whose validator sees only the fields above it.
+    mode: Literal["vip", "external"] = Field(
+        default="vip", description="vip: the masters share the address. external: your balancer has it."
+    )
+    addresses: fields.Entrances = Field(
+        alias="address",
+        description="Where clients connect: an IPv4 address, a dual-stack pair, or with mode external a DNS name.",
+    )
+    port: fields.Port = Field(default=6443, description="The port that clients connect to.")
+    names: tuple[fields.CertificateName, ...] = Field(
+        default=(), description="More DNS names and addresses for the API servers' certificates."
+    )
+    interface: fields.Interface | None = Field(
+        default=None, description="The interface for the VIP. Default: the one with the host's address."
+    )
+    router_id: fields.RouterId | None = Field(
+        default=None, description="The VRRP router id. Default: derived from the cluster's UID."
+    )
+
+    @property
+    def address(self) -> str:
+        """Not the IPv6 one."""
+        return self.addresses.v4
+
+    @field_validator("addresses")
+    @classmethod
+    def _vip_is_an_address(cls, addresses: dual_stack.Entrances, info: ValidationInfo) -> dual_stack.Entrances:
+        if info.data.get("mode") == "vip" and not addresses.v4.replace(".", "").isdigit():
+            raise FieldError(
+                "A VIP must be an IPv4 address, not a name.",
+                "Give the address and list the name under `names`, or set `mode: external`.",
+            )
+        return addresses
+
+
+class Dns(Section):
+    enabled: fields.Switch = Field(default=True, description="Whether CoreDNS is installed.")
+    host_path: fields.Switch | None = Field(
+        default=None,
+        description="Whether it follows its node's DNS servers through a hostPath. Default: unless the file's "
+        "Pod Security default forbids that.",
+    )
+
+
+class Network(Section):
+    pod_ranges: fields.Ranges = Field(
+        alias="pods", default="10.244.0.0/16", validate_default=True, description="The pods' range, or a pair."
+    )
+    service_ranges: fields.Ranges = Field(
+        alias="services",
+        default="10.96.0.0/12",
+        validate_default=True,
+        description="The Services' range, from /12 to /28, or a pair whose IPv6 half is from /108 to /124.",
+    )
+    cni: Literal["builtin", "none"] = Field(
+        default="builtin", description="builtin: a bridge and host routes. none: you install a pod network."
+    )
+    policy: Literal["enforce", "reject", "ignore"] | None = Field(
+        default=None,
+        description="What the built-in network does with a NetworkPolicy. Default: enforce, or with "
+        "`source: packages` reject.",
+    )
+    dns_domain: fields.DnsName = Field(default="cluster.local", description="The domain of Services.")
+    dns: Dns = Field(default=Dns(), description="The cluster's DNS server.")
+    node_prefix: fields.NodePrefix = Field(
+        default=24, description="The prefix length of each node's share of the pods' range."
+    )
+    mtu: fields.Mtu | None = Field(
+        default=None, description="The pods' MTU. Default: that of the interface with the host's address."
+    )
+
+    @property
+    def pods(self) -> IPv4Network:
+        return self.pod_ranges.v4
+
+    @property
+    def services(self) -> IPv4Network:
+        return self.service_ranges.v4
+
+    @property
+    def is_dual_stack(self) -> bool:
+        return self.service_ranges.v6 is not None
+
+    def service_address(self, number: int) -> str:
+        """In the primary family."""
+        ranges = self.service_ranges
+        return str((ranges.v6 if ranges.v6 and ranges.is_v6_first else ranges.v4)[number])
+
+
+class Taint(Section):
+    key: fields.LabelKey = Field(description="The taint's key.")
+    value: fields.LabelValue = Field(default="", description="The taint's value.")
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = Field(
+        description="What happens to pods that do not tolerate it."
+    )
+
+
+_TaintText = Annotated[str, Field(pattern="^[^=:]+(=[^=:]*)?:(NoSchedule|PreferNoSchedule|NoExecute)$")]
+_Taint = Annotated[Taint, BeforeValidator(values.taint_fields, json_schema_input_type=Taint | _TaintText)]
+
+
+class Host(Section):
+    name: fields.HostName = Field(description="The name of the host and of its node.")
+    addresses: fields.Addresses = Field(
+        alias="address", description="The IPv4 address at which the other hosts reach it, or a dual-stack pair."
+    )
+    roles: _Roles = Field(description="One or more of control-plane, etcd and worker.")
+    labels: fields.Labels = Field(default={}, description="Labels for its node.")
+    taints: tuple[_Taint, ...] = Field(
+        default=(), description="Taints for its node, each a mapping or key=value:Effect."
+    )
+    zone: fields.Zone | None = Field(default=None, description="Becomes topology.kubernetes.io/zone.")
+    containerd: Literal["managed", "system"] = Field(
+        default="managed",
+        description="managed: Keelwright brings and runs it. system: the host's own is used as it is.",
+    )
+    machine_type: CloudName | None = Field(
+        default=None, description="On a cloud, instead of the provider's. In the lab, vm: a QEMU guest."
+    )
+    ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
+
+    @property
+    def address(self) -> IPv4Address:
+        return self.addresses.v4
+
+    @property
+    def is_master(self) -> bool:
+        return Role.CONTROL_PLANE in self.roles
+
+    @property
+    def is_etcd(self) -> bool:
+        return Role.ETCD in self.roles
+
+    @property
+    def is_node(self) -> bool:
+        """Whether it runs a kubelet: every host does but a dedicated etcd host."""
+        return self.is_master or Role.WORKER in self.roles
+
+
+class StaticPod(Section):
+    name: fields.ClusterName = Field(description="The manifest's file name on the hosts, without .yaml.")
+    roles: _Roles = Field(description="It runs on every node that has one of these.")
+    content: fields.FileContent = Field(default="", repr=False, description="The Pod, as YAML or JSON text.")
+    source: fields.LocalPath | None = Field(
+        default=None, description="A file to take the text from, relative to the cluster file."
+    )
+
+
+class ClusterSpec(Section):
+    api_version: Literal["keelwright/v1"] = Field(description="The version of this format.")
+    kind: Literal["Cluster"] = Field(description="What the file describes.")
+    name: fields.ClusterName = Field(description="The cluster's name, a DNS label.")
+    kubernetes: Kubernetes = Field(description="The Kubernetes release and its components.")
+    etcd: Etcd = Field(default=Etcd(), description="The etcd release and its settings.")
+    endpoint: Endpoint | None = Field(
+        default=None, description="The API's one address. Required with more than one master."
+    )
+    network: Network = Field(default=Network(), description="Address ranges, the pod network and DNS.")
+    ssh: Ssh = Field(
+        default=Ssh(), description="How to reach the hosts. The rest comes from ~/.ssh/config and the agent."
+    )
+    hosts: tuple[Host, ...] = Field(description="The machines, in any order.")
+    registries: tuple[Registry, ...] = Field(default=(), description="Mirrors and credentials for pulling images.")
+    trust: tuple[fields.Certificates, ...] = Field(default=(), description="Authorities to trust beside the system's.")
+    http_proxy: HttpProxy = Field(default=HttpProxy(), description="The proxy that leads out of the hosts' network.")
+    monitoring: Monitoring = Field(default=Monitoring(), description="What Prometheus may scrape.")
+    artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
+    provider: Provider = Field(default=Provider(), description="Where machines come from.")
+    static_pods: tuple[StaticPod, ...] = Field(default=(), description="Your own pods, run by kubelets alone.")
+    takeover: fields.Digest | None = Field(
+        default=None, exclude=True, description="Written by `adopt`: a digest of the kubeadm cluster that it read."
+    )
+    verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")
+    backup: Backup = Field(default=Backup(), description="Where backups go, when, and who can read them.")
+    upgrade: Upgrade = Field(default=Upgrade(), description="How new versions reach the hosts.")
+    pki: Pki = Field(default=Pki(), description="Who signs the cluster's certificates, and for how long.")
+    addons: tuple[AddonGroup, ...] = Field(default=(), description="Groups of charts and manifests, in their order.")
+
+    @property
+    def sorted_hosts(self) -> tuple[Host, ...]:
+        """By name, because the order in the file means nothing."""
+        return tuple(sorted(self.hosts, key=lambda host: host.name))
+
+    @property
+    def masters(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.sorted_hosts if host.is_master)
+
+    @property
+    def etcd_hosts(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.sorted_hosts if host.is_etcd)
+
+    @property
+    def nodes(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.sorted_hosts if host.is_node)
+
+    @property
+    def vip(self) -> str | None:
+        """The address that keepalived moves among the masters, if there is one."""
+        return self.endpoint.address if self.endpoint and self.endpoint.mode == "vip" else None
+
+    @property
+    def front_door(self) -> tuple[str, int]:
+        """Where outside clients connect: the endpoint, or else the only master."""
+        if self.endpoint:
+            return self.endpoint.addresses.texts[0], self.endpoint.port
+        return str(self.masters[0].address), self.kubernetes.api_server.port
+
+    @property
+    def server_url(self) -> str:
+        return f"https://{dual_stack.with_port(*self.front_door)}"
+
+    def node_addresses(self, host: Host) -> dual_stack.Addresses:
+        """In the families of the pods, and in their order."""
+        v6 = host.addresses.v6 if self.network.is_dual_stack else None
+        return dual_stack.Pair(host.address, v6, self.network.service_ranges.is_v6_first)
+
+    def ssh_for(self, host: Host) -> Ssh:
+        """The host's own SSH settings over the cluster's."""
+        return self.ssh.model_copy(update={name: value for name, value in host.ssh if value is not None})

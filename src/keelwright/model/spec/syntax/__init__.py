@@ -1,0 +1,1 @@
+"""The syntax of single values in the cluster file."""

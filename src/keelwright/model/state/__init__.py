@@ -1,0 +1,1 @@
+"""What is stored on the hosts, and what is observed there."""

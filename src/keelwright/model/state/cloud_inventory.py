@@ -1,0 +1,119 @@
+"""What a cloud holds for a cluster, in terms that are the same for every cloud."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from keelwright.model.spec.cluster import Host
+
+SSH_PORT = 22
+
+
+class Group(StrEnum):
+    """Firewall rules name these, so that hosts come and go without a rule changing."""
+
+    HOSTS = "hosts"
+    MASTERS = "masters"
+    ETCD = "etcd"
+    NODES = "nodes"
+    BALANCER = "balancer"
+
+
+def groups_of(host: Host) -> set[Group]:
+    held = {Group.HOSTS: True, Group.MASTERS: host.is_master, Group.ETCD: host.is_etcd, Group.NODES: host.is_node}
+    return {group for group, is_in in held.items() if is_in}
+
+
+@dataclass(frozen=True)
+class Opening:
+    """`source` is a group or a range. Without a TCP `port` it admits every protocol."""
+
+    target: Group
+    source: str
+    port: int | None = None
+    destination: str | None = None
+    # Somebody has changed its rule. It then equals none that is wanted, and so is put right or removed.
+    is_edited: bool = False
+
+    def __str__(self) -> str:
+        port = f":{self.port}" if self.port else ""
+        return f"{'the edited rule for ' * self.is_edited}{self.source} to {self.destination or self.target}{port}"
+
+
+@dataclass(frozen=True)
+class Membership:
+    host: str
+    group: Group
+
+    def __str__(self) -> str:
+        return f"{self.host} among {self.group}"
+
+
+@dataclass(frozen=True)
+class SecurityGroup:
+    """On a cloud where a group is a resource. It is made when it is first named."""
+
+    group: Group
+
+
+@dataclass(frozen=True)
+class PodRoute:
+    host: str
+    pods: str
+
+    def __str__(self) -> str:
+        return f"{self.pods} via {self.host}"
+
+
+@dataclass(frozen=True)
+class Balancer:
+    address: str
+    port: int
+    server_port: int
+
+    def __str__(self) -> str:
+        return f"{self.address}:{self.port}"
+
+
+# Some of a balancer's resources exist, and not all.
+HALF_A_BALANCER = Balancer("", 0, 0)
+
+
+@dataclass(frozen=True)
+class Backend:
+    host: str
+
+    def __str__(self) -> str:
+        return self.host
+
+
+@dataclass(frozen=True)
+class LoginKeys:
+    """The keys that a machine was last given."""
+
+    host: str
+    digest: str
+
+    def __str__(self) -> str:
+        return f"the keys {self.digest}"
+
+
+def digest_of_keys(keys: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(keys)).encode()).hexdigest()[:16]
+
+
+Fixture = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys
+F = TypeVar("F", bound=Fixture)
+
+
+@dataclass(frozen=True)
+class Estate:
+    # The hosts that have a machine or an address, and those that have a state disk.
+    machines: frozenset[str] = frozenset()
+    disks: frozenset[str] = frozenset()
+    fixtures: frozenset[Fixture] = frozenset()
+
+    def of_kind(self, kind: type[F]) -> set[F]:
+        return {each for each in self.fixtures if isinstance(each, kind)}

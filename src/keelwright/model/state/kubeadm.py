@@ -1,0 +1,58 @@
+"""A cluster that kubeadm runs, as it is found on the hosts."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from keelwright.model import paths
+from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
+from keelwright.model.state.record import Keys
+
+# In the order in which they are taken over. kubeadm's API server knows only the member beside it, so it goes first.
+POD_NAMES = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER, ETCD)
+# kubeadm's manifests, the kubelet's unit and the certificates wait here for a `rollback`.
+PARKED = f"{paths.STATE}/kubeadm"
+
+
+def manifest_path(component: str) -> str:
+    return f"{paths.STATIC_PODS}/{component}.yaml"
+
+
+@dataclass(frozen=True)
+class KubeadmHost:
+    # By path, the manifests and the certificates' folder.
+    files: Mapping[str, str] = field(repr=False)
+    # By component, then by the path that it sees: the text files that its flags name.
+    named_files: Mapping[str, Mapping[str, str]] = field(repr=False)
+    # Those of kubeadm's pods that run.
+    running: frozenset[str]
+    # Empty if it does not run.
+    kubelet_command: tuple[str, ...]
+    kubelet_config: str
+    # As the administrator's kubeconfig has it.
+    server_url: str
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a takeover needs, and a cluster file must not hold."""
+
+    digest: str
+    keys: Keys = field(repr=False)
+    etcd_data: str
+    first_expiry: datetime
+
+
+def digest_of(hosts: Mapping[str, KubeadmHost]) -> str:
+    """Of all that a cluster file was written from."""
+    read = [
+        (
+            name,
+            [host.files.get(path) for path in (*map(manifest_path, POD_NAMES), f"{paths.KUBEADM_PKI}/ca.crt")],
+            host.kubelet_command,
+            host.kubelet_config,
+        )
+        for name, host in sorted(hosts.items())
+    ]
+    return hashlib.sha256(repr(read).encode()).hexdigest()[:32]

@@ -1,0 +1,270 @@
+"""The record: all that a cluster knows about itself and that cannot be observed."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from ipaddress import IPv4Network
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from keelwright.model.dual_stack import with_port
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.stored import Stored
+from keelwright.model.state.upgrades import Upgrade
+
+# How far back a lagging copy can be told from a diverged one.
+REMEMBERED_ANCESTORS = 32
+
+
+class Trust(StrEnum):
+    """The three certificate authorities."""
+
+    KUBERNETES = "kubernetes"
+    ETCD = "etcd"
+    FRONT_PROXY = "front-proxy"
+
+
+class KeyPair(Stored):
+    """PEM text. `public` is a certificate, except for the service-account key."""
+
+    public: str
+    private: str = Field(repr=False)
+    # For an intermediate authority: a self-signed certificate of the same key, for programs that trust only roots.
+    anchor: str | None = None
+
+
+class EncryptionKey(Stored):
+    name: str
+    secret: str = Field(repr=False)
+    # Any other comes from an adopted cluster. `identity` is no key, and stores Secrets as they are.
+    provider: Literal["secretbox", "aescbc", "aesgcm", "identity"] = "secretbox"
+
+
+class Keys(Stored):
+    authorities: Mapping[Trust, KeyPair]
+    service_account: KeyPair
+    # The first encrypts, and all decrypt.
+    encryption: tuple[EncryptionKey, ...]
+    # During a rotation these are trusted too, and sign nothing.
+    former_authorities: Mapping[Trust, KeyPair] = {}
+    next_authorities: Mapping[Trust, KeyPair] = {}
+    former_service_account: KeyPair | None = None
+    next_service_account: KeyPair | None = None
+    # No server has them any more. Snapshots and data that was set aside may still need them.
+    shelved_encryption: tuple[EncryptionKey, ...] = ()
+    # Every component's key and certificate follow from these three.
+    leaf_seed: str = Field(repr=False)
+    leaves_valid_from: datetime
+    leaves_valid_until: datetime
+
+    def trusted(self, trust: Trust) -> tuple[KeyPair, ...]:
+        """The oldest first, so that the switch from one to the next changes no list."""
+        pairs = self.former_authorities.get(trust), self.authorities[trust], self.next_authorities.get(trust)
+        return tuple(filter(None, pairs))
+
+    def bundle(self, trust: Trust) -> str:
+        """An anchor stands before its intermediate, since OpenSSL takes the first that fits and wants a root."""
+        return "".join((pair.anchor or "") + pair.public for pair in self.trusted(trust))
+
+    @property
+    def token_keys(self) -> tuple[KeyPair, ...]:
+        """Likewise, those whose tokens are accepted."""
+        return tuple(filter(None, (self.former_service_account, self.service_account, self.next_service_account)))
+
+
+class Stage(StrEnum):
+    # No API server has run yet, so an etcd member may still start empty.
+    FOUNDING = "founding"
+    CHANGING = "changing"
+    SETTLED = "settled"
+    DESTROYING = "destroying"
+
+
+class Enrolled(Stored):
+    """A host that belongs to the cluster or has not left it yet, as the last file that named it described it."""
+
+    host: Host
+    uid: str
+    pod_range: IPv4Network | None = None
+
+
+class Door(Stored):
+    """An address and port at which outside clients reach the API."""
+
+    address: str
+    port: int
+    is_vip: bool
+
+    def __str__(self) -> str:
+        return with_port(self.address, self.port)
+
+
+class Maintenance(Stored):
+    """A `reboot` or a `replace` that is under way."""
+
+    kind: Literal["reboot", "replace"]
+    # The hosts that are still to do, in their order, each with the boot id that it had.
+    hosts: Mapping[str, str]
+    discard_data: bool = False
+    # The first host has been emptied, and waits for its owner to reinstall it.
+    handed_back: bool = False
+
+
+class Refounding(Stored):
+    """A restore or a recovery that is decided, and whose first member does not run yet."""
+
+    # The host that holds the seed, and the component that the seed is named after.
+    origin: str
+    seed: str
+    bump: int
+
+
+class Migration(Stored):
+    """The copy of the data into another etcd. Until the cut-over, the record's file is the source's."""
+
+    destination: ClusterSpec
+    is_cut_over: bool = False
+
+
+class Rotation(Stored):
+    subject: Literal["ca", "service-account-key", "encryption-key", "all"]
+    stage: Literal["trusting", "switched", "retiring"]
+    # Since when every host has had the new key. A pod that started earlier may know only the old one.
+    trusted_since: datetime | None = None
+    # How many of the journal's uncleared hosts never saw the new keys.
+    uncleared_before: int = 0
+
+
+class Uncleared(Stored):
+    name: str
+    # It had only a node's certificates.
+    was_worker: bool = False
+
+
+class Takeover(Stored):
+    """From kubeadm. It is forgotten at the first change afterwards, and the way back with it."""
+
+    stage: Literal["taking", "taken", "giving-back"]
+    # Where kubeadm's members keep their data.
+    etcd_data: str
+    # Nothing renews its parked certificates.
+    way_back_ends: datetime
+
+
+class Run(Stored):
+    """An entry of the history."""
+
+    id: str
+    command: str
+    operator: str
+    started: datetime
+    ended: datetime | None = None
+    summary: str
+
+
+class Journal(Stored):
+    # The file as it was before the last change, and whether that change is still under way.
+    previous: ClusterSpec | None = None
+    changing_file: bool = False
+    # The last change has taken a host or a role away.
+    past_return: bool = False
+    # The checks that failed before it began.
+    failed_before: tuple[str, ...] = ()
+    # The digest of the file that was last rolled back.
+    rejected: str | None = None
+    # Endpoints of earlier files, which are served until their clients have left.
+    former_doors: tuple[Door, ...] = ()
+    maintenance: Maintenance | None = None
+    # Machines that have left the cluster. They are deleted once it is verified without them.
+    departed: tuple[Host, ...] = ()
+    # Hosts that were silent while the cluster went on without them. One that answers again is quarantined.
+    fenced: tuple[Enrolled, ...] = ()
+    # Former control-plane nodes. Their copies of the keys are erased once the cluster is verified without them.
+    keys_to_erase: tuple[Enrolled, ...] = ()
+    # Hosts that left with credentials which no `rotate all` has retired since, in their order.
+    uncleared: tuple[Uncleared, ...] = ()
+    # The names whose old kubelet certificates the API server turns down.
+    removed_nodes: tuple[str, ...] = ()
+    refounding: Refounding | None = None
+    migration: Migration | None = None
+    upgrade: Upgrade | None = None
+    rotation: Rotation | None = None
+    takeover: Takeover | None = None
+    # The last change of the file was a migration, so going back is another one.
+    migrated: bool = False
+    # Where the backup is that the last upgrade or migration took.
+    backup: str | None = None
+    history: tuple[Run, ...] = ()
+
+
+class Record(Stored):
+    cluster_uid: str
+    generation: int = 0
+    # The checksums of earlier generations, the parent first.
+    ancestors: tuple[str, ...] = ()
+    lock_token: int = 0
+    stage: Stage
+    spec: ClusterSpec
+    # What each field meant, by its dotted path, when left out at the founding.
+    defaults: Mapping[str, JsonValue]
+    # The versions of the container runtime, the CNI plugins and the images, by artifact.
+    companions: Mapping[str, str]
+    hosts: Mapping[str, Enrolled]
+    # The hosts that hold the record, a majority of which decides.
+    keepers: tuple[str, ...]
+    # Names the store. A restore, a recovery and a migration each make a new one.
+    etcd_token: str
+    # No client of an earlier store has seen a revision much above this.
+    least_revision: int = 0
+    keys: Keys
+    journal: Journal = Journal()
+
+    @property
+    def phase(self) -> str:
+        """Changes whenever a run has moved on, so that a step may well be needed again."""
+        journal = self.journal
+        upgrade = journal.upgrade and (journal.upgrade.legs, journal.upgrade.stage)
+        return repr(
+            (self.keepers, self.etcd_token, journal.maintenance, journal.former_doors, upgrade, journal.rotation)
+        )
+
+    @property
+    def shares_hosts_with_kubeadm(self) -> bool:
+        return self.journal.takeover is not None and self.journal.takeover.stage != "taken"
+
+    @property
+    def fenced(self) -> frozenset[str]:
+        return frozenset(each.host.name for each in self.journal.fenced)
+
+
+class Identity(Stored):
+    """Stamped on a host's state disk."""
+
+    format: int = 1
+    cluster_name: str
+    cluster_uid: str
+    host_name: str
+    host_uid: str
+
+
+class Sealed(Stored):
+    """A record with the checksum of the text that it was read from or is written as."""
+
+    record: Record
+    checksum: str
+    body: str = Field(repr=False)
+
+
+def checksum_of(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()
+
+
+def seal(record: Record, parent: Sealed | None, lock_token: int) -> Sealed:
+    """Make `record` the generation that follows `parent`."""
+    ancestors = (parent.checksum, *parent.record.ancestors)[:REMEMBERED_ANCESTORS] if parent else ()
+    generation = max(parent.record.generation if parent else 0, record.generation) + 1
+    record = record.model_copy(update={"generation": generation, "ancestors": ancestors, "lock_token": lock_token})
+    body = record.model_dump_json()
+    return Sealed(record=record, checksum=checksum_of(body), body=body)

@@ -1,0 +1,243 @@
+"""What was seen on the machines, at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.services import link_fingerprint
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.backups import LastBackup
+from keelwright.model.state.cloud_inventory import Estate
+from keelwright.model.state.etcd_damage import Evidence
+from keelwright.model.state.inspection import Inspection, Way
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.kubeadm import Inheritance
+from keelwright.model.state.record import Identity, Sealed
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a host is like. The defaults describe a machine that is yet to be made."""
+
+    hostname: str = ""
+    boot_id: str = ""
+    machine_id: str = ""
+    # As in `debian12`.
+    distribution: str = ""
+    package_manager: str | None = "apt"
+    # The version of glibc. None: the host has another C library.
+    libc: tuple[int, ...] | None = (99,)
+    architecture: str = "amd64"
+    # The link that holds the host's cluster address. None: no link does.
+    interface: str | None = "eth0"
+    prefix_length: int = 24
+    mtu: int = 1500
+    addresses: frozenset[str] = frozenset()
+    clock_offset: float = 0.0
+    free_state_bytes: int = 1 << 40
+    free_program_bytes: int = 1 << 40
+    cgroups: int = 2
+    # The version of the one that runs.
+    containerd: str | None = None
+    may_lower_oom_score: bool = True
+    may_size_conntrack: bool = True
+    resolv_conf: str = "/etc/resolv.conf"
+    # Its kubelet was given that file, and it still serves pods. Another would only cost a restart.
+    keeps_resolv_conf: bool = False
+    # The DNS servers that its pods can ask. None: nothing has looked for them yet.
+    dns_upstreams: tuple[str, ...] | None = None
+    # The kernel has AppArmor enabled, and the host is no container that only shares that kernel.
+    apparmor: bool = False
+    # As `uname -r` prints it.
+    kernel: str = ""
+    # Those of `EXTRA_MODULES` that this kernel lacks.
+    missing_modules: frozenset[str] = frozenset()
+    # Its kube-proxy was put into nftables mode for want of those.
+    chose_nftables: bool = False
+    selinux_enforces_at_boot: bool = False
+    missing_programs: frozenset[str] = frozenset()
+    # Packages that it can do without, and that were asked for since it booted.
+    tried_packages: frozenset[str] = frozenset()
+    # Paths that show that another tool's cluster runs or ran here.
+    remains: tuple[str, ...] = ()
+    # Copies of our own pods' manifests, which the kubelet would follow too.
+    stray_manifests: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    running: bool = False
+    ready: bool = False
+    starts_at_boot: bool = False
+    manifest: frozenset[str] = frozenset()
+    # Path to fingerprint, as the process last read its files.
+    loaded: Mapping[str, str] = field(default_factory=dict)
+    # The last line that its readiness probe printed as it failed.
+    probe_output: str = ""
+
+
+@dataclass(frozen=True)
+class HostState:
+    facts: Facts = Facts()
+    identity: Identity | None = None
+    record: Sealed | None = None
+    record_damaged: bool = False
+    # Path to fingerprint, for each path in a manifest that exists.
+    files: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, Unit] = field(default_factory=dict)
+    artifacts: frozenset[Artifact] = frozenset()
+    # Those whose programs the components' processes really are.
+    programs: frozenset[Artifact] = frozenset()
+    images: frozenset[str] = frozenset()
+    # The components whose members have data, and those that may start without.
+    etcd_data: frozenset[str] = frozenset()
+    may_start_empty: frozenset[str] = frozenset()
+    # The token of the store that this data is of.
+    etcd_store: str | None = None
+    # The revision of each seed, by its path. None: the member's data was of no use.
+    seeds: Mapping[str, int | None] = field(default_factory=dict)
+    # When each seed's data was last written to, if it tells.
+    seeds_written: Mapping[str, datetime] = field(default_factory=dict)
+    has_reserve: bool = False
+    # The paths of the copies of etcd's data that runs have left.
+    copies: tuple[str, ...] = ()
+    is_fenced: bool = False
+    # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
+    of_kubeadm: frozenset[str] = frozenset()
+    parked: frozenset[str] = frozenset()
+    last_backup: LastBackup | None = None
+    # The names of the clusters whose state a reset has set aside here.
+    set_aside_clusters: frozenset[str] = frozenset()
+    # Whom it takes for the holders of the record.
+    keepers: tuple[Host, ...] = ()
+    # The open connections to each endpoint that its haproxy binds, by `address:port`.
+    clients: Mapping[str, int] = field(default_factory=dict)
+    # Set while it still serves the connections of a VIP that it gave up: the API servers that hold none of them.
+    handover: frozenset[str] | None = None
+
+    @property
+    def holds_anything(self) -> bool:
+        return bool(self.identity or self.record or self.record_damaged or self.artifacts or self.files)
+
+    @property
+    def uid(self) -> str | None:
+        return self.identity.host_uid if self.identity else None
+
+    def unit(self, name: str) -> Unit:
+        return self.units.get(name, Unit())
+
+    def runs(self, component: str) -> bool:
+        """In our form or in kubeadm's."""
+        return self.unit(component).running or component in self.of_kubeadm
+
+    def version_of(self, component: str) -> str | None:
+        """Of the process of a component of Kubernetes."""
+        linked = self.unit(component).loaded.get(paths.current(component))
+        running = (each.version for each in self.programs if each.name == component)
+        return next(running, linked and linked.removeprefix(link_fingerprint("")))
+
+    def is_of_store(self, token: str) -> bool:
+        return self.etcd_store in (token, None)
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A host about which nothing is known, except perhaps that its provider has no such machine."""
+
+    reason: str
+    absent: bool = False
+    # An absent machine's state disk may outlive it.
+    has_disk: bool = False
+    # Its sshd answered and turned us away, so it is certainly not dead.
+    alive: bool = False
+    # What to do about a host that answered and still could not be asked. Empty: it is down, for all we know.
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    """An entry of etcd's member list. One that never started has no name."""
+
+    id: str
+    name: str
+    address: str
+    learner: bool = False
+    peer_port: int = 2380
+
+
+@dataclass(frozen=True)
+class MemberStatus:
+    """What one etcd member says of itself."""
+
+    cluster_id: str
+    member_id: str
+    leader_id: str | None
+    version: str = ""
+    revision: int = 0
+    log_index: int = 0
+    applied_index: int = 0
+    database_bytes: int = 0
+    alarms: tuple[str, ...] = ()
+    term: int = 0
+    used_bytes: int = 0
+    learner: bool = False
+
+
+@dataclass(frozen=True)
+class EtcdState:
+    # None: no member could say.
+    members: tuple[Member, ...] | None = None
+    # By seat, or for an external etcd by endpoint.
+    statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+    # Of members that have no leader: when their data was last written to, if it tells.
+    written: Mapping[str, datetime] = field(default_factory=dict)
+
+    @property
+    def alarms(self) -> list[str]:
+        return sorted({alarm for status in self.statuses.values() for alarm in status.alarms})
+
+    @property
+    def damaged(self) -> dict[str, str]:
+        """By seat, with the cause."""
+        return self.evidence.damaged(self._voters)
+
+    @property
+    def undecided(self) -> list[str]:
+        return self.evidence.undecided(self._voters)
+
+    @property
+    def _voters(self) -> int:
+        return sum(not member.learner for member in self.members or ())
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    taken: datetime
+    hosts: Mapping[str, HostState]
+    unseen: Mapping[str, Unseen] = field(default_factory=dict)
+    # The newest copy on any host.
+    record: Sealed | None = None
+    etcd: EtcdState = EtcdState()
+    # None: no API server answered.
+    kube: KubeState | None = None
+    # What each machine booted, where its provider knows.
+    images: Mapping[str, str] = field(default_factory=dict)
+    # Looked at only when no host has a record: whether something already answers at the VIP.
+    endpoint_taken: bool = False
+    # Of the hosts that are about to take a role, when a change is being planned.
+    inspections: Mapping[str, Inspection] = field(default_factory=dict)
+    blocked: tuple[Way, ...] = ()
+    # Looked for only when the file asks for a takeover, and no host has a record.
+    inheritance: Inheritance | None = None
+    # None: the provider is no cloud.
+    estate: Estate | None = None
+
+    def is_silent(self, name: str) -> bool:
+        """Whether the host may be running, and may hold anything."""
+        return name in self.unseen and not self.unseen[name].absent
+
+    def holders_of(self, address: str) -> list[str]:
+        return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)

@@ -1,0 +1,32 @@
+"""The steps that only a cloud has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from keelwright.model.state.cloud_inventory import Fixture
+from keelwright.model.steps import Step
+
+PartName = Literal["firewall", "routes", "balancer", "backend", "login-keys"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrange(Step):
+    action = "arrange"
+    harmless = True
+    part: PartName
+    add: tuple[Fixture, ...] = ()
+    remove: tuple[Fixture, ...] = ()
+    # For the part `login-keys`.
+    keys: tuple[str, ...] = ()
+
+    @property
+    def subject(self) -> str:
+        return self.part
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClearCloud(Step):
+    """Delete all that carries the cluster's labels."""
+
+    action = "clear-cloud"
+    keep_disks: bool

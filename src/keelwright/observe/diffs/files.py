@@ -1,0 +1,73 @@
+"""What a plan would do to the files on hosts, as unified diffs. Secret files are only named."""
+
+import asyncio
+import base64
+import difflib
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+
+from keelwright.fleet import Fleet
+from keelwright.model.reports.results import FileChange
+from keelwright.model.secret_patterns import without_patterns
+from keelwright.model.services import File
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Plan, Restart, Rewrite, Step, WriteFiles
+from keelwright.model.steps.addons import AddonStep
+from keelwright.observe.diffs.addons import addon_changes
+
+
+async def file_changes(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> dict[str, tuple[FileChange, ...]]:
+    """By step key."""
+    wanted: dict[str, set[str]] = defaultdict(set)
+    for step in plan.steps:
+        if state := snapshot.hosts.get(step.host or ""):
+            for rewrite in _rewrites(step):
+                shown = (file.path for file in rewrite.write if _is_shown(file) and file.path in state.files)
+                wanted[step.host or ""].update(shown)
+    hosts = [host for host, paths in wanted.items() if paths]
+    texts = dict(zip(hosts, await asyncio.gather(*(_read(fleet, h, wanted[h]) for h in hosts)), strict=True))
+
+    changes = {}
+    for step in plan.steps:
+        state = snapshot.hosts.get(step.host or "")
+        present = state.files if state else {}
+        found: dict[str, FileChange] = {}
+        for rewrite in _rewrites(step):
+            found |= {file.path: _change(file, present, texts.get(step.host or "", {})) for file in rewrite.write}
+            found |= {path: FileChange(path, "delete") for path in rewrite.delete}
+        changes[step.key] = tuple(found.values())
+        if isinstance(step, AddonStep):
+            changes[step.key] = await addon_changes(fleet, snapshot, step)
+    return changes
+
+
+def _rewrites(step: Step) -> tuple[Rewrite, ...]:
+    if isinstance(step, WriteFiles):
+        return step.rewrites
+    return (step.rewrite,) if isinstance(step, Restart) else ()
+
+
+def _is_shown(file: File) -> bool:
+    return not (file.secret or file.is_link or file.path.endswith(".crt"))
+
+
+async def _read(fleet: Fleet, host: str, paths: set[str]) -> dict[str, str]:
+    script = "".join(f"head -c 1000000 {shlex.quote(path)} | base64 -w0; echo\n" for path in sorted(paths))
+    lines = (await fleet.shell(host).run(script, "read the files that would change")).splitlines()
+    texts = (base64.b64decode(line).decode(errors="replace") for line in lines)
+    return dict(zip(sorted(paths), texts, strict=True))
+
+
+def _change(file: File, present: Mapping[str, str], texts: Mapping[str, str]) -> FileChange:
+    if file.path not in present:
+        return FileChange(file.path, "create")
+    if file.path not in texts:
+        return FileChange(file.path, "change")
+    old, new = texts[file.path], file.content
+    if file.path.endswith("/pod.json"):
+        # It was secret until now if it had an environment, such as a proxy's URL.
+        old, new = (re.sub(r'(?m)^( *"value": ).*', r"\1(hidden)", text) for text in (old, new))
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
+    return FileChange(file.path, "change", "\n".join(map(without_patterns, list(lines)[2:])))

@@ -1,0 +1,71 @@
+"""What `status` says of the backups, the keys and the cluster's DNS."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from keelwright.model.reports.results import Finding
+from keelwright.model.services import BACKUP
+from keelwright.model.spec.syntax.calendar import longest_gap
+from keelwright.model.state.backups import SEAL_OR_CONSENT, held_back_message, is_held_back
+from keelwright.model.state.kube import KubeState
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.render.components.backup import JOB
+from keelwright.render.objects.dns_replicas import unready_replicas
+
+# The default schedule's random delay, and the time that a run may take.
+_GRACE = timedelta(hours=3)
+
+
+def backup_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    settings = record.spec.backup
+    schedule = settings.effective_schedule
+    gap = longest_gap(schedule) if schedule else None
+    if is_held_back(settings):
+        message = held_back_message(settings)
+        yield Finding("error", "backup-destination", None, message, SEAL_OR_CONSENT)
+    for name in (master.name for master in record.spec.masters):
+        state = snapshot.hosts.get(name)
+        if not (state and (last := state.last_backup)):
+            continue
+        is_scheduled = bool(state.unit(BACKUP).manifest)
+        again = f"systemctl start {JOB} on {name}" if is_scheduled else "keelwright backup create"
+        known = [time for time in (last.good and last.good.time, last.scheduled_since) if time]
+        if last.failure:
+            message = f"its backup of {last.failure.time:%Y-%m-%d %H:%M} UTC failed: {last.failure.cause}"
+            yield Finding("error" if schedule else "warning", "backup", name, message, f"fix that, then {again}")
+        elif gap and is_scheduled and known:
+            # The times are by the host's clock.
+            now = snapshot.taken + timedelta(seconds=state.facts.clock_offset)
+            if now - max(known) > gap + _GRACE:
+                message = f"it has taken no backup since {max(known):%Y-%m-%d %H:%M} UTC"
+                yield Finding("error", "backup-stale", name, message, f"journalctl -u {JOB}, then {again}")
+
+
+def key_findings(record: Record) -> Iterator[Finding]:
+    journal = record.journal
+    # The rotation's own finding asks for the rest.
+    covered = journal.rotation.uncleared_before if journal.rotation else 0
+    # A worker's certificate opens nothing of note until pods are bound to its name again.
+    exposing = (each.name for each in journal.uncleared[covered:] if not each.was_worker or each.name in record.hosts)
+    if names := dict.fromkeys(exposing):
+        message = f"the credentials of the former {', '.join(names)} are still valid, and could not be erased"
+        yield Finding("warning", "uncleared", None, message, "keelwright rotate all")
+
+
+# A drain or a rollout makes new replicas, and one that has only just been made is no fault.
+_TIME_TO_START = timedelta(seconds=60)
+
+
+def dns_findings(snapshot: Snapshot, kube: KubeState) -> Iterator[Finding]:
+    for replica in unready_replicas(kube.dns_pods, kube.nodes, snapshot.hosts):
+        offset = snapshot.hosts[replica.node].facts.clock_offset if replica.node else 0
+        age = snapshot.taken + timedelta(seconds=offset) - replica.created
+        if replica.state == "failing" or age > _TIME_TO_START:
+            remedy = f"kubectl -n kube-system describe pod {replica.pod}"
+            yield Finding("error" if replica.node else "warning", "dns", replica.node, str(replica), remedy)
+    known = [state.facts.dns_upstreams for state in snapshot.hosts.values() if state.facts.dns_upstreams is not None]
+    if known and not any(known):
+        message = "no node has a DNS server that pods can reach, so only the cluster's own names resolve"
+        remedy = "if pods need other names, give the hosts a DNS server that is not on loopback"
+        yield Finding("warning", "dns-upstream", None, message, remedy)

@@ -1,0 +1,262 @@
+"""A snapshot as the operator's one screen, with what is wrong and what to do next."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from keelwright import pki
+from keelwright.errors import RefusedError
+from keelwright.model import paths
+from keelwright.model.reports import results
+from keelwright.model.reports.results import Finding
+from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBERNETES_PROGRAMS, SCHEDULER
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.etcd_damage import CORRUPT, UNDECIDED_REMEDY, undecided_message
+from keelwright.model.state.member_names import host_of
+from keelwright.model.state.record import Record, Stage
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Plan
+from keelwright.observe.addons import addon_findings
+from keelwright.observe.status.end_of_life import end_of_life_findings
+from keelwright.observe.status.etcd import etcd_status
+from keelwright.observe.status.findings import backup_findings, dns_findings, key_findings
+from keelwright.plan.checks.joining_node import PERMISSIVE_AT_BOOT
+from keelwright.plan.checks.refusals import majority, remedy_for
+from keelwright.plan.operations.rotate import is_due, noun_of
+from keelwright.plan.phases.quarantine import returned
+from keelwright.plan.phases.state_disks import full
+from keelwright.render.context import Blueprint
+from keelwright.render.hosts import awaits_installation, component_names
+from keelwright.render.objects.node import not_ready_because
+
+APPLY = "keelwright apply"
+LOW_DISK_BYTES = 2 << 30
+NOTABLE_CLOCK_OFFSET = 5
+AUTHORITY_NOTICE = timedelta(days=180)
+
+
+def status_of(spec: ClusterSpec, snapshot: Snapshot, plan: Plan | RefusedError) -> results.Status:
+    record = snapshot.record.record if snapshot.record else None
+    running = record.spec if record else spec
+    address, port = running.front_door
+    findings = sorted(_findings(snapshot, record, plan), key=lambda finding: finding.severity != "error")
+    return results.Status(
+        name=spec.name,
+        healthy=all(finding.severity != "error" for finding in findings),
+        hosts=tuple(_host(host, snapshot) for host in spec.sorted_hosts),
+        endpoint=results.EndpointStatus(address, port, tuple(snapshot.holders_of(address))),
+        etcd=etcd_status(snapshot),
+        leaders=results.Leaders(_leader(snapshot, CONTROLLER_MANAGER), _leader(snapshot, SCHEDULER)),
+        certificates=_certificates(record) if record else None,
+        last_backup=_last_backup(snapshot),
+        findings=tuple(findings),
+    )
+
+
+def _host(host: Host, snapshot: Snapshot) -> results.HostStatus:
+    state = snapshot.hosts.get(host.name)
+    if state is None:
+        return results.HostStatus(host.name, str(host.address), host.roles, reachable=False)
+    node = snapshot.kube.nodes.get(host.name) if snapshot.kube else None
+    return results.HostStatus(
+        host.name,
+        str(host.address),
+        host.roles,
+        reachable=True,
+        components={
+            name: "ready" if unit.ready else "not ready" if unit.running else "stopped"
+            for name in COMPONENTS
+            if (unit := state.unit(name)).manifest
+        },
+        versions={
+            **{
+                name: version
+                for name in KUBERNETES_PROGRAMS
+                if state.unit(name).running and (version := state.version_of(name))
+            },
+            **({ETCD: member.version} if (member := snapshot.etcd.statuses.get(host.name)) else {}),
+        },
+        node_ready=not_ready_because(node) is None if node else None,
+        kubelet_version=(node or {}).get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None,
+        free_state_bytes=state.facts.free_state_bytes,
+        clock_offset_seconds=round(state.facts.clock_offset),
+    )
+
+
+def _last_backup(snapshot: Snapshot) -> results.BackupStatus | None:
+    known = [
+        state.last_backup.good for state in snapshot.hosts.values() if state.last_backup and state.last_backup.good
+    ]
+    newest = max(known, key=lambda backup: backup.time, default=None)
+    if newest is None:
+        return None
+    return results.BackupStatus(
+        newest.time, max(0, int((snapshot.taken - newest.time).total_seconds())), newest.location
+    )
+
+
+def _leader(snapshot: Snapshot, component: str) -> str | None:
+    lease = snapshot.kube.leases.get(component) if snapshot.kube else None
+    if lease is None:
+        return None
+    # A holder calls itself by its machine's host name and a random suffix.
+    hostname = lease.holder.rpartition("_")[0]
+    name = next((name for name, state in snapshot.hosts.items() if state.facts.hostname == hostname), hostname)
+    offset = snapshot.hosts[name].facts.clock_offset if name in snapshot.hosts else 0
+    age = (snapshot.taken - lease.renewed).total_seconds() + offset
+    return name if age <= lease.seconds else None
+
+
+def _certificates(record: Record) -> results.CertificateStatus:
+    authorities = min(pki.expiry_of(pair.public) for pair in record.keys.authorities.values())
+    return results.CertificateStatus(min(record.keys.leaves_valid_until, authorities), authorities)
+
+
+def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedError) -> Iterator[Finding]:
+    if isinstance(plan, Plan) and plan.pause:
+        yield Finding("warning", "paused", None, *plan.pause)
+    gone = {host.name for host in record.journal.departed} if record else set()
+    for name, unseen in sorted(item for item in snapshot.unseen.items() if item[0] not in gone):
+        remedy = unseen.remedy or (APPLY if unseen.absent else f"bring {name} back, then {APPLY}")
+        yield Finding("error", "unreachable", name, unseen.reason, remedy)
+    if record is None and any(map(snapshot.is_silent, snapshot.unseen.keys())):
+        # Nothing can be said of a cluster, not even that there is none.
+        return
+    if isinstance(plan, RefusedError):
+        yield Finding("warning", plan.code, None, f"apply would refuse: {plan.message}", plan.remedy)
+    if record is None:
+        yield Finding("error", "no-cluster", None, "no host that answers holds a cluster", APPLY)
+        return
+    if record.stage != Stage.SETTLED:
+        remedy = "keelwright destroy" if record.stage == Stage.DESTROYING else APPLY
+        upgrade = record.journal.upgrade
+        what = f"{upgrade.legs[0]}, at {upgrade.stage}" if upgrade else record.stage
+        yield Finding("warning", "unfinished", None, f"a run is under way, paused or cut short ({what})", remedy)
+    elif isinstance(plan, Plan) and plan.steps:
+        yield Finding("warning", "pending", None, "the cluster differs from the file", "keelwright plan")
+    for name in (name for name in returned(record, snapshot) if name in snapshot.hosts):
+        message = "it has come back after the cluster went on without it, and may serve old data"
+        yield Finding("error", "returned", name, message, APPLY)
+    yield from _host_findings(snapshot, record)
+    yield from _doubted(snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record)))
+    yield from _credential_findings(snapshot, record)
+    yield from backup_findings(snapshot, record)
+    yield from key_findings(record)
+    yield from end_of_life_findings(snapshot, record)
+
+
+def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """What seems to be missing may be on a host that runs and turned us away. `recover` would be the worst advice."""
+    serving = (host.name for host in record.spec.sorted_hosts if host.is_master or host.is_etcd)
+    closed = [name for name in serving if name in snapshot.unseen and snapshot.unseen[name].remedy]
+    for finding in findings:
+        if closed and finding.code in ("etcd-quorum", "vip", "api", "no-leader"):
+            message = f"{finding.message}, but {', '.join(closed)} could not be asked"
+            yield replace(finding, message=message, next=remedy_for(snapshot, closed, ""))
+        else:
+            yield finding
+
+
+def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    ends, now = _certificates(record), snapshot.taken
+    if ends.authorities_expire - now < AUTHORITY_NOTICE:
+        message = f"an authority ends on {ends.authorities_expire:%Y-%m-%d}"
+        yield Finding(
+            "error" if ends.authorities_expire < now else "warning",
+            "authorities",
+            None,
+            message,
+            "keelwright rotate ca",
+        )
+    if is_due(record.keys, now):
+        message = f"the certificates end on {ends.leaves_expire:%Y-%m-%d %H:%M} UTC"
+        yield Finding(
+            "error" if ends.leaves_expire < now else "warning", "certificates", None, message, "keelwright rotate certs"
+        )
+    if rotation := record.journal.rotation:
+        finish = " --finish" if rotation.stage != "trusting" and rotation.subject != "encryption-key" else ""
+        message = f"the old {noun_of(rotation.subject)} is still trusted"
+        yield Finding("warning", "rotation", None, message, f"keelwright rotate {rotation.subject}{finish}")
+
+
+def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    blueprint = Blueprint(record)
+    for host in record.spec.sorted_hosts:
+        name, state = host.name, snapshot.hosts.get(host.name)
+        if state is None:
+            continue
+        if state.identity is None:
+            yield Finding("error", "blank", name, "its state disk is blank", APPLY)
+            continue
+        if state.is_fenced:
+            remedy = "keelwright etcd migrate, or keelwright rollback"
+            yield Finding("error", "fenced", name, "a migration has fenced its API server", remedy)
+        for component in component_names(blueprint, host):
+            unit = state.unit(component)
+            if awaits_installation(state, component):
+                continue
+            if not unit.running:
+                yield Finding("error", "stopped", name, f"{component} is not running", APPLY)
+            elif not unit.ready:
+                remedy = f"journalctl -u {component} on {name}"
+                message = f"{component} is not ready{f': {unit.probe_output}' if unit.probe_output else ''}"
+                yield Finding("error", "not-ready", name, message, remedy)
+        if host.is_node and state.facts.apparmor and "apparmor_parser" in state.facts.missing_programs:
+            message = "its kernel has AppArmor and it has no apparmor_parser, so its containers are not confined"
+            remedy = f"install AppArmor's parser on {name}, then restart containerd"
+            yield Finding("warning", "apparmor", name, message, remedy if state.facts.tried_packages else APPLY)
+        if state.facts.selinux_enforces_at_boot:
+            message = "SELinux is set to enforce from boot on, which is not supported"
+            yield Finding("warning", "selinux", name, message, PERMISSIVE_AT_BOOT)
+        if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
+            is_grave = free < paths.SPARE_BYTES and (host.is_master or host.is_etcd)
+            message = full(state) or f"{free >> 20} MiB are free on its state disk, {paths.STATE}"
+            remedy = f"free some room, then {APPLY}" if is_grave else "free some room"
+            yield Finding("error" if is_grave else "warning", "disk", name, message, remedy)
+        if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:
+            yield Finding("warning", "clock", name, f"its clock is off by {offset:+.0f} s", "set the clocks by NTP")
+
+
+def _etcd_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    statuses = snapshot.etcd.statuses
+    if len({status.cluster_id for status in statuses.values()}) > 1:
+        yield Finding("error", "etcd-split", None, "the etcd members name different clusters", "keelwright verify")
+    led = [name for name, status in statuses.items() if status.leader_id]
+    if record.spec.etcd.external:
+        if not led:
+            yield Finding(
+                "error", "etcd-quorum", None, "the external etcd has no leader, or is silent", "ask its owner"
+            )
+    elif len(led) < majority(expected := len(Blueprint(record).seats)):
+        message = f"only {len(led)} of {expected} etcd members are seen to have a leader"
+        yield Finding(
+            "error", "etcd-quorum", None, message, f"{APPLY}, or keelwright recover if they are gone for good"
+        )
+    for seat, cause in snapshot.etcd.damaged.items():
+        yield Finding("error", "etcd-damaged", host_of(seat), f"the etcd member {seat} is damaged: {cause}", APPLY)
+    if undecided := snapshot.etcd.undecided:
+        yield Finding("error", "etcd-damaged", None, undecided_message(undecided), UNDECIDED_REMEDY)
+    remedies = {"NOSPACE": "keelwright etcd defrag", CORRUPT: "ask its owner" if record.spec.etcd.external else APPLY}
+    for alarm in snapshot.etcd.alarms:
+        remedy = remedies.get(alarm, "etcdctl alarm list")
+        yield Finding("error", "etcd-alarm", None, f"etcd has raised {alarm}", remedy)
+
+
+def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    spec = record.spec
+    if spec.vip and len(holders := snapshot.holders_of(spec.vip)) != 1:
+        message = f"{spec.vip} is held by {', '.join(holders) or 'no host that answers'}"
+        yield Finding("error", "vip", None, message, "journalctl -u keepalived on the masters")
+    if snapshot.kube is None:
+        yield Finding("error", "api", None, "no API server answers", APPLY)
+        return
+    for component in (CONTROLLER_MANAGER, SCHEDULER):
+        if _leader(snapshot, component) is None:
+            yield Finding("error", "no-leader", None, f"{component} has no leader", "keelwright verify")
+    yield from addon_findings(spec, snapshot.kube.addons)
+    if spec.network.dns.enabled:
+        yield from dns_findings(snapshot, snapshot.kube)
+    for host in spec.nodes:
+        node = snapshot.kube.nodes.get(host.name)
+        if cause := not_ready_because(node) if node else "it has no Node":
+            yield Finding("error", "node", host.name, f"the node is not ready: {cause}", "keelwright verify")

@@ -1,0 +1,1 @@
+"""What can refuse a plan, or make it wait for consent."""

@@ -1,0 +1,77 @@
+"""What `--yes` does not cover: a stale file must not cost a machine, data, a service or the API."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from keelwright.errors import RefusedError
+from keelwright.model.spec.operations import Upgrade
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Plan, WriteRecord
+from keelwright.model.steps.etcd import Fence, Quarantine
+from keelwright.plan.checks.losses import Loss
+
+
+@dataclass(frozen=True)
+class Consent:
+    removals: frozenset[str] = frozenset()
+    outage: bool = False
+    downgrades: frozenset[str] = frozenset()
+    overwrites: frozenset[str] = frozenset()
+    force_drain: bool = False
+    delete_emptydir_data: bool = False
+
+    def with_standing(self, settings: Upgrade) -> Self:
+        return replace(
+            self,
+            force_drain=self.force_drain or settings.force_drain,
+            delete_emptydir_data=self.delete_emptydir_data or settings.delete_empty_dir_data,
+        )
+
+    def covers(self, loss: Loss) -> bool:
+        named = {"--allow-remove": self.removals, "--allow-downgrade": self.downgrades, "--overwrite": self.overwrites}
+        return loss.name in named[loss.option]
+
+
+def require_named(losses: Iterable[Loss], consent: Consent) -> None:
+    """All are listed at once, so that one more run is enough."""
+    if unnamed := [loss for loss in losses if not consent.covers(loss)]:
+        codes = {"--allow-remove": "removal", "--allow-downgrade": "downgrade", "--overwrite": "overwrite"}
+        raise RefusedError(
+            f"This would {'; '.join(loss.effect for loss in unnamed)}.",
+            f"If that is meant, pass {' '.join(loss.consent for loss in unnamed)}.",
+            code=codes[unnamed[0].option],
+        )
+
+
+def require_cluster_name(plan: Plan, name: str, given: str | None) -> Plan:
+    if plan.steps and given != name:
+        cause = "it was not named" if given is None else f"the name given is {given!r}"
+        raise RefusedError(
+            f"This would destroy the cluster {name}, and {cause}.",
+            f"If that is meant, pass --name {name}.",
+            code="removal",
+        )
+    return plan
+
+
+def require_consent(plan: Plan, snapshot: Snapshot, consent: Consent, losses: Iterable[Loss] = ()) -> Plan:
+    require_named((*_removed_hosts(plan, snapshot), *losses), consent)
+    # To ask for a migration, a restore or a recovery is to accept its outage.
+    outages = [step.title for step in plan.steps if step.outage and not isinstance(step, Fence | Quarantine)]
+    if outages and not consent.outage:
+        raise RefusedError(
+            f"The API would be down during {', '.join(outages)}: no other host can stand in.",
+            "Pass --allow-outage to accept that.",
+            code="outage",
+        )
+    return plan
+
+
+def _removed_hosts(plan: Plan, snapshot: Snapshot) -> Iterator[Loss]:
+    """A removal that the record already holds was consented to by the run that wrote it."""
+    written = [step.record for step in plan.steps if isinstance(step, WriteRecord)]
+    if written and snapshot.record:
+        kept = set.intersection(*({host.name for host in record.spec.hosts} for record in written))
+        for name in sorted({host.name for host in snapshot.record.record.spec.hosts} - kept):
+            yield Loss(name, f"remove {name} from the cluster")

@@ -1,0 +1,58 @@
+"""What each role needs of its host and of the network."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from keelwright.model import ports
+from keelwright.model.services import API_SERVER, ETCD, KUBELET
+from keelwright.model.spec.cluster import ClusterSpec, Host, Role
+from keelwright.model.state.inspection import Way
+from keelwright.model.state.snapshot import HostState
+
+
+def new_roles(host: Host, state: HostState) -> set[Role]:
+    """Those of whose components it has no files yet. Here every node counts as a worker."""
+    wanted = (
+        (Role.ETCD, host.is_etcd, ETCD),
+        (Role.CONTROL_PLANE, host.is_master, API_SERVER),
+        (Role.WORKER, host.is_node, KUBELET),
+    )
+    held = {name for name, unit in state.units.items() if unit.manifest} | state.of_kubeadm
+    return {role for role, has_it, sign in wanted if has_it and sign not in held}
+
+
+def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | None, int]]:
+    """The addresses and ports. None stands for any of its addresses."""
+    if role == Role.ETCD:
+        own = ports.ETCD_CLIENT, ports.ETCD_PEER, ports.ETCD_METRICS
+        numbers = [port + offset for port in own for offset in member_offsets(spec)]
+    elif role == Role.CONTROL_PLANE:
+        yield str(host.address), spec.kubernetes.api_server.port
+        if spec.vip and spec.endpoint:
+            yield spec.vip, spec.endpoint.port
+        numbers = [ports.CONTROLLER_MANAGER, ports.SCHEDULER] + [ports.ETCD_BALANCER] * (not spec.etcd.external)
+    else:
+        numbers = [ports.API_BALANCER, ports.KUBELET_HEALTH, ports.KUBELET]
+        numbers += [ports.PROXY_METRICS, ports.PROXY_HEALTH] * spec.kubernetes.proxy.enabled
+        numbers += [ports.KUBE_ROUTER_HEALTH] * (spec.network.policy == "enforce")
+    yield from ((None, port) for port in numbers)
+
+
+def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]) -> Iterator[Way]:
+    """Those among `hosts` that begin or end at a newcomer."""
+    masters = [host for host in hosts if host.is_master]
+    members = [host for host in hosts if host.is_etcd]
+    nodes = [host for host in hosts if host.is_node]
+    for sources, targets, port in (
+        (members, members, ports.ETCD_PEER),
+        *((masters, members, ports.ETCD_CLIENT + offset) for offset in member_offsets(spec)),
+        (nodes, masters, spec.kubernetes.api_server.port),
+        (masters, nodes, ports.KUBELET),
+    ):
+        for source in sources:
+            for target in targets:
+                if source is not target and (source.name in newcomers or target.name in newcomers):
+                    yield Way(source.name, target.name, port)
+
+
+def member_offsets(spec: ClusterSpec) -> tuple[int, ...]:
+    return (0, *(ports.AUXILIARY_OFFSETS if spec.etcd.auxiliary else ()))

@@ -1,0 +1,153 @@
+"""`reboot` and `replace`: one host at a time, and only while all the others are as they should be."""
+
+from collections.abc import Iterator
+
+from keelwright.errors import InputError, RefusedError
+from keelwright.model import paths
+from keelwright.model import services as named
+from keelwright.model.machines import wanted_build
+from keelwright.model.state.member_names import SLOTS, host_of, seat_of
+from keelwright.model.state.record import Maintenance, Record
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Cordon, DeleteMachine, Drain, Reboot, Step, Stop
+from keelwright.plan.checks.refusals import described, require_no_life
+from keelwright.plan.context import Situation
+from keelwright.plan.phases import handover
+from keelwright.plan.phases.precautions import creation
+from keelwright.plan.recording import is_by, with_journal
+from keelwright.plan.request import Request
+
+
+def with_maintenance(record: Record, request: Request, snapshot: Snapshot) -> Record:
+    """`record` with what the request adds to the hosts that are to do, and without those that are done."""
+    under_way = record.journal.maintenance
+    if request.command in ("reboot", "replace") and not is_by(record, request):
+        under_way = _requested(record, request, snapshot)
+    if under_way is None:
+        return record
+    names = {host.name for host in record.spec.hosts}
+    hosts = {
+        name: boot_id
+        for name, boot_id in under_way.hosts.items()
+        if name in names and not _is_done(under_way, name, snapshot)
+    }
+    handed_back = under_way.handed_back and next(iter(under_way.hosts)) in hosts
+    rest = under_way.model_copy(update={"hosts": hosts, "handed_back": handed_back})
+    return with_journal(record, maintenance=rest if hosts else None)
+
+
+def due(situation: Situation) -> Maintenance | None:
+    """What was asked for, or else the machines that have another image or type than the file names."""
+    if situation.record.journal.maintenance:
+        return situation.record.journal.maintenance
+    if situation.record.journal.upgrade:
+        # Masters may get the image with their new versions. The others get it afterwards.
+        return None
+    settings, images = situation.record.spec.provider, situation.snapshot.images
+    builds = {name: wanted_build(settings, situation.in_file[name]) for name in situation.staying}
+    outdated = [name for name, wanted in builds.items() if wanted and images.get(name, wanted) != wanted]
+    return (
+        Maintenance(kind="replace", hosts=dict.fromkeys(_in_order(outdated, situation.snapshot), ""))
+        if outdated
+        else None
+    )
+
+
+def awaits_reinstall(record: Record) -> str | None:
+    under_way = record.journal.maintenance
+    return next(iter(under_way.hosts)) if under_way and under_way.handed_back else None
+
+
+def reinstall_advice(name: str, work: Maintenance) -> tuple[str, str]:
+    disk = f"and blank {paths.STATE}" if work.discard_data else f"but keep {paths.STATE} and mount it again"
+    return (
+        f"{name} is drained and stopped, and waits to be reinstalled.",
+        f"Reinstall its system with the same address, {disk}. Forget its old key with `ssh-keygen -R`, "
+        "then run `keelwright apply --trust-new-host-keys`. `keelwright rollback` calls it off.",
+    )
+
+
+def maintenance_steps(situation: Situation, work: Maintenance, name: str) -> Iterator[Step]:
+    """With `provider: ssh` a replacement ends once the host is empty."""
+    enrolled, provider = situation.record.hosts[name], situation.record.spec.provider
+    reason = "it is to be rebooted" if work.kind == "reboot" else "it is to be replaced"
+    if work.discard_data and enrolled.host.is_etcd:
+        _require_other_copies(situation, name)
+    if name in situation.hosts:
+        yield from _emptying(situation, name, reason)
+    if work.kind == "reboot":
+        yield Reboot(host=name, reason="it was asked for", boot_id=work.hosts[name])
+    elif provider.type != "ssh":
+        uid = enrolled.uid if name in situation.hosts else None
+        keep_disk = not work.discard_data
+        reason = "its state disk is kept" if keep_disk else "its data is discarded"
+        yield DeleteMachine(host=name, reason=reason, machine=enrolled.host, keep_disk=keep_disk, host_uid=uid)
+        yield creation(situation.record.spec, enrolled.host, "it takes the old one's place")
+
+
+def _emptying(situation: Situation, name: str, reason: str) -> Iterator[Step]:
+    host = situation.in_file[name]
+    if host.is_node:
+        yield Cordon(host=name, reason=reason)
+        yield Drain(host=name, reason=reason)
+    if host.is_master:
+        yield from handover.leave_control_plane(situation, name, reason, for_good=False)
+    if host.is_etcd:
+        stop = Stop(host=name, component=named.ETCD, reason=reason, for_good=False)
+        yield handover.spared_by_etcd(situation, stop, [seat_of(name, component) for component in SLOTS])
+
+
+def _require_other_copies(situation: Situation, name: str) -> None:
+    members = situation.members
+    others = [seat for seat in members.wanted if host_of(seat) != name and members.is_seen(seat)]
+    members.require_majority(others, members.wanted, f"Discarding the data of {name} would cost etcd its quorum")
+
+
+def _requested(record: Record, request: Request, snapshot: Snapshot) -> Maintenance:
+    known = [host.name for host in record.spec.hosts]
+    if unknown := [name for name in request.hosts if name not in known]:
+        raise InputError(f"The cluster has no host {unknown[0]}.", f"It has {', '.join(known[:20])}.")
+    if under_way := record.journal.maintenance:
+        if (under_way.kind, under_way.discard_data) == (request.command, request.discard_data) and set(
+            under_way.hosts
+        ) <= set(request.hosts):
+            return under_way
+        raise RefusedError(
+            f"A `{under_way.kind}` of {', '.join(under_way.hosts)} is unfinished.",
+            "Finish it with `keelwright apply`, or call it off with `keelwright rollback`.",
+            code="unfinished",
+        )
+    if request.discard_data and set(record.keepers) <= set(request.hosts):
+        raise RefusedError(
+            "That would discard the only copy of the cluster's keys.", "Add a master first.", code="only-copy"
+        )
+    silent = [name for name in request.hosts if name not in snapshot.hosts]
+    if request.command == "reboot" and silent:
+        raise RefusedError(
+            f"{described(snapshot, silent)}.", "Only a host that answers can be rebooted.", code="unreachable"
+        )
+    require_no_life(snapshot, list(filter(snapshot.is_silent, silent)), "replaced")
+    hosts = {
+        name: snapshot.hosts[name].facts.boot_id if name in snapshot.hosts else ""
+        for name in _in_order(list(request.hosts), snapshot)
+    }
+    kind = "reboot" if request.command == "reboot" else "replace"
+    return Maintenance(kind=kind, hosts=hosts, discard_data=request.discard_data)
+
+
+def _in_order(names: list[str], snapshot: Snapshot) -> list[str]:
+    """The VIP's holder goes last, so that the VIP moves once."""
+    vip = snapshot.record.record.spec.vip if snapshot.record else None
+    holders = snapshot.holders_of(vip) if vip else []
+    return sorted(set(names), key=lambda name: (name in holders, name))
+
+
+def _is_done(work: Maintenance, name: str, snapshot: Snapshot) -> bool:
+    state = snapshot.hosts.get(name)
+    if state is None:
+        return False
+    if work.kind == "reboot":
+        return state.facts.boot_id != work.hosts[name]
+    # A fresh root file system has no component on it. The record learns that before any is put there.
+    is_fresh = not any(unit.manifest for unit in state.units.values())
+    return is_fresh and not (work.discard_data and state.identity)

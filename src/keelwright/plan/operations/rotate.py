@@ -1,0 +1,183 @@
+"""What a rotation does to the keys, stage by stage: trust both, switch, retire the old.
+
+Every file on a host follows from the keys, so the usual rounds do the rest.
+"""
+
+from datetime import datetime, timedelta
+
+from keelwright import pki
+from keelwright.errors import RefusedError
+from keelwright.model.state.record import Keys, Record, Rotation, Stage, Trust
+from keelwright.model.steps import Step
+from keelwright.model.steps.keys import CheckPodTrust
+from keelwright.model.steps.upgrade import RewriteSecrets
+from keelwright.plan.context import Situation
+from keelwright.plan.recording import is_by, with_journal
+from keelwright.plan.request import Request
+from keelwright.plan.stage_transition import Halt, Passage, require_control_plane
+
+_WHO_MUST_FOLLOW = {
+    "ca": "Both authorities are trusted, and the new one signs. Outside clients need a new `keelwright kubeconfig`, "
+    "and pods that started earlier need a restart.",
+    "service-account-key": "Both keys are trusted, and the new one signs. Tokens in Secrets and outside the cluster "
+    "need to be made again, and pods that started earlier need a restart or an hour to get a new token.",
+    "all": "The old and the new keys are trusted, and the new ones sign. Outside clients need a new `keelwright "
+    "kubeconfig`, tokens in Secrets and outside the cluster need to be made again, and older pods need a restart.",
+}
+
+
+def with_rotation(record: Record, request: Request, now: datetime) -> Record:
+    """`record` with the rotation that the request begins, and with new certificates if they are due."""
+    if is_by(record, request) or record.stage == Stage.FOUNDING:
+        return record
+    is_resumed = any(run.command == request.title and not run.ended for run in record.journal.history[-1:])
+    if request.command in ("apply", "rotate"):
+        record = renewed(record, request, now, in_any_case=request.rotation == "certs" and not is_resumed)
+    if request.rotation in (None, "certs"):
+        return record
+    under_way = record.journal.rotation
+    if under_way and under_way.subject != request.rotation:
+        raise RefusedError(
+            f"A rotation of the {noun_of(under_way.subject)} is unfinished.",
+            f"Finish it first: `keelwright rotate {under_way.subject}`.",
+            code="unfinished",
+        )
+    if under_way and under_way.stage == "trusting" and request.finish:
+        raise RefusedError(
+            f"No client has had the chance to take up the new {noun_of(under_way.subject)} yet.",
+            f"Run `keelwright rotate {under_way.subject}` without --finish first.",
+            code="unfinished",
+        )
+    if under_way or is_resumed or request.finish:
+        return record
+    if record.journal.upgrade or record.journal.changing_file:
+        raise RefusedError("A change is unfinished.", "Finish it with `keelwright apply`.", code="unfinished")
+    keys = _trusting_both(record, request, _parts_of(request.rotation))
+    uncleared = len(record.journal.uncleared) if request.rotation == "all" else 0
+    rotation = Rotation(subject=request.rotation, stage="trusting", uncleared_before=uncleared)
+    return with_journal(record.model_copy(update={"keys": keys}), rotation=rotation)
+
+
+def renewed(record: Record, request: Request, now: datetime, *, in_any_case: bool = False) -> Record:
+    """New keys and certificates for all components, once the present ones are in the last third of their life."""
+    keys, lifetime = record.keys, timedelta(seconds=record.spec.pki.leaf_lifetime_seconds)
+    if not (in_any_case or is_due(keys, now) or lifetime_of(keys) != lifetime):
+        return record
+    now, seed = now.replace(microsecond=0), request.uid("leaves") + request.uid("more leaves")
+    fresh = {"leaf_seed": seed, "leaves_valid_from": now - pki.BACKDATE, "leaves_valid_until": now + lifetime}
+    return record.model_copy(update={"keys": keys.model_copy(update=fresh)})
+
+
+def lifetime_of(keys: Keys) -> timedelta:
+    return keys.leaves_valid_until - keys.leaves_valid_from - pki.BACKDATE
+
+
+def is_due(keys: Keys, now: datetime) -> bool:
+    return keys.leaves_valid_until - now < lifetime_of(keys) / 3
+
+
+def onward(record: Record, situation: Situation, request: Request) -> Passage | Halt | None:
+    """`situation` is that of `record`, and nothing in it is left to do."""
+    rotation, keys, snapshot = record.journal.rotation, record.keys, situation.snapshot
+    if rotation is None:
+        return None
+    subject, parts, what = rotation.subject, _parts_of(rotation.subject), noun_of(rotation.subject)
+    if subject == "all" and _has_own_encryption(record):
+        parts = tuple(part for part in parts if part != "encryption-key")
+    if rotation.stage == "retiring":
+        uncleared = record.journal.uncleared[rotation.uncleared_before :]
+        return Passage(with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone")
+    if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not request.finish:
+        remedy = f"Then run `keelwright rotate {subject} --finish`."
+        return Halt(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if request.rotation == subject else None
+    require_control_plane(record, snapshot, "A master or a member that is left behind could not follow the rotation.")
+    if rotation.stage == "trusting":
+        later = rotation.model_copy(update={"stage": "switched", "trusted_since": snapshot.taken})
+        if "ca" in parts:
+            # Or whoever has an old record could derive the keys of the new certificates.
+            keys = renewed(record, request, snapshot.taken, in_any_case=True).keys
+        return Passage(
+            _at(record, later, _switched(keys, parts)), "switch", f"all trust the new {what}, so it can be used"
+        )
+    gates: tuple[Step, ...] = ()
+    if "ca" in parts and rotation.trusted_since:
+        reason, command = "a pod reads the CA bundle only as it starts", f"rotate {subject} --finish"
+        gates += (CheckPodTrust(reason=reason, trusted_since=rotation.trusted_since, command=command),)
+    if "encryption-key" in parts:
+        gates += (RewriteSecrets(reason="none may need the old key any more", key_name=keys.encryption[0].name),)
+    later = rotation.model_copy(update={"stage": "retiring"})
+    return Passage(
+        _at(record, later, _retired(keys, parts)),
+        "retire",
+        f"the old {what} is trusted no more",
+        gates,
+        is_past_return=True,
+    )
+
+
+def _at(record: Record, rotation: Rotation, keys: Keys) -> Record:
+    return with_journal(record.model_copy(update={"keys": keys}), rotation=rotation)
+
+
+def noun_of(subject: str) -> str:
+    return "set of keys" if subject == "all" else subject
+
+
+def _parts_of(subject: str) -> tuple[str, ...]:
+    return ("ca", "service-account-key", "encryption-key") if subject == "all" else (subject,)
+
+
+def _trusting_both(record: Record, request: Request, parts: tuple[str, ...]) -> Keys:
+    keys, fresh = record.keys, request.keys
+    assert fresh, "a rotation needs keys"
+    changes: dict[str, object] = {}
+    if "service-account-key" in parts:
+        changes["next_service_account"] = fresh.service_account
+    if "encryption-key" in parts and not _has_own_encryption(record):
+        changes["encryption"] = (*keys.encryption, *fresh.encryption)
+    if "ca" in parts:
+        if fresh.authorities[Trust.KUBERNETES].public == keys.authorities[Trust.KUBERNETES].public:
+            raise RefusedError(
+                "pki.ca: this authority signs already, so a rotation would retire nothing.",
+                "Put its successor into the file, or remove the field to get an authority of the cluster's own.",
+                code="same-authority",
+            )
+        changes["next_authorities"] = fresh.authorities
+    if not changes:
+        raise RefusedError("The file sets its own encryption-provider-config.", "Rotate the keys in that file.")
+    return keys.model_copy(update=changes)
+
+
+def _has_own_encryption(record: Record) -> bool:
+    return "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args
+
+
+def _switched(keys: Keys, parts: tuple[str, ...]) -> Keys:
+    changes: dict[str, object] = {}
+    if "encryption-key" in parts:
+        changes["encryption"] = (keys.encryption[-1], *keys.encryption[:-1])
+    if "ca" in parts:
+        changes |= {
+            "authorities": keys.next_authorities,
+            "former_authorities": keys.authorities,
+            "next_authorities": {},
+        }
+    if "service-account-key" in parts:
+        changes |= {
+            "service_account": keys.next_service_account,
+            "former_service_account": keys.service_account,
+            "next_service_account": None,
+        }
+    return keys.model_copy(update=changes)
+
+
+def _retired(keys: Keys, parts: tuple[str, ...]) -> Keys:
+    changes: dict[str, object] = {}
+    if "encryption-key" in parts:
+        changes["encryption"] = keys.encryption[:1]
+        changes["shelved_encryption"] = (*keys.shelved_encryption, *keys.encryption[1:])
+    if "ca" in parts:
+        changes["former_authorities"] = {}
+    if "service-account-key" in parts:
+        changes["former_service_account"] = None
+    return keys.model_copy(update=changes)

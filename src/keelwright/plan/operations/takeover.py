@@ -1,0 +1,222 @@
+"""Taking a cluster over from kubeadm, one component of one host at a time, and giving it back.
+
+The kubelets go first, since our API servers check the certificates that kubelets show, and kubeadm's sign their own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from typing import TypeVar
+
+from keelwright.errors import RefusedError
+from keelwright.model import services as named
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.state.kubeadm import POD_NAMES
+from keelwright.model.state.record import Record, Stage, Takeover
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import ApplyObjects, Enroll, LoadImages, PeersReady, Plan, Start, Step, Verify, WriteFiles
+from keelwright.model.steps.takeover import GiveBack, ParkCertificates, TakeOver, Withdraw
+from keelwright.plan import recording
+from keelwright.plan.checks.preflight import require_fit_hosts
+from keelwright.plan.checks.refusals import (
+    BRING_BACK_OR_FENCE,
+    described,
+    majority,
+    remedy_for,
+    require_all_were_asked,
+    require_founding_is_safe,
+    require_record_majority,
+)
+from keelwright.plan.context import Situation
+from keelwright.plan.desired_state import founded
+from keelwright.plan.etcd_version import with_present_etcd
+from keelwright.plan.phases import precautions, state_writes
+from keelwright.plan.request import Request
+from keelwright.plan.sequence import in_turn, one_at_a_time
+from keelwright.render.objects import cluster
+
+S = TypeVar("S", TakeOver, GiveBack)
+
+_PKI = "pki"
+# A kubelet renews its own when a tenth of its year is left, at the latest.
+_KUBELETS_CERTIFICATES_LAST = timedelta(days=30)
+_ORDER = (named.KUBELET, *POD_NAMES)
+_BESIDE_KUBEADM = (named.POD_NETWORK, named.CONTAINERD, named.ETCD_BALANCER, named.API_BALANCER)
+
+
+def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | None) -> Plan | None:
+    if current is None:
+        return _first_plan(request, snapshot) if request.spec.takeover else None
+    takeover = current.journal.takeover
+    if takeover is None or (takeover.stage == "taken" and request.command != "rollback"):
+        return None
+    if silent := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
+        raise RefusedError(
+            f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, silent)}.",
+            remedy_for(snapshot, silent, BRING_BACK_OR_FENCE),
+            code="unreachable",
+        )
+    require_record_majority(current, snapshot, request.fenced)
+    if request.command == "rollback":
+        if takeover.stage != "giving-back" and snapshot.taken > takeover.way_back_ends:
+            raise RefusedError(
+                f"kubeadm's certificates may have expired since {takeover.way_back_ends:%Y-%m-%d}, "
+                "so the cluster cannot be given back.",
+                "Go on with Keelwright.",
+                code="past-return",
+            )
+        return _giving_back(snapshot, current)
+    is_same = request.command == "apply" and with_present_etcd(request.spec, current) == current.spec
+    if takeover.stage == "giving-back" or not is_same:
+        onward = "Or finish the takeover: `keelwright apply`, with the file that it began with."
+        remedy = f"`keelwright rollback` gives it back. {onward * (takeover.stage == 'taking')}"
+        raise RefusedError("The cluster is half kubeadm's.", remedy.strip(), code="unfinished")
+    return _taking(snapshot, recording.opened(current, request, snapshot), current)
+
+
+def forgotten_once_changed(wished: Record, current: Record) -> Record:
+    """What is parked describes the cluster as it was taken over."""
+    work = wished.journal.maintenance
+    is_same = (wished.spec, wished.keys) == (current.spec, current.keys) and not (work and work.kind == "replace")
+    return wished if is_same and not wished.journal.migration else recording.with_journal(wished, takeover=None)
+
+
+def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
+    if request.command == "rollback" and any(state.of_kubeadm for state in snapshot.hosts.values()):
+        return Plan()
+    found = snapshot.inheritance
+    if found is None or request.command != "apply":
+        require_all_were_asked(snapshot)
+        is_live = any(state.of_kubeadm for state in snapshot.hosts.values())
+        raise RefusedError(
+            "The cluster is kubeadm's."
+            if is_live
+            else "takeover: no host in the file belongs to a cluster of kubeadm.",
+            "`keelwright apply` takes it over." if is_live else "To found a new cluster, remove that line.",
+            code="no-cluster",
+        )
+    require_founding_is_safe(request.spec, snapshot)
+    if found.digest != request.spec.takeover:
+        raise RefusedError(
+            "takeover: the hosts, or kubeadm's manifests or kubelets on them, are not as `adopt` read them.",
+            "Run `keelwright adopt` again. Add and remove hosts after the takeover.",
+            code="file-differs",
+        )
+    record = recording.at_stage(founded(replace(request, keys=found.keys)), Stage.CHANGING)
+    ends = min(found.first_expiry, snapshot.taken + _KUBELETS_CERTIFICATES_LAST)
+    record = recording.with_journal(
+        record, takeover=Takeover(stage="taking", etcd_data=found.etcd_data, way_back_ends=ends)
+    )
+    return _taking(snapshot, recording.opened(record, request, snapshot), None)
+
+
+def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
+    warnings = require_fit_hosts(record.spec, snapshot)
+    situation = Situation(record, snapshot)
+    opening = state_writes.copies(snapshot, record)
+    if record != current:
+        begin = state_writes.write(snapshot, record, "kubeadm's keys go into the record", "begun")
+        opening = in_turn(opening, [begin])
+    groundwork = [step for name in situation.hosts for step in one_at_a_time(_groundwork(situation, name))]
+    wanted = cluster.cluster_objects(situation.blueprint)
+    bindings = ApplyObjects(reason="our API servers need a role to reach kubelets", apply=tuple(wanted.items()))
+    turns = [
+        _guarded(situation, TakeOver(host=name, component=component, reason="it is kubeadm's", rewrite=drift.rewrite))
+        for component, name in _turns(situation, _ORDER)
+        for drift in [situation.drift(name, component)]
+        if component in situation.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
+    ]
+    halfway = [step for step in turns if step.component not in situation.hosts[step.host].of_kubeadm]
+    # An API server may be unready only because etcd was left halfway.
+    halfway.sort(key=lambda step: step.component not in (named.KUBELET, named.ETCD))
+    ending: list[Step] = [
+        ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in situation.hosts
+    ]
+    ending.append(
+        state_writes.write(snapshot, _at(record, "taken"), "all is ours, and `rollback` gives it back", "taken")
+    )
+    others = (step for step in turns if step not in halfway)
+    rounds = (
+        precautions.machines(situation),
+        in_turn(opening, groundwork),
+        one_at_a_time([*(replace(step, guard=None) for step in halfway), bindings, *others, *ending]),
+        [Verify(reason="every change is proved by behaviour")],
+    )
+    return Plan.of(*rounds, warnings=warnings)
+
+
+def _groundwork(situation: Situation, name: str) -> Iterator[Step]:
+    """All that can stand beside kubeadm's."""
+    state, drifts = situation.hosts[name], situation.drifts[name]
+    if state.identity is None:
+        yield Enroll(
+            host=name, reason="its state disk is blank", identity=recording.identity_of(situation.record, name)
+        )
+    images = situation.images(name) if situation.in_file[name].is_node else ()
+    needed = dict.fromkeys((*(artifact for drift in drifts for artifact in drift.artifacts), *images))
+    yield from precautions.deliveries(situation, name, needed, "the host lacks it")
+    if rewrites := tuple(each.rewrite for each in drifts if each.needs_writing and each.component != named.KUBELET):
+        yield WriteFiles(host=name, reason="nothing reads them yet", rewrites=rewrites)
+    for component in _BESIDE_KUBEADM:
+        if situation.keeps(name, component) and not state.unit(component).running:
+            yield Start(host=name, component=component, reason="it runs beside kubeadm's pods")
+    if lacking := tuple(each for each in images if not state.images >= set(images_in(each))):
+        yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking)
+
+
+def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
+    record = _at(current, "giving-back")
+    situation, states = Situation(record, snapshot), snapshot.hosts
+    steps = state_writes.copies(snapshot, record) if record != current else []
+    if record != current:
+        for component, name in _turns(situation, _ORDER):
+            if component not in states[name].of_kubeadm | states[name].parked:
+                raise RefusedError(
+                    f"{name}: kubeadm's {component} is no longer parked there, so the cluster cannot be given back.",
+                    "Go on with Keelwright.",
+                    code="past-return",
+                )
+        steps.append(state_writes.write(snapshot, record, "the cluster goes back to kubeadm", "giving-back"))
+    steps += [
+        ParkCertificates(host=name, reason="kubeadm's components read them", back=True)
+        for name in situation.hosts
+        if _PKI in states[name].parked
+    ]
+    turns = [
+        _guarded(situation, GiveBack(host=name, component=component, reason="it was kubeadm's"))
+        for component, name in _turns(situation, _ORDER[::-1])
+        if component in states[name].parked
+    ]
+    halfway = [step for step in turns if not states[step.host].unit(step.component).ready]
+    steps += [*(replace(step, guard=None) for step in halfway), *(step for step in turns if step not in halfway)]
+    ours = (path for path, each in (snapshot.kube.objects if snapshot.kube else {}).items() if cluster.is_ours(each))
+    if bindings := tuple(ours):
+        steps.append(ApplyObjects(reason="they were for Keelwright", apply=(), delete=bindings))
+    # The record goes last: it is what tells a rerun that there is more to do.
+    for name in sorted(situation.hosts, key=lambda name: name in record.keepers):
+        if states[name].holds_anything:
+            steps.append(Withdraw(host=name, reason="it is kubeadm's again", host_uid=states[name].uid))
+    return Plan((tuple(one_at_a_time(steps)),))
+
+
+def _at(record: Record, stage: str) -> Record:
+    assert record.journal.takeover
+    return recording.with_journal(record, takeover=record.journal.takeover.model_copy(update={"stage": stage}))
+
+
+def _turns(situation: Situation, components: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """etcd's leader goes last, so that the leadership moves once."""
+    names = sorted(situation.hosts, key=lambda name: name == situation.members.leader)
+    return ((component, name) for component in components for name in names if situation.keeps(name, component))
+
+
+def _guarded(situation: Situation, step: S) -> S:
+    if step.component not in (named.ETCD, named.API_SERVER):
+        return step
+    peers = situation.keepers_of(step.component, other_than=step.host)
+    needed = majority(len(situation.record.spec.etcd_hosts)) if step.component == named.ETCD else 1
+    return (
+        replace(step, outage=True)
+        if len(peers) < needed
+        else replace(step, guard=PeersReady(step.component, peers, needed))
+    )

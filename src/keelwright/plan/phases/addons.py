@@ -1,0 +1,176 @@
+"""Which add-ons to install, upgrade and remove: the digests in the record against those in the cluster."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from keelwright.model.spec.addons import Addon, AddonGroup, addons_in
+from keelwright.model.state.addons import CHANGED_BY_HAND, AddonsState, Attempt, Contents, Entry
+from keelwright.model.state.record import Record, Stage
+from keelwright.model.steps import Deliver, Step
+from keelwright.model.steps.addons import AddonStep, ApplyAddon, NoteAddon, PrunePackages, RemoveAddon
+from keelwright.plan.context import Situation
+from keelwright.plan.request import Request
+from keelwright.render.addons.manifests import without_version
+from keelwright.render.addons.storage import entry_name
+
+
+def with_digests(request: Request, current: Record | None) -> Request:
+    """A request that has not read the add-ons' files keeps those of the record, whatever its own file says."""
+    contents, groups = request.addon_contents, request.spec.addons
+    known = current or (request.restoration.backup.record if request.restoration else None)
+    if contents is not None:
+        groups = tuple(
+            group.model_copy(
+                update={
+                    "items": tuple(
+                        each.model_copy(update={"digest": contents[each.name].digest}) for each in group.items
+                    )
+                }
+            )
+            for group in groups
+        )
+    elif known:
+        groups = known.spec.addons
+    if groups == request.spec.addons:
+        return request
+    return replace(request, spec=request.spec.model_copy(update={"addons": groups}))
+
+
+class AddonWork:
+    """One round. Only `apply` and `rollback` have it."""
+
+    def __init__(self, request: Request, situation: Situation) -> None:
+        self._request, self._situation, self._record = request, situation, situation.record
+        kube = situation.snapshot.kube
+        self._state = kube.addons if kube else AddonsState()
+        self._helm = situation.blueprint.companion("helm")
+        self.steps: list[Step] = []
+        self.warnings: list[str] = []
+        masters = [host.name for host in self._record.spec.masters if host.name in situation.staying]
+        # Without an API there is nothing to go by, but a new cluster certainly has none.
+        is_known = kube is not None or self._record.stage == Stage.FOUNDING
+        if request.command in ("apply", "rollback") and masters and is_known:
+            self._master = min(masters, key=lambda name: self._helm not in situation.staying[name].artifacts)
+            # No refusal, which would hold up every repair of the hosts.
+            self.warnings += (
+                f"The add-on {name} is left as it is: what the cluster notes of it is damaged, or from a newer "
+                f"Keelwright. Upgrade Keelwright, or delete the ConfigMap {entry_name(name)} in kube-system."
+                for name in sorted(self._state.unreadable)
+            )
+            self._plan()
+
+    def pruning(self) -> list[Step]:
+        """The packages of this file and of the one before it stay, so that going back needs no file."""
+        if self._request.command not in ("apply", "rollback"):
+            return []
+        specs = filter(None, (self._record.spec, self._record.journal.previous))
+        kept = {(addon.name, addon.digest) for spec in specs for addon in addons_in(spec.addons)}
+        kept |= {(name, entry.digest) for name, entry in self._state.entries.items() if entry.digest}
+        old = tuple(
+            sorted(each for each in self._state.packages.keys() - kept if each[0] not in self._state.unreadable)
+        )
+        return [PrunePackages(reason="no file names these versions any more", packages=old)] if old else []
+
+    def _plan(self) -> None:
+        positions = {addon.name: index for index, addon in enumerate(addons_in(self._record.spec.addons))}
+        ahead: set[str] = set()
+        for group in self._record.spec.addons:
+            last: set[str] = set()
+            for addon in group.items:
+                if steps := list(self._steps_for(group, addon, positions[addon.name])):
+                    end = self._add(steps, last if group.sequenced and last else ahead)
+                    last = end if group.sequenced else last | end
+            ahead = last or ahead
+        self._add(list(self._removals(set(positions))), ahead)
+        needs_helm = [
+            step.key for step in self.steps if isinstance(step, ApplyAddon | RemoveAddon) and step.entry.is_chart
+        ]
+        state = self._situation.staying[self._master]
+        if needs_helm and self._helm not in state.artifacts:
+            architecture = state.facts.architecture
+            delivery = Deliver(host=self._master, reason="it runs helm", artifact=self._helm, architecture=architecture)
+            # All wait for it, so that those of a parallel group begin together.
+            self.steps = [delivery, *(step.waiting_for({delivery.key}) for step in self.steps)]
+
+    def _add(self, steps: list[AddonStep], after: set[str]) -> set[str]:
+        for step in steps:
+            self.steps.append(step.waiting_for(after))
+            after = {step.key}
+        return after
+
+    def _steps_for(self, group: AddonGroup, addon: Addon, position: int) -> Iterator[AddonStep]:
+        if addon.name in self._state.unreadable:
+            return
+        blank = Entry(name=addon.name, namespace=addon.namespace, is_chart=addon.chart is not None)
+        entry = self._state.entries.get(addon.name, blank)
+        cause = self._cause(addon, entry)
+        if cause is None:
+            if entry.bootstrap_only != addon.bootstrap_only:
+                reason = "it is left to others from now on" if addon.bootstrap_only else "the file governs it again"
+                noted = entry.model_copy(update={"bootstrap_only": addon.bootstrap_only})
+                yield NoteAddon(reason=reason, entry=noted, master=self._master)
+            return
+        if cause == CHANGED_BY_HAND and f"addon/{addon.name}" not in self._request.overwrite:
+            self.warnings.append(
+                f"The add-on {addon.name} is left as it is: {cause}. --overwrite addon/{addon.name} discards that."
+            )
+            return
+        contents = (self._request.addon_contents or {}).get(addon.name)
+        if contents is None and not self._state.packages.get((addon.name, addon.digest)):
+            self.warnings.append(
+                f"The add-on {addon.name} is left as it is: the cluster holds no copy of the version to go to. "
+                "Apply a file that has that version."
+            )
+            return
+        if entry.is_chart != blank.is_chart or (entry.is_chart and entry.namespace != blank.namespace):
+            yield self._removal(entry, "a release cannot move to another namespace, or to or from manifests")
+            entry = blank
+        yield ApplyAddon(
+            reason=f"{cause} (group {group.name})",
+            entry=self._sparing(entry),
+            master=self._master,
+            addon=addon,
+            position=position,
+            helm=self._helm,
+            contents=contents,
+            heirs=tuple(self._heirs(addon)),
+        )
+
+    def _cause(self, addon: Addon, entry: Entry) -> str | None:
+        if entry.attempt:
+            return "its last change was cut short"
+        if addon.bootstrap_only and entry.digest:
+            return None
+        if entry.digest == addon.digest:
+            return self._state.flaws.get(addon.name)
+        if entry.failure and entry.failure.digest == addon.digest:
+            return "it failed the last time"
+        return "it has changed" if entry.digest else "it is not installed"
+
+    def _removals(self, wanted: set[str]) -> Iterator[RemoveAddon]:
+        previous = self._record.journal.previous
+        places = {addon.name: index for index, addon in enumerate(addons_in(previous.addons if previous else ()))}
+        leaving = [entry for name, entry in sorted(self._state.entries.items()) if name not in wanted]
+        for entry in sorted(leaving, key=lambda entry: places.get(entry.name, entry.position), reverse=True):
+            yield self._removal(entry, "the file no longer asks for it")
+
+    def _removal(self, entry: Entry, reason: str) -> RemoveAddon:
+        if entry.bootstrap_only:
+            reason = "it is only forgotten, since it was left to others"
+        elif entry.found_revision and self._request.command == "rollback":
+            reason = f"its release was taken over, and goes back to revision {entry.found_revision}"
+            entry = entry.model_copy(update={"digest": None, "attempt": Attempt(revision=entry.found_revision)})
+        return RemoveAddon(reason=reason, entry=self._sparing(entry), master=self._master)
+
+    def _sparing(self, entry: Entry) -> Entry:
+        """Going back must not cost what the cluster had before."""
+        if self._request.command != "rollback":
+            return entry
+        own = tuple(path for path in entry.paths if without_version(path) not in entry.found_paths)
+        return entry.model_copy(update={"paths": own})
+
+    def _heirs(self, addon: Addon) -> Iterator[tuple[Addon, Contents | None]]:
+        for other in addons_in(self._record.spec.addons):
+            entry = self._state.entries.get(other.name)
+            if not (addon.chart or other.chart or other is addon or (entry and entry.digest == other.digest)):
+                yield other, (self._request.addon_contents or {}).get(other.name)

@@ -1,0 +1,297 @@
+"""The steps that disturb nothing that works: deliver, write, start, reload. They run side by side."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from keelwright.model import services as named
+from keelwright.model.catalog.artifacts import images_in
+from keelwright.model.services import Effect
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_of
+from keelwright.model.state.record import Stage
+from keelwright.model.steps import (
+    AllowEmptyStart,
+    ApplyObjects,
+    ComponentStep,
+    ConfigureNode,
+    Deliver,
+    DropRecord,
+    Enroll,
+    ForbidEmptyStart,
+    LoadImages,
+    NoteKeepers,
+    PeersReady,
+    Reload,
+    Restart,
+    Start,
+    Step,
+    StillDown,
+    WriteFiles,
+    WriteRecord,
+)
+from keelwright.model.steps.etcd import Unfence
+from keelwright.plan.context import Situation
+from keelwright.plan.drift import Drift
+from keelwright.plan.phases.containerd_minor import must_start_unchanged
+from keelwright.plan.phases.join import Joins
+from keelwright.plan.phases.node_upgrades import due_nodes
+from keelwright.plan.recording import at_stage, identity_of
+from keelwright.render.objects import cluster
+from keelwright.render.objects.node import node_wish, reconciled
+
+# What each component waits for on its own host, and on all hosts.
+_AFTER_OWN = {
+    named.API_SERVER: (named.ETCD_BALANCER,),
+    named.KEEPALIVED: (named.API_BALANCER,),
+    named.CONTROLLER_MANAGER: (named.API_BALANCER,),
+    named.SCHEDULER: (named.API_BALANCER,),
+    named.KUBELET: (named.API_BALANCER, named.CONTAINERD, named.POD_NETWORK),
+    named.PROXY: (named.API_BALANCER, named.POD_NETWORK),
+    named.KUBE_ROUTER: (named.API_BALANCER, named.KUBELET),
+}
+_AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.API_BALANCER: named.API_SERVER}
+
+# Ends the founding. From here on a write can be acknowledged, so no member may start empty.
+_FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
+
+
+class BringUp:
+    def __init__(self, situation: Situation, joins: Joins) -> None:
+        self._situation, self._joins = situation, joins
+        self._blueprint, self._record = situation.blueprint, situation.record
+        self._hosts, self._kube = situation.staying, situation.snapshot.kube
+        # By component, then by host: the step after which it is ready.
+        self._risers: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
+        for host, drifts in situation.drifts.items():
+            for drift in drifts:
+                step = _riser(drift)
+                if self._awaits_drain(drift):
+                    step = Start(host=host, component=drift.component, reason="the node cannot be drained without it")
+                # What is leaving is kept informed, and is never started.
+                # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
+                is_news = isinstance(step, Reload) and drift.component != named.API_BALANCER
+                if step and (situation.keeps(host, drift.component) or is_news):
+                    self._risers[drift.component][host] = step
+
+    def steps(self) -> Iterator[Step]:
+        yield from self._groundwork()
+        for component in named.COMPONENTS:
+            yield from self._rising(component)
+            if component == named.AUXILIARIES[-1]:
+                yield from self._joins.steps
+                yield from self._end_of_founding()
+            elif component == named.API_SERVER:
+                yield from self._objects()
+            elif component == named.CONTAINERD:
+                yield from self._images(self._nodes())
+
+    def steps_to_quorum(self) -> Iterator[Step]:
+        """Nothing else can be judged or become ready until etcd has a leader."""
+        seats = self._situation.members.revivable
+        yield from self._groundwork()
+        carriers = [name for name in self._hosts if self._blueprint.runs_pods(name) and name in map(host_of, seats)]
+        yield from (step for each in named.UNDER_PODS for step in self._rising(each) if step.host in carriers)
+        yield from self._images(carriers)
+        for component in SLOTS:
+            yield from (step for step in self._rising(component) if seat_of(step.host, component) in seats)
+        for seat in seats:
+            if seat not in self._situation.members.wanted:
+                reason = "it is leaving, but the quorum needs it"
+                yield Start(host=host_of(seat), component=component_of(seat), reason=reason)
+
+    def _groundwork(self) -> Iterator[Step]:
+        for name in self._hosts:
+            yield from self._identity_and_files(name)
+        yield from self._deliveries()
+        yield from self._empty_starts()
+
+    def _rising(self, component: str) -> Iterator[ComponentStep]:
+        for step in self._risers[component].values():
+            if component in named.AUXILIARIES and self._is_unborn(seat_of(step.host, component)):
+                continue
+            guard = step.guard
+            if isinstance(step, Reload) and (backend := _AFTER_ALL.get(component)):
+                # Its new list may drop the only servers that work.
+                peers = self._situation.keepers_of(backend)
+                guard = PeersReady(backend, peers, 1)
+            yield replace(step, after=self._prerequisites(step), guard=guard)
+
+    def _awaits_drain(self, drift: Drift) -> bool:
+        return drift.component == named.CONTAINERD and must_start_unchanged(self._situation, drift.host)
+
+    def _is_unborn(self, seat: str) -> bool:
+        """An auxiliary member is no founder. It joins once its host's own member leads."""
+        return not (self._situation.members.has_data(seat) or seat in self._joins.gates)
+
+    def _identity_and_files(self, name: str) -> Iterator[Step]:
+        if self._hosts[name].identity is None:
+            yield Enroll(host=name, reason="its state disk is blank", identity=identity_of(self._record, name))
+        state, enrolled = self._hosts[name], frozenset({Enroll.key_of(name)})
+        if state.keepers != (keepers := self._blueprint.masters):
+            yield NoteKeepers(host=name, reason="it should know who holds the record", keepers=keepers, after=enrolled)
+        if (state.record or state.record_damaged) and name not in self._record.keepers:
+            yield DropRecord(host=name, reason="only masters hold the keys")
+        if state.is_fenced:
+            # Until its files are written and its balancer has read them, they may name another store.
+            balancer = self._risen(named.ETCD_BALANCER, name)
+            yield Unfence(host=name, reason="no migration is under way", after=balancer | {WriteFiles.key_of(name)})
+        writable = (drift for drift in self._kept(name) if not (drift.effect or self._awaits_drain(drift)))
+        quiet = [drift.rewrite for drift in writable if drift.needs_writing]
+        if quiet:
+            count = len({file.path for rewrite in quiet for file in rewrite.write})
+            yield WriteFiles(
+                host=name,
+                reason=f"files missing or different: {count}" if count else "its lists of files are out of date",
+                rewrites=tuple(quiet),
+                after=enrolled,
+            )
+
+    def _deliveries(self) -> Iterator[Step]:
+        """In the order of need, since they share the workstation's uplink."""
+        wanted = [
+            (named.COMPONENTS.index(drift.component), artifact, name)
+            for name in self._hosts
+            for drift in self._kept(name)
+            for artifact in drift.rewrite.service.artifacts
+        ]
+        rank = named.COMPONENTS.index(named.CONTAINERD)
+        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._situation.images(name)]
+        # For backups, which a master takes wherever etcd runs.
+        masters = self._situation.keepers_of(named.API_SERVER)
+        wanted += [(len(named.COMPONENTS), self._blueprint.etcd_program, name) for name in masters]
+        for name in self._hosts:
+            staged = self._blueprint.staged(self._situation.components(name))
+            staged += self._blueprint.pod_images(
+                name, (each for each in staged if self._situation.keeps(name, each.name))
+            )
+            wanted += [(len(named.COMPONENTS), artifact, name) for artifact in staged]
+        for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in sorted(wanted)):
+            state = self._hosts[name]
+            if artifact not in state.artifacts:
+                architecture = state.facts.architecture
+                yield Deliver(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
+
+    def _empty_starts(self) -> Iterator[Step]:
+        if self._record.stage != Stage.FOUNDING:
+            return
+        founders = self._record.spec.etcd_hosts
+        for host in founders:
+            state = self._hosts[host.name]
+            if not (named.ETCD in state.etcd_data | state.may_start_empty or host.name in self._joins.gates):
+                yield AllowEmptyStart(
+                    host=host.name,
+                    reason="it is a founding member",
+                    members=tuple((founder.name, self._blueprint.peer_url(founder.name)) for founder in founders),
+                    token=self._record.etcd_token,
+                    after=frozenset(Enroll.key_of(founder.name) for founder in founders),
+                )
+
+    def _end_of_founding(self) -> Iterator[Step]:
+        founding = self._record.stage == Stage.FOUNDING
+        members, forbidding = self._situation.members, []
+        for seat in filter(members.is_seen, members.wanted):
+            name, component = host_of(seat), component_of(seat)
+            is_founder = component == named.ETCD and not members.has_data(seat)
+            if is_founder or component in self._hosts[name].may_start_empty or seat in self._joins.gates:
+                reason, after = "its member has data of its own", self._risen(component, name)
+                forbidding.append(ForbidEmptyStart(host=name, component=component, reason=reason, after=after))
+        yield from forbidding
+        if founding:
+            yield WriteRecord(
+                reason="etcd is founded",
+                record=at_stage(self._record, Stage.CHANGING),
+                holders=self._record.keepers,
+                after=self._risen(named.ETCD) | {step.key for step in forbidding},
+            )
+
+    def _objects(self) -> Iterator[Step]:
+        after = self._risen(named.API_SERVER)
+        live = self._kube.objects if self._kube else {}
+        wanted = cluster.cluster_objects(self._blueprint, (state.facts for state in self._hosts.values()))
+        apply = tuple((path, each) for path, each in wanted.items() if not cluster.holds(live.get(path), each))
+        delete = tuple(path for path, each in live.items() if path not in wanted and cluster.is_ours(each))
+        if apply or delete:
+            reason = "role bindings and DNS are not as they should be"
+            # DNS that is serving must not be told to use an image that the nodes lack.
+            loaded = {LoadImages.key_of(name) for name in self._nodes()} if cluster.DNS_DEPLOYMENT in live else set()
+            yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after | loaded)
+        being_upgraded = set(due_nodes(self._situation))
+        for name in (name for name in self._nodes() if name not in being_upgraded):
+            wish = node_wish(self._blueprint, self._record.hosts[name].host)
+            node = self._kube.nodes.get(name) if self._kube else None
+            if node is None or reconciled(node, wish) != node:
+                reason = "its labels, taints or cordon differ" if node else "no Node was seen for it"
+                yield ConfigureNode(host=name, reason=reason, wish=wish, after=after)
+
+    def _images(self, names: Iterable[str]) -> Iterator[Step]:
+        for name in names:
+            present = self._hosts[name].images
+            lacking = tuple(each for each in self._situation.images(name) if not present >= set(images_in(each)))
+            if lacking:
+                delivered = {Deliver.key_of(name, str(each)) for each in lacking}
+                after = self._risen(named.CONTAINERD, name) | delivered
+                yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking, after=after)
+
+    def _prerequisites(self, step: ComponentStep) -> frozenset[str]:
+        host, component = step.host, step.component
+        keys = {Enroll.key_of(host), WriteFiles.key_of(host)}
+        keys |= {Deliver.key_of(host, str(artifact)) for artifact in self._situation.drift(host, component).artifacts}
+        carries_pods = self._blueprint.runs_pods(host)
+        if carries_pods and component == named.KUBELET:
+            # The control plane waits for it, so it waits for no API.
+            return frozenset(keys | {LoadImages.key_of(host)} | self._node_risen(host, named.UNDER_PODS[:-1]))
+        if carries_pods and component in named.POD_COMPONENTS:
+            keys |= {LoadImages.key_of(host), *self._node_risen(host, named.UNDER_PODS)}
+        keys |= self._node_risen(host, _AFTER_OWN.get(component, ()))
+        if component in _AFTER_ALL:
+            keys |= self._risen(_AFTER_ALL[component])
+        if component in SLOTS:
+            keys.add(self._joins.gates.get(seat_of(host, component), AllowEmptyStart.key_of(host)))
+        elif component == named.API_SERVER:
+            keys |= {_FOUNDED, Unfence.key_of(host)}
+        elif component == named.KUBELET:
+            keys |= {LoadImages.key_of(host), ConfigureNode.key_of(host)}
+            if not self._hosts[host].unit(component).starts_at_boot:
+                # A connection to a Service that opens before kube-proxy has its rules hangs, CoreDNS's for 30 s.
+                keys |= self._risen(named.PROXY, host)
+        elif component == named.PROXY:
+            keys.add(ConfigureNode.key_of(host))
+        elif component == named.KEEPALIVED and isinstance(step, Start):
+            # One that its peers do not know of hears nothing from them, and takes the address too.
+            keys |= {peer.key for peer in self._risers[component].values() if isinstance(peer, Reload)}
+        return frozenset(keys)
+
+    def _node_risen(self, host: str, components: Iterable[str]) -> set[str]:
+        return {key for component in components for key in self._risen(component, host)}
+
+    def _risen(self, component: str, host: str | None = None) -> frozenset[str]:
+        risers = self._risers[component]
+        if host is None:
+            joined = self._joins.steps if component == named.ETCD else ()
+            return frozenset(step.key for step in (*risers.values(), *joined))
+        return frozenset({risers[host].key} if host in risers else ())
+
+    def _kept(self, name: str) -> list[Drift]:
+        return [drift for drift in self._situation.drifts[name] if self._situation.keeps(name, drift.component)]
+
+    def _nodes(self) -> list[str]:
+        return [name for name in self._hosts if self._record.hosts[name].host.is_node]
+
+
+def _riser(drift: Drift) -> ComponentStep | None:
+    """The step that makes a component ready and up to date, unless that would interrupt its work."""
+    host, component, unit = drift.host, drift.component, drift.unit
+    if drift.effect == Effect.RELOAD:
+        return Reload(host=host, component=component, reason=drift.reason, rewrite=drift.rewrite)
+    if drift.effect == Effect.RESTART:
+        if unit.ready:
+            return None
+        guard = StillDown(component)
+        return Restart(host=host, component=component, reason=drift.reason, rewrite=drift.rewrite, guard=guard)
+    if not unit.running:
+        return Start(host=host, component=component, reason="it is not running")
+    if not unit.ready:
+        return Start(host=host, component=component, reason="it is not ready")
+    if not unit.starts_at_boot:
+        return Start(host=host, component=component, reason="it would not start at boot")
+    return None

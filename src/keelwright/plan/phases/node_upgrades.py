@@ -1,0 +1,106 @@
+"""Giving nodes another kubelet, or another minor of containerd: masters one at a time, then workers in batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from keelwright.model import services as named
+from keelwright.model.catalog.versions import Version
+from keelwright.model.services import Effect
+from keelwright.model.state.upgrades import UpgradeStage
+from keelwright.model.steps import ConfigureNode, Cordon, Drain, Restart, Step
+from keelwright.model.steps.upgrade import AwaitNode, RestartPods, RunHooks
+from keelwright.plan.context import Situation
+from keelwright.plan.phases import containerd_minor
+from keelwright.plan.phases.restarts import guarded_restart
+from keelwright.plan.sequence import one_at_a_time
+from keelwright.render.objects.node import is_cordoned_by_us, node_wish
+
+_NODE_PROGRAMS = (named.CONTAINERD, named.KUBELET, named.PROXY)
+
+
+def due_nodes(situation: Situation) -> list[str]:
+    """Also a node that an upgrade has left behind, and one whose upgrade was cut short before its uncordoning."""
+    upgrade, kube = situation.record.journal.upgrade, situation.snapshot.kube
+    is_their_turn = upgrade is not None and upgrade.stage == UpgradeStage.NODES and kube is not None
+
+    def is_due(name: str) -> bool:
+        if containerd_minor.minor_change(situation, name) or containerd_minor.is_unfinished(situation, name):
+            return True
+        node = kube.nodes.get(name) if kube and is_their_turn else None
+        return _outdated_kubelet(situation, name) is not None or (node is not None and is_cordoned_by_us(node))
+
+    return list(filter(is_due, situation.keepers_of(named.KUBELET)))
+
+
+def restarted_with_node(situation: Situation, name: str) -> tuple[str, ...]:
+    """The components that a due node's own steps restart."""
+    return (*_NODE_PROGRAMS, *_pods_on_old_shims(situation, name))
+
+
+def node_steps(situation: Situation, names: list[str]) -> list[Step]:
+    size = situation.record.spec.upgrade.batch_size
+    alone = [name for name in names if situation.in_file[name].is_master or situation.blueprint.runs_pods(name)]
+    workers = [name for name in names if name not in alone]
+    batches = [[name] for name in alone]
+    batches += [workers[start : start + size] for start in range(0, len(workers), size)]
+    steps: list[Step] = []
+    earlier: list[str] = []
+    for batch in batches:
+        chains = [one_at_a_time(_procedure(situation, name)) for name in batch]
+        # No pod should move to a node that is drained next.
+        cordons = [step.key for chain in chains for step in chain if isinstance(step, Cordon)]
+        for chain in chains:
+            steps.append(chain[0].waiting_for(earlier))
+            steps += [step.waiting_for(cordons) if isinstance(step, Drain) else step for step in chain[1:]]
+        earlier = [chain[-1].key for chain in chains]
+    return steps
+
+
+def _outdated_kubelet(situation: Situation, name: str) -> str | None:
+    state = situation.hosts[name]
+    running = state.version_of(named.KUBELET) if state.unit(named.KUBELET).ready else None
+    return running if running != situation.blueprint.release(named.KUBELET, name).version else None
+
+
+def _pods_on_old_shims(situation: Situation, name: str) -> list[str]:
+    """Of the control plane, under `runtime: pods`."""
+    if not (situation.blueprint.runs_pods(name) and containerd_minor.has_old_shims(situation, name)):
+        return []
+    return [component for component in named.POD_COMPONENTS if situation.keeps(name, component)]
+
+
+def _procedure(situation: Situation, name: str) -> Iterator[Step]:
+    settings, old = situation.record.spec.upgrade, _outdated_kubelet(situation, name)
+    new = situation.blueprint.release(named.KUBELET, name).version
+    runtime = containerd_minor.minor_change(situation, name)
+    changes = [f"its kubelet goes from {old} to {new}"] if old else []
+    changes += [f"its containerd goes from {runtime.old} to {runtime.new}"] if runtime else []
+    reason = ", and ".join(changes) or "its upgrade was cut short"
+    is_drained = runtime is not None or (old is not None and Version.parse(old).series != Version.parse(new).series)
+    # The cordon is also how a later run knows that the commands for afterwards are still owed.
+    is_cordoned = is_drained or not changes or bool(settings.after_ready)
+    if changes and settings.before_drain:
+        yield RunHooks(host=name, reason="the file asks for them", moment="beforeDrain")
+    if changes and is_cordoned:
+        yield Cordon(host=name, reason=reason, shim_minor=runtime.old if runtime else None)
+    if is_drained:
+        yield Drain(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
+    for drift in situation.drifts[name]:
+        is_kept = drift.component in _NODE_PROGRAMS and situation.keeps(name, drift.component)
+        # The first round has brought any other up to date.
+        is_left = drift.unit.ready or (runtime is not None and drift.component == named.CONTAINERD)
+        if is_kept and drift.effect == Effect.RESTART and is_left:
+            yield Restart(host=name, component=drift.component, reason=drift.reason, rewrite=drift.rewrite)
+    reported = runtime.new if runtime and runtime.new[0].isdigit() else None
+    yield AwaitNode(host=name, reason="the next node waits for it", version=new, containerd=reported)
+    # First these, each behind its guard, so that the step for all other pods finds none of them.
+    for component in _pods_on_old_shims(situation, name):
+        yield guarded_restart(situation, situation.drift(name, component), "its pod has the old containerd's shim")
+    if containerd_minor.has_old_shims(situation, name):
+        reason = "DaemonSets and static pods still have the old containerd's shim"
+        yield RestartPods(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
+    if settings.after_ready:
+        yield RunHooks(host=name, reason="the file asks for them", moment="afterReady")
+    if is_cordoned or containerd_minor.is_unfinished(situation, name):
+        wish = replace(node_wish(situation.blueprint, situation.in_file[name]), has_new_shims=True)
+        yield ConfigureNode(host=name, reason="it may take pods again", wish=wish)

@@ -1,0 +1,48 @@
+"""Hosts that come back after the cluster has gone on without them."""
+
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import HostState, Snapshot
+from keelwright.model.steps import DeleteNode, Dismantle, EndPods, Step
+from keelwright.model.steps.etcd import Quarantine
+from keelwright.model.steps.keys import EraseKeys
+from keelwright.plan.phases import state_writes
+from keelwright.plan.recording import keepers_for, with_journal
+from keelwright.plan.sequence import in_turn, one_at_a_time
+
+
+def quarantine(name: str, state: HostState, reason: str, *, outage: bool = False) -> Quarantine:
+    return Quarantine(host=name, reason=reason, host_uid=state.uid, outage=outage)
+
+
+def returned(record: Record, snapshot: Snapshot) -> list[str]:
+    """Or, for a host of the file, known to be gone, so that a new machine can take its place."""
+    in_file = {host.name for host in record.spec.hosts}
+    return [
+        name
+        for name in sorted(record.fenced)
+        if name in snapshot.hosts or (name in in_file and name in snapshot.unseen and snapshot.unseen[name].absent)
+    ]
+
+
+def readmission(record: Record, wished: Record, snapshot: Snapshot) -> list[Step]:
+    """A host that the file wants is silenced, and may then join like a blank one. Any other is cleared."""
+    names, wanted = returned(record, snapshot), {host.name for host in wished.spec.hosts}
+    reason = "it has come back, and the cluster has gone on without it"
+    states = {name: snapshot.hosts[name] for name in names if name in snapshot.hosts}
+    steps: list[Step] = [quarantine(name, state, reason) for name, state in states.items()]
+    # Until then the API may be that of the old store.
+    silenced = [step.key for step in steps]
+    for name in sorted(states.keys() - wanted - record.hosts.keys()):
+        # Its kubelet may have registered it again. Once the host is blank, no later run would look for that Node.
+        node = [EndPods(host=name, reason=reason), DeleteNode(host=name, reason=reason)] if snapshot.kube else []
+        clearing = [*node, Dismantle(host=name, reason=reason, host_uid=states[name].uid)]
+        if states[name].record or states[name].record_damaged:
+            former = next(each for each in record.journal.fenced if each.host.name == name)
+            clearing.append(EraseKeys(host=name, reason=reason, former=former, has_left=True))
+        steps += [step.waiting_for(silenced) for step in one_at_a_time(clearing)]
+    after = with_journal(record, fenced=tuple(each for each in record.journal.fenced if each.host.name not in names))
+    after = after.model_copy(update={"keepers": keepers_for(after, after.keepers)})
+    lifting = state_writes.write(snapshot, after, f"{', '.join(names)} can do no harm any more", "readmitted")
+    # One that has no machine yet gets its copy when it has.
+    lifting = lifting.held_by(name for name in lifting.holders if name in snapshot.hosts)
+    return in_turn(state_writes.copies(snapshot, record), steps, [lifting])

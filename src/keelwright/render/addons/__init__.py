@@ -1,0 +1,1 @@
+"""Add-ons as objects in the cluster."""

@@ -1,0 +1,221 @@
+"""kube-apiserver."""
+
+from itertools import groupby
+
+from keelwright.model import paths, ports
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_flags import authentication_config_version, kubernetes_version_flags
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
+from keelwright.model.spec.cluster import ExternalEtcd, Host
+from keelwright.model.spec.login import Authentication
+from keelwright.model.state.record import Keys, Trust
+from keelwright.model.state.upgrades import Release
+from keelwright.render import hardening
+from keelwright.render.component import Component, HttpProbe, flags, json_file
+from keelwright.render.context import ETCD_CLIENT, Blueprint, EtcdAccess
+from keelwright.render.credentials import authority_file
+
+KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
+FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
+# It goes on serving for this long after it has said that it is not ready: time for every haproxy's
+# checks, and for kube-proxy to take it out of the `kubernetes` Service.
+SHUTDOWN_DELAY = 3
+# A connection from one of these reaches the server also while all others are sent to its peers.
+UNDIVERTED_PORTS = "61900-61999"
+ENCRYPTED_PREFIX = b"k8s:enc:"
+
+_AUDIT_POLICY = json_file(
+    paths.config(API_SERVER, "audit-policy.json"),
+    {
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"]},
+            {"level": "Metadata", "resources": [{"group": "", "resources": ["secrets"]}]},
+            {
+                "level": "None",
+                "resources": [
+                    {"group": "coordination.k8s.io", "resources": ["leases"]},
+                    {"group": "", "resources": ["events"]},
+                    {"group": "events.k8s.io", "resources": ["events"]},
+                ],
+            },
+            {
+                "level": "None",
+                "verbs": ["get", "list", "watch"],
+                "users": ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"],
+            },
+            # Bodies are never logged: any of them may hold a secret.
+            {"level": "Metadata"},
+        ],
+    },
+)
+
+
+def encrypted_prefix(key_name: str) -> bytes:
+    return ENCRYPTED_PREFIX + f"secretbox:v1:{key_name}:".encode()
+
+
+def service_account_key(keys: Keys) -> File:
+    return File(f"{paths.PKI}/sa.key", keys.service_account.private, secret=True)
+
+
+def _serving_leaf(blueprint: Blueprint, host: Host) -> Leaf:
+    spec = blueprint.spec
+    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", blueprint.api_service_address}
+    names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
+    names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
+    names |= {door.address for door in blueprint.doors} | set(spec.endpoint.names if spec.endpoint else ())
+    serves = tuple(sorted(names))
+    return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=serves, is_client=False, is_reread=True)
+
+
+def _graceful_stop(url: str) -> File:
+    review = '{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
+    script = f"""\
+# A server closes its idle connections when its last request ends, and a client that is just then
+# sending on one loses that request. So one request is held open, while the server tells every busy
+# client to come back on a new connection.
+[ -n "${{MAINPID:-}}" ] || exit 0
+{{ sleep {SHUTDOWN_DELAY + 1}; echo '{review}'; }} |
+  curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {authority_path(Trust.KUBERNETES)} \\
+    --local-port {UNDIVERTED_PORTS} \\
+    --cert {KUBELET_CLIENT.certificate_path} --key {KUBELET_CLIENT.key_path} -H 'Content-Type: application/json' \\
+    -X POST -T - {url}/apis/authentication.k8s.io/v1/selfsubjectreviews &
+kill -TERM "$MAINPID"
+kill -CONT "$MAINPID"
+# systemd sends a second SIGTERM when this script ends, and that one ends the server at once.
+while kill -0 "$MAINPID" 2>/dev/null; do sleep 0.1; done
+"""
+    return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
+
+
+def _authentication(release: Release, wished: Authentication) -> File:
+    """Balancers and probes carry no credentials. They get the health paths, and nobody gets more."""
+    version = authentication_config_version(release.version)
+    conditions = [{"path": path} for path in ("/healthz", "/livez", "/readyz")]
+    document: dict[str, object] = {
+        "apiVersion": f"apiserver.config.k8s.io/{version}",
+        "kind": "AuthenticationConfiguration",
+        "anonymous": {"enabled": True, "conditions": conditions},
+    }
+    # The server would reload these by itself, but passes over bad ones. At its start it refuses them.
+    if wished.jwt:
+        document["jwt"] = [each.model_dump(exclude_none=True) for each in wished.jwt]
+    return json_file(paths.config(API_SERVER, "authentication.json"), document)
+
+
+def _encryption(keys: Keys) -> File:
+    providers = [
+        {
+            provider: {}
+            if provider == "identity"
+            else {"keys": [{"name": key.name, "secret": key.secret} for key in row]}
+        }
+        for provider, row in groupby(keys.encryption, lambda key: key.provider)
+    ]
+    document = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    }
+    return json_file(f"{paths.PKI}/encryption.json", document, secret=True)
+
+
+def _external_credentials(external: ExternalEtcd | None, store: EtcdAccess) -> list[File]:
+    texts = (external.ca, external.cert, external.key) if external else ()
+    places = zip((store.ca, store.cert, store.key), texts, strict=False)
+    return [File(path, text, secret=True) for path, text in places if path and text]
+
+
+def api_server(blueprint: Blueprint, host: Host) -> Component:
+    spec, keys = blueprint.spec, blueprint.record.keys
+    release = blueprint.release(API_SERVER, host.name)
+    settings = release.spec.kubernetes.api_server
+    serving = _serving_leaf(blueprint, host)
+    authentication, encryption, signing_key = (
+        _authentication(release, spec.kubernetes.authentication),
+        _encryption(keys),
+        service_account_key(keys),
+    )
+    verifying_key = File(f"{paths.PKI}/sa.pub", "".join(pair.public for pair in keys.token_keys), mode=0o644)
+    external, store = spec.etcd.external, blueprint.etcd_access(host)
+    ours = {
+        "advertise-address": spec.node_addresses(host).texts[0],
+        "bind-address": host.address,
+        "secure-port": settings.port,
+        "tls-cert-file": serving.certificate_path,
+        "tls-private-key-file": serving.key_path,
+        "tls-min-version": "VersionTLS12",
+        "client-ca-file": authority_path(Trust.KUBERNETES),
+        "authentication-config": authentication.path,
+        **kubernetes_version_flags(API_SERVER, release.version, release.emulated),
+        "authorization-mode": "Node,RBAC",
+        "enable-admission-plugins": "NodeRestriction",
+        "allow-privileged": "true",
+        "profiling": "false",
+        "etcd-servers": ",".join(store.endpoints) if external else f"https://127.0.0.1:{ports.ETCD_BALANCER}",
+        "etcd-cafile": store.ca,
+        "etcd-certfile": store.cert,
+        "etcd-keyfile": store.key,
+        "encryption-provider-config": encryption.path,
+        "kubelet-certificate-authority": authority_path(Trust.KUBERNETES),
+        "kubelet-client-certificate": KUBELET_CLIENT.certificate_path,
+        "kubelet-client-key": KUBELET_CLIENT.key_path,
+        "kubelet-preferred-address-types": "InternalIP",
+        "service-cluster-ip-range": spec.network.service_ranges,
+        "service-account-issuer": f"https://kubernetes.default.svc.{spec.network.dns_domain}",
+        "service-account-key-file": verifying_key.path,
+        "service-account-signing-key-file": signing_key.path,
+        "proxy-client-cert-file": FRONT_PROXY_CLIENT.certificate_path,
+        "proxy-client-key-file": FRONT_PROXY_CLIENT.key_path,
+        "requestheader-client-ca-file": authority_path(Trust.FRONT_PROXY),
+        "requestheader-allowed-names": FRONT_PROXY_CLIENT.user,
+        "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+        "audit-policy-file": _AUDIT_POLICY.path,
+        "audit-log-path": f"{paths.AUDIT_LOGS}/audit.log",
+        "audit-log-maxage": 30,
+        "audit-log-maxbackup": 10,
+        "audit-log-maxsize": 100,
+        "shutdown-delay-duration": f"{SHUTDOWN_DELAY}s",
+        "shutdown-send-retry-after": "true",
+        "shutdown-watch-termination-grace-period": "2s",
+        **hardening.profile_flags(spec, API_SERVER),
+    }
+    url, authority = f"https://{host.address}:{settings.port}", authority_path(Trust.KUBERNETES)
+    stop = _graceful_stop(url)
+    return Component(
+        name=API_SERVER,
+        description="Kubernetes API server",
+        command=(f"{paths.current(API_SERVER)}/{API_SERVER}", *flags(ours, settings)),
+        artifacts=(Artifact(API_SERVER, release.version),),
+        files=(
+            *(authority_file(keys, trust) for trust in Trust),
+            *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
+            *_external_credentials(external, store),
+            *hardening.admission_files(spec),
+        ),
+        leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
+        settings=settings,
+        # Restarting an API server does not bring etcd back, and drops its caches and watches.
+        liveness=HttpProbe(f"{url}/livez?exclude=etcd", authority),
+        readiness=HttpProbe(f"{url}/readyz", authority),
+        after=(ETCD_BALANCER,),
+        unless_exists=paths.FENCE,
+        stop_script=stop.path,
+        writes=(paths.AUDIT_LOGS,),
+        millicores=250,
+        unit=(
+            # It watches its serving certificate by itself, and that is all that it ever reloads.
+            ("ExecReload", "/bin/true"),
+            ("LogsDirectory", "kubernetes"),
+            ("LogsDirectoryMode", "0700"),
+            ("OOMScoreAdjust", "-997"),
+            # Clients wait for it, so on a busy host it comes before the controllers and the kubelet, and after etcd.
+            ("CPUWeight", "500"),
+        ),
+    )

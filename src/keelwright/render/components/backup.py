@@ -1,0 +1,134 @@
+"""Backups that a master stores by itself: on a schedule, and before a risky change."""
+
+import shlex
+
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.services import BACKUP, Effect, File
+from keelwright.model.spec.cluster import Backup, ClusterSpec, Host
+from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.state.backups import destination_of
+from keelwright.render.component import Component, ShellProbe
+from keelwright.render.components.backup_script import NOTE_SCHEDULED, rclone_environment, storing_script
+from keelwright.render.context import Blueprint
+from keelwright.render.outbound import proxy_environment
+
+JOB = f"{BACKUP}-run"
+SCRIPT = paths.config(BACKUP, "take-backup")
+_CREDENTIALS = paths.config(BACKUP, "s3-credentials")
+_START = paths.config(BACKUP, "start-timer")
+_FIRST = f"{BACKUP}-first.timer"
+
+_FIRST_TIMER = f"""\
+# Written by Keelwright. `keelwright apply` undoes edits.
+[Unit]
+Description=This host's first backup, once the change that brought it has had time to end
+PartOf={BACKUP}.service
+
+[Timer]
+OnActiveSec=30min
+Unit={JOB}.service
+"""
+
+_JOB_UNIT = f"""\
+# Written by Keelwright. `keelwright apply` undoes edits.
+[Unit]
+Description=A backup of the cluster
+PartOf={BACKUP}.service
+RequiresMountsFor={paths.STATE}
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh {SCRIPT}
+# The timer does not fire while one runs, so one that hangs would be the last.
+TimeoutStartSec=2h
+Nice=10
+CPUWeight=20
+IOWeight=20
+"""
+
+
+def backup_tools(blueprint: Blueprint) -> tuple[Artifact, ...]:
+    """What a master needs besides etcd's programs."""
+    backup = blueprint.spec.backup
+    is_needed = {"age": bool(backup.recipients), "rclone": _is_in_s3(backup)}
+    return tuple(blueprint.companion(name) for name, needed in is_needed.items() if needed)
+
+
+def backup_now_script(blueprint: Blueprint, host: Host) -> str:
+    """Prints only the backup's location. It may hold a secret, and so is for a shell's standard input."""
+    backup = blueprint.spec.backup
+    to, keep = destination_of(backup), backup.keep
+    return f"(\n{storing_script(blueprint, host, to, keep, _credentials(blueprint.spec))}) </dev/null\n"
+
+
+def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
+    """A unit that only starts the timer, which is part of it and so stops with it."""
+    backup = blueprint.spec.backup
+    schedule = backup.effective_schedule
+    assert schedule, "only a cluster with a schedule has this component"
+    is_spread = not (backup.schedule or _is_in_s3(backup))
+    # Masters share a bucket, and take turns. Each has a folder of its own, which is lost with it.
+    rank = sum(master.name < host.name for master in blueprint.spec.masters) if _is_in_s3(backup) else 0
+    script = storing_script(blueprint, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
+    files = [
+        File(_START, _start_script(schedule)),
+        File(f"{paths.UNITS}/{JOB}.timer", _timer(schedule, is_spread=is_spread), mode=0o644),
+        File(f"{paths.UNITS}/{_FIRST}", _FIRST_TIMER, mode=0o644, effect=Effect.NONE),
+        File(f"{paths.UNITS}/{JOB}.service", _JOB_UNIT, mode=0o644, effect=Effect.NONE),
+        File(SCRIPT, script, effect=Effect.NONE),
+    ]
+    if _is_in_s3(backup):
+        files.append(File(_CREDENTIALS, _credentials(blueprint.spec), secret=True, effect=Effect.NONE))
+    is_set = ShellProbe(f"systemctl is-active --quiet {JOB}.timer")
+    return Component(
+        name=BACKUP,
+        description="The schedule of backups",
+        command=("/bin/sh", _START),
+        artifacts=backup_tools(blueprint),
+        files=tuple(files),
+        liveness=is_set,
+        readiness=is_set,
+        unit=(("Type", "oneshot"), ("RemainAfterExit", "yes"), ("Restart", "on-failure")),
+    )
+
+
+def _start_script(schedule: str) -> str:
+    return f"""\
+if ! said=$(systemd-analyze calendar -- {shlex.quote(schedule)} 2>&1); then
+  printf 'error: backup.schedule: %s\\n' "$(printf %s "$said" | tr '\\n' ' ')" >&2
+  exit 1
+fi
+{NOTE_SCHEDULED}\
+# At boot the timer waits for the clock to be set, and nothing else should wait with it.
+exec systemctl --no-block restart $([ -n "$(noted good)" ] || echo {_FIRST}) {JOB}.timer
+"""
+
+
+def _timer(schedule: str, *, is_spread: bool) -> str:
+    # A snapshot slows its member down, so not all take one at midnight sharp.
+    delay = "RandomizedDelaySec=1h\n" if is_spread else ""
+    return f"""\
+# Written by Keelwright. `keelwright apply` undoes edits.
+[Unit]
+Description=The next backup of the cluster
+PartOf={BACKUP}.service
+
+[Timer]
+AccuracySec=1s
+Persistent=yes
+{delay}\
+OnCalendar={" ".join(schedule.split()).replace("%", "%%")}
+"""
+
+
+def _is_in_s3(backup: Backup) -> bool:
+    return (backup.to or "").startswith(S3_SCHEME)
+
+
+def _credentials(spec: ClusterSpec) -> str:
+    backup = spec.backup
+    if not _is_in_s3(backup):
+        return ""
+    assert backup.s3, "a file with a bucket and no access key does not load"
+    return rclone_environment(backup.s3, **proxy_environment(spec))

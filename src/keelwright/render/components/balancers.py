@@ -1,0 +1,157 @@
+"""haproxy, twice: over the API servers on every node, and over etcd on every master."""
+
+from keelwright.model import paths, ports
+from keelwright.model.certificates import Leaf
+from keelwright.model.dual_stack import with_port
+from keelwright.model.services import API_BALANCER, API_SERVER, ETCD, ETCD_BALANCER, Effect, File
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.member_names import slot_of
+from keelwright.model.state.record import Trust
+from keelwright.render.component import Component, HttpProbe
+from keelwright.render.context import Blueprint
+
+BACKEND = "servers"
+# Of a master's connections. Further ones are spread over all servers.
+_MOST_KEPT_LOCAL = 100
+# An API server stays with the member that it went to while its own restarted, and the checks take 5 s to find that one
+# dead. haproxy 3.0 ignores this on `default-server`. It does not suit the API's balancer: Linux would also end an
+# `exec` whose pod reads its input slowly.
+_LEAVE_IF_SILENT = " tcp-ut 2s"
+_FAVOURED = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
+_ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
+
+
+def has_a_server(component: str) -> HttpProbe:
+    return HttpProbe("http://balancer/readyz", socket=paths.balancer_socket(component, "health"))
+
+
+def api_balancer(blueprint: Blueprint, host: Host) -> Component:
+    spec = blueprint.spec
+    binds = [f"127.0.0.1:{ports.API_BALANCER}"]
+    if host.is_master:
+        # `transparent` binds an address that the host does not hold yet.
+        binds += [f"{door} transparent" for door in blueprint.vips]
+    port, authority = spec.kubernetes.api_server.port, roots_file(API_BALANCER, blueprint, Trust.KUBERNETES)
+    backend = f"""\
+  balance roundrobin
+  http-check send meth GET uri /readyz
+  # A server that fails its check keeps its connections: it may be shutting down gracefully.
+  default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
+  default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1
+""" + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
+    if host.name in blueprint.record.keepers:
+        backend += f"""\
+  # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
+  use-server {host.name} if {{ srv_conn({host.name}) lt {_MOST_KEPT_LOCAL} }}
+"""
+    if host.is_master and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
+        backend += f"""
+# Pods reach the API in the primary family, and a server binds only one address.
+listen own-server
+  bind {with_port(advertised, port)}
+  server {host.name} {host.address}:{port}
+"""
+    text = _settings(API_BALANCER, blueprint, binds, backend)
+    return haproxy(API_BALANCER, "Balancer over the API servers", text, (authority,), after=(API_SERVER,))
+
+
+def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
+    """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
+    has_own, authority = host.name in blueprint.seats, roots_file(ETCD_BALANCER, blueprint, Trust.ETCD)
+    servers = "".join(
+        f"  server {seat} {blueprint.address_of(seat)}:{slot_of(seat).client_port}"
+        f"{' inter 3s' if has_own and seat != host.name else ''}{_LEAVE_IF_SILENT if seat != host.name else ''}\n"
+        for seat in sorted(blueprint.seats, key=lambda seat: seat != host.name)
+    )
+    backend = f"""\
+  # With a member of its own, the host uses the others only while that one refuses.
+  balance {"first" if has_own else "roundrobin"}
+  # Status needs no leader, so an election does not look like the death of all members.
+  http-check send meth POST uri /v3/maintenance/status body {{}}
+  http-check expect status 200
+  http-check expect ! string isLearner
+  default-server check check-ssl ca-file {authority.path} crt {_ETCD_CHECKER.certificate_path}
+  default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 on-marked-down shutdown-sessions
+{servers}"""
+    text = _settings(ETCD_BALANCER, blueprint, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
+    return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (authority,), (_ETCD_CHECKER,), after=(ETCD,))
+
+
+def roots_file(component: str, blueprint: Blueprint, trust: Trust) -> File:
+    """haproxy ends a chain only at a self-signed certificate."""
+    roots = "".join(pair.anchor or pair.public for pair in blueprint.record.keys.trusted(trust))
+    return File(paths.config(component, "ca.crt"), roots, mode=0o644, effect=Effect.RELOAD)
+
+
+def _settings(name: str, blueprint: Blueprint, binds: list[str], backend: str) -> str:
+    bind_lines = "".join(f"  bind {address}\n" for address in binds)
+    exporter = "  http-request use-service prometheus-exporter if { path /metrics }\n"
+    return f"""\
+global
+  maxconn 8000
+  log stdout format short daemon notice
+  stats socket {paths.balancer_socket(name, "admin")} mode 600 level admin
+
+defaults
+  mode tcp
+  log global
+  timeout connect 1s
+  timeout check 3s
+  # A watch or a log stream may be silent for hours. Keep-alives find the peers that are gone.
+  timeout client 24h
+  timeout server 24h
+  option tcpka
+  clitcpka-idle 30s
+  clitcpka-intvl 10s
+  srvtcpka-idle 5s
+  srvtcpka-intvl 1s
+  retries 3
+  option redispatch 1
+
+frontend health
+  mode http
+  bind {paths.balancer_socket(name, "health")} mode 600
+{exporter if blueprint.spec.monitoring.enabled else ""}\
+  http-request return status 503 if {{ path /readyz }} {{ nbsrv({BACKEND}) eq 0 }}
+  http-request return status 200
+
+frontend clients
+{bind_lines}\
+  default_backend {BACKEND}
+
+backend {BACKEND}
+  option httpchk
+{backend}"""
+
+
+def haproxy(
+    name: str,
+    description: str,
+    text: str,
+    files: tuple[File, ...],
+    leaves: tuple[Leaf, ...] = (),
+    unit: tuple[tuple[str, str], ...] = _FAVOURED,
+    after: tuple[str, ...] = (),
+) -> Component:
+    """`text` must answer the probes on the socket `health`."""
+    config = File(paths.config(name, "haproxy.cfg"), text, effect=Effect.RELOAD)
+    return Component(
+        name=name,
+        description=description,
+        command=("haproxy", "-Ws", "-f", config.path, "-S", paths.balancer_socket(name, "master")),
+        files=(config, *files),
+        leaves=leaves,
+        liveness=HttpProbe("http://balancer/livez", socket=paths.balancer_socket(name, "health")),
+        readiness=has_a_server(name),
+        after=after,
+        unit=(
+            ("Type", "notify"),
+            ("KillMode", "mixed"),
+            ("SuccessExitStatus", "143"),
+            ("RuntimeDirectory", f"keelwright-{name}"),
+            ("RuntimeDirectoryMode", "0700"),
+            ("ExecReload", f"haproxy -c -q -f {config.path}"),
+            ("ExecReload", '/bin/sh -c "kill -USR2 $MAINPID"'),
+            *unit,
+        ),
+    )

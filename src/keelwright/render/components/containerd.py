@@ -1,0 +1,104 @@
+"""The container runtime: ours, or the one that the host brings."""
+
+from keelwright import hostscripts
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import PAUSE_IMAGE, RUNTIME
+from keelwright.model.services import CONTAINERD, POD_NETWORK, Effect, File
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.component import Component, ShellProbe
+from keelwright.render.components import registries
+from keelwright.render.context import Blueprint
+
+CTR = f"{paths.current('containerd')}/ctr"
+PINNED = "io.cri-containerd.pinned"
+# Where other pod networks install their plugins.
+_CNI_PLUGINS = "/opt/cni/bin"
+INSTALL_PLUGINS = paths.config(CONTAINERD, "cni-plugins")
+_REPAIR_CGROUPS = paths.config(CONTAINERD, "repair-cgroups")
+
+# On cgroup v1, systemd's Delegate=yes no longer covers `devices`. When a pod's slice first needs that controller,
+# systemd then moves the pod's containers up into the slice, where they are free of their device rules and runc finds
+# no process of theirs. A scope that asks for the controller has its slices made before its process arrives.
+_DELEGATE_DEVICES = File(
+    f"{paths.UNITS}/cri-containerd-.scope.d/keelwright.conf",
+    "# Written by Keelwright.\n[Scope]\nDelegate=devices\n",
+    mode=0o644,
+    effect=Effect.NONE,
+)
+
+
+def _for_cgroups(facts: Facts) -> tuple[File, ...]:
+    return (_DELEGATE_DEVICES,) if facts.cgroups == 1 else ()
+
+
+def system_containerd(blueprint: Blueprint, facts: Facts) -> Component:
+    """The host's own unit runs it. Ours is delivered only for its `ctr`."""
+    tools = blueprint.companion("containerd")
+    answers = ShellProbe(f"{CTR} version")
+    return Component(
+        name=CONTAINERD,
+        description="containerd",
+        command=(),
+        artifacts=(tools,),
+        is_linked=False,
+        files=(File(paths.current(tools.name), tools.version, is_link=True, effect=Effect.NONE), *_for_cgroups(facts)),
+        liveness=answers,
+        readiness=answers,
+    )
+
+
+def containerd(blueprint: Blueprint, facts: Facts) -> Component:
+    text = f"""\
+version = 2
+
+# A starting containerd kills the containers of a shim that does not answer in time, and 5 s is short on a busy host.
+[timeouts]
+  "io.containerd.timeout.shim.load" = "30s"
+
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "{PAUSE_IMAGE}"
+  restrict_oom_score_adj = {"false" if facts.may_lower_oom_score else "true"}
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "{_CNI_PLUGINS}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+  SystemdCgroup = true
+"""
+    config, *for_registries = registries.containerd_files(text, blueprint.spec.registries)
+    needed = "bridge host-local loopback portmap" if blueprint.spec.network.cni == "builtin" else ""
+    settings = hostscripts.settings(PLUGINS=paths.current("cni-plugins"), FOLDER=_CNI_PLUGINS, NEEDED=needed)
+    scripts = (
+        File(INSTALL_PLUGINS, hostscripts.script("cni-plugins.sh"), effect=Effect.NONE),
+        File(paths.config(CONTAINERD, "settings"), settings, effect=Effect.NONE),
+        File(_REPAIR_CGROUPS, hostscripts.script("repair-cgroups.sh"), effect=Effect.NONE),
+    )
+    search_path = f"{paths.current('containerd')}:{paths.current('runc')}:/usr/sbin:/usr/bin:/sbin:/bin"
+    answers = ShellProbe(f"{CTR} version")
+    return Component(
+        name=CONTAINERD,
+        description="containerd",
+        command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
+        artifacts=tuple(map(blueprint.companion, RUNTIME)),
+        files=(config, *for_registries, *scripts, *_for_cgroups(facts)),
+        liveness=answers,
+        readiness=answers,
+        after=(POD_NETWORK,),
+        unit=(
+            ("Type", "notify"),
+            ("Environment", f"PATH={search_path}"),
+            ("ExecStartPre", f"/bin/sh {_REPAIR_CGROUPS}"),
+            # A full disk must not keep the pods that run from being looked after.
+            ("ExecStartPre", f"-/bin/sh {INSTALL_PLUGINS} install"),
+            ("ExecStartPost", f'-/bin/sh -c "{CTR} --version >{paths.CONTAINERD_VERSION}"'),
+            ("Delegate", "yes"),
+            # Containers outlive a restart of containerd.
+            ("KillMode", "process"),
+            ("TimeoutStartSec", "300"),
+            ("TasksMax", "infinity"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )

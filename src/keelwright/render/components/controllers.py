@@ -1,0 +1,100 @@
+"""The two leader-elected components: kube-controller-manager and kube-scheduler."""
+
+from collections.abc import Mapping
+
+from keelwright.model import paths, ports
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_flags import kubernetes_version_flags
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.dual_stack import node_prefix_v6
+from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File
+from keelwright.model.spec.cluster import ComponentSettings, Host
+from keelwright.model.state.record import Trust
+from keelwright.model.state.upgrades import Release
+from keelwright.render import hardening
+from keelwright.render.component import Component, HttpProbe, flags
+from keelwright.render.components.apiserver import service_account_key
+from keelwright.render.context import Blueprint
+from keelwright.render.credentials import authority_file, local_kubeconfig
+
+
+def controller_manager(blueprint: Blueprint, host: Host) -> Component:
+    spec, keys = blueprint.spec, blueprint.record.keys
+    authority = authority_path(Trust.KUBERNETES)
+    signer = File(authority_path(Trust.KUBERNETES, "key"), keys.authorities[Trust.KUBERNETES].private, secret=True)
+    # It refuses to sign with a bundle, which the usual file is during a rotation.
+    signing = File(f"{paths.PKI}/signing-ca.crt", keys.authorities[Trust.KUBERNETES].public, mode=0o644)
+    token_key = service_account_key(keys)
+    ours: dict[str, object] = {
+        "cluster-name": spec.name,
+        "root-ca-file": authority,
+        "cluster-signing-cert-file": signing.path,
+        "cluster-signing-key-file": signer.path,
+        "service-account-private-key-file": token_key.path,
+        "use-service-account-credentials": "true",
+        "service-cluster-ip-range": spec.network.service_ranges,
+        # A new leader makes a token for each of some forty controllers before it does anything else.
+        "kube-api-qps": 100,
+        "kube-api-burst": 200,
+    }
+    # The built-in network's ranges are in the record, since its routes must not depend on the API.
+    if spec.network.cni == "none":
+        ours["allocate-node-cidrs"] = "true"
+        ours["cluster-cidr"] = spec.network.pod_ranges
+        if spec.network.is_dual_stack:
+            ours["node-cidr-mask-size-ipv4"] = spec.network.node_prefix
+            ours["node-cidr-mask-size-ipv6"] = node_prefix_v6(spec.network.pod_ranges, spec.network.node_prefix)
+        else:
+            ours["node-cidr-mask-size"] = spec.network.node_prefix
+    release = blueprint.release(CONTROLLER_MANAGER, host.name)
+    settings, files = release.spec.kubernetes.controller_manager, (signing, signer, token_key)
+    return _elected(blueprint, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, release, settings, ours, files)
+
+
+def scheduler(blueprint: Blueprint, host: Host) -> Component:
+    release = blueprint.release(SCHEDULER, host.name)
+    return _elected(blueprint, SCHEDULER, ports.SCHEDULER, release, release.spec.kubernetes.scheduler, {}, ())
+
+
+def _elected(
+    blueprint: Blueprint,
+    name: str,
+    port: int,
+    release: Release,
+    settings: ComponentSettings,
+    own_flags: Mapping[str, object],
+    files: tuple[File, ...],
+) -> Component:
+    client = Leaf(f"{name}-client", Trust.KUBERNETES, f"system:{name}")
+    serving = Leaf(name, Trust.KUBERNETES, name, serves=("localhost", "127.0.0.1"), is_client=False)
+    kubeconfig = local_kubeconfig(name, client)
+    ours = {
+        "kubeconfig": kubeconfig.path,
+        "authentication-kubeconfig": kubeconfig.path,
+        "authorization-kubeconfig": kubeconfig.path,
+        "bind-address": "127.0.0.1",
+        "tls-cert-file": serving.certificate_path,
+        "tls-private-key-file": serving.key_path,
+        # Also with one master, so that a second can join without a moment with two leaders.
+        "leader-elect": "true",
+        # One that stands by looks at the lease only after up to 2.2 times this.
+        "leader-elect-retry-period": "1s",
+        "profiling": "false",
+        **kubernetes_version_flags(name, release.version, release.emulated),
+        **hardening.profile_flags(blueprint.spec, name),
+        **own_flags,
+    }
+    health = HttpProbe(f"https://127.0.0.1:{port}/healthz", authority_path(Trust.KUBERNETES))
+    return Component(
+        name=name,
+        description=f"Kubernetes {name.removeprefix('kube-')}",
+        command=(f"{paths.current(name)}/{name}", *flags(ours, settings)),
+        artifacts=(Artifact(name, release.version),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *files),
+        leaves=(client, serving),
+        settings=settings,
+        liveness=health,
+        readiness=health,
+        after=(API_BALANCER,),
+        unit=(("OOMScoreAdjust", "-997"),),
+    )

@@ -1,0 +1,127 @@
+"""An etcd member."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+
+from keelwright import hostscripts
+from keelwright.model import paths
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.version_flags import etcd_liveness_path, etcd_version_flags
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.services import ETCD, Effect, File
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.member_names import SLOTS, Slot, seat_of
+from keelwright.model.state.record import Record, Trust
+from keelwright.render.component import Component, HttpProbe, flags
+from keelwright.render.context import Blueprint
+from keelwright.render.credentials import authority_file
+from keelwright.render.systemd import environment_line
+
+# Where a store that has replaced another says so.
+STORE_KEY = "/keelwright/store"
+_NEWER_STORE = File(paths.config(ETCD, "newer-store"), hostscripts.script("newer-store.sh"), effect=Effect.NONE)
+
+
+def announcement(record: Record) -> str:
+    return f"{record.etcd_token} {record.least_revision}"
+
+
+def _newer_store_files(blueprint: Blueprint, host: Host) -> tuple[File, ...]:
+    others = (
+        each for each in blueprint.spec.sorted_hosts if (each.is_etcd or each.is_master) and each.name != host.name
+    )
+    settings = hostscripts.settings(
+        PEERS=" ".join(f"https://{each.address}:{SLOTS[ETCD].client_port}" for each in others),
+        PKI=f"{paths.PKI}/etcd",
+        KEY=b64encode(STORE_KEY.encode()).decode(),
+        FIRST_REVISION=blueprint.record.least_revision,
+        TOKEN_FILE=paths.ETCD_STORE,
+        MARK=paths.SUPERSEDED,
+    )
+    return _NEWER_STORE, File(paths.config(ETCD, "settings"), settings, effect=Effect.NONE)
+
+
+def _refuse_empty_start(slot: Slot) -> str:
+    """An empty member that its peers remember would vote as if it had promised nothing."""
+    return (
+        f'/bin/sh -c "ls {slot.data}/member/wal/*.wal >/dev/null 2>&1 || test -e {slot.first_start} || '
+        f"{{ echo 'error: {slot.data} holds no data: is the state disk mounted?'; exit 1; }}\""
+    )
+
+
+def member_list(members: Iterable[tuple[str, str]]) -> str:
+    return ",".join(f"{name}={peer_url}" for name, peer_url in members)
+
+
+def first_start_environment(members: Iterable[tuple[str, str]], founding_token: str | None) -> str:
+    """Kept out of the unit, which therefore stays the same when the members change."""
+    lines = environment_line("ETCD_INITIAL_CLUSTER", member_list(members))
+    lines += environment_line("ETCD_INITIAL_CLUSTER_STATE", "new" if founding_token else "existing")
+    return lines + (environment_line("ETCD_INITIAL_CLUSTER_TOKEN", founding_token) if founding_token else "")
+
+
+def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
+    release, slot, seat = blueprint.release(component, host.name), SLOTS[component], seat_of(host.name, component)
+    settings, program = release.spec.etcd, Artifact("etcd", release.version)
+    folder = paths.current("etcd") if component == ETCD else paths.unpacked(program)
+    names = (host.name, str(host.address), "localhost", "127.0.0.1")
+    # Also a client: etcd's JSON gateway dials its own member with it.
+    server = Leaf("etcd/server", Trust.ETCD, host.name, serves=names, is_reread=True)
+    peer = Leaf("etcd/peer", Trust.ETCD, host.name, serves=names, is_reread=True)
+    client_url = f"https://{host.address}:{slot.client_port}"
+    metrics_url = f"http://127.0.0.1:{slot.metrics_port}"
+    is_defragmenting = f"find {slot.data}/member/snap -name 'db.tmp*' -mmin -1 | grep -q ."
+    # Auxiliary members have no other host to hear from.
+    guard_files = _newer_store_files(blueprint, host) if component == ETCD else ()
+    guard = (
+        ("ExecStartPre", f"/bin/sh {_NEWER_STORE.path} check"),
+        ("ExecStartPost", f"-/bin/sh {_NEWER_STORE.path} watch"),
+    )
+    ours = {
+        "name": seat,
+        "data-dir": slot.data,
+        "listen-client-urls": f"{client_url},https://127.0.0.1:{slot.client_port}",
+        "advertise-client-urls": client_url,
+        "listen-peer-urls": blueprint.peer_url(seat),
+        "initial-advertise-peer-urls": blueprint.peer_url(seat),
+        "listen-metrics-urls": metrics_url,
+        "cert-file": server.certificate_path,
+        "key-file": server.key_path,
+        "trusted-ca-file": authority_path(Trust.ETCD),
+        "client-cert-auth": "true",
+        "peer-cert-file": peer.certificate_path,
+        "peer-key-file": peer.key_path,
+        "peer-trusted-ca-file": authority_path(Trust.ETCD),
+        "peer-client-cert-auth": "true",
+        "snapshot-count": 10000,
+        **etcd_version_flags(release.version),
+    }
+    return Component(
+        name=component,
+        description="etcd" if component == ETCD else "Auxiliary etcd member",
+        command=(f"{folder}/etcd", *flags(ours, settings)),
+        artifacts=(program,),
+        is_linked=component == ETCD,
+        files=(authority_file(blueprint.record.keys, Trust.ETCD), *guard_files),
+        leaves=(
+            server,
+            peer,
+            Leaf("etcd/healthcheck-client", Trust.ETCD, "kube-etcd-healthcheck-client", is_reread=True),
+        ),
+        settings=settings,
+        writes=(slot.data,),
+        liveness=HttpProbe(metrics_url + etcd_liveness_path(release.version), excuse=is_defragmenting),
+        readiness=HttpProbe(f"{metrics_url}/health?exclude=NOSPACE"),
+        unit=(
+            ("EnvironmentFile", f"-{slot.first_start}"),
+            ("ExecStartPre", _refuse_empty_start(slot)),
+            *(guard if guard_files else ()),
+            # It reads its certificates at every handshake, and that is all that it ever reloads.
+            ("ExecReload", "/bin/true"),
+            # Without a quorum it never ends by itself. Its log is synced, so killing it loses nothing.
+            ("TimeoutStopSec", "10"),
+            ("Nice", "-10"),
+            ("CPUWeight", "1000"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )

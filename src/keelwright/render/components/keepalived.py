@@ -1,0 +1,112 @@
+"""keepalived, which keeps the endpoint's address on one master that can serve it."""
+
+from keelwright import hostscripts
+from keelwright.model import paths
+from keelwright.model.dual_stack import is_v6
+from keelwright.model.services import API_BALANCER, KEEPALIVED, Effect, File
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.snapshot import Facts
+from keelwright.render.component import Component, ShellProbe
+from keelwright.render.components.balancers import has_a_server
+from keelwright.render.context import Blueprint
+from keelwright.render.systemd import probe_command
+
+# A dead holder is replaced after three of these and a fraction.
+ADVERT_SECONDS = 0.3
+_RUN = "/run/keelwright-keepalived"
+_SCRIPT = File(paths.config(KEEPALIVED, "can-serve"), hostscripts.script("vip.sh"), mode=0o700, effect=Effect.NONE)
+_MARKER = "127.0.75.1"
+
+
+def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    endpoint = blueprint.spec.endpoint
+    interface = (endpoint and endpoint.interface) or facts.interface
+    vips = sorted({door.address + ("/128" if is_v6(door.address) else "/32") for door in blueprint.vips})
+    # A fenced master that comes back claims the VIP unless it hears from the holder.
+    addresses = sorted({host.address, *(master.address for master in (*blueprint.masters, *blueprint.spec.masters))})
+    # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
+    priority = 250 - addresses.index(host.address) * (200 // len(addresses))
+    peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
+    unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n  check_unicast_src\n" if peers else ""
+    settings = hostscripts.settings(
+        RUN=_RUN,
+        MARKER=_MARKER,
+        VIPS=" ".join(vips),
+        LINK=interface,
+        VRRP_LINK=facts.interface,
+        HAS_A_SERVER=probe_command(has_a_server(API_BALANCER), 5),
+    )
+    # keepalived would answer a deleted address with a failover. The script puts it back instead.
+    held = "".join(f"    {vip} dev {interface} no_track\n" for vip in vips)
+    tracked = f"  track_interface {{\n    {interface}\n  }}\n" if interface != facts.interface else ""
+    probe = ShellProbe(f"sh {_SCRIPT.path} probe")
+    # One that was killed leaves the address behind, and then two hosts answer for it.
+    release = File(
+        paths.config(KEEPALIVED, "release"),
+        "".join(f"ip address delete {vip} dev {interface} 2>/dev/null\n" for vip in vips) + "exit 0\n",
+        effect=Effect.NONE,
+    )
+    text = f"""\
+global_defs {{
+  enable_script_security
+  script_user root
+  vrrp_version 3
+  vrrp_garp_master_delay 1
+  vrrp_garp_master_refresh 10
+  vrrp_higher_prio_send_advert true
+  max_auto_priority -1
+}}
+
+vrrp_script can_serve {{
+  script "{_SCRIPT.path} check"
+  interval 1
+  # Long, so that a busy host is not taken for a hung one. A stopped haproxy fails at once.
+  timeout 8
+  fall 2
+  rise 1
+}}
+
+vrrp_instance endpoint {{
+  state BACKUP
+  nopreempt
+  interface {facts.interface}
+  virtual_router_id {blueprint.router_id}
+  priority {priority}
+  advert_int {ADVERT_SECONDS}
+{unicast}\
+  # Adverts carry only this, so that masters agree also while their lists are being changed.
+  # keepalived before 2.2.8 does not start without any.
+  virtual_ipaddress {{
+    {_MARKER}/24 dev lo
+  }}
+  virtual_ipaddress_excluded {{
+{held}\
+  }}
+{tracked}\
+  notify "{_SCRIPT.path} note"
+  track_script {{
+    can_serve
+  }}
+}}
+"""
+    config = File(paths.config(KEEPALIVED, "keepalived.conf"), text, effect=Effect.RELOAD)
+    return Component(
+        name=KEEPALIVED,
+        description="Holder of the cluster's endpoint address",
+        command=(
+            *("keepalived", "--dont-fork", "--vrrp", f"--use-file={config.path}"),
+            *(f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"),
+        ),
+        files=(config, _SCRIPT, File(paths.config(KEEPALIVED, "settings"), settings, effect=Effect.NONE), release),
+        liveness=probe,
+        readiness=probe,
+        after=(API_BALANCER,),
+        unit=(
+            ("RuntimeDirectory", _RUN.removeprefix("/run/")),
+            ("ExecReload", '/bin/sh -c "kill -HUP $MAINPID"'),
+            ("ExecStopPost", f"-/bin/sh {release.path}"),
+            ("Nice", "-15"),
+            ("CPUWeight", "1000"),
+            ("OOMScoreAdjust", "-999"),
+        ),
+    )

@@ -1,0 +1,131 @@
+"""The kubelet and kube-proxy."""
+
+from typing import Any
+
+from keelwright.model import paths, ports
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.os_packages import can_run_iptables
+from keelwright.model.catalog.versions import Version
+from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.mappings import merged
+from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
+from keelwright.model.spec.cluster import Host
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Facts
+from keelwright.render import hardening
+from keelwright.render.component import Component, HttpProbe, flags, json_file
+from keelwright.render.components import resolver
+from keelwright.render.context import Blueprint
+from keelwright.render.credentials import authority_file, local_kubeconfig
+from keelwright.render.objects.node import node_wish
+from keelwright.render.objects.removed_nodes import successor_groups
+
+NFTABLES_CHOSEN = paths.config(PROXY, "nftables-chosen")
+
+
+def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    spec, release = blueprint.spec, blueprint.release(KUBELET, host.name)
+    settings = release.spec.kubernetes.kubelet
+    addresses = spec.node_addresses(host)
+    user, groups = f"system:node:{host.name}", ("system:nodes",)
+    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups + successor_groups(blueprint.record, host.name))
+    serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
+    kubeconfig = local_kubeconfig(KUBELET, client)
+    reads_the_hosts = facts.keeps_resolv_conf or not spec.network.dns.enabled
+    usual: dict[str, Any] = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": "::" if addresses.v6 else str(host.address),
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": authority_path(Trust.KUBERNETES)},
+        },
+        "authorization": {"mode": "Webhook"},
+        "tlsCertFile": serving.certificate_path,
+        "tlsPrivateKeyFile": serving.key_path,
+        "cgroupDriver": "systemd",
+        "staticPodPath": paths.STATIC_PODS,
+        "clusterDNS": [blueprint.dns_service_address],
+        "clusterDomain": spec.network.dns_domain,
+        "resolvConf": facts.resolv_conf if reads_the_hosts else resolver.RESOLV_CONF,
+        # Pods still get no swap.
+        "failSwapOn": False,
+        # Absolute, since a tenth of a large disk is far more than a node needs in reserve.
+        "evictionHard": {
+            "memory.available": "100Mi",
+            "nodefs.available": "1Gi",
+            "imagefs.available": "1Gi",
+            "nodefs.inodesFree": "5%",
+        },
+        **hardening.kubelet_settings(spec),
+    }
+    # `host` has the worker's role for as long as it has a kubelet.
+    as_written = blueprint.record.hosts[host.name].host
+    if blueprint.runs_pods(host.name):
+        # It starts before there is an API server, so it may well be the one to make its Node.
+        usual["registerWithTaints"] = [taint.model_dump() for taint in node_wish(blueprint, as_written).taints]
+    own_pods = (
+        File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
+        for pod in spec.static_pods
+        if set(pod.roles) & set(as_written.roles)
+    )
+    config = json_file(paths.config(KUBELET, "config.json"), merged(usual, settings.config))
+    ours = {
+        "config": config.path,
+        "kubeconfig": kubeconfig.path,
+        "hostname-override": host.name,
+        "node-ip": addresses,
+    }
+    health = HttpProbe(f"http://127.0.0.1:{ports.KUBELET_HEALTH}/healthz")
+    return Component(
+        name=KUBELET,
+        description="Kubernetes node agent",
+        command=(f"{paths.current(KUBELET)}/{KUBELET}", *flags(ours, settings)),
+        artifacts=(Artifact(KUBELET, release.version),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, config, *own_pods),
+        leaves=(client, serving),
+        settings=settings,
+        liveness=health,
+        readiness=health,
+        after=(CONTAINERD, API_BALANCER),
+        # It watches the folder only if that is there when it starts.
+        unit=(("ExecStartPre", f"mkdir -p {paths.STATIC_PODS}"),),
+    )
+
+
+def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
+    spec, release = blueprint.spec, blueprint.release(PROXY, host.name)
+    settings = release.spec.kubernetes.proxy
+    client = Leaf("kube-proxy-client", Trust.KUBERNETES, "system:kube-proxy")
+    kubeconfig = local_kubeconfig(PROXY, client)
+    is_nftables = "proxy-mode" not in settings.extra_args and wants_nftables(facts)
+    is_alpha = Version.parse(release.version).series < (1, 31)
+    note = File(NFTABLES_CHOSEN, "This host lacked the kernel modules of iptables.\n", effect=Effect.NONE)
+    # Flags and no configuration file, since with one kube-proxy ignores the user's flags.
+    ours = {
+        "kubeconfig": kubeconfig.path,
+        "hostname-override": host.name,
+        "cluster-cidr": spec.network.pod_ranges,
+        "proxy-mode": "nftables" if is_nftables else "iptables",
+        "feature-gates": "NFTablesProxyMode=true" if is_nftables and is_alpha else None,
+        "conntrack-max-per-core": None if facts.may_size_conntrack else 0,
+    }
+    health = HttpProbe(f"http://127.0.0.1:{ports.PROXY_HEALTH}/livez")
+    return Component(
+        name=PROXY,
+        description="Kubernetes Service proxy",
+        command=(f"{paths.current(PROXY)}/{PROXY}", *flags(ours, settings)),
+        artifacts=(Artifact(PROXY, release.version),),
+        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *[note] * is_nftables),
+        leaves=(client,),
+        settings=settings,
+        liveness=health,
+        readiness=health,
+        after=(API_BALANCER, POD_NETWORK),
+    )
+
+
+def wants_nftables(facts: Facts) -> bool:
+    """Once chosen it stays, so that the mode does not change with each kernel that the host boots."""
+    return facts.chose_nftables or not can_run_iptables(facts.missing_modules)

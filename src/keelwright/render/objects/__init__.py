@@ -1,0 +1,1 @@
+"""Keelwright's own objects in the cluster."""

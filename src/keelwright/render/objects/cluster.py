@@ -1,0 +1,282 @@
+"""Keelwright's own objects in the cluster: role bindings, CoreDNS, and what goes with `network.policy`."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from keelwright.model.catalog.artifacts import coredns_image
+from keelwright.model.certificates import ADMIN_GROUP
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.record import Trust
+from keelwright.model.state.snapshot import Facts
+from keelwright.render import pod_security
+from keelwright.render.components import kube_router, resolver
+from keelwright.render.components.apiserver import KUBELET_CLIENT
+from keelwright.render.context import Blueprint
+from keelwright.render.objects import removed_nodes
+from keelwright.render.objects.node import node_wish
+
+_RBAC = "rbac.authorization.k8s.io"
+ADMINS = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:admins"
+KUBELET_ACCESS = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:kubelet-api"
+DNS_ROLE = f"/apis/{_RBAC}/v1/clusterroles/system:coredns"
+DNS_BINDING = f"/apis/{_RBAC}/v1/clusterrolebindings/system:coredns"
+DNS_ACCOUNT = "/api/v1/namespaces/kube-system/serviceaccounts/coredns"
+DNS_CONFIG = "/api/v1/namespaces/kube-system/configmaps/coredns"
+DNS_SERVICE = "/api/v1/namespaces/kube-system/services/kube-dns"
+DNS_BUDGET = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns"
+DNS_DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+POLICY_ROLE = f"/apis/{_RBAC}/v1/clusterroles/keelwright:kube-router"
+POLICY_BINDING = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:kube-router"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+POLICY_GATE = "networkpolicy-is-not-enforced"
+POLICY_REJECTION, POLICY_REJECTION_BINDING = (
+    f"/apis/{_ADMISSION}/{kind}/{POLICY_GATE}.keelwright.local"
+    for kind in ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
+)
+_WAYS_OUT = (
+    "Nothing in this cluster enforces NetworkPolicy, so this one would protect nothing. To have policies enforced, "
+    "write `network.policy: enforce` in Keelwright's cluster file, which needs `artifacts.source: upstream`, or found "
+    "the cluster with `network.cni: none` and a pod network that enforces them. To store them without effect, as a "
+    "chart may need, write `network.policy: ignore`. Then run `keelwright apply`."
+)
+ALL_PATHS = (
+    *(POLICY_ROLE, POLICY_BINDING, POLICY_REJECTION, POLICY_REJECTION_BINDING),
+    *(ADMINS, KUBELET_ACCESS, DNS_ROLE, DNS_BINDING, DNS_ACCOUNT),
+    *(DNS_CONFIG, DNS_SERVICE, DNS_BUDGET, DNS_DEPLOYMENT),
+    *(removed_nodes.POLICY, removed_nodes.BINDING),
+)
+MANAGED_BY = "app.kubernetes.io/managed-by"
+_DNS_PODS = {"k8s-app": "kube-dns"}
+_NODE_DNS = "/etc/node-dns"
+
+
+def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[str, KubeObject]:
+    """By API path, in an order in which they can be made."""
+    objects = [
+        _binding(ADMINS, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
+        _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
+    ]
+    if blueprint.spec.network.dns.enabled:
+        objects += _dns(blueprint, hosts)
+    if blueprint.spec.network.policy == "enforce":
+        objects += _policy_controller_rights(blueprint)
+    elif blueprint.spec.network.policy == "reject":
+        objects += _policy_rejection()
+    if blueprint.record.journal.removed_nodes:
+        version, policy = removed_nodes.API_VERSION, removed_nodes.policy_spec(blueprint.record)
+        objects += [
+            _object(removed_nodes.POLICY, version, "ValidatingAdmissionPolicy", spec=policy),
+            _object(
+                removed_nodes.BINDING, version, "ValidatingAdmissionPolicyBinding", spec=removed_nodes.BINDING_SPEC
+            ),
+        ]
+    return dict(objects)
+
+
+def is_ours(live: KubeObject) -> bool:
+    return bool(live["metadata"].get("labels", {}).get(MANAGED_BY) == "keelwright")
+
+
+def holds(live: object, wanted: object) -> bool:
+    """Whether `live` says all that `wanted` does. The API server adds defaults of its own."""
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(holds(live.get(key), value) for key, value in wanted.items())
+    # Unequal lists take the square of their length, and one is as long as the cluster is large.
+    if isinstance(wanted, list) and live != wanted:
+        return isinstance(live, list) and all(any(holds(item, each) for item in live) for each in wanted)
+    return live == wanted
+
+
+def _object(path: str, version: str, kind: str, /, **body: object) -> tuple[str, KubeObject]:
+    metadata = {
+        "name": path.rsplit("/", 1)[1],
+        "labels": {MANAGED_BY: "keelwright"},
+        # `holds` cannot see that something has left the wish. This changes when it does.
+        "annotations": {"keelwright.local/digest": hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]},
+    }
+    return path, {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
+
+
+def _binding(path: str, role: str, *subjects: dict[str, str]) -> tuple[str, KubeObject]:
+    reference = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role}
+    return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=list(subjects))
+
+
+def _policy_controller_rights(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
+    """Each node is named, so that the certificate of one that has left reads nothing."""
+    watched = {
+        "": ["namespaces", "nodes", "pods", "services"],
+        "discovery.k8s.io": ["endpointslices"],
+        "networking.k8s.io": ["networkpolicies"],
+    }
+    rules = [{"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]} for group, kinds in watched.items()]
+    rules.append({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]})
+    # A node that is leaving has pods until it is drained.
+    nodes = (each.host for _, each in sorted(blueprint.record.hosts.items()) if each.pod_range)
+    users = ({"apiGroup": _RBAC, "kind": "User", "name": kube_router.user_of(node)} for node in nodes)
+    return [
+        _object(POLICY_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
+        _binding(POLICY_BINDING, "keelwright:kube-router", *users),
+    ]
+
+
+def _policy_rejection() -> list[tuple[str, KubeObject]]:
+    """Only of new ones, so that a chart whose policies are stored can still be upgraded and removed."""
+    rule = {
+        "apiGroups": ["networking.k8s.io"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE"],
+        "resources": ["networkpolicies"],
+    }
+    validation = {"expression": "false", "message": _WAYS_OUT, "reason": "Forbidden"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    binding = {"policyName": POLICY_REJECTION.rpartition("/")[2], "validationActions": ["Deny"]}
+    return [
+        _object(POLICY_REJECTION, _ADMISSION, "ValidatingAdmissionPolicy", spec=policy),
+        _object(POLICY_REJECTION_BINDING, _ADMISSION, "ValidatingAdmissionPolicyBinding", spec=binding),
+    ]
+
+
+def _has_host_path(blueprint: Blueprint) -> bool:
+    chosen = blueprint.spec.network.dns.host_path
+    return pod_security.admits_host_paths(blueprint.spec, "kube-system") if chosen is None else chosen
+
+
+def _shared_upstreams(hosts: Iterable[Facts], has_host_path: bool) -> dict[str, str]:
+    """Where only some nodes have upstream servers, an answer must not depend on which replica is asked."""
+    known = [facts.dns_upstreams for facts in hosts if facts.dns_upstreams is not None]
+    servers = sorted({server for servers in known for server in servers})[:3]
+    return (
+        {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if servers and not (has_host_path and all(known)) else {}
+    )
+
+
+def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeObject]]:
+    has_host_path = _has_host_path(blueprint)
+    shared = _shared_upstreams(hosts, has_host_path)
+    upstreams = f"{_NODE_DNS}/forward" if has_host_path else f"/etc/coredns/{resolver.SHARED}*"
+    rules = [
+        {
+            "apiGroups": [""],
+            "resources": ["endpoints", "services", "pods", "namespaces"],
+            "verbs": ["list", "watch"],
+        },
+        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
+    ]
+    corefile = f"""\
+.:53 {{
+    errors
+    health {{
+        lameduck 5s
+    }}
+    ready
+    kubernetes {blueprint.spec.network.dns_domain} in-addr.arpa ip6.arpa {{
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }}
+    prometheus :9153
+    import {upstreams}
+    cache 30
+    loop
+    reload
+    loadbalance
+}}
+"""
+    ports = [
+        {"name": "dns", "port": 53, "protocol": "UDP"},
+        {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
+        {"name": "metrics", "port": 9153, "protocol": "TCP"},
+    ]
+    service = {"clusterIP": blueprint.dns_service_address, "selector": _DNS_PODS, "ports": ports}
+    selector = {"matchLabels": _DNS_PODS}
+    budget = {"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    deployment = {
+        "replicas": min(2, len(blueprint.spec.nodes)),
+        "selector": selector,
+        "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+        "template": {
+            "metadata": {"labels": _DNS_PODS, "annotations": _oldest_trust(blueprint)},
+            "spec": _dns_pod(blueprint, has_host_path),
+        },
+    }
+    account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
+    return [
+        _object(DNS_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
+        _binding(DNS_BINDING, "system:coredns", account),
+        _object(DNS_ACCOUNT, "v1", "ServiceAccount"),
+        _object(DNS_CONFIG, "v1", "ConfigMap", data={"Corefile": corefile, **shared}),
+        _object(DNS_SERVICE, "v1", "Service", spec=service),
+        _object(DNS_BUDGET, "policy/v1", "PodDisruptionBudget", spec=budget),
+        _object(DNS_DEPLOYMENT, "apps/v1", "Deployment", spec=deployment),
+    ]
+
+
+def _oldest_trust(blueprint: Blueprint) -> dict[str, str]:
+    """A pod reads its authority once, so these are made anew when an old one or an old token's key is retired."""
+    keys = blueprint.record.keys
+    oldest = keys.trusted(Trust.KUBERNETES)[0].public + keys.token_keys[0].public
+    return {"keelwright.local/trust": hashlib.sha256(oldest.encode()).hexdigest()[:16]}
+
+
+def _dns_pod(blueprint: Blueprint, has_host_path: bool) -> KubeObject:
+    # Whatever the file's taints, DNS can always run on the masters.
+    keys = {taint.key for master in blueprint.spec.masters for taint in node_wish(blueprint, master).taints}
+    tolerations: list[KubeObject] = [{"key": key, "operator": "Exists"} for key in sorted(keys)]
+    tolerations += [
+        {
+            "key": f"node.kubernetes.io/{state}",
+            "operator": "Exists",
+            "effect": "NoExecute",
+            "tolerationSeconds": 30,
+        }
+        for state in ("not-ready", "unreachable")
+    ]
+    apart = {"labelSelector": {"matchLabels": _DNS_PODS}, "topologyKey": "kubernetes.io/hostname"}
+    # The official program's file claims this capability, and the kernel starts no such file without it.
+    claimed = {"add": ["NET_BIND_SERVICE"]} if blueprint.spec.artifacts.source == "upstream" else {}
+    container = {
+        "name": "coredns",
+        "image": coredns_image(blueprint.coredns.version),
+        "args": ["-conf", "/etc/coredns/Corefile"],
+        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"cpu": "2", "memory": "170Mi"}},
+        "volumeMounts": [
+            {"name": "config", "mountPath": "/etc/coredns", "readOnly": True},
+            *[{"name": "node-dns", "mountPath": _NODE_DNS, "readOnly": True}] * has_host_path,
+        ],
+        # So that `status` can say why it ended.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "livenessProbe": {
+            "httpGet": {"path": "/health", "port": 8080},
+            "timeoutSeconds": 5,
+            "failureThreshold": 5,
+        },
+        "readinessProbe": {
+            "httpGet": {"path": "/ready", "port": 8181},
+            "periodSeconds": 1,
+            "timeoutSeconds": 3,
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"], **claimed},
+        },
+    }
+    return {
+        "serviceAccountName": "coredns",
+        "priorityClassName": "system-cluster-critical",
+        "dnsPolicy": "Default",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+            "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}],
+        },
+        "tolerations": tolerations,
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "containers": [container],
+        "volumes": [
+            {"name": "config", "configMap": {"name": "coredns"}},
+            *[{"name": "node-dns", "hostPath": {"path": resolver.FOLDER, "type": "Directory"}}] * has_host_path,
+        ],
+    }

@@ -1,0 +1,129 @@
+"""A host's Node object. Labels and taints that others put on it are left alone."""
+
+import json
+from copy import deepcopy
+
+from keelwright.model.spec.cluster import Host, Role, Taint
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.steps import NodeWish
+from keelwright.render.context import Blueprint
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+# Lists the labels and taints that came from the file, so that they can go when they leave it.
+OURS = "keelwright.local/managed"
+# Marks a cordon as ours to lift. One that the user set stays.
+CORDONED = "keelwright.local/cordoned"
+# While a node changes its minor of containerd: the minors whose shims its pods may still have.
+SHIMS = "keelwright.local/containerd-shims"
+
+
+def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
+    labels, taints = {}, list(host.taints)
+    if host.is_master:
+        labels[CONTROL_PLANE] = ""
+        declared = {(taint.key, taint.effect) for taint in taints}
+        if Role.WORKER not in host.roles and (CONTROL_PLANE, "NoSchedule") not in declared:
+            taints.append(Taint(key=CONTROL_PLANE, effect="NoSchedule"))
+    if Role.WORKER in host.roles:
+        labels["node-role.kubernetes.io/worker"] = ""
+    if host.zone:
+        labels["topology.kubernetes.io/zone"] = host.zone
+    share = blueprint.pod_share(host.name)
+    return NodeWish(
+        name=host.name,
+        addresses=blueprint.spec.node_addresses(host).texts,
+        labels=tuple(sorted({**labels, **host.labels}.items())),
+        taints=tuple(taints),
+        pod_ranges=share.texts if share else (),
+    )
+
+
+def new_node(wish: NodeWish) -> KubeObject:
+    """Made before its kubelet starts, so that no pod lands on it before its taints do."""
+    blank = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": wish.name},
+        # kube-proxy waits for an address.
+        "status": {"addresses": [{"type": "InternalIP", "address": address} for address in wish.addresses]},
+    }
+    return reconciled(blank, wish)
+
+
+def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
+    """Equal to `live` when nothing needs to change."""
+    metadata, spec = deepcopy(live["metadata"]), deepcopy(live.get("spec", {}))
+    was_ours = _listed_as_ours(metadata)
+    wanted = {f"{taint.key}:{taint.effect}": taint for taint in wish.taints}
+
+    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in was_ours["labels"]}
+    metadata["labels"] = labels | dict(wish.labels)
+    listing = {"labels": [key for key, _ in wish.labels], "taints": sorted(wanted)}
+    metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
+
+    if wish.has_new_shims:
+        metadata["annotations"].pop(SHIMS, None)
+    if SHIMS not in metadata["annotations"] and metadata["annotations"].pop(CORDONED, None):
+        spec.pop("unschedulable", None)
+
+    taints = []
+    for taint in spec.pop("taints", []):
+        name = f"{taint['key']}:{taint['effect']}"
+        if name in wanted and wanted[name].value == taint.get("value", ""):
+            taints.append(taint)
+            del wanted[name]
+        elif name not in wanted and name not in was_ours["taints"]:
+            taints.append(taint)
+    taints += [taint.model_dump(exclude_defaults=True) for taint in wanted.values()]
+    if taints:
+        spec["taints"] = taints
+    if wish.pod_ranges and not spec.get("podCIDR"):
+        spec |= {"podCIDR": wish.pod_ranges[0], "podCIDRs": list(wish.pod_ranges)}
+    return {**live, "metadata": metadata, "spec": spec}
+
+
+def cordoned(live: KubeObject, shim_minor: str | None = None) -> KubeObject:
+    notes = {} if live.get("spec", {}).get("unschedulable") else {CORDONED: "true"}
+    if shim_minor:
+        notes[SHIMS] = " ".join(sorted({*shim_minors(live), shim_minor}))
+    if not notes:
+        return live
+    metadata = {**live["metadata"], "annotations": {**live["metadata"].get("annotations", {}), **notes}}
+    return {**live, "metadata": metadata, "spec": {**live.get("spec", {}), "unschedulable": True}}
+
+
+def uncordoned(live: KubeObject) -> KubeObject:
+    """A cordon that the user set stays."""
+    if not is_cordoned_by_us(live):
+        return live
+    node = deepcopy(live)
+    del node["metadata"]["annotations"][CORDONED]
+    node["spec"].pop("unschedulable", None)
+    return node
+
+
+def is_cordoned_by_us(node: KubeObject) -> bool:
+    return CORDONED in node["metadata"].get("annotations", {})
+
+
+def shim_minors(node: KubeObject) -> set[str]:
+    return set(node["metadata"].get("annotations", {}).get(SHIMS, "").split())
+
+
+def was_made_by_us(node: KubeObject) -> bool:
+    return OURS in node["metadata"].get("annotations", {})
+
+
+def _listed_as_ours(metadata: KubeObject) -> dict[str, list[str]]:
+    try:
+        listing = json.loads(metadata["annotations"][OURS])
+        return {kind: list(listing[kind]) for kind in ("labels", "taints")}
+    except (KeyError, TypeError, ValueError):
+        return {"labels": [], "taints": []}
+
+
+def not_ready_because(node: KubeObject) -> str | None:
+    for condition in node.get("status", {}).get("conditions", []):
+        if condition["type"] == "Ready":
+            return None if condition["status"] == "True" else str(condition.get("message", "unknown"))
+    return "its kubelet has never reported"
