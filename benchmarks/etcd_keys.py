@@ -51,10 +51,10 @@ def time_command(*words):
     return seconds
 
 
-def time_etcdctl(programs, store, pairs):
+def time_etcdctl(binaries, store, pairs):
     began = time.monotonic()
     for key, value in pairs:
-        command = [programs / "etcdctl", f"--endpoints={store.url}", "put", key]
+        command = [binaries / "etcdctl", f"--endpoints={store.url}", "put", key]
         subprocess.run(command, input=value, stdout=subprocess.DEVNULL, check=True)
     return time.monotonic() - began
 
@@ -83,10 +83,10 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        programs = etcd_programs(folder)
+        binaries = etcd_programs(folder)
 
         def fresh_etcd(name):
-            return running_etcd(programs, folder / name, f"--quota-backend-bytes={8 << 30}")
+            return running_etcd(binaries, folder / name, f"--quota-backend-bytes={8 << 30}")
 
         with fresh_etcd("source") as source:
             load(source, sample(options.keys, options.value_bytes))
@@ -99,7 +99,7 @@ def main():
                     asyncio.run(time_mirror(source, store, changes))
         if not options.without_etcdctl:
             with fresh_etcd("put") as store:
-                theirs = time_etcdctl(programs, store, sample(options.keys, options.value_bytes))
+                theirs = time_etcdctl(binaries, store, sample(options.keys, options.value_bytes))
             print(f"etcdctl: {theirs:.2f} s; export plus import: {ours:.2f} s, {theirs / ours:.1f} times as fast")
 
 

@@ -41,13 +41,13 @@ def measured_apply(lab, title):
     counted = Lab(lab.name, lab.folder, (sys.executable, "-P", Path(__file__).with_name("ssh_tally.py"), result))
     before, began = uplink_bytes(lab), time.monotonic()
     with counted.start("apply", "--yes", "-o", "json", stderr=None) as process:
-        said = process.stdout.read()
+        output = process.stdout.read()
     if process.returncode:
-        raise SystemExit(f"{title} failed: {said}")
+        raise SystemExit(f"{title} failed: {output}")
     seconds = time.monotonic() - began
     up, down = (now - then for then, now in zip(before, uplink_bytes(lab), strict=True))
     tally = json.loads(result.read_text())
-    delivered = [step["subject"] for step in json.loads(said)["steps"] if step["action"] == "deliver"]
+    delivered = [step["subject"] for step in json.loads(output)["steps"] if step["action"] == "upload"]
     sizes = asyncio.run(archive_sizes(delivered))
     hosts = {name: tally["hosts"][lab.address(name)] for name in lab.hosts()}
     workers = [hosts[name] for name in lab.hosts("worker")]

@@ -45,7 +45,7 @@ async def load(server, tls, numbers):
 def measured(lab, title, *words):
     """Prints the time and the peak memory of Keelwright's own process. Returns the command's JSON."""
     began, peak = time.monotonic(), 0
-    with (lab.folder / "said").open("w+") as said, lab.start(*words, "-o", "json", stderr=said) as process:
+    with (lab.folder / "said").open("w+") as output, lab.start(*words, "-o", "json", stderr=output) as process:
         os.set_blocking(process.stdout.fileno(), False)
         printed = b""
         while process.poll() is None:
@@ -65,8 +65,12 @@ def peak_kib(pid):
 
 
 def other_hosts(lab):
-    masters = lab.hosts("control-plane")
-    return masters if lab.hosts("etcd") != masters else [f"etcd{number + 1}" for number in range(len(masters))]
+    control_planes = lab.hosts("control-plane")
+    return (
+        control_planes
+        if lab.hosts("etcd") != control_planes
+        else [f"etcd{number + 1}" for number in range(len(control_planes))]
+    )
 
 
 def main():
@@ -75,7 +79,7 @@ def main():
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--pause", action="store_true", help="only migrate, and do that under the witness")
     options = parser.parse_args()
-    with running_lab("bench", "--control-planes", options.masters) as lab:
+    with running_lab("bench", "--control-planes", options.control_planes) as lab:
         loaded = 0
         for size in sorted(options.megabytes):
             count = size * 1_000_000 // OBJECT_BYTES
@@ -91,7 +95,7 @@ def main():
             if not options.pause:
                 measured(lab, f"{size} MB: migrate", *migrate)
                 continue
-            seen = json.loads(lab.run("witness", "-o", "json", "--", *lab.program, *migrate, code=None).stdout)
+            seen = json.loads(lab.run("witness", "-o", "json", "--", *lab.binary, *migrate, code=None).stdout)
             figures = {key: seen[key] for key in ("command", "acknowledged", "lost", "staleReads", "longestGapSeconds")}
             print(f"{size} MB: migrate under the witness: {figures}", flush=True)
 

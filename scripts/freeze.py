@@ -19,7 +19,7 @@ from keelwright.model.state.addons import Entry, Package
 from keelwright.model.state.backups import LAST_BACKUP
 from keelwright.model.state.record import Stage, seal
 from keelwright.plan import Request
-from keelwright.plan.desired_state import wished_record
+from keelwright.plan.desired_state import desired_record
 from keelwright.plan.recording import at_stage, identity_of
 from keelwright.render.addons.storage import entry_object, package_objects
 from scripts.surface import surface
@@ -32,7 +32,7 @@ def write_file_and_record(folder: Path) -> None:
     # The starter file, with every option in use.
     (folder / "cluster.yaml").write_text(re.sub(r"(?m)^( *)# (?![A-Z])", r"\1", config.starter_file()))
     request = Request(config.load(folder / "cluster.yaml"), "frozen", "ann@example", keys=samples.keys())
-    record = at_stage(wished_record(request, None), Stage.SETTLED)
+    record = at_stage(desired_record(request, None), Stage.SETTLED)
     (folder / "record").write_text(records.encode(seal(record, None, 1)))
     (folder / "identity.json").write_text(identity_of(record, "cp1").model_dump_json())
 
@@ -41,17 +41,17 @@ def write_what_a_master_makes(folder: Path, scratch: Path) -> None:
     """By the real scripts, beside a real etcd."""
     for name in ("programs", "etcd", "sshd"):
         (scratch / name).mkdir()
-    programs, identity = unpack_programs(scratch / "programs"), x25519.Identity.generate()
+    binaries, identity = unpack_programs(scratch / "programs"), x25519.Identity.generate()
     with (
-        running_etcd(programs / "etcd" / ETCD.version, scratch / "etcd", "https") as etcd,
+        running_etcd(binaries / "etcd" / ETCD.version, scratch / "etcd", "https") as etcd,
         running_sshd(scratch / "sshd") as server,
     ):
         etcd.ctl("put", "/registry/secrets/shop/password", stdin=stored_secret())
-        master = Master(server, programs)
-        record = master.found(etcd, {"recipients": [str(identity.to_public())]})
-        shutil.copyfile(master.file_at(master.back_up()), folder / "backup.tar.zst.age")
-        server.run(records.keepers_script(record.spec.masters))
-        for path in (LAST_BACKUP, paths.KEEPERS):
+        control_plane = Master(server, binaries)
+        record = control_plane.found(etcd, {"recipients": [str(identity.to_public())]})
+        shutil.copyfile(control_plane.file_at(control_plane.back_up()), folder / "backup.tar.zst.age")
+        server.run(records.state_replicas_script(record.spec.control_planes))
+        for path in (LAST_BACKUP, paths.STATE_REPLICAS):
             shutil.copyfile(server.path(path), folder / Path(path).name)
     (folder / "age-identity.txt").write_text(f"{identity}\n")
 

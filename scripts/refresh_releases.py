@@ -134,7 +134,7 @@ class Catalog:
 
     def addresses(self) -> set[str]:
         """Of all that a cluster with the defaults downloads."""
-        of_kubernetes = (*KUBERNETES, *(image for image, program in COMPONENT_IMAGES.items() if program in KUBERNETES))
+        of_kubernetes = (*KUBERNETES, *(image for image, binary in COMPONENT_IMAGES.items() if binary in KUBERNETES))
         artifacts = [Artifact(name, version) for version in self.versions("kubernetes") for name in of_kubernetes]
         artifacts += [Artifact(*each) for row in self.data["defaults"].values() for each in row["upstream"].items()]
         artifacts += [Artifact("etcd-image", version) for version in self.versions("etcd")]

@@ -13,10 +13,10 @@ from keelwright import config
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cluster.runner import Runner, planned
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from keelwright.model.reports.events import ignore
-from keelwright.model.services import KUBERNETES_PROGRAMS
-from keelwright.model.steps import Deliver, Plan
+from keelwright.model.services import KUBERNETES_BINARIES
+from keelwright.model.steps import Plan, Upload
 from tests.lab.kubeadm_cluster import ssh_command
 
 REPEATS = 5
@@ -52,10 +52,10 @@ def _in_a_lab(turn, due):
             }
             turn.record("plan-status", _medians(commands))
         if "swap" in due:
-            leaver = lab.make_holder_lead_etcd()
+            departing = lab.make_holder_lead_etcd()
             lab.add_host(SPARE, SPARE_LAST_BYTE)
             lab.up("--hosts-only")
-            consent = lab.drop_hosts(leaver)
+            consent = lab.drop_hosts(departing)
             turn.record("swap", turn.witnessed("swap", kubeconfig, _apply, turn, lab, "swap", *consent))
         if "upgrade" in due:
             with lab.editing() as spec:
@@ -76,7 +76,7 @@ def _create(turn, lab, operation):
     began = time.monotonic()
     steps = _apply(turn, lab, operation)
     seconds = time.monotonic() - began
-    assert not (is_staged and any(step["action"] == Deliver.action for step in steps)), "staging left something out"
+    assert not (is_staged and any(step["action"] == Upload.action for step in steps)), "staging left something out"
     turn.record(operation, {"seconds": seconds})
 
 
@@ -84,10 +84,10 @@ async def stage(file):
     """Carries out the deliveries in the plan of a creation, and none of its other steps."""
     runner = Runner(config.load(file), file.parent, ignore, trust_new_host_keys=False)
 
-    def deliveries(snapshot):
-        return Plan((tuple(step for step in planned(runner.request(), snapshot).steps if isinstance(step, Deliver)),))
+    def uploads(snapshot):
+        return Plan((tuple(step for step in planned(runner.request(), snapshot).steps if isinstance(step, Upload)),))
 
-    await runner.converge("bench", deliveries, None)
+    await runner.converge("bench", uploads, None)
 
 
 def _apply(turn, lab, operation, *options):
@@ -106,8 +106,8 @@ async def _fill_the_cache(versions):
     """Downloads are no part of any figure."""
     cache, wanted = ArtifactCache(default_cache_folder()), {Artifact("etcd", default_etcd(OLD))}
     for version in versions:
-        wanted |= {Artifact(name, version) for name in KUBERNETES_PROGRAMS}
-        wanted |= {Artifact(*each) for each in companions(version).items()}
+        wanted |= {Artifact(name, version) for name in KUBERNETES_BINARIES}
+        wanted |= {Artifact(*each) for each in dependencies(version).items()}
     await asyncio.gather(*map(cache.get, wanted))
 
 

@@ -28,18 +28,18 @@ def take(turn):
         lab.add_host(SPARE, SPARE_LAST_BYTE)
         cluster = Procedure(lab)
         # The guide installs first and then creates, so one creation gives both figures.
-        delivery = timed(side_by_side, cluster.deliver, cluster.nodes)
+        delivery = timed(side_by_side, cluster.upload, cluster.nodes)
         creation = timed(cluster.bring_up)
         turn.record("create-staged", {"seconds": creation})
         turn.record("create", {"seconds": delivery + creation})
         kubeconfig = YAML(typ="safe").load(cluster.kubeconfig)
         if "swap" in turn.operations:
             lab.up("--hosts-only")
-            leaver = cluster.make_holder_lead_etcd()
-            figures = turn.witnessed("swap", kubeconfig, cluster.swap, leaver)
+            departing = cluster.make_holder_lead_etcd()
+            figures = turn.witnessed("swap", kubeconfig, cluster.swap, departing)
             cluster.require_only_masters_in_etcd()
             turn.record("swap", figures)
-            Machines(lab.name).machine(leaver).power_off()
+            Machines(lab.name).machine(departing).power_off()
         if newer:
             turn.record("upgrade", turn.witnessed("upgrade", kubeconfig, cluster.upgrade, newer))
         if "power-loss" in turn.operations:
@@ -60,24 +60,24 @@ class Procedure(KubeadmCluster):
         self._await_nodes(self.nodes)
         self._run_a_pod("first")
 
-    def swap(self, leaver):
-        self.deliver(SPARE)
+    def swap(self, departing):
+        self.upload(SPARE)
         self._connect(SPARE)
         self.join(SPARE)
         self._await_nodes([SPARE])
-        self._drain(leaver)
-        self.run(leaver, "kubeadm reset", "kubeadm reset -f; systemctl stop keepalived haproxy")
-        self.masters = (*(host for host in self.masters if host != leaver), SPARE)
-        self.kubectl("delete", "node", leaver, "--ignore-not-found")
+        self._drain(departing)
+        self.run(departing, "kubeadm reset", "kubeadm reset -f; systemctl stop keepalived haproxy")
+        self.control_planes = (*(host for host in self.control_planes if host != departing), SPARE)
+        self.kubectl("delete", "node", departing, "--ignore-not-found")
         self._await_nodes(self.nodes)
 
     def upgrade(self, release):
-        def deliver(host):
-            cargo = release.cargo(is_master=host in self.masters, is_upgrade=True)
-            self.run(host, "install kubeadm", f"{UNPACK_PROGRAMS}mv kubeadm /usr/local/bin", cargo.programs)
+        def upload(host):
+            cargo = release.cargo(is_control_plane=host in self.control_planes, is_upgrade=True)
+            self.run(host, "install kubeadm", f"{UNPACK_PROGRAMS}mv kubeadm /usr/local/bin", cargo.binaries)
             self.import_images(host, cargo)
 
-        side_by_side(deliver, self.nodes)
+        side_by_side(upload, self.nodes)
         first, *others = self.nodes
         self.run(first, "kubeadm upgrade apply", f"kubeadm upgrade apply -y v{release.version} {_UPGRADE_OPTIONS}")
         for host in others:
@@ -99,21 +99,21 @@ class Procedure(KubeadmCluster):
 
         def only_holder():
             script = f"ip -o address show to {self._vip}"
-            holders = [host for host in self.masters if self.run(host, "look for the VIP", script)]
+            holders = [host for host in self.control_planes if self.run(host, "look for the VIP", script)]
             return len(holders) == 1 and holders[0]
 
         self._await_nodes(self.nodes)
         holder = eventually(only_holder, "one master holds the VIP")
         status = self._etcdctl(holder, "endpoint status")[0]["Status"]
         if (member := status["header"]["member_id"]) != status["leader"]:
-            others = ",".join(f"https://{self.addresses[host]}:2379" for host in self.masters if host != holder)
+            others = ",".join(f"https://{self.addresses[host]}:2379" for host in self.control_planes if host != holder)
             self.run(holder, "take the lead of etcd", f"{_ETCDCTL},{others} move-leader {member:x}")
         return holder
 
     def require_only_masters_in_etcd(self):
         """`kubeadm reset` only warns if it cannot remove its member."""
-        members = self._etcdctl(self.masters[0], "member list")["members"]
-        assert sorted(member["name"] for member in members) == sorted(self.masters), members
+        members = self._etcdctl(self.control_planes[0], "member list")["members"]
+        assert sorted(member["name"] for member in members) == sorted(self.control_planes), members
 
     def _etcdctl(self, host, words):
         """The image has none."""

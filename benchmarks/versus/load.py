@@ -25,12 +25,12 @@ def processors_filled(lab):
 
 @contextmanager
 def failovers_counted(lab):
-    figures, masters, vip = {}, lab.hosts("control-plane"), lab.spec()["endpoint"]["address"]
-    with _running(lab, masters, _started("ip -o monitor address", _ADDRESS_CHANGES)):
+    figures, control_planes, vip = {}, lab.hosts("control-plane"), lab.spec()["endpoint"]["address"]
+    with _running(lab, control_planes, _started("ip -o monitor address", _ADDRESS_CHANGES)):
         term, units = _raft_term(lab), _units(lab)
         yield figures
         figures["elections"], figures["restartedUnits"] = _raft_term(lab) - term, len(units - _units(lab))
-    figures["vipMoves"] = sum(times_taken(vip, lab.ssh(host, f"cat {_ADDRESS_CHANGES}")) for host in masters)
+    figures["vipMoves"] = sum(times_taken(vip, lab.ssh(host, f"cat {_ADDRESS_CHANGES}")) for host in control_planes)
 
 
 def times_taken(address, changes):

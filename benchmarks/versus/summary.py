@@ -104,9 +104,9 @@ def _failovers(results):
         return Row(title, "", "", None, "0", None)
     counts = {name: sum(results.values(KEELWRIGHT, "load", key)) for key, name in _FAILOVERS.items()}
     minutes = sum(results.values(KEELWRIGHT, "load", "seconds")) / 60
-    said = ", ".join(f"{count:g} {name}" for name, count in counts.items())
+    output = ", ".join(f"{count:g} {name}" for name, count in counts.items())
     is_met = False if any(counts.values()) else (min(busy) >= LEAST_BUSY_SHARE or None)
-    return Row(title, f"{said} in {minutes:.0f} min, {min(busy):.0%} busy", "", None, "0", is_met)
+    return Row(title, f"{output} in {minutes:.0f} min, {min(busy):.0%} busy", "", None, "0", is_met)
 
 
 def _idle_command(results, command):

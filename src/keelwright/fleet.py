@@ -14,8 +14,8 @@ from keelwright.clients.etcd import EtcdClient
 from keelwright.clients.kube import KubeClient
 from keelwright.clients.ssh import Connection, Dialer, SudoPasswords
 from keelwright.clients.ssh.pool import allow_connections
-from keelwright.clients.tls import client_context, only_looking, tls_context
-from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.clients.tls import client_context, read_only, tls_context
+from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model import paths, ports
 from keelwright.model.access import Access
 from keelwright.model.machines import MachineProvider, NoAccess
@@ -23,8 +23,8 @@ from keelwright.model.services import ETCD
 from keelwright.model.spec.cluster import ExternalEtcd, Host
 from keelwright.model.state.member_names import component_of, host_of, slot_of
 from keelwright.model.state.record import Record, Trust
-from keelwright.model.state.snapshot import Unseen
-from keelwright.render.context import Blueprint
+from keelwright.model.state.snapshot import Unobserved
+from keelwright.render.context import RenderContext
 
 DIALS_AT_ONCE = 32
 # $1 is a probe script. One that `timeout` or curl gave up on may only have been starved, and says nothing yet.
@@ -38,7 +38,7 @@ class Fleet:
         self.provider = provider
         self.hosts: dict[str, Host] = {}
         self.shells: dict[str, Connection] = {}
-        self.unseen: dict[str, Unseen] = {}
+        self.unobserved: dict[str, Unobserved] = {}
         # Hosts that answered with a key that cannot be trusted. They are among the unseen.
         self.untrusted: dict[str, RefusedError] = {}
         self.images: dict[str, str] = {}
@@ -63,19 +63,21 @@ class Fleet:
         located = await self.provider.locate(missing)
         await asyncio.gather(*(self._dial(name, access, turn) for name, access in located.items()))
 
-    def lose(self, name: str, unseen: Unseen) -> None:
-        self.unseen[name] = unseen
+    def lose(self, name: str, unobserved: Unobserved) -> None:
+        self.unobserved[name] = unobserved
         if connection := self.shells.pop(name, None):
             connection.close()
 
     def forget(self, name: str) -> None:
-        self.lose(name, Unseen("it is no part of the cluster"))
-        for known in (self.hosts, self.unseen, self.untrusted, self.images):
+        self.lose(name, Unobserved("it is no part of the cluster"))
+        for known in (self.hosts, self.unobserved, self.untrusted, self.images):
             known.pop(name, None)
 
     def shell(self, name: str) -> Connection:
         if name not in self.shells:
-            raise UnreachableError(f"{name}: {self.unseen[name].reason if name in self.unseen else 'it is unknown'}.")
+            raise UnreachableError(
+                f"{name}: {self.unobserved[name].reason if name in self.unobserved else 'it is unknown'}."
+            )
         return self.shells[name]
 
     async def is_ready(self, name: str, component: str, *, within: int = 0) -> bool:
@@ -94,7 +96,7 @@ until is_ready {paths.probe(component)}; do
 done
 """
         try:
-            await self.shell(name).run(script, f"probe {component}", patience=20 + within)
+            await self.shell(name).run(script, f"probe {component}", timeout=20 + within)
         except KeelwrightError:
             return False
         return True
@@ -113,32 +115,36 @@ done
             self._outdated += [*self._etcd.values(), *self._kube.values()]
             self._tls, self._etcd, self._kube = {}, {}, {}
 
-    async def etcd(self, seat: str) -> EtcdClient:
-        port = await self.shell(host_of(seat)).tunnel("127.0.0.1", slot_of(seat).client_port)
+    async def etcd(self, member: str) -> EtcdClient:
+        port = await self.shell(host_of(member)).tunnel("127.0.0.1", slot_of(member).client_port)
         if port not in self._etcd:
-            self._etcd[port] = EtcdClient(seat, f"https://127.0.0.1:{port}", self._context(Trust.ETCD))
+            self._etcd[port] = EtcdClient(member, f"https://127.0.0.1:{port}", self._context(Trust.ETCD))
         return self._etcd[port]
 
-    async def external_etcd(self, etcd: ExternalEtcd, endpoint: str, master: str) -> EtcdClient:
+    async def external_etcd(self, etcd: ExternalEtcd, endpoint: str, control_plane: str) -> EtcdClient:
         """As this master's API server reaches it."""
         url = urlsplit(endpoint)
-        port = await self.shell(master).tunnel(url.hostname or "", url.port or ports.ETCD_CLIENT)
+        port = await self.shell(control_plane).tunnel(url.hostname or "", url.port or ports.ETCD_CLIENT)
         key = port, etcd.ca, etcd.cert
         if key not in self._external:
             tls = tls_context(etcd.ca, etcd.cert, etcd.key) if etcd.ca and url.scheme == "https" else None
-            name = f"{endpoint} (from {master})"
+            name = f"{endpoint} (from {control_plane})"
             self._external[key] = EtcdClient(name, f"{url.scheme}://127.0.0.1:{port}", tls, url.hostname)
         return self._external[key]
 
-    async def any_external_etcd(self, etcd: ExternalEtcd, master: str) -> EtcdClient:
-        return await _first_with_a_leader(partial(self.external_etcd, etcd, each, master) for each in etcd.endpoints)
+    async def any_external_etcd(self, etcd: ExternalEtcd, control_plane: str) -> EtcdClient:
+        return await _first_with_a_leader(
+            partial(self.external_etcd, etcd, each, control_plane) for each in etcd.endpoints
+        )
 
     async def store(self, record: Record) -> EtcdClient:
         """A member, with a leader, of the etcd that this record names."""
         if external := record.spec.etcd.external:
-            master = next((name for name in record.keepers if name in self.shells), record.keepers[0])
-            return await self.any_external_etcd(external, master)
-        return await _first_with_a_leader(partial(self.etcd, seat) for seat in Blueprint(record).seats)
+            control_plane = next(
+                (name for name in record.state_replicas if name in self.shells), record.state_replicas[0]
+            )
+            return await self.any_external_etcd(external, control_plane)
+        return await _first_with_a_leader(partial(self.etcd, member) for member in RenderContext(record).member_names)
 
     async def kube(self, name: str) -> KubeClient:
         """This master's own API server."""
@@ -152,7 +158,7 @@ done
         near_end = await self.shell(name).tunnel(str(self.hosts[name].address), port)
         try:
             async with asyncio.timeout(10):
-                _, writer = await asyncio.open_connection("127.0.0.1", near_end, ssl=only_looking())
+                _, writer = await asyncio.open_connection("127.0.0.1", near_end, ssl=read_only())
         except OSError as error:
             raise UnreachableError(f"{name}: nothing answered at port {port} ({type(error).__name__}).") from error
         certificate: bytes = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
@@ -161,18 +167,18 @@ done
         writer.transport.abort()
         return certificate
 
-    async def any_api_server(self, masters: Sequence[str]) -> KubeClient:
+    async def any_api_server(self, control_planes: Sequence[str]) -> KubeClient:
         """The first of these that is ready."""
-        complaints = []
-        for name in masters:
+        errors = []
+        for name in control_planes:
             try:
                 client = await self.kube(name)
                 await client.text("/readyz")
             except KeelwrightError as error:
-                complaints.append(error.message.splitlines()[0])
+                errors.append(error.message.splitlines()[0])
             else:
                 return client
-        raise UnreachableError(" ".join(("No API server is ready.", *complaints)))
+        raise UnreachableError(" ".join(("No API server is ready.", *errors)))
 
     async def kube_at(self, name: str, address: str, port: int) -> KubeClient:
         """Whichever API server this host reaches at an address. The caller closes it."""
@@ -199,18 +205,18 @@ done
     async def _dial(self, name: str, access: Access | NoAccess, turn: asyncio.Semaphore) -> None:
         self.untrusted.pop(name, None)
         if isinstance(access, NoAccess):
-            self.lose(name, Unseen(access.value, access is not NoAccess.OFF, access is NoAccess.DETACHED))
+            self.lose(name, Unobserved(access.value, access is not NoAccess.OFF, access is NoAccess.DETACHED))
             return
         if access.image:
             self.images[name] = access.image
         try:
             async with turn:
                 self.shells[name] = await self._dialer.dial(name, access)
-            self.unseen.pop(name, None)
+            self.unobserved.pop(name, None)
         except (RefusedError, UnreachableError) as error:
             if isinstance(error, RefusedError):
                 self.untrusted[name] = error
-            self.lose(name, unseen_after(name, error))
+            self.lose(name, unobserved_after(name, error))
 
     def _context(self, trust: Trust) -> ssl.SSLContext:
         assert self._record
@@ -223,31 +229,31 @@ def _trust(record: Record, trust: Trust) -> tuple[str, str]:
     return record.keys.bundle(trust), record.keys.authorities[trust].public
 
 
-def unseen_because(name: str, message: str) -> Unseen:
-    return Unseen(message.removeprefix(f"{name}: ").rstrip("."))
+def unobserved_because(name: str, message: str) -> Unobserved:
+    return Unobserved(message.removeprefix(f"{name}: ").rstrip("."))
 
 
-def unseen_after(name: str, error: KeelwrightError) -> Unseen:
-    unseen = unseen_because(name, error.message)
-    if error.code == "login":
+def unobserved_after(name: str, error: KeelwrightError) -> Unobserved:
+    unobserved = unobserved_because(name, error.message)
+    if error.code == Code.LOGIN:
         # Each of these ends with its own advice.
-        advice = unseen.reason.rpartition(": ")[2]
-        return replace(unseen, alive=True, remedy=f"{advice[:1].upper()}{advice[1:]}.")
+        advice = unobserved.reason.rpartition(": ")[2]
+        return replace(unobserved, alive=True, remedy=f"{advice[:1].upper()}{advice[1:]}.")
     if isinstance(error, UnreachableError):
-        return unseen
-    return replace(unseen, remedy=error.remedy or f"Fix that on {name}.")
+        return unobserved
+    return replace(unobserved, remedy=error.remedy or f"Fix that on {name}.")
 
 
 async def _first_with_a_leader(candidates: Iterable[Callable[[], Awaitable[EtcdClient]]]) -> EtcdClient:
-    complaints = []
+    errors = []
     for connect in candidates:
         try:
             client = await connect()
             status = await client.status()
         except KeelwrightError as error:
-            complaints.append(error.message)
+            errors.append(error.message)
             continue
         if status.leader_id and not status.learner:
             return client
-        complaints.append(f"{client.host}: it has no leader, or does not vote.")
-    raise UnreachableError(" ".join(("No member of etcd can serve.", *complaints)))
+        errors.append(f"{client.host}: it has no leader, or does not vote.")
+    raise UnreachableError(" ".join(("No member of etcd can serve.", *errors)))

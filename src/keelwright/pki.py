@@ -25,7 +25,7 @@ from keelwright.model.certificates import Leaf
 from keelwright.model.spec.cluster import Pki
 from keelwright.model.state.record import EncryptionKey, KeyPair, Keys, Trust
 
-AUTHORITY_LIFETIME = timedelta(days=3650)
+CA_LIFETIME = timedelta(days=3650)
 # A host whose clock is behind the workstation's must accept a new certificate at once.
 BACKDATE = timedelta(minutes=10)
 
@@ -42,7 +42,7 @@ def new_keys(now: datetime, settings: Pki = _USUAL) -> Keys:
     public = signer.public_key().public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
     # The names tell one generation from the next, in a bundle and in etcd's values.
     suffix = secrets.token_hex(4)
-    authorities = {trust: _new_authority(f"{trust}-ca-{suffix}", now) for trust in Trust}
+    authorities = {trust: _new_ca(f"{trust}-ca-{suffix}", now) for trust in Trust}
     if settings.ca:
         authorities[Trust.KUBERNETES] = _adopted(KeyPair(public=settings.ca.certificate, private=settings.ca.key), now)
     return Keys(
@@ -61,10 +61,10 @@ def bridge(former: KeyPair, present: KeyPair) -> str:
     return _as_signed_by(_signer(present), _signer(former))
 
 
-def inherited(authority: KeyPair, now: datetime) -> KeyPair:
+def inherited(ca: KeyPair, now: datetime) -> KeyPair:
     """One that another tool made. It may be an intermediate."""
-    certificate = _signer(authority).certificate
-    return authority if certificate.issuer == certificate.subject else _adopted(authority, now)
+    certificate = _signer(ca).certificate
+    return ca if certificate.issuer == certificate.subject else _adopted(ca, now)
 
 
 def as_der(certificates: str) -> bytes:
@@ -119,29 +119,29 @@ class _Signer:
 
 
 @lru_cache(maxsize=16)
-def _signer(authority: KeyPair) -> _Signer:
+def _signer(ca: KeyPair) -> _Signer:
     # The check of an RSA key is slow, and the cluster file's reader has made it.
-    key = serialization.load_pem_private_key(authority.private.encode(), None, unsafe_skip_rsa_key_validation=True)
+    key = serialization.load_pem_private_key(ca.private.encode(), None, unsafe_skip_rsa_key_validation=True)
     assert isinstance(key, _PrivateKey)
-    return _Signer(x509.load_pem_x509_certificate(authority.public.encode()), key)
+    return _Signer(x509.load_pem_x509_certificate(ca.public.encode()), key)
 
 
-def _adopted(authority: KeyPair, now: datetime) -> KeyPair:
-    own = _signer(authority)
+def _adopted(ca: KeyPair, now: datetime) -> KeyPair:
+    own = _signer(ca)
     start, end = own.certificate.not_valid_before_utc, own.certificate.not_valid_after_utc
     if not start <= now <= end:
         raise InputError(
             f"pki.ca: its certificate is valid from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, and not now.",
             "Give one that is valid.",
         )
-    return authority.model_copy(update={"anchor": _as_signed_by(own, own)})
+    return ca.model_copy(update={"anchor": _as_signed_by(own, own)})
 
 
-def _as_signed_by(authority: _Signer, issuer: _Signer) -> str:
-    certificate = authority.certificate
+def _as_signed_by(ca: _Signer, issuer: _Signer) -> str:
+    certificate = ca.certificate
     serial = hashlib.sha256(certificate.signature + issuer.certificate.signature).digest()[:16]
     return issuer.sign(
-        _certificate_for(authority.key, certificate.subject, is_authority=True, key_id=authority.key_id)
+        _certificate_for(ca.key, certificate.subject, is_ca=True, key_id=ca.key_id)
         .serial_number(int.from_bytes(serial) + 1)
         .not_valid_before(certificate.not_valid_before_utc)
         .not_valid_after(certificate.not_valid_after_utc)
@@ -149,8 +149,8 @@ def _as_signed_by(authority: _Signer, issuer: _Signer) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _issue(leaf: Leaf, scalar: int, authority: KeyPair, start: datetime, end: datetime) -> KeyPair:
-    key, signer = ec.derive_private_key(scalar, _CURVE), _signer(authority)
+def _issue(leaf: Leaf, scalar: int, ca: KeyPair, start: datetime, end: datetime) -> KeyPair:
+    key, signer = ec.derive_private_key(scalar, _CURVE), _signer(ca)
     subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in leaf.groups]
     # X.509 suggests 64 characters at most, but `system:node:` and a host's name can be longer.
     subject.append(x509.NameAttribute(NameOID.COMMON_NAME, leaf.user, _validate=False))
@@ -158,7 +158,7 @@ def _issue(leaf: Leaf, scalar: int, authority: KeyPair, start: datetime, end: da
     usages += [ExtendedKeyUsageOID.CLIENT_AUTH] if leaf.is_client else []
     request = "\n".join((leaf.user, *leaf.groups, *leaf.serves, f"{start.timestamp()} {end.timestamp()}"))
     builder = (
-        _certificate_for(key, x509.Name(subject), is_authority=False)
+        _certificate_for(key, x509.Name(subject), is_ca=False)
         .serial_number(int.from_bytes(hmac.digest(scalar.to_bytes(32), request.encode(), "sha256")[:16]) + 1)
         .not_valid_before(min(start, signer.certificate.not_valid_after_utc))
         .not_valid_after(min(end, signer.certificate.not_valid_after_utc))
@@ -169,27 +169,27 @@ def _issue(leaf: Leaf, scalar: int, authority: KeyPair, start: datetime, end: da
     return KeyPair(public=signer.sign(builder), private=_pem_of(key))
 
 
-def _new_authority(name: str, now: datetime) -> KeyPair:
+def _new_ca(name: str, now: datetime) -> KeyPair:
     key = ec.generate_private_key(_CURVE)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     certificate = (
-        _certificate_for(key, subject, is_authority=True)
+        _certificate_for(key, subject, is_ca=True)
         .issuer_name(subject)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - BACKDATE)
-        .not_valid_after(now + AUTHORITY_LIFETIME)
+        .not_valid_after(now + CA_LIFETIME)
         .sign(key, hashes.SHA256())
     )
     return KeyPair(public=certificate.public_bytes(_PEM).decode(), private=_pem_of(key))
 
 
 def _certificate_for(
-    key: _PrivateKey, subject: x509.Name, *, is_authority: bool, key_id: x509.SubjectKeyIdentifier | None = None
+    key: _PrivateKey, subject: x509.Name, *, is_ca: bool, key_id: x509.SubjectKeyIdentifier | None = None
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=is_authority,
-        crl_sign=is_authority,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -201,7 +201,7 @@ def _certificate_for(
         x509.CertificateBuilder()
         .subject_name(subject)
         .public_key(key.public_key())
-        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(key_id or x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )

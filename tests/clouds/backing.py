@@ -23,13 +23,13 @@ class NoMachines:
         script = self.scripts[instance]
         if re.search(r" device=(\S+)", script)[1] != device:
             return
-        said = self.last_words or f"ready: {host_key_of(instance)}"
+        output = self.last_words or f"ready: {host_key_of(instance)}"
         if disk not in self.formatted and not self.last_words:
             if " may_format=yes" in script:
                 self.formatted.append(disk)
             else:
-                said = "refused: it has been used, and no file system is found on it"
-        self.consoles[instance] += f"startup-script: keelwright-boot: {said}.\r\n"
+                output = "refused: it has been used, and no file system is found on it"
+        self.consoles[instance] += f"startup-script: keelwright-boot: {output}.\r\n"
 
     def console(self, instance):
         return self.consoles.get(instance, "")

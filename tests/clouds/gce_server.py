@@ -111,7 +111,7 @@ class Gce(Server):
         path, query = url.path.removeprefix("/compute/v1/"), dict(parse_qsl(url.query))
         method, named = discovery.method_for(verb, path)
         body, call = json.loads(raw) if raw else None, method["id"].removeprefix("compute.")
-        self.complaints += discovery.request_faults(method, named | query, body)
+        self.errors += discovery.request_faults(method, named | query, body)
         assert headers["Authorization"] == "Bearer dummy"
         is_change = verb != "GET" and not call.endswith("listNetworkEndpoints")
         trouble = self.weather.trouble(call, is_change)
@@ -129,7 +129,7 @@ class Gce(Server):
         except RefusalError as no:
             error = {"code": no.status, "message": no.message, "errors": [{"reason": no.reason}]}
             return None if trouble == "lost" else (no.status, json.dumps({"error": error}).encode())
-        self.complaints += discovery.faults(method["response"], reply, f"the reply to {call}")
+        self.errors += discovery.faults(method["response"], reply, f"the reply to {call}")
         return None if trouble == "lost" else (200, json.dumps(reply).encode())
 
     def _read(self, path, query):

@@ -94,14 +94,14 @@ class LabMachines:
         if listeners == self.listeners:
             return
         self.listeners = listeners
-        for door in self._forwarders.keys() - listeners.keys():
-            self._forwarders.pop(door).close()
-        for door, targets in listeners.items():
-            if door not in self._forwarders:
+        for endpoint in self._forwarders.keys() - listeners.keys():
+            self._forwarders.pop(endpoint).close()
+        for endpoint, targets in listeners.items():
+            if endpoint not in self._forwarders:
                 # It goes with the lab's link.
-                run("ip", "address", "replace", f"{door[0]}/32", "dev", self._lab.switch.uplink)
-                self._forwarders[door] = Forwarder(door)
-            self._forwarders[door].targets = targets
+                run("ip", "address", "replace", f"{endpoint[0]}/32", "dev", self._lab.switch.uplink)
+                self._forwarders[endpoint] = Forwarder(endpoint)
+            self._forwarders[endpoint].targets = targets
             self.history.append({address for address, _ in targets})
 
     def close(self):

@@ -56,12 +56,12 @@ def serving(kind, folder, backing=None, **options):
         try:
             yield server
         except Exception as error:
-            error.add_note(f"The stand-in's complaints: {server.complaints[:5]}")
+            error.add_note(f"The stand-in's complaints: {server.errors[:5]}")
             raise
         finally:
             server.close()
     assert not attempts
-    assert not server.complaints, "\n".join(dict.fromkeys(server.complaints))
+    assert not server.errors, "\n".join(dict.fromkeys(server.errors))
 
 
 class Stage:
@@ -78,7 +78,7 @@ class Stage:
         self.hosts = {host.name: host for host in self.spec.hosts}
         self.provider = load_provider(self.spec, self.folder, ignore)
 
-    def fixtures(self):
+    def resources(self):
         routes = [PodRoute(name, f"10.244.{index}.0/24") for index, name in enumerate(self.hosts)]
         rules = list(openings(self.spec, set(Group), has_auxiliaries=False))
         return [*rules, *routes, Balancer(self.spec.endpoint.address, 6443, 6443)], list(map(Backend, self.hosts))
@@ -88,8 +88,8 @@ class Stage:
 
     async def build(self):
         await self.create()
-        for fixtures in self.fixtures():
-            await self.provider.arrange(fixtures)
+        for resources in self.resources():
+            await self.provider.arrange(resources)
 
     def locate(self, name="cp1"):
         return asyncio.run(self.provider.locate([self.hosts[name]]))[name]

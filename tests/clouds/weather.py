@@ -51,7 +51,7 @@ class Server:
     def __init__(self):
         self.weather, self.lock = Weather(), threading.RLock()
         # Requests that the real cloud's description does not allow, and faults of the stand-in itself.
-        self.complaints = []
+        self.errors = []
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -63,7 +63,7 @@ class Server:
                     with outer.lock:
                         answer = outer.answer(self.command, self.path, self.headers, body)
                 except Exception as error:
-                    outer.complaints.append(f"{self.command} {self.path} {body[:200]}: {error!r}")
+                    outer.errors.append(f"{self.command} {self.path} {body[:200]}: {error!r}")
                     answer = 418, b"{}"
                 if answer is None:
                     self.close_connection = True

@@ -14,10 +14,10 @@ from keelwright.hoststate.lock import Lock
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.record import seal
 from keelwright.model.state.snapshot import HostState, Snapshot
-from keelwright.observe.addons import addon_findings, look_at_addons
+from keelwright.observe.addons import addon_findings, observe_addons
 from keelwright.observe.diffs.addons import addon_changes
 from keelwright.plan import Request
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases.addons import AddonWork, with_digests
 from keelwright.plan.recording import resolved
 from tests.contract.bare_processes import HOST
@@ -31,7 +31,7 @@ class Rig:
     def __init__(self, host, port, folder, namespace, helm):
         self.host, self.folder, self.namespace, self._helm = host, folder, namespace, helm
         record = samples.record(hosts=[HOST], kubernetes={"version": "1.34.3", "apiServer": {"port": port}})
-        self._record = record.model_copy(update={"companions": {**record.companions, "helm": helm.version}})
+        self._record = record.model_copy(update={"dependencies": {**record.dependencies, "helm": helm.version}})
 
     def apply(self, *groups, command="apply"):
         """Returns the titles of the steps. A rollback is given the earlier groups, and none of their files."""
@@ -65,7 +65,7 @@ class Rig:
         return asyncio.run(plan())
 
     def findings(self):
-        return [finding.message for finding in addon_findings(self._record.spec, self.ask(look_at_addons))]
+        return [finding.message for finding in addon_findings(self._record.spec, self.ask(observe_addons))]
 
     def ask(self, question):
         """Returns what a coroutine function makes of a client of the API server."""
@@ -81,10 +81,10 @@ class Rig:
         request = with_digests(Request(spec, "run", addon_contents=read_addons(spec)), None)
         recorded = self._record.spec.model_copy(update={"addons": resolved(request.spec, {}).addons})
         self._record = self._record.model_copy(update={"spec": recorded})
-        kube = KubeState(addons=await look_at_addons(await context.fleet.kube("cp1")))
+        kube = KubeState(addons=await observe_addons(await context.fleet.kube("cp1")))
         snapshot = Snapshot(samples.NOW, {"cp1": HostState(artifacts={self._helm})}, record=context.sealed, kube=kube)
         request = request if command == "apply" else Request(spec, "run", command=command)
-        return snapshot, AddonWork(request, Situation(self._record, snapshot))
+        return snapshot, AddonWork(request, PlanContext(self._record, snapshot))
 
     @asynccontextmanager
     async def _run(self):

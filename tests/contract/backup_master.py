@@ -25,8 +25,8 @@ from keelwright.model.state.record import Record, Trust, seal
 from keelwright.plan.recording import identity_of
 from keelwright.render.components.backup import backup_now_script
 from keelwright.render.components.backup_script import rclone_environment, storing_script
-from keelwright.render.context import Blueprint
-from tests.contract.sshd import PATIENCE, Server, free_port
+from keelwright.render.context import RenderContext
+from tests.contract.sshd import TIMEOUT, Server, free_port
 from tests.unit.samples import keys, record
 
 AGE, RCLONE = Artifact("age", DEBIAN_BUILD), Artifact("rclone", DEBIAN_BUILD)
@@ -63,7 +63,7 @@ def _tls_files() -> dict[str, str]:
 
 @dataclass
 class Etcd:
-    programs: Path
+    binaries: Path
     folder: Path
     url: str
 
@@ -73,13 +73,13 @@ class Etcd:
 
     def ctl(self, *words: str, stdin: bytes = b"", check: bool = True) -> subprocess.CompletedProcess:
         tls = ["--cacert=ca", "--cert=cert", "--key=key"] if self.url.startswith("https") else []
-        command = [self.programs / "etcdctl", f"--endpoints={self.url}", *tls, *words]
+        command = [self.binaries / "etcdctl", f"--endpoints={self.url}", *tls, *words]
         return subprocess.run(command, cwd=self.folder, env={}, input=stdin, capture_output=True, check=check)
 
 
 @contextmanager
-def running_etcd(programs: Path, folder: Path, scheme: str, *more: str):
-    etcd, peer = Etcd(programs, folder, f"{scheme}://127.0.0.1:{free_port()}"), f"http://127.0.0.1:{free_port()}"
+def running_etcd(binaries: Path, folder: Path, scheme: str, *more: str):
+    etcd, peer = Etcd(binaries, folder, f"{scheme}://127.0.0.1:{free_port()}"), f"http://127.0.0.1:{free_port()}"
     flags = [f"--listen-client-urls={etcd.url}", f"--advertise-client-urls={etcd.url}", f"--listen-peer-urls={peer}"]
     flags += [f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}", "--data-dir=data"]
     flags += ["--heartbeat-interval=10", "--election-timeout=100", *more]
@@ -87,9 +87,9 @@ def running_etcd(programs: Path, folder: Path, scheme: str, *more: str):
         flags += ["--cert-file=cert", "--key-file=key", "--trusted-ca-file=ca", "--client-cert-auth"]
         for name, pem in _tls_files().items():
             (folder / name).write_text(pem)
-    with subprocess.Popen([programs / "etcd", *flags], cwd=folder, env={}, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([binaries / "etcd", *flags], cwd=folder, env={}, stderr=subprocess.DEVNULL) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT
             while etcd.ctl("--command-timeout=300ms", "get", "a", check=False).returncode:
                 assert process.poll() is None and time.monotonic() < deadline, "etcd did not start"
             yield etcd
@@ -98,12 +98,12 @@ def running_etcd(programs: Path, folder: Path, scheme: str, *more: str):
 
 
 class Master:
-    def __init__(self, server: Server, programs: Path, name: str = "cp1") -> None:
+    def __init__(self, server: Server, binaries: Path, name: str = "cp1") -> None:
         self.server, self.name, self.events = server, name, []
         server.path("/run/systemd/system").mkdir(parents=True)
         server.put("/usr/local/bin/systemctl", _SYSTEMCTL, 0o755)
-        for folder in programs.glob("*/*"):
-            link = server.path(f"{paths.PROGRAMS}/{folder.relative_to(programs)}")
+        for folder in binaries.glob("*/*"):
+            link = server.path(f"{paths.BINARIES}/{folder.relative_to(binaries)}")
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(folder)
 
@@ -117,18 +117,18 @@ class Master:
     def found(self, etcd: Etcd, backup=None, *, others=(), endpoints=None, **sections) -> Record:
         """Makes it and `others` the masters of a cluster whose data is in `etcd`."""
         external = etcd.as_external | ({"endpoints": endpoints} if endpoints else {})
-        hosts = [master.as_host for master in (self, *others)]
+        hosts = [control_plane.as_host for control_plane in (self, *others)]
         sealed = seal(record(hosts=hosts, etcd={"external": external}, backup=backup or {}, **sections), None, 1)
         # The record leaves out the workstation's SSH key.
         spec = sealed.record.spec.model_copy(update={"hosts": tuple(map(Host.model_validate, hosts))})
-        for master in (self, *others):
-            master.record, master.spec = sealed.record, spec
-            master.server.put(paths.RECORD, records.encode(sealed), 0o600)
-            master.server.put(paths.IDENTITY, identity_of(sealed.record, master.name).model_dump_json())
-            access = Blueprint(sealed.record).etcd_access(master.host)
+        for control_plane in (self, *others):
+            control_plane.record, control_plane.spec = sealed.record, spec
+            control_plane.server.put(paths.RECORD, records.encode(sealed), 0o600)
+            control_plane.server.put(paths.IDENTITY, identity_of(sealed.record, control_plane.name).model_dump_json())
+            access = RenderContext(sealed.record).etcd_access(control_plane.host)
             for part, path in {"ca": access.ca, "cert": access.cert, "key": access.key}.items():
                 if path:
-                    master.server.put(path, external[part], 0o600)
+                    control_plane.server.put(path, external[part], 0o600)
         return sealed.record
 
     @property
@@ -141,11 +141,11 @@ class Master:
 
     def back_up(self, to: str | None = None, **how) -> str:
         """By the master alone. `to` may be what no cluster file is allowed to name, and keeps two."""
-        blueprint, s3 = Blueprint(self.record), self.spec.backup.s3
+        render_context, s3 = RenderContext(self.record), self.spec.backup.s3
         if to:
-            script = storing_script(blueprint, self.host, to, 2, rclone_environment(s3) if s3 else "", **how)
+            script = storing_script(render_context, self.host, to, 2, rclone_environment(s3) if s3 else "", **how)
         else:
-            script = backup_now_script(blueprint, self.host)
+            script = backup_now_script(render_context, self.host)
         (location,) = self.server.run(script).splitlines()
         return location
 
@@ -156,7 +156,7 @@ class Master:
     def last_backup(self):
         return parse_last_backup(self.server.path(LAST_BACKUP).read_text())
 
-    def wrap(self, program: str, script: str) -> Path:
+    def wrap(self, binary: str, script: str) -> Path:
         """Puts `script`, in which "$real" is the program, in its place until the returned file is deleted."""
-        self.server.put(f"/usr/local/bin/{program}", f"#!/bin/sh\nreal={shutil.which(program)}\n{script}\n", 0o755)
-        return self.server.path(f"/usr/local/bin/{program}")
+        self.server.put(f"/usr/local/bin/{binary}", f"#!/bin/sh\nreal={shutil.which(binary)}\n{script}\n", 0o755)
+        return self.server.path(f"/usr/local/bin/{binary}")

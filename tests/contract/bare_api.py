@@ -30,10 +30,10 @@ def free_ports(count):
 
 
 @contextmanager
-def running(program, flags):
-    with program.with_suffix(".log").open("w") as log:
-        argv = [program, *(f"--{name}={value}" for name, value in flags.items())]
-        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=program.parent)
+def running(binary, flags):
+    with binary.with_suffix(".log").open("w") as log:
+        argv = [binary, *(f"--{name}={value}" for name, value in flags.items())]
+        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=binary.parent)
     try:
         yield process
     finally:
@@ -117,8 +117,8 @@ class Api:
 
 @contextmanager
 def serving_api(folder, *controllers):
-    programs = ["kube-apiserver", *(["kube-controller-manager"] if controllers else [])]
-    for artifact in (*(Artifact(name, "1.34.3") for name in programs), Artifact("etcd", "3.5.16")):
+    binaries = ["kube-apiserver", *(["kube-controller-manager"] if controllers else [])]
+    for artifact in (*(Artifact(name, "1.34.3") for name in binaries), Artifact("etcd", "3.5.16")):
         asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, folder))
     with ExitStack() as stack:
         api = Api(folder, stack)
@@ -127,5 +127,5 @@ def serving_api(folder, *controllers):
         if controllers:
             api.start_controllers(*controllers)
         yield api
-    for program in (*programs, "etcd", "etcdctl", "etcdutl"):
-        (folder / program).unlink(missing_ok=True)
+    for binary in (*binaries, "etcd", "etcdctl", "etcdutl"):
+        (folder / binary).unlink(missing_ok=True)

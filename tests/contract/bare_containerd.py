@@ -4,7 +4,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from tests.contract.sshd import PATIENCE
+from tests.contract.sshd import TIMEOUT
 
 _SETTINGS = """\
 version = 2
@@ -21,7 +21,7 @@ def running_containerd(folder):
 
     def ctr(*words, stdin=None):
         command = [folder / "ctr", f"--address={folder}/socket", *words]
-        done = subprocess.run(command, input=stdin, capture_output=True, timeout=PATIENCE)
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=TIMEOUT)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode()
 
@@ -30,7 +30,7 @@ def running_containerd(folder):
     log = folder / "containerd.log"
     with log.open("w") as output, subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT
             while "successfully booted" not in log.read_text():
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.02)

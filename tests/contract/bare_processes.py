@@ -15,9 +15,9 @@ import httpx2
 from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths, ports
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.state.record import Trust
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from tests.unit import samples
 
@@ -32,9 +32,9 @@ _BALANCED = {ports.API_BALANCER: API_PORT, ports.ETCD_BALANCER: ports.ETCD_CLIEN
 
 def rendered(name, **sections):
     """The component as a lone master gets it from a cluster file with these sections."""
-    blueprint = Blueprint(samples.record(hosts=[HOST], **sections))
+    render_context = RenderContext(samples.record(hosts=[HOST], **sections))
     # The master's own components come first, and none of them depends on facts about the host.
-    return next(each for each in components(blueprint, blueprint.spec.hosts[0], None) if each.name == name)
+    return next(each for each in components(render_context, render_context.spec.hosts[0], None) if each.name == name)
 
 
 class BareMaster:
@@ -90,7 +90,7 @@ class BareMaster:
 
     def client(self, port=API_PORT, leaf=ADMIN):
         self.write_leaf(leaf)
-        context = ssl.create_default_context(cafile=self.moved(authority_path(leaf.trust)))
+        context = ssl.create_default_context(cafile=self.moved(ca_path(leaf.trust)))
         context.load_cert_chain(self.moved(leaf.certificate_path), self.moved(leaf.key_path))
         url = f"https://{LOOPBACK}:{self.ports[port]}"
         return httpx2.Client(base_url=url, verify=context, trust_env=False, timeout=30)

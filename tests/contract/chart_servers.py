@@ -15,7 +15,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 from tests.unit import samples
 from tests.unit.addon_samples import write
 
@@ -79,7 +79,7 @@ def serving_registry(helm, chart):
     command = ["docker-registry", "serve", folder / "registry.json"]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT
             while "listening on" not in log.read_text():
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.05)

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust
-from tests.contract.debian_programs import program
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.debian_programs import binary
+from tests.contract.sshd import TIMEOUT, free_port
 from tests.unit.samples import NOW
 
 PROXY_PASSWORD = "s3cr3t-of-the-proxy"
@@ -111,7 +111,7 @@ def serving(command, log: Path, address, port, **options):
     """Yields once the program listens. `address` without a port is a socket's path."""
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
         try:
-            deadline = time.monotonic() + 2 * PATIENCE
+            deadline = time.monotonic() + 2 * TIMEOUT
             while True:
                 with socket.socket(socket.AF_INET if port else socket.AF_UNIX) as probe:
                     if probe.connect_ex((address, port) if port else str(address)) == 0:
@@ -142,5 +142,5 @@ def running_proxy(folder: Path, names: dict[str, str], address="127.0.0.1"):
         f'Listen {address}\nPort {port}\nLogLevel Connect\nLogFile "{folder}/log"\nBasicAuth ops {PROXY_PASSWORD}\n'
         f'Filter "{folder}/allowed"\nFilterDefaultDeny Yes\n'
     )
-    with serving([*start, program("tinyproxy"), "-d", "-c", folder / "config"], folder / "output", address, port):
+    with serving([*start, binary("tinyproxy"), "-d", "-c", folder / "config"], folder / "output", address, port):
         yield Proxy(f"http://ops:{PROXY_PASSWORD}@{address}:{port}", folder / "log")

@@ -32,7 +32,7 @@ def start_etcd(tmp_path_factory):
     with ExitStack() as running:
 
         def start(*flags, version=VERSION):
-            programs, data = etcd_programs(tmp_path_factory.getbasetemp(), version), tmp_path_factory.mktemp("etcd")
-            return running.enter_context(running_etcd(programs, data, "--unsafe-no-fsync", *flags))
+            binaries, data = etcd_programs(tmp_path_factory.getbasetemp(), version), tmp_path_factory.mktemp("etcd")
+            return running.enter_context(running_etcd(binaries, data, "--unsafe-no-fsync", *flags))
 
         yield start

@@ -38,5 +38,5 @@ async def _unpacked() -> Path:
 
 
 @cache
-def program(name: str) -> Path:
+def binary(name: str) -> Path:
     return asyncio.run(_unpacked()) / name

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keelwright.model.catalog.version_flags import etcd_version_flags
 from tests.contract.plain_etcd import PlainEtcd, until
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 
 VALUE = b"as it was written"
 
@@ -43,7 +43,7 @@ class RealMember:
 
     def fails_to_start(self):
         self.start()
-        return self.process.wait(PATIENCE) != 0
+        return self.process.wait(TIMEOUT) != 0
 
     def overwrite(self, path, replacement=b"AS"):
         """In place, as a bad disk would, at every copy of the value."""
@@ -56,7 +56,7 @@ class RealMember:
 
 
 @contextmanager
-def three_members(programs, version, folder, *extra_flags):
+def three_members(binaries, version, folder, *extra_flags):
     """With the flags that Keelwright gives this release."""
     members = [RealMember(name, folder / name) for name in ("cp1", "cp2", "cp3")]
     try:
@@ -70,7 +70,7 @@ def three_members(programs, version, folder, *extra_flags):
                 "initial-cluster": ",".join(f"{each.name}={each.peer_url}" for each in members),
                 **etcd_version_flags(version),
             }
-            member.command = (programs / "etcd", *(f"--{name}={value}" for name, value in flags.items()), *extra_flags)
+            member.command = (binaries / "etcd", *(f"--{name}={value}" for name, value in flags.items()), *extra_flags)
             member.start()
         until(lambda: all(member.store.answers() for member in members))
         members[0].store.put(b"/registry/damaged", VALUE)

@@ -11,7 +11,7 @@ from pathlib import Path
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model.catalog.artifacts import RUNTIME, Artifact, revised
 from keelwright.model.catalog.origins import KUBERNETES, origins_of
-from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from tests.contract.registry_server import Registry, running_registry
 from tests.contract.release_server import LOGIN, FileServer, authority, gzipped, serving_files
 
@@ -51,18 +51,18 @@ def images_of(artifact):
 
 @contextmanager
 def filled_mirror(folder, kubernetes):
-    packaged, etcd = companions(kubernetes), default_etcd(kubernetes)
-    programs = [*(Artifact(name, kubernetes) for name in KUBERNETES), Artifact("etcd", etcd)]
-    programs += [revised(Artifact(name, packaged[name])) for name in RUNTIME]
+    packaged, etcd = dependencies(kubernetes), default_etcd(kubernetes)
+    binaries = [*(Artifact(name, kubernetes) for name in KUBERNETES), Artifact("etcd", etcd)]
+    binaries += [revised(Artifact(name, packaged[name])) for name in RUNTIME]
     images = {
         "coredns-image": packaged["coredns-image"],
-        "base-images": companions(kubernetes, "upstream")["base-images"],
+        "base-images": dependencies(kubernetes, "upstream")["base-images"],
     }
     with (
         serving_files(folder / "files", tls=True, login=True) as files,
         running_registry(folder / "registry", tokens=True) as registry,
     ):
-        for artifact in programs:
+        for artifact in binaries:
             with unpacked(artifact) as place:
                 contents = {path.name: path.read_bytes() for path in place.iterdir()}
             files.publish(artifact.name, VERSIONS.get(artifact.name, artifact.version), contents)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.clients.etcd import EtcdClient
 from keelwright.model.catalog.artifacts import Artifact
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 
 VERSION, OLD_VERSION = "3.5.16", "3.4.23"
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -23,7 +23,7 @@ def b64(raw):
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -36,10 +36,10 @@ class HookedClient(EtcdClient):
         super().__init__(host, url, None)
         self.hook = hook
 
-    async def call(self, route, request, *patience, **limits):
+    async def call(self, route, request, *timeout, **limits):
         if self.hook:
             self.hook(route, request)
-        answer = await super().call(route, request, *patience, **limits)
+        answer = await super().call(route, request, *timeout, **limits)
         # As etcd 3.7 answers, which `source: packages` does not have.
         for pair in answer.get("kvs", ()) if is_listing(route, request) else ():
             pair.pop("lease", None)
@@ -85,7 +85,7 @@ class PlainEtcd:
     url: str
 
     def post(self, route, **request):
-        with _OPENER.open(f"{self.url}/v3/{route}", json.dumps(request).encode(), PATIENCE) as answer:
+        with _OPENER.open(f"{self.url}/v3/{route}", json.dumps(request).encode(), TIMEOUT) as answer:
             return json.loads(answer.readline() if route == "lease/keepalive" else answer.read())
 
     def put(self, key, value=b"", lease=0):
@@ -123,7 +123,7 @@ class PlainEtcd:
 
     def first_watch_event(self, start):
         request = {"create_request": {"key": b64(b"/"), "range_end": b64(b"0"), "start_revision": start}}
-        with _OPENER.open(f"{self.url}/v3/watch", json.dumps(request).encode(), PATIENCE) as answer:
+        with _OPENER.open(f"{self.url}/v3/watch", json.dumps(request).encode(), TIMEOUT) as answer:
             assert json.loads(answer.readline())["result"]["created"]
             return json.loads(answer.readline())["result"]
 
@@ -138,14 +138,14 @@ class PlainEtcd:
 
 
 def etcd_programs(folder, version=VERSION):
-    programs = folder / f"etcd-{version}"
-    if not programs.exists():
-        asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("etcd", version), programs))
-    return programs
+    binaries = folder / f"etcd-{version}"
+    if not binaries.exists():
+        asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("etcd", version), binaries))
+    return binaries
 
 
 @contextmanager
-def running_etcd(programs, data, *extra_flags):
+def running_etcd(binaries, data, *extra_flags):
     store, peer_url = PlainEtcd(f"http://127.0.0.1:{free_port()}"), f"http://127.0.0.1:{free_port()}"
     flags = {
         "data-dir": data,
@@ -157,7 +157,7 @@ def running_etcd(programs, data, *extra_flags):
         "logger": "zap",
         "log-level": "error",
     }
-    command = [programs / "etcd", *(f"--{name}={value}" for name, value in flags.items()), *extra_flags]
+    command = [binaries / "etcd", *(f"--{name}={value}" for name, value in flags.items()), *extra_flags]
     with subprocess.Popen(command) as process:
         try:
             until(store.answers)

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from keelwright import pki
 from tests.contract.release_server import BASIC, LOGIN, Answer, FileServer, authority, loopback_pair, serving_files
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 
 # The password of `LOGIN`, by bcrypt.
 _HTPASSWD = "reader:$2b$04$3bI.6/ie.zRZFXCqzl5nbeVLwAZsnehpXhWjim7VdM0Ov60URFkz.\n"
@@ -145,12 +145,12 @@ def running_registry(folder, *, tokens=False, host="127.0.0.1", pair=None, ca=No
         command = ["setpriv", "--pdeathsig", "KILL", "docker-registry", "serve", "settings.json"]
         process = running.enter_context(subprocess.Popen(command, cwd=folder, stdout=output, stderr=output))
         running.callback(process.kill)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while "listening on" not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.02)
         verify = ssl.create_default_context(cadata=ca)
         if asks_for_certificate:
             verify.load_cert_chain(folder / "server.pem")
-        client = httpx2.Client(base_url=f"https://{address}", verify=verify, trust_env=False, timeout=PATIENCE)
+        client = httpx2.Client(base_url=f"https://{address}", verify=verify, trust_env=False, timeout=TIMEOUT)
         yield Registry(address, storage, running.enter_context(client), beside)

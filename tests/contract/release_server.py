@@ -121,9 +121,9 @@ class FileServer(ThreadingHTTPServer):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).write_bytes(content)
 
-    def publish(self, name, version, programs, arch="amd64"):
+    def publish(self, name, version, binaries, arch="amd64"):
         """As the project's release scripts do. `programs` are contents by name. Returns the file's path."""
-        folder, file, content, checksums, form = _release(name, version, arch, programs)
+        folder, file, content, checksums, form = _release(name, version, arch, binaries)
         self.put(f"{folder}/{file}", content)
         self.digests[f"{folder}/{file}"] = digest = hashlib.sha256(content).hexdigest()
         if checksums:
@@ -197,9 +197,9 @@ _LISTING = f"{'0' * 64}  another.tar.gz\n{_LINE}{'1' * 64}  {{file}}.asc\n"
 _SIGNED = f"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{_LISTING}-----BEGIN PGP SIGNATURE-----\n\niQ==\n"
 
 
-def _release(name, version, arch, programs):
+def _release(name, version, arch, binaries):
     """The folder, the file, its content, and the name and the form of its checksums."""
-    tag, files = f"releases/download/v{version}", {**programs, "README.md": b"More than the programs."}
+    tag, files = f"releases/download/v{version}", {**binaries, "README.md": b"More than the programs."}
     stem = f"{name}-v{version}-linux-{arch}"
     match name:
         case "etcd":
@@ -208,7 +208,7 @@ def _release(name, version, arch, programs):
             file = f"containerd-static-{version}-linux-{arch}.tar.gz"
             return f"github.com/containerd/containerd/{tag}", file, tarred(files, "bin/"), "{}.sha256sum", _LINE
         case "runc":
-            return f"github.com/opencontainers/runc/{tag}", f"runc.{arch}", programs[name], "runc.sha256sum", _SIGNED
+            return f"github.com/opencontainers/runc/{tag}", f"runc.{arch}", binaries[name], "runc.sha256sum", _SIGNED
         case "cni-plugins":
             file = f"cni-plugins-linux-{arch}-v{version}.tgz"
             return f"github.com/containernetworking/plugins/{tag}", file, tarred(files, "./"), "{}.sha256", _LINE
@@ -221,4 +221,4 @@ def _release(name, version, arch, programs):
             return f"downloads.rclone.org/v{version}", f"{stem}.zip", _zipped(files, f"{stem}/"), "SHA256SUMS", _SIGNED
         case "age":
             return f"github.com/FiloSottile/age/{tag}", f"{stem}.tar.gz", tarred(files, "age/"), None, None
-    return f"dl.k8s.io/release/v{version}/bin/linux/{arch}", name, programs[name], "{}.sha256", "{digest}"
+    return f"dl.k8s.io/release/v{version}/bin/linux/{arch}", name, binaries[name], "{}.sha256", "{digest}"

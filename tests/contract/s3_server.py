@@ -14,7 +14,7 @@ from obstore.store import S3Store
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.conda import CondaForge
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 
 VERSION = "4.18"
 BUCKET, KEY_ID, SECRET = "backups", "KEELWRIGHTTESTKEY", "s3cr3t/+'$(echo)\"`%(x)s"
@@ -51,9 +51,9 @@ async def _installed() -> Path:
     async with ScratchFolders(default_cache_folder()).exclusive("seaweedfs", lambda: None) as scratch:
         if not (folder / "weed").exists():
             arch = "arm64" if platform.machine() == "aarch64" else "amd64"
-            programs = await CondaForge(arch, scratch).install(["seaweedfs"], VERSION)
+            binaries = await CondaForge(arch, scratch).install(["seaweedfs"], VERSION)
             folder.mkdir(parents=True, exist_ok=True)
-            (programs / "weed").rename(folder / "weed")
+            (binaries / "weed").rename(folder / "weed")
     return folder
 
 
@@ -86,7 +86,7 @@ def running_s3(log: Path):
         ) as process,
     ):
         try:
-            deadline = time.monotonic() + 2 * PATIENCE
+            deadline = time.monotonic() + 2 * TIMEOUT
             while not server.put(BUCKET):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
                 time.sleep(0.1)

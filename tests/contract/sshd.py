@@ -20,7 +20,7 @@ from keelwright.model.access import Access
 from tests.contract import uutils
 
 SSHD = "/usr/sbin/sshd"
-PATIENCE = 30
+TIMEOUT = 30
 
 # Debian's awk is a link through /etc, which is empty here.
 _BOOT = f"""
@@ -51,7 +51,7 @@ def free_port(address: str = "127.0.0.1") -> int:
 
 
 async def until(condition) -> None:
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not condition():
             await asyncio.sleep(0.01)
 
@@ -137,7 +137,7 @@ MaxSessions 10
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     server = Server(Access("127.0.0.1", port, "root", str(folder / "login"), host_key), process, log)
     try:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while "Server listening" not in log.read_text():
             assert time.monotonic() < deadline, f"sshd did not start: {log.read_text()}"
             with suppress(subprocess.TimeoutExpired):

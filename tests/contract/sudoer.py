@@ -58,6 +58,6 @@ async def _unpacked() -> Path:
 def running_sudoer(folder: Path, sudoers: str, more_config: str = ""):
     # The cache may lie in a folder that the host covers.
     shutil.copytree(asyncio.run(_unpacked()), folder / "programs")
-    with running_sshd(folder, more_config, _PREPARE.format(programs=folder / "programs", hashed=_HASHED)) as server:
+    with running_sshd(folder, more_config, _PREPARE.format(binaries=folder / "programs", hashed=_HASHED)) as server:
         server.put("/etc/sudoers", f"Defaults logfile=/run/sudo.log, loglinelen=0, !syslog, !fqdn\n{sudoers}\n", 0o440)
         yield server

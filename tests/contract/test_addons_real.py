@@ -12,12 +12,12 @@ from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import API_SERVER
 from keelwright.observe.addon_edits import edits_of
-from keelwright.observe.addons import look_at_addons
+from keelwright.observe.addons import observe_addons
 from keelwright.observe.evictions import drain_blockers
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.hand_edits import without_edited_fields
 from keelwright.render.addons import storage
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.objects import cluster
 from tests.contract.addon_rig import Rig
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
@@ -26,7 +26,7 @@ from tests.contract.sshd import until
 from tests.unit import samples
 from tests.unit.addon_samples import config_map, write, write_chart
 
-SETTINGS = config_map("'{{ .Release.Name }}'", said="{{ .Values.say }}")
+SETTINGS = config_map("'{{ .Release.Name }}'", output="{{ .Values.say }}")
 HOOK = config_map("'hook-{{ .Release.Revision }}'", "{helm.sh/hook: 'pre-install,pre-upgrade'}")
 # Without `ends`, nothing ever ends it.
 POD = """\
@@ -85,15 +85,15 @@ def helm(tmp_path_factory, helm_release):
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
     folder = tmp_path_factory.mktemp("master")
-    master = BareMaster(folder)
+    control_plane = BareMaster(folder)
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
-    on_loopback = (f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+    on_loopback = (f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none")
     with (
-        master.running(rendered("etcd"), alone, "--unsafe-no-fsync"),
-        master.running(rendered(API_SERVER), *on_loopback, "--disable-admission-plugins=ServiceAccount"),
-        master.client() as client,
+        control_plane.running(rendered("etcd"), alone, "--unsafe-no-fsync"),
+        control_plane.running(rendered(API_SERVER), *on_loopback, "--disable-admission-plugins=ServiceAccount"),
+        control_plane.client() as client,
     ):
-        binding = cluster.cluster_objects(Blueprint(samples.record()))[cluster.ADMINS]
+        binding = cluster.cluster_objects(RenderContext(samples.record()))[cluster.ADMINS]
         client.post(cluster.ADMINS.rpartition("/")[0], json=binding).raise_for_status()
         yield client
     shutil.rmtree(folder)
@@ -173,12 +173,12 @@ def test_a_failed_test_rolls_back_spares_its_siblings_and_stops_the_next_group(a
     write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "test")
     rig.apply([release(test=True, say="good", ends="Succeeded")])
     bad = {"test": True, "say": "bad", "ends": "Failed", "password": "hunter2!"}
-    said = failure(rig, [release(**bad), release("new", **bad), release("beside", say="fine")], [release("later")])
+    output = failure(rig, [release(**bad), release("new", **bad), release("beside", say="fine")], [release("later")])
     assert config_maps(api, rig) == {"app": "good", "beside": "fine"}
     assert (revisions(api, rig), revisions(api, rig, "new")) == (["superseded", "superseded", "deployed"], [])
     for words in ("app-check is Failed", "event: Ran: ['login with (hidden)']", "to revision 1", "was uninstalled"):
-        assert words in said
-    assert "hunter2" not in said
+        assert words in output
+    assert "hunter2" not in output
     assert [finding.split(": ")[1] for finding in rig.findings()] == ["it failed", "it failed", "it is missing"]
     # What was put back is the earlier version, and needs no step.
     assert rig.plan([release(say="good", ends="Succeeded"), release("beside", say="fine")], [release("new")])[0][0] == (
@@ -200,9 +200,9 @@ def test_a_rollback_deletes_nothing_that_was_taken_over(api, rig):
     rig.apply([release(say="theirs") | {"bootstrapOnly": True}])
     rig.apply()
     api.post(f"/api/v1/namespaces/{rig.namespace}/configmaps", json={"metadata": {"name": "foreign"}})
-    for said in ("ours", "later"):
-        write(rig.folder, {"m.yaml": config_map("foreign", said=said) + config_map("own")})
-        rig.apply([release(say=said), {"name": "plain", "manifests": ["m.yaml"]}])
+    for output in ("ours", "later"):
+        write(rig.folder, {"m.yaml": config_map("foreign", output=output) + config_map("own")})
+        rig.apply([release(say=output), {"name": "plain", "manifests": ["m.yaml"]}])
     assert config_maps(api, rig) == {"app": "later", "foreign": "later", "own": None}
     rig.apply(command="rollback")
     assert (config_maps(api, rig), rig.apply()) == ({"app": "theirs", "foreign": "later"}, [])
@@ -233,8 +233,8 @@ def test_an_entry_that_cannot_be_read_holds_up_nothing_else(api, rig):
 
 def test_a_chart_that_does_not_render_touches_nothing(api, rig):
     write_chart(rig.folder / "app", settings="{{ required `say something` .Values.say }}")
-    said = failure(rig, [release()])
-    assert "say something" in said and "not touched" in said
+    output = failure(rig, [release()])
+    assert "say something" in output and "not touched" in output
 
 
 def test_a_run_that_dies_inside_helm_takes_it_along_and_the_next_goes_on(api, rig):
@@ -284,7 +284,7 @@ def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):
     )
     write(
         rig.folder / "m",
-        {"a.yaml": WIDGET + config_map("kept", said="1"), "deep/z.yml": config_map("gone") + DEFINITION},
+        {"a.yaml": WIDGET + config_map("kept", output="1"), "deep/z.yml": config_map("gone") + DEFINITION},
     )
     rig.apply(item)
     managers = [each["manager"] for each in api.get(widget).json()["metadata"].get("managedFields", ())]
@@ -292,7 +292,7 @@ def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):
 
     api.delete(widget).raise_for_status()
     assert rig.findings() == ["the add-on plain: widgets/one is missing"]
-    write(rig.folder / "m", {"a.yaml": WIDGET + config_map("kept", said="2"), "deep/z.yml": DEFINITION})
+    write(rig.folder / "m", {"a.yaml": WIDGET + config_map("kept", output="2"), "deep/z.yml": DEFINITION})
     ((_, changes),) = rig.plan(item)
     assert [(each.path, each.change) for each in changes] == [
         ("ConfigMap kept", "change"),
@@ -301,7 +301,7 @@ def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):
     rig.apply(item)
     assert (config_maps(api, rig), api.get(widget).status_code) == ({"kept": "2"}, 200)
 
-    write(rig.folder, {"heir.yaml": config_map("kept", said="3")})
+    write(rig.folder, {"heir.yaml": config_map("kept", output="3")})
     assert rig.apply([{"name": "heir", "manifests": ["heir.yaml"]}]) == ["apply-addon heir", "remove-addon plain"]
     assert (config_maps(api, rig), api.get(widget).status_code) == ({"kept": "3"}, 404)
     assert api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.org").is_success
@@ -318,10 +318,10 @@ def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):
 )
 def test_manifests_that_fail_are_put_back(api, rig, bad, words):
     item = [{"name": "plain", "manifests": ["m.yaml"], "timeoutSeconds": 1}]
-    write(rig.folder, {"m.yaml": config_map("old", said="1")})
+    write(rig.folder, {"m.yaml": config_map("old", output="1")})
     rig.apply(item)
     api.post(f"/api/v1/namespaces/{rig.namespace}/configmaps", json={"metadata": {"name": "foreign"}})
-    write(rig.folder, {"m.yaml": config_map("old", said="2") + config_map("new") + config_map("foreign") + bad})
+    write(rig.folder, {"m.yaml": config_map("old", output="2") + config_map("new") + config_map("foreign") + bad})
     assert words in failure(rig, item)
     assert config_maps(api, rig) == {"old": "1", "foreign": None}
     assert api.get(f"/apis/apps/v1/namespaces/{rig.namespace}/deployments").json()["items"] == []
@@ -338,7 +338,7 @@ def test_claims_and_definitions_outlive_their_templates_and_their_release(api, r
         return {each["metadata"]["name"] for each in listed if "deletionTimestamp" not in each["metadata"]}
 
     async def edits(client):
-        return await edits_of(client, (await look_at_addons(client)).entries["app"])
+        return await edits_of(client, (await observe_addons(client)).entries["app"])
 
     group = f"{rig.namespace}.example.org"
     optional = "{{ if .Values.old }}\n" + CLAIM % "old" + "{{ end }}"
@@ -358,7 +358,7 @@ def test_claims_and_definitions_outlive_their_templates_and_their_release(api, r
 
 def test_a_new_image_of_coredns_leaves_the_fields_that_were_edited_by_hand(api, rig):
     path = cluster.DNS_DEPLOYMENT
-    wanted = cluster.cluster_objects(Blueprint(samples.record()))[path]
+    wanted = cluster.cluster_objects(RenderContext(samples.record()))[path]
     api.delete(path)
     rig.ask(lambda client: client.apply(path, wanted))
     more_memory = {"name": "coredns", "resources": {"limits": {"memory": "1Gi"}}}

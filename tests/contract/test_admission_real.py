@@ -7,11 +7,11 @@ import pytest
 from keelwright.model import ports
 from keelwright.model.services import API_SERVER
 from keelwright.render.components.kube_router import kube_router
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.objects import cluster
+from keelwright.verify.context import NAMESPACE, CheckContext
 from keelwright.verify.network_policy import OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import probe_pod
-from keelwright.verify.trial import NAMESPACE, Trial
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
 from tests.contract.plain_etcd import until
 from tests.unit import samples
@@ -32,25 +32,28 @@ def pod_security(**more):
 
 
 @pytest.fixture(scope="module")
-def master(tmp_path_factory):
+def control_plane(tmp_path_factory):
     folder = tmp_path_factory.mktemp("master")
-    master = BareMaster(folder)
+    control_plane = BareMaster(folder)
     (folder / "admission").write_text(pod_security()["apiServer"]["files"][0]["content"])
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
     flags = (
-        *(f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none"),
+        *(f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none"),
         *("--disable-admission-plugins=ServiceAccount", f"--admission-control-config-file={folder}/admission"),
     )
-    with master.running(rendered("etcd"), alone, "--unsafe-no-fsync"), master.running(rendered(API_SERVER), *flags):
-        yield master
+    with (
+        control_plane.running(rendered("etcd"), alone, "--unsafe-no-fsync"),
+        control_plane.running(rendered(API_SERVER), *flags),
+    ):
+        yield control_plane
 
 
 @pytest.fixture(scope="module")
-def api(master):
+def api(control_plane):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
     policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": STRICT}]}
     binding = {"policyName": "strict", "validationActions": ["Deny"]}
-    with master.client() as client:
+    with control_plane.client() as client:
         for kind, spec in (("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)):
             client.post(f"{ADMISSION}/{kind}", json={"metadata": {"name": "strict"}, "spec": spec}).raise_for_status()
         until(lambda: "strict" in rejection(client, probe(container={"resources": None})))
@@ -64,11 +67,11 @@ def rejection(api, spec):
 
 def probe(limit_ranges=(), **pod):
     record = samples.record(verify={"pod": pod})
-    return probe_pod(Trial(None, None, record, 0, False, record.spec.verify.pod), "cp1", 0, limit_ranges)["spec"]
+    return probe_pod(CheckContext(None, None, record, 0, False, record.spec.verify.pod), "cp1", 0, limit_ranges)["spec"]
 
 
 def coredns(**sections):
-    made = cluster.cluster_objects(Blueprint(samples.record(**sections)))
+    made = cluster.cluster_objects(RenderContext(samples.record(**sections)))
     return made[cluster.DNS_DEPLOYMENT]["spec"]["template"]["spec"]
 
 
@@ -95,9 +98,9 @@ def test_coredns_keeps_its_host_path_unless_the_file_speaks_against_it(api):
     assert rejection(api, coredns(network={"dns": {"hostPath": False}})) == ""
 
 
-def apply(api, blueprint, *paths):
+def apply(api, render_context, *paths):
     for path in paths:
-        body = cluster.cluster_objects(blueprint)[path]
+        body = cluster.cluster_objects(render_context)[path]
         headers = {"Content-Type": "application/apply-patch+yaml"}
         live = api.patch(path, params={"fieldManager": "keelwright"}, content=json.dumps(body), headers=headers)
         assert cluster.holds(live.json(), body), live.text
@@ -105,11 +108,11 @@ def apply(api, blueprint, *paths):
 
 def test_a_new_network_policy_is_rejected_and_a_stored_one_can_be_changed(api):
     def create(query=""):
-        return api.post(POLICIES + query, json=probe_policy(Trial(None, None, None, 0, False), OPEN))
+        return api.post(POLICIES + query, json=probe_policy(CheckContext(None, None, None, 0, False), OPEN))
 
     paths = cluster.POLICY_REJECTION, cluster.POLICY_REJECTION_BINDING
     stored = create().raise_for_status().json()
-    apply(api, Blueprint(samples.record(network={"policy": "reject"})), *paths)
+    apply(api, RenderContext(samples.record(network={"policy": "reject"})), *paths)
     until(lambda: create("?dryRun=All").is_error)
     assert "network.policy: ignore" in create().text
     assert cluster.POLICY_GATE in create().text
@@ -120,14 +123,16 @@ def test_a_new_network_policy_is_rejected_and_a_stored_one_can_be_changed(api):
     until(lambda: create("?dryRun=All").is_success)
 
 
-def test_kube_router_reads_what_it_watches_and_no_more_and_only_on_the_clusters_nodes(api, master):
-    blueprint = Blueprint(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
-    apply(api, blueprint, cluster.POLICY_ROLE, cluster.POLICY_BINDING)
-    (node,) = blueprint.spec.nodes
-    with master.client(leaf=kube_router(blueprint, node).leaves[0]) as own:
+def test_kube_router_reads_what_it_watches_and_no_more_and_only_on_the_clusters_nodes(api, control_plane):
+    render_context = RenderContext(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
+    apply(api, render_context, cluster.POLICY_ROLE, cluster.POLICY_BINDING)
+    (node,) = render_context.spec.nodes
+    with control_plane.client(leaf=kube_router(render_context, node).leaves[0]) as own:
         until(lambda: own.get("/api/v1/pods").is_success)
         for path in ("/api/v1/nodes", "/apis/networking.k8s.io/v1/networkpolicies"):
             own.get(path).raise_for_status()
         assert own.get("/api/v1/secrets").status_code == own.delete("/api/v1/nodes/cp1").status_code == 403
-    with master.client(leaf=kube_router(blueprint, node.model_copy(update={"name": "gone"})).leaves[0]) as departed:
+    with control_plane.client(
+        leaf=kube_router(render_context, node.model_copy(update={"name": "gone"})).leaves[0]
+    ) as departed:
         assert departed.get("/api/v1/pods").status_code == 403

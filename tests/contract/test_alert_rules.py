@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from keelwright.cli import app
-from tests.contract.debian_programs import program
+from tests.contract.debian_programs import binary
 
 DAY = 86400
 ETCD, SCHEDULER = 'job="keelwright-etcd"', 'job="keelwright-kube-scheduler"'
@@ -80,5 +80,5 @@ def test_each_alert_fires_when_it_should_and_not_before(tmp_path):
     ]
     (tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": tests}))
     for words in (("check", "rules", "--lint-fatal", "rules.yaml"), ("test", "rules", "tests.yaml")):
-        done = subprocess.run([program("promtool"), *words], cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run([binary("promtool"), *words], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

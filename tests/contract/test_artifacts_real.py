@@ -12,7 +12,7 @@ import pytest
 from keelwright.artifacts import ArtifactCache, Needs, default_cache_folder
 from keelwright.model.catalog.artifacts import (
     CONTENTS,
-    IMAGE_PROGRAMS,
+    IMAGE_BINARIES,
     Artifact,
     contents_of,
     image_of,
@@ -21,7 +21,7 @@ from keelwright.model.catalog.artifacts import (
 )
 from keelwright.model.catalog.origins import KUBERNETES
 from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
-from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.version_rules import dependencies
 from keelwright.model.catalog.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
 
 ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
@@ -53,10 +53,10 @@ def layer_of(artifact, folder):
 def program_in_images(artifact, name, folder):
     """Copies one program out of the images, and returns it with the names of all their files."""
     with layer_of(artifact, folder) as layer:
-        program = folder / name.rpartition("/")[2]
-        program.write_bytes(layer.extractfile(name).read())
-        program.chmod(0o755)
-        return program, layer.getnames()
+        binary = folder / name.rpartition("/")[2]
+        binary.write_bytes(layer.extractfile(name).read())
+        binary.chmod(0o755)
+        return binary, layer.getnames()
 
 
 @pytest.mark.parametrize("name", KUBERNETES)
@@ -109,21 +109,21 @@ def test_helm(tmp_path):
 
 @pytest.mark.parametrize("name", ["runc", "cni-plugins", "containerd"])
 def test_the_runtime_needs_what_readelf_says_and_suits_debian_12(tmp_path, name):
-    artifact = revised(Artifact(name, companions(NEWEST_KUBERNETES)[name]))
+    artifact = revised(Artifact(name, dependencies(NEWEST_KUBERNETES)[name]))
     unpack(artifact, tmp_path)
-    said = output_of("readelf", "--dynamic", "--version-info", *tmp_path.iterdir())
-    glibc = max(tuple(map(int, each.split("."))) for each in re.findall(r"Name: GLIBC_([\d.]+)", said))
-    libraries = tuple(sorted(set(re.findall(r"Shared library: \[(.*)\]", said))))
+    output = output_of("readelf", "--dynamic", "--version-info", *tmp_path.iterdir())
+    glibc = max(tuple(map(int, each.split("."))) for each in re.findall(r"Name: GLIBC_([\d.]+)", output))
+    libraries = tuple(sorted(set(re.findall(r"Shared library: \[(.*)\]", output))))
     assert asyncio.run(ArtifactCache(default_cache_folder()).get(artifact)).needs == Needs(glibc, libraries)
     assert glibc <= (2, 36)
 
 
-@pytest.mark.parametrize("program", [Artifact("etcd", ETCD), Artifact("kube-scheduler", NEWEST_KUBERNETES)], ids=str)
-def test_an_image_for_a_static_pod_holds_all_that_its_program_needs(tmp_path, program):
-    with layer_of(image_of(program), tmp_path) as layer:
+@pytest.mark.parametrize("binary", [Artifact("etcd", ETCD), Artifact("kube-scheduler", NEWEST_KUBERNETES)], ids=str)
+def test_an_image_for_a_static_pod_holds_all_that_its_program_needs(tmp_path, binary):
+    with layer_of(image_of(binary), tmp_path) as layer:
         layer.extractall(tmp_path / "root")
     jail = ("unshare", "--map-root-user", f"--root={tmp_path / 'root'}")
-    assert program.version in output_of(*jail, f"{IMAGE_PROGRAMS}/{program.name}", "--version")
+    assert binary.version in output_of(*jail, f"{IMAGE_BINARIES}/{binary.name}", "--version")
 
 
 def test_the_probe_image_links_every_applet(tmp_path):

@@ -19,87 +19,92 @@ from tests.contract.sshd import new_key
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def binaries(tmp_path_factory):
     return unpack_programs(tmp_path_factory.mktemp("programs"))
 
 
 @pytest.fixture
-def start_etcd(programs, tmp_path_factory):
-    return lambda: running_etcd(programs / "etcd" / ETCD.version, tmp_path_factory.mktemp("etcd"), "http")
+def start_etcd(binaries, tmp_path_factory):
+    return lambda: running_etcd(binaries / "etcd" / ETCD.version, tmp_path_factory.mktemp("etcd"), "http")
 
 
 @pytest.fixture
-def master(host, programs):
-    return Master(host, programs)
+def control_plane(host, binaries):
+    return Master(host, binaries)
 
 
-def test_ssh_keys_open_what_the_master_and_the_workstation_encrypt(master, start_etcd, tmp_path):
+def test_ssh_keys_open_what_the_master_and_the_workstation_encrypt(control_plane, start_etcd, tmp_path):
     in_file = new_key(tmp_path / "one")
     new_key(tmp_path / "two", "rsa")
     with start_etcd() as etcd:
-        master.found(etcd, {"recipients": [f"{in_file} ada@laptop"]})
-        by_master = master.back_up()
-        created = asyncio.run(master.backups.create(str(tmp_path / "b"), recipients=[str(tmp_path / "two.pub")]))
+        control_plane.found(etcd, {"recipients": [f"{in_file} ada@laptop"]})
+        by_master = control_plane.back_up()
+        created = asyncio.run(control_plane.backups.create(str(tmp_path / "b"), recipients=[str(tmp_path / "two.pub")]))
     for location, key in ((by_master, "one"), (created.location, "two")):
         assert location.endswith(".age")
-        assert asyncio.run(master.backups.verify(location, [tmp_path / key])).cluster == "prod"
+        assert asyncio.run(control_plane.backups.verify(location, [tmp_path / key])).cluster == "prod"
     subprocess.run(["ssh-keygen", "-qp", "-N", "a passphrase", "-f", tmp_path / "one"], check=True)
     with pytest.raises(InputError, match="is not an age identity"):
-        asyncio.run(master.backups.verify(created.location, [tmp_path / "one"]))
+        asyncio.run(control_plane.backups.verify(created.location, [tmp_path / "one"]))
     with pytest.raises(InputError, match="This is a private key"):
-        asyncio.run(master.backups.create(recipients=[str(tmp_path / "two")]))
+        asyncio.run(control_plane.backups.create(recipients=[str(tmp_path / "two")]))
 
 
-def test_an_unencrypted_backup_stays_in_the_state_folder(master, start_etcd):
+def test_an_unencrypted_backup_stays_in_the_state_folder(control_plane, start_etcd):
     with start_etcd() as etcd:
-        master.found(etcd, {"to": "/var/lib/elsewhere"})
-        master.server.run(NOTE_SCHEDULED)
-        since = master.last_backup.scheduled_since
-        location = master.back_up()
+        control_plane.found(etcd, {"to": "/var/lib/elsewhere"})
+        control_plane.server.run(NOTE_SCHEDULED)
+        since = control_plane.last_backup.scheduled_since
+        location = control_plane.back_up()
         with pytest.raises(InputError, match="would reach /var/lib/elsewhere unencrypted"):
-            asyncio.run(master.backups.create())
-    assert location.startswith(f"host://cp1{DEFAULT_FOLDER}/") and not master.server.path("/var/lib/elsewhere").exists()
-    assert [each.location for each in asyncio.run(master.backups.list()).backups] == [location]
-    assert since and master.last_backup.scheduled_since == since
+            asyncio.run(control_plane.backups.create())
+    assert (
+        location.startswith(f"host://cp1{DEFAULT_FOLDER}/")
+        and not control_plane.server.path("/var/lib/elsewhere").exists()
+    )
+    assert [each.location for each in asyncio.run(control_plane.backups.list()).backups] == [location]
+    assert since and control_plane.last_backup.scheduled_since == since
 
 
-def test_default_backups_give_way_on_a_small_disk_but_not_the_one_that_an_upgrade_took(master, start_etcd):
+def test_default_backups_give_way_on_a_small_disk_but_not_the_one_that_an_upgrade_took(control_plane, start_etcd):
     with start_etcd() as etcd:
-        master.server.run(f"mkdir -p {paths.STATE}; mount -n -t tmpfs -o size=1g tmpfs {paths.STATE}")
-        record = master.found(etcd)
+        control_plane.server.run(f"mkdir -p {paths.STATE}; mount -n -t tmpfs -o size=1g tmpfs {paths.STATE}")
+        record = control_plane.found(etcd)
         old = [f"{series_of(record)}-2020010{day}T000000.000Z.tar.zst" for day in range(1, 5)]
         for name in old:
-            master.server.put(f"{DEFAULT_FOLDER}/{name}", "")
+            control_plane.server.put(f"{DEFAULT_FOLDER}/{name}", "")
         upgraded = with_journal(record, backup=f"host://cp1{DEFAULT_FOLDER}/{old[0]}")
-        master.server.put(paths.RECORD, records.encode(seal(upgraded, None, 1)))
-        new = master.file_at(master.back_up())
+        control_plane.server.put(paths.RECORD, records.encode(seal(upgraded, None, 1)))
+        new = control_plane.file_at(control_plane.back_up())
     assert sorted(path.name for path in new.parent.iterdir()) == [old[0], old[3], new.name]
 
 
-def test_no_backup_is_taken_from_a_member_whose_data_differs(master, start_etcd):
+def test_no_backup_is_taken_from_a_member_whose_data_differs(control_plane, start_etcd):
     """Three stores of one member each, with the same history but for one value."""
     with start_etcd() as odd, start_etcd() as one, start_etcd() as two:
         for member in (odd, one, two):
             member.ctl("put", "key", "rotten-value" if member is odd else "sound-value")
-        master.found(odd, endpoints=[odd.url, one.url, two.url])
-        archive = subprocess.run(["zstd", "-dc", master.file_at(master.back_up())], capture_output=True, check=True)
+        control_plane.found(odd, endpoints=[odd.url, one.url, two.url])
+        archive = subprocess.run(
+            ["zstd", "-dc", control_plane.file_at(control_plane.back_up())], capture_output=True, check=True
+        )
         assert b"sound-value" in archive.stdout and b"rotten-value" not in archive.stdout
-        master.found(odd, endpoints=[odd.url, one.url])
+        control_plane.found(odd, endpoints=[odd.url, one.url])
         with pytest.raises(KeelwrightError, match="its data differs"):
-            master.back_up()
+            control_plane.back_up()
 
 
-def test_verify_tries_every_secret_and_the_shelved_keys(master, start_etcd):
+def test_verify_tries_every_secret_and_the_shelved_keys(control_plane, start_etcd):
     other = base64.b64encode(bytes(32)).decode()
     with start_etcd() as etcd:
-        record = master.found(etcd)
+        record = control_plane.found(etcd)
         puts = "".join(f"put /registry/secrets/a/{number} {json.dumps('plain')}\n" for number in range(120))
         etcd.ctl("txn", stdin=f"\n{puts}\n\n".encode())
         etcd.ctl("put", "/registry/secrets/a/-first", stdin=stored_secret())
         etcd.ctl("put", "/registry/secrets/z/last", stdin=stored_secret(other))
         with pytest.raises(KeelwrightError, match="opens the Secret z/last"):
-            asyncio.run(master.backups.verify(master.back_up()))
+            asyncio.run(control_plane.backups.verify(control_plane.back_up()))
         shelved = record.keys.encryption[0].model_copy(update={"secret": other})
         keys = record.keys.model_copy(update={"shelved_encryption": (shelved,)})
-        master.server.put(paths.RECORD, records.encode(seal(record.model_copy(update={"keys": keys}), None, 1)))
-        assert asyncio.run(master.backups.verify(master.back_up())).secrets == 122
+        control_plane.server.put(paths.RECORD, records.encode(seal(record.model_copy(update={"keys": keys}), None, 1)))
+        assert asyncio.run(control_plane.backups.verify(control_plane.back_up())).secrets == 122

@@ -9,7 +9,7 @@ from pyrage import x25519
 from keelwright.model import paths
 from keelwright.model.services import BACKUP
 from keelwright.render.components.backup import JOB, backup_schedule, backup_tools
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.systemd import unit_files
 from tests.unit.samples import record
 
@@ -21,7 +21,7 @@ def scheduled(schedule: str):
     """The file's own checks are passed by, since a host's systemd may know less than they do."""
     made = record(backup={"to": "/var/backups/prod", "schedule": "daily"})
     spec = made.spec.model_copy(update={"backup": made.spec.backup.model_copy(update={"schedule": schedule})})
-    return backup_schedule(Blueprint(made.model_copy(update={"spec": spec})), spec.masters[0])
+    return backup_schedule(RenderContext(made.model_copy(update={"spec": spec})), spec.control_planes[0])
 
 
 def start(schedule: str, folder: Path) -> subprocess.CompletedProcess:
@@ -63,6 +63,6 @@ def test_a_bad_schedule_fails_the_start_in_systemds_words(tmp_path, schedule):
     [({}, []), ({"recipients": RECIPIENTS}, ["age"]), ({"recipients": RECIPIENTS, **S3}, ["age", "rclone"])],
 )
 def test_a_master_gets_only_the_programs_that_it_needs(settings, tools):
-    blueprint = Blueprint(record(backup={"to": "/var/backups/prod", "schedule": "daily"} | settings))
-    assert [tool.name for tool in backup_tools(blueprint)] == tools
-    assert backup_schedule(blueprint, blueprint.masters[0]).artifacts == backup_tools(blueprint)
+    render_context = RenderContext(record(backup={"to": "/var/backups/prod", "schedule": "daily"} | settings))
+    assert [tool.name for tool in backup_tools(render_context)] == tools
+    assert backup_schedule(render_context, render_context.control_planes[0]).artifacts == backup_tools(render_context)

@@ -32,7 +32,7 @@ from keelwright.model.state.backups import DEFAULT_FOLDER, BackupName, series_of
 from keelwright.providers.existing import ExistingMachines
 from keelwright.render.components import backup
 from keelwright.render.components.backup_script import WORK, rclone_environment
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.contract.backup_master import (
     AGE,
     ETCD,
@@ -62,13 +62,13 @@ def _bare_environment(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def binaries(tmp_path_factory):
     return unpack_programs(tmp_path_factory.mktemp("programs"))
 
 
 @pytest.fixture(scope="module")
-def etcd(programs, tmp_path_factory):
-    with running_etcd(programs / "etcd" / ETCD.version, tmp_path_factory.mktemp("etcd"), "https") as member:
+def etcd(binaries, tmp_path_factory):
+    with running_etcd(binaries / "etcd" / ETCD.version, tmp_path_factory.mktemp("etcd"), "https") as member:
         member.ctl("put", "/registry/secrets/shop/password", stdin=stored_secret())
         member.ctl("put", "/registry/configmaps/shop/bulk", stdin=BULK)
         yield member
@@ -89,24 +89,24 @@ def identity(tmp_path_factory):
 
 
 @pytest.fixture
-def master(host, programs):
-    return Master(host, programs)
+def control_plane(host, binaries):
+    return Master(host, binaries)
 
 
 @pytest.fixture
-def second_master(other_host, programs):
-    return Master(other_host, programs, "cp2")
+def second_master(other_host, binaries):
+    return Master(other_host, binaries, "cp2")
 
 
 @pytest.fixture(scope="module")
-def samples(etcd, programs, tmp_path_factory):
+def samples(etcd, binaries, tmp_path_factory):
     """The bytes of a plain backup and of an encrypted one."""
     made = {}
     with running_sshd(tmp_path_factory.mktemp("sshd")) as server:
-        master = Master(server, programs)
+        control_plane = Master(server, binaries)
         for kind, settings in {"plain": {}, "encrypted": {"recipients": RECIPIENTS}}.items():
-            master.found(etcd, settings)
-            made[kind] = master.file_at(master.back_up()).read_bytes()
+            control_plane.found(etcd, settings)
+            made[kind] = control_plane.file_at(control_plane.back_up()).read_bytes()
     return made
 
 
@@ -192,47 +192,52 @@ def test_a_host_sends_no_faster_than_its_backup_is_read(host):
     assert megabytes == 48 and lead <= 12
 
 
-def test_a_masters_backup_opens_with_plain_tools_and_in_python(master, etcd):
-    record = master.found(etcd, verify={"commands": [f"echo {AWKWARD} {{[,:]}}\n"]})
+def test_a_masters_backup_opens_with_plain_tools_and_in_python(control_plane, etcd):
+    record = control_plane.found(etcd, verify={"commands": [f"echo {AWKWARD} {{[,:]}}\n"]})
     before = datetime.now(UTC) - timedelta(milliseconds=1)
-    location = master.back_up()
+    location = control_plane.back_up()
     assert location.startswith(f"host://cp1{DEFAULT_FOLDER}/prod-")
-    file = master.file_at(location)
+    file = control_plane.file_at(location)
     assert (stat.S_IMODE(file.stat().st_mode), names_in(file.parent)) == (0o600, [file.name])
-    assert not master.server.path(WORK).exists()
+    assert not control_plane.server.path(WORK).exists()
 
     members = members_of(file.read_bytes())
     assert list(members) == ["manifest.json", "record", "cluster.yaml", "snapshot.db"]
-    assert members["record"] == master.server.path(paths.RECORD).read_bytes()
+    assert members["record"] == control_plane.server.path(paths.RECORD).read_bytes()
     assert ClusterSpec.model_validate(YAML().load(members["cluster.yaml"])) == record.spec
     manifest = json.loads(members["manifest.json"])
     expected = {"format": 1, "clusterName": "prod", "clusterUid": record.cluster_uid, "kubernetesVersion": "1.34.3"}
     assert {key: manifest[key] for key in expected} == expected
 
-    found, snapshot = opened(location, spec=master.spec)
+    found, snapshot = opened(location, spec=control_plane.spec)
     assert (found.record, found.location, found.etcd_version, found.revision) == (record, location, ETCD.version, 3)
     assert (snapshot, found.snapshot_bytes) == (members["snapshot.db"], len(snapshot))
     assert found.snapshot_sha256 == hashlib.sha256(snapshot).hexdigest()
     assert before <= found.taken <= datetime.now(UTC)
-    assert (master.last_backup.good.time, master.last_backup.good.location) == (found.taken, location)
+    assert (control_plane.last_backup.good.time, control_plane.last_backup.good.location) == (found.taken, location)
 
 
-def test_what_age_encrypts_on_a_master_python_opens_and_the_other_way_round(master, etcd, programs, identity, tmp_path):
-    record = master.found(etcd, {"recipients": RECIPIENTS})
-    by_master = master.back_up(f"/var/lib/{AWKWARD}")
+def test_what_age_encrypts_on_a_master_python_opens_and_the_other_way_round(
+    control_plane, etcd, binaries, identity, tmp_path
+):
+    record = control_plane.found(etcd, {"recipients": RECIPIENTS})
+    by_master = control_plane.back_up(f"/var/lib/{AWKWARD}")
     assert by_master.startswith(f"host://cp1/var/lib/{AWKWARD}/") and by_master.endswith(".age")
-    assert master.last_backup.good.location == by_master
-    assert opened(by_master, [identity], master.spec)[0].record == record
+    assert control_plane.last_backup.good.location == by_master
+    assert opened(by_master, [identity], control_plane.spec)[0].record == record
 
-    created = asyncio.run(master.backups.create(str(tmp_path / AWKWARD)))
-    command = [programs / "age" / AGE.version / "age", "-d", "-i", identity, created.location]
+    created = asyncio.run(control_plane.backups.create(str(tmp_path / AWKWARD)))
+    command = [binaries / "age" / AGE.version / "age", "-d", "-i", identity, created.location]
     members = members_of(subprocess.run(command, capture_output=True, check=True).stdout)
     assert members["snapshot.db"] == opened(created.location, [identity])[1]
     assert (created.encrypted, created.bytes) == (True, Path(created.location).stat().st_size)
-    assert master.last_backup.good.location == created.location
+    assert control_plane.last_backup.good.location == created.location
 
-    beside = asyncio.run(master.backups.create(f"host://cp1/var/lib/{AWKWARD}", keep=1))
-    assert (beside.pruned, names_in(master.file_at(by_master).parent)) == ((by_master,), [name_of(beside.location)])
+    beside = asyncio.run(control_plane.backups.create(f"host://cp1/var/lib/{AWKWARD}", keep=1))
+    assert (beside.pruned, names_in(control_plane.file_at(by_master).parent)) == (
+        (by_master,),
+        [name_of(beside.location)],
+    )
 
 
 # A program, what stands in for it, and the complaint. Each spoils another stage.
@@ -246,86 +251,86 @@ LYING_DISK = 'case $1 in *.partial) truncate --size=-1 "$1" ;; esac'
 
 
 @pytest.mark.parametrize("route", ["master", "workstation"])
-def test_failed_backups_never_push_out_a_good_one(master, etcd, route):
+def test_failed_backups_never_push_out_a_good_one(control_plane, etcd, route):
     def back_up():
-        return master.back_up() if route == "master" else asyncio.run(master.backups.create()).location
+        return control_plane.back_up() if route == "master" else asyncio.run(control_plane.backups.create()).location
 
-    record = master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2})
-    folder = master.server.path("/var/lib/backups")
+    record = control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2})
+    folder = control_plane.server.path("/var/lib/backups")
     kept, abandoned = bystanders(record)
     for name in (*kept, abandoned):
-        master.server.put(f"/var/lib/backups/{name}", "")
+        control_plane.server.put(f"/var/lib/backups/{name}", "")
     good = back_up()
-    for program, script, complaint in (*FAULTS, ("sync", LYING_DISK, "as it was written")):
-        fault = master.wrap(program, script)
-        with pytest.raises(KeelwrightError, match=complaint):
+    for binary, script, error_text in (*FAULTS, ("sync", LYING_DISK, "as it was written")):
+        fault = control_plane.wrap(binary, script)
+        with pytest.raises(KeelwrightError, match=error_text):
             back_up()
         fault.unlink()
         assert names_in(folder) == sorted([*kept, name_of(good)])
-        assert not master.server.path(WORK).exists()
-        assert master.last_backup.good.location == good
-        assert route != "master" or complaint in master.last_backup.failure.cause
-    assert opened(good, spec=master.spec)[0].record == record
+        assert not control_plane.server.path(WORK).exists()
+        assert control_plane.last_backup.good.location == good
+        assert route != "master" or error_text in control_plane.last_backup.failure.cause
+    assert opened(good, spec=control_plane.spec)[0].record == record
 
     later = [name_of(back_up()) for _ in range(2)]
     assert names_in(folder) == sorted([*kept, *later])
-    assert master.last_backup.failure is None
+    assert control_plane.last_backup.failure is None
 
 
 @pytest.mark.parametrize("route", ["master", "workstation"])
-def test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned(master, etcd, route):
-    series = series_of(master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2}))
+def test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned(control_plane, etcd, route):
+    series = series_of(control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2}))
     older, old = (f"{series}-2020010{day}T000000.123456789Z.tar.zst" for day in (1, 2))
     for name in (older, old):
-        master.server.put(f"/var/lib/backups/{name}", "")
-    assert [name_of(each.location) for each in asyncio.run(master.backups.list()).backups] == [old, older]
-    new = master.back_up() if route == "master" else asyncio.run(master.backups.create()).location
-    assert names_in(master.server.path("/var/lib/backups")) == [old, name_of(new)]
+        control_plane.server.put(f"/var/lib/backups/{name}", "")
+    assert [name_of(each.location) for each in asyncio.run(control_plane.backups.list()).backups] == [old, older]
+    new = control_plane.back_up() if route == "master" else asyncio.run(control_plane.backups.create()).location
+    assert names_in(control_plane.server.path("/var/lib/backups")) == [old, name_of(new)]
     assert BackupName.parse(name_of(new)).more_digits == ""
 
 
-def test_a_backup_and_a_note_with_nine_digits_open(master, etcd):
-    master.found(etcd)
-    master.wrap("sed", 'case $1 in *1Z/) exec "$real" "s/$/Z/" ;; esac; exec "$real" "$@"')
-    location = master.back_up()
+def test_a_backup_and_a_note_with_nine_digits_open(control_plane, etcd):
+    control_plane.found(etcd)
+    control_plane.wrap("sed", 'case $1 in *1Z/) exec "$real" "s/$/Z/" ;; esac; exec "$real" "$@"')
+    location = control_plane.back_up()
     assert len(BackupName.parse(name_of(location)).more_digits) == 6
-    assert opened(location, spec=master.spec)[0].taken == master.last_backup.good.time
+    assert opened(location, spec=control_plane.spec)[0].taken == control_plane.last_backup.good.time
 
 
-def test_another_folder_is_pruned_only_on_request(master, etcd, tmp_path):
-    master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 1})
-    backups, folder = master.backups, tmp_path / "new" / "folder"
+def test_another_folder_is_pruned_only_on_request(control_plane, etcd, tmp_path):
+    control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 1})
+    backups, folder = control_plane.backups, tmp_path / "new" / "folder"
     first, second = (asyncio.run(backups.create(str(folder), unencrypted=True)) for _ in range(2))
     listing = asyncio.run(Backups().list(str(folder)))
     assert [each.location for each in listing.backups] == [second.location, first.location]
     assert stat.S_IMODE(Path(first.location).stat().st_mode) == 0o600
-    assert any(isinstance(note, Note) and "not encrypted" in note.text for note in master.events)
+    assert any(isinstance(note, Note) and "not encrypted" in note.text for note in control_plane.events)
     third = asyncio.run(backups.create(str(folder), keep=1, unencrypted=True))
     assert (third.pruned, names_in(folder)) == ((first.location, second.location), [name_of(third.location)])
 
 
-def test_a_master_that_cannot_is_passed_over(master, second_master, etcd):
-    master.found(etcd, {"to": "/var/lib/backups", "unencrypted": True}, others=[second_master])
-    master.server.path(paths.unpacked(ETCD)).unlink()
-    created = asyncio.run(master.backups.create())
+def test_a_master_that_cannot_is_passed_over(control_plane, second_master, etcd):
+    control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True}, others=[second_master])
+    control_plane.server.path(paths.unpacked(ETCD)).unlink()
+    created = asyncio.run(control_plane.backups.create())
     assert created.location.startswith("host://cp2/var/lib/backups/")
-    master.server.power_off()
-    listing = asyncio.run(master.backups.list())
+    control_plane.server.power_off()
+    listing = asyncio.run(control_plane.backups.list())
     assert [each.location for each in listing.backups] == [created.location]
     assert [each.host for each in listing.unreachable] == ["cp1"]
 
 
-def test_a_dead_member_is_passed_over_and_a_damaged_record_is_not_saved(master, etcd, closed_url):
-    master.found(etcd, endpoints=[closed_url, etcd.url])
-    assert master.file_at(master.back_up()).exists()
-    master.found(etcd, endpoints=[closed_url])
+def test_a_dead_member_is_passed_over_and_a_damaged_record_is_not_saved(control_plane, etcd, closed_url):
+    control_plane.found(etcd, endpoints=[closed_url, etcd.url])
+    assert control_plane.file_at(control_plane.back_up()).exists()
+    control_plane.found(etcd, endpoints=[closed_url])
     with pytest.raises(KeelwrightError, match=f"no etcd member gave a snapshot; {closed_url}: "):
-        master.back_up()
-    master.found(etcd)
-    copy = master.server.path(paths.RECORD)
+        control_plane.back_up()
+    control_plane.found(etcd)
+    copy = control_plane.server.path(paths.RECORD)
     copy.write_text(copy.read_text().replace('"generation":1', '"generation":2'))
     with pytest.raises(KeelwrightError, match="record is damaged"):
-        master.back_up()
+        control_plane.back_up()
 
 
 def test_verify_restores_and_decrypts_a_secret(samples, identity, tmp_path, monkeypatch):
@@ -338,14 +343,16 @@ def test_verify_restores_and_decrypts_a_secret(samples, identity, tmp_path, monk
     assert not (default_cache_folder() / "scratch/verify").exists()
 
 
-def test_a_full_old_etcd_without_tls_is_saved_and_verify_says_what_it_could_not_prove(master, programs, tmp_path):
+def test_a_full_old_etcd_without_tls_is_saved_and_verify_says_what_it_could_not_prove(
+    control_plane, binaries, tmp_path
+):
     def verified():
-        return asyncio.run(master.backups.verify(master.back_up()))
+        return asyncio.run(control_plane.backups.verify(control_plane.back_up()))
 
-    with running_etcd(programs / "etcd" / OLD_ETCD.version, tmp_path, "http", "--quota-backend-bytes=600000") as old:
-        master.found(old)
-        master.server.path(paths.current("etcd")).symlink_to(OLD_ETCD.version)
-        master.server.path(paths.unpacked(ETCD)).unlink()
+    with running_etcd(binaries / "etcd" / OLD_ETCD.version, tmp_path, "http", "--quota-backend-bytes=600000") as old:
+        control_plane.found(old)
+        control_plane.server.path(paths.current("etcd")).symlink_to(OLD_ETCD.version)
+        control_plane.server.path(paths.unpacked(ETCD)).unlink()
         old.ctl("put", "a", "b")
         found = verified()
         assert (found.etcd_version, found.secrets, found.decrypted_secret) == (OLD_ETCD.version, 0, None)
@@ -398,7 +405,7 @@ def test_a_truncated_or_altered_backup_is_refused(samples, identity, tmp_path, k
 
 
 @pytest.mark.parametrize(
-    ("change", "complaint"),
+    ("change", "error_text"),
     [
         (lambda all_: all_ | {"snapshot.db": all_["snapshot.db"][:-1]}, "snapshot.db does not match"),
         (lambda all_: all_ | {"record": all_["record"].replace(b"prod", b"test")}, "record does not match"),
@@ -410,8 +417,8 @@ def test_a_truncated_or_altered_backup_is_refused(samples, identity, tmp_path, k
         (lambda all_: {"manifest.json": b'{"format": 2}', "new": b""}, "has format 2"),
     ],
 )
-def test_a_repacked_or_newer_backup_is_refused(samples, tmp_path, change, complaint):
-    with pytest.raises(RefusedError, match=complaint):
+def test_a_repacked_or_newer_backup_is_refused(samples, tmp_path, change, error_text):
+    with pytest.raises(RefusedError, match=error_text):
         opened(packed(change(members_of(samples["plain"])), tmp_path / "b"))
 
 
@@ -435,7 +442,7 @@ def test_only_a_right_identity_opens_it(samples, identity, tmp_path):
     file.write_bytes(samples["encrypted"])
     other.write_text(str(x25519.Identity.generate()))
     junk.write_text(str(KEY)[:-1])
-    for identities, complaint in [
+    for identities, error_text in [
         ([], "is encrypted"),
         ([other], "No key in"),
         ([junk], "is not an age identity"),
@@ -443,22 +450,24 @@ def test_only_a_right_identity_opens_it(samples, identity, tmp_path):
         ([tmp_path / "gone"], "Cannot read"),
         ([Path(str(KEY))], "in place of"),
     ]:
-        with pytest.raises(InputError, match=complaint) as caught:
+        with pytest.raises(InputError, match=error_text) as caught:
             opened(file, identities)
         assert "AGE-SECRET-KEY" not in caught.value.message
     assert opened(file, [other, identity])[0].revision == 3
 
 
-def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, tmp_path, monkeypatch):
+def test_the_commands_print_json_and_need_the_file_only_for_hosts(control_plane, etcd, tmp_path, monkeypatch):
     def run(*words, status=0):
         result = CliRunner().invoke(app, ["backup", *words], catch_exceptions=False)
         assert result.exit_code == status, result.stderr
         return json.loads(result.stdout) if "json" in words else result.stdout + result.stderr
 
     monkeypatch.chdir(tmp_path)
-    master.found(etcd)
+    control_plane.found(etcd)
     head = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": "prod", "kubernetes": {"version": "1.34.3"}}
-    Path("prod.yaml").write_text(json.dumps(head | {"hosts": [master.as_host | {"roles": ["control-plane", "etcd"]}]}))
+    Path("prod.yaml").write_text(
+        json.dumps(head | {"hosts": [control_plane.as_host | {"roles": ["control-plane", "etcd"]}]})
+    )
     location = run("create", "-f", "prod.yaml", "--to", "here", "--unencrypted", "-o", "json")["location"]
     assert Path(location).parent == tmp_path / "here"
     for place in (["here"], ["--from", "here"], ["--to", "here"]):
@@ -466,7 +475,7 @@ def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, 
     assert location in run("list", "here")
     assert "The Secret shop/password was decrypted" in run("verify", location)
     assert run("list", "-f", "prod.yaml", "-o", "json") == {"backups": [], "unreachable": []}
-    for words, complaint in [
+    for words, error_text in [
         ("create -f prod.yaml --to here", "or pass --unencrypted"),
         ("create -f prod.yaml --to host://cp1/var/lib/b", "or pass --unencrypted"),
         ("create -f prod.yaml --to here --recipient gone.pub", "--recipient: This is neither"),
@@ -478,86 +487,88 @@ def test_the_commands_print_json_and_need_the_file_only_for_hosts(master, etcd, 
         ("verify here", "There is no backup at"),
         ("list gone", "is not a folder"),
     ]:
-        assert complaint in run(*words.split(), status=2)
+        assert error_text in run(*words.split(), status=2)
     assert "Not a directory" in run("create", "-f", "prod.yaml", "--to", "prod.yaml/b", "--unencrypted", status=1)
     assert "is no backup" in run("verify", "prod.yaml", status=3)
 
 
 @pytest.mark.parametrize("rclone", [RCLONE, NEW_RCLONE], ids=str)
-def test_what_rclone_stores_python_reads_and_each_prunes_the_others(master, programs, etcd, s3, identity, rclone):
-    (link := master.server.path(paths.unpacked(RCLONE))).unlink()
-    link.symlink_to(programs / rclone.name / rclone.version)
+def test_what_rclone_stores_python_reads_and_each_prunes_the_others(
+    control_plane, binaries, etcd, s3, identity, rclone
+):
+    (link := control_plane.server.path(paths.unpacked(RCLONE))).unlink()
+    link.symlink_to(binaries / rclone.name / rclone.version)
     # This server takes a backslash for a slash.
     prefix = f"{rclone.version}/{AWKWARD}".replace("\\", "")
     to = f"s3://{BUCKET}/{prefix}/"
-    record = master.found(etcd, {"recipients": RECIPIENTS, "s3": s3.settings})
+    record = control_plane.found(etcd, {"recipients": RECIPIENTS, "s3": s3.settings})
     kept, abandoned = bystanders(record)
     kept.append(f"deeper/{abandoned.removesuffix('.partial')}")
     for name in (*kept, abandoned):
         s3.store.put(f"{prefix}/{name}", b"not ours to judge")
 
-    first = master.back_up(to)
+    first = control_plane.back_up(to)
     assert first == f"s3://{BUCKET}/{prefix}/{name_of(first)}"
-    assert opened(first, [identity], master.spec)[0].record == record
-    second = asyncio.run(master.backups.create(to, keep=2)).location
+    assert opened(first, [identity], control_plane.spec)[0].record == record
+    second = asyncio.run(control_plane.backups.create(to, keep=2)).location
     assert s3.names(prefix) == sorted([*kept, name_of(first), name_of(second)])
     fetch = [f"{paths.unpacked(RCLONE)}/rclone", "--config=/dev/null", "cat", second.replace("s3://", ":s3:")]
-    printed = master.server.run(f"{rclone_environment(record.spec.backup.s3)}{shlex.join(fetch)} | sha256sum")
+    printed = control_plane.server.run(f"{rclone_environment(record.spec.backup.s3)}{shlex.join(fetch)} | sha256sum")
     assert printed.split()[0] == hashlib.sha256(s3.store.get(f"{prefix}/{name_of(second)}").bytes()).hexdigest()
 
-    third = asyncio.run(master.backups.create(to, keep=2))
+    third = asyncio.run(control_plane.backups.create(to, keep=2))
     assert third.pruned == (first,)
-    fourth = master.back_up(to)
+    fourth = control_plane.back_up(to)
     assert s3.names(prefix) == sorted([*kept, name_of(third.location), name_of(fourth)])
-    listed = [each.location for each in asyncio.run(master.backups.list(to)).backups]
+    listed = [each.location for each in asyncio.run(control_plane.backups.list(to)).backups]
     assert listed[1:3] == [fourth, third.location] and len(listed) == 5
 
 
-def test_a_bucket_gets_one_backup_a_period_whichever_master_is_dead(master, second_master, etcd, s3):
+def test_a_bucket_gets_one_backup_a_period_whichever_master_is_dead(control_plane, second_master, etcd, s3):
     settings = {"to": f"s3://{BUCKET}/turns", "schedule": "daily", "recipients": RECIPIENTS, "s3": s3.settings}
-    blueprint = Blueprint(master.found(etcd, settings, others=[second_master]))
-    for each in (master, second_master):
-        for file in backup.backup_schedule(blueprint, each.host).files:
+    render_context = RenderContext(control_plane.found(etcd, settings, others=[second_master]))
+    for each in (control_plane, second_master):
+        for file in backup.backup_schedule(render_context, each.host).files:
             assert file.secret or not any(word in file.content for word in (KEY_ID, "s3cr3t"))
             each.server.put(file.path, file.content, file.mode)
 
     async def both():
-        async with master.server.login() as one, second_master.server.login("cp2") as two:
+        async with control_plane.server.login() as one, second_master.server.login("cp2") as two:
             return await asyncio.gather(*(shell.run(f"sh {backup.SCRIPT}", "back up") for shell in (one, two)))
 
     by_first, by_second = asyncio.run(both())
     assert by_first == by_second == f"s3://{BUCKET}/turns/{s3.names('turns')[0]}\n" and len(s3.names("turns")) == 1
-    assert second_master.last_backup == master.last_backup
+    assert second_master.last_backup == control_plane.last_backup
 
-    stale = BackupName(series_of(blueprint.record), datetime.now(UTC) - timedelta(days=1), encrypted=True)
+    stale = BackupName(series_of(render_context.record), datetime.now(UTC) - timedelta(days=1), encrypted=True)
     s3.store.put(f"alone/{stale}", b"yesterday's")
     alone = second_master.back_up(f"s3://{BUCKET}/alone", rank=1, turn_seconds=0)
     assert s3.names("alone") == [str(stale), name_of(alone)]
 
 
-def test_the_files_own_bucket_is_reached_by_its_own_key_and_pruned(master, etcd, s3, closed_url, monkeypatch):
+def test_the_files_own_bucket_is_reached_by_its_own_key_and_pruned(control_plane, etcd, s3, closed_url, monkeypatch):
     to = f"s3://{BUCKET}/own"
-    master.found(etcd, {"to": to, "keep": 1, "recipients": RECIPIENTS, "s3": s3.settings})
+    control_plane.found(etcd, {"to": to, "keep": 1, "recipients": RECIPIENTS, "s3": s3.settings})
     with monkeypatch.context() as misleading:
         misleading.setenv("AWS_ENDPOINT_URL_S3", closed_url)
         misleading.setenv("AWS_SESSION_TOKEN", "of-another-account")
-        first, second = asyncio.run(master.backups.create()), asyncio.run(master.backups.create(f"{to}/"))
+        first, second = asyncio.run(control_plane.backups.create()), asyncio.run(control_plane.backups.create(f"{to}/"))
     assert second.pruned == (first.location,)
-    master.wrap("zstd", FAULTS[-1][1])
-    for back_up in (master.back_up, lambda: asyncio.run(master.backups.create())):
+    control_plane.wrap("zstd", FAULTS[-1][1])
+    for back_up in (control_plane.back_up, lambda: asyncio.run(control_plane.backups.create())):
         with pytest.raises(KeelwrightError, match="no memory"):
             back_up()
         assert s3.names("own") == [name_of(second.location)]
 
 
-def test_s3_needs_recipients_credentials_and_a_bucket(master, etcd, s3, identity, monkeypatch):
+def test_s3_needs_recipients_credentials_and_a_bucket(control_plane, etcd, s3, identity, monkeypatch):
     def create(bucket=BUCKET):
-        return asyncio.run(master.backups.create(f"s3://{bucket}"))
+        return asyncio.run(control_plane.backups.create(f"s3://{bucket}"))
 
-    master.found(etcd, {"s3": s3.settings})
+    control_plane.found(etcd, {"s3": s3.settings})
     with pytest.raises(InputError, match="unencrypted"):
         create()
-    master.found(etcd, {"recipients": RECIPIENTS})
+    control_plane.found(etcd, {"recipients": RECIPIENTS})
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
     with pytest.raises(InputError, match="no credentials"):
         create()
@@ -568,11 +579,11 @@ def test_s3_needs_recipients_credentials_and_a_bucket(master, etcd, s3, identity
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     with pytest.raises(KeelwrightError, match="NoSuchBucket"):
         create("other")
-    assert opened(create().location, [identity])[0].record == master.record
+    assert opened(create().location, [identity])[0].record == control_plane.record
     with pytest.raises(InputError, match="There is no backup at s3://backups/gone"):
         opened(f"s3://{BUCKET}/gone")
 
     wrong = s3.settings | {"secretAccessKey": "wrong"}
-    master.found(etcd, {"to": f"s3://{BUCKET}/denied", "recipients": RECIPIENTS, "s3": wrong})
+    control_plane.found(etcd, {"to": f"s3://{BUCKET}/denied", "recipients": RECIPIENTS, "s3": wrong})
     with pytest.raises(KeelwrightError, match=r"could not list s3://backups/denied: .*SignatureDoesNotMatch"):
-        master.back_up()
+        control_plane.back_up()

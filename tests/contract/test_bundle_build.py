@@ -58,7 +58,13 @@ def test_a_chart_comes_from_the_bundle_with_no_cache_and_no_repository(built):
     addon, bundle = spec.addons[0].items[0], LocalBundle(path, lambda line: None)
     entry = Entry(name="app", namespace="kube-system", is_chart=True)
     step = ApplyAddon(
-        reason="", master="cp1", helm=HELM, position=0, entry=entry, addon=addon, contents=read_addons(spec)["app"]
+        reason="",
+        control_plane="cp1",
+        helm=HELM,
+        position=0,
+        entry=entry,
+        addon=addon,
+        contents=read_addons(spec)["app"],
     )
 
     async def fetch():
@@ -83,8 +89,8 @@ def test_apt_can_install_all_that_hosts_need_on_an_empty_system(built, tmp_path)
         return subprocess.check_output(["apt-get", "-q", *words], env=environment, text=True)
 
     apt("update")
-    said = apt("-s", "install", "--no-install-recommends", *packages_for(HOST_NEEDS, "apt"))
-    installed = {line.split()[1] for line in said.splitlines() if line.startswith("Inst ")}
+    output = apt("-s", "install", "--no-install-recommends", *packages_for(HOST_NEEDS, "apt"))
+    installed = {line.split()[1] for line in output.splitlines() if line.startswith("Inst ")}
     listed = listed_in((tmp_path / LISTING).read_text())
     assert {"libc6", "haproxy", "keepalived"} <= installed <= {each.name for each in listed}
     assert all((tmp_path / each.file).is_file() for each in listed)

@@ -19,7 +19,7 @@ from keelwright.bundle.index import Key
 from keelwright.bundle.opened import bundle_of
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.execute import Context
-from keelwright.execute.host.uploads import OFFERED_PACKAGES, deliver, fetch_artifacts, offer_packages
+from keelwright.execute.host.uploads import OFFERED_PACKAGES, fetch_artifacts, offer_packages, upload
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, steps
@@ -98,17 +98,17 @@ async def running(host, place, note=lambda line: None, deadline="1m", **sections
 
 def bring(host, place, artifact=ETCD, meanwhile=lambda: None, **options):
     async def run():
-        step = steps.Deliver(host="cp1", reason="", artifact=artifact, architecture="amd64")
+        step = steps.Upload(host="cp1", reason="", artifact=artifact, architecture="amd64")
         async with running(host, place, **options) as context:
             await fetch_artifacts(context, [step])
             meanwhile()
-            await deliver(context, step)
+            await upload(context, step)
 
     asyncio.run(run())
 
 
 def programs_on(host):
-    root = host.path(paths.PROGRAMS)
+    root = host.path(paths.BINARIES)
     files = (each for each in root.rglob("*") if not each.is_dir() and each.name != ".unpacked")
     return {str(each.relative_to(root)): (each.read_bytes(), each.stat().st_mode & 0o7777) for each in files}
 
@@ -131,8 +131,8 @@ def test_the_plugins_of_an_earlier_keelwright_s_bundle_stand_in_with_a_note(host
     four, notes = Artifact("cni-plugins", "1.9.1"), []
     held = four if is_earlier else revised(four)
     bring(host, str(bundle_with(tmp_path, [artifact_part(tmp_path, held)])), revised(four), note=notes.append)
-    assert len(programs := programs_on(host)) == (4 if is_earlier else 18)
-    assert programs["cni-plugins/1.9.1-r2/bridge"][0] == program_text(held, "bridge")
+    assert len(binaries := programs_on(host)) == (4 if is_earlier else 18)
+    assert binaries["cni-plugins/1.9.1-r2/bridge"][0] == program_text(held, "bridge")
     assert any("Build it again" in note for note in notes) == is_earlier
 
 
@@ -197,7 +197,7 @@ def test_a_served_bundle_that_is_damaged_is_refused_even_under_its_own_digest(ho
     server.open()
     with pytest.raises(RefusedError, match=words):
         bring(host, url_of(server))
-    assert not host.path(paths.PROGRAMS).exists()
+    assert not host.path(paths.BINARIES).exists()
 
 
 def test_another_bundle_at_the_url_is_refused(host, server):
@@ -234,7 +234,7 @@ def test_a_host_whose_glibc_is_too_old_is_refused_before_it_gets_anything(host, 
 
     with pytest.raises(RefusedError, match=r"cp1: it has glibc 2\.\d+, and etcd 3.5.16 needs 2\.100\."):
         bring(host, needing("2.100"))
-    assert not host.path(paths.PROGRAMS).exists()
+    assert not host.path(paths.BINARIES).exists()
     bring(host, needing("2.4"))
     assert programs_on(host) == ONLY_ETCD
 

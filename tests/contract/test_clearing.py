@@ -8,7 +8,7 @@ import pytest
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.host.erase_keys import erase_keys, erasing_script
-from keelwright.execute.host.reset import dismantle_script
+from keelwright.execute.host.reset import reset_script
 from keelwright.fleet import Fleet
 from keelwright.hoststate import records
 from keelwright.model import paths, steps
@@ -20,7 +20,7 @@ from keelwright.model.state.record import Enrolled, Uncleared, seal
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps.keys import EraseKeys
 from keelwright.observe import host as observing
-from keelwright.plan.operations.destroy import plan_teardown
+from keelwright.plan.operations.destroy import plan_destroy
 from keelwright.plan.recording import identity_of
 from keelwright.providers.existing import ExistingMachines
 from tests.unit import samples
@@ -39,7 +39,7 @@ def node(host):
 
 
 def clear(node, **options):
-    node.run(dismantle_script(steps.Dismantle(host="cp1", reason="", host_uid="one", **options)))
+    node.run(reset_script(steps.ResetNode(host="cp1", reason="", host_uid="one", **options)))
 
 
 def mount_volume(node, place):
@@ -71,7 +71,7 @@ def test_a_volume_that_stays_mounted_stops_the_clearing(node):
     assert node.path("/opt/volume/rows").exists() and node.path(paths.IDENTITY).exists()
 
 
-@pytest.mark.parametrize("folder", ["/var/log/pods", paths.PROGRAMS, paths.SET_ASIDE, paths.SNAPSHOTS])
+@pytest.mark.parametrize("folder", ["/var/log/pods", paths.BINARIES, paths.SET_ASIDE, paths.SNAPSHOTS])
 def test_no_other_folder_is_deleted_through_a_mount(node, folder):
     mount_volume(node, f"{folder}/a/b")
     with pytest.raises(KeelwrightError, match=f"{folder}/a/b is mounted"):
@@ -111,7 +111,7 @@ def test_what_a_plain_destroy_set_aside_can_be_discarded_later(node):
     def planned(discard_data):
         state = observing.parse(node.run(observing.SCRIPT), "cp1", "192.0.2.11", 0, 0)
         snapshot = Snapshot(samples.NOW, {"cp1": state})
-        return plan_teardown(record.spec, snapshot, fenced=(), discard_data=discard_data).steps
+        return plan_destroy(record.spec, snapshot, fenced=(), discard_data=discard_data).steps
 
     record = samples.record()
     node.put("/run/systemd/system/there", "")
@@ -120,7 +120,7 @@ def test_what_a_plain_destroy_set_aside_can_be_discarded_later(node):
     clear(node)
     assert planned(False) == ()
     (step,) = planned(True)
-    node.run(dismantle_script(step))
+    node.run(reset_script(step))
     assert (node.run(f"ls -A {paths.STATE}"), planned(True)) == ("", ())
 
 

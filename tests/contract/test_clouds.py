@@ -63,9 +63,11 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
     run(stage.build())
     assert len({stage.server.zone_of(name) for name in stage.hosts}) == 3
     assert stage.locate().address != "10.0.0.11" and stage.locate().user == "keelwright"
-    estate = run(stage.provider.estate())
-    assert estate.fixtures >= {each for fixtures in stage.fixtures() for each in fixtures}
-    assert estate.of_kind(Membership) == {Membership(n, g) for n in stage.hosts for g in set(Group) - {Group.BALANCER}}
+    inventory = run(stage.provider.inventory())
+    assert inventory.resources >= {each for resources in stage.resources() for each in resources}
+    assert inventory.of_kind(Membership) == {
+        Membership(n, g) for n in stage.hosts for g in set(Group) - {Group.BALANCER}
+    }
 
     def behind():
         return [address for address, _ in stage.backing.listeners["10.0.0.10", 6443]]
@@ -87,12 +89,12 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
 
     changes = [
         Membership("cp1", Group.ETCD),
-        Opening(Group.ETCD, Group.MASTERS, 2379),
+        Opening(Group.ETCD, Group.CONTROL_PLANES, 2379),
         PodRoute("cp1", "10.244.0.0/24"),
     ]
-    changes += estate.of_kind(LoginKeys)
+    changes += inventory.of_kind(LoginKeys)
     run(stage.provider.arrange([PodRoute("cp2", "10.244.0.0/24")], changes))
-    assert estate.fixtures - run(stage.provider.estate()).fixtures == {*changes, Backend("cp1")}
+    assert inventory.resources - run(stage.provider.inventory()).resources == {*changes, Backend("cp1")}
     assert stage.backing.routes["10.244.0.0/24"] == "10.0.0.75"
 
     run(stage.provider.clear(keep_disks=True))
@@ -176,10 +178,10 @@ def test_a_half_made_balancer_at_another_address_gives_way(stage):
     last = "CreateListener" if stage.spec.provider.type == "aws" else "forwardingRules.insert"
     stage.weather.refusals = {last: "denied"}
     failure(stage.provider.arrange([Balancer("10.0.0.9", 6443, 6443)]))
-    assert run(stage.provider.estate()).of_kind(Balancer) == {HALF_A_BALANCER}
+    assert run(stage.provider.inventory()).of_kind(Balancer) == {HALF_A_BALANCER}
     stage.weather.refusals = {}
     run(stage.provider.arrange([Balancer("10.0.0.10", 443, 6443)]))
-    assert run(stage.provider.estate()).of_kind(Balancer) == {Balancer("10.0.0.10", 443, 6443)}
+    assert run(stage.provider.inventory()).of_kind(Balancer) == {Balancer("10.0.0.10", 443, 6443)}
 
 
 @only("aws")
@@ -203,10 +205,10 @@ def test_an_edited_rule_is_put_right(stage):
     run(stage.provider.arrange([wanted]))
     (rule,) = (each for path, each in stage.server.things.items() if "/firewalls/" in path)
     rule["sourceRanges"] = ["10.0.0.0/8"]
-    (edited,) = run(stage.provider.estate()).fixtures
+    (edited,) = run(stage.provider.inventory()).resources
     run(stage.provider.arrange([wanted], [edited]))
     assert edited != wanted and rule["sourceRanges"] == ["10.8.0.0/16"]
-    assert run(stage.provider.estate()).fixtures == {wanted}
+    assert run(stage.provider.inventory()).resources == {wanted}
 
 
 @only("gce")
@@ -217,7 +219,7 @@ def test_long_names_with_dots_stay_apart(stage):
 
     stage.use("cp1", "cp2", name="a" * 32, edit=rename)
     run(stage.build())
-    assert run(stage.provider.estate()).machines == stage.hosts.keys()
+    assert run(stage.provider.inventory()).machines == stage.hosts.keys()
 
 
 def test_the_discovery_document_finds_faults():

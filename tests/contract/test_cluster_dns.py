@@ -17,7 +17,7 @@ from keelwright.model import paths
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.components import resolver
 from keelwright.render.components.node import kubelet
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.objects import cluster
 from tests.contract.plain_etcd import until
 from tests.contract.test_observe_host import booted, look  # noqa: F401
@@ -70,15 +70,15 @@ SETUPS = {
 
 def blueprint_and_host(**sections):
     made = record(**sections)
-    return Blueprint(made), made.hosts["cp1"].host
+    return RenderContext(made), made.hosts["cp1"].host
 
 
 def follow(host, files, **sections):
     """Returns the servers that CoreDNS is told to forward to."""
-    blueprint, node = blueprint_and_host(**sections)
+    render_context, node = blueprint_and_host(**sections)
     for path, content in files.items():
-        host.put(path, content.replace("CLUSTER", blueprint.dns_service_address))
-    host.put(resolver.SCRIPT, resolver.pod_resolver(blueprint, node).files[0].content)
+        host.put(path, content.replace("CLUSTER", render_context.dns_service_address))
+    host.put(resolver.SCRIPT, resolver.pod_resolver(render_context, node).files[0].content)
     # Its own network, so that no listener of this machine's is taken for the host's.
     assert host.run(f"unshare --net sh {resolver.SCRIPT} once 2>&1") == ""
     return host.path(resolver.FORWARD).read_text().partition("forward . ")[2].strip()

@@ -19,10 +19,10 @@ from tests.contract.plain_etcd import VERSION, etcd_programs, running_etcd, unti
 
 @pytest.fixture
 def members(tmp_path_factory, tmp_path):
-    programs = etcd_programs(tmp_path_factory.getbasetemp())
+    binaries = etcd_programs(tmp_path_factory.getbasetemp())
     # Until its first snapshot, a member of 3.5 knows no peers at its start, and compares itself with none.
     flags = "--experimental-compact-hash-check-time=200ms", "--snapshot-count=2"
-    with three_members(programs, VERSION, tmp_path, *flags) as running:
+    with three_members(binaries, VERSION, tmp_path, *flags) as running:
         yield running
 
 
@@ -62,7 +62,7 @@ def test_the_majority_names_an_overwritten_value_and_clears_the_alarm_that_it_ca
         try:
             ask(good, lambda clients: clients["cp2"].remove(bad_id))
         except EtcdError as error:
-            return "member not found" in error.said
+            return "member not found" in error.output
         return True
 
     until(lambda: {status(each).leader_id for each in good} <= {status(each).member_id for each in good})
@@ -103,11 +103,11 @@ def test_damaged_files_are_told_from_other_reasons_not_to_start(members):
 
 
 def test_a_store_that_is_made_from_a_snapshot_does_not_keep_the_old_ones_alarm(tmp_path_factory, tmp_path, monkeypatch):
-    programs, snapshot = etcd_programs(tmp_path_factory.getbasetemp()), tmp_path / "snapshot"
-    with running_etcd(programs, tmp_path / "old") as old:
+    binaries, snapshot = etcd_programs(tmp_path_factory.getbasetemp()), tmp_path / "snapshot"
+    with running_etcd(binaries, tmp_path / "old") as old:
         old.post("maintenance/alarm", action="ACTIVATE", memberID="7", alarm="CORRUPT")
-        subprocess.run([programs / "etcdctl", f"--endpoints={old.url}", "snapshot", "save", snapshot], check=True)
-    subprocess.run([programs / "etcdutl", "snapshot", "restore", snapshot, f"--data-dir={tmp_path}/new"], check=True)
+        subprocess.run([binaries / "etcdctl", f"--endpoints={old.url}", "snapshot", "save", snapshot], check=True)
+    subprocess.run([binaries / "etcdutl", "snapshot", "restore", snapshot, f"--data-dir={tmp_path}/new"], check=True)
 
     async def start(url):
         client, context = EtcdClient("cp1", url, None), MagicMock()
@@ -122,5 +122,5 @@ def test_a_store_that_is_made_from_a_snapshot_does_not_keep_the_old_ones_alarm(t
         await client.try_write()
         await client.close()
 
-    with running_etcd(programs, tmp_path / "new") as new:
+    with running_etcd(binaries, tmp_path / "new") as new:
         asyncio.run(start(new.url))

@@ -19,7 +19,7 @@ from keelwright.cluster.diagnosis import hosts, objects
 from keelwright.cluster.diagnosis.archive import Findings
 from keelwright.hoststate import records
 from keelwright.model import paths, ports
-from keelwright.model.certificates import authority_path
+from keelwright.model.certificates import ca_path
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Trust, seal
 from keelwright.plan.recording import identity_of, with_journal
@@ -48,7 +48,7 @@ FROM_THE_FILE = ['hush "from" env', "and hush again", "hush from a flag", "hush-
 
 
 @pytest.fixture
-def master(host):
+def control_plane(host):
     """It holds a record, and nothing runs on it. There is no journald, so /run/journal stands for its journals."""
     record = samples.record(**SECTIONS)
     earlier = samples.record(kubernetes={"version": "1.34.3", "proxy": {"env": {"OLD": "hush, earlier"}}}).spec
@@ -75,13 +75,13 @@ def with_secrets_in_its_journal(host):
     return secrets
 
 
-def test_an_archive_has_the_hosts_state_and_none_of_its_secrets(master, tmp_path):
-    secrets = with_secrets_in_its_journal(master)
-    master.put(paths.config("kube-scheduler", "environment"), "A=unlisted")
-    master.put(paths.config("containerd", "config.toml"), 'version = 2\n[a."b".auth]\nusername = "unlisted"\n')
-    master.put(f"{paths.UNITS}/etcd.service", "ExecStart=etcd --name=cp1\n")
-    master.path(f"{paths.UNITS}/kubelet.service").symlink_to(paths.config("kube-scheduler", "environment"))
-    index, files = diagnosed(master, tmp_path)
+def test_an_archive_has_the_hosts_state_and_none_of_its_secrets(control_plane, tmp_path):
+    secrets = with_secrets_in_its_journal(control_plane)
+    control_plane.put(paths.config("kube-scheduler", "environment"), "A=unlisted")
+    control_plane.put(paths.config("containerd", "config.toml"), 'version = 2\n[a."b".auth]\nusername = "unlisted"\n')
+    control_plane.put(f"{paths.UNITS}/etcd.service", "ExecStart=etcd --name=cp1\n")
+    control_plane.path(f"{paths.UNITS}/kubelet.service").symlink_to(paths.config("kube-scheduler", "environment"))
+    index, files = diagnosed(control_plane, tmp_path)
 
     assert leaks(files, [*secrets, "hush", "unlisted", "PRIVATE KEY"]) == []
     assert files["hosts/cp1/journal/kubelet.log"].count("said [redacted]") == len(secrets)
@@ -94,31 +94,31 @@ def test_an_archive_has_the_hosts_state_and_none_of_its_secrets(master, tmp_path
     assert json.loads(files["status.json"])["healthy"] is False
     assert json.loads(files["plan.json"]).keys() & {"steps", "error"}
     assert index["gaps"] == [{"part": "kubernetes", "reason": "No API server is ready."}]
-    assert not master.path(paths.RUN).exists()
+    assert not control_plane.path(paths.RUN).exists()
 
 
-def test_a_host_that_cannot_be_observed_still_gives_its_journal_and_its_record(master, tmp_path):
-    secrets = with_secrets_in_its_journal(master)
-    master.path("/run/systemd/system").rmdir()
-    index, files = diagnosed(master, tmp_path)
+def test_a_host_that_cannot_be_observed_still_gives_its_journal_and_its_record(control_plane, tmp_path):
+    secrets = with_secrets_in_its_journal(control_plane)
+    control_plane.path("/run/systemd/system").rmdir()
+    index, files = diagnosed(control_plane, tmp_path)
     assert leaks(files, secrets) == []
     assert files["hosts/cp1/journal/kubelet.log"].count("said [redacted]") == len(secrets)
     assert [gap["part"] for gap in index["gaps"]] == ["kubernetes"]
     assert json.loads(files["record.json"])["keys"]["leafSeed"] == "[redacted]"
 
 
-def test_a_long_journal_is_cut_at_a_line_and_what_came_before_the_host_died_is_kept(master):
+def test_a_long_journal_is_cut_at_a_line_and_what_came_before_the_host_died_is_kept(control_plane):
     numbers = random.Random(1)
-    master.put("/run/journal", "".join(f"line {numbers.random()}\n" for _ in range(50_000)) + "the last\n")
-    master.put("/usr/local/bin/nft", "#!/bin/sh\ntouch /run/hung; exec sleep 600\n", 0o755)
+    control_plane.put("/run/journal", "".join(f"line {numbers.random()}\n" for _ in range(50_000)) + "the last\n")
+    control_plane.put("/usr/local/bin/nft", "#!/bin/sh\ntouch /run/hung; exec sleep 600\n", 0o755)
     found = Findings()
 
     async def scenario():
-        async with master.login() as shell:
+        async with control_plane.login() as shell:
             collecting = asyncio.create_task(hosts.collect(shell, 1, found))
-            while not (master.path("/run/hung").exists() and "hosts/cp1/system.txt" in found.entries):
+            while not (control_plane.path("/run/hung").exists() and "hosts/cp1/system.txt" in found.entries):
                 await asyncio.sleep(0.01)
-            master.power_off()
+            control_plane.power_off()
             await collecting
 
     asyncio.run(scenario())
@@ -142,9 +142,9 @@ def test_with_every_host_down_the_command_still_writes_a_private_archive(host, t
 
     (tmp_path / "backup.gz").write_bytes(backup := gzip.compress(b"the only copy"))
     refusals = dict.fromkeys(("cluster.yaml", "backup.gz"), "is not a support archive")
-    for out, said in (refusals | dict.fromkeys(("absent/a.tar.gz", "a" * 300), "Cannot write")).items():
+    for out, output in (refusals | dict.fromkeys(("absent/a.tar.gz", "a" * 300), "Cannot write")).items():
         done = CliRunner().invoke(app, ["diagnose", "--out", out], catch_exceptions=False)
-        assert (done.exit_code, said in done.stderr) == (2, True)
+        assert (done.exit_code, output in done.stderr) == (2, True)
     assert (tmp_path / "cluster.yaml").read_text() == written
     assert {path.name for path in tmp_path.iterdir()} == {"a.tar.gz", "backup.gz", "cluster.yaml", "home"}
     assert (tmp_path / "backup.gz").read_bytes() == backup
@@ -153,13 +153,13 @@ def test_with_every_host_down_the_command_still_writes_a_private_archive(host, t
 def test_objects_are_outlined_and_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(objects, "_PAGE", 2)
     monkeypatch.setattr(objects, "MOST_OBJECTS", 4)
-    master, found = BareMaster(tmp_path), Findings()
+    control_plane, found = BareMaster(tmp_path), Findings()
     container = {"name": "a", "image": "a", "args": ["hush"], "env": [{"name": "A", "value": "hush"}]}
 
     async def scenario():
-        tls = ssl.create_default_context(cafile=master.moved(authority_path(Trust.KUBERNETES)))
-        tls.load_cert_chain(master.moved(ADMIN.certificate_path), master.moved(ADMIN.key_path))
-        api = KubeClient("cp1", f"https://{LOOPBACK}:{master.ports[API_PORT]}", tls)
+        tls = ssl.create_default_context(cafile=control_plane.moved(ca_path(Trust.KUBERNETES)))
+        tls.load_cert_chain(control_plane.moved(ADMIN.certificate_path), control_plane.moved(ADMIN.key_path))
+        api = KubeClient("cp1", f"https://{LOOPBACK}:{control_plane.ports[API_PORT]}", tls)
         for number in range(5):
             await api.create("/api/v1/nodes", {"metadata": {"name": f"n{number}", "annotations": {"a": "hush"}}})
         for space, message in (("default", "hush"), ("kube-system", "Back-off")):
@@ -172,9 +172,12 @@ def test_objects_are_outlined_and_counted(tmp_path, monkeypatch):
         await api.close()
 
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}", "--unsafe-no-fsync"
-    on_loopback = f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none"
-    with master.running(rendered("etcd"), *alone), master.running(rendered("kube-apiserver"), *on_loopback):
-        master.client().close()
+    on_loopback = f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none"
+    with (
+        control_plane.running(rendered("etcd"), *alone),
+        control_plane.running(rendered("kube-apiserver"), *on_loopback),
+    ):
+        control_plane.client().close()
         asyncio.run(scenario())
     shutil.rmtree(tmp_path / "programs")
     nodes, pods, events = (found.entries[f"kubernetes/{kind}.json"]["items"] for kind in ("nodes", "pods", "events"))

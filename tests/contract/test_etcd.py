@@ -25,7 +25,7 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Member
 from tests.contract.bare_processes import HOST
-from tests.contract.sshd import PATIENCE, free_port
+from tests.contract.sshd import TIMEOUT, free_port
 from tests.unit.samples import keys
 
 VERSION = "3.5.16"
@@ -55,7 +55,7 @@ class Etcd:
 
     def wait_for(self, condition):
         async def poll(client):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 while True:
                     with suppress(KeelwrightError):
                         if condition(status := await client.status()):
@@ -163,8 +163,8 @@ def test_a_revision_that_etcd_does_not_have_is_an_error_in_its_own_words(etcd):
         etcd.ctl("put", "a", value)
     etcd.ctl("compact", "--physical", "3", check=False)
     assert etcd.ask(lambda client: client.hash_at(4))[0] == 3
-    for revision, said in ((2, "has been compacted"), (99, "is a future revision")):
-        with pytest.raises(EtcdError, match=f"^cp1: etcd said: .*{said}$"):
+    for revision, output in ((2, "has been compacted"), (99, "is a future revision")):
+        with pytest.raises(EtcdError, match=f"^cp1: etcd said: .*{output}$"):
             etcd.ask(lambda client, revision=revision: client.hash_at(revision))
 
 
@@ -181,7 +181,7 @@ def test_a_full_database_takes_writes_again_once_it_is_compacted_defragmented_an
         etcd.ask(EtcdClient.try_write)
     revision = etcd.ctl("del", "large")["header"]["revision"]
 
-    async def mend(client):
+    async def repair(client):
         await client.compact(revision)
         await client.compact(revision)
         await client.defragment()
@@ -191,7 +191,7 @@ def test_a_full_database_takes_writes_again_once_it_is_compacted_defragmented_an
         await client.try_write()
         return await client.status()
 
-    status = etcd.ask(mend)
+    status = etcd.ask(repair)
     assert (status.alarms, status.revision) == ((), revision + 2)
     assert status.database_bytes < 600_000
     assert "kvs" not in etcd.ctl("get", "--prefix", "")

@@ -40,8 +40,8 @@ class Member:
 def member(tmp_path):
     asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("etcd", "3.5.16"), tmp_path))
     yield Member(tmp_path)
-    for program in ("etcd", "etcdctl", "etcdutl"):
-        (tmp_path / program).unlink(missing_ok=True)
+    for binary in ("etcd", "etcdctl", "etcdutl"):
+        (tmp_path / binary).unlink(missing_ok=True)
 
 
 def test_a_member_with_a_damaged_database_serves_another_value(member):

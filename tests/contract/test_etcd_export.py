@@ -180,7 +180,7 @@ def test_mistakes_on_the_command_line_are_named(destination, tmp_path):
     (junk := tmp_path / "junk").write_text("no PEM")
     here, closed = ("--endpoint", destination.url), f"127.0.0.1:{free_port()}"
     to, secure = ("export", "--to", tmp_path / "keys"), ("--endpoint", f"https://{closed}")
-    for words, exit_code, said in (
+    for words, exit_code, output in (
         ((*to, "--endpoint", closed), 2, "not the URL of one member"),
         ((*to, "--endpoint", "http://127.0.0.1:99999"), 2, "not the URL of one member"),
         ((*to, *here, "--cacert", junk), 2, "takes no certificates"),
@@ -196,5 +196,5 @@ def test_mistakes_on_the_command_line_are_named(destination, tmp_path):
         (("import", tmp_path / "none", *here), 2, "cannot be read"),
     ):
         result = keelwright(*words)
-        assert (result.exit_code, said in result.stderr) == (exit_code, True), result.stderr
+        assert (result.exit_code, output in result.stderr) == (exit_code, True), result.stderr
     assert list(tmp_path.iterdir()) == [junk]

@@ -15,7 +15,7 @@ from keelwright.model.spec.cluster import S3
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.components import balancers, keepalived
 from keelwright.render.components.backup_script import rclone_environment
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.contract.awkward import awkward_text, seeded
 from tests.unit.samples import record
 
@@ -30,12 +30,12 @@ def shape(**changed):
     written = ORDINARY | changed
     host = {"name": written["name"], "address": written["address"], "roles": ["control-plane", "etcd"]}
     endpoint = {"address": written["vip"], "port": written["port"], "interface": written["interface"]}
-    blueprint = Blueprint(record(hosts=[host], endpoint=endpoint | {"routerId": written["id"]}))
-    (master,) = blueprint.masters
+    render_context = RenderContext(record(hosts=[host], endpoint=endpoint | {"routerId": written["id"]}))
+    (control_plane,) = render_context.control_planes
     components = (
-        balancers.api_balancer(blueprint, master),
-        balancers.etcd_balancer(blueprint, master),
-        keepalived.keepalived(blueprint, master, Facts()),
+        balancers.api_balancer(render_context, control_plane),
+        balancers.etcd_balancer(render_context, control_plane),
+        keepalived.keepalived(render_context, control_plane, Facts()),
     )
     text = "".join(file.content for each in components for file in each.files if not file.path.endswith(".crt"))
     assert all(value.lstrip("0") in text for value in written.values())

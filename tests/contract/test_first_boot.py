@@ -64,21 +64,21 @@ def test_a_blank_disk_is_formatted_once_and_serves_only_its_own_host(boot, tmp_p
     keys = "~keelwright/.ssh/authorized_keys"
     # The second run is that of GCE's next boot.
     then = f"echo '{identity}' >/var/lib/keelwright/identity.json; cat {keys}; echo changed >{keys}; sh /run/script; "
-    report, said = boot(then=f"{then} cat {keys}; grep -c keelwright /etc/fstab")
+    report, output = boot(then=f"{then} cat {keys}; grep -c keelwright /etc/fstab")
     assert first_boot.host_key_in(report.key_label) == (tmp_path / "host_key.pub").read_text().strip()
-    assert KEY in said.splitlines() and said.splitlines()[-2:] == ["changed", "1"]
+    assert KEY in output.splitlines() and output.splitlines()[-2:] == ["changed", "1"]
 
     for other in ({"host": "cp2"}, {"cluster": "shop2"}):
-        report, said = boot(**other, then="ls /var/lib/keelwright/identity.json; grep -c keelwright /etc/fstab; true")
-        assert report.refusal == "it belongs to cp1 of shop" and said.splitlines()[1:] == ["0"]
-    report, said = boot(then="cat /var/lib/keelwright/identity.json")
-    assert report.key_label and identity in said
+        report, output = boot(**other, then="ls /var/lib/keelwright/identity.json; grep -c keelwright /etc/fstab; true")
+        assert report.refusal == "it belongs to cp1 of shop" and output.splitlines()[1:] == ["0"]
+    report, output = boot(then="cat /var/lib/keelwright/identity.json")
+    assert report.key_label and identity in output
 
 
 def test_new_keys_replace_the_old(boot):
     keys = "~keelwright/.ssh/authorized_keys"
-    _, said = boot(then=f"umask 077; {keys_script([host_key_of('bob'), KEY])} cat {keys}; stat -c '%U %a' {keys}")
-    assert said.splitlines()[1:] == [host_key_of("bob"), KEY, "keelwright 600"]
+    _, output = boot(then=f"umask 077; {keys_script([host_key_of('bob'), KEY])} cat {keys}; stat -c '%U %a' {keys}")
+    assert output.splitlines()[1:] == [host_key_of("bob"), KEY, "keelwright 600"]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,6 @@ def test_new_keys_replace_the_old(boot):
 )
 def test_a_disk_that_is_not_known_to_be_blank_is_left_as_it_is(boot, options, told):
     look = f"cksum {DEVICE}"
-    report, said = boot(**options | {"first": f"{options.get('first', 'true')} >/dev/null; {look}", "then": look})
+    report, output = boot(**options | {"first": f"{options.get('first', 'true')} >/dev/null; {look}", "then": look})
     assert told in (report.refusal or report.failure)
-    assert said.splitlines()[0] == said.splitlines()[-1]
+    assert output.splitlines()[0] == output.splitlines()[-1]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from keelwright.cli import app
 from keelwright.errors import RefusedError
 from keelwright.model.state.record import seal
-from keelwright.model.state.snapshot import HostState, Snapshot, Unseen
+from keelwright.model.state.snapshot import HostState, Snapshot, Unobserved
 from keelwright.observe.status.report import status_of
 from keelwright.plan import Request, plan
 from tests.contract.sshd import new_key
@@ -69,12 +69,12 @@ def test_masters_that_turn_us_away_are_not_taken_for_a_lost_quorum():
     sealed = seal(record(hosts=hosts, endpoint={"address": "192.0.2.10"}), None, 1)
     spec = sealed.record.spec
 
-    def advice(unseen):
-        snapshot = Snapshot(NOW, {"cp1": HostState(record=sealed)}, dict.fromkeys(("cp2", "cp3"), unseen), sealed)
+    def advice(unobserved):
+        snapshot = Snapshot(NOW, {"cp1": HostState(record=sealed)}, dict.fromkeys(("cp2", "cp3"), unobserved), sealed)
         with pytest.raises(RefusedError) as refusal:
             plan(Request(spec, "two"), snapshot)
         return " ".join(finding.next for finding in status_of(spec, snapshot, refusal.value).findings)
 
-    down = Unseen("no answer")
+    down = Unobserved("no answer")
     assert "recover" in advice(down)
     assert "recover" not in advice(replace(down, remedy="Trust its key."))

@@ -131,10 +131,10 @@ def test_a_link_to_a_folder_is_switched_and_nothing_lands_inside(host, run):
     assert names_in(host, "/opt/1") == []
 
 
-@pytest.mark.parametrize(("path", "said"), [(f"{paths.UNITS}/etcd.service", "daemon-reload\n"), ("/etc/other", "")])
-def test_systemd_is_told_only_of_changed_units(host, path, said):
+@pytest.mark.parametrize(("path", "output"), [(f"{paths.UNITS}/etcd.service", "daemon-reload\n"), ("/etc/other", "")])
+def test_systemd_is_told_only_of_changed_units(host, path, output):
     host.put("/usr/local/bin/systemctl", f'#!/bin/sh\n[ -e {path} ] && echo "$@"\n', 0o755)
-    assert host.run(rewrite_script([rewrite(File(path, "text"))])) == said
+    assert host.run(rewrite_script([rewrite(File(path, "text"))])) == output
 
 
 def test_a_copy_keeps_modes_and_links_and_leaves_what_they_name_alone(host):
@@ -151,5 +151,5 @@ def test_a_data_folder_that_is_a_mount_point_is_emptied_and_stays(run):
     data, aside = paths.ETCD_DATA, f"{paths.SET_ASIDE}/then"
     run(f"mkdir -p {data}; mount -t tmpfs tmpfs {data}; mkdir {data}/member {data}/lost+found; echo 1 >{data}/member/a")
     run(f"{MOVE_AWAY_FUNCTION}move_away {data} {aside}")
-    said = run(f"mountpoint -q {data}; ls {data}; cat {aside}/etcd/member/a; umount {data}")
-    assert said.split() == ["lost+found", "1"]
+    output = run(f"mountpoint -q {data}; ls {data}; cat {aside}/etcd/member/a; umount {data}")
+    assert output.split() == ["lost+found", "1"]

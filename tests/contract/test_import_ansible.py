@@ -182,17 +182,17 @@ def test_what_is_missing_is_named_in_the_file_and_on_stderr():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "output"),
     [
         (INI.replace('"v1.34.3"', "1.30").replace(".2.11", ".2.311"), ["hosts:3: ip: ", "hosts:13: ", "unquoted 1.30"]),
         ("[web]\nw1\n", ["no group holds masters", "web"]),
     ],
     ids=["wrong values", "no masters"],
 )
-def test_a_wrong_inventory_is_bad_input(text, said):
+def test_a_wrong_inventory_is_bad_input(text, output):
     result = run({"hosts": text}, "hosts")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert all(words in result.stderr for words in said), result.stderr
+    assert all(words in result.stderr for words in output), result.stderr
 
 
 def test_nothing_beside_the_inventory_or_in_the_users_settings_is_run(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ import pytest
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.hoststate.lock import Lock
 from keelwright.model import paths
-from tests.contract.sshd import PATIENCE, until
+from tests.contract.sshd import TIMEOUT, until
 
 pytestmark = pytest.mark.timeout(90)
 
@@ -176,19 +176,19 @@ def test_the_next_holder_waits_for_a_dead_runs_script(host):
     assert host.path("/run/order").read_text() == "old\nnew\n"
 
 
-@pytest.mark.parametrize("program", ["sleep", "dpkg"])
-def test_a_dead_runs_script_that_hangs_is_killed_unless_it_installs_packages(host, program):
+@pytest.mark.parametrize("binary", ["sleep", "dpkg"])
+def test_a_dead_runs_script_that_hangs_is_killed_unless_it_installs_packages(host, binary):
     notes = []
 
     async def scenario():
-        hang = f"ln -s /bin/sh /run/{program}; /run/{program} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
+        hang = f"ln -s /bin/sh /run/{binary}; /run/{binary} -c 'touch /run/begun; sleep 80; :'; touch /run/late"
         await die_during(host, hang)
         async with run_of("next", host, expiry=3, emit=notes.append) as (lock, shell):
             return await lock.cover([shell], 1)
 
     failed = asyncio.run(scenario())
     assert "waiting up to 3 s" in str(notes[0])
-    if program == "dpkg":
+    if binary == "dpkg":
         assert "(dpkg)" in failed["cp1"].message
     else:
         assert failed == {}
@@ -201,7 +201,7 @@ def test_one_holders_scripts_run_side_by_side(host):
         async with run_of("first", host) as (lock, shell):
             await lock.cover([shell], 1)
             scripts = [f"touch /run/{a}; until [ -e /run/{b} ]; do sleep 0.02; done; echo {a}" for a, b in ("ab", "ba")]
-            return await asyncio.gather(*(shell.run(lock.fenced(each), "meet", patience=PATIENCE) for each in scripts))
+            return await asyncio.gather(*(shell.run(lock.fenced(each), "meet", timeout=TIMEOUT) for each in scripts))
 
     assert asyncio.run(scenario()) == ["a\n", "b\n"]
 

@@ -56,7 +56,7 @@ def test_every_host_is_asked_over_few_connections(host, open_at_each_login):
         return await asyncio.gather(*(shell.run(f"echo {name}", "answer") for name, shell in fleet.shells.items()))
 
     names = [f"w{number}" for number in range(6)]
-    assert [said.strip() for said in with_fleet(dict.fromkeys(names, host.access), ask_all)] == names
+    assert [output.strip() for output in with_fleet(dict.fromkeys(names, host.access), ask_all)] == names
     assert max(open_at_each_login) <= 3 and len(open_at_each_login) <= 2 * len(names)
 
 
@@ -66,9 +66,9 @@ def test_a_tunnel_outlasts_the_use_of_other_hosts(host, open_at_each_login):
         for name in ("cp1", "w1", "w2"):
             await fleet.shell(name).run("true", "answer")
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        said = await reader.readexactly(4)
+        output = await reader.readexactly(4)
         writer.close()
-        return said
+        return output
 
     assert with_fleet(dict.fromkeys(("cp1", "w1", "w2"), host.access), greeting) == b"SSH-"
 
@@ -79,7 +79,7 @@ def test_a_host_that_died_while_its_connection_was_closed_is_unseen(host, other_
         with pytest.raises(UnreachableError, match=r"^w1: "):
             await fleet.shell("w1").run("true", "answer")
         await fleet.reach(list(fleet.hosts.values()))
-        return list(fleet.unseen), list(fleet.shells)
+        return list(fleet.unobserved), list(fleet.shells)
 
     assert with_fleet({"w1": host.access, "w2": other_host.access}, ask) == (["w1"], ["w2"])
 
@@ -91,8 +91,8 @@ def test_the_lock_is_taken_in_batches_and_keeps_every_connection(host, other_hos
         lock = locks.Lock("a test")
         assert await lock.cover(fleet.shells.values(), least_token=7) == {}
         logins = len(open_at_each_login)
-        said = [await shell.run(lock.fenced("echo changed"), "change") for shell in [*fleet.shells.values()] * 2]
+        output = [await shell.run(lock.fenced("echo changed"), "change") for shell in [*fleet.shells.values()] * 2]
         await lock.release()
-        return said, len(open_at_each_login) - logins
+        return output, len(open_at_each_login) - logins
 
     assert with_fleet({"w1": host.access, "w2": other_host.access}, change) == (["changed\n"] * 4, 0)

@@ -21,7 +21,7 @@ from keelwright.model.shell import put_script
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.snapshot import Facts, HostState, Unit
 from keelwright.model.steps import Rewrite
-from keelwright.model.steps.etcd import TidyStateDisk
+from keelwright.model.steps.etcd import PruneStateDisk
 from keelwright.observe import kernel, observe
 from keelwright.observe.host import look_at, parse
 from keelwright.observe.inspection import inspect
@@ -73,7 +73,7 @@ def test_a_blank_host_has_facts_and_nothing_else():
         mtu=9000,
         addresses=frozenset({"198.51.100.4", "192.0.2.11", "192.0.2.10", "203.0.113.2"}),
         free_state_bytes=4_096_000,
-        free_program_bytes=8_192_000,
+        free_binary_bytes=8_192_000,
     )
     assert state == HostState(facts, units=state.units)
     assert all(unit == Unit() for unit in state.units.values())
@@ -109,7 +109,7 @@ def test_a_slow_answer_is_not_taken_for_a_wrong_clock(asked, answered, offset):
     [
         ("conntrack read-only", "may_size_conntrack", False),
         ("resolver stub", "resolv_conf", "/run/systemd/resolve/resolv.conf"),
-        ("missing haproxy", "missing_programs", {"haproxy"}),
+        ("missing haproxy", "missing_binaries", {"haproxy"}),
         ("remains /var/lib/etcd/member", "remains", ("/var/lib/etcd/member",)),
     ],
 )
@@ -186,13 +186,13 @@ def test_a_version_is_that_of_the_process_whatever_its_unit_noted():
 
 
 def test_a_process_is_found_behind_one_that_does_not_run(booted):
-    program = "/opt/keelwright/kubelet/1.33.4/kubelet"
-    booted.path(program).parent.mkdir(parents=True)
-    shutil.copy("/bin/sleep", booted.path(program))
-    start = f"{program} 600 </dev/null >/dev/null 2>&1 & until [ /proc/$!/exe -ef {program} ]; do :; done; echo $!"
+    binary = "/opt/keelwright/kubelet/1.33.4/kubelet"
+    booted.path(binary).parent.mkdir(parents=True)
+    shutil.copy("/bin/sleep", booted.path(binary))
+    start = f"{binary} 600 </dev/null >/dev/null 2>&1 & until [ /proc/$!/exe -ef {binary} ]; do :; done; echo $!"
     showing = f"[ $1 != show ] || exec echo 0 {booted.run(start)}shift"
     booted.put("/usr/local/bin/systemctl", SYSTEMCTL.replace("shift", showing), 0o755)
-    assert look(booted).programs == {Artifact("kubelet", "1.33.4")}
+    assert look(booted).binaries == {Artifact("kubelet", "1.33.4")}
 
 
 def test_an_inspection_measures_the_disk_and_leaves_nothing(booted):
@@ -237,7 +237,7 @@ def test_old_copies_are_found_and_deleted_and_what_a_cleared_host_held_stays(boo
     for path in (*(f"{each}/etcd/member/db" for each in (old, new, cleared)), f"{cleared}/identity.json"):
         booted.put(path, "")
     before = look(booted)
-    step = TidyStateDisk(host="cp1", reason="", delete=expired(before.copies, datetime.now(UTC)), reserve=True)
+    step = PruneStateDisk(host="cp1", reason="", delete=expired(before.copies, datetime.now(UTC)), reserve=True)
     context = SimpleNamespace(change=lambda _, script, __: asyncio.to_thread(booted.run, script))
     asyncio.run(tidy(context, step))
     assert [booted.path(each).exists() for each in (old, new, cleared)] == [False, True, True]

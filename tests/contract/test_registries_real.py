@@ -15,7 +15,7 @@ from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model import paths
 from keelwright.model.services import CONTAINERD
 from keelwright.model.state.snapshot import Facts
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from tests.contract.company_servers import PROXY_PASSWORD, Authority, knowing_only, running_proxy, serving
 from tests.contract.registry_server import running_registry
@@ -37,8 +37,8 @@ grpc = {{address = "{0}/socket"}}
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("site"), Authority()
-    cache, blueprint = ArtifactCache(default_cache_folder()), Blueprint(samples.record())
-    asyncio.run(cache.unpack(blueprint.companion(CONTAINERD), folder / CONTAINERD))
+    cache, render_context = ArtifactCache(default_cache_folder()), RenderContext(samples.record())
+    asyncio.run(cache.unpack(render_context.dependency(CONTAINERD), folder / CONTAINERD))
     identity = authority.for_registry("127.0.0.1", MIRROR, FAR)
     with ExitStack() as stack:
         mirror = stack.enter_context(running_registry(folder / "mirror", asks_for_certificate=True, **identity))
@@ -56,7 +56,7 @@ def site(tmp_path_factory):
 def containerd(site, folder, **sections):
     """Yields a function that pulls an image, and returns the complaint. It can resolve only the mirror's name."""
     record = samples.record(**sections)
-    built = components(Blueprint(record), record.spec.hosts[0], Facts())
+    built = components(RenderContext(record), record.spec.hosts[0], Facts())
     component = next(each for each in built if each.name == CONTAINERD)
 
     def moved(text):
@@ -79,8 +79,8 @@ def containerd(site, folder, **sections):
         curl += ["--unix-socket", folder / "socket", "-H", "Content-Type: application/grpc", "--data-binary", "@-"]
         url = "http://containerd/runtime.v1.ImageService/PullImage"
         done = subprocess.run([*curl, url], input=len(request).to_bytes(5) + request, capture_output=True, check=True)
-        said = unquote(done.stdout.decode())
-        return None if "grpc-status: 0" in said else said
+        output = unquote(done.stdout.decode())
+        return None if "grpc-status: 0" in output else output
 
     command = [
         *knowing_only(folder / "etc", {MIRROR: "127.0.0.1"}),
@@ -114,15 +114,15 @@ def test_images_come_from_the_mirror_with_its_own_authority_certificate_and_logi
 
 
 @pytest.mark.parametrize(
-    ("without", "complaint"),
+    ("without", "error_text"),
     [(("ca",), "unknown authority"), (("cert", "key"), "certificate"), (("username", "password"), "authorization")],
 )
-def test_each_of_the_mirrors_credentials_is_needed(site, tmp_path, without, complaint):
+def test_each_of_the_mirrors_credentials_is_needed(site, tmp_path, without, error_text):
     mirror = {name: value for name, value in site.mirror.items() if name not in without}
     # Its login is not the mirror's.
     hub = {"name": "docker.io", "mirrors": [f"https://{mirror['name']}"], "fallback": False, **LOGIN}
     with containerd(site, tmp_path, registries=[mirror, hub]) as pull:
-        assert complaint in pull("team/app:1")
+        assert error_text in pull("team/app:1")
 
 
 def test_a_login_also_gets_a_mirrors_token(site, tmp_path):

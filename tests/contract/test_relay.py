@@ -18,7 +18,7 @@ from keelwright.clients.ssh.script import RunningScript
 from keelwright.execute import Context
 from keelwright.execute.host import relay
 from keelwright.execute.host import uploads as delivery
-from keelwright.execute.host.uploads import deliver, fetch_artifacts
+from keelwright.execute.host.uploads import fetch_artifacts, upload
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, ports, steps
@@ -72,10 +72,10 @@ class Rig:
             yield context
 
     def step(self, name):
-        return steps.Deliver(host=name, reason="", artifact=self.archive.artifact, architecture="amd64")
+        return steps.Upload(host=name, reason="", artifact=self.archive.artifact, architecture="amd64")
 
     async def bring(self, context, names=NAMES):
-        await asyncio.gather(*(deliver(context, self.step(name)) for name in names))
+        await asyncio.gather(*(upload(context, self.step(name)) for name in names))
 
     def run(self, bundle=None, after_the_first=lambda: None):
         async def once():
@@ -92,7 +92,7 @@ class Rig:
         return sorted(name for name, count in self.uploads.items() if count >= SIZE)
 
     def traces(self):
-        left = [each for host in self.hosts.values() for each in host.path(paths.PROGRAMS).glob("**/.[ir]*")]
+        left = [each for host in self.hosts.values() for each in host.path(paths.BINARIES).glob("**/.[ir]*")]
         return left + list(filter(listens, NAMES))
 
 
@@ -161,7 +161,7 @@ def test_an_image_of_the_users_travels_only_over_ssh(rig):
 
 @pytest.mark.parametrize(("may_have_clients", "niceness"), [(True, 15), (False, os.nice(0))])
 def test_unpacking_yields_the_processor_only_where_there_may_be_clients(rig, monkeypatch, may_have_clients, niceness):
-    note = f"{paths.PROGRAMS}/niceness"
+    note = f"{paths.BINARIES}/niceness"
     monkeypatch.setattr(delivery, "_UNPACK", f"nice >{note}; {delivery._UNPACK}")
 
     async def run():

@@ -20,7 +20,7 @@ from keelwright import pki
 from keelwright.clients.kube import KubeClient
 from keelwright.cluster.monitoring import prometheus_files, write_files
 from keelwright.model import paths, ports
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, ETCD_BALANCER, METRICS, SCHEDULER
 from keelwright.model.spec.login import Issuer
 from keelwright.model.state.backups import LAST_BACKUP
@@ -28,10 +28,10 @@ from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.components import metrics
 from keelwright.render.components.apiserver import ENCRYPTED_PREFIX, ETCD_CLIENT
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
+from keelwright.verify.context import UnmetError
 from keelwright.verify.login import require_keys
-from keelwright.verify.trial import UnmetError
 from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareMaster, rendered
 from tests.contract.company_servers import (
     Authority,
@@ -40,7 +40,7 @@ from tests.contract.company_servers import (
     running_proxy,
     serving,
 )
-from tests.contract.debian_programs import program
+from tests.contract.debian_programs import binary
 from tests.contract.sshd import free_port
 from tests.lab.harness import eventually
 from tests.unit import samples
@@ -54,7 +54,7 @@ BEHIND_THE_PROXY = "login.company.test"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("m")
-    master, own, trusted = BareMaster(folder), Authority(), Authority()
+    control_plane, own, trusted = BareMaster(folder), Authority(), Authority()
     with ExitStack() as stack:
         direct = stack.enter_context(running_issuer(folder, own))
         proxied = stack.enter_context(running_issuer(folder, trusted, name=BEHIND_THE_PROXY))
@@ -65,7 +65,7 @@ def site(tmp_path_factory):
             "userValidationRules": [{"expression": "user.username != 'oidc:root'"}],
         }
         jwt = [strict, proxied.entry(), untrusted.entry()]
-        master.ports[7444] = free_port()
+        control_plane.ports[7444] = free_port()
         record = samples.record(
             hosts=[HOST],
             kubernetes={"version": "1.34.3", "profile": "cis", "authentication": {"jwt": jwt}},
@@ -73,29 +73,39 @@ def site(tmp_path_factory):
             httpProxy={"https": proxy.url},
             monitoring={"enabled": True},
         )
-        parts = {each.name: each for each in components(Blueprint(record), record.spec.hosts[0], Facts())}
-        stack.enter_context(master.running(parts[ETCD], ALONE, "--unsafe-no-fsync"))
-        on_loopback = (f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none")
-        stack.enter_context(master.running(parts[API_SERVER], *on_loopback, start=knowing_only(folder / "etc", {})))
-        api = stack.enter_context(master.client())
+        parts = {each.name: each for each in components(RenderContext(record), record.spec.hosts[0], Facts())}
+        stack.enter_context(control_plane.running(parts[ETCD], ALONE, "--unsafe-no-fsync"))
+        on_loopback = (f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+        stack.enter_context(
+            control_plane.running(parts[API_SERVER], *on_loopback, start=knowing_only(folder / "etc", {}))
+        )
+        api = stack.enter_context(control_plane.client())
         eventually(lambda: api.get(DEFAULT).is_success, "the default namespace is there")
         issuers = SimpleNamespace(direct=direct, proxied=proxied, untrusted=untrusted)
         yield SimpleNamespace(
-            folder=folder, master=master, api=api, issuers=issuers, proxy=proxy, parts=parts, record=record
+            folder=folder,
+            control_plane=control_plane,
+            api=api,
+            issuers=issuers,
+            proxy=proxy,
+            parts=parts,
+            record=record,
         )
     shutil.rmtree(folder / "programs")
 
 
 def tls(site, leaf=None, trust=Trust.KUBERNETES):
-    context = ssl.create_default_context(cafile=site.master.moved(authority_path(trust)))
+    context = ssl.create_default_context(cafile=site.control_plane.moved(ca_path(trust)))
     if leaf:
-        site.master.write_leaf(leaf)
-        context.load_cert_chain(site.master.moved(leaf.certificate_path), site.master.moved(leaf.key_path))
+        site.control_plane.write_leaf(leaf)
+        context.load_cert_chain(
+            site.control_plane.moved(leaf.certificate_path), site.control_plane.moved(leaf.key_path)
+        )
     return context
 
 
 def ask(site, port, path, context, method="GET", **more):
-    url = f"https://{LOOPBACK}:{site.master.ports[port]}{path}"
+    url = f"https://{LOOPBACK}:{site.control_plane.ports[port]}{path}"
     return httpx2.request(method, url, verify=context, trust_env=False, timeout=30, **more)
 
 
@@ -121,7 +131,7 @@ def test_an_issuer_is_reached_through_the_proxy_and_trusted_by_trust(site):
 
 def test_the_gate_tells_an_issuer_that_works_from_one_that_does_not(site):
     async def check(issuer):
-        client = KubeClient("cp1", f"https://{LOOPBACK}:{site.master.ports[API_PORT]}", tls(site, ADMIN))
+        client = KubeClient("cp1", f"https://{LOOPBACK}:{site.control_plane.ports[API_PORT]}", tls(site, ADMIN))
         try:
             await require_keys(client, Issuer(url=issuer.url, audiences=["kubernetes"]))
         finally:
@@ -137,10 +147,12 @@ def test_a_server_does_not_start_with_an_expression_that_does_not_compile(site, 
     entry = site.issuers.direct.entry() | {"userValidationRules": [{"expression": "user.nothing =="}]}
     server = rendered(API_SERVER, kubernetes={"version": "1.34.3", "authentication": {"jwt": [entry]}})
     (tmp_path / "programs").symlink_to(site.folder / "programs")
-    master = BareMaster(tmp_path)
+    control_plane = BareMaster(tmp_path)
     with (
         pytest.raises(AssertionError, match=r"userValidationRules\[0\].expression"),
-        master.running(server, f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none"),
+        control_plane.running(
+            server, f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none"
+        ),
     ):
         pass
 
@@ -161,7 +173,7 @@ def test_a_kubelet_reads_the_secrets_of_its_own_pods_and_no_others(site):
         container = {"name": "c", "image": "i", "envFrom": [{"secretRef": {"name": node}}]}
         pod = {"nodeName": node, "serviceAccountName": "runner", "containers": [container]}
         site.api.post(f"{DEFAULT}/pods", json={"metadata": {"name": node}, "spec": pod}).raise_for_status()
-    with site.master.client(leaf=KUBELET) as kubelet:
+    with site.control_plane.client(leaf=KUBELET) as kubelet:
         eventually(lambda: kubelet.get(f"{DEFAULT}/secrets/w1").is_success, "it may read its own")
         assert [kubelet.get(f"{DEFAULT}/secrets{name}").status_code for name in ("/w2", "")] == [403, 403]
 
@@ -203,29 +215,31 @@ def test_the_profile_refuses_external_addresses_weak_ciphers_and_floods_of_event
 @pytest.fixture(scope="module")
 def gateway(site):
     """With the controllers and a balancer behind it, and in systemd's place its program for sockets."""
-    master, run = site.master, site.folder / "run"
+    control_plane, run = site.control_plane, site.folder / "run"
     run.mkdir()
 
     def moved(text):
-        return re.sub(r"/run/keelwright-([-a-z]+)[/.]", rf"{run}/\1.", master.moved(text))
+        return re.sub(r"/run/keelwright-([-a-z]+)[/.]", rf"{run}/\1.", control_plane.moved(text))
 
     with ExitStack() as stack:
         for name, port in ((CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER), (SCHEDULER, ports.SCHEDULER)):
             idle = ["--controllers=namespace"] if name == CONTROLLER_MANAGER else []
-            stack.enter_context(master.running(site.parts[name], f"--secure-port={master.ports[port]}", *idle))
+            stack.enter_context(
+                control_plane.running(site.parts[name], f"--secure-port={control_plane.ports[port]}", *idle)
+            )
         for name in (ETCD_BALANCER, METRICS):
             part = site.parts[name]
             for file in part.files:
                 # The API server of these tests has etcd's own port for the balancer's.
                 text = file.content.replace(f"bind {LOOPBACK}:{ports.ETCD_BALANCER}", f"bind {run}/clients")
-                master.write(file.path, moved(text))
+                control_plane.write(file.path, moved(text))
             for leaf in part.leaves:
-                master.write_leaf(leaf)
-            command = [program("haproxy"), "-db", "-f", master.moved(paths.config(name, "haproxy.cfg"))]
+                control_plane.write_leaf(leaf)
+            command = [binary("haproxy"), "-db", "-f", control_plane.moved(paths.config(name, "haproxy.cfg"))]
             health = moved(paths.balancer_socket(name, "health"))
-            stack.enter_context(serving(command, master.log_of(part), health, None))
-        listed = [authority_path(Trust.ETCD), site.parts[METRICS].leaves[0].key_path, f"{paths.PKI}/sa.pub"]
-        master.write(paths.manifest(METRICS), master.moved("\n".join(listed)))
+            stack.enter_context(serving(command, control_plane.log_of(part), health, None))
+        listed = [ca_path(Trust.ETCD), site.parts[METRICS].leaves[0].key_path, f"{paths.PKI}/sa.pub"]
+        control_plane.write(paths.manifest(METRICS), control_plane.moved("\n".join(listed)))
         socket = moved(metrics.REPORTER_SOCKET)
         command = ["systemd-socket-activate", "--accept", "--inetd", "-l", socket, "sh", moved(metrics.REPORT_SCRIPT)]
         stack.enter_context(serving(command, site.folder / "reporter.log", socket, None))
@@ -252,7 +266,7 @@ def test_only_the_monitoring_group_reads_and_only_metrics(site, gateway):
 def test_a_host_reports_its_certificates_and_its_last_backup(site, gateway):
     def report():
         text = ask(site, 7444, "/metrics/host", gateway.scraper).raise_for_status().text
-        subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, check=True)
+        subprocess.run([binary("promtool"), "check", "metrics"], input=text, text=True, check=True)
         return {name: int(value) for name, value in re.findall(r"^keelwright_(\S+) (\d+)$", text, re.MULTILINE)}
 
     keys = site.record.keys
@@ -266,16 +280,18 @@ def test_a_host_reports_its_certificates_and_its_last_backup(site, gateway):
     expected |= {"backup_last_success_timestamp_seconds": 0, "backup_failing": 0, "backup_scheduled": 1}
     assert report() == expected
     good, failure = {"time": "2030-01-01T00:00:07.250Z", "location": "x"}, {"time": "2030-01-02T00:00:00Z", "cause": ""}
-    site.master.write(LAST_BACKUP, f'{{"format": 1,\n"good": {json.dumps(good)},\n"failure": {json.dumps(failure)}}}\n')
+    site.control_plane.write(
+        LAST_BACKUP, f'{{"format": 1,\n"good": {json.dumps(good)},\n"failure": {json.dumps(failure)}}}\n'
+    )
     assert report() == expected | {"backup_last_success_timestamp_seconds": 1893456007, "backup_failing": 1}
 
 
 def test_prometheus_scrapes_every_metric_that_the_alerts_use(site, gateway):
     config, port = gateway.exported / "prometheus.yaml", free_port()
-    subprocess.run([program("promtool"), "check", "config", config], check=True, capture_output=True)
+    subprocess.run([binary("promtool"), "check", "config", config], check=True, capture_output=True)
     # Nothing here stands behind the API balancer's and kube-proxy's paths.
-    config.write_text(site.master.moved(config.read_text()) + "global: {scrape_interval: 2s}\n")
-    command = [program("prometheus"), f"--config.file={config}", f"--web.listen-address={LOOPBACK}:{port}"]
+    config.write_text(site.control_plane.moved(config.read_text()) + "global: {scrape_interval: 2s}\n")
+    command = [binary("prometheus"), f"--config.file={config}", f"--web.listen-address={LOOPBACK}:{port}"]
 
     def query(expression):
         answer = httpx2.get(f"http://{LOOPBACK}:{port}/api/v1/query", params={"query": expression}, trust_env=False)

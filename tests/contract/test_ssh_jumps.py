@@ -106,16 +106,16 @@ def test_each_hop_of_a_chain_is_named_when_it_fails(start):
     assert host.run("echo in", jumps=(one, two)) == "in\n"
     assert (first.logins(), second.logins()) == (1, 1)
 
-    def said(*jumps, **how):
+    def output(*jumps, **how):
         return failure(host, jumps=jumps, **how).message
 
     gate = "the jump host 127.0.0.1"
-    assert said(replace(one, port=free_port()), two) == f"SSH to {gate} failed: Connection refused"
-    assert said(one, replace(two, port=free_port())).startswith(f"SSH to {gate} through {gate} failed")
-    assert said(one, port=free_port()) == f"SSH to 127.0.0.1 through {gate} failed: Connection refused"
-    assert said(replace(one, user="stranger")).startswith(f"{gate} refused the login: check ssh.jump.user")
-    assert said(one, user="stranger").startswith("127.0.0.1 refused the login: check ssh.user")
-    assert said(shut.access).startswith(f"{gate} forbids TCP forwarding")
+    assert output(replace(one, port=free_port()), two) == f"SSH to {gate} failed: Connection refused"
+    assert output(one, replace(two, port=free_port())).startswith(f"SSH to {gate} through {gate} failed")
+    assert output(one, port=free_port()) == f"SSH to 127.0.0.1 through {gate} failed: Connection refused"
+    assert output(replace(one, user="stranger")).startswith(f"{gate} refused the login: check ssh.jump.user")
+    assert output(one, user="stranger").startswith("127.0.0.1 refused the login: check ssh.user")
+    assert output(shut.access).startswith(f"{gate} forbids TCP forwarding")
 
 
 def test_a_jump_host_that_refuses_us_is_asked_once_and_one_that_was_lost_again(host, other_host):

@@ -112,7 +112,7 @@ def test_more_scripts_than_sshd_allows_sessions_overlap_and_all_finish(host):
 def test_scripts_that_outlast_our_patience_are_given_up_and_make_room(host):
     async def scenario():
         async with host.login() as shell:
-            hung = (shell.run("sleep 600", "wait", patience=0.3) for _ in range(SESSIONS))
+            hung = (shell.run("sleep 600", "wait", timeout=0.3) for _ in range(SESSIONS))
             errors = await asyncio.gather(*hung, return_exceptions=True)
             assert {type(error) for error in errors} == {UnreachableError}
             assert all(error.message.startswith("cp1: could not wait within") for error in errors)
@@ -125,7 +125,7 @@ def test_scripts_that_outlast_our_patience_are_given_up_and_make_room(host):
 def test_patience_also_runs_out_on_a_login_shell_that_hangs(host):
     async def scenario():
         async with host.login() as shell:
-            await shell.run("true", "begin", patience=0.2)
+            await shell.run("true", "begin", timeout=0.2)
 
     host.put("/run/root/.bashrc", "sleep 600\n")
     with pytest.raises(UnreachableError, match="could not begin within"):

@@ -84,8 +84,8 @@ def test_the_password_goes_only_to_a_sudo_that_asks(sudoer):
     async def heard(shell):
         async with shell.converse("cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ - || true", "listen") as script:
             await script.send(b"data")
-            said = await script.finish()
-        assert said.endswith("data") and PASSWORD not in said
+            output = await script.finish()
+        assert output.endswith("data") and PASSWORD not in output
         return host.path("/run/ops/wire").read_text()
 
     async def scenario():
@@ -187,14 +187,14 @@ def test_on_a_terminal_the_password_is_typed_unseen(sudoer, tmp_path):
             assert process.stderr.read(len(question)) == question
             assert not termios.tcgetattr(theirs)[3] & termios.ECHO
             os.write(ours, f"{PASSWORD}\n".encode())
-            said = b"".join(process.communicate()).decode()
+            output = b"".join(process.communicate()).decode()
             assert termios.tcgetattr(theirs)[3] & termios.ECHO
         finally:
             process.kill()
             os.close(ours)
             os.close(theirs)
     # Only a script that ran as root can have found that out.
-    assert "does not run systemd" in said and PASSWORD not in said
+    assert "does not run systemd" in output and PASSWORD not in output
 
 
 @pytest.mark.parametrize("most", [1, 2])

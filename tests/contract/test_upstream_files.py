@@ -33,9 +33,9 @@ def client(tmp_path, monkeypatch, server):
 @pytest.mark.parametrize("arch", ["amd64", "arm64"])
 def test_every_program_comes_from_where_its_project_puts_it(server, client, arch):
     for name in (name for name, files in CONTENTS.items() if files != ("images.tar",) and name != "age"):
-        programs = {program: f"{program} for {arch}".encode() for program in CONTENTS[name]}
-        server.publish(name, "1.2.3", programs, arch)
-        assert client.files(Artifact(name, "1.2.3"), arch) == programs
+        binaries = {binary: f"{binary} for {arch}".encode() for binary in CONTENTS[name]}
+        server.publish(name, "1.2.3", binaries, arch)
+        assert client.files(Artifact(name, "1.2.3"), arch) == binaries
     assert not list(client.cache.glob("partial/*/*"))
 
 
@@ -128,9 +128,9 @@ def test_a_wrong_file_is_never_kept(server, client):
 
 
 def test_a_program_for_another_architecture(server, client):
-    program = bytearray(Path(shutil.which("true")).read_bytes())
-    program[18] = 183
-    server.publish("kubelet", KUBELET.version, {"kubelet": bytes(program)})
+    binary = bytearray(Path(shutil.which("true")).read_bytes())
+    binary[18] = 183
+    server.publish("kubelet", KUBELET.version, {"kubelet": bytes(binary)})
     assert "should be for amd64, and is for arm64" in client.failure(KUBELET).message
 
 

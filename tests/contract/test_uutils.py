@@ -5,9 +5,9 @@
 import pytest
 
 from tests.contract.test_backups import (
+    binaries,
+    control_plane,
     etcd,
-    master,
-    programs,
     test_a_masters_backup_opens_with_plain_tools_and_in_python,
     test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned,
 )

@@ -22,7 +22,7 @@ OLD, NEW = "1.31.4", "1.32.3"
 
 
 @pytest.fixture
-def master(tmp_path):
+def control_plane(tmp_path):
     yield BareMaster(tmp_path)
     shutil.rmtree(tmp_path / "programs")
 
@@ -32,32 +32,34 @@ def arguments(flags):
 
 
 @pytest.mark.parametrize("version", PACKAGED_ETCD)
-def test_etcd_takes_its_flags_and_is_alive_without_a_leader(master, version):
+def test_etcd_takes_its_flags_and_is_alive_without_a_leader(control_plane, version):
     etcd = rendered("etcd", etcd={"version": version})
     alive = replace(etcd, readiness=HttpProbe(METRICS + etcd_liveness_path(version)))
     # A peer that this test has a port for, and never starts.
     peer = f"absent=https://{LOOPBACK}:{ports.KUBELET}"
-    with master.running(alive, f"{ALONE},{peer}", *arguments(etcd_version_flags(version))):
-        assert master.passes(alive.readiness)
-        assert not master.passes(etcd.readiness)
+    with control_plane.running(alive, f"{ALONE},{peer}", *arguments(etcd_version_flags(version))):
+        assert control_plane.passes(alive.readiness)
+        assert not control_plane.passes(etcd.readiness)
 
 
 @pytest.mark.parametrize("version", PACKAGED_ETCD)
-def test_etcd_becomes_ready_and_its_json_gateway_answers(master, version):
+def test_etcd_becomes_ready_and_its_json_gateway_answers(control_plane, version):
     with (
-        master.running(rendered("etcd", etcd={"version": version}), ALONE, *arguments(etcd_version_flags(version))),
-        master.client(ports.ETCD_CLIENT, ETCD_CLIENT) as gateway,
+        control_plane.running(
+            rendered("etcd", etcd={"version": version}), ALONE, *arguments(etcd_version_flags(version))
+        ),
+        control_plane.client(ports.ETCD_CLIENT, ETCD_CLIENT) as gateway,
     ):
         assert gateway.post("/v3/maintenance/status", json={}).json()["version"] == version
 
 
-def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(master):
+def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(control_plane):
     old = rendered(API_SERVER, kubernetes={"version": OLD})
     new = rendered(API_SERVER, kubernetes={"version": NEW})
-    on_loopback = (f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none")
-    with master.running(rendered("etcd"), ALONE, "--unsafe-no-fsync"):
+    on_loopback = (f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+    with control_plane.running(rendered("etcd"), ALONE, "--unsafe-no-fsync"):
         emulation = arguments(kubernetes_version_flags(API_SERVER, NEW, OLD))
-        with master.running(new, *on_loopback, *emulation), master.client() as api:
+        with control_plane.running(new, *on_loopback, *emulation), control_plane.client() as api:
             assert api.get("/version").json()["gitVersion"] == f"v{NEW}"
             api.post(SECRETS, json={"metadata": {"name": "kept"}, "data": {"a": "Yg=="}}).raise_for_status()
             # Only 1.32 allows such a name.
@@ -65,7 +67,7 @@ def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(
             template = {"metadata": {"name": "new"}, "template": {"spec": spec}}
             assert api.post("/api/v1/namespaces/kube-system/podtemplates", json=template).status_code == 422
             written = everything(api)
-        with master.running(old, *on_loopback), master.client() as api:
+        with control_plane.running(old, *on_loopback), control_plane.client() as api:
             assert api.get("/version").json()["gitVersion"] == f"v{OLD}"
             assert written <= everything(api)
             assert api.get(f"{SECRETS}/kept").json()["data"] == {"a": "Yg=="}

@@ -15,7 +15,7 @@ import pytest
 from keelwright.drill import workloads
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.webhook import MARK
-from keelwright.drill.witness.admin_requests import Errands
+from keelwright.drill.witness.admin_requests import AdminRequests
 from keelwright.drill.witness.history import POD_ROUTE
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.keys import LABEL, Keys
@@ -126,13 +126,13 @@ class Node:
 
 
 def sender(api):
-    errands = Errands(api.credentials, Keys(), 0)
+    admin = AdminRequests(api.credentials, Keys(), 0)
 
     async def send(call, purpose):
         try:
-            return await errands.run([api.route()], call, purpose)
+            return await admin.run([api.route()], call, purpose)
         finally:
-            errands.close()
+            admin.close()
 
     return send
 
@@ -180,7 +180,7 @@ def test_calls_from_a_pod_are_judged_under_those_policies_and_leave_nothing(
 
 def test_pods_that_do_not_start_are_named_and_removed(api, tenants):
     calls = PodTraffic(Vantage("w1", None), sender(api), "stuck")
-    assert asyncio.run(calls.start(patience=0)).startswith("Its pods did not start.")
+    assert asyncio.run(calls.start(timeout=0)).startswith("Its pods did not start.")
     eventually(lambda: not witness_objects(api), "nothing is left")
 
 

@@ -98,7 +98,7 @@ def test_the_action_does_not_run_unless_every_route_works(api):
 
     routes = [api.route(), DirectRoute("service", [(LOOPBACK, *free_ports(1))])]
     with pytest.raises(UnreachableError, match="service: cannot connect: Connection refused"):
-        asyncio.run(witness(routes, api.credentials, never, patience=0))
+        asyncio.run(witness(routes, api.credentials, never, timeout=0))
     assert api.leftovers() == []
 
 

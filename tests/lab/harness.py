@@ -20,7 +20,7 @@ from keelwright.providers.lab.lab import labs_folder
 from tests.upstream import target
 from tests.upstream.folder_mirror import serving_builds
 
-PROGRAMS = {
+BINARIES = {
     "cp": {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "keepalived"},
     "node": {"kubelet", "kube-proxy", "containerd", "haproxy"},
 }
@@ -30,8 +30,8 @@ ETCDCTL = (
 )
 
 
-def eventually(condition, what, patience=120):
-    deadline = time.monotonic() + patience
+def eventually(condition, what, timeout=120):
+    deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.5)
@@ -39,8 +39,8 @@ def eventually(condition, what, patience=120):
 
 
 class Lab:
-    def __init__(self, name, folder, program=(sys.executable, "-m", "keelwright")):
-        self.name, self.folder, self.program = name, Path(folder), tuple(map(str, program))
+    def __init__(self, name, folder, binary=(sys.executable, "-m", "keelwright")):
+        self.name, self.folder, self.binary = name, Path(folder), tuple(map(str, binary))
         self.file, self.cache = self.folder / "cluster.yaml", default_cache_folder()
         # With `--upstream=FOLDER`, what serves the file's programs. `ssh_config` goes into each home folder.
         self.mirror, self.ssh_config = None, None
@@ -56,7 +56,7 @@ class Lab:
 
     def start(self, *words, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        return subprocess.Popen([*self.program, *words], cwd=self.folder, env=self.environment(), text=True, **options)
+        return subprocess.Popen([*self.binary, *words], cwd=self.folder, env=self.environment(), text=True, **options)
 
     def run(self, *words, code=0):
         with self.start(*words) as process:
@@ -191,8 +191,8 @@ class Lab:
     def move_etcd_to(self, *names):
         """In the file. Hosts that are not masters come and go with the role. Returns the options that consent."""
         consent = self.drop_hosts(*(set(self.hosts("etcd")) - set(self.hosts("control-plane")) - set(names)))
-        for master in self.hosts("control-plane"):
-            self.set_roles(master, "control-plane", *(["etcd"] if master in names else []))
+        for control_plane in self.hosts("control-plane"):
+            self.set_roles(control_plane, "control-plane", *(["etcd"] if control_plane in names else []))
         for name in sorted(set(names) - set(self.hosts())):
             self.add_host(name, 140 + int(name.removeprefix("etcd")), ["etcd"])
         return consent
@@ -200,7 +200,7 @@ class Lab:
     def witnessed(self, title, *words, code=0, options=(), killed_at=(), troubles=0, may_fail=False):
         """Run a command under the witness, and require that no client noticed. Returns what the command said."""
         killer = (sys.executable, Path(__file__).with_name("kill_and_resume.py"), *killed_at, "--") if killed_at else ()
-        done = self.run("witness", "-o", "json", *options, "--", *killer, *self.program, *words, "--yes", code=None)
+        done = self.run("witness", "-o", "json", *options, "--", *killer, *self.binary, *words, "--yes", code=None)
         assert done.stdout.startswith("{") and "error" not in json.loads(done.stdout), done.stderr
         seen = json.loads(done.stdout)
         figures = (
@@ -234,7 +234,7 @@ class Lab:
         """Where the hosts' files, etcd's member list or the cluster's objects still name an address."""
         script = f"grep -rlwF {address} /etc/keelwright /etc/systemd/system /var/lib/keelwright/keepers.json; "
         script += f"grep -lwF {address} /var/lib/keelwright/*.env 2>/dev/null; ip route | grep -wF {address}; true"
-        found = [f"{host}: {said}" for host in self.hosts() if (said := self.ssh(host, script))]
+        found = [f"{host}: {output}" for host in self.hosts() if (output := self.ssh(host, script))]
         listed = self.ssh(self.hosts("etcd")[0], f"{ETCDCTL} member list")
         listed += self.kubectl("get", "nodes,endpointslices,configmaps", "--all-namespaces", "-o", "yaml").stdout
         return found + [line for line in listed.splitlines() if re.search(rf"\b{re.escape(address)}\b", line)]
@@ -251,10 +251,10 @@ class Lab:
 
 
 @contextmanager
-def running_lab(name, *options, program=(sys.executable, "-m", "keelwright"), as_written=False):
+def running_lab(name, *options, binary=(sys.executable, "-m", "keelwright"), as_written=False):
     """With `--upstream`, the cluster comes from there, unless its file is to stay `as_written` by `lab up`."""
     folder = tempfile.mkdtemp(prefix=f"{name}-")
-    lab = Lab(name, folder, program)
+    lab = Lab(name, folder, binary)
     lab.down()
     try:
         with ExitStack() as stack:

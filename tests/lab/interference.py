@@ -15,7 +15,7 @@ SERVE = "echo here >/tmp/index.html; trap exit TERM; httpd -f -p 8080 -h /tmp & 
 STRAYS = "grep -ls cri-containerd- /proc/[0-9]*/cgroup | xargs grep -hs :devices: | grep -v cri-containerd-; true"
 
 
-def run_pods(lab, host, count, *, patience=120):
+def run_pods(lab, host, count, *, timeout=120):
     """Of all three classes of service. The first has a host port."""
     amounts = {"cpu": "10m", "memory": "16Mi"}
     classes = ({}, {"requests": amounts}, {"limits": amounts | {"cpu": "200m", "memory": "64Mi"}})
@@ -33,7 +33,7 @@ def run_pods(lab, host, count, *, patience=120):
     def are_running():
         return {pod["status"]["phase"] for pod in lab.get("pods", "-l", f"busy={host}")["items"]} == {"Running"}
 
-    eventually(are_running, f"the pods run on {host}", patience)
+    eventually(are_running, f"the pods run on {host}", timeout)
 
 
 def delete_pods(lab, host):
@@ -102,8 +102,8 @@ def check_standby_takes_over_on_a_new_link(lab):
     plug_in += "boot.plug_in(boot.Machine(pathlib.Path(sys.argv[1])))"
     subprocess.run([*inside, "ip", "link", "delete", "eth0"], check=True)
     subprocess.run([*inside, sys.executable, "-c", plug_in, machine.folder], check=True)
-    said = lab.ssh(standby, "sh /etc/keelwright/keepalived/probe ready", code=1)
-    assert "its link was deleted" in said
+    output = lab.ssh(standby, "sh /etc/keelwright/keepalived/probe ready", code=1)
+    assert "its link was deleted" in output
     eventually(lambda: lab.process_ids(standby).get("keepalived", before) != before, "its keepalived is restarted")
     rivals = [holder, *others[1:]]
     for host in reversed(rivals):

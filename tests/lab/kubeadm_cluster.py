@@ -71,8 +71,8 @@ def ssh_command(lab, host):
 class KubeadmCluster:
     """The lab's file only makes the machines. `w1` also carries the owner's balancer, at haproxy's usual pace."""
 
-    def __init__(self, lab, version, masters=("cp1", "cp2", "cp3")):
-        self.lab, self.release, self.masters = lab, Release(version), masters
+    def __init__(self, lab, version, control_planes=("cp1", "cp2", "cp3")):
+        self.lab, self.release, self.control_planes = lab, Release(version), control_planes
         self.addresses = {host: lab.address(host) for host in lab.hosts()}
         self.endpoint = f"{self.addresses['w1']}:{PORT}"
         self.kubeconfig = Machines(lab.name).folder / "kubeconfig"
@@ -82,27 +82,28 @@ class KubeadmCluster:
 
     @property
     def nodes(self):
-        return (*self.masters, "w1")
+        return (*self.control_planes, "w1")
 
     def create(self, api_flags, files):
         side_by_side(self.prepare, self.nodes)
-        self.balance(self.masters)
-        for host in self.masters:
+        self.balance(self.control_planes)
+        for host in self.control_planes:
             for path, content in files.items():
                 self.run(host, f"write {path}", writing(path, content))
         self.found(api_flags, files)
         eventually(
-            lambda: len(self._ready_pods()) == 4 * len(self.masters) + len(self.masters) + 1 + 2, "its pods are ready"
+            lambda: len(self._ready_pods()) == 4 * len(self.control_planes) + len(self.control_planes) + 1 + 2,
+            "its pods are ready",
         )
 
     def prepare(self, host):
         """What kubeadm leaves to its user: the runtime, the kubelet, the images and a pod network."""
-        self.deliver(host)
+        self.upload(host)
         self.run(host, "set the pod network up", self.pod_network(host))
 
-    def deliver(self, host):
-        cargo = self.release.cargo(is_master=host != "w1")
-        self.run(host, "install the programs", UNPACK_PROGRAMS + _RUNTIME, cargo.programs)
+    def upload(self, host):
+        cargo = self.release.cargo(is_control_plane=host != "w1")
+        self.run(host, "install the programs", UNPACK_PROGRAMS + _RUNTIME, cargo.binaries)
         self.import_images(host, cargo)
 
     def import_images(self, host, cargo):
@@ -118,19 +119,19 @@ class KubeadmCluster:
             script += f"ip route add {self._pod_range(other)} via {address}\n" * (other != host)
         return script + writing("/etc/cni/net.d/10-own.conflist", json.dumps(network))
 
-    def balance(self, masters, redispatch=False):
-        self.run("w1", "start haproxy", self.haproxy(masters, ["option redispatch"] * redispatch))
+    def balance(self, control_planes, redispatch=False):
+        self.run("w1", "start haproxy", self.haproxy(control_planes, ["option redispatch"] * redispatch))
 
-    def haproxy(self, masters, settings):
+    def haproxy(self, control_planes, settings):
         """It checks a path that stays green while a server shuts down."""
         lines = [f"bind *:{PORT}", "mode tcp", "timeout connect 5s", "timeout client 35s", "timeout server 35s"]
         lines += ["balance roundrobin", "option httpchk GET /healthz", *settings]
-        lines += [f"server {name} {self.addresses[name]}:6443 check check-ssl verify none" for name in masters]
+        lines += [f"server {name} {self.addresses[name]}:6443 check check-ssl verify none" for name in control_planes]
         text = "listen api\n" + "".join(f"  {line}\n" for line in lines)
         return writing("/etc/haproxy/haproxy.cfg", text) + "systemctl reload-or-restart haproxy\n"
 
     def found(self, api_flags, files):
-        first, *others = self.masters
+        first, *others = self.control_planes
         configuration = "\n---\n".join(map(json.dumps, self._configuration(api_flags, files)))
         script = writing("/root/init.yaml", configuration)
         script += "kubeadm init --config /root/init.yaml --upload-certs >&2; cat /etc/kubernetes/admin.conf"
@@ -196,7 +197,7 @@ class KubeadmCluster:
             "kind": "InitConfiguration",
             "bootstrapTokens": [{"token": TOKEN}],
             "certificateKey": CERTIFICATE_KEY,
-            "localAPIEndpoint": {"advertiseAddress": self.addresses[self.masters[0]]},
+            "localAPIEndpoint": {"advertiseAddress": self.addresses[self.control_planes[0]]},
             "nodeRegistration": {"imagePullPolicy": "Never", "ignorePreflightErrors": ["SystemVerification"]},
         }
         yield kubeadm | {

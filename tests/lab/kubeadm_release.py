@@ -14,7 +14,7 @@ from keelwright.artifacts.formats.tar import TarWriter
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.conda import CondaForge
 from keelwright.model.catalog.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in, revised
-from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.version_rules import dependencies
 from keelwright.providers.lab.image import ensure_image
 
 REPOSITORY, ETCD = "kubeadm.test", Artifact("etcd", "3.5.16")
@@ -30,7 +30,7 @@ _FOR_THE_PROXY = (
 
 @dataclass(frozen=True)
 class Cargo:
-    programs: list[Path]
+    binaries: list[Path]
     images: list[Path]
     # By the name that kubeadm asks for, the name that the image has.
     names: dict[str, str]
@@ -45,10 +45,10 @@ class Release:
         self._archives = asyncio.run(self._gather())
         self.etcd_programs = self._archives["etcd"]
 
-    def cargo(self, is_master, is_upgrade=False):
+    def cargo(self, is_control_plane, is_upgrade=False):
         """An upgrade leaves the runtime and etcd as they are."""
         pause, dns = TAGS[self.version]
-        programs, images = ["kubelet"], ["coredns-image"]
+        binaries, images = ["kubelet"], ["coredns-image"]
         names = {f"coredns:{dns}": images_in(self._companion("coredns-image"))[0]}
         names[f"pause:{pause}"] = BRIEF_IMAGE if is_upgrade else PAUSE_IMAGE
         components = {f"{name}:v{self.version}": Artifact(name, self.version) for name in _OF_KUBERNETES}
@@ -56,20 +56,20 @@ class Release:
             # There is one build of CoreDNS, which the host has.
             images.clear()
         else:
-            programs += RUNTIME
+            binaries += RUNTIME
             images.append("base-images")
             components[f"etcd:{ETCD.version}-0"] = ETCD
-        for name, program in components.items() if is_master else ():
-            images.append(image_of(program).name)
-            names[name] = images_in(image_of(program))[0]
+        for name, binary in components.items() if is_control_plane else ():
+            images.append(image_of(binary).name)
+            names[name] = images_in(image_of(binary))[0]
         return Cargo(
-            [self._kubeadm, *(self._archives[name] for name in programs)],
+            [self._kubeadm, *(self._archives[name] for name in binaries)],
             [self._proxy, *(self._archives[name] for name in images)],
             {f"{REPOSITORY}/{name}": ours for name, ours in names.items()},
         )
 
     def _companion(self, name):
-        return revised(Artifact(name, companions(self.version, "packages")[name]))
+        return revised(Artifact(name, dependencies(self.version, "packages")[name]))
 
     async def _gather(self):
         wanted = [self._companion(name) for name in (*RUNTIME, "base-images", "coredns-image")]
@@ -80,9 +80,9 @@ class Release:
             if not self.kubectl.exists():
                 await self._cache.unpack(Artifact("kubectl", self.version), self._folder)
             if not self._kubeadm.exists():
-                programs = await CondaForge("amd64", scratch).install(["kubernetes-node"], self.version)
+                binaries = await CondaForge("amd64", scratch).install(["kubernetes-node"], self.version)
                 with replacing(self._kubeadm) as out, zstd.ZstdFile(out, "w") as packed, TarWriter(packed) as tar:
-                    tar.add_file("kubeadm", programs / "kubeadm", 0o755)
+                    tar.add_file("kubeadm", binaries / "kubeadm", 0o755)
             if not self._proxy.exists():
                 await self._cache.unpack(Artifact("kube-proxy", self.version), scratch)
                 self._pack_the_proxy(scratch)

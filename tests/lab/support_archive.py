@@ -38,15 +38,15 @@ def leaks(files, secrets):
 
 def check_support_archive(lab, *file_secrets):
     """`file_secrets` are values of six letters or more from the cluster file, such as those of `env`."""
-    master = lab.hosts("control-plane")[0]
-    keys = json.loads(lab.ssh(master, "tail -n +2 /var/lib/keelwright/record"))["keys"]
-    pems = lab.ssh(master, "find /var/lib/keelwright/pki -name '*.key' -exec cat {} +")
+    control_plane = lab.hosts("control-plane")[0]
+    keys = json.loads(lab.ssh(control_plane, "tail -n +2 /var/lib/keelwright/record"))["keys"]
+    pems = lab.ssh(control_plane, "find /var/lib/keelwright/pki -name '*.key' -exec cat {} +")
     secrets = [keys["leafSeed"], *(key["secret"] for key in keys["encryption"])]
     secrets += re.findall(r"^[A-Za-z0-9+/]{64}$", pems, re.MULTILINE)
     assert len(secrets) > 10
-    said = f"marker-of-the-leak {' '.join(secrets[:2])} {secrets[-1]}"
-    logger = f"systemd-run -q --unit keelwright-leak sh -c 'echo {said}; sleep 1'"
-    lab.ssh(master, f"{logger}; sleep 1; journalctl --sync")
+    output = f"marker-of-the-leak {' '.join(secrets[:2])} {secrets[-1]}"
+    logger = f"systemd-run -q --unit keelwright-leak sh -c 'echo {output}; sleep 1'"
+    lab.ssh(control_plane, f"{logger}; sleep 1; journalctl --sync")
     lab.kubectl("create", "-f", "-", stdin=json.dumps(_POD))
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -57,11 +57,13 @@ def check_support_archive(lab, *file_secrets):
 
     assert index["gaps"] == []
     assert leaks(files, [*secrets, *file_secrets, PLANTED, "PRIVATE KEY-----"]) == []
-    assert "marker-of-the-leak [redacted] [redacted] [redacted]" in files[f"hosts/{master}/journal/keelwright.log"]
+    assert (
+        "marker-of-the-leak [redacted] [redacted] [redacted]" in files[f"hosts/{control_plane}/journal/keelwright.log"]
+    )
     assert json.loads(files["status.json"])["name"] == lab.name
     assert "steps" in json.loads(files["plan.json"])
     assert json.loads(files["history.json"])["runs"]
-    assert "--etcd-servers" in files[f"hosts/{master}/files/etc/systemd/system/kube-apiserver.service"]
+    assert "--etcd-servers" in files[f"hosts/{control_plane}/files/etc/systemd/system/kube-apiserver.service"]
     for host in lab.hosts():
         assert lab.address(host) in files[f"hosts/{host}/addresses.txt"]
 

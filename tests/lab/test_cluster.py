@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.lab import interference
-from tests.lab.harness import ETCDCTL, PROGRAMS, eventually, running_lab
+from tests.lab.harness import BINARIES, ETCDCTL, eventually, running_lab
 
-MASTERS = ("cp1", "cp2", "cp3")
+CONTROL_PLANES = ("cp1", "cp2", "cp3")
 # One is drawn from each stage of a creation.
 KILL_POINTS = (
     ("write-record founding ...", "cp2: enroll ...", "cp1: write-files ..."),
@@ -56,11 +56,11 @@ def test_killed_runs_founded_one_cluster_and_left_nothing_of_their_checks(lab):
 
 
 def test_every_host_runs_the_real_programs_and_kubectl_sees_ready_nodes(lab):
-    for host, wanted in (("cp2", PROGRAMS["cp"] | PROGRAMS["node"]), ("w1", PROGRAMS["node"])):
+    for host, wanted in (("cp2", BINARIES["cp"] | BINARIES["node"]), ("w1", BINARIES["node"])):
         running = {path.rpartition("/")[2] for path in lab.ssh(host, "readlink /proc/[0-9]*/exe; true").split()}
-        assert running & (PROGRAMS["cp"] | PROGRAMS["node"]) == wanted
+        assert running & (BINARIES["cp"] | BINARIES["node"]) == wanted
     rows = [line.split()[:2] for line in lab.kubectl("get", "nodes", "--no-headers").stdout.splitlines()]
-    assert rows == [[name, "Ready"] for name in (*MASTERS, "w1")]
+    assert rows == [[name, "Ready"] for name in (*CONTROL_PLANES, "w1")]
 
 
 def test_a_second_apply_plans_nothing_and_restarts_nothing_in_any_order_of_hosts(lab):
@@ -144,7 +144,7 @@ def test_labels_taints_flags_files_and_environment_reach_their_places(lab):
 
 
 def test_verify_names_stopped_schedulers(lab):
-    for host in MASTERS:
+    for host in CONTROL_PLANES:
         lab.ssh(host, "systemctl stop kube-scheduler")
     failed = failures(lab)
     assert lab.kubectl("get", "--raw", "/readyz").stdout == "ok"
@@ -297,13 +297,13 @@ def test_etcd_does_not_start_without_its_data(lab):
 
 
 def test_a_flag_that_the_api_server_rejects_is_undone_on_the_first_host(lab):
-    good, before = lab.file.read_text(), {host: lab.process_ids(host)["kube-apiserver"] for host in MASTERS}
+    good, before = lab.file.read_text(), {host: lab.process_ids(host)["kube-apiserver"] for host in CONTROL_PLANES}
     with lab.editing() as spec:
         spec["kubernetes"]["apiServer"] = {"extraArgs": {"no-such-flag": 1}}
-    said = lab.witnessed("bad flag", "apply", code=1)
-    assert "unknown flag: --no-such-flag" in said
-    assert "The change was undone" in said
-    assert sum(lab.process_ids(host)["kube-apiserver"] != before[host] for host in MASTERS) == 1
+    output = lab.witnessed("bad flag", "apply", code=1)
+    assert "unknown flag: --no-such-flag" in output
+    assert "The change was undone" in output
+    assert sum(lab.process_ids(host)["kube-apiserver"] != before[host] for host in CONTROL_PLANES) == 1
     assert lab.apply(code=3)["error"]["code"] == "rolled-back"
     lab.file.write_text(good)
     assert lab.json("plan")["steps"] == []
@@ -316,7 +316,7 @@ def test_a_master_with_blank_disks_becomes_a_new_member(lab):
     lab.run("lab", "wipe", "cp3")
     lab.apply()
     after = lab.members()
-    assert [host for host in MASTERS if after[host] != before[host]] == ["cp3"]
+    assert [host for host in CONTROL_PLANES if after[host] != before[host]] == ["cp3"]
 
 
 def test_a_restore_brings_back_the_backup_under_a_new_store_and_ends_old_watches(lab):
@@ -332,17 +332,17 @@ def test_a_restore_brings_back_the_backup_under_a_new_store_and_ends_old_watches
     lab.kill_at("restore-etcd ...", "backup", "restore", backup, "--yes")
     lab.apply()
     assert {"saved", "unsaved"} & lab.marks() == {"saved"}
-    assert (lab.store_id() != store, sorted(lab.members())) == (True, list(MASTERS))
+    assert (lab.store_id() != store, sorted(lab.members())) == (True, list(CONTROL_PLANES))
     assert lab.mark("later") > seen
     watch = lab.kubectl("get", "--raw", f"/api/v1/secrets?watch=1&timeoutSeconds=3&resourceVersion={seen}")
     assert json.loads(watch.stdout)["object"]["code"] == 410
 
 
 def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_request(lab):
-    leaver = lab.make_holder_lead_etcd()
-    address = lab.address(leaver)
+    departing = lab.make_holder_lead_etcd()
+    address = lab.address(departing)
     lab.add_host("cp4", 100)
-    consent = lab.drop_hosts(leaver)
+    consent = lab.drop_hosts(departing)
     assert "--allow-remove" in lab.apply(code=3)["error"]["remedy"]
     lab.witnessed("killed swap", "apply", *consent, killed_at=("cp4: add-learner: done", "hand-over-vip: done"))
     assert sorted(lab.members()) == sorted(lab.hosts("etcd"))
@@ -351,7 +351,7 @@ def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_
 
 
 def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
-    lab.kill_at("w1: dismantle ...", "destroy", "--yes", "--name", lab.spec()["name"])
+    lab.kill_at("w1: reset-node ...", "destroy", "--yes", "--name", lab.spec()["name"])
     assert lab.apply(code=3)["error"]["code"] == "destroying"
     lab.run("destroy", "--yes", "--name", lab.spec()["name"])
     for host in ("cp4", "w1"):

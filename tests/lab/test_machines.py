@@ -39,8 +39,8 @@ def test_a_new_host_has_no_part_of_kubernetes(lab):
 def test_the_default_route_ends_in_a_switch_that_forwards_nothing(lab):
     assert lab.ssh("w1", "ip route show default").split()[2] == lab.address(1)
     inside = ["nsenter", f"--net={labs_folder() / lab.name / 'switch'}", "sh", "-c"]
-    said = subprocess.check_output([*inside, "cat /proc/sys/net/ipv4/ip_forward; ip route show default"], text=True)
-    assert said == "0\n"
+    output = subprocess.check_output([*inside, "cat /proc/sys/net/ipv4/ip_forward; ip route show default"], text=True)
+    assert output == "0\n"
 
 
 def test_a_host_cannot_write_the_workstations_kernel_settings(lab):
@@ -123,9 +123,9 @@ def test_preflight_tells_all_that_is_wrong_with_all_hosts_and_changes_nothing(la
 
 
 def test_without_a_terminal_apply_shows_its_plan_and_needs_yes(lab):
-    said = lab.run("apply", code=2).stderr
-    assert "start kube-apiserver" in said
-    assert "--yes" in said
+    output = lab.run("apply", code=2).stderr
+    assert "start kube-apiserver" in output
+    assert "--yes" in output
     assert lab.run("plan", "--exit-code", code=4).stdout.count("write-record") == 3
     assert lab.ssh("cp1", "ls /opt") == ""
 

@@ -13,8 +13,8 @@ from tests.lab.support_archive import check_support_archive
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("wheel"), links()
-    program = install(folder, build_wheel(folder))
-    with running_lab("test-single", "--control-planes", "1", "--kubernetes", "1.31.4", program=program) as lab:
+    binary = install(folder, build_wheel(folder))
+    with running_lab("test-single", "--control-planes", "1", "--kubernetes", "1.31.4", binary=binary) as lab:
         yield lab
     assert (traces_of(lab.name), links()) == ([], before)
 
@@ -99,8 +99,8 @@ def test_the_users_checks_gate_a_change_and_ctrl_c_stops_one_safely(lab):
     with lab.start("apply", "--yes") as process:
         next(line for line in process.stderr if "baseline ..." in line)
         process.send_signal(signal.SIGINT)
-        said = process.communicate()[1]
-    assert (process.returncode, "baseline: done" in said, "write-record begun ..." in said) == (4, True, False)
+        output = process.communicate()[1]
+    assert (process.returncode, "baseline: done" in output, "write-record begun ..." in output) == (4, True, False)
     error = lab.apply(code=1)["error"]
     lab.file.write_text(written)
     assert ("command-1" in error["message"], "was undone" in error["remedy"]) == (True, True)

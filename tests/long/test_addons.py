@@ -188,9 +188,9 @@ def test_add_ons_bring_the_network_keep_their_order_and_are_rolled_back_and_remo
 
         with lab.editing() as spec:
             spec["addons"] = addons("bad", server("later", 5))
-        said = lab.apply(code=1)["error"]["message"]
+        output = lab.apply(code=1)["error"]["message"]
         for words in ("second-check is Failed", "event: Started", "the verdict is bad", "rolled back to revision 1"):
-            assert words in said, said
+            assert words in output, output
         assert lab.get("configmap", "-n", "apps", "second")["data"] == {"verdict": "good"}
         assert {name: pod["metadata"]["uid"] for name, pod in pods(lab).items()} == {
             name: pod["metadata"]["uid"] for name, pod in first.items()

@@ -25,17 +25,17 @@ def build(lab, version, name, *options):
 
 def apply_while_it_comes_up(lab, server):
     """Returns what `apply` said."""
-    said = []
+    output = []
     with lab.start("apply", "--yes", "--allow-outage", stdout=subprocess.DEVNULL) as process:
         try:
             for line in process.stderr:
-                said.append(line)
+                output.append(line)
                 if "Waiting for the bundle" in line:
                     server.open()
-            assert process.wait() == 0, "".join(said[-60:])
+            assert process.wait() == 0, "".join(output[-60:])
         finally:
             process.kill()
-    return "".join(said)
+    return "".join(output)
 
 
 def dropping_each_clients_first_transfer():
@@ -90,8 +90,8 @@ def test_a_bundle_is_all_that_a_cluster_needs(image, tmp_path, monkeypatch):
         with serving(lab.folder / "served.tar", lab.address(2)) as server:
             server.fault = dropping_each_clients_first_transfer()
             settle_on(lab, NEW, {"url": server.url, "sha256": new["sha256"]})
-            said = apply_while_it_comes_up(lab, server)
-            assert "on cp1, curl: (7)" in said and "on w1, curl: (18)" in said, said
+            output = apply_while_it_comes_up(lab, server)
+            assert "on cp1, curl: (7)" in output and "on w1, curl: (18)" in output, output
             assert lab.versions("kubelet") == {"cp1": NEW, "w1": NEW}
             assert (lab.versions("kube-apiserver"), lab.marks()) == ({"cp1": NEW}, {"before"})
             taken = {(each["name"], each["version"]) for each in taken_by(lab.address("w1"), server, new)}

@@ -11,7 +11,7 @@ import pytest
 from keelwright.providers.lab.lab import labs_folder
 from tests.lab.harness import eventually, running_lab
 
-MASTERS = ("cp1", "cp2", "cp3")
+CONTROL_PLANES = ("cp1", "cp2", "cp3")
 PAUSED_OR_DIVERTED = (
     "ps -o stat= -C kube-apiserver | grep T; nft list tables netdev; ip -o -4 address show lo | grep /32; true"
 )
@@ -31,9 +31,9 @@ def test_flags_of_etcd_and_the_api_servers_roll_through_and_back(lab):
         spec["etcd"] = {"extraArgs": {"snapshot-count": 9000}}
     lab.witnessed("flags", "apply")
     has_flags = "pgrep -c -f -- '--event-tt[l]=2h|--snapshot-coun[t]=9000'; true"
-    assert [lab.ssh(host, has_flags) for host in MASTERS] == ["2"] * 3
+    assert [lab.ssh(host, has_flags) for host in CONTROL_PLANES] == ["2"] * 3
     lab.witnessed("rollback", "rollback")
-    assert [lab.ssh(host, has_flags) for host in MASTERS] == ["0"] * 3
+    assert [lab.ssh(host, has_flags) for host in CONTROL_PLANES] == ["0"] * 3
     assert lab.apply(code=3)["error"]["code"] == "rolled-back"
     lab.file.write_text(written)
 
@@ -102,9 +102,11 @@ def test_the_vip_holder_and_etcd_leader_is_rebooted(lab):
 def test_a_run_killed_in_a_pause_or_a_handover_leaves_no_server_stopped_and_no_rule(lab):
     host = lab.make_holder_lead_etcd()
     lab.kill_at("hand-over-vip: done", "reboot", host, "--yes")
-    others = [name for name in MASTERS if name != host]
+    others = [name for name in CONTROL_PLANES if name != host]
     assert lab.ssh(others[0], PAUSED_OR_DIVERTED)
-    eventually(lambda: not any(lab.ssh(name, PAUSED_OR_DIVERTED) for name in MASTERS), "the handover is undone", 70)
+    eventually(
+        lambda: not any(lab.ssh(name, PAUSED_OR_DIVERTED) for name in CONTROL_PLANES), "the handover is undone", 70
+    )
 
     catch = "until grep -q '^State:.T' /proc/$0/status; do :; done"
     server = lab.process_ids(others[0])["kube-apiserver"]
@@ -139,6 +141,6 @@ def test_a_stream_that_is_silent_for_five_minutes_outlives_a_reload_of_haproxy(l
     environment = {**lab.environment(), "DISABLE_HTTP2": "1"}
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True, env=environment) as stream:
         assert stream.stdout.readline() == "first\n"
-        for host in MASTERS:
+        for host in CONTROL_PLANES:
             lab.ssh(host, "systemctl reload api-balancer")
         assert stream.stdout.readline() == "last\n"

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.artifacts import ArtifactCache
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.contract.company_servers import PROXY_PASSWORD, Authority, running_issuer, running_proxy
 from tests.contract.registry_server import running_registry
 from tests.contract.release_server import LOGIN
@@ -26,7 +26,7 @@ CLOSED = " ".join(f"{name}=http://127.0.0.1:9" for name in VARIABLES)
 
 def busybox_layer(cache, folder):
     """The largest blob of the images that every node holds."""
-    asyncio.run(ArtifactCache(cache).unpack(Blueprint(samples.record()).companion("base-images"), folder))
+    asyncio.run(ArtifactCache(cache).unpack(RenderContext(samples.record()).dependency("base-images"), folder))
     with tarfile.open(folder / "images.tar") as archive:
         return gzip.compress(archive.extractfile(max(archive, key=lambda member: member.size)).read(), 1)
 
@@ -83,9 +83,9 @@ def site(lab):
 def change(lab, code=0):
     """Returns all that the plan and the change printed."""
     runs = lab.run("plan"), lab.run("apply", "--yes", "--allow-outage", code=code)
-    said = "".join(run.stdout + run.stderr for run in runs)
-    assert LOGIN["password"] not in said and PROXY_PASSWORD not in said
-    return said
+    output = "".join(run.stdout + run.stderr for run in runs)
+    assert LOGIN["password"] not in output and PROXY_PASSWORD not in output
+    return output
 
 
 def outcome_of(lab, name, image):

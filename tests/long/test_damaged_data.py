@@ -7,7 +7,7 @@ import pytest
 from keelwright.model import paths
 from tests.lab.harness import ETCDCTL, eventually, running_lab
 
-MASTERS = ("cp1", "cp2", "cp3")
+CONTROL_PLANES = ("cp1", "cp2", "cp3")
 VALUE = "as-it-was-written"
 
 
@@ -34,7 +34,7 @@ def found(lab, code):
 
 def assert_only_rebuilt(lab, host, before):
     after = lab.members()
-    assert [name for name in MASTERS if after[name] != before[name]] == [host]
+    assert [name for name in CONTROL_PLANES if after[name] != before[name]] == [host]
     assert lab.ssh(host, f"{ETCDCTL} get /damaged --print-value-only") == VALUE
     assert lab.ssh(host, f"ls -d {paths.SET_ASIDE}/*/etcd/member")
     lab.await_health()
@@ -80,4 +80,4 @@ def test_an_old_majority_that_comes_back_stays_down(lab):
     eventually(lambda: all(lab.ssh(host, f"cat {paths.SUPERSEDED} 2>/dev/null; true") for host in old), "they know")
     assert not any("etcd" in lab.process_ids(host) for host in old)
     lab.apply()
-    assert (tuple(lab.members()), "first" in lab.marks()) == (MASTERS, True)
+    assert (tuple(lab.members()), "first" in lab.marks()) == (CONTROL_PLANES, True)

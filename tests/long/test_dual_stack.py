@@ -22,11 +22,11 @@ def families(texts):
     return [6 if ":" in text else 4 for text in texts]
 
 
-@pytest.mark.parametrize(("order", "masters"), [(-1, "3"), (1, "1")], ids=["IPv6 first", "IPv4 first"])
-def test_both_families_are_served(order, masters):
+@pytest.mark.parametrize(("order", "control_planes"), [(-1, "3"), (1, "1")], ids=["IPv6 first", "IPv4 first"])
+def test_both_families_are_served(order, control_planes):
     wanted = [4, 6][::order]
-    with running_lab(f"test-dual{masters}", "--hosts-only", "--control-planes", masters) as lab:
-        doors = make_dual(lab, order)
+    with running_lab(f"test-dual{control_planes}", "--hosts-only", "--control-planes", control_planes) as lab:
+        endpoints = make_dual(lab, order)
         checks = {check["name"]: check["outcome"] for check in lab.up()["checks"]}
         assert set(checks.values()) == {"passed"}, checks
         assert lab.json("plan")["steps"] == []
@@ -42,13 +42,13 @@ def test_both_families_are_served(order, masters):
             eventually(
                 lambda url=url: lab.ssh("cp1", f"curl -gfsm2 {url} -w %{{http_code}} -o/dev/null; true") == "200", url
             )
-        servers = [f"[{door}]:6443" if ":" in door else f"{door}:6443" for door in doors]
+        servers = [f"[{endpoint}]:6443" if ":" in endpoint else f"{endpoint}:6443" for endpoint in endpoints]
         for server in servers:
             assert "w1" in lab.kubectl("--server", f"https://{server}", "get", "nodes").stdout
 
-        if masters == "3":
+        if control_planes == "3":
             (holder,) = lab.status()["endpoint"]["holders"]
             lab.witnessed("reboot of the holder of an IPv6 VIP", "reboot", holder, options=("--endpoint", servers[0]))
-            assert [host for host in lab.hosts() if doors[0] + "/" in lab.ssh(host, "ip -6 address")] == (
+            assert [host for host in lab.hosts() if endpoints[0] + "/" in lab.ssh(host, "ip -6 address")] == (
                 lab.status()["endpoint"]["holders"]
             )

@@ -36,8 +36,8 @@ def test_one_apply_crosses_three_minors_of_kubernetes_and_one_of_etcd():
 
         lab.kubectl("get", "--raw", "/apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas")
         assert "flowcontrol.apiserver.k8s.io/v1beta3" in lab.apply(code=3)["error"]["message"]
-        said = lab.witnessed("1.31 to 1.34, etcd 3.4 to 3.5", "apply", "--allow-removed-apis")
-        assert all(f"write-record nodes {version}: done" in said for version in ("1.32.3", "1.33.4", "1.34.3"))
+        output = lab.witnessed("1.31 to 1.34, etcd 3.4 to 3.5", "apply", "--allow-removed-apis")
+        assert all(f"write-record nodes {version}: done" in output for version in ("1.32.3", "1.33.4", "1.34.3"))
         assert {version for host in lab.status()["hosts"] for version in host["versions"].values()} == {
             "1.34.3",
             "3.5.16",

@@ -45,9 +45,9 @@ def test_a_change_that_breaks_dns_is_undone_where_pods_need_limits(lab):
     eventually(lambda: is_bare_pod_rejected(lab, "limits"), "the policy is in force", 60)
     assert {check["outcome"] for check in lab.json("verify")["checks"]} == {"passed"}
     set_kubelet(lab, clusterDNS=["10.96.0.99"])
-    said = json.dumps(lab.apply(code=1))
-    assert "no answer from CoreDNS" in said
-    assert "The change was undone" in said
+    output = json.dumps(lab.apply(code=1))
+    assert "no answer from CoreDNS" in output
+    assert "The change was undone" in output
     set_kubelet(lab)
 
 

@@ -19,7 +19,7 @@ def lab():
 
 @pytest.fixture(scope="module")
 def busy(lab):
-    interference.run_pods(lab, GUEST, PODS, patience=600)
+    interference.run_pods(lab, GUEST, PODS, timeout=600)
     yield
     interference.delete_pods(lab, GUEST)
 
@@ -93,10 +93,10 @@ def test_needrestart_leaves_our_units_alone_and_restarts_the_others(lab):
     balancer, resolver = lab.ssh(GUEST, units).split()
     upgrade = "for path in /usr/sbin/haproxy /usr/lib/systemd/systemd-resolved; do "
     upgrade += "cp -p $path $path.new; mv $path.new $path; done"
-    said = lab.ssh(GUEST, f"{upgrade}; needrestart -r a -l 2>&1")
+    output = lab.ssh(GUEST, f"{upgrade}; needrestart -r a -l 2>&1")
     now = lab.ssh(GUEST, units).split()
     assert (now[0] == balancer, now[1] == resolver) == (True, False)
-    assert "api-balancer.service" in said.partition("deferred")[2]
+    assert "api-balancer.service" in output.partition("deferred")[2]
 
 
 def test_networkmanager_takes_the_uplink_and_leaves_the_pod_network_alone(lab, busy):

@@ -68,13 +68,15 @@ def test_a_pod_gets_seccomp_and_a_limit_on_its_processes(lab):
 
 
 def test_a_workers_certificate_reaches_neither_etcd_nor_metrics_nor_others_secrets(lab):
-    master = f"https://{lab.address('cp1')}"
+    control_plane = f"https://{lab.address('cp1')}"
     lab.mark("of-another")
-    assert lab.ssh("w1", f"{ASK} {AS_KUBELET} {master}:6443/api/v1/namespaces/default/secrets/of-another") == "403"
-    assert lab.ssh("w1", f"{ASK} -k {AS_KUBELET} {master}:2379/version; true") == "000"
-    assert lab.ssh("w1", f"{ASK} {AS_KUBELET} {master}:7444/metrics/etcd") == "403"
+    assert (
+        lab.ssh("w1", f"{ASK} {AS_KUBELET} {control_plane}:6443/api/v1/namespaces/default/secrets/of-another") == "403"
+    )
+    assert lab.ssh("w1", f"{ASK} -k {AS_KUBELET} {control_plane}:2379/version; true") == "000"
+    assert lab.ssh("w1", f"{ASK} {AS_KUBELET} {control_plane}:7444/metrics/etcd") == "403"
     for certificate in ("", f"--cert {PKI}/metrics.pem"):
-        assert lab.ssh("w1", f"{ASK} {certificate} {master}:7444/metrics/etcd; true") == "000"
+        assert lab.ssh("w1", f"{ASK} {certificate} {control_plane}:7444/metrics/etcd; true") == "000"
     stored = f"{ETCDCTL} get /registry/secrets/default/of-another --print-value-only | head -c 17"
     assert lab.ssh("cp1", stored) == "k8s:enc:secretbox"
 

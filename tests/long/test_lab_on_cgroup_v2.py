@@ -14,7 +14,7 @@ import keelwright
 from keelwright.artifacts import ArtifactCache
 from keelwright.model.catalog.artifacts import Artifact, revised
 from keelwright.model.catalog.origins import KUBERNETES
-from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import eventually, running_lab
@@ -45,16 +45,16 @@ def inner():
 
 def this_python():
     """Of the system's own folder of programs, only the interpreter: the others must stay the guest's."""
-    program = Path(sys.executable).resolve()
+    binary = Path(sys.executable).resolve()
     library = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
-    paths = [program if program.parent == Path("/usr/bin") else program.parent, library, Path(sys.prefix)]
+    paths = [binary if binary.parent == Path("/usr/bin") else binary.parent, library, Path(sys.prefix)]
     return [*filter(Path.exists, paths), Path(sysconfig.get_path("stdlib"))]
 
 
 def warm_cache(lab):
     """The guest reaches no package source."""
     cache, version = ArtifactCache(lab.cache), lab.spec()["kubernetes"]["version"]
-    wanted = {**dict.fromkeys(KUBERNETES, version), "etcd": default_etcd(version), **companions(version)}
+    wanted = {**dict.fromkeys(KUBERNETES, version), "etcd": default_etcd(version), **dependencies(version)}
     for artifact in starmap(Artifact, wanted.items()):
         asyncio.run(cache.get(revised(artifact), "amd64"))
     return [lab.cache / "blobs", lab.cache / "index"]

@@ -13,8 +13,8 @@ from tests.lab.harness import eventually, running_lab
 MOMENTS = (
     ("write-record begun ...", "add-learner ...", "promote ..."),
     ("start kube-apiserver ...", "reload keepalived ...", "drain ..."),
-    ("recycle kube-apiserver", "stop kube-apiserver ...", "end-handover ..."),
-    ("stop etcd ...", "remove-member: done", "dismantle ..."),
+    ("drain-connections kube-apiserver", "stop kube-apiserver ...", "end-handover ..."),
+    ("stop etcd ...", "remove-member: done", "reset-node ..."),
 )
 
 

@@ -93,6 +93,6 @@ def test_old_clients_work_until_the_rotation_to_another_intermediate_is_finished
     assert "default/elder" in lab.run("rotate", "ca", "--finish", "--yes", code=3).stderr
     lab.kubectl("delete", "pod", "elder", "--grace-period=1")
     lab.witnessed("authorities, finished", "rotate", "ca", "--finish")
-    said = lab.kubectl("get", "nodes", "--insecure-skip-tls-verify", kubeconfig=old, check=False).stderr
-    assert "logged in" in said or "credentials" in said, said
+    output = lab.kubectl("get", "nodes", "--insecure-skip-tls-verify", kubeconfig=old, check=False).stderr
+    assert "logged in" in output or "credentials" in output, output
     assert (lab.marks(), {each["code"] for each in lab.json("status")["findings"]}) == ({"old"}, {"end-of-life"})

@@ -54,5 +54,5 @@ def test_a_removed_workers_certificate_cannot_register_it(lab):
     as_w1 = ("--user=w1", f"--client-certificate={lab.folder}/w1.crt", f"--client-key={lab.folder}/w1.key")
     lab.kubectl("config", "set-credentials", "w1")
     node = '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "w1"}}'
-    said = lab.kubectl(*as_w1, "create", "--validate=false", "-f", "-", stdin=node, check=False).stderr
-    assert "was removed from the cluster" in said
+    output = lab.kubectl(*as_w1, "create", "--validate=false", "-f", "-", stdin=node, check=False).stderr
+    assert "was removed from the cluster" in output

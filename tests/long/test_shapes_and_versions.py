@@ -7,11 +7,11 @@ from tests.lab.installing import CHECKOUT, install
 
 
 @pytest.mark.parametrize(
-    ("masters", "etcd_hosts", "workers", "version"),
+    ("control_planes", "etcd_hosts", "workers", "version"),
     [(5, 0, 0, "1.33.4"), (2, 3, 1, "1.32.3"), (1, 0, 0, "1.34.3")],
 )
-def test_a_cluster_comes_up(masters, etcd_hosts, workers, version):
-    shape = ("--control-planes", masters, "--etcd", etcd_hosts, "--workers", workers, "--kubernetes", version)
+def test_a_cluster_comes_up(control_planes, etcd_hosts, workers, version):
+    shape = ("--control-planes", control_planes, "--etcd", etcd_hosts, "--workers", workers, "--kubernetes", version)
     with running_lab("test-shape", *map(str, shape)) as lab:
         status = lab.json("status")
         assert [member["host"] for member in status["etcd"]["members"]] == lab.hosts("etcd")
@@ -20,8 +20,8 @@ def test_a_cluster_comes_up(masters, etcd_hosts, workers, version):
 
 
 def test_an_install_from_git_brings_up_a_cluster(tmp_path):
-    program = install(tmp_path, f"git+file://{CHECKOUT}")
-    with running_lab("test-git", "--control-planes", "1", program=program) as lab:
+    binary = install(tmp_path, f"git+file://{CHECKOUT}")
+    with running_lab("test-git", "--control-planes", "1", binary=binary) as lab:
         assert lab.json("status")["healthy"]
 
 

@@ -19,12 +19,14 @@ def rendering_once(monkeypatch):
     rendered, keys = {}, {}
     bookkeeping = {"generation": True, "ancestors": True, "lock_token": True, "journal": {"history"}}
 
-    def desired_services(blueprint, host, facts):
-        if keys.get("blueprint") is not blueprint:
-            keys.update(blueprint=blueprint, record=blueprint.record.model_dump_json(exclude=bookkeeping))
+    def desired_services(render_context, host, facts):
+        if keys.get("blueprint") is not render_context:
+            keys.update(
+                render_context=render_context, record=render_context.record.model_dump_json(exclude=bookkeeping)
+            )
         key = keys["record"], host.name, host.roles, facts
         if key not in rendered:
-            rendered[key] = desired_files.desired_services(blueprint, host, facts)
+            rendered[key] = desired_files.desired_services(render_context, host, facts)
         return rendered[key]
 
     monkeypatch.setattr(context, "desired_services", desired_services)

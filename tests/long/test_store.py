@@ -8,11 +8,11 @@ import pytest
 from tests.lab.external_etcd import start_external_etcd
 from tests.lab.harness import ETCDCTL, eventually, running_lab
 
-MASTERS, DEDICATED = ("cp1", "cp2", "cp3"), ("etcd1", "etcd2", "etcd3")
+CONTROL_PLANES, DEDICATED = ("cp1", "cp2", "cp3"), ("etcd1", "etcd2", "etcd3")
 MOMENTS = (
     ("backup ...", "restore-etcd ...", "start etcd ...", "copy-keys ..."),
-    ("fence ...", "fence: done", "compare-keys ..."),
-    ("write-record cut-over ...", "unfence ...", "retire etcd ..."),
+    ("block-api-server ...", "block-api-server: done", "compare-keys ..."),
+    ("write-record cut-over ...", "unblock-api-server ...", "remove-component etcd ..."),
 )
 
 
@@ -31,7 +31,7 @@ def test_members_walk_to_dedicated_hosts_and_back_as_the_same_store(lab):
     store = lab.store_id()
     lab.ssh("cp1", f"{ETCDCTL} put /leased 1 --lease=$({ETCDCTL} lease grant 3000 | cut -d ' ' -f 2)")
     lease = lease_of(lab, "cp1", "/leased")
-    for title, hosts in (("live move out", DEDICATED), ("live move back", MASTERS)):
+    for title, hosts in (("live move out", DEDICATED), ("live move back", CONTROL_PLANES)):
         lab.witnessed(title, "apply", *lab.move_etcd_to(*hosts))
         assert (lab.store_id(), tuple(lab.members())) == (store, hosts)
         assert lease_of(lab, hosts[0], "/leased") == lease
@@ -49,14 +49,14 @@ def test_a_fence_outlasts_a_reboot_and_a_failed_migration_returns_to_the_source(
     lab.run("lab", "kill", "cp2")
     lab.run("lab", "start", "cp2")
     eventually(lambda: "etcd" in lab.process_ids("cp2"), "it has booted")
-    assert not any("kube-apiserver" in lab.process_ids(host) for host in MASTERS)
+    assert not any("kube-apiserver" in lab.process_ids(host) for host in CONTROL_PLANES)
 
     with lab.start("etcd", "migrate", "--yes") as run:
         next(line for line in run.stderr if "copy-keys ..." in line)
         lab.run("lab", "kill", "etcd1")
-        said = run.communicate()[1]
+        output = run.communicate()[1]
     lab.file.write_text(written)
-    assert (run.returncode, "The change was undone" in said) == (1, True), said
+    assert (run.returncode, "The change was undone" in output) == (1, True), output
     assert (lab.store_id(), "first" in lab.marks()) == (store, True)
     assert lab.json("plan")["steps"] == []
 
@@ -75,7 +75,7 @@ def test_a_migration_that_is_killed_ends_on_the_new_store_and_its_rollback_keeps
     lab.run("rollback", "--yes", *(word for name in DEDICATED for word in ("--allow-remove", name)))
     lab.file.write_text(written)
     stores, revisions = [*stores, lab.store_id()], [*revisions, lab.mark("after")]
-    assert (tuple(lab.members()), len(set(stores)), revisions) == (MASTERS, 3, sorted(revisions))
+    assert (tuple(lab.members()), len(set(stores)), revisions) == (CONTROL_PLANES, 3, sorted(revisions))
     assert lab.marks() >= {"first", "before", "between"}
 
 
@@ -156,7 +156,7 @@ def test_recovery_goes_on_from_the_survivor_and_quarantines_the_members_that_com
     assert status["endpoint"]["holders"] == ["cp2"]
     assert all("recovered" in lab.marks() for _ in range(6))
     lab.apply()
-    assert (tuple(lab.members()), lab.marks() >= {"before-the-loss", "recovered"}) == (MASTERS, True)
+    assert (tuple(lab.members()), lab.marks() >= {"before-the-loss", "recovered"}) == (CONTROL_PLANES, True)
 
 
 def test_a_backup_and_a_file_bring_the_cluster_back_on_other_machines(lab):
@@ -171,7 +171,7 @@ def test_a_backup_and_a_file_bring_the_cluster_back_on_other_machines(lab):
     lab.add_host("w2", 132, ["worker"])
     lab.drop_hosts(*old)
     assert lab.json("backup", "restore", backup, "--yes", code=3)["error"]["code"] == "not-fenced"
-    lab.run("backup", "restore", backup, "--yes", *(word for host in MASTERS for word in ("--fenced", host)))
+    lab.run("backup", "restore", backup, "--yes", *(word for host in CONTROL_PLANES for word in ("--fenced", host)))
     assert lab.marks() == marks
     assert [node["metadata"]["name"] for node in lab.get("nodes")["items"]] == lab.hosts()
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}

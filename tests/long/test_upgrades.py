@@ -7,7 +7,7 @@ from tests.lab.harness import running_lab
 from tests.lab.onlookers import deploy_shop, leases_watched, shop_answering
 
 OLD, NEW = "1.33.4", "1.34.3"
-PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy")
+BINARIES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy")
 
 
 @pytest.fixture(scope="module")
@@ -24,23 +24,23 @@ def want(lab, version, **sections):
 
 def running(lab):
     hosts = lab.status()["hosts"]
-    return {version for host in hosts for name, version in host["versions"].items() if name in PROGRAMS}
+    return {version for host in hosts for name, version in host["versions"].items() if name in BINARIES}
 
 
 @pytest.mark.parametrize(
-    ("version", "broken", "script", "complaint"),
+    ("version", "broken", "script", "error_text"),
     [
         ("1.34.901", "kube-apiserver", CRASHING, "this build is broken"),
         ("1.34.902", "kube-scheduler", IDLE_SCHEDULER.format(installed=OLD), "no scheduler placed"),
     ],
     ids=["crashing", "idle"],
 )
-def test_a_bad_release_is_undone_unnoticed(lab, version, broken, script, complaint):
+def test_a_bad_release_is_undone_unnoticed(lab, version, broken, script, error_text):
     want(lab, version)
     with offering(lab, version, like=NEW, broken=broken, script=script):
-        said = lab.witnessed(f"a bad {broken}", "apply", code=1)
+        output = lab.witnessed(f"a bad {broken}", "apply", code=1)
     want(lab, OLD)
-    assert (complaint in said, "The change was undone" in said) == (True, True), said[-2000:]
+    assert (error_text in output, "The change was undone" in output) == (True, True), output[-2000:]
     assert (running(lab), lab.json("plan")["steps"]) == ({OLD}, [])
 
 

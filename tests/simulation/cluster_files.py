@@ -22,7 +22,7 @@ def keys(generation: int = 0) -> Keys:
     return pki.new_keys(EPOCH)
 
 
-def founding_keys(spec: ClusterSpec) -> Keys:
+def bootstrap_keys(spec: ClusterSpec) -> Keys:
     return keys().model_copy(update={"leaves_valid_until": EPOCH + timedelta(seconds=spec.pki.leaf_lifetime_seconds)})
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_at, seat_of
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, member_name_at, member_name_of
 from keelwright.model.state.snapshot import Member
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
@@ -13,14 +13,14 @@ Machines = dict[str, Machine]
 Stores = dict[str, Store]
 
 
-def enlist(store: Store, seat: str, place: Place, *, learner: bool) -> None:
+def enlist(store: Store, member: str, place: Place, *, learner: bool) -> None:
     store.enlisted += 1
-    store.members[seat] = Member(f"{store.token[:4]}{store.enlisted:04x}", "", place[0], learner, place[1])
+    store.members[member] = Member(f"{store.token[:4]}{store.enlisted:04x}", "", place[0], learner, place[1])
 
 
-def mark_started(store: Store, seat: str) -> Data:
+def mark_started(store: Store, member_name: str) -> Data:
     """The data with which the member begins."""
-    member = store.members[seat] = replace(store.members[seat], name=seat)
+    member = store.members[member_name] = replace(store.members[member_name], name=member_name)
     store.started |= {member.id}
     return Data(store.token, member.id, store.contents)
 
@@ -32,52 +32,52 @@ def admit(machines: Machines, stores: Stores, now: datetime) -> None:
         for component in [each for each in SLOTS if each in machine.processes]:
             if component not in machine.data:
                 _start_empty(machines, stores, machine, component)
-            seat, data = seat_of(machine.name, component), machine.data.get(component)
-            if not (data and stores[data.store].counts(seat, data)):
+            member, data = member_name_of(machine.name, component), machine.data.get(component)
+            if not (data and stores[data.store].counts(member, data)):
                 machine.stop(component)
             elif not machine.has_expired(component, now):
-                up.setdefault(data.store, set()).add(seat)
+                up.setdefault(data.store, set()).add(member)
     for token, store in stores.items():
         store.up = frozenset(up.get(token, ()))
 
 
 def elect(machines: Machines, store: Store, luck: int) -> None:
     voters = store.voters
-    up = [seat for seat in voters if seat in store.up]
+    up = [member for member in voters if member in store.up]
     had_quorum, store.has_quorum = store.has_quorum, bool(store.endpoints) or len(up) >= majority(len(voters))
     if store.leader not in up or not store.has_quorum:
         store.leader = up[luck % len(up)] if up and store.has_quorum else None
     if store.leader and not had_quorum:
-        held = (machines[host_of(seat)].data[component_of(seat)].contents for seat in up)
+        held = (machines[host_of(member)].data[component_of(member)].contents for member in up)
         store.contents = max(held, key=lambda contents: contents.revision)
     if store.leader and len(store.up) == len(store.members):
-        lowest = min(machines[host_of(seat)].processes[component_of(seat)].minor for seat in store.up)
+        lowest = min(machines[host_of(member)].processes[component_of(member)].minor for member in store.up)
         store.minor = max(lowest, store.minor or 0)
 
 
 def replicate(machines: Machines, store: Store) -> None:
-    for seat in store.up if store.has_quorum else ():
-        data = machines[host_of(seat)].data
-        data[component_of(seat)] = data[component_of(seat)]._replace(contents=store.contents)
+    for member in store.up if store.has_quorum else ():
+        data = machines[host_of(member)].data
+        data[component_of(member)] = data[component_of(member)]._replace(contents=store.contents)
 
 
 def _start_empty(machines: Machines, stores: Stores, machine: Machine, component: str) -> None:
-    permit, seat = machine.permits.get(component), seat_of(machine.name, component)
+    permit, member = machine.permits.get(component), member_name_of(machine.name, component)
     if permit is None:
         return
     if permit.token and permit.token not in stores:
-        require(not stores, f"{seat} founds a second cluster")
+        require(not stores, f"{member} founds a second cluster")
         store = stores[permit.token] = Store(permit.token)
         for each in machines.values():
             for place in sorted(place for place in permit.places if place[0] == each.address):
-                enlist(store, seat_at(each.name, place[1]), place, learner=False)
+                enlist(store, member_name_at(each.name, place[1]), place, learner=False)
     # A joiner asks whoever answers at its peers' places.
     for store in [stores[permit.token]] if permit.token else [each for each in stores.values() if each.up]:
-        if seat not in store.members or permit.places != store.places:
-            require(not permit.token, f"{seat} founds the cluster anew, with other members than it has")
+        if member not in store.members or permit.places != store.places:
+            require(not permit.token, f"{member} founds the cluster anew, with other members than it has")
             continue
-        require(store.members[seat].id not in store.started, f"{seat} is restarted empty")
+        require(store.members[member].id not in store.started, f"{member} is restarted empty")
         if permit.token or store.has_quorum:
             held = (machines[host_of(each)].data[component_of(each)] for each in store.up)
-            require(not any(data.is_altered for data in held), f"{seat} joins beside a member whose data is altered")
-            machine.data[component] = mark_started(store, seat)
+            require(not any(data.is_altered for data in held), f"{member} joins beside a member whose data is altered")
+            machine.data[component] = mark_started(store, member)

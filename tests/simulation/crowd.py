@@ -10,12 +10,12 @@ from keelwright.model.state.kube import KubeState
 from keelwright.model.state.record import Stage, seal
 from keelwright.model.state.snapshot import EtcdState, Facts, HostState, Member, MemberStatus, Snapshot, Unit
 from keelwright.plan import Request, plan
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.recording import identity_of
 from keelwright.render.objects.node import new_node
 from tests.simulation.cluster_files import EPOCH, keys
 
-MASTERS = 3
+CONTROL_PLANES = 3
 _FIRST = IPv4Address("172.16.0.11")
 
 
@@ -26,7 +26,7 @@ def cluster_file(hosts: int, version: str = "1.33.4") -> str:
         *("endpoint: {address: 172.16.0.10}", "network: {pods: 10.0.0.0/11}", "hosts:"),
     ]
     for index in range(hosts):
-        name, roles = (f"cp{index + 1}", "control-plane, etcd") if index < MASTERS else (f"w{index}", "worker")
+        name, roles = (f"cp{index + 1}", "control-plane, etcd") if index < CONTROL_PLANES else (f"w{index}", "worker")
         lines.append(f"  - {{name: {name}, address: {_FIRST + index}, roles: [{roles}]}}")
     return "\n".join(lines) + "\n"
 
@@ -50,29 +50,29 @@ def founded(snapshot: Snapshot, creation: steps.Plan) -> Snapshot:
 
     record = of_kind(steps.WriteRecord)[-1].record
     assert record.stage == Stage.SETTLED
-    sealed, situation = seal(record, None, 1), Situation(record, snapshot)
+    sealed, context = seal(record, None, 1), PlanContext(record, snapshot)
     artifacts = {name: set() for name in snapshot.hosts}
-    for step in of_kind(steps.Deliver):
+    for step in of_kind(steps.Upload):
         artifacts[step.host].add(step.artifact)
 
     def state(name):
-        services = [drift.rewrite.service for drift in situation.drifts[name]]
+        services = [drift.rewrite.service for drift in context.drifts[name]]
         loaded = {each.name: {file.path: file.fingerprint for file in each.files} for each in services}
         return replace(
             snapshot.hosts[name],
             identity=identity_of(record, name),
-            record=sealed if name in record.keepers else None,
+            record=sealed if name in record.state_replicas else None,
             files={path: fingerprint for files in loaded.values() for path, fingerprint in files.items()},
             units={unit: Unit(True, True, True, frozenset(files), files) for unit, files in loaded.items()},
             artifacts=frozenset(artifacts[name]),
             images=frozenset(image for each in artifacts[name] for image in images_in(each)),
             etcd_data=frozenset(loaded.keys() & {named.ETCD}),
-            keepers=situation.blueprint.masters,
+            state_replicas=context.render_context.control_planes,
         )
 
     members = tuple(Member(host.name, host.name, str(host.address)) for host in record.spec.etcd_hosts)
     statuses = {each.name: MemberStatus("1", each.id, members[0].id, record.spec.etcd.version) for each in members}
-    nodes = {step.host: new_node(step.wish) for step in of_kind(steps.ConfigureNode)}
+    nodes = {step.host: new_node(step.desired) for step in of_kind(steps.ConfigureNode)}
     objects = {path: body for step in of_kind(steps.ApplyObjects) for path, body in step.apply}
     hosts = {name: state(name) for name in snapshot.hosts}
     return replace(

@@ -17,7 +17,7 @@ from tests.simulation.mishaps import (
     stopped,
     wiped,
 )
-from tests.simulation.operations import DEDICATED, FIVE, MASTERS, SSH, THREE, THREE_BY_SSH, USUAL
+from tests.simulation.operations import CONTROL_PLANES, DEDICATED, FIVE, SSH, THREE, THREE_BY_SSH, USUAL
 from tests.simulation.store_operations import LONE
 from tests.simulation.stories import Operation
 from tests.simulation.world import World
@@ -35,7 +35,7 @@ def fenced(*hosts: str) -> dict[str, object]:
 
 
 def _is_silenced(world: World) -> bool:
-    return not any(world[name].data for name in MASTERS)
+    return not any(world[name].data for name in CONTROL_PLANES)
 
 
 _TWO_DIE = dead("cp2", "cp3")
@@ -61,23 +61,28 @@ OPERATIONS = (
         first=in_turn(backed_up, _TWO_DIE),
     ),
     Operation(
-        "restore on wiped masters", THREE, None, "restore", FROM_BACKUP, first=in_turn(backed_up, wiped(*MASTERS))
+        "restore on wiped masters",
+        THREE,
+        None,
+        "restore",
+        FROM_BACKUP,
+        first=in_turn(backed_up, wiped(*CONTROL_PLANES)),
     ),
     Operation(
         "restore on new masters beside an old worker",
         THREE_BY_SSH,
         NEW_MASTERS,
         "restore",
-        FROM_BACKUP | fenced(*MASTERS),
-        first=in_turn(backed_up, dead(*MASTERS)),
+        FROM_BACKUP | fenced(*CONTROL_PLANES),
+        first=in_turn(backed_up, dead(*CONTROL_PLANES)),
     ),
     Operation(
         "restore under the old names at other addresses",
         THREE_BY_SSH,
         cluster(USUAL, address_offset=100, provider=SSH),
         "restore",
-        FROM_BACKUP | fenced(*MASTERS),
-        first=in_turn(backed_up, scrapped(*MASTERS, "w1")),
+        FROM_BACKUP | fenced(*CONTROL_PLANES),
+        first=in_turn(backed_up, scrapped(*CONTROL_PLANES, "w1")),
     ),
     Operation(
         "restore on wiped masters what was restored twice before",
@@ -139,9 +144,9 @@ OPERATIONS = (
         NEW_MASTERS,
         first=in_turn(
             backed_up,
-            dead(*MASTERS),
-            applied(NEW_MASTERS, "restore", **FROM_BACKUP, **fenced(*MASTERS)),
-            back(*MASTERS),
+            dead(*CONTROL_PLANES),
+            applied(NEW_MASTERS, "restore", **FROM_BACKUP, **fenced(*CONTROL_PLANES)),
+            back(*CONTROL_PLANES),
         ),
     ),
     Operation(

@@ -5,14 +5,14 @@ from keelwright.model import services as named
 from keelwright.model.catalog.version_rules import source_of
 from keelwright.model.spec.addons import addons_in
 from keelwright.model.spec.cluster import ClusterSpec, Host
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record, Stage
 from keelwright.plan import Request, plan
 from keelwright.render.objects.node import shim_minors
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
 from tests.simulation.settings import settings_of
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 from tests.simulation.world import World
 
 _OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER, named.BACKUP}
@@ -21,7 +21,7 @@ _OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.POD_RESOLVER, named.CO
 
 def check_matches(world: World, spec: ClusterSpec) -> None:
     """Hosts of the file that are written off and still without power are expected to be missing."""
-    snapshot = survey(world, spec)
+    snapshot = gather_facts(world, spec)
     left = plan(Request(spec, "afterwards", addon_contents=read_addons(spec)), snapshot)
     require(not left.steps, f"the next plan is not empty: {[(step.title, step.reason) for step in left.steps]}")
 
@@ -30,21 +30,27 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     require(record.stage == Stage.SETTLED, "the record is not settled")
     require(not record.journal.upgrade, "an upgrade is left unfinished")
     require(record.hosts.keys() == names and not record.journal.departed, "the record names other hosts than the file")
-    require(set(record.keepers) == {host.name for host in hosts if host.is_master}, "the record names other masters")
+    require(
+        set(record.state_replicas) == {host.name for host in hosts if host.is_control_plane},
+        "the record names other masters",
+    )
     _check_one_store(world, record, hosts)
     _check_addons(world, spec)
     require(world.nodes.keys() == {host.name for host in spec.nodes}, f"the nodes are {list(world.nodes)}")
     require(not any(map(shim_minors, world.nodes.values())), "a change of containerd is left unfinished")
     require(not any(map(world.is_cordoned, world.nodes)), "a node is left cordoned")
-    doors = {f"{spec.vip}:{spec.endpoint.port}"} if spec.vip else set()
-    require(world.doors == doors | world.clients, f"the endpoints are {sorted(world.doors)}")
+    endpoints = {f"{spec.vip}:{spec.endpoint.port}"} if spec.vip else set()
+    require(world.api_endpoints == endpoints | world.clients, f"the endpoints are {sorted(world.api_endpoints)}")
 
-    addresses = {str(host.address) for host in spec.hosts} | world.vips | {spec.front_door[0]}
+    addresses = {str(host.address) for host in spec.hosts} | world.vips | {spec.main_endpoint[0]}
     for host in hosts:
         _check_host(world, spec, host, addresses)
         _check_processes(world, host.name, spec.etcd.version or record.spec.etcd.version, spec)
         copy = world[host.name].record
-        require(copy == (snapshot.record if host.is_master else None), f"{host.name} has the wrong copy of the record")
+        require(
+            copy == (snapshot.record if host.is_control_plane else None),
+            f"{host.name} has the wrong copy of the record",
+        )
     for name in world.machines.keys() - names:
         require(spec.provider.type == "ssh", f"the machine {name} is left over")
         require(not world[name].is_on or is_blank(world[name]), f"{name} has left, but is not blank")
@@ -66,10 +72,10 @@ def _etcd_components(spec: ClusterSpec, host: Host) -> set[str]:
 def _check_one_store(world: World, record: Record, hosts: list[Host]) -> None:
     store = world.store
     require(store is world.store_of(record), "clients write to another store than the record names")
-    others = [seat for each in world.stores.values() if each is not store for seat in each.up]
+    others = [member for each in world.stores.values() if each is not store for member in each.up]
     require(not others, f"another store still runs on {others}")
-    seats = {seat_of(host.name, each) for host in hosts for each in _etcd_components(record.spec, host)}
-    require(set(store.voters) == store.members.keys() == seats, f"etcd's members are {list(store.members)}")
+    member_names = {member_name_of(host.name, each) for host in hosts for each in _etcd_components(record.spec, host)}
+    require(set(store.voters) == store.members.keys() == member_names, f"etcd's members are {list(store.members)}")
     require(not store.alarms, "etcd has an alarm")
 
 
@@ -80,17 +86,17 @@ def is_blank(machine: Machine) -> bool:
 def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]) -> None:
     name, machine = host.name, world[host.name]
     wanted = _etcd_components(spec, host)
-    wanted |= {named.ETCD_BALANCER} if host.is_master and not spec.etcd.external else set()
+    wanted |= {named.ETCD_BALANCER} if host.is_control_plane and not spec.etcd.external else set()
     wanted |= _OF_NODES if host.is_node else set()
     is_enforced = (spec.network.policy or {"upstream": "enforce"}.get(source_of(spec))) == "enforce"
     wanted |= {named.KUBE_ROUTER} if host.is_node and is_enforced and spec.network.cni == "builtin" else set()
-    wanted |= _OF_MASTERS | ({named.KEEPALIVED} if world.vips else set()) if host.is_master else set()
+    wanted |= _OF_MASTERS | ({named.KEEPALIVED} if world.vips else set()) if host.is_control_plane else set()
     require(machine.processes.keys() == machine.units.keys() == wanted, f"{name} runs {sorted(machine.processes)}")
     for component, unit in machine.units.items():
         require(world.is_ready(name, component) and unit.starts_at_boot, f"{name}: {component} is not in order")
     listed = frozenset().union(*(unit.manifest for unit in machine.units.values()))
     require(machine.files.keys() == listed, f"{name} has stray or missing files: {machine.files.keys() ^ listed}")
-    mentioned = {str(keeper.address) for keeper in machine.keepers}
+    mentioned = {str(replica.address) for replica in machine.state_replicas}
     # The schedule is no process: each backup reads its script anew.
     running = (process for component, process in machine.processes.items() if component != named.BACKUP)
     for settings in (settings_of(tuple(machine.files.items())), *running):
@@ -101,7 +107,7 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     require(not machine.is_fenced, f"{name} is left fenced")
     require(machine.handover is None, f"{name} is left in a handover")
     require(machine.image == spec.provider.image, f"{name} runs the image {machine.image}")
-    if host.is_master and spec.endpoint:
+    if host.is_control_plane and spec.endpoint:
         certified = machine.processes[named.API_SERVER].certified
         require({spec.endpoint.address, *spec.endpoint.names} <= certified, f"{name} serves too few names")
 
@@ -111,6 +117,6 @@ def _check_processes(world: World, name: str, etcd: str, spec: ClusterSpec) -> N
         require(world[name].containerd == wanted, f"{name} runs containerd {world[name].containerd}")
     for component, process in world[name].processes.items():
         require(not world[name].has_expired(component, world.now), f"{name}: a certificate of {component} has expired")
-        if version := process.program and (etcd if component in SLOTS else spec.kubernetes.version):
-            is_as_wished = process.program.version == version and process.effective_minor == process.minor
-            require(is_as_wished, f"{name} runs {process.program} as 1.{process.effective_minor}")
+        if version := process.binary and (etcd if component in SLOTS else spec.kubernetes.version):
+            is_as_wished = process.binary.version == version and process.effective_minor == process.minor
+            require(is_as_wished, f"{name} runs {process.binary} as 1.{process.effective_minor}")

@@ -16,13 +16,13 @@ from keelwright.plan import Request, plan
 from keelwright.plan.checks.consent import Consent, require_consent
 from keelwright.plan.desired_state import is_undone_after
 from keelwright.plan.operations.defrag import plan_defrag
-from keelwright.plan.operations.destroy import plan_teardown
+from keelwright.plan.operations.destroy import plan_destroy
 from keelwright.plan.operations.migrate import is_before_cut_over
 from tests.simulation import invariants
-from tests.simulation.cluster_files import founding_keys, keys
+from tests.simulation.cluster_files import bootstrap_keys, keys
 from tests.simulation.failures import BrokenInvariantError, StepError, require
 from tests.simulation.handlers import Context, Progress, carry_out
-from tests.simulation.survey import restoration, survey
+from tests.simulation.survey import gather_facts, restoration
 from tests.simulation.world import World
 
 MOST_REPEATS = 4
@@ -66,7 +66,7 @@ class Engine:
         self._done: list[steps.Step] = []
         self._plans: list[steps.Plan] = []
         self._fleet: dict[str, Host] = {}
-        self._newcomers: set[str] = set()
+        self._joining: set[str] = set()
 
     def run(
         self, spec: ClusterSpec, command: str = "apply", *, allow_outage: bool = False, backup: str = "", **options
@@ -113,7 +113,7 @@ class Engine:
         context = self._context
         tries: Counter[tuple[str, str]] = Counter()
         for _ in range(MOST_PLANS):
-            context.snapshot = survey(self._world, request.spec, self._fleet)
+            context.snapshot = gather_facts(self._world, request.spec, self._fleet)
             context.sealed = context.snapshot.record
             planned = self._plan(request, context.snapshot)
             self._plans.append(planned)
@@ -123,15 +123,15 @@ class Engine:
 
     def _plan(self, request: Request, snapshot: Snapshot) -> steps.Plan:
         if request.command == "destroy":
-            return plan_teardown(request.spec, snapshot, fenced=request.fenced, discard_data=request.discard_data)
+            return plan_destroy(request.spec, snapshot, fenced=request.fenced, discard_data=request.discard_data)
         if request.command == "defrag":
             return plan_defrag(request.spec, snapshot)
         if snapshot.record and not request.is_undo:
-            self._newcomers |= {host.name for host in request.spec.hosts} - snapshot.record.record.hosts.keys()
+            self._joining |= {host.name for host in request.spec.hosts} - snapshot.record.record.hosts.keys()
         planned = self._planner(
-            request if snapshot.record else replace(request, keys=founding_keys(request.spec)), snapshot
+            request if snapshot.record else replace(request, keys=bootstrap_keys(request.spec)), snapshot
         )
-        removals = self._newcomers if request.is_undo else {*snapshot.hosts, *snapshot.unseen}
+        removals = self._joining if request.is_undo else {*snapshot.hosts, *snapshot.unobserved}
         return require_consent(planned, snapshot, Consent(frozenset(removals), self._allow_outage))
 
     def _round(self, todo: tuple[steps.Step, ...], request: Request, tries: Counter) -> bool:

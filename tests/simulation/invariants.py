@@ -15,9 +15,9 @@ from tests.simulation.failures import require
 from tests.simulation.store import Store, majority
 from tests.simulation.world import World
 
-_ENDING_PODS = (steps.Dismantle, steps.Reboot, steps.DeleteMachine, steps.EndPods, steps.DeleteNode)
+_ENDING_PODS = (steps.ResetNode, steps.Reboot, steps.DeleteMachine, steps.EndPods, steps.DeleteNode)
 # What a salvage finds goes into the record, so it comes first.
-_NEEDING_NO_RECORD = (steps.WriteRecord, etcd.Salvage)
+_NEEDING_NO_RECORD = (steps.WriteRecord, etcd.SnapshotSurvivor)
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class Before:
     holdings: data_invariants.Holdings
     api_servers: frozenset[str]
     holder: str | None
-    doors: frozenset[str]
+    api_endpoints: frozenset[str]
 
     @classmethod
     def of(cls, world: World, sealed: Sealed | None) -> "Before":
         store = world.store_of(sealed.record) if sealed else None
         holdings = data_invariants.Holdings.of(world)
-        return cls(store and store.copy(), holdings, world.api_servers, world.holder, world.doors)
+        return cls(store and store.copy(), holdings, world.api_servers, world.holder, world.api_endpoints)
 
 
 def check_start(world: World, step: steps.Step, request: Request, sealed: Sealed | None) -> None:
@@ -43,15 +43,17 @@ def check_start(world: World, step: steps.Step, request: Request, sealed: Sealed
     if isinstance(step, _ENDING_PODS) and world.answers(step.host) and step.host in sealed.record.hosts:
         require(step.host not in world.busy, f"{step.host} is not drained")
     if isinstance(step, steps.Start) and step.component == named.ETCD and not world.stores:
-        lacking = [each.name for each in sealed.record.spec.masters if world[each.name].record is None]
+        lacking = [each.name for each in sealed.record.spec.control_planes if world[each.name].record is None]
         require(not lacking, f"etcd starts before the record is on {lacking}")
     if isinstance(step, steps.Start) and step.component == named.API_SERVER:
-        require(sealed.record.stage != Stage.FOUNDING, "an API server starts while members may start empty")
+        require(sealed.record.stage != Stage.BOOTSTRAP, "an API server starts while members may start empty")
     if isinstance(step, steps.Start) and step.component == named.KEEPALIVED and world.holder and not world.failed:
         peers = world[world.holder].processes[named.KEEPALIVED].addresses
         require(world[step.host].address in peers, f"the VIP's holder does not know {step.host}, so both take it")
-    if isinstance(step, etcd.Defragment) and (store := world.store_at(step.seat)):
-        require(len(store.voters) == len(store.members), f"{step.seat} is defragmented while a learner catches up")
+    if isinstance(step, etcd.Defragment) and (store := world.store_at(step.member_name)):
+        require(
+            len(store.voters) == len(store.members), f"{step.member_name} is defragmented while a learner catches up"
+        )
     data_invariants.check_start(world, step, request, sealed)
     process_invariants.check_start(world, step)
 
@@ -59,7 +61,7 @@ def check_start(world: World, step: steps.Step, request: Request, sealed: Sealed
 def _check_record(world: World, step: steps.Step, request: Request, sealed: Sealed | None) -> None:
     require(sealed, "there is no record")
     record = sealed.record
-    copies = {name: world[name].record for name in record.keepers if name in world.machines}
+    copies = {name: world[name].record for name in record.state_replicas if name in world.machines}
     # A host that is seen to be blank does not count, unless it is in the file and so could have been given a copy.
     in_file = {host.name for host in record.spec.hosts}
     counted = [copy for name, copy in copies.items() if name not in world.written_off and (copy or name in in_file)]
@@ -103,18 +105,20 @@ def _check_vip(world: World, step: steps.Step, request: Request, before: Before)
         # A host that was away has old lists until it is brought up to date.
         return
     if not request.drop_old_endpoint:
-        require(not (before.doors - world.doors) & world.clients, "an endpoint that has clients is closed")
-    for door in world.doors - before.doors:
+        require(
+            not (before.api_endpoints - world.api_endpoints) & world.clients, "an endpoint that has clients is closed"
+        )
+    for endpoint in world.api_endpoints - before.api_endpoints:
         for name in world.behind_balancer(world.holder):
             certified = world[name].processes[named.API_SERVER].certified
-            require(door.partition(":")[0] in certified, f"{door} opens before {name} has a certificate for it")
+            require(endpoint.partition(":")[0] in certified, f"{endpoint} opens before {name} has a certificate for it")
 
 
 def _check_membership(world: World, step: steps.Step, before: Store, store: Store) -> None:
-    for seat in set(store.voters) - set(before.voters):
-        require(seat in before.members, f"{seat} joins as a voter")
+    for member in set(store.voters) - set(before.voters):
+        require(member in before.members, f"{member} joins as a voter")
         if len(before.voters) == 1:
             require("two voters" in step.reason, "the plan does not say that two voters need each other")
         elif not world.failed:
             others = len(store.up.intersection(before.voters))
-            require(others >= majority(len(store.voters)), f"the quorum would not survive the failure of {seat}")
+            require(others >= majority(len(store.voters)), f"the quorum would not survive the failure of {member}")

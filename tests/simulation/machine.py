@@ -57,14 +57,14 @@ class Machine:
 
     files: dict[str, str] = field(default_factory=dict)
     units: dict[str, Unit] = field(default_factory=dict)
-    programs: dict[str, tuple[Artifact, ...]] = field(default_factory=dict)
+    binaries: dict[str, tuple[Artifact, ...]] = field(default_factory=dict)
     artifacts: frozenset[Artifact] = frozenset()
     images: frozenset[str] = frozenset()
-    missing_programs: frozenset[str] = frozenset()
+    missing_binaries: frozenset[str] = frozenset()
 
     identity: Identity | None = None
     record: Sealed | None = None
-    keepers: tuple[Host, ...] = ()
+    state_replicas: tuple[Host, ...] = ()
     # By component.
     data: dict[str, Data] = field(default_factory=dict)
     permits: dict[str, Permit] = field(default_factory=dict)
@@ -97,19 +97,19 @@ class Machine:
         for path in rewrite.delete:
             self.files.pop(path, None)
         self.change(rewrite.service.name, manifest=rewrite.service.manifest)
-        self.programs[rewrite.service.name] = rewrite.service.artifacts
+        self.binaries[rewrite.service.name] = rewrite.service.artifacts
         for component in _WATCHED.keys() & self.processes.keys():
             watched = {path: self.files[path] for path in _WATCHED[component] if path in self.files}
             self.processes[component] = settings_of(tuple((dict(self.processes[component].read) | watched).items()))
 
     def has_program(self, component: str) -> bool:
-        return component in self.programs and self.artifacts.issuperset(self.programs[component])
+        return component in self.binaries and self.artifacts.issuperset(self.binaries[component])
 
     def load(self, component: str) -> None:
         """Start the process. It exits if it cannot work with its files."""
         loaded = self._files_of(component)
         settings = settings_of(tuple(loaded.items()))
-        has_program = self.has_program(component) and settings.program in (None, *self.artifacts)
+        has_program = self.has_program(component) and settings.binary in (None, *self.artifacts)
         is_whole = len(loaded) == len(self.unit(component).manifest) and has_program
         if settings.image:
             is_whole &= settings.image in self.images and {named.CONTAINERD, named.KUBELET} <= self.processes.keys()
@@ -172,7 +172,7 @@ class Machine:
                 self.load(component)
 
     def erase_root(self) -> None:
-        self.processes, self.files, self.units, self.programs = {}, {}, {}, {}
+        self.processes, self.files, self.units, self.binaries = {}, {}, {}, {}
         self.artifacts, self.images, self.handover = frozenset(), frozenset(), None
         self.containerd, self.shims = None, {}
 
@@ -180,7 +180,7 @@ class Machine:
         for component in SLOTS:
             self.set_aside(component)
         self.identity = self.record = self.marker = None
-        self.keepers, self.permits, self.seeds, self.is_fenced = (), {}, {}, False
+        self.state_replicas, self.permits, self.seeds, self.is_fenced = (), {}, {}, False
 
     def erase_disk(self) -> None:
         self.set_all_aside()

@@ -106,12 +106,12 @@ def failing(*checks: str) -> Mishap:
     return lambda world: setattr(world, "failing_checks", frozenset(checks))
 
 
-def crashing(*programs: Artifact) -> Mishap:
-    return lambda world: setattr(world, "crashing", frozenset(programs))
+def crashing(*binaries: Artifact) -> Mishap:
+    return lambda world: setattr(world, "crashing", frozenset(binaries))
 
 
-def idle(*programs: Artifact) -> Mishap:
-    return lambda world: setattr(world, "idle", frozenset(programs))
+def idle(*binaries: Artifact) -> Mishap:
+    return lambda world: setattr(world, "idle", frozenset(binaries))
 
 
 def aged(*, days: int) -> Mishap:

@@ -9,9 +9,9 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.addons import AddonsState
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.model.state.kube import KubeState
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unseen
+from keelwright.model.state.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unobserved
 from keelwright.plan.election import newest_record
 from tests.simulation.machine import Machine
 from tests.simulation.world import World
@@ -29,7 +29,7 @@ def observe(world: World, hosts: Iterable[Host], provider: str) -> Snapshot:
     return Snapshot(
         taken=world.now,
         hosts={name: _state(world, machine) for name, machine in seen.items()},
-        unseen={name: _unseen(machine, provider) for name, machine in found.items() if name not in seen},
+        unobserved={name: _unseen(machine, provider) for name, machine in found.items() if name not in seen},
         record=sealed,
         etcd=_etcd(world, sealed.record, seen) if sealed else EtcdState(),
         kube=_kube(world, sealed.record, seen) if sealed else None,
@@ -37,12 +37,12 @@ def observe(world: World, hosts: Iterable[Host], provider: str) -> Snapshot:
     )
 
 
-def _unseen(machine: Machine | None, provider: str) -> Unseen:
+def _unseen(machine: Machine | None, provider: str) -> Unobserved:
     if provider == "lab" and not (machine and machine.exists):
-        return Unseen("it does not exist", absent=True, has_disk=machine is not None)
+        return Unobserved("it does not exist", absent=True, has_disk=machine is not None)
     if machine and machine.is_on:
-        return Unseen("it refuses the login", alive=True)
-    return Unseen("it does not answer")
+        return Unobserved("it refuses the login", alive=True)
+    return Unobserved("it does not answer")
 
 
 def _state(world: World, machine: Machine) -> HostState:
@@ -51,7 +51,7 @@ def _state(world: World, machine: Machine) -> HostState:
     return HostState(
         facts=Facts(
             hostname=machine.name,
-            missing_programs=machine.missing_programs,
+            missing_binaries=machine.missing_binaries,
             containerd=machine.containerd,
             free_state_bytes=machine.free_bytes,
             boot_id=f"boot-{machine.boots}",
@@ -66,8 +66,8 @@ def _state(world: World, machine: Machine) -> HostState:
             if unit.manifest
         },
         artifacts=machine.artifacts,
-        programs=frozenset(
-            each.program for name, each in machine.processes.items() if name in named.KUBERNETES_PROGRAMS
+        binaries=frozenset(
+            each.binary for name, each in machine.processes.items() if name in named.KUBERNETES_BINARIES
         ),
         images=machine.images if named.CONTAINERD in machine.processes else frozenset(),
         etcd_data=frozenset(machine.data),
@@ -76,8 +76,8 @@ def _state(world: World, machine: Machine) -> HostState:
         seeds={path: contents and contents.revision for path, contents in machine.seeds.items()},
         has_reserve=machine.has_reserve,
         is_fenced=machine.is_fenced,
-        keepers=machine.keepers,
-        clients=dict.fromkeys(world.clients & world.doors, 3) if holds else {},
+        state_replicas=machine.state_replicas,
+        clients=dict.fromkeys(world.clients & world.api_endpoints, 3) if holds else {},
         handover=machine.handover,
     )
 
@@ -85,38 +85,40 @@ def _state(world: World, machine: Machine) -> HostState:
 def _etcd(world: World, record: Record, seen: dict[str, Machine]) -> EtcdState:
     """Which members are asked goes by their hosts' markers, and not by what they truly belong to."""
     if external := record.spec.etcd.external:
-        store = world.external(external) if seen.keys() & record.keepers else None
+        store = world.external(external) if seen.keys() & record.state_replicas else None
         status = store and MemberStatus(store.token, "e", "e", revision=store.contents.revision, alarms=store.alarms)
         return EtcdState((), dict.fromkeys(external.endpoints, status)) if store else EtcdState()
     statuses, lists = {}, {}
     for name, machine in seen.items():
         for component in SLOTS if machine.marker in (None, record.etcd_token) else ():
-            if store := world.store_at(seat := seat_of(machine.name, component)):
-                member = store.members[seat]
-                statuses[seat_of(name, component)] = MemberStatus(
+            if store := world.store_at(member_name := member_name_of(machine.name, component)):
+                member = store.members[member_name]
+                statuses[member_name_of(name, component)] = MemberStatus(
                     cluster_id=store.token,
                     member_id=member.id,
                     leader_id=store.members[store.leader].id if store.leader else None,
-                    version=machine.processes[component].program.version,
+                    version=machine.processes[component].binary.version,
                     revision=machine.data[component].contents.revision,
                     alarms=store.alarms,
                     learner=member.learner,
                 )
                 # A learner does not serve the member list.
                 if not member.learner:
-                    lists[store.leader != seat, not store.leader, seat] = tuple(store.members.values())
+                    lists[store.leader != member_name, not store.leader, member_name] = tuple(store.members.values())
     return EtcdState(lists[min(lists)] if lists else None, statuses, _evidence(record, seen, statuses))
 
 
 def _evidence(record: Record, seen: dict[str, Machine], statuses: dict[str, MemberStatus]) -> Evidence:
     ours = {name: machine for name, machine in seen.items() if machine.marker in (None, record.etcd_token)}
-    held = {seat_of(name, component): data for name, each in ours.items() for component, data in each.data.items()}
-    voters = [seat for seat, status in statuses.items() if not status.learner]
-    pairs = (pair for pair in combinations(voters, 2) if any(held[seat].is_altered for seat in pair))
+    held = {
+        member_name_of(name, component): data for name, each in ours.items() for component, data in each.data.items()
+    }
+    voters = [member for member, status in statuses.items() if not status.learner]
+    pairs = (pair for pair in combinations(voters, 2) if any(held[member].is_altered for member in pair))
     return Evidence(
-        agreeing=frozenset(seat for seat in voters if not held[seat].is_altered),
+        agreeing=frozenset(member for member in voters if not held[member].is_altered),
         differences=frozenset(map(frozenset, pairs)),
-        unreadable={seat: "walpb: crc mismatch" for seat, data in held.items() if data.is_damaged},
+        unreadable={member: "walpb: crc mismatch" for member, data in held.items() if data.is_damaged},
     )
 
 

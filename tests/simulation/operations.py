@@ -11,7 +11,7 @@ from tests.simulation.world import World
 SSH = {"type": "ssh"}
 OUTAGE = {"allow_outage": True}
 USUAL = "cp1 cp2 cp3 w1"
-MASTERS = ("cp1", "cp2", "cp3")
+CONTROL_PLANES = ("cp1", "cp2", "cp3")
 
 ONE, THREE, FIVE = cluster("cp1 w1"), cluster(USUAL), cluster("cp1 cp2 cp3 cp4 cp5 w1")
 DEDICATED = cluster("cp1:c cp2:c etcd1 etcd2 etcd3 w1")
@@ -42,7 +42,7 @@ def _files_are_lost(world: World) -> None:
 
 
 def _packages_are_removed(world: World) -> None:
-    world["w1"].missing_programs = frozenset({"nft"})
+    world["w1"].missing_binaries = frozenset({"nft"})
 
 
 def _clients_move(world: World) -> None:
@@ -92,7 +92,7 @@ OPERATIONS = (
     *Operation("change a flag", THREE, FLAGGED).and_back("roll back a flag"),
     Operation("change flags of all components", THREE, ALL_FLAGGED),
     Operation("change a flag of the only master", ONE, cluster("cp1 w1", etcd=flag("snapshot-count")), options=OUTAGE),
-    Operation("change a flag while DNS is broken", THREE, FLAGGED, first=failing("dns"), mend=failing()),
+    Operation("change a flag while DNS is broken", THREE, FLAGGED, first=failing("dns"), repair=failing()),
     Operation("give the API server a bad flag", THREE, BADLY_FLAGGED, ends="undone"),
     Operation("give etcd a bad flag", THREE, cluster(USUAL, etcd=flag(BAD_FLAG)), ends="undone"),
     Operation("fail to join", ONE, THREE, first=doomed(AddLearner.key_of("cp3"), "join"), ends="undone"),
@@ -102,7 +102,7 @@ OPERATIONS = (
     Operation(
         "drop an endpoint that has clients", THREE, MOVED, options={"drop_old_endpoint": True}, then=clients_leave
     ),
-    Operation("reboot all hosts", THREE, None, "reboot", {"hosts": (*MASTERS, "w1")}),
+    Operation("reboot all hosts", THREE, None, "reboot", {"hosts": (*CONTROL_PLANES, "w1")}),
     Operation("reboot the only master", ONE, None, "reboot", {"hosts": ("cp1",), **OUTAGE}),
     Operation("replace a master", THREE, None, "replace", {"hosts": ("cp1",)}),
     Operation("replace a worker", THREE, None, "replace", {"hosts": ("w1",)}),
@@ -119,7 +119,7 @@ OPERATIONS = (
     Operation("repair a wiped master", THREE, first=reinstalled("cp1", keep_disk=False)),
     Operation("drop a dead master", THREE, cluster("cp2 cp3 w1"), first=dead("cp1")),
     Operation("swap a dead master", THREE, SWAPPED, first=dead("cp1")),
-    Operation("repair all roots erased", THREE, first=reinstalled(*MASTERS, "w1")),
-    Operation("repair all etcd stopped", THREE, first=stopped(named.ETCD, *MASTERS)),
+    Operation("repair all roots erased", THREE, first=reinstalled(*CONTROL_PLANES, "w1")),
+    Operation("repair all etcd stopped", THREE, first=stopped(named.ETCD, *CONTROL_PLANES)),
     Operation("destroy", THREE_BY_SSH, None, "destroy"),
 )

@@ -28,11 +28,11 @@ Process = tuple[str, str, Settings]
 
 def check_start(world: World, step: steps.Step) -> None:
     if isinstance(step, steps.Restart) and step.component == named.KUBELET and world.runs_on(step.host, named.KUBELET):
-        (program,) = step.rewrite.service.artifacts
-        is_same_minor = Version.parse(program.version).minor == world[step.host].processes[named.KUBELET].minor
+        (binary,) = step.rewrite.service.artifacts
+        is_same_minor = Version.parse(binary.version).minor == world[step.host].processes[named.KUBELET].minor
         require(is_same_minor or step.host not in world.busy, f"{step.host} gets another minor and is not drained")
-    if isinstance(step, upgrade.PrunePrograms):
-        in_use = {process.program for process in world[step.host].processes.values()}
+    if isinstance(step, upgrade.PruneBinaries):
+        in_use = {process.binary for process in world[step.host].processes.values()}
         require(in_use.isdisjoint(step.artifacts), f"a program that runs on {step.host} is deleted")
 
 
@@ -53,9 +53,9 @@ def check_effect(world: World) -> None:
     for name in world.api_servers:
         _check_data_is_readable(world, name)
     for store in world.stores.values():
-        for seat in store.up:
-            minor = world[host_of(seat)].processes[component_of(seat)].minor
-            require(store.minor in (None, minor, minor - 1), f"{seat} runs etcd 3.{minor} on data of 3.{store.minor}")
+        for member in store.up:
+            minor = world[host_of(member)].processes[component_of(member)].minor
+            require(store.minor in (None, minor, minor - 1), f"{member} runs etcd 3.{minor} on data of 3.{store.minor}")
 
 
 def _is_only_a_node(world: World, name: str) -> bool:

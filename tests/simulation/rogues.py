@@ -43,7 +43,7 @@ def without(kind: type[steps.Step], host: str | None = None) -> Edit:
 
     def edit(step: steps.Step) -> steps.Step:
         if isinstance(step, kind) and host in (None, step.host):
-            return steps.Deliver(
+            return steps.Upload(
                 host="w1", reason="", artifact=Artifact(step.key, ""), architecture="", after=step.after
             )
         return step

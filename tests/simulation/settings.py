@@ -24,7 +24,7 @@ class Settings:
     read: tuple[tuple[str, str], ...]
     is_bad: bool
     # None: it is the system's own.
-    program: Artifact | None
+    binary: Artifact | None
     # Set if it is a static pod.
     image: str | None
     # The minor that its program has, and the one that it behaves as.
@@ -52,12 +52,12 @@ def settings_of(read: tuple[tuple[str, str], ...]) -> Settings:
     text, credentials = "\n".join(each for each in texts.values() if each[:5] != "-----"), credentials_in(texts)
     certified = frozenset().union(*(each.serves for each in credentials.certificates))
     urls = ",".join(re.findall(r"--etcd-servers=([^\s\"]+)", text)).split(",")
-    program, emulated = _program(text, texts), re.search(r"--emulated-version=(?:kube=)?1\.(\d+)", text)
-    minor = program and Version.parse(program.version).minor
+    binary, emulated = _program(text, texts), re.search(r"--emulated-version=(?:kube=)?1\.(\d+)", text)
+    minor = binary and Version.parse(binary.version).minor
     return Settings(
         read=read,
         is_bad=BAD_FLAG in text,
-        program=program,
+        binary=binary,
         image=next(iter(re.findall(r'"image": "(.*)"', text)), None),
         minor=minor,
         effective_minor=int(emulated[1]) if emulated else minor,
@@ -73,7 +73,7 @@ def settings_of(read: tuple[tuple[str, str], ...]) -> Settings:
 
 
 def _program(text: str, texts: dict[str, str]) -> Artifact | None:
-    if command := re.search(rf'(?:ExecStart=|"value": "){paths.PROGRAMS}/(etcd|kube[-a-z]+)/([^/]+)/', text):
+    if command := re.search(rf'(?:ExecStart=|"value": "){paths.BINARIES}/(etcd|kube[-a-z]+)/([^/]+)/', text):
         name, folder = command.groups()
         version = texts.get(paths.current(name)) if folder == "current" else folder
         return Artifact(name, version) if version else None

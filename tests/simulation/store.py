@@ -86,20 +86,20 @@ class Store:
 
     @property
     def voters(self) -> list[str]:
-        return [seat for seat, member in self.members.items() if not member.learner]
+        return [member_name for member_name, member in self.members.items() if not member.learner]
 
     @property
     def places(self) -> frozenset[Place]:
         return frozenset((member.address, member.peer_port) for member in self.members.values())
 
-    def counts(self, seat: str, data: Data | None) -> bool:
+    def counts(self, member_name: str, data: Data | None) -> bool:
         """Whether `data` is that of the member in this seat."""
-        member = self.members.get(seat)
+        member = self.members.get(member_name)
         return bool(member and data) and (data.store, data.member) == (self.token, member.id)
 
     def put_node(self, name: str, node: KubeObject) -> None:
         self.contents = self.contents._replace(nodes={**self.contents.nodes, name: node})
 
-    def move_leader_off(self, seat: str) -> None:
-        if self.leader == seat:
-            self.leader = next((each for each in self.voters if each != seat and each in self.up), seat)
+    def move_leader_off(self, member: str) -> None:
+        if self.leader == member:
+            self.leader = next((each for each in self.voters if each != member and each in self.up), member)

@@ -1,9 +1,9 @@
 """What an operator can ask of etcd while the cluster works: auxiliary members, moves, migrations and upkeep."""
 
-from keelwright.model.steps.etcd import CompareKeys, CopyKeys, Fence
+from keelwright.model.steps.etcd import BlockApiServer, CompareKeys, CopyKeys
 from tests.simulation.cluster_files import cluster, flag
 from tests.simulation.mishaps import doomed, firewalled, killed, out_of_space
-from tests.simulation.operations import DEDICATED, MASTERS, SSH, THREE, THREE_BY_SSH, USUAL
+from tests.simulation.operations import CONTROL_PLANES, DEDICATED, SSH, THREE, THREE_BY_SSH, USUAL
 from tests.simulation.stories import Operation
 from tests.simulation.world import World
 
@@ -23,7 +23,7 @@ EXTERNAL = external(*URLS[:2])
 
 
 def all_are_fenced(world: World) -> bool:
-    return all(world[name].is_fenced for name in MASTERS)
+    return all(world[name].is_fenced for name in CONTROL_PLANES)
 
 
 def _failed_migration(name: str, start, file, step_key: str) -> Operation:
@@ -60,7 +60,7 @@ OPERATIONS = (
         "roll back a migration from an external etcd"
     ),
     _failed_migration("copy the keys", EXTERNAL, THREE, CopyKeys.key_of(None)),
-    _failed_migration("fence a master", THREE, EXTERNAL, Fence.key_of("cp2")),
+    _failed_migration("fence a master", THREE, EXTERNAL, BlockApiServer.key_of("cp2")),
     _failed_migration("compare the keys", THREE, APART, CompareKeys.key_of(None)),
     Operation("finish a migration by apply", THREE_BY_SSH, APART_BY_SSH, first=_HALF_MIGRATED),
     Operation("call a migration off by rollback", THREE_BY_SSH, APART_BY_SSH, "rollback", first=_HALF_MIGRATED),

@@ -13,7 +13,7 @@ from tests.simulation.engine import Engine, Outcome
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
 from tests.simulation.store import Store
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 from tests.simulation.world import World
 
 # The codes with which a command says that it has nothing to do, although a host may have missed its end.
@@ -37,8 +37,8 @@ def built(spec: ClusterSpec) -> World:
 def _built(text: str) -> World:
     spec, world = ClusterSpec.model_validate_json(text), World()
     succeed(world, spec)
-    world.holder = spec.masters[0].name if spec.vip else None
-    world.store.leader, world.clients = min(world.store.voters, default=None), world.doors
+    world.holder = spec.control_planes[0].name if spec.vip else None
+    world.store.leader, world.clients = min(world.store.voters, default=None), world.api_endpoints
     return world
 
 
@@ -84,7 +84,7 @@ class Operation:
     # The file that describes the cluster in the end, where that is not obvious.
     leaves: ClusterSpec | None = None
     # What the operator mends after a power cut, besides the power.
-    mend: Callable[[World], object] = lambda _: None
+    repair: Callable[[World], object] = lambda _: None
     _told: dict[int, Telling] = field(default_factory=dict, init=False, repr=False)
 
     def __str__(self) -> str:
@@ -147,13 +147,13 @@ class Operation:
         if Random(f"{seed} {moment} {host}").random() < 0.5:
             self.run(world, seed, retry=True)
         self._restore_power(world, host)
-        self.mend(world)
+        self.repair(world)
         self._finish(world, seed, retry=self.ends != "undone")
 
     def _restore_power(self, world: World, host: str) -> None:
         if host not in world.machines or not world[host].exists or world[host].is_on:
             return
-        sealed = survey(world, self.spec).record
+        sealed = gather_facts(world, self.spec).record
         if sealed and host in sealed.record.fenced:
             world.written_off |= {host}
         world[host].power_on()

@@ -11,18 +11,18 @@ from tests.simulation.observer import machine_at, observe
 from tests.simulation.world import World
 
 
-def survey(world: World, spec: ClusterSpec, fleet: dict[str, Host] | None = None) -> Snapshot:
+def gather_facts(world: World, spec: ClusterSpec, fleet: dict[str, Host] | None = None) -> Snapshot:
     """`fleet` holds the hosts that the run knows from its last look, and is brought up to date."""
     fleet = {} if fleet is None else fleet
     hosts = [*spec.hosts, *_new(list(fleet.values()), spec.hosts)]
     while True:
         snapshot = observe(world, hosts, spec.provider.type)
-        keepers = [keeper for state in snapshot.hosts.values() for keeper in state.keepers]
+        state_replicas = [replica for state in snapshot.hosts.values() for replica in state.state_replicas]
         if snapshot.record:
             named = [each.host for each in snapshot.record.record.hosts.values()]
             named += _returned(world, snapshot.record.record, hosts)
         else:
-            named = keepers + _providers_machines(world, spec)
+            named = state_replicas + _providers_machines(world, spec)
         if not (more := _new(named, hosts)):
             break
         hosts += more
@@ -31,18 +31,18 @@ def survey(world: World, spec: ClusterSpec, fleet: dict[str, Host] | None = None
     fleet |= {host.name: host for host in hosts if host.name in known}
     if snapshot.record is None:
         snapshot = replace(snapshot, endpoint_taken=spec.vip in world.vips)
-        known |= {keeper.name for keeper in keepers}
+        known |= {replica.name for replica in state_replicas}
     return replace(
         snapshot,
         hosts={name: state for name, state in snapshot.hosts.items() if name in known},
-        unseen={name: unseen for name, unseen in snapshot.unseen.items() if name in known},
+        unobserved={name: unobserved for name, unobserved in snapshot.unobserved.items() if name in known},
     )
 
 
 def restoration(world: World, spec: ClusterSpec, location: str) -> Restoration:
     backup, _ = world.backups[location]
     saved, places = backup.record, {(host.name, host.address) for host in spec.hosts}
-    known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.keepers)
+    known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.state_replicas)
     former = [host for host in known if (host.name, host.address) not in places]
     return Restoration(backup, observe(world, former, saved.spec.provider.type))
 

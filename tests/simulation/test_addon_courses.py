@@ -4,7 +4,7 @@ import pytest
 
 from keelwright.config.addon_files import read_addons
 from keelwright.model.steps import LoadImages, Restart
-from keelwright.model.steps.addons import AddonStep, ApplyAddon, NoteAddon, RemoveAddon
+from keelwright.model.steps.addons import AddonStep, ApplyAddon, RecordAddon, RemoveAddon
 from keelwright.observe.status.report import status_of
 from keelwright.plan import Request, plan
 from tests.simulation.addon_operations import BASE, CHANGED, FAILED, INSTALLED, chart, with_addons
@@ -13,7 +13,7 @@ from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches
 from tests.simulation.mishaps import BACKUP, backed_up
 from tests.simulation.stories import built, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 
 def touched(outcome, kind=AddonStep):
@@ -21,11 +21,11 @@ def touched(outcome, kind=AddonStep):
 
 
 def planned(world, spec):
-    return plan(Request(spec, "run", addon_contents=read_addons(spec)), survey(world, spec))
+    return plan(Request(spec, "run", addon_contents=read_addons(spec)), gather_facts(world, spec))
 
 
-def complaints(world, spec):
-    findings = status_of(spec, survey(world, spec), planned(world, spec)).findings
+def errors(world, spec):
+    findings = status_of(spec, gather_facts(world, spec), planned(world, spec)).findings
     return [finding.message for finding in findings if finding.code == "addon"]
 
 
@@ -45,24 +45,24 @@ def test_a_failure_stops_later_groups_and_is_reported_until_it_is_mended():
     world = built(INSTALLED)
     assert touched(succeed(world, FAILED, ends="addon")) == ["b"]
     assert [world.store.contents.releases[name] for name in ("a", "b", "last")] == ["1.0.0", "2.0.0", "1.0.0"]
-    assert complaints(world, FAILED) == ["the add-on a: it failed: its test fails"]
+    assert errors(world, FAILED) == ["the add-on a: it failed: its test fails"]
     succeed(world, CHANGED)
     check_matches(world, CHANGED)
-    assert complaints(world, CHANGED) == []
+    assert errors(world, CHANGED) == []
 
 
 def test_a_release_that_is_gone_is_reported_and_installed_again():
     world = built(INSTALLED)
     releases = {name: version for name, version in world.store.contents.releases.items() if name != "b"}
     world.store.contents = world.store.contents._replace(releases=releases)
-    assert complaints(world, INSTALLED) == ["the add-on b: its release is missing"]
+    assert errors(world, INSTALLED) == ["the add-on b: its release is missing"]
     assert touched(succeed(world, INSTALLED)) == ["b"]
 
 
 def test_what_is_left_to_others_is_neither_upgraded_nor_uninstalled():
     world = built(INSTALLED)
     outcome = succeed(world, with_addons([chart("net", "2.0.0", bootstrapOnly=True)]))
-    assert (touched(outcome, NoteAddon), touched(outcome, ApplyAddon)) == (["net"], [])
+    assert (touched(outcome, RecordAddon), touched(outcome, ApplyAddon)) == (["net"], [])
     succeed(world, with_addons())
     assert (world.store.contents.releases, world.store.contents.entries) == ({"net": "1.0.0"}, {})
 
@@ -82,7 +82,7 @@ def test_the_cluster_keeps_the_packages_of_two_files():
 def test_a_rollback_without_the_earlier_package_says_so():
     world, _ = course("change add-ons")
     world.store.contents = world.store.contents._replace(packages=frozenset())
-    back = plan(Request(CHANGED, "run", command="rollback"), survey(world, CHANGED))
+    back = plan(Request(CHANGED, "run", command="rollback"), gather_facts(world, CHANGED))
     assert [warning.split()[2] for warning in back.warnings if "add-on" in warning] == ["net", "a", "b", "last"]
     assert touched(succeed(world, CHANGED, "rollback")) == ["new"]
 

@@ -10,7 +10,7 @@ from keelwright.model.machines import wanted_build
 from keelwright.model.state.cloud_inventory import (
     Backend,
     Balancer,
-    Estate,
+    CloudInventory,
     Group,
     LoginKeys,
     Membership,
@@ -19,11 +19,11 @@ from keelwright.model.state.cloud_inventory import (
     digest_of_keys,
     groups_of,
 )
-from keelwright.model.state.snapshot import Unseen
-from keelwright.model.steps.cloud import Arrange, ClearCloud
+from keelwright.model.state.snapshot import Unobserved
+from keelwright.model.steps.cloud import ClearCloud, ReconcileCloud
 from keelwright.render import route_marks
 from tests.clouds.backing import host_key_of
-from tests.simulation import engine, observer, survey
+from tests.simulation import engine, gather_facts, observer
 from tests.simulation.cluster_files import cluster, flag, kubernetes
 from tests.simulation.handlers import carry_out
 from tests.simulation.stories import refusal, succeed
@@ -32,7 +32,7 @@ from tests.simulation.world import World
 THREE = "cp1 cp2 cp3 w1"
 ETCD_RULES = {
     Opening(Group.ETCD, Group.ETCD, ports.ETCD_PEER),
-    Opening(Group.ETCD, Group.MASTERS, ports.ETCD_CLIENT),
+    Opening(Group.ETCD, Group.CONTROL_PLANES, ports.ETCD_CLIENT),
 }
 
 
@@ -47,28 +47,32 @@ class ModelledCloud:
     """A master that leaves the balancer is not put back, as when the run is killed. That is left to the planner."""
 
     def __init__(self):
-        self.world, self.fixtures, self.builds, self.operator = World(), set(), {}, "10.8.0.0/16"
+        self.world, self.resources, self.builds, self.operator = World(), set(), {}, "10.8.0.0/16"
 
     def of(self, kind):
-        return {each for each in self.fixtures if isinstance(each, kind)}
+        return {each for each in self.resources if isinstance(each, kind)}
 
     def observe(self, world, hosts, _):
         snapshot = observer.observe(world, hosts, "lab")
-        if Opening(Group.HOSTS, self.operator, 22) not in self.fixtures:
-            shut_out = dict.fromkeys(snapshot.hosts, Unseen("no SSH answer"))
-            snapshot = replace(snapshot, hosts={}, unseen={**snapshot.unseen, **shut_out}, record=None, kube=None)
-        estate = Estate(frozenset(self.builds), frozenset(world.machines), frozenset(self.fixtures))
-        return replace(snapshot, estate=estate, images={n: b for n, b in self.builds.items() if n in snapshot.hosts})
+        if Opening(Group.HOSTS, self.operator, 22) not in self.resources:
+            shut_out = dict.fromkeys(snapshot.hosts, Unobserved("no SSH answer"))
+            snapshot = replace(
+                snapshot, hosts={}, unobserved={**snapshot.unobserved, **shut_out}, record=None, kube=None
+            )
+        inventory = CloudInventory(frozenset(self.builds), frozenset(world.machines), frozenset(self.resources))
+        return replace(
+            snapshot, inventory=inventory, images={n: b for n, b in self.builds.items() if n in snapshot.hosts}
+        )
 
     def carry_out(self, context, step):
         if isinstance(step.guard, steps.PeersReady) and step.guard.component == named.API_SERVER:
-            self.fixtures.discard(Backend(step.host))
-        if isinstance(step, Arrange):
+            self.resources.discard(Backend(step.host))
+        if isinstance(step, ReconcileCloud):
             assert {getattr(each, "host", None) for each in step.add} <= {None, *self.builds}
             assert step.part != "backend" or self.of(Balancer)
-            self.fixtures = self.fixtures.difference(step.remove).union(step.add)
+            self.resources = self.resources.difference(step.remove).union(step.add)
         elif isinstance(step, ClearCloud):
-            self.fixtures, self.builds = set(), {}
+            self.resources, self.builds = set(), {}
             for name in list(self.world.machines):
                 gone = steps.DeleteMachine(host=name, reason="", machine=None, keep_disk=step.keep_disks)
                 yield from carry_out(context, gone)
@@ -80,25 +84,25 @@ class ModelledCloud:
     def _follow(self, context, step):
         if isinstance(step, steps.CreateMachine):
             self.builds[step.host] = wanted_build(step.settings, step.machine)
-            self.fixtures |= {Membership(step.host, group) for group in groups_of(step.machine)}
-            self.fixtures.add(LoginKeys(step.host, digest_of_keys(step.settings.ssh_keys)))
+            self.resources |= {Membership(step.host, group) for group in groups_of(step.machine)}
+            self.resources.add(LoginKeys(step.host, digest_of_keys(step.settings.ssh_keys)))
         elif isinstance(step, steps.DeleteMachine):
             del self.builds[step.host]
             kept = self.of(PodRoute) if step.host in context.record.hosts else set()
-            self.fixtures = {each for each in self.fixtures if getattr(each, "host", None) != step.host} | kept
-        elif isinstance(step, steps.Deliver):
-            assert Opening(Group.HOSTS, Group.HOSTS, ports.RELAY) in self.fixtures
+            self.resources = {each for each in self.resources if getattr(each, "host", None) != step.host} | kept
+        elif isinstance(step, steps.Upload):
+            assert Opening(Group.HOSTS, Group.HOSTS, ports.RELAY) in self.resources
         elif isinstance(step, steps.Verify):
             spec = context.record.spec
-            assert self.of(Backend) >= {Backend(each.name) for each in spec.masters if spec.endpoint}
+            assert self.of(Backend) >= {Backend(each.name) for each in spec.control_planes if spec.endpoint}
             assert {each.host for each in self.of(PodRoute)} >= {each.name for each in spec.nodes}
 
     def _require_open_ways(self, step):
         for name in self.world.machines:
             if self.world.runs_on(name, named.ETCD):
-                assert {Membership(name, Group.ETCD), *ETCD_RULES} <= self.fixtures, (name, step.title)
+                assert {Membership(name, Group.ETCD), *ETCD_RULES} <= self.resources, (name, step.title)
             if self.world.runs_on(name, named.API_SERVER):
-                assert Membership(name, Group.MASTERS) in self.fixtures, (name, step.title)
+                assert Membership(name, Group.CONTROL_PLANES) in self.resources, (name, step.title)
 
     def run(self, spec, command="apply", **options):
         outcome = succeed(self.world, spec, command, **options)
@@ -110,7 +114,7 @@ class ModelledCloud:
 @pytest.fixture
 def cloud(monkeypatch):
     cloud = ModelledCloud()
-    monkeypatch.setattr(survey, "observe", cloud.observe)
+    monkeypatch.setattr(gather_facts, "observe", cloud.observe)
     monkeypatch.setattr(engine, "carry_out", cloud.carry_out)
     cloud.run(on_cloud())
     return cloud
@@ -125,7 +129,7 @@ def test_a_master_is_swapped_and_the_cloud_routes_the_pods(cloud):
 
 def test_masters_that_were_left_out_of_the_balancer_are_put_back(cloud):
     outcome = cloud.run(on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v"))}))
-    assert sorted(outcome.hosts_of(Arrange, "backend")) == ["cp1", "cp2", "cp3"]
+    assert sorted(outcome.hosts_of(ReconcileCloud, "backend")) == ["cp1", "cp2", "cp3"]
 
 
 def test_a_new_machine_type_replaces_the_hosts_and_a_rollback_brings_the_old_back(cloud):
@@ -159,7 +163,7 @@ def test_the_balancer_does_not_move(cloud):
 
 def test_destroy_keeps_the_disks_unless_told(cloud):
     cloud.run(on_cloud(), "destroy")
-    assert (cloud.fixtures, cloud.builds, sorted(cloud.world.machines)) == (set(), {}, THREE.split())
+    assert (cloud.resources, cloud.builds, sorted(cloud.world.machines)) == (set(), {}, THREE.split())
     assert not cloud.run(on_cloud(), "destroy").steps
     cloud.run(on_cloud(), "destroy", discard_data=True)
     assert not cloud.world.machines

@@ -8,12 +8,12 @@ from keelwright.model.steps import Plan, Verify, WriteRecord
 from keelwright.plan import Request, plan
 from keelwright.plan.checks.consent import Consent, require_cluster_name, require_consent
 from keelwright.plan.checks.losses import losses_of
-from keelwright.plan.desired_state import wished_record
+from keelwright.plan.desired_state import desired_record
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.operations import ONE, THREE
 from tests.simulation.stories import built, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 CHART = with_addons([chart("db", "2.0.0")])
 BACKUPS = {"to": "/srv/backups", "schedule": "hourly", "keep": 30, "unencrypted": True}
@@ -25,7 +25,7 @@ def small(**sections):
 
 def consented(world, spec, consent, command="apply"):
     request = Request(spec, "run", command=command, addon_contents=read_addons(spec) if command == "apply" else None)
-    snapshot = survey(world, spec)
+    snapshot = gather_facts(world, spec)
     wanted = plan(request, snapshot)
     return require_consent(wanted, snapshot, consent, losses_of(request, wanted, snapshot))
 
@@ -82,8 +82,8 @@ def test_what_loses_nothing_needs_no_name(applied, changed):
 
 
 def test_turning_the_default_backups_off_is_a_loss():
-    snapshot, off = survey(built(ONE), ONE), small(backup={"schedule": "never"})
-    record = wished_record(Request(off, "run"), snapshot.record.record)
+    snapshot, off = gather_facts(built(ONE), ONE), small(backup={"schedule": "never"})
+    record = desired_record(Request(off, "run"), snapshot.record.record)
     losses = losses_of(Request(off, "run"), Plan.of([WriteRecord(reason="", record=record, holders=())]), snapshot)
     assert [loss.consent for loss in losses] == ["--allow-remove backup/schedule"]
 

@@ -4,17 +4,17 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.version_rules import dependencies
 from keelwright.render.objects.node import cordoned
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.companion_operations import AFTER, CONTAINERD_2, upstream
 from tests.simulation.end_state import check_matches
 from tests.simulation.mishaps import doomed, killed, stopped
-from tests.simulation.operations import MASTERS, THREE
+from tests.simulation.operations import CONTROL_PLANES, THREE
 from tests.simulation.stories import built, refusal, succeed, told_as
 from tests.simulation.upgrades import NEW, running
 
-NODES = [*MASTERS, "w1"]
+NODES = [*CONTROL_PLANES, "w1"]
 
 
 def shims(world):
@@ -27,7 +27,7 @@ def shims(world):
         ("change containerd by a minor", "2.3.4"),
         ("change containerd by a minor, as pods", "2.3.4"),
         ("change a containerd that is stopped", "2.3.4"),
-        ("upgrade with upstream's defaults", companions(NEW, "upstream")["containerd"]),
+        ("upgrade with upstream's defaults", dependencies(NEW, "upstream")["containerd"]),
         ("roll back a minor of containerd", "1.7.34"),
     ],
 )

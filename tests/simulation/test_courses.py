@@ -10,9 +10,9 @@ from keelwright.model import steps
 from keelwright.plan import Request, plan
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.cluster_files import cluster, keys, kubernetes
-from tests.simulation.operations import BADLY_FLAGGED, MASTERS, THREE
+from tests.simulation.operations import BADLY_FLAGGED, CONTROL_PLANES, THREE
 from tests.simulation.stories import built, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 from tests.simulation.world import World
 
 
@@ -31,7 +31,7 @@ def test_a_file_that_was_undone_is_applied_again_only_with_retry():
 def test_a_flag_restarts_its_component_once_on_each_host_and_nothing_else():
     _, outcome = course("change a flag")
     assert outcome.hosts_of(steps.Restart) == outcome.hosts_of(steps.Restart, named.API_SERVER)
-    assert sorted(outcome.hosts_of(steps.Restart)) == list(MASTERS)
+    assert sorted(outcome.hosts_of(steps.Restart)) == list(CONTROL_PLANES)
 
 
 @pytest.mark.parametrize("name", ["create three masters", "replace a master"])
@@ -44,7 +44,7 @@ def test_a_new_node_runs_no_pod_before_its_services_work(name):
 
 def test_new_api_names_restart_nothing():
     _, outcome = course("add API names")
-    assert sorted(outcome.hosts_of(steps.Reload, named.API_SERVER)) == list(MASTERS)
+    assert sorted(outcome.hosts_of(steps.Reload, named.API_SERVER)) == list(CONTROL_PLANES)
     assert not outcome.hosts_of(steps.Restart)
 
 
@@ -62,7 +62,7 @@ def test_a_member_without_data_is_removed_before_its_successor_joins(name):
     assert changes == [steps.RemoveMember, steps.AddLearner, steps.Promote]
 
 
-@pytest.mark.parametrize(("holder", "leader", "idle"), list(permutations(MASTERS)))
+@pytest.mark.parametrize(("holder", "leader", "idle"), list(permutations(CONTROL_PLANES)))
 def test_the_snapshot_is_taken_on_the_member_that_neither_leads_nor_serves_the_endpoint(holder, leader, idle):
     world = built(THREE)
     world.holder, world.store.leader = holder, leader
@@ -96,14 +96,14 @@ def test_an_operation_survives_a_power_cut_at_a_delicate_moment(name, host, is_t
 
 def test_what_failed_before_a_change_is_not_held_against_the_run_that_resumes_it():
     operation = BY_NAME["change a flag while DNS is broken"]
-    world = next(each.copy() for each in operation.moments(0) if len(each.api_servers) < len(MASTERS))
+    world = next(each.copy() for each in operation.moments(0) if len(each.api_servers) < len(CONTROL_PLANES))
     assert not succeed(world, operation.spec).hosts_of(steps.Baseline)
     assert not world["cp1"].record.record.journal.failed_before
 
 
 def test_what_begins_to_fail_during_a_change_is_held_against_it():
     operation = BY_NAME["change a flag while DNS is broken"]
-    world = next(each.copy() for each in operation.moments(0) if len(each.api_servers) < len(MASTERS))
+    world = next(each.copy() for each in operation.moments(0) if len(each.api_servers) < len(CONTROL_PLANES))
     world.failing_checks |= {"logs"}
     outcome = operation.run(world, 0)
     assert outcome.message.startswith("logs fails"), outcome
@@ -124,7 +124,7 @@ def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
     for world in (operation.begin(), *random.sample(operation.moments(0), 2)):
         orders = (spec.hosts, spec.hosts[::-1], tuple(random.sample(spec.hosts, len(spec.hosts))))
         files = [spec.model_copy(update={"hosts": hosts}) for hosts in orders]
-        first, *others = (plan(Request(each, "run", keys=keys()), survey(world, each)) for each in files)
+        first, *others = (plan(Request(each, "run", keys=keys()), gather_facts(world, each)) for each in files)
         assert others == [first, first]
 
 

@@ -14,7 +14,7 @@ from tests.simulation.cluster_files import cluster
 from tests.simulation.mishaps import altered, damaged, dead, found_corrupt, in_turn, stopped
 from tests.simulation.operations import FIVE, THREE, USUAL
 from tests.simulation.stories import built, refusal, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 
 def after(*mishaps, spec=THREE):
@@ -31,7 +31,7 @@ def is_sound(world):
 @pytest.mark.parametrize(("damage", "name"), [(altered, "cp1"), (damaged, "cp3")])
 def test_status_names_the_damaged_member_and_apply_rebuilds_only_that(damage, name):
     world = after(damage(name))
-    status = status_of(THREE, survey(world, THREE), steps.Plan())
+    status = status_of(THREE, gather_facts(world, THREE), steps.Plan())
     assert [finding.host for finding in status.findings if finding.code == "etcd-damaged"] == [name]
     assert [member.host for member in status.etcd.members if not member.healthy] == [name]
     outcome = succeed(world, THREE)
@@ -42,7 +42,7 @@ def test_status_names_the_damaged_member_and_apply_rebuilds_only_that(damage, na
 
 
 def test_the_plan_shows_the_whole_rebuilding():
-    planned = plan(Request(THREE, "run"), survey(after(altered("cp1")), THREE))
+    planned = plan(Request(THREE, "run"), gather_facts(after(altered("cp1")), THREE))
     own = [step.action for step in planned.steps if step.host == "cp1"]
     assert own[:2] == ["stop", "remove-member"]
     assert {"set-aside-etcd", "add-learner", "promote"} <= set(own)
@@ -101,7 +101,7 @@ def test_apply_sends_a_damaged_majority_to_recover_which_takes_it():
 
 def planned_with(*pairs):
     """cp2 does not start, since etcd's own check has found a difference."""
-    snapshot = survey(after(stopped(ETCD, "cp2")), THREE)
+    snapshot = gather_facts(after(stopped(ETCD, "cp2")), THREE)
     evidence = Evidence(frozenset({"cp3"}), frozenset(map(frozenset, pairs)))
     return plan(Request(THREE, "run"), replace(snapshot, etcd=replace(snapshot.etcd, evidence=evidence)))
 

@@ -23,16 +23,14 @@ from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.end_state import check_matches
 from tests.simulation.engine import Engine
 from tests.simulation.mishaps import crashing, idle, wiped
-from tests.simulation.operations import MASTERS, OUTAGE
+from tests.simulation.operations import CONTROL_PLANES, OUTAGE
 from tests.simulation.stories import built, refusal, succeed, told_as
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 from tests.simulation.upgrades import BEHIND, NEW, OLD, OLD_ETCD, running
 
 
 def versions(world, component):
-    return {
-        each.processes[component].program.version for each in world.machines.values() if component in each.processes
-    }
+    return {each.processes[component].binary.version for each in world.machines.values() if component in each.processes}
 
 
 def releases(world):
@@ -40,7 +38,7 @@ def releases(world):
 
 
 def record_of(world):
-    return survey(world, AFTER).record.record
+    return gather_facts(world, AFTER).record.record
 
 
 def stages(name):
@@ -48,7 +46,7 @@ def stages(name):
 
     def stage(world):
         upgrade = record_of(world).journal.upgrade
-        return upgrade and (str(upgrade.legs[0]), upgrade.stage)
+        return upgrade and (str(upgrade.hops[0]), upgrade.stage)
 
     return [(key, list(worlds)[-1].copy()) for key, worlds in groupby(BY_NAME[name].moments(0), stage) if key]
 
@@ -72,13 +70,13 @@ def test_the_default_comes_once_all_of_kubernetes_is_upgraded(name, etcd):
 
 def test_it_comes_by_way_of_the_patch_that_etcd_demands():
     seen = (world["cp1"].processes.get(named.ETCD) for world in BY_NAME["bring etcd with a patch"].moments(0))
-    path = [version for version, _ in groupby(each.program.version for each in seen if each)]
+    path = [version for version, _ in groupby(each.binary.version for each in seen if each)]
     assert path == [LAGGING_ETCD, *etcd_path(LAGGING_ETCD, NEXT_ETCD)]
     assert len(path) == 3
 
 
 def test_the_plan_shows_it_and_its_point_of_no_return_is_after_that_of_kubernetes():
-    planned = plan(Request(AFTER, "look"), survey(built(BEFORE), AFTER))
+    planned = plan(Request(AFTER, "look"), gather_facts(built(BEFORE), AFTER))
     first, second = (step.reason for step in planned.steps if step.point_of_no_return)
     assert first.startswith(f"Kubernetes {OLD} to {NEW}")
     assert second.startswith(f"etcd {FIRST_ETCD} to {NEXT_ETCD}")
@@ -155,9 +153,9 @@ def test_dropping_the_name_changes_nothing(etcd):
 )
 def test_etcd_stays(start, file):
     world = built(start)
-    before = survey(world, start).record.record.spec.etcd.version
+    before = gather_facts(world, start).record.record.spec.etcd.version
     assert not succeed(world, file, **OUTAGE).hosts_of(steps.Restart, named.ETCD)
-    assert survey(world, file).record.record.spec.etcd.version == before
+    assert gather_facts(world, file).record.record.spec.etcd.version == before
 
 
 def test_naming_the_present_etcd_in_a_pause_keeps_it():
@@ -172,7 +170,7 @@ def test_a_recovery_in_a_pause_keeps_the_way_back():
     assert releases(world) == ({OLD}, {FIRST_ETCD})
 
 
-@pytest.mark.parametrize("lost", [(), MASTERS], ids=["in place", "on wiped masters"])
+@pytest.mark.parametrize("lost", [(), CONTROL_PLANES], ids=["in place", "on wiped masters"])
 def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernetes(lost):
     world, _ = course("bring etcd with a minor")
     backup = record_of(world).journal.backup

@@ -15,9 +15,9 @@ from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, fenced
 from tests.simulation.handlers.precautions import keep_backup
 from tests.simulation.mishaps import BACKUP, backed_up, dead, in_turn, killed, stopped, wiped
-from tests.simulation.operations import MASTERS, SSH, THREE
+from tests.simulation.operations import CONTROL_PLANES, SSH, THREE
 from tests.simulation.stories import built, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 FIVE_BY_SSH = cluster("cp1 cp2 cp3 cp4 cp5 w1", provider=SSH)
 
@@ -25,7 +25,7 @@ FIVE_BY_SSH = cluster("cp1 cp2 cp3 cp4 cp5 w1", provider=SSH)
 def recovery_beside_a_backup(backup_age):
     world = built(THREE)
     in_turn(wiped("cp2", "cp3"))(world)
-    seen = survey(world, THREE)
+    seen = gather_facts(world, THREE)
     note = LastBackup(1, GoodBackup(seen.taken - backup_age, "s3://ops/last"))
     etcd = replace(seen.etcd, written={"cp1": seen.taken - timedelta(hours=2)})
     hosts = {**seen.hosts, "cp1": replace(seen.hosts["cp1"], last_backup=note)}
@@ -49,7 +49,7 @@ def test_a_stored_lease_gives_its_renewal_and_anything_else_gives_none():
 
 @pytest.mark.parametrize(
     "moment",
-    [lambda world: world["cp2"].record.record.journal.refounding, lambda world: len(world.stores) == 2],
+    [lambda world: world["cp2"].record.record.journal.rebuild, lambda world: len(world.stores) == 2],
     ids=["once it is decided", "once the new store is made"],
 )
 def test_a_recovery_whose_chosen_host_dies_goes_on_from_the_other_survivor(moment):
@@ -57,7 +57,7 @@ def test_a_recovery_whose_chosen_host_dies_goes_on_from_the_other_survivor(momen
     in_turn(dead(*lost), killed(FIVE_BY_SSH, "recover", moment, **fenced(*lost)), dead("cp1"))(world)
     writes = world.ledger.acknowledged
     outcome = succeed(world, FIVE_BY_SSH, "recover", **fenced("cp1", *lost))
-    assert outcome.hosts_of(store_steps.RestoreEtcd) == outcome.hosts_of(store_steps.AnnounceStore) == ["cp2"]
+    assert outcome.hosts_of(store_steps.RestoreEtcd) == outcome.hosts_of(store_steps.AnnounceEtcd) == ["cp2"]
     assert world.store.contents.holds(writes)
 
 
@@ -74,11 +74,11 @@ def test_a_restore_is_undone_by_restoring_the_backup_that_it_took():
 
 def test_a_store_without_a_quorum_is_restored_without_a_backup():
     world = built(THREE)
-    in_turn(backed_up, stopped(ETCD, *MASTERS))(world)
+    in_turn(backed_up, stopped(ETCD, *CONTROL_PLANES))(world)
     assert not succeed(world, THREE, "restore", **FROM_BACKUP).hosts_of(store_steps.BackUpBeforeRestore)
 
 
-@pytest.mark.parametrize("blank", [(), MASTERS], ids=["in place", "on blank masters"])
+@pytest.mark.parametrize("blank", [(), CONTROL_PLANES], ids=["in place", "on blank masters"])
 def test_a_key_that_was_shelved_between_the_snapshot_and_the_record_comes_back(blank):
     world = built(THREE)
     snapshot, (old,) = world.store.contents, world["cp1"].record.record.keys.encryption

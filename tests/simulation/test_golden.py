@@ -12,7 +12,7 @@ import pytest
 
 from keelwright.model.state.snapshot import Facts
 from keelwright.plan.desired_files import desired_services
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import VIP, cluster, kubernetes
 from tests.simulation.stories import built
@@ -79,9 +79,9 @@ def _step_text(step):
 
 def host_files(spec, facts):
     """Those of the first host with each set of roles, each text once."""
-    record, found = built(spec)[spec.masters[0].name].record.record, {}
+    record, found = built(spec)[spec.control_planes[0].name].record.record, {}
     for host in {host.roles: host for host in reversed(spec.hosts)}.values():
-        for service in desired_services(Blueprint(record), host, facts):
+        for service in desired_services(RenderContext(record), host, facts):
             for file in service.files:
                 kind = "link" if file.is_link else f"{file.mode:o}"
                 text = f"{file.path} ({kind}, {file.effect.name.lower()})\n{_RANDOM.sub('(random)', file.content)}"

@@ -16,12 +16,12 @@ from keelwright.render.objects.cluster import DNS_CONFIG
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.operations import ONE
 from tests.simulation.stories import built
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 
 @pytest.fixture
 def edited():
-    snapshot = survey(built(ONE), ONE)
+    snapshot = gather_facts(built(ONE), ONE)
     objects = deepcopy(dict(snapshot.kube.objects))
     objects[DNS_CONFIG]["data"]["Corefile"] += "corp.example {\n}\n"
     return replace(snapshot, kube=replace(snapshot.kube, objects=objects))
@@ -45,7 +45,7 @@ def test_it_is_overwritten_by_name_and_the_plan_shows_what_goes(edited):
 @pytest.mark.parametrize("overwrite", [frozenset(), frozenset({"addon/db"})])
 def test_a_release_that_was_upgraded_by_hand_is_reset_only_by_name(overwrite):
     spec = with_addons([chart("db")])
-    snapshot = survey(built(spec), spec)
+    snapshot = gather_facts(built(spec), spec)
     addons = replace(snapshot.kube.addons, flaws={"db": CHANGED_BY_HAND})
     request = Request(spec, "run", overwrite=overwrite, addon_contents=read_addons(spec))
     plan = planned(request, replace(snapshot, kube=replace(snapshot.kube, addons=addons)))

@@ -18,7 +18,7 @@ from keelwright.plan import Request, plan
 from tests.simulation.cluster_files import VIP, cluster
 from tests.simulation.operations import THREE
 from tests.simulation.stories import built
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 WITHOUT_W1, WITHOUT_CP1 = cluster("cp1 cp2 cp3"), cluster("cp2 cp3 w1")
 
@@ -26,7 +26,7 @@ WITHOUT_W1, WITHOUT_CP1 = cluster("cp1 cp2 cp3"), cluster("cp2 cp3 w1")
 def without_ssh_to(name):
     world = built(THREE)
     world.cut_power(name)
-    return survey(world, THREE)
+    return gather_facts(world, THREE)
 
 
 def fleet_with_lease(renewals):
@@ -73,7 +73,7 @@ def test_a_master_whose_member_or_vip_answers_is_not_removed(listening, sign):
     }
     fleet = SimpleNamespace(shells=hosts, shell=lambda _: SimpleNamespace(dial=dial))
     snapshot = asyncio.run(liveness.with_signs_of_life(fleet, replace(snapshot, hosts=hosts)))
-    assert snapshot.unseen["cp1"].alive is bool(sign)
+    assert snapshot.unobserved["cp1"].alive is bool(sign)
     if sign:
         for file in (WITHOUT_CP1, cluster("cp1:e cp2 cp3 w1")):
             with pytest.raises(RefusedError, match=f"but {sign} answers"):

@@ -27,7 +27,7 @@ def test_every_kind_of_step_has_a_handler():
 
 
 @pytest.mark.parametrize(
-    ("spec", "rogue", "complaint"),
+    ("spec", "rogue", "error_text"),
     [
         (THREE, [stop("cp1", named.ETCD), stop("cp2", named.ETCD)], "lost its quorum"),
         (ONE, [stop("cp1", named.API_SERVER)], "no API server"),
@@ -39,8 +39,8 @@ def test_every_kind_of_step_has_a_handler():
         (THREE, [steps.DropRecord(host=name, reason="") for name in ("cp1", "cp2", "cp3")], "majority lacks"),
     ],
 )
-def test_a_rogue_plan_is_caught(spec, rogue, complaint):
-    with pytest.raises(BrokenInvariantError, match=complaint):
+def test_a_rogue_plan_is_caught(spec, rogue, error_text):
+    with pytest.raises(BrokenInvariantError, match=error_text):
         force(built(spec), spec, *rogue)
 
 
@@ -71,13 +71,13 @@ def test_losing_the_last_copy_of_a_write_is_caught():
         force(world, ONE, steps.DeleteMachine(host="cp1", reason="", machine=ONE.hosts[0], outage=True))
 
 
-@pytest.mark.parametrize(("token", "complaint"), [(None, "restarted empty"), ("another", "second cluster")])
-def test_starting_a_remembered_member_empty_is_caught(token, complaint):
+@pytest.mark.parametrize(("token", "error_text"), [(None, "restarted empty"), ("another", "second cluster")])
+def test_starting_a_remembered_member_empty_is_caught(token, error_text):
     world = built(THREE)
     world["cp2"].stop(named.ETCD)
     world["cp2"].data.clear()
     world["cp2"].permits[named.ETCD] = Permit(world.store.places, token)
-    with pytest.raises(BrokenInvariantError, match=complaint):
+    with pytest.raises(BrokenInvariantError, match=error_text):
         force(world, THREE, steps.Start(host="cp2", component=named.ETCD, reason=""))
 
 

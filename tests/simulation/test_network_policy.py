@@ -13,7 +13,7 @@ from keelwright.render.objects import cluster as objects
 from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches
 from tests.simulation.stories import built, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 
 def file(**network):
@@ -41,7 +41,7 @@ def test_a_new_cluster_enforces_or_rejects_and_can_stop_doing_so():
     succeed(world, file(policy="ignore"))
     check_matches(world, file(policy="ignore"))
     packaged = cluster("cp1 w1")
-    assert objects.POLICY_REJECTION in survey(built(packaged), packaged).kube.objects
+    assert objects.POLICY_REJECTION in gather_facts(built(packaged), packaged).kube.objects
 
 
 def test_an_older_cluster_gets_the_controller_at_its_next_apply_and_at_no_reboot():
@@ -53,7 +53,7 @@ def test_an_older_cluster_gets_the_controller_at_its_next_apply_and_at_no_reboot
 
 
 def test_its_stored_policies_need_consent_and_are_listed():
-    snapshot = survey(older(), file())
+    snapshot = gather_facts(older(), file())
     snapshot = replace(snapshot, kube=replace(snapshot.kube, network_policies=("shop/deny-all",)))
     with pytest.raises(RefusedError, match="shop/deny-all"):
         plan(Request(file(), "run"), snapshot)

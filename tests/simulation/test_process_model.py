@@ -31,7 +31,7 @@ def force_restart(world, spec, restart):
 
 
 @pytest.mark.parametrize(
-    ("start", "name", "component", "complaint"),
+    ("start", "name", "component", "error_text"),
     [
         (BEHIND, "upgrade by a minor", named.SCHEDULER, "skew: kube-scheduler on cp1"),
         (BEHIND, "upgrade by a minor", named.PROXY, "skew: kube-proxy on cp1"),
@@ -41,8 +41,8 @@ def force_restart(world, spec, restart):
         (THREE, "rotate encryption-key", named.API_SERVER, "lacks the key that"),
     ],
 )
-def test_a_component_that_goes_ahead_of_the_others_is_caught(start, name, component, complaint):
-    with pytest.raises(BrokenInvariantError, match=complaint):
+def test_a_component_that_goes_ahead_of_the_others_is_caught(start, name, component, error_text):
+    with pytest.raises(BrokenInvariantError, match=error_text):
         force_restart(built(start), start, restart_of(name, "cp1", component))
 
 
@@ -73,7 +73,7 @@ def test_dropping_a_key_that_secrets_are_still_under_is_caught():
 
 
 def test_deleting_a_program_that_runs_is_caught():
-    rogue = upgrade_steps.PrunePrograms(host="w1", reason="", artifacts=(Artifact(named.KUBELET, NEW),))
+    rogue = upgrade_steps.PruneBinaries(host="w1", reason="", artifacts=(Artifact(named.KUBELET, NEW),))
     with pytest.raises(BrokenInvariantError, match="program that runs"):
         force(built(THREE), THREE, rogue)
 

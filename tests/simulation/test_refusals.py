@@ -6,7 +6,7 @@ from keelwright.model import services as named
 from tests.simulation.cluster_files import cluster, flag
 from tests.simulation.engine import Engine
 from tests.simulation.mishaps import dead, locked, reinstalled, stopped
-from tests.simulation.operations import FIVE, FLAGGED, MASTERS, ONE, SSH, SWAPPED, THREE, THREE_BY_SSH, USUAL
+from tests.simulation.operations import CONTROL_PLANES, FIVE, FLAGGED, ONE, SSH, SWAPPED, THREE, THREE_BY_SSH, USUAL
 from tests.simulation.stories import built, succeed, supply
 from tests.simulation.world import World
 
@@ -75,7 +75,7 @@ def test_no_cluster_is_founded_while_a_host_is_silent():
 
 def test_no_second_cluster_is_founded_when_all_masters_are_blank():
     world = built(THREE)
-    reinstalled(*MASTERS, keep_disk=False)(world)
+    reinstalled(*CONTROL_PLANES, keep_disk=False)(world)
     assert refusal(world, THREE).code == "record-lost"
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from keelwright import config
 from keelwright.errors import ClusterFileError
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.simulation import crowd
 
 FEW, MANY = 6, 18
@@ -57,7 +57,7 @@ def test_a_forecast_is_the_same_if_every_stage_is_rendered_afresh(load, monkeypa
     running = crowd.founded(blank := crowd.blank(old), crowd.planned(old, blank, "first"))
     sparing = crowd.planned(new, running, "second")
     assert [step.title for step in sparing.steps].count("w3: restart kubelet") == 2
-    monkeypatch.setattr(Blueprint, "for_workers", property(lambda _: object()))
+    monkeypatch.setattr(RenderContext, "for_workers", property(lambda _: object()))
     assert crowd.planned(new, running, "second") == sparing
 
 

@@ -9,7 +9,7 @@ from keelwright.observe.status.report import status_of
 from keelwright.plan.phases.state_disks import expired
 from tests.simulation.operations import THREE
 from tests.simulation.stories import built, refusal, succeed
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 
 
 def with_full_disks(*names, has_reserve):
@@ -22,7 +22,9 @@ def with_full_disks(*names, has_reserve):
 
 def test_status_fails_and_the_reserve_lets_a_repair_through_and_comes_back():
     world = with_full_disks("cp1", has_reserve=True)
-    (finding,) = (each for each in status_of(THREE, survey(world, THREE), steps.Plan()).findings if each.code == "disk")
+    (finding,) = (
+        each for each in status_of(THREE, gather_facts(world, THREE), steps.Plan()).findings if each.code == "disk"
+    )
     assert (finding.severity, finding.host) == ("error", "cp1")
     assert paths.STATE in finding.message
     assert succeed(world, THREE).hosts_of(ReleaseReserve) == ["cp1"]

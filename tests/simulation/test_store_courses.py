@@ -7,7 +7,7 @@ from keelwright.model import steps
 from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.mishaps import BACKUP
-from tests.simulation.operations import MASTERS
+from tests.simulation.operations import CONTROL_PLANES
 
 
 def keeps_all_writes(name):
@@ -30,7 +30,7 @@ def keeps_all_writes(name):
 def test_clients_are_served_by_the_same_store_at_every_moment(name):
     operation = BY_NAME[name]
     token = operation.begin().store.token
-    assert all(world.doors and world.store.token == token for world in operation.moments(0))
+    assert all(world.api_endpoints and world.store.token == token for world in operation.moments(0))
 
 
 def test_auxiliaries_spare_a_growing_cluster_the_moment_of_two_voters():
@@ -50,7 +50,7 @@ def test_a_migration_takes_a_backup_and_sets_the_old_data_aside():
     (world, _), old = course(name), BY_NAME[name].begin().store.token
     assert world.store.token != old
     assert world["cp1"].record.record.journal.backup in world.backups
-    assert [data.store for name in MASTERS for data in world[name].aside] == [old] * 3
+    assert [data.store for name in CONTROL_PLANES for data in world[name].aside] == [old] * 3
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_restore_goes_back_to_the_backup_and_keeps_the_later_writes_aside():
     (world, _), before = course("restore in place"), BY_NAME["restore in place"].begin()
     _, saved = world.backups[BACKUP]
     assert world.store.contents.writes & before.ledger.acknowledged == saved.writes != before.ledger.acknowledged
-    assert all(world[name].aside[0].contents.holds(before.ledger.acknowledged) for name in MASTERS)
+    assert all(world[name].aside[0].contents.holds(before.ledger.acknowledged) for name in CONTROL_PLANES)
 
 
 def test_a_worker_that_outlives_its_masters_keeps_its_identity_and_its_kubelet():

@@ -6,7 +6,7 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.state.snapshot import Unseen
+from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.end_state import check_matches
@@ -16,19 +16,19 @@ from tests.simulation.store_operations import APART
 
 
 @pytest.mark.parametrize(
-    ("name", "edit", "complaint"),
+    ("name", "edit", "error_text"),
     [
-        ("migrate to an external etcd", without(etcd.Fence, "cp3"), "two stores"),
+        ("migrate to an external etcd", without(etcd.BlockApiServer, "cp3"), "two stores"),
         ("migrate to dedicated hosts", without(etcd.CompareKeys), "lost an acknowledged write"),
         ("migrate to dedicated hosts", without(steps.Verify), "retired before the new store is verified"),
         ("restore in place", with_fields(etcd.RestoreEtcd, bump=0), "revision goes back"),
         ("restore in place", without(etcd.Quarantine, "cp3"), "second cluster is made while cp3"),
         ("migrate to an external etcd", with_fields(steps.SetAsideEtcd, discard=True), "deleted, and not set aside"),
-        ("shrink to the leader", with_fields(steps.Dismantle, discard_data=True), "deleted, and not set aside"),
+        ("shrink to the leader", with_fields(steps.ResetNode, discard_data=True), "deleted, and not set aside"),
     ],
 )
-def test_a_plan_that_lacks_a_precaution_is_caught(name, edit, complaint):
-    with pytest.raises(BrokenInvariantError, match=complaint):
+def test_a_plan_that_lacks_a_precaution_is_caught(name, edit, error_text):
+    with pytest.raises(BrokenInvariantError, match=error_text):
         tamper(BY_NAME[name], step=edit)
 
 
@@ -36,7 +36,9 @@ def test_a_second_cluster_beside_silent_masters_is_caught():
     operation = replace(BY_NAME["recover onto new masters"], options={})
 
     def taking_silence_for_absence(snapshot):
-        return replace(snapshot, unseen=dict.fromkeys(snapshot.unseen, Unseen("it does not exist", absent=True)))
+        return replace(
+            snapshot, unobserved=dict.fromkeys(snapshot.unobserved, Unobserved("it does not exist", absent=True))
+        )
 
     with pytest.raises(BrokenInvariantError, match="second cluster"):
         tamper(operation, view=taking_silence_for_absence)

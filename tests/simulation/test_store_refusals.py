@@ -7,7 +7,7 @@ from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, ONE_MASTER, TWO_MASTERS, fenced
 from tests.simulation.mishaps import backed_up, damaged, dead, firewalled, in_turn, killed, stopped, wiped
-from tests.simulation.operations import FLAGGED, MASTERS, SSH, THREE, THREE_BY_SSH
+from tests.simulation.operations import CONTROL_PLANES, FLAGGED, SSH, THREE, THREE_BY_SSH
 from tests.simulation.store_operations import APART, APART_BY_SSH, EXTERNAL, all_are_fenced, external
 from tests.simulation.stories import built, refusal, succeed, supply
 
@@ -38,16 +38,16 @@ REFUSALS = {
     "restore beside the old cluster": (THREE_BY_SSH, backed_up, ELSEWHERE, "restore", {}, "not-fenced"),
     "restore with a master unfenced": (
         THREE_BY_SSH,
-        in_turn(backed_up, dead(*MASTERS)),
+        in_turn(backed_up, dead(*CONTROL_PLANES)),
         ELSEWHERE,
         "restore",
         fenced("cp1", "cp2"),
         "not-fenced",
     ),
     "recover with a quorum": (THREE, nothing, THREE, "recover", {}, "quorum"),
-    "recover members that are only stopped": (THREE, stopped(ETCD, *MASTERS), THREE, "recover", {}, "quorum"),
+    "recover members that are only stopped": (THREE, stopped(ETCD, *CONTROL_PLANES), THREE, "recover", {}, "quorum"),
     "recover with a master unfenced": (THREE, dead("cp2", "cp3"), THREE, "recover", fenced("cp2"), "not-fenced"),
-    "recover without a record": (THREE, wiped(*MASTERS), THREE, "recover", {}, "no-cluster"),
+    "recover without a record": (THREE, wiped(*CONTROL_PLANES), THREE, "recover", {}, "no-cluster"),
     "defragment without a member": (THREE, stopped(ETCD, "cp2"), THREE, "defrag", {}, "quorum"),
     "defragment an external etcd": (EXTERNAL, nothing, EXTERNAL, "defrag", {}, "external-etcd"),
 }

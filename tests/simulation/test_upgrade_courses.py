@@ -9,7 +9,7 @@ from keelwright.model import steps
 from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, course
 from tests.simulation.mishaps import BACKUP, dead, failing
-from tests.simulation.operations import MASTERS, THREE
+from tests.simulation.operations import CONTROL_PLANES, THREE
 from tests.simulation.stories import built, refusal, succeed
 from tests.simulation.upgrades import BEHIND, NEW, OLD, WITH_NEW_ETCD, WITH_OLD_ETCD, rotating, running
 
@@ -20,18 +20,18 @@ def processes(world, component):
 
 def releases(world, component):
     """By host: the version, and the minor that it behaves as."""
-    return {name: (each.program.version, each.effective_minor) for name, each in processes(world, component).items()}
+    return {name: (each.binary.version, each.effective_minor) for name, each in processes(world, component).items()}
 
 
 def test_a_minor_upgrade_takes_a_backup_and_stages_every_program_before_any_restart():
     _, outcome = course("upgrade by a minor")
     kinds = [type(step) for step in outcome.steps]
     assert etcd.TakeBackup in kinds[: kinds.index(steps.Restart)]
-    assert steps.Deliver not in kinds[kinds.index(steps.Restart) :]
+    assert steps.Upload not in kinds[kinds.index(steps.Restart) :]
 
 
 def test_nodes_are_drained_for_a_minor_and_not_for_a_patch():
-    assert course("upgrade by a minor")[1].hosts_of(steps.Drain) == [*MASTERS, "w1"]
+    assert course("upgrade by a minor")[1].hosts_of(steps.Drain) == [*CONTROL_PLANES, "w1"]
     assert not course("upgrade by a patch")[1].hosts_of(steps.Drain)
 
 
@@ -54,13 +54,13 @@ def test_workers_go_in_batches_between_the_users_commands():
 
 def test_the_replace_strategy_gives_each_host_one_new_machine():
     _, outcome = course("upgrade by replacing the masters")
-    assert outcome.hosts_of(steps.CreateMachine) == [*MASTERS, "w1"]
+    assert outcome.hosts_of(steps.CreateMachine) == [*CONTROL_PLANES, "w1"]
 
 
 def test_an_unreachable_worker_is_reported_and_the_rest_is_upgraded():
     world, outcome = course("upgrade without a worker")
     assert "w1" in outcome.message
-    assert releases(world, named.KUBELET) == dict.fromkeys(MASTERS, (NEW, 34))
+    assert releases(world, named.KUBELET) == dict.fromkeys(CONTROL_PLANES, (NEW, 34))
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_an_unreachable_worker_is_reported_and_the_rest_is_upgraded():
 def test_a_bad_release_reaches_only_the_canary_and_clients_are_served_throughout(name, component):
     moments = BY_NAME[name].moments(0)
     (bad,) = moments[0].crashing | moments[0].idle
-    assert {host for world in moments for host in MASTERS if bad in world[host].programs[component]} == {"cp1"}
-    assert all(world.doors for world in moments)
+    assert {host for world in moments for host in CONTROL_PLANES if bad in world[host].binaries[component]} == {"cp1"}
+    assert all(world.api_endpoints for world in moments)
 
 
 def test_a_pause_after_the_canary_leaves_one_server_that_behaves_as_the_old_release():
@@ -118,7 +118,7 @@ def test_a_recovery_that_fails_does_not_undo_a_paused_upgrade():
     world = BY_NAME["recover amid an upgrade"].begin()
     failing("logs")(world)
     succeed(world, THREE, "recover", ends="verify")
-    assert releases(world, named.API_SERVER) == dict.fromkeys(MASTERS, (NEW, 33))
+    assert releases(world, named.API_SERVER) == dict.fromkeys(CONTROL_PLANES, (NEW, 33))
 
 
 def all_credentials(world):
@@ -140,7 +140,7 @@ def test_expired_certificates_are_renewed_although_they_have_taken_the_api_down(
     name = "rotate certs that have expired"
     before = BY_NAME[name].begin()
     assert not (before.api_servers or before.store.has_quorum)
-    assert course(name)[0].api_servers == set(MASTERS)
+    assert course(name)[0].api_servers == set(CONTROL_PLANES)
 
 
 def test_a_client_that_knows_only_the_old_authority_is_served_until_the_rotation_is_finished():

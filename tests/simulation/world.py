@@ -9,7 +9,7 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.cluster import ExternalEtcd
 from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.kube import KubeObject
-from keelwright.model.state.member_names import SLOTS, seat_of, slot_of
+from keelwright.model.state.member_names import SLOTS, member_name_of, slot_of
 from keelwright.model.state.record import Record
 from tests.simulation import consensus
 from tests.simulation.cluster_files import EPOCH
@@ -113,9 +113,9 @@ class World:
     def nodes(self) -> Mapping[str, KubeObject]:
         return self.store.contents.nodes
 
-    def store_at(self, seat: str) -> Store | None:
+    def store_at(self, member: str) -> Store | None:
         """That of the member that answers there."""
-        return next((store for store in self.stores.values() if seat in store.up), None)
+        return next((store for store in self.stores.values() if member in store.up), None)
 
     def external(self, etcd: ExternalEtcd) -> Store | None:
         return next((store for store in self.stores.values() if store.endpoints.intersection(etcd.endpoints)), None)
@@ -140,7 +140,7 @@ class World:
         if component in _UNREADY_ONCE_EXPIRED and self[name].has_expired(component, self.now):
             return False
         if component in SLOTS:
-            return self.store_at(seat_of(name, component)).has_quorum
+            return self.store_at(member_name_of(name, component)).has_quorum
         if component == named.ETCD_BALANCER:
             return bool(self._behind_etcd_balancer(self[name]))
         if component == named.API_SERVER:
@@ -158,15 +158,15 @@ class World:
         return self[self.holder].processes[named.KEEPALIVED].vips if self.holder else frozenset()
 
     @property
-    def doors(self) -> frozenset[str]:
+    def api_endpoints(self) -> frozenset[str]:
         """Each `address:port` at which a client gets through to an API server."""
         binds = self[self.holder].processes[named.API_BALANCER].binds if self.holder else ()
-        return frozenset(door for door in binds if door.partition(":")[0] in self.vips)
+        return frozenset(endpoint for endpoint in binds if endpoint.partition(":")[0] in self.vips)
 
     def settle(self) -> None:
         """Let all happen that happens by itself: first starts, elections, scheduling, and a client's write."""
         for machine in self.machines.values() if self.crashing else ():
-            for component in [name for name, process in machine.processes.items() if process.program in self.crashing]:
+            for component in [name for name, process in machine.processes.items() if process.binary in self.crashing]:
                 machine.stop(component)
         consensus.admit(self.machines, self.stores, self.now)
         for store in self.stores.values():
@@ -192,10 +192,10 @@ class World:
 
     def _connect(self) -> None:
         self._voters_at = {
-            (store.members[seat].address, slot_of(seat).client_port): token
+            (store.members[member].address, slot_of(member).client_port): token
             for token, store in self.stores.items()
-            for seat in store.up
-            if not store.members[seat].learner
+            for member in store.up
+            if not store.members[member].learner
         }
         self.backends = {
             name: tokens
@@ -204,16 +204,16 @@ class World:
         }
         self._api_servers_at = {self[name].address: name for name in self.backends}
 
-    def _stores_behind(self, master: Machine) -> frozenset[str]:
-        if master.has_expired(named.API_SERVER, self.now):
+    def _stores_behind(self, control_plane: Machine) -> frozenset[str]:
+        if control_plane.has_expired(named.API_SERVER, self.now):
             return frozenset()
-        if endpoints := master.processes[named.API_SERVER].endpoints:
+        if endpoints := control_plane.processes[named.API_SERVER].endpoints:
             return frozenset(token for token, store in self.stores.items() if store.endpoints & endpoints)
-        return frozenset(token for token in self._behind_etcd_balancer(master) if self.stores[token].has_quorum)
+        return frozenset(token for token in self._behind_etcd_balancer(control_plane) if self.stores[token].has_quorum)
 
-    def _behind_etcd_balancer(self, master: Machine) -> list[str]:
-        balancer = master.processes.get(named.ETCD_BALANCER)
-        if balancer is None or master.has_expired(named.ETCD_BALANCER, self.now):
+    def _behind_etcd_balancer(self, control_plane: Machine) -> list[str]:
+        balancer = control_plane.processes.get(named.ETCD_BALANCER)
+        if balancer is None or control_plane.has_expired(named.ETCD_BALANCER, self.now):
             return []
         tokens = [self._voters_at[place] for place in balancer.servers if place in self._voters_at]
         return tokens[:1] if balancer.prefers_first else tokens
@@ -239,7 +239,7 @@ class World:
             if machine.must_register and (servers := self.behind_balancer(name)):
                 store, machine.must_register = self.stores[min(self.backends[servers[0]])], False
                 node = store.contents.nodes.get(name, {"metadata": {"name": name}, "spec": {}})
-                info = {"kubeletVersion": f"v{machine.processes[named.KUBELET].program.version}"}
+                info = {"kubeletVersion": f"v{machine.processes[named.KUBELET].binary.version}"}
                 store.put_node(name, {**node, "status": {"nodeInfo": info}})
             if name not in self.busy and self.api_servers and name in self.nodes and not self.is_cordoned(name):
                 self.busy |= {name}

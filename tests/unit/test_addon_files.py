@@ -14,7 +14,7 @@ from keelwright.errors import ClusterFileError, InputError, UnreachableError
 from keelwright.execute.addons.handlers import fetch_charts
 from keelwright.model.state.addons import HELM, Entry, Package
 from keelwright.model.steps.addons import ApplyAddon
-from keelwright.observe.addons import look_at_addons
+from keelwright.observe.addons import observe_addons
 from keelwright.plan import Request
 from keelwright.plan.phases.addons import with_digests
 from keelwright.plan.recording import resolved
@@ -163,7 +163,7 @@ def test_objects_that_hang_are_unknown_and_are_not_all_waited_for():
     client = AsyncMock()
     client.items.return_value, client.metadata.return_value = [storage.entry_object(entry)], []
     client.find.side_effect = UnreachableError("no answer")
-    state = asyncio.run(look_at_addons(client))
+    state = asyncio.run(observe_addons(client))
     assert (state.entries, state.flaws) == ({"a": entry}, {})
     assert client.find.await_count < len(paths)
 
@@ -173,7 +173,9 @@ def test_only_a_change_needs_its_chart_before_the_hosts_are_touched(tmp_path, is
     item = {"name": "a", "chart": REMOTE}
     (addon,), contents = recorded(tmp_path, item).addons[0].items, read_addons(spec_with(tmp_path, [item]))["a"]
     entry = Entry(name="a", namespace="a", is_chart=True, digest=addon.digest if is_repair else "earlier")
-    step = ApplyAddon(reason="", entry=entry, master="cp1", addon=addon, position=0, helm=HELM, contents=contents)
+    step = ApplyAddon(
+        reason="", entry=entry, control_plane="cp1", addon=addon, position=0, helm=HELM, contents=contents
+    )
     context = AsyncMock()
     context.bundle.read.return_value = b"chart"
     asyncio.run(fetch_charts(context, [step]))

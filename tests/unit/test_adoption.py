@@ -17,7 +17,7 @@ from keelwright.plan import Request, plan
 from keelwright.render.objects.node import CONTROL_PLANE
 from tests.unit import samples
 
-PKI, MASTERS = "/etc/kubernetes/pki", ("cp1", "cp2", "cp3")
+PKI, CONTROL_PLANES = "/etc/kubernetes/pki", ("cp1", "cp2", "cp3")
 ADDRESSES = {"cp1": "192.0.2.11", "cp2": "192.0.2.12", "cp3": "192.0.2.13", "w1": "192.0.2.21"}
 KUBELET = "clusterDNS: [10.96.0.10]\ncgroupDriver: systemd\nsyncFrequency: 0s\nmaxPods: 200\nlogging: {verbosity: 0}\n"
 
@@ -32,7 +32,7 @@ def manifest(component, flags, mounts=(), **container):
 
 def host(name, api=(), named=None, services="10.96.0.0/12", files=None):
     command = ("/usr/bin/kubelet", "--config=/var/lib/kubelet/config.yaml", "--node-ip", ADDRESSES[name])
-    if name not in MASTERS:
+    if name not in CONTROL_PLANES:
         return KubeadmHost({}, {}, frozenset({"kubelet"}), command, KUBELET, "")
     keys, found = samples.keys(), {}
     for trust, stem in ((Trust.KUBERNETES, "ca"), (Trust.ETCD, "etcd/ca"), (Trust.FRONT_PROXY, "front-proxy-ca")):
@@ -146,7 +146,7 @@ def snapshot_of(found):
 def test_the_plan_takes_one_component_of_one_host_at_a_time_and_keeps_the_keys(tmp_path):
     steps = plan(Request(loaded(described(hosts()), tmp_path), "run"), snapshot_of(hosts())).steps
     turns = [step for step in steps if isinstance(step, TakeOver)]
-    wanted = [("kubelet", name) for name in ADDRESSES] + [(each, name) for each in POD_NAMES for name in MASTERS]
+    wanted = [("kubelet", name) for name in ADDRESSES] + [(each, name) for each in POD_NAMES for name in CONTROL_PLANES]
     assert [(step.component, step.host) for step in turns] == wanted
     assert all(earlier.key in later.after for earlier, later in pairwise(turns))
     assert turns[-1].guard.needed == 2

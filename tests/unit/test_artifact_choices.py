@@ -12,7 +12,7 @@ from keelwright.errors import ClusterFileError, InputError, RefusedError
 from keelwright.model.catalog.artifacts import CONTENTS, EXTRA_IMAGE, Artifact, extra_image, images_in
 from keelwright.model.catalog.image_names import ImageName, image_name
 from keelwright.model.catalog.origins import origins_of, own_addresses, release_of
-from keelwright.model.catalog.version_rules import companions
+from keelwright.model.catalog.version_rules import dependencies
 from keelwright.model.catalog.versions import KUBERNETES_SERIES
 from keelwright.plan.recording import resolved, todays_defaults
 from keelwright.render import context
@@ -66,16 +66,14 @@ def test_a_mirror_and_a_deadline_are_no_change_and_images_and_versions_are():
         return [step.title for step in succeed(world, cluster("cp1 w1", artifacts=artifacts)).steps]
 
     world = World()
-    assert "w1: deliver containerd 2.3.4" in titles(source="upstream")
+    assert "w1: upload containerd 2.3.4" in titles(source="upstream")
     assert not titles(mirror={"url": "https://mirror.test", "username": "me", "password": "mine"}, deadline="forever")
     added = titles(extraImages=["nginx:1.29", "quay.io/team/app"])
-    assert {"w1: deliver the image docker.io/library/nginx:1.29", "cp1: load-images"} <= set(added)
+    assert {"w1: upload the image docker.io/library/nginx:1.29", "cp1: load-images"} <= set(added)
     assert not any("restart" in title for title in added)
     assert not titles(extraImages=["quay.io/team/app:latest", "docker.io/nginx:1.29", "nginx:1.29"])
     changed = titles(versions={"containerd": "v2.1.9", "coredns": "1.13.1"})
-    assert {"w1: deliver containerd 2.1.9", "w1: restart containerd", "w1: deliver coredns-image 1.13.1"} <= set(
-        changed
-    )
+    assert {"w1: upload containerd 2.1.9", "w1: restart containerd", "w1: upload coredns-image 1.13.1"} <= set(changed)
     assert "w1: restart containerd" in titles()
 
 
@@ -134,8 +132,8 @@ def test_upstream_has_a_place_for_every_artifact_and_a_version_for_every_compani
     for name in CONTENTS.keys() - {EXTRA_IMAGE}:
         assert release_of(Artifact(name, "1.2.3"), "arm64") or origins_of(Artifact(name, "1.2.3"))
     for series in KUBERNETES_SERIES:
-        versions = companions(f"1.{series[1]}.0", "upstream")
-        assert versions.keys() == {*companions("1.34.3"), "age", "rclone", "helm"}
+        versions = dependencies(f"1.{series[1]}.0", "upstream")
+        assert versions.keys() == {*dependencies("1.34.3"), "age", "rclone", "helm"}
 
 
 def test_without_a_mirror_the_projects_own_servers_are_named():
@@ -227,7 +225,7 @@ def test_hosts_that_an_earlier_keelwright_filled_get_the_revised_archives(monkey
         earlier.setattr(context, "revised", lambda artifact: artifact)
         succeed(world, spec)
     titles = [step.title for step in succeed(world, spec).steps]
-    delivered = {title.split()[2] for title in titles if title.startswith("w1: deliver")}
+    delivered = {title.split()[2] for title in titles if title.startswith("w1: upload")}
     assert delivered == ({"cni-plugins", "base-images"} if source == "upstream" else {"cni-plugins"})
     assert ("w1: load-images" in titles) == (source == "upstream")
     assert not succeed(world, spec).steps

@@ -39,13 +39,13 @@ def read_images(path):
 
 
 @pytest.fixture
-def program(tmp_path):
+def binary(tmp_path):
     (tmp_path / "program").write_bytes(BUSYBOX)
     return tmp_path / "program"
 
 
-def test_base_images(program, tmp_path):
-    images = read_images(build_base_images(program, "arm64", tmp_path))
+def test_base_images(binary, tmp_path):
+    images = read_images(build_base_images(binary, "arm64", tmp_path))
     assert list(images) == [PAUSE_IMAGE, PROBE_IMAGE]
     assert images[PAUSE_IMAGE][0]["config"]["Entrypoint"][0] == "/bin/sh"
     probe, entries = images[PROBE_IMAGE]
@@ -58,21 +58,21 @@ def test_base_images(program, tmp_path):
     assert entries["etc/passwd"].size
 
 
-def test_coredns_image(program, tmp_path):
-    images = read_images(build_coredns_image(program, "1.2.3", "amd64", tmp_path))
+def test_coredns_image(binary, tmp_path):
+    images = read_images(build_coredns_image(binary, "1.2.3", "amd64", tmp_path))
     config, entries = images[coredns_image("1.2.3")]
     assert config["config"]["Entrypoint"] == ["/coredns"]
     assert (entries["coredns"].mode, entries["coredns"].size) == (0o755, len(BUSYBOX))
 
 
-def test_equal_inputs_give_equal_bytes(program, tmp_path):
-    first = build_base_images(program, "amd64", tmp_path).read_bytes()
-    program.touch()
-    program.chmod(0o700)
-    assert build_base_images(program, "amd64", tmp_path).read_bytes() == first
+def test_equal_inputs_give_equal_bytes(binary, tmp_path):
+    first = build_base_images(binary, "amd64", tmp_path).read_bytes()
+    binary.touch()
+    binary.chmod(0o700)
+    assert build_base_images(binary, "amd64", tmp_path).read_bytes() == first
 
 
-def test_a_busybox_without_applets_is_an_error(program, tmp_path):
-    program.write_bytes(b"\x7fELF")
+def test_a_busybox_without_applets_is_an_error(binary, tmp_path):
+    binary.write_bytes(b"\x7fELF")
     with pytest.raises(KeelwrightError, match="applets"):
-        build_base_images(program, "amd64", tmp_path)
+        build_base_images(binary, "amd64", tmp_path)

@@ -25,7 +25,7 @@ def checkout(folder, items=ITEMS):
     write_chart(folder / "app", settings=config_map("said"))
     (folder / "app/logo.png").write_bytes(bytes(range(256)))
     write(folder, {"first/a.yaml": config_map("a"), "values.yaml": "token: hunter2"})
-    write(folder, {"second.yaml": config_map("b", said="é")})
+    write(folder, {"second.yaml": config_map("b", output="é")})
     spec = spec_with(folder, items)
     bundle = bundle_with(folder, local_addon_parts(spec, folder))
     return spec.model_copy(update={"artifacts": spec.artifacts.model_copy(update={"bundle": str(bundle)})}), bundle

@@ -18,12 +18,12 @@ from keelwright.model import steps
 from keelwright.model.catalog.artifacts import Artifact, extra_image
 from keelwright.model.state.record import Stage
 from keelwright.plan.recording import at_stage, resolved, todays_defaults
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.unit.bundle_samples import artifact_part, bundle_with, digest_of
 from tests.unit.samples import record
 
 DIGEST = "ab" * 32
-RUNC = Blueprint(record()).companion("runc")
+RUNC = RenderContext(record()).dependency("runc")
 HOSTS = [
     {"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane"]},
     {"name": "etcd1", "address": "192.0.2.12", "roles": ["etcd"]},
@@ -90,9 +90,9 @@ def test_all_that_a_plan_lacks_is_told_at_once(tmp_path):
     index = index_with(tmp_path, [RUNC], more=[Part(Key.of_listing("debian13", "amd64"), tmp_path / "list")])
     install = {"reason": "", "packages": ("zstd",), "manager": "apt", "architecture": "amd64"}
     planned = [
-        steps.Deliver(host="cp1", reason="", artifact=RUNC, architecture="amd64"),
-        steps.Deliver(host="cp2", reason="", artifact=RUNC, architecture="arm64"),
-        steps.Deliver(host="cp1", reason="", artifact=Artifact("kubelet", "1.34.3"), architecture="amd64"),
+        steps.Upload(host="cp1", reason="", artifact=RUNC, architecture="amd64"),
+        steps.Upload(host="cp2", reason="", artifact=RUNC, architecture="arm64"),
+        steps.Upload(host="cp1", reason="", artifact=Artifact("kubelet", "1.34.3"), architecture="amd64"),
         steps.InstallPackages(host="cp1", distribution="debian13", **install),
         steps.InstallPackages(host="cp2", distribution="ubuntu24.04", **install),
     ]
@@ -112,14 +112,14 @@ def test_all_that_a_plan_lacks_is_told_at_once(tmp_path):
 def test_a_machine_that_is_yet_to_be_made_may_have_any_architecture(tmp_path):
     planned = [
         steps.CreateMachine(host="cp1", reason="", machine=record().spec.hosts[0], settings=record().spec.provider),
-        steps.Deliver(host="cp1", reason="", artifact=RUNC, architecture="amd64"),
+        steps.Upload(host="cp1", reason="", artifact=RUNC, architecture="amd64"),
     ]
     assert keys_of_plan(planned, None, index_with(tmp_path, [RUNC], "arm64")) == {Key.of_artifact(RUNC, "arm64")}
 
 
 def test_a_replacement_needs_all_that_the_host_has_before_it_is_deleted(tmp_path):
     settled, index = at_stage(record(hosts=HOSTS), Stage.SETTLED), index_with(tmp_path, [RUNC])
-    master, member = (
+    control_plane, member = (
         names(
             keys_of_plan(
                 [steps.CreateMachine(host=host.name, reason="", machine=host, settings=settled.spec.provider)],
@@ -129,7 +129,7 @@ def test_a_replacement_needs_all_that_the_host_has_before_it_is_deleted(tmp_path
         )
         for host in settled.spec.hosts
     )
-    assert (master, member) == (names(artifacts_of(settled)) - {"kubectl"}, {"etcd"})
+    assert (control_plane, member) == (names(artifacts_of(settled)) - {"kubectl"}, {"etcd"})
 
 
 def test_naming_a_bundle_is_no_change_of_the_cluster(tmp_path, monkeypatch):

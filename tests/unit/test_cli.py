@@ -176,5 +176,5 @@ print(json.dumps([[result.exit_code, result.stdout, result.stderr] for result in
 def test_without_root_a_lab_command_says_so_in_one_line():
     done = python("-c", WITHOUT_ROOT, *LAB_COMMANDS)
     assert done.returncode == 0, done.stderr
-    answers = [(code, out, said.count("\n"), "needs root" in said) for code, out, said in json.loads(done.stdout)]
+    answers = [(code, out, output.count("\n"), "needs root" in output) for code, out, output in json.loads(done.stdout)]
     assert answers == [(2, "", 1, True)] * len(LAB_COMMANDS)

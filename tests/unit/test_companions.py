@@ -12,13 +12,13 @@ OLD, NEW = (cluster(HOSTS, kubernetes={"version": version}) for version in ("1.3
 def test_a_newer_table_changes_nothing_until_an_upgrade_drains_each_node_for_it(monkeypatch):
     world = World()
     succeed(world, OLD)
-    table = versions.COMPANIONS["packages"]
+    table = versions.DEPENDENCIES["packages"]
     for series in ((1, 33), (1, 34)):
         monkeypatch.setitem(table, series, {**table[series], "containerd": "2.1.3", "coredns-image": "1.12.1"})
     assert not succeed(world, OLD).steps
 
     titles = [step.title for step in succeed(world, NEW).steps]
-    order = ("w1: deliver containerd 2.1.3", "cp1: restart kube-apiserver", "w1: load-images", "apply-objects")
+    order = ("w1: upload containerd 2.1.3", "cp1: restart kube-apiserver", "w1: load-images", "apply-objects")
     order += ("w1: drain", "w1: restart containerd", "w1: restart kubelet")
     assert [titles.index(title) for title in order] == sorted(titles.index(title) for title in order)
     assert not succeed(world, NEW).steps

@@ -14,13 +14,13 @@ from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts
 from keelwright.observe.diffs.files import _change
 from keelwright.plan.desired_files import desired_services
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from tests.unit import samples
 
 PASSWORD = "hunter2-of-ours"
 PAIR = samples.keys().authorities[Trust.ETCD]
-MASTER = {"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}
+CONTROL_PLANE = {"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}
 PROXY = {"https": f"http://ops:{PASSWORD}@proxy.example.com:3128"}
 REGISTRY = {"name": "registry.example.com", "username": "ops", "password": PASSWORD}
 ISSUER = {"url": "https://login.example.com", "audiences": ["k8s"]}
@@ -30,7 +30,7 @@ JWT = {"issuer": ISSUER, "claimMappings": {"username": {"claim": "sub", "prefix"
 def files(**sections):
     """By component and path."""
     record = samples.record(**sections)
-    services = desired_services(Blueprint(record), record.spec.hosts[0], Facts())
+    services = desired_services(RenderContext(record), record.spec.hosts[0], Facts())
     return {(service.name, file.path): file for service in services for file in service.files}
 
 
@@ -41,7 +41,7 @@ def restarted(before, after):
 
 def environments(**sections):
     record = samples.record(**sections)
-    built = components(Blueprint(record), record.spec.hosts[0], Facts())
+    built = components(RenderContext(record), record.spec.hosts[0], Facts())
     return {each.name: each.settings.env for each in built if each.settings.env}
 
 
@@ -51,7 +51,7 @@ def kubernetes(*jwt, **more):
 
 def checked(sections, folder=Path()):
     heading = {"apiVersion": "keelwright/v1", "kind": "Cluster", "name": "prod", "kubernetes": {"version": "1.34.3"}}
-    return check(json.loads(json.dumps(heading | {"hosts": [MASTER]} | sections)), folder)
+    return check(json.loads(json.dumps(heading | {"hosts": [CONTROL_PLANE]} | sections)), folder)
 
 
 def test_passwords_lie_only_in_private_files_that_no_plan_shows():
@@ -89,7 +89,11 @@ FAR_WORKER = {"name": "w1", "address": "198.51.100.7", "roles": ["worker"]}
 PROXIED = {"kube-apiserver", "containerd"}
 TRUSTING = PROXIED | {"kube-controller-manager", "kube-scheduler", "kubelet"}
 CHANGES = {
-    "a host in another network": ({"httpProxy": PROXY}, {"httpProxy": PROXY, "hosts": [MASTER, FAR_WORKER]}, set()),
+    "a host in another network": (
+        {"httpProxy": PROXY},
+        {"httpProxy": PROXY, "hosts": [CONTROL_PLANE, FAR_WORKER]},
+        set(),
+    ),
     "an exclusion": ({"httpProxy": PROXY}, {"httpProxy": PROXY | {"noProxy": [".example.org"]}}, PROXIED),
     "no more proxy": ({"httpProxy": PROXY}, {}, PROXIED),
     "a mirror": ({"registries": [REGISTRY]}, {"registries": [MIRRORED]}, set()),
@@ -189,5 +193,5 @@ MISTAKES = [
 @pytest.mark.parametrize(("sections", "field", "words"), MISTAKES)
 def test_a_mistake_is_named_and_no_password_is_repeated(sections, field, words):
     (mistake,) = checked(sections)[1]
-    said = f"{mistake.field}: {mistake.message} {mistake.remedy}"
-    assert mistake.field == field and words in said and PASSWORD not in said
+    output = f"{mistake.field}: {mistake.message} {mistake.remedy}"
+    assert mistake.field == field and words in output and PASSWORD not in output

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.execute.host.units import complaint
+from keelwright.execute.host.units import error_text
 
 INFO = "I0102 03:04:05.000000 1 server.go:1] Shutting down"
 ERRORS = [
@@ -24,12 +24,12 @@ CAUSES = [
 
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_cause_of_an_exit_beats_later_errors_and_usage_text(cause):
-    assert complaint([INFO, cause, "Usage:", "  --v  Error: is part of this help", *ERRORS, INFO]) == cause
+    assert error_text([INFO, cause, "Usage:", "  --v  Error: is part of this help", *ERRORS, INFO]) == cause
 
 
 @pytest.mark.parametrize("error", ERRORS)
 def test_an_error_beats_later_chatter(error):
-    assert complaint([INFO, error, INFO]) == error
+    assert error_text([INFO, error, INFO]) == error
 
 
 @pytest.mark.parametrize(
@@ -43,4 +43,4 @@ def test_an_error_beats_later_chatter(error):
     ],
 )
 def test_the_complaint_is(log, expected):
-    assert complaint(log) == expected
+    assert error_text(log) == expected

@@ -8,8 +8,8 @@ import pytest
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.status.findings import dns_findings
+from keelwright.verify.context import CheckContext, UnmetError
 from keelwright.verify.dns import replicas_are_ready
-from keelwright.verify.trial import Trial, UnmetError
 from tests.unit.samples import NOW, record
 
 NODES = {
@@ -67,8 +67,8 @@ class Api:
         return self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
 
 
-def verify(*answers, patience=0):
-    asyncio.run(replicas_are_ready(Trial(None, snapshot([]), record(), patience, False), Api(*answers)))
+def verify(*answers, timeout=0):
+    asyncio.run(replicas_are_ready(CheckContext(None, snapshot([]), record(), timeout, False), Api(*answers)))
 
 
 @pytest.mark.parametrize(("pods", "severity", "waits"), CASES.values(), ids=CASES)

@@ -16,7 +16,7 @@ from keelwright.model.spec.operations import Upgrade
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.record import Stage, seal
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import ConfigureNode, Cordon, Drain, NodeWish, Plan, Reboot, Restart
+from keelwright.model.steps import ConfigureNode, Cordon, DesiredNode, Drain, Plan, Reboot, Restart
 from keelwright.model.steps.upgrade import AwaitNode
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.evictions import SAFE_TO_EVICT
@@ -72,16 +72,16 @@ class Api:
 
 
 class Run:
-    def __init__(self, api, consent=None, patience=60):
+    def __init__(self, api, consent=None, timeout=60):
         record = samples.record().model_copy(update={"stage": Stage.SETTLED})
         fleet, lock = AsyncMock(), Mock(release=AsyncMock())
         fleet.any_api_server.return_value = api
         self.events = []
         self.context = Context(
-            fleet, lock, None, seal(record, None, 1), emit=self.events.append, drain_patience=patience
+            fleet, lock, None, seal(record, None, 1), emit=self.events.append, drain_patience=timeout
         )
         self._engine = Engine(self.context, record.spec, SimpleNamespace(checks=()), consent or Consent())
-        self._engine._look = AsyncMock(
+        self._engine._observe = AsyncMock(
             return_value=Snapshot(samples.NOW, {}, record=self.context.sealed, kube=KubeState())
         )
 
@@ -183,7 +183,7 @@ def test_a_stop_lets_a_half_upgraded_node_finish_and_begins_no_other(monkeypatch
             Cordon(host="w1", reason=""),
             Restart(host="w1", component="kubelet", reason="", rewrite=None),
             AwaitNode(host="w1", reason="", version="1.34.3"),
-            ConfigureNode(host="w1", reason="", wish=NodeWish("w1", (), (), (), ())),
+            ConfigureNode(host="w1", reason="", desired=DesiredNode("w1", (), (), (), ())),
             Cordon(host="w2", reason=""),
         )
     assert (ready.await_count, api.writes, api.cordoned) == (1, 2, [])

@@ -47,14 +47,14 @@ def request(at, outcome=Outcome.FAILED, detail=""):
     return Request("endpoint", Protocol.HTTP2, "read", 2 + at, 2.1 + at, outcome, "HTTP 500", detail)
 
 
-def drill_with(said, operation="reboot cp1"):
-    history, report = seen([request(48, detail=said)])
-    fault, strike = Fault(Harm.PAUSE, "cp1", 1, None, 0, 10, said), Strike(48, 58, said, landed=True)
-    runs = (Run(said, 0, 50, 1, "log"),)
-    result = RoundResult(1, "reboot", operation, fault, strike, False, (said,), True, 96, runs, 0, report)
-    section = round_section(result, (history, report), [Step(said, said, 38, 48, "done")])
+def drill_with(output, operation="reboot cp1"):
+    history, report = seen([request(48, detail=output)])
+    fault, strike = Fault(Harm.PAUSE, "cp1", 1, None, 0, 10, output), Strike(48, 58, output, landed=True)
+    runs = (Run(output, 0, 50, 1, "log"),)
+    result = RoundResult(1, "reboot", operation, fault, strike, False, (output,), True, 96, runs, 0, report)
+    section = round_section(result, (history, report), [Step(output, output, 38, 48, "done")])
     facts = {"seed": 1, "passed": False, "planned": 1, "faulted": 1, "interrupted": False, "evidence": "", "report": ""}
-    return Page(drill_page(DrillResult(cluster=said, repeat=said, rounds=(result,), **facts), [section]))
+    return Page(drill_page(DrillResult(cluster=output, repeat=output, rounds=(result,), **facts), [section]))
 
 
 def test_deferrals_stand_beside_failures():

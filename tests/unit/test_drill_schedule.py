@@ -87,7 +87,7 @@ def test_each_rounds_file_is_valid_keeps_the_users_words_and_says_what_the_round
             spec = load(written)
             found = Layout.of(spec)
             assert written.startswith("# A lab cluster.")
-            assert {master.zone for master in spec.masters} == {"north"}
+            assert {control_plane.zone for control_plane in spec.control_planes} == {"north"}
             assert found.version == wanted.version
             assert {(h.name, h.address, h.roles) for h in found.hosts} == {
                 (h.name, h.address, h.roles) for h in wanted.hosts

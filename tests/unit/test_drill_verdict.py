@@ -21,10 +21,10 @@ WORKER_LOSS = replace(POWER_LOSS, host="w1", excuses_failures=False)
 ANEW = {"protocol": Protocol.ONE_SHOT}
 
 
-def report_of(*requests, final=(), troubles=(), silent=()):
+def report_of(*requests, final=(), troubles=(), unreachable=()):
     """The command starts 5 s into the traffic. A write is acknowledged in each second that is not `silent`."""
     times = {"command": Span(5, 200), "stopped": 207, "longest_stall": Span(0, 0), "timeout_seconds": 10}
-    steady = (replace(failed(at, 0), outcome=Outcome.OK) for at in range(202) if at not in silent)
+    steady = (replace(failed(at, 0), outcome=Outcome.OK) for at in range(202) if at not in unreachable)
     seen = {"requests": (*requests, *steady), "watched": (), "final": final, "troubles": troubles}
     report = judge(History(routes=("endpoint",), exit_code=0, **times, **seen))
     return replace(report, failed=sum(each.outcome == Outcome.FAILED for each in requests))
@@ -62,11 +62,11 @@ def test_a_fault_excuses_only_the_failed_requests_that_it_explains(request_, fau
 
 
 @pytest.mark.parametrize(
-    ("silent", "fault", "is_excused"),
+    ("unreachable", "fault", "is_excused"),
     [(range(21, 34), PAUSE, True), (range(21, 40), PAUSE, False), (range(21, 34), KILL, False)],
 )
-def test_a_gap_past_the_timeout_must_end_with_its_fault(silent, fault, is_excused):
-    problems = list(client_problems(report_of(silent=silent), fault, STRIKE))
+def test_a_gap_past_the_timeout_must_end_with_its_fault(unreachable, fault, is_excused):
+    problems = list(client_problems(report_of(unreachable=unreachable), fault, STRIKE))
     assert problems == ([] if is_excused else ["Gaps past the timeout that the fault does not excuse: 1."])
 
 
@@ -86,7 +86,7 @@ def test_no_fault_excuses_a_lost_write_or_a_history_with_a_hole():
 
 
 @pytest.mark.parametrize(
-    ("run", "strike", "said"),
+    ("run", "strike", "output"),
     [
         (Run("apply", 0, 21, 1, "log"), STRIKE, []),
         (Run("apply", 0, 19, 1, "log"), STRIKE, ["`apply` exited with 1 before any fault (log)."]),
@@ -95,8 +95,8 @@ def test_no_fault_excuses_a_lost_write_or_a_history_with_a_hole():
         (Run("apply", 0, 700, 137, "log", has_hung=True), STRIKE, ["`apply` hung (log)."]),
     ],
 )
-def test_a_command_may_fail_under_its_fault_but_never_crash_or_hang(run, strike, said):
-    assert list(command_problems([run], POWER_LOSS, strike, 0)) == said
+def test_a_command_may_fail_under_its_fault_but_never_crash_or_hang(run, strike, output):
+    assert list(command_problems([run], POWER_LOSS, strike, 0)) == output
 
 
 @pytest.mark.parametrize(("fault", "exit_code", "problems"), [(KILL, 1, 1), (KILL, 3, 0), (POWER_LOSS, 1, 0)])

@@ -15,9 +15,9 @@ from keelwright.model.state.record import Run, seal
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import Baseline, RepairBaseline
 from keelwright.plan.recording import with_journal
-from keelwright.verify import UserChecks, certificates, control_plane, login, trial, workload
+from keelwright.verify import UserChecks, certificates, context, control_plane, login, workload
+from keelwright.verify.context import CheckContext, UnmetError
 from keelwright.verify.network_policy import ONLY_DNS, wider_policies
-from keelwright.verify.trial import Trial, UnmetError
 from tests.unit import samples
 
 CALLS = ("exec", "pod-network", "service", "token", "dns")
@@ -91,7 +91,7 @@ def _a_sound_control_plane(monkeypatch):
     for module, names in checks.items():
         for name in names:
             monkeypatch.setattr(module, name, passes)
-    monkeypatch.setattr(trial.Trial, "eventually", once)
+    monkeypatch.setattr(context.CheckContext, "eventually", once)
 
 
 def change(before, after, step=Baseline, excuses=None, made=None, **sections):
@@ -157,7 +157,7 @@ def test_the_bare_names_of_an_older_record_excuse_nothing():
 
 def test_a_large_cluster_is_probed_on_the_same_nodes_before_and_after():
     made = record(workers=40)
-    before = Trial(None, snapshot_of(made), made, 0, True)
+    before = CheckContext(None, snapshot_of(made), made, 0, True)
     assert len(workload.probed_nodes(before)) == workload.MOST_PODS
     assert workload.probed_nodes(before) == workload.probed_nodes(replace(before, name="another"))
 
@@ -170,8 +170,8 @@ def test_an_api_that_accepts_a_policy_which_nothing_enforces_fails_the_check():
 def test_each_node_must_deny_and_allow_what_a_policy_says():
     made = record(artifacts={"source": "upstream"}, network={"policy": "enforce"})
     assert change(Api(), Api(), made=made) is None
-    for fault, said in (("network-policy", "can do what a policy denies"), ("too strict", "cannot do what")):
-        assert f"network-policy: the pod on w1 {said}" in change(Api(), Api(w1=fault), made=made).message
+    for fault, output in (("network-policy", "can do what a policy denies"), ("too strict", "cannot do what")):
+        assert f"network-policy: the pod on w1 {output}" in change(Api(), Api(w1=fault), made=made).message
     without_dns = dict.fromkeys(("cp1", "w1", "w2"), "dns")
     assert change(Api(**without_dns), Api(**without_dns), made=made) is None
 

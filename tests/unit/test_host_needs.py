@@ -16,14 +16,14 @@ from keelwright.plan.checks import firewalls
 from keelwright.plan.checks.preflight import require_fit_hosts
 from keelwright.plan.phases.os_packages import worth_trying
 from keelwright.render.components.node import NFTABLES_CHOSEN, kube_proxy
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.unit import samples
 from tests.unit.test_preflight import HOSTS, SPEC, judged
 
-MASTER, WORKER = SPEC.hosts
+CONTROL_PLANE, WORKER = SPEC.hosts
 PACKAGE = "kernel-modules-extra-6.12.0-55.el10.x86_64"
 RHEL = {"package_manager": "dnf", "kernel": "6.12.0-55.el10.x86_64", "missing_modules": frozenset(EXTRA_MODULES)}
-PARSER = {"missing_programs": frozenset({"apparmor_parser"})}
+PARSER = {"missing_binaries": frozenset({"apparmor_parser"})}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_missing_module_is_refused_only_once_its_package_has_failed():
 )
 def test_kube_proxys_mode_fits_the_kernel_and_the_users_wins(facts, arguments, mode, is_noted):
     record = samples.record(hosts=HOSTS, kubernetes={"version": "1.34.3", "proxy": {"extraArgs": arguments}})
-    component = kube_proxy(Blueprint(record), WORKER, Facts(**facts))
+    component = kube_proxy(RenderContext(record), WORKER, Facts(**facts))
     assert [word for word in component.command if "proxy-mode" in word or "gates" in word] == [f"--proxy-mode={mode}"]
     assert (NFTABLES_CHOSEN in {file.path for file in component.files}) == is_noted
 
@@ -96,7 +96,7 @@ def test_ufws_commands_follow_the_hosts_roles():
     for_nodes = ["ufw allow 30000:32767/tcp", "ufw allow 30000:32767/udp"]
     for_pods = [f"ufw {rule} {SPEC.network.pods}" for rule in ("allow from", "route allow from", "route allow to")]
     assert firewalls.commands(SPEC, WORKER, Facts(), ["ufw"]) == ["ufw allow 7445,10250/tcp", *for_nodes, *for_pods]
-    assert firewalls.commands(SPEC, MASTER, Facts(), ["ufw"]) == [
+    assert firewalls.commands(SPEC, CONTROL_PLANE, Facts(), ["ufw"]) == [
         "ufw allow 2379,2380,6443,7445,8443,10250/tcp",
         *for_nodes,
         "ufw allow proto vrrp from any",

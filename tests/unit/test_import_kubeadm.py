@@ -211,13 +211,13 @@ def test_options_supply_hosts_and_win_over_the_file():
     result = run(KUBEADM, *hosts, "--endpoint=192.0.2.10:8443", "--kubernetes=1.32.1", "--name=007")
     spec = loaded(result.stdout)
     assert (spec.name, spec.kubernetes.version, spec.vip, spec.endpoint.port) == ("007", "1.32.1", "192.0.2.10", 8443)
-    assert [host.name for host in spec.masters] == ["cp2", "first"]
+    assert [host.name for host in spec.control_planes] == ["cp2", "first"]
     assert [host.name for host in spec.etcd_hosts] == ["w1"]
 
 
 def test_a_lone_master_becomes_the_endpoint_to_keep_its_names():
     spec = loaded(imported(KUBEADM + "  certSANs: [k8s.example.com]\n").text)
-    assert (spec.front_door, spec.vip, spec.endpoint.names) == (("192.0.2.11", 6443), None, ("k8s.example.com",))
+    assert (spec.main_endpoint, spec.vip, spec.endpoint.names) == (("192.0.2.11", 6443), None, ("k8s.example.com",))
 
 
 @pytest.mark.parametrize("version", ["stable-1.34", "${VERSION}", "v1.28.2"])

@@ -8,12 +8,12 @@ import pytest
 
 from keelwright import config
 from keelwright.errors import InputError
-from keelwright.providers.lab.cluster_file import ETCD_HOSTS, MASTERS, WORKERS, Shape, cluster_file
+from keelwright.providers.lab.cluster_file import CONTROL_PLANES, ETCD_HOSTS, WORKERS, Shape, cluster_file
 from keelwright.providers.lab.guest import accelerator
 from keelwright.providers.lab.provider import processor_share
 
 SUBNET = IPv4Network("10.77.3.0/24")
-LARGEST = Shape(control_planes=len(MASTERS), workers=len(WORKERS), etcd=len(ETCD_HOSTS))
+LARGEST = Shape(control_planes=len(CONTROL_PLANES), workers=len(WORKERS), etcd=len(ETCD_HOSTS))
 
 
 @pytest.fixture
@@ -25,10 +25,10 @@ def load(tmp_path):
     return written_and_loaded
 
 
-@pytest.mark.parametrize("masters", range(1, LARGEST.control_planes + 1))
-def test_every_shape_loads_and_is_recognised_again(load, masters):
+@pytest.mark.parametrize("control_planes", range(1, LARGEST.control_planes + 1))
+def test_every_shape_loads_and_is_recognised_again(load, control_planes):
     for etcd, workers in product(range(LARGEST.etcd + 1), (0, 2)):
-        shape = Shape(control_planes=masters, workers=workers, etcd=etcd)
+        shape = Shape(control_planes=control_planes, workers=workers, etcd=etcd)
         shape.check()
         assert Shape.of(load(shape)) == shape
 

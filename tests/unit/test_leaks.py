@@ -15,7 +15,7 @@ from keelwright.model.state.addons import Package
 from keelwright.model.state.snapshot import Facts
 from keelwright.observe.diffs.files import _change
 from keelwright.render.addons.diffs import differences
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from keelwright.render.systemd import unit_files
 from tests.unit.samples import record
@@ -41,7 +41,9 @@ def test_a_manifests_diff_names_the_field_and_not_the_password(body):
 @pytest.mark.parametrize("flag", [{"client-secret": "hunter 2"}, {"tracing-url": "https://a:hunter2@example.com"}])
 def test_a_secret_flag_is_in_no_unit_and_in_no_diff_of_an_older_one(flag):
     made = record(kubernetes={"version": "1.34.3", "apiServer": {"extraArgs": flag | {"event-ttl": "2h"}}})
-    server = next(each for each in components(Blueprint(made), made.spec.hosts[0], Facts()) if each.name == API_SERVER)
+    server = next(
+        each for each in components(RenderContext(made), made.spec.hosts[0], Facts()) if each.name == API_SERVER
+    )
     files = {file.path.rpartition("/")[2]: file for file in unit_files(server)}
     assert [(name, file.mode, file.secret) for name, file in files.items() if "hunter" in file.content] == [
         ("flags", 0o600, True)

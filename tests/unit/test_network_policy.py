@@ -12,10 +12,10 @@ from keelwright.errors import ClusterFileError, RefusedError
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.plan import Request, network_policy
-from keelwright.plan.desired_state import wished_record
+from keelwright.plan.desired_state import desired_record
 from keelwright.plan.recording import identity_of
 from keelwright.render.components.kube_router import kube_router
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.unit import samples
 
 STORED = ("shop/deny-all",)
@@ -35,9 +35,11 @@ def applied(stored, *, had=None, written=None, source="upstream", is_well=True, 
     file = with_network(spec, policy=written)
     file = file.model_copy(update={"artifacts": file.artifacts.model_copy(update={"bundle": bundle})})
     request = Request(file, "run", command=command)
-    wished = wished_record(request, network_policy.with_default(request, Snapshot(samples.NOW, hosts), record, stored))
-    assert wished_record(replace(request, command="reboot"), wished) == wished
-    return wished.spec.network.policy, "".join(network_policy.warnings(record, wished, stored))
+    desired = desired_record(
+        request, network_policy.with_default(request, Snapshot(samples.NOW, hosts), record, stored)
+    )
+    assert desired_record(replace(request, command="reboot"), desired) == desired
+    return desired.spec.network.policy, "".join(network_policy.warnings(record, desired, stored))
 
 
 def test_a_cluster_without_policies_gets_what_its_source_has():
@@ -78,9 +80,11 @@ def test_a_file_cannot_ask_for_what_nothing_would_enforce(tmp_path, rest):
 
 
 def test_the_script_waits_for_the_node_and_ends_a_controller_that_has_lost_its_rules(tmp_path):
-    blueprint = Blueprint(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
-    settings = next(file for file in kube_router(blueprint, blueprint.spec.hosts[0]).files if "settings" in file.path)
-    programs = {
+    render_context = RenderContext(samples.record(artifacts={"source": "upstream"}, network={"policy": "enforce"}))
+    settings = next(
+        file for file in kube_router(render_context, render_context.spec.hosts[0]).files if "settings" in file.path
+    )
+    binaries = {
         "enforce": hostscripts.script("network-policy.sh"),
         "settings": settings.content,
         "curl": "echo curl >>calls; [ $(wc -l <calls) -lt 3 ] || echo InternalIP",
@@ -88,7 +92,7 @@ def test_the_script_waits_for_the_node_and_ends_a_controller_that_has_lost_its_r
         "nft": "echo nft >>calls; case $(grep -c nft calls) in 1) exit 1 ;; 2 | 3) echo jump ;; *) echo chain ;; esac",
         "sleep": "",
     }
-    for name, text in programs.items():
+    for name, text in binaries.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / name).chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.defpath}"}

@@ -9,10 +9,10 @@ from keelwright.execute.etcd import quiescence
 
 
 def test_a_check_that_fails_is_tried_again_and_then_reported(monkeypatch):
-    silent = SimpleNamespace(status=AsyncMock(side_effect=UnreachableError("cp2: etcd did not answer.")))
+    unreachable = SimpleNamespace(status=AsyncMock(side_effect=UnreachableError("cp2: etcd did not answer.")))
     member, arm, context = AsyncMock(), AsyncMock(return_value=[AsyncMock()]), MagicMock()
     monkeypatch.setattr(quiescence, "move_etcd_leader_off", AsyncMock())
-    monkeypatch.setattr(quiescence, "_voters", AsyncMock(return_value={"cp2": (silent, None)}))
+    monkeypatch.setattr(quiescence, "_voters", AsyncMock(return_value={"cp2": (unreachable, None)}))
     monkeypatch.setattr(quiescence, "_arm_one", AsyncMock(return_value=member))
     monkeypatch.setattr(quiescence, "_arm", arm)
     monkeypatch.setattr(quiescence, "_LONGEST_HOLD", 0)

@@ -18,7 +18,7 @@ from keelwright.observe.status.end_of_life import end_of_life_findings
 from keelwright.plan import Request, plan
 from tests.simulation.cluster_files import cluster
 from tests.simulation.stories import succeed, supply
-from tests.simulation.survey import survey
+from tests.simulation.survey import gather_facts
 from tests.simulation.world import World
 from tests.unit import samples
 
@@ -40,7 +40,7 @@ def test_every_digest_and_release_names_its_source():
 @pytest.mark.parametrize("series", KUBERNETES_SERIES)
 def test_helm_is_inside_its_skew_table(series, source):
     """A Helm works with the minor that it was built for and the three before. 3.19 and 4.0 were built for 1.34."""
-    helm = Version.parse(rules.companions(Version(*series, 0), source)["helm"])
+    helm = Version.parse(rules.dependencies(Version(*series, 0), source)["helm"])
     built_for = helm.minor + {3: 15, 4: 34}[helm.major]
     assert built_for - 3 <= series[1] <= built_for
 
@@ -54,8 +54,8 @@ def test_an_upgrade_lowers_no_default():
 def test_init_writes_the_newest_minor_whose_defaults_outlive_it():
     written = YAML(typ="safe").load(starter_file())["kubernetes"]["version"]
     assert written == catalog.newest_patch("kubernetes", series_name(NEWEST))
-    containerd = rules.companions(written, "upstream")["containerd"]
-    assert rules.node_objections(written, containerd, 2) == ()
+    containerd = rules.dependencies(written, "upstream")["containerd"]
+    assert rules.node_problems(written, containerd, 2) == ()
     last_day = catalog.end_of_life("kubernetes", series_name(NEWEST))
     for project, version in (("containerd", containerd), ("etcd", rules.default_etcd(written, "upstream"))):
         assert (catalog.end_of_life(project, version.rpartition(".")[0]) or last_day) >= last_day
@@ -73,9 +73,9 @@ def test_minors_newer_than_the_tables_run_with_a_warning(is_upgrade):
         succeed(world, file_at(f"{series_name(NEWEST)}.0"))
     newer = file_at(NEXT, etcd={"version": NEXT_ETCD, "allowNewerMinor": True})
     supply(world, newer)
-    warnings = plan(Request(newer, "run", keys=samples.keys()), survey(world, newer)).warnings
+    warnings = plan(Request(newer, "run", keys=samples.keys()), gather_facts(world, newer)).warnings
     titles = [step.title for step in succeed(world, newer).steps]
-    assert {f"w1: deliver kubelet {NEXT}", f"cp1: deliver etcd {NEXT_ETCD}"} <= set(titles)
+    assert {f"w1: upload kubelet {NEXT}", f"cp1: upload etcd {NEXT_ETCD}"} <= set(titles)
     for release in (f"Kubernetes {NEXT}", f"etcd {NEXT_ETCD}"):
         assert any(f"{release} is newer than this Keelwright" in warning for warning in warnings)
     assert not succeed(world, newer).steps
@@ -84,7 +84,7 @@ def test_minors_newer_than_the_tables_run_with_a_warning(is_upgrade):
 def test_a_record_of_a_newer_minor_opens_without_being_asked_for():
     record = samples.record(kubernetes={"version": NEXT}, etcd={"version": NEXT_ETCD}, artifacts={"source": "upstream"})
     assert Record.model_validate_json(record.model_dump_json(by_alias=True)) == record
-    assert record.companions == rules.companions(Version(*NEWEST, 0), "upstream")
+    assert record.dependencies == rules.dependencies(Version(*NEWEST, 0), "upstream")
 
 
 def test_an_upgrade_skips_no_minor_that_is_newer_than_the_table():

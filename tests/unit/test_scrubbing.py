@@ -88,8 +88,8 @@ def test_a_new_field_is_found_by_how_it_is_declared():
 
     later = Later(logins={"a": [{"pin": "4711", "note": "private words", "server": "there"}]})
     assert without_secrets(later) == {"logins": {"a": [{"pin": "[redacted]", "note": "[redacted]", "server": "there"}]}}
-    said = Scrubber(secrets_in(later)).text("4711, private words, there, 147110")
-    assert said == "[redacted], [redacted], there, 147110"
+    output = Scrubber(secrets_in(later)).text("4711, private words, there, 147110")
+    assert output == "[redacted], [redacted], there, 147110"
 
 
 def test_values_from_env_and_files_go_but_not_the_clusters_own_names_or_every_digit():
@@ -98,8 +98,8 @@ def test_values_from_env_and_files_go_but_not_the_clusters_own_names_or_every_di
         "files": [{"path": "/etc/x", "content": "first line\n31ada4fd9e,admin,1\npassword: letters\n"}],
     }
     record = samples.record(kubernetes={"version": "1.34.3", "scheduler": scheduler})
-    said = Scrubber(secrets_in(record)).text("2 at 192.0.2.11: some words; first line; 31ada4fd9e; letters")
-    assert said == "2 at 192.0.2.11: " + "; ".join(["[redacted]"] * 4)
+    output = Scrubber(secrets_in(record)).text("2 at 192.0.2.11: some words; first line; 31ada4fd9e; letters")
+    assert output == "2 at 192.0.2.11: " + "; ".join(["[redacted]"] * 4)
 
 
 def test_the_logins_of_registries_and_of_the_proxy_go():
@@ -108,5 +108,5 @@ def test_the_logins_of_registries_and_of_the_proxy_go():
         httpProxy={"https": "http://carol:hush%40proxy@proxy.test:3128"},
     )
     assert "hush" not in json.dumps(without_secrets(record))
-    said = Scrubber(secrets_in(record)).text(f"hush/pull hush@proxy {b64('puller:hush/pull')}")
-    assert "hush" not in said and b64("puller:hush/pull")[10:20] not in said
+    output = Scrubber(secrets_in(record)).text(f"hush/pull hush@proxy {b64('puller:hush/pull')}")
+    assert "hush" not in output and b64("puller:hush/pull")[10:20] not in output

@@ -8,20 +8,20 @@ from keelwright.execute.host import shims
 
 
 def test_only_the_sandboxes_of_old_shims_that_still_have_containers_are_ended(tmp_path):
-    programs, calls = tmp_path / "containerd", tmp_path / "calls"
-    for folder in (programs / "1.7.34", programs / "2.3.4", tmp_path / "foreign"):
+    binaries, calls = tmp_path / "containerd", tmp_path / "calls"
+    for folder in (binaries / "1.7.34", binaries / "2.3.4", tmp_path / "foreign"):
         folder.mkdir(parents=True)
         shutil.copy("/bin/sh", folder / "containerd-shim-runc-v2")
-    (current := programs / "current").symlink_to("2.3.4")
+    (current := binaries / "current").symlink_to("2.3.4")
     (current / "ctr").write_text(f'#!/bin/sh\nprintf "%s\\n" "$*" >>{calls}\n')
     (current / "ctr").chmod(0o755)
     with_child, childless = "sh -c 'echo; read -r line'; :", "echo; read -r line"
 
     with ExitStack() as stack:
         for folder, namespace, name, body in (
-            (programs / "1.7.34", "k8s.io", "old", with_child),
-            (programs / "1.7.34", "k8s.io", "emptied", childless),
-            (programs / "1.7.34", "moby", "other", with_child),
+            (binaries / "1.7.34", "k8s.io", "old", with_child),
+            (binaries / "1.7.34", "k8s.io", "emptied", childless),
+            (binaries / "1.7.34", "moby", "other", with_child),
             (current, "k8s.io", "new", with_child),
             (tmp_path / "foreign", "k8s.io", "foreign", with_child),
         ):

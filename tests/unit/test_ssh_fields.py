@@ -46,7 +46,7 @@ def test_the_spellings_of_a_jump(load, written, hops):
 
 
 @pytest.mark.parametrize(
-    ("written", "said"),
+    ("written", "output"),
     [
         ("gate -p 22", "not a jump host"),
         ("carol:hunter2@gate", "not a jump host"),
@@ -57,8 +57,8 @@ def test_the_spellings_of_a_jump(load, written, hops):
         (["gate"] * 9, "more than 8"),
     ],
 )
-def test_a_wrong_jump_is_explained(load, written, said):
-    with pytest.raises(ClusterFileError, match=f"ssh.jump.*{said}") as raised:
+def test_a_wrong_jump_is_explained(load, written, output):
+    with pytest.raises(ClusterFileError, match=f"ssh.jump.*{output}") as raised:
         load({"jump": written})
     assert "hunter2" not in raised.value.message
 

@@ -8,7 +8,7 @@ from keelwright.config import load
 from keelwright.errors import ClusterFileError
 from keelwright.model.state.snapshot import Facts
 from keelwright.plan.desired_files import desired_services
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.unit import samples
 
 POD = "{kind: Pod, metadata: {name: a}, spec: {containers: [{name: a}]}}"
@@ -23,7 +23,7 @@ hosts: [{name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}]
 
 def files_of(runtime, component="kube-apiserver", **settings):
     record = samples.record(kubernetes={"version": "1.34.3", "runtime": runtime, "apiServer": settings})
-    services = desired_services(Blueprint(record), record.spec.hosts[0], Facts())
+    services = desired_services(RenderContext(record), record.spec.hosts[0], Facts())
     return {file.path.rpartition("/")[2]: file for each in services if each.name == component for file in each.files}
 
 

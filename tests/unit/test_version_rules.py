@@ -12,9 +12,9 @@ from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Ve
 from keelwright.model.services import API_SERVER, SCHEDULER
 
 
-def verdicts(objections):
-    assert all(each.message and each.remedy for each in objections)
-    return [each.severity for each in objections]
+def verdicts(problems):
+    assert all(each.message and each.remedy for each in problems)
+    return [each.severity for each in problems]
 
 
 @pytest.mark.parametrize(
@@ -52,16 +52,16 @@ def test_no_minor_is_skipped(source):
 def test_no_hop_on_the_way_between_etcd_releases_is_refused(current, path):
     assert rules.etcd_path(current, path[-1]) == path
     for before, after in pairwise((current, *path)):
-        assert "refuse" not in verdicts(rules.etcd_upgrade_objections([before], after))
+        assert "refuse" not in verdicts(rules.etcd_upgrade_problems([before], after))
 
 
 @pytest.mark.parametrize("series", KUBERNETES_SERIES)
 def test_the_default_etcd_is_sound_upstream_and_only_warns_in_packages(series):
     kubernetes = Version(*series, 0)
     upstream, packaged = (rules.default_etcd(kubernetes, source) for source in ("upstream", "packages"))
-    assert rules.etcd_objections(upstream) + rules.pairing_objections(kubernetes, upstream) == ()
+    assert rules.etcd_problems(upstream) + rules.pairing_problems(kubernetes, upstream) == ()
     assert packaged in PACKAGED_ETCD
-    assert verdicts(rules.etcd_objections(packaged) + rules.pairing_objections(kubernetes, packaged)) == ["warn"]
+    assert verdicts(rules.etcd_problems(packaged) + rules.pairing_problems(kubernetes, packaged)) == ["warn"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_default_etcd_is_sound_upstream_and_only_warns_in_packages(series):
 )
 def test_known_flaws_of_etcd(versions, expected):
     for version in versions.split():
-        assert verdicts(rules.etcd_objections(version)) == expected, version
+        assert verdicts(rules.etcd_problems(version)) == expected, version
 
 
 @pytest.mark.parametrize(
@@ -90,19 +90,19 @@ def test_known_flaws_of_etcd(versions, expected):
     ],
 )
 def test_objections_to_an_etcd_upgrade(running, target, severity, words):
-    (objection,) = rules.etcd_upgrade_objections(running, target)
-    assert objection.severity == severity
-    assert words in f"{objection.message} {objection.remedy}"
+    (failed_precondition,) = rules.etcd_upgrade_problems(running, target)
+    assert failed_precondition.severity == severity
+    assert words in f"{failed_precondition.message} {failed_precondition.remedy}"
 
 
 def test_etcd_can_go_either_way_while_one_member_is_old():
     for target in ("3.4.23", "3.5.16"):
-        assert rules.etcd_upgrade_objections(["3.5.16", "3.5.16", "3.4.23"], target) == ()
+        assert rules.etcd_upgrade_problems(["3.5.16", "3.5.16", "3.4.23"], target) == ()
 
 
 @pytest.mark.parametrize(("etcd", "count"), [("3.4.23", 2), ("3.4.31", 1), ("3.5.12", 1), ("3.5.13", 0), ("3.3.0", 1)])
 def test_a_pairing_only_warns(etcd, count):
-    assert verdicts(rules.pairing_objections("1.34.3", etcd)) == ["warn"] * count
+    assert verdicts(rules.pairing_problems("1.34.3", etcd)) == ["warn"] * count
 
 
 @pytest.mark.parametrize(
@@ -119,8 +119,8 @@ def test_a_pairing_only_warns(etcd, count):
     ],
 )
 def test_objections_to_a_node(kubernetes, containerd, cgroup, expected):
-    assert verdicts(rules.node_objections(kubernetes, containerd, cgroup)) == expected
-    assert "refuse" not in verdicts(rules.node_objections(kubernetes, containerd, cgroup, allows_cgroup_v1=True))
+    assert verdicts(rules.node_problems(kubernetes, containerd, cgroup)) == expected
+    assert "refuse" not in verdicts(rules.node_problems(kubernetes, containerd, cgroup, allows_cgroup_v1=True))
 
 
 def test_which_releases_bump_the_revision():

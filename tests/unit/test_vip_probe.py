@@ -28,7 +28,7 @@ def probe(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ages", "complaint"),
+    ("ages", "error_text"),
     [
         ({}, ""),
         ({"last-check": -60}, ""),
@@ -39,9 +39,9 @@ def probe(tmp_path):
         ({"fault": 60, "unable": 30}, "FAULT state"),
     ],
 )
-def test_a_fault_is_excused_only_while_the_host_cannot_serve(probe, ages, complaint):
-    said = probe(ages)
-    assert complaint in said if complaint else said == ""
+def test_a_fault_is_excused_only_while_the_host_cannot_serve(probe, ages, error_text):
+    output = probe(ages)
+    assert error_text in output if error_text else output == ""
 
 
 def test_a_standby_on_a_link_that_was_made_again_fails(probe):

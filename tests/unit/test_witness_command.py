@@ -46,7 +46,7 @@ def witness(file, *words):
 
 
 @pytest.mark.parametrize(
-    ("words", "complaint"),
+    ("words", "error_text"),
     [
         ([], "no command"),
         (["--", "no-such-program"], "not a program"),
@@ -55,10 +55,10 @@ def witness(file, *words):
         (["--history", "no/such/folder.json", "--", "true"], "cannot write"),
     ],
 )
-def test_bad_input_exits_2(file, words, complaint):
+def test_bad_input_exits_2(file, words, error_text):
     code, message = witness(file, *words)
     assert code == 2
-    assert complaint in message
+    assert error_text in message
 
 
 def test_without_a_cluster_the_command_does_not_run(file):
@@ -85,8 +85,8 @@ def test_the_service_is_called_from_a_worker_that_stays(file):
     spec = config.load(file)
     without_w1 = spec.model_copy(update={"hosts": tuple(host for host in spec.hosts if host.name != "w1")})
 
-    def names(wished, wanted=None):
-        return [host.name for host in vantage_points(wished, spec.hosts, wanted)]
+    def names(desired, wanted=None):
+        return [host.name for host in vantage_points(desired, spec.hosts, wanted)]
 
     assert names(spec) == ["w1", "w2", "cp1"]
     assert names(without_w1) == ["w2", "cp1", "w1"]

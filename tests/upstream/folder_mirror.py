@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 from keelwright import config
 from keelwright.bundle.building import Extent, artifacts_for
-from keelwright.bundle.needs import founding_record
+from keelwright.bundle.needs import bootstrap_record
 from keelwright.errors import InputError
-from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_PROGRAMS, Artifact, contents_of
+from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_BINARIES, Artifact, contents_of
 from keelwright.model.catalog.origins import KUBERNETES, origins_of
 from keelwright.model.catalog.packaged import DEBIAN_BUILD
 from keelwright.model.catalog.versions import Version
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.contract.filled_mirror import images_of, unpacked
 from tests.contract.release_server import gzipped, serving_files, tarred
 
@@ -36,8 +36,8 @@ class FolderMirror:
             spec = config.load(file)
         except InputError:
             return None
-        record = founding_record(spec)
-        self._first_etcd = self._first_etcd or Blueprint(record).etcd_program.version
+        record = bootstrap_record(spec)
+        self._first_etcd = self._first_etcd or RenderContext(record).etcd_binary.version
         for artifact in sorted(artifacts_for(record, spec, Extent(from_etcd=self._first_etcd)) - self._published):
             if artifact.name != EXTRA_IMAGE:
                 sys.stdout.write(f"mirror: {artifact.name} {artifact.release} is {self._publish(artifact)}\n")
@@ -46,45 +46,45 @@ class FolderMirror:
 
     def _publish(self, artifact):
         """Returns which build it took."""
-        program = COMPONENT_IMAGES.get(artifact.name, artifact.name.removesuffix("-image"))
-        build = self._builds / f"{program}-{artifact.release}"
-        if program == "coredns" and not build.is_dir():
+        binary = COMPONENT_IMAGES.get(artifact.name, artifact.name.removesuffix("-image"))
+        build = self._builds / f"{binary}-{artifact.release}"
+        if binary == "coredns" and not build.is_dir():
             # Each minor of Kubernetes has its own, and nothing asks CoreDNS for its version.
             others = self._builds.glob("coredns-*")
             build = max(others, key=lambda each: Version.parse(each.name.partition("-")[2]), default=build)
         if build.is_dir():
-            self._publish_build(artifact, program, build)
+            self._publish_build(artifact, binary, build)
             return build
-        assert program in (*KUBERNETES, *_FROM_DEBIAN, "helm"), f"the cluster needs {build}, which is not there"
-        packaged = Artifact(artifact.name, DEBIAN_BUILD) if program in _FROM_DEBIAN else artifact
+        assert binary in (*KUBERNETES, *_FROM_DEBIAN, "helm"), f"the cluster needs {build}, which is not there"
+        packaged = Artifact(artifact.name, DEBIAN_BUILD) if binary in _FROM_DEBIAN else artifact
         if origins := origins_of(artifact).values():
             for origin, (layers, settings) in zip(origins, images_of(packaged), strict=True):
                 self._server.publish_image(str(origin), layers["amd64"], settings)
         else:
             with unpacked(packaged) as folder:
-                self._publish_build(artifact, program, folder)
+                self._publish_build(artifact, binary, folder)
         return f"{packaged} of `source: packages`"
 
-    def _publish_build(self, artifact, program, build):
+    def _publish_build(self, artifact, binary, build):
         if not (origins := origins_of(artifact)):
-            programs = {name: (build / name).read_bytes() for name in contents_of(artifact)}
-            self._server.publish(artifact.name, artifact.release, programs)
+            binaries = {name: (build / name).read_bytes() for name in contents_of(artifact)}
+            self._server.publish(artifact.name, artifact.release, binaries)
             return
-        (origin,), content = origins.values(), (build / program).read_bytes()
-        if program == "coredns":
+        (origin,), content = origins.values(), (build / binary).read_bytes()
+        if binary == "coredns":
             self._server.publish_image(str(origin), *_as_coredns_builds_it(content))
         else:
-            layer = tarred({program: content}, f"{IMAGE_PROGRAMS[1:]}/")
-            self._server.publish_image(str(origin), layer, {"Cmd": [f"{IMAGE_PROGRAMS}/{program}"]})
+            layer = tarred({binary: content}, f"{IMAGE_BINARIES[1:]}/")
+            self._server.publish_image(str(origin), layer, {"Cmd": [f"{IMAGE_BINARIES}/{binary}"]})
 
 
-def _as_coredns_builds_it(program):
+def _as_coredns_builds_it(binary):
     """The layer and the settings, with the traits of the official image that a pod can trip over."""
     out, entry = io.BytesIO(), tarfile.TarInfo("coredns")
-    entry.size, entry.mode = len(program), 0o755
+    entry.size, entry.mode = len(binary), 0o755
     entry.pax_headers = {"SCHILY.xattr.security.capability": _BINDS_LOW_PORTS}
     with tarfile.open(fileobj=out, mode="w") as tar:
-        tar.addfile(entry, io.BytesIO(program))
+        tar.addfile(entry, io.BytesIO(binary))
         for name, line in (("passwd", b"nonroot:x:65532:65532::/:/sbin/nologin\n"), ("group", b"nonroot:x:65532:\n")):
             entry = tarfile.TarInfo(f"etc/{name}")
             entry.size = len(line)

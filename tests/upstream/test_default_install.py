@@ -6,7 +6,7 @@ import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.version_rules import companions, default_etcd
+from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import running_lab
 from tests.upstream.first_file import PACKAGED_KUBERNETES, write_first_file
@@ -39,7 +39,7 @@ def test_the_first_file_makes_a_cluster_on_the_default_etcd_and_containerd_2(lab
     assert spec.get("artifacts", {}).keys() <= {"mirror", "digests"}
     assert {check["outcome"] for check in lab.checks} == {"passed"}
     assert lab.versions("etcd") == dict.fromkeys(("cp1", "cp2", "cp3"), default_etcd(version, "upstream"))
-    containerd = companions(version, "upstream")["containerd"]
+    containerd = dependencies(version, "upstream")["containerd"]
     assert containerd.startswith("2.")
     runtimes = [node["status"]["nodeInfo"]["containerRuntimeVersion"] for node in lab.get("nodes")["items"]]
     assert [containerd in runtime for runtime in runtimes] == [True] * 4, runtimes

@@ -12,7 +12,7 @@ from keelwright.artifacts.source import Batch, Source
 from keelwright.artifacts.sources.digests import unverifiable
 from keelwright.artifacts.sources.packages import PackagesSource
 from keelwright.artifacts.tasks import SharedWork, in_thread
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import Artifact
 
 
@@ -63,7 +63,7 @@ class ArtifactCache:
             raise KeelwrightError(
                 f"Cannot keep {artifact} in the cache at {self._folder}: {error}.",
                 "Make room there, or set KEELWRIGHT_CACHE to a folder that you can write to.",
-                code="cache-unusable",
+                code=Code.CACHE_UNUSABLE,
             ) from error
 
     async def unpack(self, artifact: Artifact, into: Path, arch: str = "amd64") -> None:
@@ -89,7 +89,7 @@ class ArtifactCache:
             raise InputError(
                 f"Fetching {batch.title} brought no {artifact}, but {others or 'nothing of that name'}.",
                 "Choose another version, or upgrade Keelwright.",
-                code="no-such-version",
+                code=Code.NO_SUCH_VERSION,
             )
         return archives[artifact]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from keelwright.artifacts.cache import ArtifactCache
 from keelwright.artifacts.scratch import ScratchFolders
-from keelwright.artifacts.sources.package_clients import ProgramError, find_program, run
-from keelwright.errors import KeelwrightError
+from keelwright.artifacts.sources.package_clients import ProgramError, find_binary, run
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.addons import OCI_SCHEME, Chart
 from keelwright.model.state.addons import HELM
@@ -35,7 +35,7 @@ async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Ar
         raise KeelwrightError(
             f"Cannot keep the chart {chart} in the cache at {folder}: {error}.",
             "Make room there, or set KEELWRIGHT_CACHE to a folder that you can write to.",
-            code="cache-unusable",
+            code=Code.CACHE_UNUSABLE,
         ) from error
 
 
@@ -43,19 +43,19 @@ async def _helm(cache: ArtifactCache, helm: Artifact, scratch: Path) -> Path:
     if sys.platform == "linux":
         await cache.unpack(helm, scratch / "bin", "arm64" if platform.machine() == "aarch64" else "amd64")
         return scratch / "bin/helm"
-    return Path(find_program(["helm"], "Fetching a chart on this system", "Install Helm, and run again."))
+    return Path(find_binary(["helm"], "Fetching a chart on this system", "Install Helm, and run again."))
 
 
 async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
     """A login goes to helm in its own files, since arguments are for all to see."""
     assert chart.repository
-    pulled, authority = scratch / "pulled", scratch / "ca.crt"
+    pulled, ca = scratch / "pulled", scratch / "ca.crt"
     pulled.mkdir()
-    authority.write_text(chart.ca or "")
+    ca.write_text(chart.ca or "")
     env = {"HELM_REPOSITORY_CONFIG": str(scratch / "repositories.yaml"), "HELM_CACHE_HOME": str(scratch / "cache")}
     env["HELM_REPOSITORY_CACHE"] = str(scratch / "cache/repository")
     if chart.repository.startswith(OCI_SCHEME):
-        words = [f"{chart.repository}/{chart.name}", *([f"--ca-file={authority}"] if chart.ca else [])]
+        words = [f"{chart.repository}/{chart.name}", *([f"--ca-file={ca}"] if chart.ca else [])]
         if chart.username:
             login = {"auth": base64.b64encode(f"{chart.username}:{chart.password}".encode()).decode()}
             env["HELM_REGISTRY_CONFIG"] = str(scratch / "registry.json")
@@ -63,11 +63,11 @@ async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
     else:
         words = [f"source/{chart.name}"]
         source = {"name": "source", "url": chart.repository, "username": chart.username, "password": chart.password}
-        source["caFile"] = str(authority) if chart.ca else None
+        source["caFile"] = str(ca) if chart.ca else None
         (scratch / "repositories.yaml").write_text(json.dumps({"repositories": [source]}))
         # `repo update` gives the cause on its standard output, and fails on the other.
-        said = await run("/bin/sh", "-c", '"$0" repo update 2>&1 || true', helm, scratch=scratch, env=env)
+        output = await run("/bin/sh", "-c", '"$0" repo update 2>&1 || true', helm, scratch=scratch, env=env)
         if not (scratch / "cache/repository/source-index.yaml").exists():
-            raise ProgramError(" ".join(line.strip() for line in said.splitlines()[1:3]))
+            raise ProgramError(" ".join(line.strip() for line in output.splitlines()[1:3]))
     await run(helm, "pull", *words, f"--version={chart.version}", f"--destination={pulled}", scratch=scratch, env=env)
     return next(pulled.iterdir())

@@ -92,6 +92,6 @@ def _is_header(text: str) -> bool:
 
 
 def _total_of(response: httpx2.Response) -> int | None:
-    said = response.headers.get("Content-Length" if response.status_code == 200 else "Content-Range", "")
-    found = re.search("(?:^|/)([0-9]{1,15})$", said)
+    output = response.headers.get("Content-Length" if response.status_code == 200 else "Content-Range", "")
+    found = re.search("(?:^|/)([0-9]{1,15})$", output)
     return int(found[1]) if found else None

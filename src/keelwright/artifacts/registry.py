@@ -17,7 +17,7 @@ from keelwright.artifacts.retries import PassingError, Patience
 from keelwright.artifacts.sources.digests import Expected
 from keelwright.artifacts.sources.servers import Route
 from keelwright.artifacts.web import LARGEST_DOCUMENT, NotFoundError, Server, document_of, failure
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.catalog.image_names import ImageName
 
 _ACCEPTED = (
@@ -140,8 +140,8 @@ class _Repository(Server):
 
     async def _answer(self, challenge: httpx2.Response) -> dict[str, str] | None:
         """Also called when a token has expired in the middle of a pull."""
-        said = challenge.headers.get("WWW-Authenticate", "")
-        if not (bearer := re.search(r"(?i)\bbearer\s(.*)", said)):
+        output = challenge.headers.get("WWW-Authenticate", "")
+        if not (bearer := re.search(r"(?i)\bbearer\s(.*)", output)):
             return self.access.basic
         pairs = re.findall(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]+))', bearer[1])
         values = {name.lower(): quoted or bare for name, quoted, bare in reversed(pairs)}
@@ -204,5 +204,5 @@ def _not_for(image: ImageName, arch: str, platforms: Sequence[_Platform]) -> Kee
     return KeelwrightError(
         f"{image} is not built for linux/{arch}, but for {offered}.",
         "Choose another image. Copy one into a mirror with all its platforms.",
-        code="no-such-architecture",
+        code=Code.NO_SUCH_ARCHITECTURE,
     )

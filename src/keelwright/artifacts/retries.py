@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ class PassingError(KeelwrightError):
     """A failure that may be over in a moment. `pause` is how long the server asked to be left alone."""
 
     def __init__(self, message: str, pause: float = 0) -> None:
-        super().__init__(message, code="fetch-failed")
+        super().__init__(message, code=Code.FETCH_FAILED)
         self.pause = pause
 
 
@@ -46,7 +46,7 @@ class Patience:
                         f"{error.message} There was no progress for {self.deadline:g} s.",
                         "Check the workstation's network and proxy variables, or set `artifacts.mirror`. "
                         "To wait longer, raise `artifacts.deadline`. The next run keeps what has arrived.",
-                        code="fetch-failed",
+                        code=Code.FETCH_FAILED,
                     ) from None
                 wait = min(left, max(error.pause, pause * random.uniform(0.7, 1)))
                 self.report(f"{error.message} Trying again in {wait:.1f} s")

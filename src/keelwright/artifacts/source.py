@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from keelwright.errors import InputError
+from keelwright.errors import Code, InputError
 from keelwright.model.catalog.artifacts import Artifact
 
 _ARCHITECTURES = ("amd64", "arm64")
@@ -48,5 +48,5 @@ def require_known_architecture(source: str, arch: str) -> None:
         raise InputError(
             f"`source: {source}` has nothing for the architecture {arch!r}.",
             f"Use hosts that are {' or '.join(_ARCHITECTURES)}.",
-            code="no-such-architecture",
+            code=Code.NO_SUCH_ARCHITECTURE,
         )

@@ -12,7 +12,7 @@ import httpx2
 
 from keelwright.artifacts.retries import PassingError, Patience
 from keelwright.clients.tls import tls_context
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 
 # Registries refuse a larger manifest, and lists of checksums are far smaller.
 LARGEST_DOCUMENT = 4 << 20
@@ -40,11 +40,11 @@ class Access:
 
 
 class NotFoundError(KeelwrightError):
-    default_code = "fetch-failed"
+    default_code = Code.FETCH_FAILED
 
 
 def failure(message: str, remedy: str = "") -> KeelwrightError:
-    return KeelwrightError(message, remedy, code="fetch-failed")
+    return KeelwrightError(message, remedy, code=Code.FETCH_FAILED)
 
 
 class Server:

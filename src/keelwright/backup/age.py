@@ -10,7 +10,7 @@ import pyrage
 
 from keelwright.backup.archive import damaged
 from keelwright.backup.streams import Filter
-from keelwright.errors import InputError
+from keelwright.errors import Code, InputError
 from keelwright.model.spec.syntax.backup import age_recipient
 from keelwright.model.spec.syntax.scalars import FieldError
 
@@ -31,7 +31,7 @@ def decryption(identity_files: Sequence[Path], location: str) -> Filter:
         raise InputError(
             f"{location} is encrypted.",
             f"Name the file with its age or SSH private key in --identity or ${IDENTITY_VARIABLE}.",
-            code="no-identity",
+            code=Code.NO_IDENTITY,
         )
     identities = [identity for file in identity_files for identity in _identities(file)]
 
@@ -44,7 +44,7 @@ def decryption(identity_files: Sequence[Path], location: str) -> Filter:
             raise InputError(
                 f"No key in {', '.join(map(str, identity_files))} opens {location}.",
                 "Name the key of one of the `backup.recipients` of its time. If you did, the backup is damaged.",
-                code="wrong-identity",
+                code=Code.WRONG_IDENTITY,
             ) from None
 
     return decrypt

@@ -11,7 +11,7 @@ from io import BufferedIOBase
 from pydantic import AwareDatetime, Field
 
 from keelwright.backup.streams import CHUNK
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.hoststate import records
 from keelwright.model.state.backups import CLUSTER_FILE, FORMAT, MANIFEST, RECORD, SNAPSHOT
 from keelwright.model.state.record import Record
@@ -51,7 +51,7 @@ class Contents:
 
 
 def damaged(location: str, cause: str) -> RefusedError:
-    return RefusedError(f"{location} is damaged or is no backup: {cause}.", _ANOTHER, code="bad-backup")
+    return RefusedError(f"{location} is damaged or is no backup: {cause}.", _ANOTHER, code=Code.BAD_BACKUP)
 
 
 def read_archive(source: BufferedIOBase, location: str, on_snapshot: Callable[[bytes], object]) -> Contents:
@@ -102,7 +102,7 @@ class _Members:
         raise RefusedError(
             f"{self._location} has format {version}, and this Keelwright reads up to {FORMAT}.",
             "Upgrade Keelwright on this workstation.",
-            code="newer-backup",
+            code=Code.NEWER_BACKUP,
         )
 
     def _small(self, name: str) -> tuple[bytes, Member]:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from keelwright.backup.locations import Location
 from keelwright.backup.streams import CHUNK, Stream
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.shell import Shell
 
 
@@ -37,7 +37,7 @@ class Folder(Protocol):
 
 def not_found(location: Location) -> InputError:
     return InputError(
-        f"There is no backup at {location}.", "`keelwright backup list` shows those that exist.", code="no-backup"
+        f"There is no backup at {location}.", "`keelwright backup list` shows those that exist.", code=Code.NO_BACKUP
     )
 
 

@@ -16,7 +16,7 @@ from obstore.store import S3Store
 from keelwright.backup.folders import not_found, sha256_of
 from keelwright.backup.locations import Location
 from keelwright.backup.streams import Stream
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import S3
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class S3Folder:
             raise KeelwrightError(
                 f"Cannot {activity} {self.location} at {self._endpoint}: {cause}.",
                 "Check the endpoint and the region, that the bucket exists, and what the access key may do.",
-                code="s3",
+                code=Code.S3,
             ) from None
 
 
@@ -131,7 +131,7 @@ def _config(location: Location, settings: S3 | None) -> "S3Config":
         raise InputError(
             f"There are no credentials for {location}.",
             "Give `backup.s3` in the cluster file, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
-            code="no-credentials",
+            code=Code.NO_CREDENTIALS,
         )
     # The library panics on what cannot stand in a URL or a header.
     if not all(re.fullmatch("[!-~]+", word) for word in (key_id, region, token or "-")):

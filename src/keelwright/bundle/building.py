@@ -11,7 +11,7 @@ from keelwright.artifacts.sources.os_packages import LISTING, fetch_repository, 
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import Part
 from keelwright.bundle.local_addons import local_files_of, paths_of
-from keelwright.bundle.needs import artifacts_of, charts_of, founding_record
+from keelwright.bundle.needs import artifacts_of, bootstrap_record, charts_of
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import Artifact, contents_of
 from keelwright.model.catalog.os_packages import BUNDLED_DISTRIBUTIONS
@@ -20,7 +20,7 @@ from keelwright.model.catalog.versions import Version
 from keelwright.model.spec.addons import addons_in
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 _FETCHES_AT_ONCE = 4
 
@@ -51,9 +51,9 @@ def artifacts_for(record: Record, spec: ClusterSpec, extent: Extent) -> set[Arti
     needed = artifacts_of(record)
     for release in releases - {ends[0]}:
         kubernetes = spec.kubernetes.model_copy(update={"version": release})
-        needed |= artifacts_of(founding_record(spec.model_copy(update={"kubernetes": kubernetes})))
+        needed |= artifacts_of(bootstrap_record(spec.model_copy(update={"kubernetes": kubernetes})))
     if start := extent.from_etcd:
-        present = Blueprint(record).etcd_program.version
+        present = RenderContext(record).etcd_binary.version
         of_etcd = {each.name for each in needed if each.name.partition("-")[0] == "etcd"}
         needed |= {Artifact(name, version) for name in of_etcd for version in (start, *etcd_path(start, present))}
     return needed
@@ -71,7 +71,9 @@ async def gather_parts(
     parts += await _artifact_parts(cache, wanted, source)
     for number, (key, chart) in enumerate(charts_of(spec).items()):
         file = scratch / f"chart-{number}"
-        file.write_bytes(await fetch_chart(cache, default_cache_folder(), chart, Blueprint(record).companion("helm")))
+        file.write_bytes(
+            await fetch_chart(cache, default_cache_folder(), chart, RenderContext(record).dependency("helm"))
+        )
         parts.append(Part(key, file, {"source": chart.repository}))
     for distribution in _distributions(spec, extent):
         for arch in architectures:

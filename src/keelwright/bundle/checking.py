@@ -17,7 +17,7 @@ from keelwright.artifacts.sources.os_packages import file_of, listed_in
 from keelwright.bundle.index import FORMAT, Index, Key, Member
 from keelwright.bundle.layout import BLOCK, END, INDEX_PREFIX, head_of, head_size, header, padded
 from keelwright.bundle.local_addons import LocalFiles
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -60,7 +60,7 @@ class Reader:
 
 
 def damaged(place: str, cause: str) -> RefusedError:
-    return RefusedError(f"{place} is not a sound bundle: {cause}.", "Copy or build it again.", code="bad-bundle")
+    return RefusedError(f"{place} is not a sound bundle: {cause}.", "Copy or build it again.", code=Code.BAD_BUNDLE)
 
 
 def index_of(reading: Reading, place: str, sha256: str | None) -> Index:
@@ -112,7 +112,7 @@ def local_files_in(content: bytes) -> LocalFiles | None:
 
 def _index_in(head: bytes, place: str) -> Index:
     if head.startswith(_COMPRESSED):
-        raise RefusedError(f"{place} is compressed, and a bundle is not.", "Unpack it first.", code="bad-bundle")
+        raise RefusedError(f"{place} is compressed, and a bundle is not.", "Unpack it first.", code=Code.BAD_BUNDLE)
     if not head.startswith(INDEX_PREFIX.encode()):
         raise damaged(place, "it does not begin with an index" if head else "it is empty")
     if len(head) < head_size(head):
@@ -127,7 +127,7 @@ def _index_in(head: bytes, place: str) -> Index:
         raise RefusedError(
             f"{place} is a bundle of format {written['format']}, and this Keelwright reads {FORMAT}.",
             "Upgrade Keelwright, or build the bundle with this one.",
-            code="newer-bundle",
+            code=Code.NEWER_BUNDLE,
         )
     try:
         index = Index.model_validate(written)
@@ -163,7 +163,7 @@ def _require_digests(index: Index, reading: Reading, place: str, sha256: str | N
         raise RefusedError(
             f"{place} is not the bundle that is expected: its SHA-256 is {reading.sha256}, not {sha256}.",
             "Compare with the digest that `keelwright bundle build` printed.",
-            code="bad-bundle",
+            code=Code.BAD_BUNDLE,
         )
 
 

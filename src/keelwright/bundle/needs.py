@@ -11,28 +11,28 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.addons import Chart, addons_in
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import Snapshot, Unseen
-from keelwright.model.steps import CreateMachine, Deliver, InstallPackages, Step
+from keelwright.model.state.snapshot import Snapshot, Unobserved
+from keelwright.model.steps import CreateMachine, InstallPackages, Step, Upload
 from keelwright.model.steps.addons import ApplyAddon
-from keelwright.plan.context import Situation
-from keelwright.plan.desired_state import wished_record
+from keelwright.plan.context import PlanContext
+from keelwright.plan.desired_state import desired_record
 from keelwright.plan.phases.bring_up import BringUp
 from keelwright.plan.phases.join import Joins
 from keelwright.plan.request import Request
 from keelwright.render.components.backup import backup_tools
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
-def founding_record(spec: ClusterSpec) -> Record:
+def bootstrap_record(spec: ClusterSpec) -> Record:
     """With keys that are thrown away."""
-    return wished_record(Request(spec, "bundle", keys=pki.new_keys(datetime.now(UTC), spec.pki)), None)
+    return desired_record(Request(spec, "bundle", keys=pki.new_keys(datetime.now(UTC), spec.pki)), None)
 
 
 def artifacts_of(record: Record) -> set[Artifact]:
     """All that a new cluster gets, and what its backups, its add-ons and its operator use."""
-    needed = {*backup_tools(Blueprint(record)), Artifact("kubectl", record.spec.kubernetes.version)}
+    needed = {*backup_tools(RenderContext(record)), Artifact("kubectl", record.spec.kubernetes.version)}
     if any(addon.chart for addon in addons_in(record.spec.addons)):
-        needed.add(Blueprint(record).companion("helm"))
+        needed.add(RenderContext(record).dependency("helm"))
     return needed.union(*_of_blank_hosts(record).values())
 
 
@@ -43,20 +43,20 @@ def charts_of(spec: ClusterSpec) -> dict[Key, Chart]:
 
 def keys_of_cluster(spec: ClusterSpec, index: Index) -> set[Key]:
     absent = (Key.of_local_files(addon) for addon in addons_in(spec.addons) if is_absent(addon))
-    return {*_for_some_architecture(artifacts_of(founding_record(spec)), index), *charts_of(spec), *absent}
+    return {*_for_some_architecture(artifacts_of(bootstrap_record(spec)), index), *charts_of(spec), *absent}
 
 
 def takes_anything(planned: Iterable[Step]) -> bool:
-    return any(isinstance(step, Deliver | InstallPackages | CreateMachine) or _chart_of(step) for step in planned)
+    return any(isinstance(step, Upload | InstallPackages | CreateMachine) or _chart_of(step) for step in planned)
 
 
 def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index) -> set[Key]:
     unborn: dict[str, set[Artifact]] = {step.host: set() for step in planned if isinstance(step, CreateMachine)}
     keys = set()
     for step in planned:
-        if isinstance(step, Deliver) and step.host in unborn:
+        if isinstance(step, Upload) and step.host in unborn:
             unborn[step.host].add(step.artifact)
-        elif isinstance(step, Deliver):
+        elif isinstance(step, Upload):
             keys.add(Key.of_artifact(step.artifact, step.architecture))
         elif isinstance(step, InstallPackages) and step.packages and index.distributions:
             system = step.distribution, step.architecture
@@ -77,10 +77,10 @@ def _chart_of(step: Step) -> Chart | None:
 
 
 def _of_blank_hosts(record: Record) -> dict[str, set[Artifact]]:
-    nothing = Snapshot(datetime.now(UTC), {}, dict.fromkeys(record.hosts, Unseen("it is to be made", absent=True)))
+    nothing = Snapshot(datetime.now(UTC), {}, dict.fromkeys(record.hosts, Unobserved("it is to be made", absent=True)))
     found = defaultdict(set)
-    for step in BringUp(Situation(record, nothing), Joins()).steps():
-        if isinstance(step, Deliver):
+    for step in BringUp(PlanContext(record, nothing), Joins()).steps():
+        if isinstance(step, Upload):
             found[step.host].add(step.artifact)
     return found
 

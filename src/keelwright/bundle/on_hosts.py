@@ -18,7 +18,7 @@ from keelwright.bundle.transfer import (
 )
 from keelwright.model.shell import Dialogue, Shell
 
-_SYSTEM_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt"
+_SYSTEM_CAS = "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt"
 
 # dd reads no byte more than it is asked for, which head does not promise.
 _COPY = """\
@@ -131,7 +131,7 @@ def _fetching(route: Route) -> str:
         settings |= {"proxy": route.proxy, "noproxy": ",".join(route.no_proxy)}
     if route.authorities:
         settings |= dict.fromkeys(("cacert", "proxy-cacert"), ".authorities")
-        script = f"cat {_SYSTEM_AUTHORITIES} >.authorities 2>/dev/null || true\n"
+        script = f"cat {_SYSTEM_CAS} >.authorities 2>/dev/null || true\n"
         script += f"printf '\\n%s\\n' {shlex.quote(route.authorities)} >>.authorities\n"
     lines = ["silent", "show-error", "location", "globoff", "suppress-connect-headers"]
     lines += (f'{name} = "{_escaped(value)}"' for name, value in settings.items())

@@ -17,7 +17,7 @@ from keelwright.bundle import on_hosts, transfer
 from keelwright.bundle.checking import Reader, Reading, check_file, chunks_of, damaged, index_of
 from keelwright.bundle.index import Index, Key, Member
 from keelwright.bundle.transfer import NothingCameError, Patience, Piece, Route, persist
-from keelwright.errors import RefusedError, UnreachableError
+from keelwright.errors import Code, RefusedError, UnreachableError
 from keelwright.model.catalog.artifacts import POLICY_CONTROLLER, Artifact
 from keelwright.model.shell import Shell
 from keelwright.model.spec.bundle import BundleUrl
@@ -39,7 +39,7 @@ def require_members(index: Index, keys: Collection[Key], place: str) -> None:
     if any(key.name == POLICY_CONTROLLER.name for key in lacking):
         remedy += " A cluster needs no kube-router if its file has `network.policy: reject`, or `ignore`."
     listed = "".join(f"\n  {key}" for key in lacking)
-    raise RefusedError(f"The bundle {place} lacks:{listed}", remedy, code="bundle-lacks")
+    raise RefusedError(f"The bundle {place} lacks:{listed}", remedy, code=Code.BUNDLE_LACKS)
 
 
 class Bundle(ABC):

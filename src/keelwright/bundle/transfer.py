@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from keelwright.errors import UnreachableError
+from keelwright.errors import Code, UnreachableError
 
 SECONDS_TO_CONNECT, SECONDS_OF_SILENCE = 10, 60
 FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20
@@ -77,7 +77,7 @@ class Patience:
             raise UnreachableError(
                 f"Nothing of the bundle {self._place} has come for {self._seconds:.0f} s: {cause}.",
                 "Check the server and the URL, or raise `artifacts.deadline`.",
-                code="fetch-failed",
+                code=Code.FETCH_FAILED,
             )
         self._note(f"Waiting for the bundle {self._place}: {cause}.")
         await asyncio.sleep(min(self._pause, left))

@@ -67,8 +67,8 @@ class Console:
             return None
         self.progress.close()
         before = termios.tcgetattr(sys.stdin)
-        silent = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, silent)
+        unreachable = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, unreachable)
         try:
             typer.echo(f"sudo password of {user} (asked by {host}): ", err=True, nl=False)
             return (await _typed_line()).rstrip("\r\n")
@@ -114,8 +114,8 @@ def command(output: Format) -> Iterator[Console]:
 def _fail(error: KeelwrightError, output: Format) -> None:
     is_listing = isinstance(error, ClusterFileError)
     separator = " " if error.message.endswith(".") and "\n" not in error.message else "\n"
-    said = f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip()
-    typer.echo(printable(said), err=True)
+    text = f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip()
+    typer.echo(printable(text), err=True)
     if output == Format.JSON:
         report: dict[str, object] = {"code": error.code, "message": error.message, "remedy": error.remedy}
         if isinstance(error, ClusterFileError):

@@ -10,7 +10,7 @@ import typer
 from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import Console, command
 from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys, Yes
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 from keelwright.model.reports.results import Tally
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def import_(
             async def approve(folder: bytes, tally: Tally) -> None:
                 step = StepReport("import", client.host, shown(folder), _amount(tally))
                 if not await console.confirmation(yes)(PlanReport((step,))):
-                    raise RefusedError("The plan was declined.", code="declined")
+                    raise RefusedError("The plan was declined.", code=Code.DECLINED)
 
             part = None if prefix is None else os.fsencode(prefix)
             return await import_keys(client, from_file, console.progress, part, approve=approve)

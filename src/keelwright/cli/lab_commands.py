@@ -74,8 +74,8 @@ def down(
             if name is None:
                 require_made_for(lab, file)
             lab.remove()
-        said = f"The lab {lab.name} is gone." if lab else f"No lab is up for {name or file}."
-        console.result({"removed": lab.name if lab else None}, lambda _: said)
+        text = f"The lab {lab.name} is gone." if lab else f"No lab is up for {name or file}."
+        console.result({"removed": lab.name if lab else None}, lambda _: text)
 
 
 @app.command()
@@ -92,10 +92,10 @@ def ssh(
 
     with command(output) as console:
         remote = [shlex.join(words)] if words and len(words) > 1 else words or []
-        program = require_lab(file, name).ssh_command(host, remote)
+        binary = require_lab(file, name).ssh_command(host, remote)
         if output == Format.TEXT:
-            os.execvp(program[0], program)
-        done = subprocess.run(program, capture_output=True, text=True, errors="replace", check=False)
+            os.execvp(binary[0], binary)
+        done = subprocess.run(binary, capture_output=True, text=True, errors="replace", check=False)
         console.result({"exitCode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}, str)
     raise typer.Exit(done.returncode)
 

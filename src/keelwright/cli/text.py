@@ -126,16 +126,16 @@ def members_text(etcd: EtcdStatus) -> str:
     return "\n".join((f"cluster {etcd.cluster_id}", *lines, *(f"ALARM: {alarm}" for alarm in etcd.alarms)))
 
 
-def lab_text(lab: LabReport, program: str) -> str:
+def lab_text(lab: LabReport, binary: str) -> str:
     hosts = ", ".join(f"{name} ({address})" for name, address in lab.hosts.items())
     lines = [checks_text(lab.checks), ""] if lab.checks else []
     lines += [f"The lab {lab.name} is up: {hosts}.", ""]
     if lab.kubectl and lab.kubeconfig:
         lines += ["Look around:", f"  {shlex.join((lab.kubectl, '--kubeconfig', lab.kubeconfig))} get nodes"]
-        lines.append(f"  {shlex.join((program, 'status', '-f', lab.file))}")
+        lines.append(f"  {shlex.join((binary, 'status', '-f', lab.file))}")
     else:
-        lines += ["Make the cluster:", f"  {shlex.join((program, 'apply', '-f', lab.file))}"]
-    return "\n".join([*lines, "Take it down:", f"  {shlex.join((program, 'lab', 'down', '-f', lab.file))}"])
+        lines += ["Make the cluster:", f"  {shlex.join((binary, 'apply', '-f', lab.file))}"]
+    return "\n".join([*lines, "Take it down:", f"  {shlex.join((binary, 'lab', 'down', '-f', lab.file))}"])
 
 
 def audit_text(audit: Audit) -> str:

@@ -12,7 +12,7 @@ import httpx2
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.model.state.kube import KubeObject
 
-PATIENCE = 10
+TIMEOUT = 10
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 # Calls go through tunnels. Every API server has this name, and kubeadm's have not 127.0.0.1.
 _SERVER_NAME = {"sni_hostname": "kubernetes"}
@@ -23,16 +23,16 @@ _ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1
 class ApiError(KeelwrightError):
     """The server answered, and said no."""
 
-    def __init__(self, host: str, status: int, said: str) -> None:
-        super().__init__(f"{host}: the API server said {status}: {said}")
-        self.status, self.said = status, said
+    def __init__(self, host: str, status: int, output: str) -> None:
+        super().__init__(f"{host}: the API server said {status}: {output}")
+        self.status, self.output = status, output
 
 
 class KubeClient:
     def __init__(self, host: str, url: str, tls: SSLContext) -> None:
         self.host = host
         self._http = httpx2.AsyncClient(
-            base_url=url, verify=tls, trust_env=False, timeout=PATIENCE, headers={"User-Agent": "keelwright"}
+            base_url=url, verify=tls, trust_env=False, timeout=TIMEOUT, headers={"User-Agent": "keelwright"}
         )
 
     async def get(self, path: str) -> KubeObject:
@@ -93,7 +93,7 @@ class KubeClient:
         streams: dict[int, bytes] = defaultdict(bytes)
         try:
             async with (
-                asyncio.timeout(3 * PATIENCE),
+                asyncio.timeout(3 * TIMEOUT),
                 self._http.websocket(f"{pod}/exec", params=tuple(query), subprotocols=["v4.channel.k8s.io"]) as socket,
             ):
                 with suppress(websockets.WebSocketDisconnect, websockets.WebSocketNetworkError):
@@ -135,10 +135,10 @@ class KubeClient:
             try:
                 status = response.json()
                 causes = (each.get("message", "") for each in (status.get("details") or {}).get("causes", ()))
-                said = " ".join((status["message"], *(cause for cause in causes if cause not in status["message"])))
+                output = " ".join((status["message"], *(cause for cause in causes if cause not in status["message"])))
             except (ValueError, KeyError):
-                said = response.text.strip()[:300]
-            raise ApiError(self.host, response.status_code, said)
+                output = response.text.strip()[:300]
+            raise ApiError(self.host, response.status_code, output)
         return response
 
 

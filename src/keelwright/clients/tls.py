@@ -33,7 +33,7 @@ def tls_context(authorities: str, certificate: str | None, key: str | None) -> s
     return context
 
 
-def only_looking() -> ssl.SSLContext:
+def read_only() -> ssl.SSLContext:
     """For a handshake that is made to see a certificate, and after which nothing is sent."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

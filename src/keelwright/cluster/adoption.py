@@ -82,18 +82,18 @@ def _spec(ssh: dict[str, Any], hosts: dict[str, dict[str, Any]]) -> ClusterSpec:
 async def _read_all(fleet: Fleet, spec: ClusterSpec) -> dict[str, KubeadmHost]:
     await fleet.reach(spec.hosts)
     require_trusted(fleet)
-    if fleet.unseen:
-        reasons = "; ".join(f"{name}: {unseen.reason}" for name, unseen in sorted(fleet.unseen.items()))
+    if fleet.unobserved:
+        reasons = "; ".join(f"{name}: {unobserved.reason}" for name, unobserved in sorted(fleet.unobserved.items()))
         remedy = "Every node is read at its InternalIP. ~/.ssh/config can say how that is reached."
         raise UnreachableError(f"{reasons}.", remedy)
     found = await asyncio.gather(*(read_kubeadm(fleet.shell(host.name)) for host in spec.hosts))
     return {host.name: each for host, each in zip(spec.hosts, found, strict=True)}
 
 
-async def _nodes(fleet: Fleet, entrance: str, master: KubeadmHost) -> dict[str, KubeObject]:
-    if API_SERVER not in master.running:
+async def _nodes(fleet: Fleet, entrance: str, control_plane: KubeadmHost) -> dict[str, KubeObject]:
+    if API_SERVER not in control_plane.running:
         raise InputError(f"{entrance}: no API server of kubeadm's runs there.", "Name a master with --host.")
-    keys, server = inheritance_of({entrance: master}).keys, pods_of(entrance, master, [])[API_SERVER]
+    keys, server = inheritance_of({entrance: control_plane}).keys, pods_of(entrance, control_plane, [])[API_SERVER]
     port = await fleet.shell("first").tunnel(server.flag("advertise-address"), int(server.flag("secure-port", "6443")))
     client = KubeClient(entrance, f"https://127.0.0.1:{port}", client_context(keys, Trust.KUBERNETES))
     try:

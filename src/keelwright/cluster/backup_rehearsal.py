@@ -14,8 +14,8 @@ from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.package_clients import ProgramError, run
 from keelwright.backup.stored_secrets import decrypts, is_encrypted
-from keelwright.cluster.bundles import programs_for
-from keelwright.errors import KeelwrightError
+from keelwright.cluster.bundles import binaries_for
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.catalog.packaged import PACKAGED_ETCD
@@ -23,7 +23,7 @@ from keelwright.model.catalog.versions import Version
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.backups import SNAPSHOT, OpenBackup, VerifiedBackup
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
@@ -42,7 +42,7 @@ async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> 
     etcd, cache = _etcd_for(backup), default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
-        artifacts = programs_for(spec or backup.record.spec, emit, lambda: backup.record)
+        artifacts = binaries_for(spec or backup.record.spec, emit, lambda: backup.record)
         await artifacts.unpack(etcd, folder, ARCHITECTURES[platform.machine()])
         scratch = _ScratchEtcd(folder)
         await scratch.restore(backup)
@@ -61,18 +61,20 @@ def _etcd_for(backup: OpenBackup) -> Artifact:
             f"{backup.location} is whole, but there is no etcd to try it in: it is from {backup.etcd_version}, "
             f"and Keelwright has {', '.join(PACKAGED_ETCD)}.",
             "Restore its snapshot with that release's etcdutl.",
-            code="cannot-run-etcd",
+            code=Code.CANNOT_RUN_ETCD,
         )
     return Artifact("etcd", min(able, key=Version.parse))
 
 
 def _cannot_run(cause: str) -> KeelwrightError:
-    return KeelwrightError(f"This workstation cannot run a scratch etcd: {cause}.", _ELSEWHERE, code="cannot-run-etcd")
+    return KeelwrightError(
+        f"This workstation cannot run a scratch etcd: {cause}.", _ELSEWHERE, code=Code.CANNOT_RUN_ETCD
+    )
 
 
 def _does_not_restore(backup: OpenBackup, cause: str) -> KeelwrightError:
     return KeelwrightError(
-        f"{backup.location} does not restore: {cause}", "Take a new backup, and verify that.", code="bad-backup"
+        f"{backup.location} does not restore: {cause}", "Take a new backup, and verify that.", code=Code.BAD_BACKUP
     )
 
 
@@ -107,16 +109,16 @@ class _ScratchEtcd:
         urls += [f"--{flag}={_PEER}" for flag in ("listen-peer-urls", "initial-advertise-peer-urls")]
         quick = ("--heartbeat-interval=20", "--election-timeout=200", "--enable-grpc-gateway=false")
         server = asyncio.create_task(self._run("etcd", *_MEMBER, *urls, *quick))
-        patience = _SECONDS_TO_START + backup.snapshot_bytes // _BYTES_A_SECOND
+        timeout = _SECONDS_TO_START + backup.snapshot_bytes // _BYTES_A_SECOND
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not (server.done() or await self._answers()):
                     await asyncio.sleep(0.05)
             if server.done():
                 await server
             yield
         except TimeoutError:
-            raise _does_not_restore(backup, f"etcd did not answer within {patience} s.") from None
+            raise _does_not_restore(backup, f"etcd did not answer within {timeout} s.") from None
         except ProgramError as error:
             raise _does_not_restore(backup, error.message.partition("\n")[2]) from None
         finally:
@@ -148,13 +150,13 @@ class _ScratchEtcd:
                 return True
         return False
 
-    async def _run(self, program: str, *arguments: str) -> str:
+    async def _run(self, binary: str, *arguments: str) -> str:
         # The operator's own ETCD_ and ETCDCTL_ settings are for a real cluster.
-        return await run("env", "-i", f"./{program}", *arguments, scratch=self._folder)
+        return await run("env", "-i", f"./{binary}", *arguments, scratch=self._folder)
 
 
 async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
-    record, prefix = backup.record, f"{Blueprint(backup.record).etcd_prefix}secrets/"
+    record, prefix = backup.record, f"{RenderContext(backup.record).etcd_prefix}secrets/"
     everything, secrets = await etcd.first_under("", "--keys-only"), await etcd.first_under(prefix, "--keys-only")
     revision = int(everything["header"]["revision"])
     if revision < backup.revision:
@@ -165,7 +167,7 @@ async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
         cluster=record.spec.name,
         cluster_uid=record.cluster_uid,
         taken=backup.taken,
-        kubernetes_version=Blueprint(record).stored_version,
+        kubernetes_version=RenderContext(record).stored_version,
         etcd_version=backup.etcd_version,
         snapshot_bytes=backup.snapshot_bytes,
         revision=revision,

@@ -12,9 +12,9 @@ from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
 from keelwright.cluster.backup_rehearsal import rehearse
-from keelwright.engine.facts import require_record, survey
-from keelwright.errors import InputError, KeelwrightError, UnreachableError
-from keelwright.fleet import Fleet, unseen_because
+from keelwright.engine.facts import gather_facts, require_record
+from keelwright.errors import Code, InputError, KeelwrightError, UnreachableError
+from keelwright.fleet import Fleet, unobserved_because
 from keelwright.model.reports.events import Emit, Note, activity, ignore
 from keelwright.model.reports.results import UnreachableHost
 from keelwright.model.shell import Dialogue
@@ -37,7 +37,7 @@ from keelwright.model.state.backups import (
 from keelwright.model.state.record import Record
 from keelwright.observe import observe
 from keelwright.render.components.backup_script import ARCHIVE_FOLLOWS, noting_script, streaming_script
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 Fleets = Callable[[], AbstractAsyncContextManager[Fleet]]
 
@@ -77,21 +77,21 @@ class Backups:
         chosen = None if to is None else Location.parse(to)
         readers = (*settings.recipients, *(key for each in recipients for key in age.recipients_in(each)))
         require_recipients(str(chosen or settings.to), readers)
-        place = chosen or self._own_folder(self._spec.masters[0].name)
+        place = chosen or self._own_folder(self._spec.control_planes[0].name)
         is_exposed = not (readers or self._is_state_folder(place))
         if is_exposed and not (unencrypted or (settings.unencrypted and chosen is None)):
             raise InputError(
                 f"A backup holds every key of the cluster, and would reach {chosen or settings.to} unencrypted.",
                 "Name an age or SSH public key, as in --recipient ~/.ssh/id_ed25519.pub, or pass --unencrypted.",
-                code="no-recipients",
+                code=Code.NO_RECIPIENTS,
             )
         encryption = age.encryption(readers) if readers else None
         async with self._fleets() as fleet:
             if chosen or (settings.to or "").startswith(S3_SCHEME):
                 # A destination that cannot be used should cost no snapshot.
                 await (await _folder(chosen or self._own_folder(""), self._spec, fleet)).sizes()
-            record, masters = await _record_and_holders(fleet, self._spec)
-            async with self._archive(fleet, record, masters) as (host, archive):
+            record, control_planes = await _record_and_holders(fleet, self._spec)
+            async with self._archive(fleet, record, control_planes) as (host, archive):
                 folder = await _folder(chosen or self._own_folder(host), self._spec, fleet)
                 with activity(self._emit, f"Write the backup to {folder.location} and read it back"):
                     saved = await save(archive, host, folder, series_of(record), encryption)
@@ -111,9 +111,14 @@ class Backups:
         if source is not None:
             locations = [Location.parse(source)]
         elif self._spec:
-            locations = [*dict.fromkeys(self._own_folder(master.name) for master in self._spec.masters)]
+            locations = [
+                *dict.fromkeys(self._own_folder(control_plane.name) for control_plane in self._spec.control_planes)
+            ]
             if (stored := destination_of(self._spec.backup)) != (self._spec.backup.to or stored):
-                locations += [Location("host", master.name, PurePosixPath(stored)) for master in self._spec.masters]
+                locations += [
+                    Location("host", control_plane.name, PurePosixPath(stored))
+                    for control_plane in self._spec.control_planes
+                ]
         else:
             raise InputError("There is no place to list.", "Pass --from, or name a cluster file with -f.")
         if locations[0].kind == "local" and not Path(locations[0].path).is_dir():
@@ -121,15 +126,17 @@ class Backups:
         async with self._fleet_for(locations[0]) as fleet:
             answers = await asyncio.gather(*(self._listing(each, fleet) for each in locations), return_exceptions=True)
         backups: list[ListedBackup] = []
-        silent: list[UnreachableHost] = []
+        unreachable: list[UnreachableHost] = []
         for location, answer in zip(locations, answers, strict=True):
             if not isinstance(answer, BaseException):
                 backups += answer
-            elif isinstance(answer, UnreachableError) and len(silent) + 1 < len(locations):
-                silent.append(UnreachableHost(location.place, unseen_because(location.place, answer.message).reason))
+            elif isinstance(answer, UnreachableError) and len(unreachable) + 1 < len(locations):
+                unreachable.append(
+                    UnreachableHost(location.place, unobserved_because(location.place, answer.message).reason)
+                )
             else:
                 raise answer
-        return BackupList(tuple(sorted(backups, key=lambda each: each.taken, reverse=True)), tuple(silent))
+        return BackupList(tuple(sorted(backups, key=lambda each: each.taken, reverse=True)), tuple(unreachable))
 
     async def verify(self, location: str, identities: Sequence[Path] = ()) -> VerifiedBackup:
         async with self._fleet_for(Location.parse(location)) as fleet:
@@ -138,13 +145,13 @@ class Backups:
             with activity(self._emit, "Restore it into a scratch etcd"):
                 return await rehearse(backup, self._spec, self._emit)
 
-    def _own_folder(self, master: str) -> Location:
+    def _own_folder(self, control_plane: str) -> Location:
         to = (self._spec and self._spec.backup.to) or DEFAULT_FOLDER
-        return Location.parse(to) if to.startswith(S3_SCHEME) else Location("host", master, PurePosixPath(to))
+        return Location.parse(to) if to.startswith(S3_SCHEME) else Location("host", control_plane, PurePosixPath(to))
 
     def _is_state_folder(self, location: Location) -> bool:
-        masters = [master.name for master in self._spec.masters] if self._spec else []
-        return location.kind == "host" and location.place in masters and is_in_state_folder(str(location.path))
+        control_planes = [control_plane.name for control_plane in self._spec.control_planes] if self._spec else []
+        return location.kind == "host" and location.place in control_planes and is_in_state_folder(str(location.path))
 
     def _is_own(self, location: Location) -> bool:
         if not (self._spec and (self._spec.backup.to or location.kind == "host")):
@@ -153,26 +160,32 @@ class Backups:
         return location == own if "s3" in (location.kind, own.kind) else location.path == own.path
 
     @asynccontextmanager
-    async def _archive(self, fleet: Fleet, record: Record, masters: Sequence[str]) -> AsyncIterator[tuple[str, Stream]]:
+    async def _archive(
+        self, fleet: Fleet, record: Record, control_planes: Sequence[str]
+    ) -> AsyncIterator[tuple[str, Stream]]:
         """From the first of these that can take a snapshot."""
-        complaints = []
-        for name in masters:
-            script = streaming_script(Blueprint(record), record.hosts[name].host, is_last_resort=name == masters[-1])
+        errors = []
+        for name in control_planes:
+            script = streaming_script(
+                RenderContext(record), record.hosts[name].host, is_last_resort=name == control_planes[-1]
+            )
             async with AsyncExitStack() as stack:
                 try:
                     with activity(self._emit, f"Take a snapshot on {name}"):
-                        master = await stack.enter_async_context(fleet.shell(name).converse(script, "take a backup"))
-                        while await master.read_line() != ARCHIVE_FOLLOWS:
+                        control_plane = await stack.enter_async_context(
+                            fleet.shell(name).converse(script, "take a backup")
+                        )
+                        while await control_plane.read_line() != ARCHIVE_FOLLOWS:
                             pass
                 except KeelwrightError as error:
-                    complaints.append(error.message)
+                    errors.append(error.message)
                     continue
-                yield name, _output_of(master)
+                yield name, _output_of(control_plane)
                 return
         raise KeelwrightError(
-            "\n".join(("No master could take a backup.", *complaints)),
+            "\n".join(("No master could take a backup.", *errors)),
             "No backup was written or deleted. `keelwright status` shows the state of etcd and the disks.",
-            code="no-snapshot",
+            code=Code.NO_SNAPSHOT,
         )
 
     async def _remember(self, fleet: Fleet, host: str, good: GoodBackup) -> None:
@@ -200,10 +213,10 @@ class Backups:
 
 async def _record_and_holders(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, list[str]]:
     """Only the masters with the newest record: a copy that lags may lack a key."""
-    await fleet.reach(spec.masters)
+    await fleet.reach(spec.control_planes)
     snapshot = await observe(fleet, hosts_only=True)
     if not snapshot.record:
-        snapshot = await survey(fleet, spec)
+        snapshot = await gather_facts(fleet, spec)
     record = require_record(fleet, spec, snapshot, "`keelwright apply` makes one.")
     holders = (name for name, state in snapshot.hosts.items() if state.record == snapshot.record)
     return record, sorted(name for name in holders if name in record.hosts)
@@ -223,7 +236,7 @@ async def _prune(folder: Folder, newest: BackupName, keep: int, way_back: str | 
             await folder.delete(name)
     except KeelwrightError as error:
         message = f"{folder.location / str(newest)} is good, but older ones were not pruned. {error.message}"
-        raise KeelwrightError(message, error.remedy, code="not-pruned") from error
+        raise KeelwrightError(message, error.remedy, code=Code.NOT_PRUNED) from error
     return tuple(str(folder.location / name) for name in names)
 
 

@@ -12,7 +12,7 @@ from keelwright.bundle.checking import UNSOUND_FILES, check_file, damaged, local
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import INDEX_PREFIX, write_bundle
 from keelwright.bundle.local_addons import contents_with, read_unless_bundled
-from keelwright.bundle.needs import founding_record, keys_of_cluster
+from keelwright.bundle.needs import bootstrap_record, keys_of_cluster
 from keelwright.bundle.opened import Bundle, bundle_of, require_members
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.reports.events import Emit, Note, ignore
@@ -25,9 +25,9 @@ __all__ = [
     "BundleReport",
     "Extent",
     "addon_contents",
+    "binaries_for",
     "build_bundle",
-    "checked_programs",
-    "programs_for",
+    "checked_binaries",
     "verify_bundle",
 ]
 
@@ -49,7 +49,7 @@ class BundleReport:
 async def build_bundle(spec: ClusterSpec, out: Path, extent: Extent, emit: Emit = ignore) -> BundleReport:
     """From the file's `artifacts.source`, whether or not it names a bundle. `out` is replaced only by a whole one."""
     _require_replaceable(out)
-    record = founding_record(spec)
+    record = bootstrap_record(spec)
     with tempfile.TemporaryDirectory() as scratch:
         parts = await gather_parts(record, spec, extent, Path(scratch), lambda line: emit(Note(line)))
         emit(Note(f"Writing {out}"))
@@ -83,7 +83,7 @@ async def verify_bundle(
     )
 
 
-def programs_for(
+def binaries_for(
     spec: ClusterSpec, emit: Emit, recorded: Callable[[], Record | None] = lambda: None
 ) -> Bundle | ArtifactCache:
     """Whichever of the two the workstation is to `unpack` programs from."""
@@ -94,12 +94,12 @@ def programs_for(
     return bundle_of(spec, note) or cache_for(spec, note, recorded)
 
 
-async def checked_programs(spec: ClusterSpec, emit: Emit) -> Bundle | ArtifactCache:
+async def checked_binaries(spec: ClusterSpec, emit: Emit) -> Bundle | ArtifactCache:
     """For a caller that makes machines before there is a plan."""
-    if isinstance(programs := programs_for(spec, emit), Bundle):
-        index = await programs.index()
-        require_members(index, keys_of_cluster(spec, index), programs.place)
-    return programs
+    if isinstance(binaries := binaries_for(spec, emit), Bundle):
+        index = await binaries.index()
+        require_members(index, keys_of_cluster(spec, index), binaries.place)
+    return binaries
 
 
 async def addon_contents(spec: ClusterSpec, emit: Emit) -> dict[str, Contents]:

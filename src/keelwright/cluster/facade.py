@@ -14,8 +14,8 @@ from keelwright.cluster.monitoring import prometheus_files
 from keelwright.cluster.old_pods import pods_older_than_the_trust
 from keelwright.cluster.preview import preview
 from keelwright.cluster.runner import Confirm, Runner, planned
-from keelwright.engine.facts import survey
-from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError
+from keelwright.engine.facts import gather_facts
+from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.reports.events import Emit, ignore
 from keelwright.model.reports.results import Audit, EtcdStatus, History, Outcome, PastRun, PlanReport, Status, Verdict
@@ -29,7 +29,7 @@ from keelwright.observe.status.etcd import etcd_status
 from keelwright.observe.status.report import status_of
 from keelwright.plan.checks.consent import Consent, require_cluster_name
 from keelwright.plan.operations.defrag import plan_defrag
-from keelwright.plan.operations.destroy import plan_teardown
+from keelwright.plan.operations.destroy import plan_destroy
 from keelwright.plan.request import Rotated
 from keelwright.render.credentials import portable_kubeconfig
 
@@ -212,7 +212,7 @@ class Cluster:
         try:
             return await self._runner.change(request, Consent(outage=allow_outage), confirm)
         except PausedError as pause:
-            if pause.code == "stopped":
+            if pause.code == Code.STOPPED:
                 raise
             pods = await pods_older_than_the_trust(self._runner)
             raise PausedError(f"{pause.message} {pods}".strip(), pause.remedy) from None
@@ -262,14 +262,14 @@ class Cluster:
         """It is refused unless `name` is the cluster's."""
 
         def planner(snapshot: Snapshot) -> Plan:
-            plan = plan_teardown(self._spec, snapshot, fenced=fenced, discard_data=discard_data)
+            plan = plan_destroy(self._spec, snapshot, fenced=fenced, discard_data=discard_data)
             return require_cluster_name(plan, self.name, name)
 
         return await self._runner.converge("destroy", planner, confirm)
 
     async def status(self) -> Status:
         async with self._runner.fleet() as fleet:
-            snapshot = await survey(fleet, self._spec)
+            snapshot = await gather_facts(fleet, self._spec)
         request = self._runner.request()
         # Without their files, the add-ons are judged by the record.
         with suppress(KeelwrightError):
@@ -281,7 +281,7 @@ class Cluster:
 
     async def etcd_members(self) -> EtcdStatus:
         async with self._runner.fleet() as fleet:
-            snapshot = await survey(fleet, self._spec)
+            snapshot = await gather_facts(fleet, self._spec)
             self._runner.require_record(fleet, snapshot)
         return etcd_status(snapshot)
 
@@ -290,7 +290,7 @@ class Cluster:
 
     async def audit(self) -> Audit:
         async with self._runner.fleet() as fleet:
-            snapshot = await survey(fleet, self._spec)
+            snapshot = await gather_facts(fleet, self._spec)
             return await audit(fleet, snapshot, self._runner.require_record(fleet, snapshot))
 
     async def diagnose(self, out: str | Path = ".") -> "Diagnosis":
@@ -330,4 +330,4 @@ class Cluster:
     async def etcd_client(self) -> AsyncIterator[EtcdClient]:
         """A voter of the etcd that the API servers use. It takes no lock."""
         async with self._runner.fleet() as fleet:
-            yield await fleet.store(self._runner.require_record(fleet, await survey(fleet, self._spec)))
+            yield await fleet.store(self._runner.require_record(fleet, await gather_facts(fleet, self._spec)))

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 
 _LISTS = ("clusters", "users", "contexts")
 # kubectl reads YAML 1.1, in which these are not text.
@@ -41,7 +41,7 @@ def merge_into(path: Path, addition: dict[str, Any], *, overwrite: bool = False)
             raise RefusedError(
                 f"{path} has {namesake}, and was left as it is.",
                 "Set KUBECONFIG to another file, or pass --overwrite to replace that entry.",
-                code="overwrite",
+                code=Code.OVERWRITE,
             )
         for kind in _LISTS:
             names = {entry["name"] for entry in addition[kind]}

@@ -12,9 +12,9 @@ from typing import Any
 from keelwright import config
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.bundle.opened import Bundle
-from keelwright.cluster.bundles import checked_programs
+from keelwright.cluster.bundles import checked_binaries
 from keelwright.cluster.kubeconfigs import as_yaml
-from keelwright.errors import ClusterFileError, InputError, KeelwrightError, RefusedError
+from keelwright.errors import ClusterFileError, Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import LabReport
@@ -23,7 +23,7 @@ from keelwright.providers.lab.cluster_file import Shape, cluster_file
 from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab, free_subnet
-from keelwright.providers.lab.programs import require_programs, require_root
+from keelwright.providers.lab.programs import require_binaries, require_root
 from keelwright.providers.lab.provider import subnet_of
 
 _FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes", "provider.image": "--image"}
@@ -32,9 +32,9 @@ _FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes", "provi
 async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, emit: Emit) -> LabReport:
     """`options` are those fields of `Shape` that the user gave. Running it again goes on where it was."""
     require_root()
-    require_programs()
+    require_binaries()
     spec = _ensure_file(path, options)
-    programs = None if hosts_only else await checked_programs(spec, emit)
+    binaries = None if hosts_only else await checked_binaries(spec, emit)
     lab = Lab(spec.name)
     lab.prepare(subnet_of(spec), str(path.resolve()))
     images = {
@@ -59,7 +59,7 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
     )
     addresses = {host.name: str(host.address) for host in spec.hosts}
     report = LabReport(spec.name, str(path), addresses, spec.server_url)
-    return await _with_cluster(lab, spec, report, programs, emit) if programs else report
+    return await _with_cluster(lab, spec, report, binaries, emit) if binaries else report
 
 
 def find_lab(path: Path, name: str | None = None) -> Lab | None:
@@ -81,7 +81,7 @@ def require_made_for(lab: Lab, path: Path) -> None:
         raise RefusedError(
             f"The lab {lab.name} was made for {made_for}, not for {path}.",
             f"If it is the one that you mean, pass --name {lab.name}.",
-            code="other-lab",
+            code=Code.OTHER_LAB,
         )
 
 
@@ -94,7 +94,7 @@ def require_lab(path: Path, name: str | None) -> Lab:
 
 
 async def _with_cluster(
-    lab: Lab, spec: ClusterSpec, report: LabReport, programs: Bundle | ArtifactCache, emit: Emit
+    lab: Lab, spec: ClusterSpec, report: LabReport, binaries: Bundle | ArtifactCache, emit: Emit
 ) -> LabReport:
     from keelwright.cluster.facade import Cluster
 
@@ -103,13 +103,13 @@ async def _with_cluster(
     if not checks:
         verdict = await cluster.verify()
         if not verdict.passed:
-            raise KeelwrightError(f"The cluster does not work:\n{verdict.failures}", code="verify")
+            raise KeelwrightError(f"The cluster does not work:\n{verdict.failures}", code=Code.VERIFY)
         checks = verdict.checks
     kubeconfig, kubectl = lab.folder / "kubeconfig", lab.folder / "bin/kubectl"
     write_whole(kubeconfig, as_yaml(await cluster.kubeconfig()), 0o600)
     # The workstation may have no kubectl, or one too far from this version.
     shutil.rmtree(kubectl.parent, ignore_errors=True)
-    await programs.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
+    await binaries.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
     return replace(report, kubeconfig=str(kubeconfig), kubectl=str(kubectl), checks=checks)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from keelwright import pki
 from keelwright.cluster.kubeconfigs import as_yaml
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 from keelwright.model.certificates import Leaf
 from keelwright.model.spec.operations import SCRAPERS
 from keelwright.model.state.record import Record, Trust
 from keelwright.render import prometheus
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 _SCRAPER = Leaf("prometheus", Trust.KUBERNETES, "prometheus", (SCRAPERS,))
 
@@ -20,10 +20,10 @@ def prometheus_files(record: Record, ttl: timedelta) -> dict[str, str]:
     """Their texts, by name."""
     if not record.spec.monitoring.enabled:
         remedy = "Put `monitoring: {enabled: true}` into the file, and apply it."
-        raise RefusedError("The cluster serves no metrics.", remedy, code="no-monitoring")
+        raise RefusedError("The cluster serves no metrics.", remedy, code=Code.NO_MONITORING)
     pair = pki.issue_fresh(_SCRAPER, record.keys, datetime.now(UTC), ttl)
     return {
-        "prometheus.yaml": as_yaml(prometheus.configuration(Blueprint(record))),
+        "prometheus.yaml": as_yaml(prometheus.configuration(RenderContext(record))),
         prometheus.RULES_FILE: prometheus.alert_rules(),
         prometheus.CA_FILE: record.keys.bundle(Trust.KUBERNETES),
         prometheus.CERT_FILE: pair.public,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from keelwright.cluster.runner import Runner, planned
-from keelwright.engine.facts import describe, for_a_change, plan_for, require_trusted, survey
+from keelwright.engine.facts import describe, for_a_change, gather_facts, plan_for, require_trusted
 from keelwright.model.reports.results import PlanReport
 from keelwright.model.steps import Drain
 from keelwright.observe.addon_edits import addon_edits
@@ -19,7 +19,7 @@ async def preview(runner: Runner, request: Request) -> PlanReport:
     spec = runner.spec
     consent = Consent(overwrites=request.overwrite).with_standing(spec.upgrade)
     async with runner.fleet() as fleet:
-        snapshot = await survey(fleet, spec)
+        snapshot = await gather_facts(fleet, spec)
         require_trusted(fleet)
         snapshot = await for_a_change(fleet, spec, snapshot, is_locked=False)
         plan = await plan_for(fleet, snapshot, partial(planned, request))
@@ -31,7 +31,7 @@ async def preview(runner: Runner, request: Request) -> PlanReport:
             and snapshot.kube
             and snapshot.record
         ):
-            client = await fleet.any_api_server(snapshot.record.record.keepers)
+            client = await fleet.any_api_server(snapshot.record.record.state_replicas)
             blockers = sorted(await drain_blockers(client, nodes, consent))
             warnings += (f"{blocker}. That stands in the way of the drain." for blocker in blockers)
         return await describe(fleet, snapshot, replace(plan, warnings=(*plan.warnings, *warnings)), replaced)

@@ -28,7 +28,7 @@ async def restoration(runner: Runner, location: str, identities: Sequence[Path])
 async def _former_hosts(runner: Runner, saved: Record) -> Snapshot:
     """Through the provider of the backup's time, with this operator's login."""
     places = {(host.name, host.address) for host in runner.spec.hosts}
-    known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.keepers)
+    known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.state_replicas)
     former = [host for host in known if (host.name, host.address) not in places]
     login = {name: getattr(runner.spec.ssh, name) for name in ("user", "identity_file", "sudo_password")}
     login["jump"] = saved.spec.ssh.jump if runner.spec.ssh.jump is None else runner.spec.ssh.jump

@@ -19,8 +19,8 @@ from typing import Any
 from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.clients.ssh import AskPassword, SudoPasswords
-from keelwright.engine.facts import require_record, survey
-from keelwright.errors import RefusedError
+from keelwright.engine.facts import gather_facts, require_record
+from keelwright.errors import Code, RefusedError
 from keelwright.fleet import Fleet
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import Outcome, PlanReport, Verdict
@@ -65,9 +65,9 @@ class Runner:
 
     async def record(self) -> Record:
         async with self.fleet() as fleet:
-            await fleet.reach(self.spec.masters)
+            await fleet.reach(self.spec.control_planes)
             snapshot = await observe(fleet, hosts_only=True)
-            return self.require_record(fleet, snapshot if snapshot.record else await survey(fleet, self.spec))
+            return self.require_record(fleet, snapshot if snapshot.record else await gather_facts(fleet, self.spec))
 
     def require_record(self, fleet: Fleet, snapshot: Snapshot) -> Record:
         return require_record(fleet, self.spec, snapshot, "`keelwright apply` makes one.")
@@ -79,32 +79,30 @@ class Runner:
 
         return await addon_contents(self.spec, self.emit)
 
-    async def verify(self, patience: float) -> Verdict:
+    async def verify(self, timeout: float) -> Verdict:
         from keelwright.verify import UserChecks, verify
 
         async with self.fleet() as fleet:
-            snapshot = await survey(fleet, self.spec)
+            snapshot = await gather_facts(fleet, self.spec)
             record = self.require_record(fleet, snapshot)
-            checks = (await verify(fleet, snapshot, patience, probe=self.spec.verify.pod)).checks
+            checks = (await verify(fleet, snapshot, timeout, probe=self.spec.verify.pod)).checks
         return Verdict.of((*checks, *await UserChecks(self.spec, self._folder).run(record, "verify")))
 
     async def change(
         self, request: Request, consent: Consent, confirm: Confirm | None, drain_patience: float = DRAIN_PATIENCE
     ) -> Outcome:
         rollback = self.request(command="rollback", fenced=request.fenced, is_undo=True)
-        newcomers: set[str] = set()
+        joining: set[str] = set()
 
         def planner(snapshot: Snapshot) -> Plan:
             if snapshot.record:
-                newcomers.update({host.name for host in self.spec.hosts} - snapshot.record.record.hosts.keys())
+                joining.update({host.name for host in self.spec.hosts} - snapshot.record.record.hosts.keys())
             wanted = planned(request, snapshot)
             return require_consent(wanted, snapshot, consent, losses_of(request, wanted, snapshot))
 
         def undo(snapshot: Snapshot) -> Plan:
             # A host that an earlier run brought may be in service by now, and is the operator's to remove.
-            return require_consent(
-                planned(rollback, snapshot), snapshot, replace(consent, removals=frozenset(newcomers))
-            )
+            return require_consent(planned(rollback, snapshot), snapshot, replace(consent, removals=frozenset(joining)))
 
         restoring = request.restoration.backup if request.restoration else None
         return await self.converge(request.command, planner, confirm, undo, drain_patience, restoring, consent)
@@ -128,7 +126,7 @@ class Runner:
 
         async def approve(report: PlanReport) -> None:
             if confirm and not await confirm(report):
-                raise RefusedError("The plan was declined.", code="declined")
+                raise RefusedError("The plan was declined.", code=Code.DECLINED)
 
         holder = f"{_operator()} (`{command}`, process {os.getpid()}, since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
 

@@ -14,7 +14,7 @@ from keelwright.drill.verdict import Run
 
 # Every wait of Keelwright's gives up sooner than this.
 _SILENCE_SECONDS = 600
-_LOOK_SECONDS = 5
+_OBSERVE_SECONDS = 5
 
 
 class Children:
@@ -61,6 +61,6 @@ class Children:
 async def _ends(wait: Callable[[], Awaitable[int]], log: Path) -> bool:
     while time.time() - log.stat().st_mtime < _SILENCE_SECONDS:
         with suppress(TimeoutError):
-            await asyncio.wait_for(wait(), _LOOK_SECONDS)
+            await asyncio.wait_for(wait(), _OBSERVE_SECONDS)
             return True
     return False

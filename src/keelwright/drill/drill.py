@@ -15,7 +15,7 @@ from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.lab import require_lab
 from keelwright.config.encoding import decode
-from keelwright.drill.faults.injector import Saboteur
+from keelwright.drill.faults.injector import FaultInjector
 from keelwright.drill.faults.schedule import Harm, Round, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.lived_in import LivedIn
@@ -24,7 +24,7 @@ from keelwright.drill.operations import KINDS, WORKER
 from keelwright.drill.report.pages import drill_page
 from keelwright.drill.report.summary import tally
 from keelwright.drill.verdict import DrillResult, RoundResult
-from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.json_form import as_json
 from keelwright.providers.lab.files import exclusively, is_locked, write_whole
@@ -65,7 +65,7 @@ class Drill:
         """For the main thread. A signal ends it, healed and with its result so far."""
         lab = require_lab(self._file, None)
         if is_locked(lab.folder / "drill"):
-            raise RefusedError(f"Another drill is running on {lab.name}.", "Wait for it to end.", code="locked")
+            raise RefusedError(f"Another drill is running on {lab.name}.", "Wait for it to end.", code=Code.LOCKED)
         with exclusively(lab.folder / "drill"):
             await self._require_fit()
             folder = _new_folder(evidence or Path(f"drill-{self._seed}-{datetime.now(UTC):%Y%m%d-%H%M%S}"))
@@ -87,17 +87,17 @@ class Drill:
             return self._record(folder, report, interrupted=playing.cancelled())
 
     async def _play(self, lab: Lab, folder: Path, report: Path, keep_going: bool, emit: Emit) -> None:
-        saboteur = Saboteur(lab, emit)
-        await saboteur.heal()
+        injector = FaultInjector(lab, emit)
+        await injector.heal()
         if not self._is_lived_in:
-            await self._play_rounds(lab, saboteur, None, folder, report, keep_going, emit)
+            await self._play_rounds(lab, injector, None, folder, report, keep_going, emit)
             return
         emit(Note("Adding policies, a webhook, workloads and Secrets."))
         workers = (host.name for host in self._first.hosts if host.roles == {WORKER})
         tenants = LivedIn(lambda: Cluster.load(self._file).kubeconfig(), str(lab.subnet[2]), next(workers, None))
         try:
             await tenants.install()
-            await self._play_rounds(lab, saboteur, tenants, folder, report, keep_going, emit)
+            await self._play_rounds(lab, injector, tenants, folder, report, keep_going, emit)
         finally:
             if left := await tenants.close():
                 emit(Note(left))
@@ -105,7 +105,7 @@ class Drill:
     async def _play_rounds(
         self,
         lab: Lab,
-        saboteur: Saboteur,
+        injector: FaultInjector,
         tenants: LivedIn | None,
         folder: Path,
         report: Path,
@@ -114,7 +114,7 @@ class Drill:
     ) -> None:
         for planned in self.rounds:
             emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
-            one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", saboteur, emit)
+            one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", injector, emit)
             result, section = await one.play(partial(self._write_file, planned), tenants)
             self._results.append(result)
             self._sections.append(section)
@@ -136,7 +136,7 @@ class Drill:
             raise RefusedError(
                 "\n".join(("A drill starts only on a healthy cluster with nothing to do.", *lines)),
                 "`keelwright lab heal` undoes what a killed drill has left.",
-                code="unhealthy",
+                code=Code.UNHEALTHY,
             )
 
     def _write_file(self, planned: Round) -> None:

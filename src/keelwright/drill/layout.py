@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.version_rules import source_of
 from keelwright.model.catalog.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
 from keelwright.model.dual_stack import lab_twin
@@ -54,13 +54,13 @@ class Layout:
             raise RefusedError(
                 f"A drill cuts hosts' power, and {spec.name} is not a lab: its provider is {spec.provider.type}.",
                 "Make one with `keelwright lab up -f lab.yaml`, and drill that.",
-                code="not-a-lab",
+                code=Code.NOT_A_LAB,
             )
-        if min(len(spec.masters), len(spec.etcd_hosts)) < 3 or not spec.vip:
+        if min(len(spec.control_planes), len(spec.etcd_hosts)) < 3 or not spec.vip:
             raise RefusedError(
                 "A drill needs a cluster that can lose a host: three masters, three etcd hosts and a VIP.",
                 "`keelwright lab up` makes one by default.",
-                code="too-small",
+                code=Code.TOO_SMALL,
             )
         parts = spec.kubernetes
         sections = zip(FLAGS, (parts.api_server, parts.scheduler, parts.kubelet, spec.etcd), strict=True)

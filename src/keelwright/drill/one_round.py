@@ -10,7 +10,7 @@ from pathlib import Path
 from keelwright import config
 from keelwright.drill import verdict
 from keelwright.drill.child import Children
-from keelwright.drill.faults.injector import Saboteur
+from keelwright.drill.faults.injector import FaultInjector
 from keelwright.drill.faults.schedule import DAMAGE, Round
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.operations import APPLY
@@ -29,8 +29,8 @@ _BREATHER_SECONDS = 8
 
 
 class OneRound:
-    def __init__(self, planned: Round, file: Path, folder: Path, saboteur: Saboteur, emit: Emit) -> None:
-        self._planned, self._file, self._folder, self._saboteur, self._emit = planned, file, folder, saboteur, emit
+    def __init__(self, planned: Round, file: Path, folder: Path, injector: FaultInjector, emit: Emit) -> None:
+        self._planned, self._file, self._folder, self._injector, self._emit = planned, file, folder, injector, emit
         self._words = planned.operation.words + ((str(folder / "backup"),) if planned.kind == "backup" else ())
         self._children: Children | None = None
         self._strike: Strike | None = None
@@ -60,7 +60,7 @@ class OneRound:
         except KeelwrightError as error:
             self._problems.append(error.message)
         finally:
-            await self._saboteur.heal()
+            await self._injector.heal()
             # It holds the cluster's keys, and is evidence of nothing.
             shutil.rmtree(self._folder / "backup", ignore_errors=True)
         seen = (history, judge(history)) if history else None
@@ -93,7 +93,7 @@ class OneRound:
 
         def started(process: Process) -> None:
             midway = self._planned.kind == "upgrade"
-            strike = self._saboteur.strike(self._planned.fault, process, children, verifies_midway=midway)
+            strike = self._injector.strike(self._planned.fault, process, children, verifies_midway=midway)
             striking.append(asyncio.create_task(strike))
 
         try:
@@ -115,7 +115,7 @@ class OneRound:
         for attempt in range(MOST_ATTEMPTS):
             await asyncio.sleep(_BREATHER_SECONDS if attempt else 0)
             # A full disk can be cleared only while its host is up.
-            await self._saboteur.heal()
+            await self._injector.heal()
             if not (is_done or is_apply):
                 is_done = (await self._run(children, *self._words)).exit_code == operation.exit_code
                 # These two repair nothing.

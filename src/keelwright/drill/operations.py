@@ -8,7 +8,7 @@ from random import Random
 from keelwright.drill.layout import FLAGS, FREE_ADDRESSES, Layout, Member
 from keelwright.model.spec.cluster import Role
 
-MASTER, ETCD, WORKER = Role.CONTROL_PLANE, Role.ETCD, Role.WORKER
+CONTROL_PLANE, ETCD, WORKER = Role.CONTROL_PLANE, Role.ETCD, Role.WORKER
 MORE_TO_DO = 4
 APPLY = ("apply", "--yes", "--retry")
 
@@ -30,7 +30,7 @@ class Operation:
 
 
 @dataclass
-class Course:
+class ReconcilePlan:
     """The cluster as the rounds so far have left it."""
 
     layout: Layout
@@ -39,7 +39,7 @@ class Course:
     previous: Layout | None = None
     used: set[int] = field(default_factory=set)
 
-    def newcomer(self, prefix: str, roles: Iterable[Role], like: str | None = None) -> Member:
+    def joining_node(self, prefix: str, roles: Iterable[Role], like: str | None = None) -> Member:
         """Addresses are used again only when all have had their turn."""
         taken = {self.layout.vip.packed[3], *(host.address.packed[3] for host in self.layout.hosts)}
         names = {host.name for host in self.layout.hosts}
@@ -68,37 +68,37 @@ def _spare_worker(layout: Layout) -> Member | None:
     return next(spare, None) if len(workers) > 1 else None
 
 
-def _add_worker(course: Course) -> Operation | None:
+def _add_worker(course: ReconcilePlan) -> Operation | None:
     if _spare_worker(course.layout):
         return None
-    new = course.newcomer("w", [WORKER])
+    new = course.joining_node("w", [WORKER])
     return course.with_hosts(f"add {new.name}", (*course.layout.hosts, new))
 
 
-def _remove_worker(course: Course) -> Operation | None:
+def _remove_worker(course: ReconcilePlan) -> Operation | None:
     if not (spare := _spare_worker(course.layout)):
         return None
     return course.with_hosts(f"remove {spare.name}", (host for host in course.layout.hosts if host != spare))
 
 
-def _swap_master(course: Course) -> Operation:
-    old = course.random.choice(course.layout.having(MASTER))
-    new = course.newcomer("cp", old.roles, old.like)
+def _swap_control_plane(course: ReconcilePlan) -> Operation:
+    old = course.random.choice(course.layout.having(CONTROL_PLANE))
+    new = course.joining_node("cp", old.roles, old.like)
     return course.with_hosts(f"swap {old.name} for {new.name}", (new if h == old else h for h in course.layout.hosts))
 
 
-def _move_etcd(course: Course) -> Operation:
-    is_stacked = all(MASTER in host.roles for host in course.layout.having(ETCD))
+def _move_etcd(course: ReconcilePlan) -> Operation:
+    is_stacked = all(CONTROL_PLANE in host.roles for host in course.layout.having(ETCD))
     hosts = [replace(host, roles=host.roles - {ETCD}) for host in course.layout.hosts if host.is_node]
     if is_stacked:
         return course.with_hosts(
-            "move etcd off the masters", (*hosts, *(course.newcomer("etcd", [ETCD]) for _ in "123"))
+            "move etcd off the masters", (*hosts, *(course.joining_node("etcd", [ETCD]) for _ in "123"))
         )
-    stacked = (replace(host, roles=host.roles | {ETCD}) if MASTER in host.roles else host for host in hosts)
+    stacked = (replace(host, roles=host.roles | {ETCD}) if CONTROL_PLANE in host.roles else host for host in hosts)
     return course.with_hosts("move etcd to the masters", stacked)
 
 
-def _maintain(verb: str, course: Course, *, worker: bool) -> Operation | None:
+def _maintain(verb: str, course: ReconcilePlan, *, worker: bool) -> Operation | None:
     names = [host.name for host in course.layout.hosts if (host.roles == {WORKER}) == worker]
     if not names:
         return None
@@ -107,18 +107,18 @@ def _maintain(verb: str, course: Course, *, worker: bool) -> Operation | None:
 
 
 def _running(section: str, layout: Layout) -> tuple[str, ...]:
-    roles = {"etcd": [ETCD], "kubernetes.kubelet": [MASTER, WORKER]}.get(section, [MASTER])
+    roles = {"etcd": [ETCD], "kubernetes.kubelet": [CONTROL_PLANE, WORKER]}.get(section, [CONTROL_PLANE])
     return _names(layout.having(*roles))
 
 
-def _change_flag(section: str, course: Course) -> Operation:
+def _change_flag(section: str, course: ReconcilePlan) -> Operation:
     flag, one, other = FLAGS[section]
     value = other if course.layout.flags[section] in (one, (one,)) else one
     after = replace(course.layout, flags={**course.layout.flags, section: value})
     return Operation(f"set {section.rpartition('.')[2]} --{flag}={value}", APPLY, after, _running(section, after))
 
 
-def _rollback(course: Course) -> Operation | None:
+def _rollback(course: ReconcilePlan) -> Operation | None:
     if (before := course.previous) is None:
         return None
     section = next(each for each in FLAGS if before.flags[each] != course.layout.flags[each])
@@ -126,8 +126,8 @@ def _rollback(course: Course) -> Operation | None:
     return Operation(title, ("rollback", "--yes"), before, _running(section, before))
 
 
-def _rotate(what: str, course: Course) -> Operation:
-    hosts = course.layout.hosts if what in ("certs", "ca") else course.layout.having(MASTER)
+def _rotate(what: str, course: ReconcilePlan) -> Operation:
+    hosts = course.layout.hosts if what in ("certs", "ca") else course.layout.having(CONTROL_PLANE)
     whole = Operation(f"rotate {what}", ("rotate", what, "--yes"), course.layout, _names(hosts))
     if what in ("certs", "encryption-key"):
         return whole
@@ -136,25 +136,25 @@ def _rotate(what: str, course: Course) -> Operation:
     return replace(whole, exit_code=MORE_TO_DO, sequel=finish)
 
 
-def _defrag(course: Course) -> Operation:
+def _defrag(course: ReconcilePlan) -> Operation:
     return Operation("etcd defrag", ("etcd", "defrag", "--yes"), course.layout, _running("etcd", course.layout))
 
 
-def _backup(course: Course) -> Operation:
+def _backup(course: ReconcilePlan) -> Operation:
     return Operation("backup create", ("backup", "create", "--unencrypted", "--to"), course.layout, ())
 
 
-def _upgrade(course: Course) -> Operation | None:
+def _upgrade(course: ReconcilePlan) -> Operation | None:
     if not course.layout.upgrades:
         return None
     after = replace(course.layout, version=course.layout.upgrades[0], upgrades=course.layout.upgrades[1:])
-    return Operation(f"upgrade to {after.version}", APPLY, after, _names(after.having(MASTER, WORKER)))
+    return Operation(f"upgrade to {after.version}", APPLY, after, _names(after.having(CONTROL_PLANE, WORKER)))
 
 
 @dataclass(frozen=True)
 class Kind:
     # None if it cannot be done now.
-    make: Callable[[Course], Operation | None]
+    make: Callable[[ReconcilePlan], Operation | None]
     # How often it is in the deck. The long ones are rare.
     cards: int
     # About how many steps it has before its last `verify`: in all, and on a host that it involves.
@@ -169,7 +169,7 @@ class Kind:
 KINDS = {
     "add-worker": Kind(_add_worker, 6, 22, 14),
     "remove-worker": Kind(_remove_worker, 6, 10, 4),
-    "swap-master": Kind(_swap_master, 2, 55, 20),
+    "swap-master": Kind(_swap_control_plane, 2, 55, 20),
     "move-etcd": Kind(_move_etcd, 1, 45, 6),
     "reboot-worker": Kind(partial(_maintain, "reboot", worker=True), 3, 7, 4),
     "reboot-master": Kind(partial(_maintain, "reboot", worker=False), 1, 12, 8),

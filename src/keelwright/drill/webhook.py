@@ -36,8 +36,8 @@ class Webhook:
         self._server.daemon_threads = True
         # A host that is cut off in the middle of a handshake must not hold up the others.
         self._server.socket = tls.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
-        authority = base64.b64encode(keys.authorities[Trust.KUBERNETES].public.encode()).decode()
-        self.client_config = {"url": f"https://{address}:{self._server.server_address[1]}/", "caBundle": authority}
+        ca = base64.b64encode(keys.authorities[Trust.KUBERNETES].public.encode()).decode()
+        self.client_config = {"url": f"https://{address}:{self._server.server_address[1]}/", "caBundle": ca}
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute import Context
-from keelwright.execute.kubernetes.objects import patiently, uncordon
+from keelwright.execute.kubernetes.objects import retrying, uncordon
 from keelwright.model.reports.events import Note
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Snapshot
@@ -15,10 +15,10 @@ from keelwright.model.steps import (
     ConfigureNode,
     Cordon,
     DeleteNode,
-    Dismantle,
     Drain,
     EndPods,
     Plan,
+    ResetNode,
     Restart,
     Start,
     Step,
@@ -75,7 +75,7 @@ class Drains:
         elif isinstance(step, Restart) and step.host in self._cordoned:
             if any(isinstance(each, AwaitNode) and each.host == step.host for each in its_round):
                 self._midway.add(step.host)
-        elif isinstance(step, ConfigureNode | DeleteNode | Dismantle | EndPods):
+        elif isinstance(step, ConfigureNode | DeleteNode | ResetNode | EndPods):
             self._cordoned.discard(step.host)
             self._midway.discard(step.host)
 
@@ -92,6 +92,6 @@ class Drains:
         for node in sorted(self._cordoned):
             self._context.emit(Note(f"{node} stays cordoned until the next `apply`."))
 
-    @patiently
+    @retrying
     async def _blockers(self, nodes: Sequence[str]) -> list[Blocker]:
         return await drain_blockers(await self._context.any_api_server(), nodes, self._consent)

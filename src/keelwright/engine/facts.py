@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.machines import Cloud
 from keelwright.model.reports.results import FileChange, PlanReport, StepReport, UnreachableHost
@@ -24,27 +24,27 @@ from keelwright.observe.liveness import with_signs_of_life, without_stale_readin
 from keelwright.plan.checks.refusals import (
     described,
     require_all_were_asked,
-    require_founding_is_safe,
+    require_bootstrap_is_safe,
     require_one_cluster,
 )
 
 
-async def survey(
-    fleet: Fleet, spec: ClusterSpec, *, before_looking: Callable[[], Awaitable[None]] | None = None
+async def gather_facts(
+    fleet: Fleet, spec: ClusterSpec, *, before_observing: Callable[[], Awaitable[None]] | None = None
 ) -> Snapshot:
     """The hosts of the file, and those that only the record still names."""
     hosts = [*spec.hosts, *_new(list(fleet.hosts.values()), spec.hosts)]
     while True:
         await fleet.reach(hosts)
-        if before_looking:
-            await before_looking()
+        if before_observing:
+            await before_observing()
         snapshot = await observe(fleet)
         if snapshot.record:
             named = [each.host for each in snapshot.record.record.hosts.values()]
             named += await _returned(fleet, snapshot.record.record, hosts)
         else:
             # The file may have swapped every master. Then other hosts, or the provider, know the old ones.
-            named = [keeper for state in snapshot.hosts.values() for keeper in state.keepers]
+            named = [replica for state in snapshot.hosts.values() for replica in state.state_replicas]
             named += await fleet.provider.others(spec.hosts)
         if not (more := _new(named, hosts)):
             break
@@ -55,12 +55,12 @@ async def survey(
     if snapshot.record is None:
         snapshot = replace(snapshot, endpoint_taken=await _is_endpoint_taken(fleet, spec))
         # A machine that is only the provider's says nothing, but a master that a host names does.
-        strangers -= {keeper.name for state in snapshot.hosts.values() for keeper in state.keepers}
+        strangers -= {replica.name for state in snapshot.hosts.values() for replica in state.state_replicas}
     return replace(
         snapshot,
-        estate=await fleet.provider.estate() if isinstance(fleet.provider, Cloud) else None,
+        inventory=await fleet.provider.inventory() if isinstance(fleet.provider, Cloud) else None,
         hosts={name: state for name, state in snapshot.hosts.items() if name not in strangers},
-        unseen={name: unseen for name, unseen in snapshot.unseen.items() if name not in strangers},
+        unobserved={name: unobserved for name, unobserved in snapshot.unobserved.items() if name not in strangers},
     )
 
 
@@ -75,7 +75,7 @@ async def plan_for(fleet: Fleet, snapshot: Snapshot, planner: Callable[[Snapshot
     try:
         return await asyncio.to_thread(planner, snapshot)
     except RefusedError as refusal:
-        if refusal.code != "node-ready":
+        if refusal.code != Code.NODE_READY:
             raise
     # Finding out takes time, so it is done only when the plan depends on it.
     return await asyncio.to_thread(planner, await without_stale_readiness(fleet, snapshot))
@@ -88,7 +88,7 @@ async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) 
     # The reading of kubeadm's manifests takes time to import.
     from keelwright.importers.live import inheritance_of
 
-    require_founding_is_safe(spec, snapshot)
+    require_bootstrap_is_safe(spec, snapshot)
     names = [host.name for host in spec.nodes if host.name in snapshot.hosts]
     found = await asyncio.gather(*(read_kubeadm(fleet.shell(name)) for name in names))
     return inheritance_of(dict(zip(names, found, strict=True)))
@@ -96,7 +96,7 @@ async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) 
 
 async def _returned(fleet: Fleet, record: Record, known: Sequence[Host]) -> list[Host]:
     """Those that left the cluster while they were silent, and that now answer as what they were."""
-    knocker = next((fleet.shells[name] for name in record.keepers if name in fleet.shells), None)
+    knocker = next((fleet.shells[name] for name in record.state_replicas if name in fleet.shells), None)
 
     async def is_back(gone: Enrolled) -> bool:
         host = gone.host
@@ -104,7 +104,7 @@ async def _returned(fleet: Fleet, record: Record, known: Sequence[Host]) -> list
             return True
         # Most are dead for good, and must not cost every command the time that a login takes to fail.
         port = record.spec.ssh_for(host).port or 22
-        if knocker is None or await knocker.dial(str(host.address), port, patience=0.3) == "silent":
+        if knocker is None or await knocker.dial(str(host.address), port, timeout=0.3) == "silent":
             return False
         with suppress(KeelwrightError):
             await fleet.reach([host])
@@ -125,11 +125,11 @@ def _new(candidates: Sequence[Host], known: Sequence[Host]) -> list[Host]:
 
 
 async def _is_endpoint_taken(fleet: Fleet, spec: ClusterSpec) -> bool:
-    masters = [fleet.shells[host.name] for host in spec.masters if host.name in fleet.shells]
-    if not (spec.vip and masters):
+    control_planes = [fleet.shells[host.name] for host in spec.control_planes if host.name in fleet.shells]
+    if not (spec.vip and control_planes):
         return False
     # It is on the masters' own subnet, where whatever has it answers at once.
-    return await masters[0].dial(*spec.front_door, patience=0.25) != "silent"
+    return await control_planes[0].dial(*spec.main_endpoint, timeout=0.25) != "silent"
 
 
 def require_trusted(fleet: Fleet) -> None:
@@ -148,8 +148,8 @@ def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: 
     except RefusedError as refusal:
         # No change was asked for, so none is refused.
         raise UnreachableError(refusal.message, refusal.remedy) from None
-    silent = f" {described(snapshot, sorted(snapshot.unseen))}." if snapshot.unseen else ""
-    raise KeelwrightError(f"No host that answers holds a cluster.{silent}", remedy, code="no-cluster")
+    unreachable = f" {described(snapshot, sorted(snapshot.unobserved))}." if snapshot.unobserved else ""
+    raise KeelwrightError(f"No host that answers holds a cluster.{unreachable}", remedy, code=Code.NO_CLUSTER)
 
 
 def step_report(step: Step, files: tuple[FileChange, ...] = ()) -> StepReport:

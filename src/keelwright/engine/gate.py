@@ -1,6 +1,6 @@
 """The checks before and after a change."""
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.fleet import Fleet
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import Check, Verdict
@@ -13,7 +13,7 @@ from keelwright.verify import UserChecks, excuses, verify
 from keelwright.verify.workload import MOST_PODS
 
 # In seconds without progress. What has just been started needs longer than what has been running.
-BASELINE_PATIENCE, VERIFY_PATIENCE = 15, 60
+BASELINE_TIMEOUT, VERIFY_TIMEOUT = 15, 60
 
 
 class Gate:
@@ -32,9 +32,9 @@ class Gate:
             raise RefusedError(
                 f"Your checks fail before the change:\n{own.failures}",
                 "Mend the cluster or the check, or take the check out of verify.commands.",
-                code="verify",
+                code=Code.VERIFY,
             )
-        checks = await self._verify(snapshot, BASELINE_PATIENCE)
+        checks = await self._verify(snapshot, BASELINE_TIMEOUT)
         if not isinstance(step, RepairBaseline):
             excuses.require_sound_store(checks)
             if not self._user_checks.settings.allow_skipped:
@@ -50,7 +50,9 @@ class Gate:
         verdict = Verdict.of(await self._user_checks.run_hooks(record, step.moment, step.host))
         if not verdict.passed:
             raise KeelwrightError(
-                f"{step.host}: upgrade.{step.moment}: {verdict.failures}", "Mend that, and run this again.", code="hook"
+                f"{step.host}: upgrade.{step.moment}: {verdict.failures}",
+                "Mend that, and run this again.",
+                code=Code.HOOK,
             )
 
     async def judge(self, snapshot: Snapshot) -> None:
@@ -61,16 +63,16 @@ class Gate:
             return excuses.unexcused(self.checks, record.journal.failed_before)
 
         # The plan has left those hosts as they are, and the run ends by naming them.
-        self.checks = await self._verify(without_the_full(record, snapshot), VERIFY_PATIENCE)
+        self.checks = await self._verify(without_the_full(record, snapshot), VERIFY_TIMEOUT)
         # The file's own checks may be about the very change that a rollback undoes.
         if verdict().passed and record.journal.history[-1].command != "rollback":
             self.checks += tuple(await self._user_checks.run(record, "after"))
         if not verdict().passed:
-            raise KeelwrightError(f"The cluster does not work:\n{verdict().failures}", code="verify")
+            raise KeelwrightError(f"The cluster does not work:\n{verdict().failures}", code=Code.VERIFY)
         if unchecked := [f"{check.name} on {', '.join(check.skipped_on)}" for check in self.checks if check.skipped_on]:
             self._emit(Note(f"Warning: what failed before the change left these unchecked: {'; '.join(unchecked)}."))
 
-    async def _verify(self, snapshot: Snapshot, patience: float) -> tuple[Check, ...]:
+    async def _verify(self, snapshot: Snapshot, timeout: float) -> tuple[Check, ...]:
         """With the probe pods of the file in hand, since no change could otherwise bring them past a policy."""
         probe = self._user_checks.settings.pod
-        return (await verify(self._fleet, snapshot, patience, under_lock=True, probe=probe)).checks
+        return (await verify(self._fleet, snapshot, timeout, under_lock=True, probe=probe)).checks

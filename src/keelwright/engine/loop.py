@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 
 from keelwright.engine.drains import Drains
-from keelwright.engine.facts import describe, for_a_change, plan_for, require_trusted, step_report, survey
+from keelwright.engine.facts import describe, for_a_change, gather_facts, plan_for, require_trusted, step_report
 from keelwright.engine.gate import Gate
 from keelwright.engine.rounds import run_round
-from keelwright.errors import InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
-from keelwright.execute import Context, execute, fetch_artifacts, objection
-from keelwright.fleet import unseen_because
+from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
+from keelwright.execute import Context, execute, failed_precondition, fetch_artifacts
+from keelwright.fleet import unobserved_because
 from keelwright.model.reports.events import Ended, Note, Started
 from keelwright.model.reports.results import Outcome, PlanReport, StepReport
 from keelwright.model.services import API_SERVER
@@ -22,15 +22,15 @@ from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import (
     Baseline,
     DeleteMachine,
-    Deliver,
     Drain,
     HandOverVip,
     Plan,
     Step,
     Stop,
+    Upload,
     Verify,
 )
-from keelwright.model.steps.etcd import Fence, Quarantine, Salvage
+from keelwright.model.steps.etcd import BlockApiServer, Quarantine, SnapshotSurvivor
 from keelwright.model.steps.upgrade import RunHooks
 from keelwright.observe.addon_edits import addon_edits
 from keelwright.observe.host_files import as_losses, replaced_files
@@ -43,7 +43,7 @@ Planner = Callable[[Snapshot], Plan]
 Approve = Callable[[PlanReport], Awaitable[None]]
 
 # What is needed first should arrive first. Most of these wait for another host's copy; the relay limits the uploads.
-DELIVERIES_AT_ONCE, HOSTS_FOR_A_DELIVERY = 12, 8
+UPLOADS_AT_ONCE, HOSTS_PER_UPLOAD = 12, 8
 # How often the same step may be planned before the run is taken to be going in circles.
 MOST_REPEATS = 4
 
@@ -64,7 +64,7 @@ class Engine:
         try:
             plan = await self._converge(planner, approve)
         except KeelwrightError as error:
-            if error.code in ("stopped", "eviction"):
+            if error.code in (Code.STOPPED, Code.EVICTION):
                 await self._drains.release()
             if isinstance(error, PausedError):
                 raise
@@ -83,7 +83,7 @@ class Engine:
         return Outcome(tuple(self._done), self._gate.checks)
 
     async def _converge(self, planner: Planner, approve: Approve | None) -> Plan:
-        snapshot = await self._look()
+        snapshot = await self._observe()
         plan = await self._plan(planner, snapshot)
         if plan.steps and approve:
             fleet = self._context.fleet
@@ -97,8 +97,8 @@ class Engine:
                 break
             self._rounds_owed = max(0, self._rounds_owed - 1)
             if self._may_stop():
-                raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code="stopped")
-            snapshot = await self._look()
+                raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code=Code.STOPPED)
+            snapshot = await self._observe()
             plan = await self._plan(planner, snapshot)
             # Those about machines that did not exist when the first plan was shown.
             for warning in (each for each in plan.warnings if each not in told):
@@ -127,7 +127,7 @@ class Engine:
             state = await self._undo(undo, record)
         elif record and record.journal.changing_file and record.journal.past_return:
             state = "It is past its point of no return, so nothing was undone. The next run goes on from here."
-        elif error.code == "addon":
+        elif error.code == Code.ADDON:
             state = "Later groups were not begun. The rest of the change stays, and the next run goes on from here."
         if isinstance(error, RefusedError | InputError):
             # Their exit codes say that nothing was changed.
@@ -150,8 +150,8 @@ class Engine:
             "" if before.journal.migration else " The same file is applied again only with --retry."
         )
 
-    async def _look(self) -> Snapshot:
-        snapshot = await survey(self._context.fleet, self._spec, before_looking=self._lock_all)
+    async def _observe(self) -> Snapshot:
+        snapshot = await gather_facts(self._context.fleet, self._spec, before_observing=self._lock_all)
         self._context.sealed = snapshot.record
         self._context.may_have_clients = any(host.runs(API_SERVER) for host in snapshot.hosts.values())
         return await for_a_change(self._context.fleet, self._spec, snapshot, is_locked=True)
@@ -162,10 +162,10 @@ class Engine:
         # The hosts forget their tokens when they reboot. The clock keeps the next one higher all the same.
         failed = await self._context.lock.cover(fleet.shells.values(), least_token=time.time_ns() // 1_000_000)
         for name, error in failed.items():
-            fleet.lose(name, unseen_because(name, error.message))
+            fleet.lose(name, unobserved_because(name, error.message))
 
     async def _run(self, steps: Sequence[Step], snapshot: Snapshot) -> bool:
-        uploads = asyncio.Semaphore(max(DELIVERIES_AT_ONCE, len(snapshot.hosts) // HOSTS_FOR_A_DELIVERY))
+        uploads = asyncio.Semaphore(max(UPLOADS_AT_ONCE, len(snapshot.hosts) // HOSTS_PER_UPLOAD))
         stage = repr((snapshot.record and snapshot.record.record.phase, sorted(snapshot.images.items())))
 
         # From then on steps are passed over, all but those that bring a half upgraded node back.
@@ -181,18 +181,20 @@ class Engine:
             if is_passed_over(step):
                 return True
             self._tries[stage, step.key] += 1
-            against = await objection(self._context, step)
+            against = await failed_precondition(self._context, step)
             if self._tries[stage, step.key] > MOST_REPEATS:
                 cause = f"cannot be done: {against}" if against else f"is needed again and again: {step.reason}"
-                raise KeelwrightError(f"{step.title} {cause}.", "See `keelwright status`.", code="no-progress")
+                raise KeelwrightError(f"{step.title} {cause}.", "See `keelwright status`.", code=Code.NO_PROGRESS)
             if against:
                 self._emit(Note(f"{step.title} must wait, since {against}. Planning again."))
                 return False
-            async with uploads if isinstance(step, Deliver) else nullcontext():
+            async with uploads if isinstance(step, Upload) else nullcontext():
                 if is_passed_over(step):
                     return True
                 self._context.lock.require_kept()
-                if isinstance(step, Stop | HandOverVip | DeleteMachine | Fence | Quarantine | Salvage):
+                if isinstance(
+                    step, Stop | HandOverVip | DeleteMachine | BlockApiServer | Quarantine | SnapshotSurvivor
+                ):
                     self._rounds_owed = 2
                 self._drains.begin(step, steps)
                 try:

@@ -8,7 +8,7 @@ from keelwright.execute.addons import handlers
 from keelwright.execute.context import Context
 from keelwright.execute.endpoint import cloud, vip
 from keelwright.execute.etcd import defrag, isolation, member_repair, membership, migration, snapshots
-from keelwright.execute.guards import objection
+from keelwright.execute.guards import failed_precondition
 from keelwright.execute.host import erase_keys, machines, os_packages, reset, shims, state, units, uploads
 from keelwright.execute.kubernetes import leadership, secrets, upgrades
 from keelwright.execute.workload_handlers import WORKLOAD_HANDLERS
@@ -17,29 +17,29 @@ from keelwright.model.steps import cloud as cloud_steps
 from keelwright.model.steps import etcd, keys, upgrade
 from keelwright.model.steps import takeover as takeover_steps
 
-__all__ = ["HANDLERS", "Context", "execute", "fetch_artifacts", "objection"]
+__all__ = ["HANDLERS", "Context", "execute", "failed_precondition", "fetch_artifacts"]
 
 HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     **WORKLOAD_HANDLERS,
     steps.CreateMachine: machines.create_machine,
     steps.InstallPackages: os_packages.install_packages,
     steps.DeleteMachine: machines.delete_machine,
-    cloud_steps.Arrange: cloud.arrange,
+    cloud_steps.ReconcileCloud: cloud.arrange,
     cloud_steps.ClearCloud: cloud.clear,
     steps.Reboot: machines.reboot,
     steps.WriteRecord: state.write_record,
     steps.CopyRecord: state.copy_record,
     steps.DropRecord: state.drop_record,
-    steps.NoteKeepers: state.note_keepers,
+    steps.ListStateReplicas: state.list_state_replicas,
     steps.Enroll: state.enroll,
-    steps.Deliver: uploads.deliver,
+    steps.Upload: uploads.upload,
     steps.LoadImages: uploads.load_images,
     steps.WriteFiles: units.write_files,
     steps.Start: member_repair.start,
     steps.Restart: units.restart,
     steps.Reload: units.reload,
     steps.Stop: units.stop,
-    steps.Retire: units.retire,
+    steps.RemoveComponent: units.remove_component,
     steps.AllowEmptyStart: membership.allow_empty_start,
     steps.ForbidEmptyStart: membership.forbid_empty_start,
     steps.SnapshotEtcd: membership.snapshot,
@@ -49,21 +49,21 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     steps.RemoveMember: membership.remove_member,
     steps.ShedClients: membership.shed_clients,
     steps.HandOverVip: vip.hand_over,
-    steps.Recycle: vip.recycle,
+    steps.DrainConnections: vip.drain_connections,
     steps.EndHandover: vip.end_handover,
     steps.EndPods: reset.end_pods,
-    steps.Dismantle: reset.dismantle,
+    steps.ResetNode: reset.reset_node,
     etcd.CheckRoutes: precautions.check_routes,
     etcd.CheckExternalEtcd: precautions.check_external_etcd,
     etcd.TakeBackup: precautions.take_backup,
     etcd.BackUpBeforeRestore: precautions.back_up_before_restore,
-    etcd.AnnounceStore: isolation.announce_store,
-    etcd.UploadSeed: snapshots.upload_seed,
-    etcd.Salvage: snapshots.salvage,
+    etcd.AnnounceEtcd: isolation.announce_etcd,
+    etcd.UploadSnapshot: snapshots.upload_snapshot,
+    etcd.SnapshotSurvivor: snapshots.snapshot_survivor,
     etcd.RestoreEtcd: snapshots.restore_etcd,
     etcd.Quarantine: isolation.quarantine,
-    etcd.Fence: isolation.fence,
-    etcd.Unfence: isolation.unfence,
+    etcd.BlockApiServer: isolation.fence,
+    etcd.UnblockApiServer: isolation.unfence,
     etcd.CheckDestination: migration.check_destination,
     etcd.CopyKeys: migration.copy_keys,
     etcd.CompareKeys: migration.compare_keys,
@@ -72,7 +72,7 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     etcd.ClearAlarm: defrag.clear_alarm,
     etcd.ClearCorruptAlarm: member_repair.clear_corrupt_alarm,
     etcd.ReleaseReserve: state.release_reserve,
-    etcd.TidyStateDisk: state.tidy,
+    etcd.PruneStateDisk: state.tidy,
     takeover_steps.TakeOver: takeover.take_over,
     takeover_steps.GiveBack: takeover.give_back,
     takeover_steps.ParkCertificates: takeover.park_certificates,
@@ -82,7 +82,7 @@ HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[None]]] = {
     upgrade.TakeLead: leadership.take_lead,
     upgrade.AwaitNode: upgrades.await_node,
     upgrade.RestartPods: shims.restart_pods,
-    upgrade.PrunePrograms: upgrades.prune_programs,
+    upgrade.PruneBinaries: upgrades.prune_binaries,
     upgrade.RewriteSecrets: secrets.rewrite_secrets,
     keys.CheckPodTrust: secrets.check_pod_trust,
     keys.EraseKeys: erase_keys.erase_keys,

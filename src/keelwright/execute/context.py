@@ -55,14 +55,14 @@ class Context:
         assert self.sealed, "the plan writes a record before anything that needs one"
         return self.sealed.record
 
-    async def change(self, host: str, script: str, activity: str, *, patience: float = 180) -> str:
+    async def change(self, host: str, script: str, activity: str, *, timeout: float = 180) -> str:
         """Run a script that changes a host. It does nothing if this run has lost the lock."""
-        return await self.fleet.shell(host).run(self.lock.fenced(script), activity, patience=patience)
+        return await self.fleet.shell(host).run(self.lock.fenced(script), activity, timeout=timeout)
 
     async def any_api_server(self) -> KubeClient:
         """That of a master that stays, if one is ready."""
-        staying = [master.name for master in self.record.spec.masters]
-        names = dict.fromkeys((*staying, *self.record.keepers))
+        staying = [control_plane.name for control_plane in self.record.spec.control_planes]
+        names = dict.fromkeys((*staying, *self.record.state_replicas))
         return await self.fleet.any_api_server(list(names))
 
     def reachable(self, names: Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ from keelwright.execute.context import Context
 from keelwright.model import steps
 
 
-async def objection(context: Context, step: steps.Step) -> str | None:
+async def failed_precondition(context: Context, step: steps.Step) -> str | None:
     """Why the step must not act now, if there is a reason."""
     match step.guard:
         case steps.StillDown(component) if step.host and await context.fleet.is_ready(step.host, component):

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import stamina
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import AS_LONG_AS_THE_DATA, MOVE_AWAY_FUNCTION, Context, require_identity, require_room
 from keelwright.execute.endpoint import diversion
 from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
@@ -76,7 +76,7 @@ async def take_over(context: Context, step: steps.TakeOver) -> None:
         if name == ETCD:
             script = put_script(paths.ETCD_STORE, f"{context.record.etcd_token}\n")
             script += _copying_script(_kubeadms_data(context), paths.ETCD_DATA)
-            await context.change(host, script, "copy etcd's data", patience=AS_LONG_AS_THE_DATA)
+            await context.change(host, script, "copy etcd's data", timeout=AS_LONG_AS_THE_DATA)
         await units.act(context, step, files, "restart")
 
 
@@ -93,7 +93,7 @@ async def _await_a_heartbeat(context: Context, host: str, before: str | None) ->
         raise KeelwrightError(
             f"{host}: its kubelet runs, but does not reach the API.",
             "See `journalctl -u kubelet` on it.",
-            code="not-ready",
+            code=Code.NOT_READY,
         )
 
 
@@ -174,7 +174,7 @@ done
 rm -rf {parked}; sync {PARKED}
 """
     async with diversion.diverted(context, host, name):
-        await context.change(host, script + wait, f"give {name} back to kubeadm", patience=AS_LONG_AS_THE_DATA)
+        await context.change(host, script + wait, f"give {name} back to kubeadm", timeout=AS_LONG_AS_THE_DATA)
 
 
 async def _is_ours(context: Context, host: str, name: str) -> bool:
@@ -213,7 +213,7 @@ for name in {" ".join(COMPONENTS)}; do
 done
 cat {paths.manifest("*")} 2>/dev/null | grep ^{paths.UNITS}/ | while read -r path; do rm -f "$path"; done
 systemctl daemon-reload
-rm -rf {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
+rm -rf {paths.BINARIES} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
 aside=$(new_place_aside)
 last="{paths.IDENTITY} {paths.RECORD}"
 for path in $(ls -d {paths.STATE}/* | grep -vFx -e {paths.IDENTITY} -e {paths.RECORD}) $last; do

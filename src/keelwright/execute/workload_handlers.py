@@ -16,7 +16,7 @@ WORKLOAD_HANDLERS: dict[type[steps.Step], Callable[[Context, Any], Awaitable[Non
     steps.DeleteNode: objects.delete_node,
     steps.Drain: drain.drain,
     addon_steps.ApplyAddon: handlers.apply_addon,
-    addon_steps.NoteAddon: handlers.note_addon,
+    addon_steps.RecordAddon: handlers.record_addon,
     addon_steps.RemoveAddon: handlers.remove_addon,
     addon_steps.PrunePackages: handlers.prune_packages,
 }

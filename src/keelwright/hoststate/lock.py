@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 
-from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model import paths
 from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.shell import Dialogue, Shell
@@ -103,7 +103,7 @@ class Lock:
         if not self.token:
             self.token = max(highest + 1, least_token)
         elif highest > self.token:
-            raise RefusedError("Another run has changed the cluster meanwhile.", "Run this again.", code="locked")
+            raise RefusedError("Another run has changed the cluster meanwhile.", "Run this again.", code=Code.LOCKED)
         errors = await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
         return failed | {shell.name: error for shell, error in zip(taken, errors, strict=True) if error}
 
@@ -118,7 +118,7 @@ flock -s 9
     def require_kept(self) -> None:
         """For changes that no host can fence. A run that was suspended has lost the lock, and not its connections."""
         if self._last_beat and max(self._longest_silence, time.time() - self._last_beat) > self._expiry:
-            raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code="locked")
+            raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code=Code.LOCKED)
 
     def write_off(self, name: str) -> None:
         """This run deletes the host. If it was the only one, nobody can take the lock until it has a successor."""
@@ -138,18 +138,18 @@ flock -s 9
     async def _take(self, shell: Shell) -> tuple[Dialogue, int]:
         script = _holding_script(self._holder, self._expiry)
         # The hosts that have answered wait for their token no longer than the expiry.
-        patience = _RIVAL_SECONDS + self._expiry / 2
+        timeout = _RIVAL_SECONDS + self._expiry / 2
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
                 state, _, detail = (await dialogue.read_line()).partition(" ")
         except TimeoutError:
-            raise UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.") from None
+            raise UnreachableError(f"{shell.name}: could not take the lock within {timeout:.0f} s.") from None
         if state == "held":
             raise RefusedError(
                 f"{shell.name}: the cluster is locked by {detail}.",
                 f"Wait for that run to end. The lock of one that died is free within {EXPIRY_SECONDS} s.",
-                code="locked",
+                code=Code.LOCKED,
             )
         last_token = detail.partition(" ")[0]
         return dialogue, int(last_token) if last_token.isdigit() else 0
@@ -159,20 +159,20 @@ flock -s 9
             f"{shell.name}: waiting up to {self._expiry:.0f} s for a script that an earlier run left running."
         )
         notice = asyncio.get_running_loop().call_later(self._expiry / 6, self._emit, waiting)
-        patience = 2 * self._expiry + 4 * _SECONDS_TO_DIE
+        timeout = 2 * self._expiry + 4 * _SECONDS_TO_DIE
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await dialogue.send(f"{self.token}\n".encode())
                 state, _, processes = (await dialogue.read_line()).partition(" ")
         except TimeoutError:
-            return UnreachableError(f"{shell.name}: could not take the lock within {patience:.0f} s.")
+            return UnreachableError(f"{shell.name}: could not take the lock within {timeout:.0f} s.")
         except KeelwrightError as error:
             return error
         finally:
             notice.cancel()
         if state == "stuck":
             cause = f"a script of an earlier run still runs as {processes}: let it end, or reboot the host"
-            return KeelwrightError(f"{shell.name}: {cause}.", code="locked")
+            return KeelwrightError(f"{shell.name}: {cause}.", code=Code.LOCKED)
         if processes:
             self._emit(Note(f"{shell.name}: killed what an earlier run had left hanging: {processes}."))
         self._held[shell] = dialogue

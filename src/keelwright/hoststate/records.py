@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.model import paths
 from keelwright.model.shell import put_script
 from keelwright.model.spec.cluster import Host
@@ -51,25 +51,25 @@ def decode_identity(text: str, host: str) -> Identity:
 
 def _newer(host: str, what: str) -> RefusedError:
     remedy = "Upgrade Keelwright on this workstation."
-    return RefusedError(f"{host}: {what} was written by a newer Keelwright.", remedy, code="newer-record")
+    return RefusedError(f"{host}: {what} was written by a newer Keelwright.", remedy, code=Code.NEWER_RECORD)
 
 
 def write_script(sealed: Sealed) -> str:
     return put_script(paths.RECORD, encode(sealed))
 
 
-class _Keepers(Stored):
+class _StateReplicas(Stored):
     format: int = 1
     hosts: tuple[Host, ...]
 
 
-def keepers_script(keepers: tuple[Host, ...]) -> str:
-    return put_script(paths.KEEPERS, _Keepers(hosts=keepers).model_dump_json() + "\n")
+def state_replicas_script(state_replicas: tuple[Host, ...]) -> str:
+    return put_script(paths.STATE_REPLICAS, _StateReplicas(hosts=state_replicas).model_dump_json() + "\n")
 
 
-def decode_keepers(text: str) -> tuple[Host, ...]:
+def decode_state_replicas(text: str) -> tuple[Host, ...]:
     """It is only a hint, so one that cannot be read is as good as none."""
     try:
-        return _Keepers.model_validate_json(text).hosts
+        return _StateReplicas.model_validate_json(text).hosts
     except ValidationError:
         return ()

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from keelwright.errors import ClusterFileError, Problem
+from keelwright.errors import ClusterFileError, Code, Problem
 
 
 class SourceError(ClusterFileError):
     """The mistakes in the files to import."""
 
-    default_code = "bad-input"
+    default_code = Code.BAD_INPUT
 
 
 def refusal(file: str, line: int, message: str, remedy: str) -> SourceError:

@@ -33,10 +33,10 @@ class Machine:
 
 def give_valid_names(machines: list[Machine], findings: Findings) -> None:
     """A name that is valid already never yields to one that had to be changed."""
-    wished = [_node_name(machine.name) for machine in machines]
-    taken = {name for name, machine in zip(wished, machines, strict=True) if name == machine.name}
+    desired = [_node_name(machine.name) for machine in machines]
+    taken = {name for name, machine in zip(desired, machines, strict=True) if name == machine.name}
     changes = []
-    for name, machine in zip(wished, machines, strict=True):
+    for name, machine in zip(desired, machines, strict=True):
         if name != machine.name:
             numbered = (f"{name[: _LONGEST_NAME - 6].rstrip('-.')}-{number}" for number in count(2))
             free = next(each for each in numbered if each not in taken) if name in taken else name
@@ -57,11 +57,11 @@ def _node_name(written: str) -> str:
 
 
 def stack_etcd(machines: list[Machine], findings: Findings) -> None:
-    masters = [machine for machine in machines if Role.CONTROL_PLANE in machine.roles]
-    if masters and not any(Role.ETCD in machine.roles for machine in machines):
+    control_planes = [machine for machine in machines if Role.CONTROL_PLANE in machine.roles]
+    if control_planes and not any(Role.ETCD in machine.roles for machine in machines):
         findings.assumed.append("No host is named for etcd, so it runs on the masters.")
-        for master in masters:
-            master.roles.add(Role.ETCD)
+        for control_plane in control_planes:
+            control_plane.roles.add(Role.ETCD)
 
 
 def take_shared_ssh(machines: list[Machine]) -> dict[str, object]:

@@ -53,12 +53,12 @@ class Outline:
 
     def put_endpoint(self, found: tuple[str, int | None] | None, mode: str, names: list[str]) -> None:
         """Needs the machines and the API servers' port. `mode` is that of the endpoint that was `found`."""
-        masters = [machine.address for machine in self.machines if Role.CONTROL_PLANE in machine.roles]
+        control_planes = [machine.address for machine in self.machines if Role.CONTROL_PLANE in machine.roles]
         if self.choices.endpoint:
             found = self.choices.endpoint
-            mode = "vip" if syntax.is_address(found[0]) and [found[0]] != masters else "external"
-        elif found is None and names and len(masters) == 1 and masters[0]:
-            found, mode = (masters[0], self.get("kubernetes.apiServer.port")), "external"
+            mode = "vip" if syntax.is_address(found[0]) and [found[0]] != control_planes else "external"
+        elif found is None and names and len(control_planes) == 1 and control_planes[0]:
+            found, mode = (control_planes[0], self.get("kubernetes.apiServer.port")), "external"
         if found is None:
             if names:
                 self.findings.left_out.append(f"Names for the certificates, which need an endpoint: {some(names)}.")

@@ -8,11 +8,11 @@ from keelwright.model.state.record import Trust
 # Bound to cluster-admin by RBAC. Unlike `system:masters`, that can be taken away again.
 ADMIN_GROUP = "keelwright:admins"
 
-_AUTHORITY_NAMES = {Trust.KUBERNETES: "ca", Trust.ETCD: "etcd/ca", Trust.FRONT_PROXY: "front-proxy-ca"}
+_CA_NAMES = {Trust.KUBERNETES: "ca", Trust.ETCD: "etcd/ca", Trust.FRONT_PROXY: "front-proxy-ca"}
 
 
-def authority_path(trust: Trust, suffix: str = "crt") -> str:
-    return f"{paths.PKI}/{_AUTHORITY_NAMES[trust]}.{suffix}"
+def ca_path(trust: Trust, suffix: str = "crt") -> str:
+    return f"{paths.PKI}/{_CA_NAMES[trust]}.{suffix}"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from keelwright.model.access import Access
 from keelwright.model.spec.cluster import Host, Provider
-from keelwright.model.state.cloud_inventory import Estate, Fixture
+from keelwright.model.state.cloud_inventory import CloudInventory, CloudResource
 
 # Whom a cloud's machines know, and where they keep that user's keys.
 CLOUD_USER = "keelwright"
@@ -39,7 +39,7 @@ class MachineProvider(Protocol):
 class Cloud(Protocol):
     """A provider that also keeps addresses, a firewall, routes and a balancer. Every call is safe to repeat."""
 
-    async def estate(self) -> Estate:
+    async def inventory(self) -> CloudInventory:
         """Changes nothing."""
 
     async def make(self, host: Host, settings: Provider) -> None:
@@ -48,7 +48,7 @@ class Cloud(Protocol):
     async def release(self, name: str) -> None:
         """Give up the addresses of a host whose machine is deleted."""
 
-    async def arrange(self, add: Sequence[Fixture] = (), remove: Sequence[Fixture] = ()) -> None:
+    async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
         """Returns once the cloud shows the result."""
 
     async def withdraw(self, name: str) -> bool:

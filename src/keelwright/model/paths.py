@@ -24,12 +24,12 @@ BEFORE_RESTORE = f"{STATE}/backups/before-restore"
 # An empty file that is deleted when the disk is full, so that etcd can start and the record can be written.
 RESERVE, RESERVE_BYTES = f"{STATE}/reserve", 128 << 20
 # On every host, so that a file that names none of the present masters still leads to the record.
-KEEPERS = f"{STATE}/keepers.json"
+STATE_REPLICAS = f"{STATE}/keepers.json"
 
 # What any step must leave free: etcd stops when it cannot allocate its next 64 MB of log.
 SPARE_BYTES = 256 << 20
 
-PROGRAMS = "/opt/keelwright"
+BINARIES = "/opt/keelwright"
 CONFIG = "/etc/keelwright"
 UNITS = "/etc/systemd/system"
 RUN = "/run/keelwright"
@@ -44,12 +44,12 @@ AUDIT_LOGS = "/var/log/kubernetes"
 
 
 def unpacked(artifact: Artifact) -> str:
-    return f"{PROGRAMS}/{artifact.name}/{artifact.version}"
+    return f"{BINARIES}/{artifact.name}/{artifact.version}"
 
 
 def current(artifact_name: str) -> str:
     """The link to the version in use."""
-    return f"{PROGRAMS}/{artifact_name}/current"
+    return f"{BINARIES}/{artifact_name}/current"
 
 
 def config(component: str, name: str) -> str:

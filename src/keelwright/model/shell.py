@@ -26,7 +26,7 @@ class Shell(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def run(self, script: str, activity: str, *, patience: float = ...) -> str:
+    async def run(self, script: str, activity: str, *, timeout: float = ...) -> str:
         """Run POSIX sh with `set -eu` as root. `activity` completes "could not ..." in an error."""
 
     def converse(self, script: str, activity: str) -> AbstractAsyncContextManager[Dialogue]: ...

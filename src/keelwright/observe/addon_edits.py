@@ -28,7 +28,7 @@ async def addon_edits(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> list[Loss
     entries = [entry for entry in entries if entry.digest and not entry.attempt]
     if not (entries and snapshot.record):
         return []
-    client, losses = await fleet.any_api_server(snapshot.record.record.keepers), []
+    client, losses = await fleet.any_api_server(snapshot.record.record.state_replicas), []
     for entry in entries:
         edited: list[str] = []
         # Secrets that cannot be read stop the add-on's own step too, and must not hold up the repair of the hosts.

@@ -17,7 +17,7 @@ from keelwright.render.addons.releases import DEPLOYED, release_secrets, revisio
 _REQUESTS_AT_ONCE = 8
 
 
-async def look_at_addons(client: KubeClient) -> AddonsState:
+async def observe_addons(client: KubeClient) -> AddonsState:
     listed = await client.items(storage.CONFIG_MAPS, labelSelector=storage.ENTRY_OF)
     read = {each["metadata"]["labels"][storage.ENTRY_OF]: storage.entry_in(each) for each in listed}
     entries = {name: entry for name, entry in read.items() if entry}

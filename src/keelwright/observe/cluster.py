@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from keelwright.clients.kube import LEASES
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.fleet import Fleet, unseen_after
+from keelwright.fleet import Fleet, unobserved_after
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.state.kube import KubeState, Lease
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
-from keelwright.observe.addons import look_at_addons
+from keelwright.observe.addons import observe_addons
 from keelwright.observe.host import look_at
 from keelwright.observe.readiness import with_second_opinions
 from keelwright.plan.election import newest_record
@@ -35,7 +35,7 @@ async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:
                 _etcd(fleet, record.record, hosts),
                 _kube(fleet, {name: each for name, each in hosts.items() if name not in record.record.fenced}),
             )
-    return Snapshot(datetime.now(UTC), hosts, dict(fleet.unseen), record, etcd, kube, dict(fleet.images))
+    return Snapshot(datetime.now(UTC), hosts, dict(fleet.unobserved), record, etcd, kube, dict(fleet.images))
 
 
 async def _host(fleet: Fleet, name: str) -> HostState | None:
@@ -44,7 +44,7 @@ async def _host(fleet: Fleet, name: str) -> HostState | None:
     except RefusedError:
         raise
     except KeelwrightError as error:
-        fleet.lose(name, unseen_after(name, error))
+        fleet.lose(name, unobserved_after(name, error))
         return None
 
 
@@ -52,17 +52,19 @@ async def _etcd(fleet: Fleet, record: Record, hosts: Mapping[str, HostState]) ->
     """Members of any other store than the record's are left out."""
     statuses: dict[str, MemberStatus] = {}
     lists: dict[str, tuple[Member, ...]] = {}
-    external, masters = record.spec.etcd.external, [name for name in record.keepers if name in hosts]
+    external, control_planes = record.spec.etcd.external, [name for name in record.state_replicas if name in hosts]
 
     async def ask(name: str) -> None:
         with suppress(KeelwrightError):
-            client = await (fleet.external_etcd(external, name, masters[0]) if external else fleet.etcd(name))
+            client = await (fleet.external_etcd(external, name, control_planes[0]) if external else fleet.etcd(name))
             statuses[name] = await client.status()
             lists[name] = await client.members()
 
     ours = (name for name, state in hosts.items() if state.is_of_store(record.etcd_token))
-    seats = [seat_of(name, component) for name in ours for component in SLOTS if hosts[name].runs(component)]
-    await asyncio.gather(*map(ask, (external.endpoints if masters else ()) if external else seats))
+    member_names = [
+        member_name_of(name, component) for name in ours for component in SLOTS if hosts[name].runs(component)
+    ]
+    await asyncio.gather(*map(ask, (external.endpoints if control_planes else ()) if external else member_names))
     # A follower's list may lag, and that of a member without a leader may be long out of date.
     best = min(
         lists,
@@ -97,4 +99,4 @@ async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
     dns_pods = await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
     policies = await client.metadata("/apis/networking.k8s.io/v1/networkpolicies", "!keelwright.local/verify")
     names = tuple("{namespace}/{name}".format_map(each) for each in policies)
-    return KubeState(nodes, objects, leases, await look_at_addons(client), tuple(dns_pods), network_policies=names)
+    return KubeState(nodes, objects, leases, await observe_addons(client), tuple(dns_pods), network_policies=names)

@@ -15,10 +15,10 @@ from keelwright.clients.etcd.last_write import lease_key, renewed_at
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.state.etcd_damage import Evidence
-from keelwright.model.state.member_names import host_of, seat_at, seat_of, slot_of
+from keelwright.model.state.member_names import host_of, member_name_at, member_name_of, slot_of
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import EtcdState, Snapshot
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # A hash reads the whole database and holds up the member's commits, and a run looks many times a minute.
 _SECONDS_AN_AGREEMENT_HOLDS = 60
@@ -31,56 +31,58 @@ async def with_evidence(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
         return snapshot
     record, etcd = snapshot.record.record, snapshot.etcd
     evidence = await _compared(fleet, etcd)
-    seats, differences, unreadable = _seats_by_peer_url(record, etcd), set(evidence.differences), {}
+    member_names, differences, unreadable = _names_by_peer_url(record, etcd), set(evidence.differences), {}
 
-    async def read_log(seat: str) -> None:
+    async def read_log(member: str) -> None:
         with suppress(KeelwrightError):
-            failure = await why_it_fails(fleet.shell(host_of(seat)), slot_of(seat))
-            differences.update(frozenset((seat, seats[each])) for each in failure.differs_from & seats.keys())
+            failure = await why_it_fails(fleet.shell(host_of(member)), slot_of(member))
+            differences.update(
+                frozenset((member, member_names[each])) for each in failure.differs_from & member_names.keys()
+            )
             if failure.unreadable:
-                unreadable[seat] = failure.unreadable
+                unreadable[member] = failure.unreadable
 
     ours = {name: state for name, state in snapshot.hosts.items() if state.is_of_store(record.etcd_token)}
-    with_data = {seat_of(name, component) for name, state in ours.items() for component in state.etcd_data}
+    with_data = {member_name_of(name, component) for name, state in ours.items() for component in state.etcd_data}
     down = with_data - etcd.statuses.keys()
-    await asyncio.gather(*map(read_log, down.intersection(seats.values()) if seats else down))
+    await asyncio.gather(*map(read_log, down.intersection(member_names.values()) if member_names else down))
     evidence = Evidence(evidence.agreeing, frozenset(differences), unreadable)
     return replace(snapshot, etcd=replace(etcd, evidence=evidence, written=await _written(fleet, record, etcd)))
 
 
 async def _written(fleet: Fleet, record: Record, etcd: EtcdState) -> dict[str, datetime]:
     found = {}
-    for seat in (seat for seat, status in etcd.statuses.items() if not status.leader_id):
-        request = {"key": encoded(lease_key(Blueprint(record).etcd_prefix).encode()), "serializable": True}
+    for member in (member for member, status in etcd.statuses.items() if not status.leader_id):
+        request = {"key": encoded(lease_key(RenderContext(record).etcd_prefix).encode()), "serializable": True}
         with suppress(KeelwrightError):
-            for pair in (await (await fleet.etcd(seat)).call("kv/range", request, patience=3)).get("kvs", ()):
+            for pair in (await (await fleet.etcd(member)).call("kv/range", request, timeout=3)).get("kvs", ()):
                 if renewed := renewed_at(base64.b64decode(pair.get("value", ""))):
-                    found[seat] = renewed
+                    found[member] = renewed
     return found
 
 
 async def _compared(fleet: Fleet, etcd: EtcdState) -> Evidence:
     # One that was just removed may still answer.
     listed = {member.id for member in etcd.members or () if not member.learner}
-    voters = {seat: status for seat, status in etcd.statuses.items() if status.member_id in listed}
+    voters = {member_name: status for member_name, status in etcd.statuses.items() if status.member_id in listed}
     ids = frozenset(status.member_id for status in voters.values())
     agreed, when = _agreements.get(fleet, (frozenset(), 0.0))
     is_known = ids <= agreed and time.monotonic() - when < _SECONDS_AN_AGREEMENT_HOLDS
     if len(voters) < 2 or (is_known and not etcd.alarms):
         return Evidence(frozenset(voters))
     clients = {}
-    for seat in voters:
+    for member_name in voters:
         with suppress(KeelwrightError):
-            clients[seat] = await fleet.etcd(seat)
+            clients[member_name] = await fleet.etcd(member_name)
     evidence = await compare(clients)
     _agreements[fleet] = (ids if evidence.agreeing == voters.keys() else frozenset()), time.monotonic()
     return evidence
 
 
-def _seats_by_peer_url(record: Record, etcd: EtcdState) -> dict[str, str]:
+def _names_by_peer_url(record: Record, etcd: EtcdState) -> dict[str, str]:
     host_at = {str(each.host.address): name for name, each in record.hosts.items()}
     return {
-        f"https://{member.address}:{member.peer_port}": seat
+        f"https://{member.address}:{member.peer_port}": member_name
         for member in etcd.members or ()
-        if member.address in host_at and (seat := seat_at(host_at[member.address], member.peer_port))
+        if member.address in host_at and (member_name := member_name_at(host_at[member.address], member.peer_port))
     }

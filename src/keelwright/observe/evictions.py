@@ -38,11 +38,11 @@ async def drain_blockers(client: KubeClient, nodes: Iterable[str], consent: Cons
     # A pod that serves nobody is no loss, so it never holds up the repair of its node.
     serving = [(pod, owner) for pod in pods if (owner := controller_of(pod)) and has_condition(pod, "Ready")]
     samples = {owner["uid"]: (pod, owner) for pod, owner in serving}
-    said = dict(zip(samples, await asyncio.gather(*(rejection_of(*each) for each in samples.values())), strict=True))
+    output = dict(zip(samples, await asyncio.gather(*(rejection_of(*each) for each in samples.values())), strict=True))
     return blockers + [
         Blocker(pod["spec"]["nodeName"], name_of(pod), "admission", f"could not be made again: {cause}")
         for pod, owner in serving
-        if (cause := said[owner["uid"]])
+        if (cause := output[owner["uid"]])
     ]
 
 
@@ -56,7 +56,7 @@ async def _rejection(client: KubeClient, pod: KubeObject, owner: KubeObject) -> 
     try:
         await client.create(f"/api/v1/namespaces/{namespace}/pods", successor(pod, template), dry_run=True)
     except ApiError as error:
-        return None if any(words in error.said for words in _HARMLESS) else last_line(" ".join(error.said.split()))
+        return None if any(words in error.output for words in _HARMLESS) else last_line(" ".join(error.output.split()))
     except UnreachableError:
         return "admission gave no answer, as when a webhook hangs"
     return None

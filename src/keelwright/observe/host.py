@@ -18,7 +18,7 @@ from keelwright.model.services import (
     COMPONENTS,
     FINGERPRINT_FUNCTION,
     KUBELET,
-    KUBERNETES_PROGRAMS,
+    KUBERNETES_BINARIES,
     parse_fingerprints,
 )
 from keelwright.model.shell import Shell
@@ -102,11 +102,11 @@ if [ ! -L {paths.KUBEADM_PKI} ] && ls -A {paths.KUBEADM_PKI} 2>/dev/null | grep 
   echo "remains {paths.KUBEADM_PKI}"
 fi
 if [ -d {paths.STATE} ]; then disk={paths.STATE}; else disk=/var/lib; fi
-if [ -d {paths.PROGRAMS} ]; then programs={paths.PROGRAMS}; elif [ -d /opt ]; then programs=/opt; else programs=/; fi
+if [ -d {paths.BINARIES} ]; then programs={paths.BINARIES}; elif [ -d /opt ]; then programs=/opt; else programs=/; fi
 stat -f -c 'free %a %S' $disk $programs
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroups 2"; fi
 if [ -s {paths.CONTAINERD_VERSION} ]; then read -r said <{paths.CONTAINERD_VERSION}; echo "containerd $said"; fi
-pids=$(systemctl show --value -p MainPID {" ".join(KUBERNETES_PROGRAMS)} || true)
+pids=$(systemctl show --value -p MainPID {" ".join(KUBERNETES_BINARIES)} || true)
 # The readlink of uutils would stop at the first that does not run.
 find $(printf '/proc/%s/exe ' $pids) -maxdepth 0 -printf '%l\\n' 2>/dev/null | tag program
 {lifecycle.PID_FUNCTIONS}\
@@ -120,7 +120,7 @@ for path in {paths.STATIC_PODS}/*; do
 done
 if [ -e {paths.IDENTITY} ]; then identity=$(base64 -w0 {paths.IDENTITY}); echo "identity $identity"; fi
 if [ -e {paths.RECORD} ]; then record=$(base64 -w0 {paths.RECORD}); echo "record $record"; fi
-if [ -e {paths.KEEPERS} ]; then echo "keepers $(base64 -w0 {paths.KEEPERS})"; fi
+if [ -e {paths.STATE_REPLICAS} ]; then echo "keepers $(base64 -w0 {paths.STATE_REPLICAS})"; fi
 for door in $(sed -n 's/^ *bind \\(.*\\) transparent$/\\1/p' {_BALANCER_CONFIG} 2>/dev/null); do
   echo "clients $door $(ss -Htn state established src $door | wc -l)"
 done
@@ -154,7 +154,7 @@ for note in {paths.SEEDS}/*.revision; do
   if [ -s "$lease" ]; then echo "seed-lease ${{note%.revision}} $(base64 -w0 "$lease")"; fi
 done
 set --
-for folder in {paths.PROGRAMS}/*/*; do
+for folder in {paths.BINARIES}/*/*; do
   if [ ! -L "$folder" ] && [ -f "$folder/.unpacked" ]; then set -- "$@" "$folder/.unpacked" "$folder"/*; fi
 done
 [ $# = 0 ] || stat -c '%n %s %Y %a' "$@" 2>/dev/null | awk '{_INTACT_FOLDERS}'
@@ -188,7 +188,7 @@ echo "$images" | grep -v ^sha256: | tag image
 
 async def look_at(shell: Shell, address: str) -> HostState:
     before = time.time()
-    output = await shell.run(SCRIPT, "look at the host", patience=60)
+    output = await shell.run(SCRIPT, "look at the host", timeout=60)
     try:
         return parse(output, shell.name, address, before, time.time())
     except (LookupError, ValueError) as error:
@@ -196,77 +196,79 @@ async def look_at(shell: Shell, address: str) -> HostState:
 
 
 def by_tag(output: str) -> dict[str, list[str]]:
-    said: dict[str, list[str]] = defaultdict(list)
+    tagged: dict[str, list[str]] = defaultdict(list)
     for line in output.splitlines():
         tag, _, value = line.partition(" ")
-        said[tag].append(value)
-    return said
+        tagged[tag].append(value)
+    return tagged
 
 
 def parse(output: str, name: str, address: str, asked_at: float, answered_at: float) -> HostState:
-    said = by_tag(output)
-    record = records.decode(decoded(said["record"][0]), name) if said["record"] else None
-    manifests, loaded = _by_component(said["manifest"], -2), _by_component(said["loaded"], -1)
-    probes = {name: last_line(decoded(text)) for name, _, text in (line.partition(" ") for line in said["probe"])}
+    tagged = by_tag(output)
+    record = records.decode(decoded(tagged["record"][0]), name) if tagged["record"] else None
+    manifests, loaded = _by_component(tagged["manifest"], -2), _by_component(tagged["loaded"], -1)
+    probes = {name: last_line(decoded(text)) for name, _, text in (line.partition(" ") for line in tagged["probe"])}
     return HostState(
-        facts=_facts(said, address, asked_at, answered_at),
-        identity=records.decode_identity(decoded(said["identity"][0]), name) if said["identity"] else None,
+        facts=_facts(tagged, address, asked_at, answered_at),
+        identity=records.decode_identity(decoded(tagged["identity"][0]), name) if tagged["identity"] else None,
         record=record,
-        record_damaged=bool(said["record"]) and record is None,
-        files=parse_fingerprints(said["file"]),
+        record_damaged=bool(tagged["record"]) and record is None,
+        files=parse_fingerprints(tagged["file"]),
         units={
             component: Unit(
-                running=component in said["running"],
-                ready=component in said["ready"],
-                starts_at_boot=component in said["enabled"],
+                running=component in tagged["running"],
+                ready=component in tagged["ready"],
+                starts_at_boot=component in tagged["enabled"],
                 manifest=frozenset(manifests[component]),
                 loaded=parse_fingerprints(loaded[component]),
                 probe_output=probes.get(component, ""),
             )
             for component in COMPONENTS
         },
-        artifacts=frozenset(Artifact(*folder.split("/")[-2:]) for folder in said["artifact"]),
-        programs=frozenset(
-            Artifact(*path.split("/")[-3:-1]) for path in said["program"] if path.startswith(f"{paths.PROGRAMS}/")
+        artifacts=frozenset(Artifact(*folder.split("/")[-2:]) for folder in tagged["artifact"]),
+        binaries=frozenset(
+            Artifact(*path.split("/")[-3:-1]) for path in tagged["program"] if path.startswith(f"{paths.BINARIES}/")
         ),
-        images=frozenset(filter(None, said["image"])),
-        etcd_data=frozenset(said["data"]),
-        may_start_empty=frozenset(said["may-start-empty"]),
-        etcd_store=said["store"][0] if said["store"] else None,
-        seeds={path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, said["seed"])},
+        images=frozenset(filter(None, tagged["image"])),
+        etcd_data=frozenset(tagged["data"]),
+        may_start_empty=frozenset(tagged["may-start-empty"]),
+        etcd_store=tagged["store"][0] if tagged["store"] else None,
+        seeds={
+            path: int(revision) if revision.isdigit() else None for path, revision in map(str.split, tagged["seed"])
+        },
         seeds_written={
             path: time
-            for path, lease in map(str.split, said["seed-lease"])
+            for path, lease in map(str.split, tagged["seed-lease"])
             if (time := renewed_at(base64.b64decode(lease)))
         },
-        has_reserve=bool(said["reserve"]),
-        copies=tuple(said["copy"]),
-        last_backup=parse_last_backup(decoded(said["backup"][0])) if said["backup"] else None,
-        set_aside_clusters=frozenset(said["set-aside"]),
-        of_kubeadm=frozenset(said["kubeadm"]),
-        parked=frozenset(name.removesuffix(".yaml") for name in said["parked"]),
-        is_fenced=bool(said["fence"]),
-        keepers=records.decode_keepers(decoded(said["keepers"][0])) if said["keepers"] else (),
-        clients={door: int(count) for door, count in map(str.split, said["clients"])},
-        handover=frozenset(said["handover"][0].split()) if said["handover"] else None,
+        has_reserve=bool(tagged["reserve"]),
+        copies=tuple(tagged["copy"]),
+        last_backup=parse_last_backup(decoded(tagged["backup"][0])) if tagged["backup"] else None,
+        set_aside_clusters=frozenset(tagged["set-aside"]),
+        of_kubeadm=frozenset(tagged["kubeadm"]),
+        parked=frozenset(name.removesuffix(".yaml") for name in tagged["parked"]),
+        is_fenced=bool(tagged["fence"]),
+        state_replicas=records.decode_state_replicas(decoded(tagged["keepers"][0])) if tagged["keepers"] else (),
+        clients={endpoint: int(count) for endpoint, count in map(str.split, tagged["clients"])},
+        handover=frozenset(tagged["handover"][0].split()) if tagged["handover"] else None,
     )
 
 
-def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_at: float) -> Facts:
-    hostname, machine = said["system"][0].split()
-    held = links.parse_links(said)
+def _facts(tagged: dict[str, list[str]], address: str, asked_at: float, answered_at: float) -> Facts:
+    hostname, machine = tagged["system"][0].split()
+    held = links.parse_links(tagged)
     link, prefix_length = held.get(address, (None, 32))
-    mtus = _by_component(said["mtu"], -2)
-    clock = int(said["clock"][0])
-    for_state, for_programs = (math.prod(map(int, line.split())) for line in said["free"])
-    containerd = re.search(r"\d+\.\d+\.\d+", "".join(said["containerd"]))
+    mtus = _by_component(tagged["mtu"], -2)
+    clock = int(tagged["clock"][0])
+    for_state, for_binaries = (math.prod(map(int, line.split())) for line in tagged["free"])
+    containerd = re.search(r"\d+\.\d+\.\d+", "".join(tagged["containerd"]))
     return Facts(
         hostname=hostname,
-        boot_id="".join(said["boot"]),
-        machine_id="".join(said["machine"]),
-        distribution="".join(said["distribution"]),
-        package_manager=next(iter(said["installer"]), None),
-        libc=tuple(map(int, re.findall(r"\d+", said["glibc"][0])[:2])) if said["glibc"] else None,
+        boot_id="".join(tagged["boot"]),
+        machine_id="".join(tagged["machine"]),
+        distribution="".join(tagged["distribution"]),
+        package_manager=next(iter(tagged["installer"]), None),
+        libc=tuple(map(int, re.findall(r"\d+", tagged["glibc"][0])[:2])) if tagged["glibc"] else None,
         architecture=ARCHITECTURES.get(machine, machine),
         interface=link,
         prefix_length=prefix_length,
@@ -276,23 +278,23 @@ def _facts(said: dict[str, list[str]], address: str, asked_at: float, answered_a
         # The host read its clock, to the second, at some moment between the question and the answer.
         clock_offset=clock - min(max(clock, int(asked_at)), answered_at),
         free_state_bytes=for_state,
-        free_program_bytes=for_programs,
-        cgroups=2 if said["cgroups"] else 1,
+        free_binary_bytes=for_binaries,
+        cgroups=2 if tagged["cgroups"] else 1,
         containerd=containerd[0] if containerd else None,
-        may_lower_oom_score=bool(int(said["capabilities"][0].split()[1], 16) >> _CAP_SYS_RESOURCE & 1),
-        may_size_conntrack=not said["conntrack"],
-        resolv_conf=resolver.RESOLVED if said["resolver"] else Facts.resolv_conf,
-        keeps_resolv_conf=bool(said["resolv-conf"]),
-        dns_upstreams=tuple(said["dns"][0].partition("forward . ")[2].split()) if said["dns"] else None,
-        apparmor=bool(said["apparmor"]),
-        tried_packages=frozenset(said["tried"]),
-        kernel="".join(said["kernel"]),
-        missing_modules=frozenset(EXTRA_MODULES if said["modules"] else ()).difference(said["has-module"]),
-        chose_nftables=bool(said["nftables"]),
-        selinux_enforces_at_boot=said["selinux-at-boot"] == ["enforcing"],
-        missing_programs=frozenset(said["missing"]),
-        stray_manifests=tuple(said["stray"]),
-        remains=tuple(said["remains"]),
+        may_lower_oom_score=bool(int(tagged["capabilities"][0].split()[1], 16) >> _CAP_SYS_RESOURCE & 1),
+        may_size_conntrack=not tagged["conntrack"],
+        resolv_conf=resolver.RESOLVED if tagged["resolver"] else Facts.resolv_conf,
+        keeps_resolv_conf=bool(tagged["resolv-conf"]),
+        dns_upstreams=tuple(tagged["dns"][0].partition("forward . ")[2].split()) if tagged["dns"] else None,
+        apparmor=bool(tagged["apparmor"]),
+        tried_packages=frozenset(tagged["tried"]),
+        kernel="".join(tagged["kernel"]),
+        missing_modules=frozenset(EXTRA_MODULES if tagged["modules"] else ()).difference(tagged["has-module"]),
+        chose_nftables=bool(tagged["nftables"]),
+        selinux_enforces_at_boot=tagged["selinux-at-boot"] == ["enforcing"],
+        missing_binaries=frozenset(tagged["missing"]),
+        stray_manifests=tuple(tagged["stray"]),
+        remains=tuple(tagged["remains"]),
     )
 
 

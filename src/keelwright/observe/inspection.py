@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from keelwright.errors import KeelwrightError
-from keelwright.fleet import Fleet, unseen_because
+from keelwright.fleet import Fleet, unobserved_because
 from keelwright.model import paths
 from keelwright.model.services import CONTAINERD, KEEPALIVED, KUBELET
 from keelwright.model.shell import Shell
@@ -27,7 +27,7 @@ _MODULES = {
 }
 # The kubelet sets the last ones itself, and ends if it cannot.
 _SETTINGS = "net/ipv4/ip_forward=1 vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1"
-_FOLDERS = (paths.STATE, paths.PROGRAMS, paths.CONFIG, paths.UNITS, "/var/lib/containerd", "/var/lib/kubelet", "/usr")
+_FOLDERS = (paths.STATE, paths.BINARIES, paths.CONFIG, paths.UNITS, "/var/lib/containerd", "/var/lib/kubelet", "/usr")
 
 _SCRIPT = f"""\
 {TAG_FUNCTION}
@@ -78,17 +78,17 @@ fi
 async def with_inspections(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, *, may_listen: bool) -> Snapshot:
     """With `may_listen`, free ports are opened for a moment. That tells a firewall's refusal from a closed port's."""
     seen = [host for host in spec.sorted_hosts if host.name in snapshot.hosts]
-    newcomers = {host.name: roles for host in seen if (roles := new_roles(host, snapshot.hosts[host.name]))}
-    if not newcomers:
+    joining = {host.name: roles for host in seen if (roles := new_roles(host, snapshot.hosts[host.name]))}
+    if not joining:
         return snapshot
-    found = await asyncio.gather(*(inspect(fleet.shell(name), Role.ETCD in roles) for name, roles in newcomers.items()))
-    inspections = dict(zip(newcomers, found, strict=True))
+    found = await asyncio.gather(*(inspect(fleet.shell(name), Role.ETCD in roles) for name, roles in joining.items()))
+    inspections = dict(zip(joining, found, strict=True))
     # An address that is not the host's could be anybody's.
     placed = [host for host in seen if snapshot.hosts[host.name].facts.interface]
-    ways = list(ways_of(spec, placed, newcomers))
+    ways = list(ways_of(spec, placed, joining))
     free: dict[str, set[int]] = {}
     # On a host that has components, a port may be free only because one of them is restarting.
-    blank = {name for name in newcomers if may_listen and not snapshot.hosts[name].files}
+    blank = {name for name in joining if may_listen and not snapshot.hosts[name].files}
     for way in ways:
         if way.target in blank and all(each.port != way.port for each in inspections[way.target].listeners):
             free.setdefault(way.target, set()).add(way.port)
@@ -102,36 +102,36 @@ async def with_inspections(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, 
 
 async def inspect(shell: Shell, holds_etcd: bool) -> Inspection:
     try:
-        return parse(await shell.run(_SCRIPT + _SYNC_SCRIPT * holds_etcd, "inspect it", patience=30))
+        return parse(await shell.run(_SCRIPT + _SYNC_SCRIPT * holds_etcd, "inspect it", timeout=30))
     except KeelwrightError as error:
-        return Inspection(failure=unseen_because(shell.name, error.message).reason)
+        return Inspection(failure=unobserved_because(shell.name, error.message).reason)
     except (LookupError, ValueError) as error:
         return Inspection(failure=f"its description of itself makes no sense ({error!r})")
 
 
 def parse(output: str) -> Inspection:
-    said = by_tag(output)
-    programs = dict(re.findall(r':(\d+) +\S+ +users:\(\("([^"]*)"', "\n".join(said["socket"])))
-    bound = [(links.kernel_address(line[:-5]), int(line[-4:], 16)) for line in said["listening"]]
-    mounts = {folder: options.split(",") for folder, _, options in (line.partition(" ") for line in said["mount"])}
-    syncs = [int(nanoseconds) / 1e9 / max(int(count), 1) for nanoseconds, count in map(str.split, said["sync"])]
+    tagged = by_tag(output)
+    binaries = dict(re.findall(r':(\d+) +\S+ +users:\(\("([^"]*)"', "\n".join(tagged["socket"])))
+    bound = [(links.kernel_address(line[:-5]), int(line[-4:], 16)) for line in tagged["listening"]]
+    mounts = {folder: options.split(",") for folder, _, options in (line.partition(" ") for line in tagged["mount"])}
+    syncs = [int(nanoseconds) / 1e9 / max(int(count), 1) for nanoseconds, count in map(str.split, tagged["sync"])]
     return Inspection(
-        listeners=tuple(Listener(address, port, programs.get(str(port), "")) for address, port in bound),
-        routes=links.parse_routes(said["route"]),
+        listeners=tuple(Listener(address, port, binaries.get(str(port), "")) for address, port in bound),
+        routes=links.parse_routes(tagged["route"]),
         sync_seconds=syncs[0] if syncs else None,
-        memory_bytes=int(said["memory"][0].split()[1]) << 10,
-        is_slow_to_resolve_itself=bool(said["name"]),
-        has_swap=bool(said["swap"]),
-        is_selinux_enforcing=said["selinux"] == ["1"],
+        memory_bytes=int(tagged["memory"][0].split()[1]) << 10,
+        is_slow_to_resolve_itself=bool(tagged["name"]),
+        has_swap=bool(tagged["swap"]),
+        is_selinux_enforcing=tagged["selinux"] == ["1"],
         read_only=tuple(folder for folder, options in mounts.items() if "ro" in options),
         no_exec=tuple(folder for folder, options in mounts.items() if "noexec" in options),
-        missing_modules=tuple(said["module"]),
-        missing_controllers=tuple(said["controller"]),
-        stuck_settings=tuple(setting.replace("/", ".") for setting in said["setting"]),
-        firewalls=tuple(dict.fromkeys(said["firewall"])),
-        active_units=frozenset(said["active"]),
-        overrides=tuple(Override(*line.split(" ", 1)) for line in dict.fromkeys(said["override"])),
-        cni_configs=tuple(said["cni"]),
+        missing_modules=tuple(tagged["module"]),
+        missing_controllers=tuple(tagged["controller"]),
+        stuck_settings=tuple(setting.replace("/", ".") for setting in tagged["setting"]),
+        firewalls=tuple(dict.fromkeys(tagged["firewall"])),
+        active_units=frozenset(tagged["active"]),
+        overrides=tuple(Override(*line.split(" ", 1)) for line in dict.fromkeys(tagged["override"])),
+        cni_configs=tuple(tagged["cni"]),
     )
 
 

@@ -31,10 +31,10 @@ sed -n 's/^ *server: */server /p' /etc/kubernetes/admin.conf 2>/dev/null || true
 
 
 async def read_kubeadm(shell: Shell) -> KubeadmHost:
-    said = by_tag(await shell.run(_SCRIPT, "read kubeadm's files"))
+    output = by_tag(await shell.run(_SCRIPT, "read kubeadm's files"))
 
     def pairs(tag: str) -> list[tuple[str, str]]:
-        return [(decoded(key), decoded(value)) for key, _, value in (line.partition(" ") for line in said[tag])]
+        return [(decoded(key), decoded(value)) for key, _, value in (line.partition(" ") for line in output[tag])]
 
     named: dict[str, dict[str, str]] = defaultdict(dict)
     for owner, content in pairs("named"):
@@ -45,8 +45,8 @@ async def read_kubeadm(shell: Shell) -> KubeadmHost:
     return KubeadmHost(
         files=dict(pairs("file")),
         named_files=dict(named),
-        running=frozenset(said["running"]),
+        running=frozenset(output["running"]),
         kubelet_command=command,
         kubelet_config=named["kubelet"].get(config, ""),
-        server_url=next(iter(said["server"]), "").strip("\"' "),
+        server_url=next(iter(output["server"]), "").strip("\"' "),
     )

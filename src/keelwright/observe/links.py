@@ -18,20 +18,20 @@ fi
 """
 
 
-def parse_links(said: Mapping[str, list[str]]) -> dict[str, tuple[str, int]]:
+def parse_links(tagged: Mapping[str, list[str]]) -> dict[str, tuple[str, int]]:
     """By address, its interface and the length of its prefix."""
     links = {}
-    for line in filter(None, said["address"]):
+    for line in filter(None, tagged["address"]):
         _, interface, _, with_prefix, *_ = line.split()
         held, _, length = with_prefix.partition("/")
         if interface != "lo" or held not in links:
             links[held] = interface, int(length or 32)
-    direct = [route for route in parse_routes(said["route"]) if not route.has_gateway]
-    for address in map(IPv4Address, said["local"]):
+    direct = [route for route in parse_routes(tagged["route"]) if not route.has_gateway]
+    for address in map(IPv4Address, tagged["local"]):
         around = [(route.destination.prefixlen, route.interface) for route in direct if address in route.destination]
         prefix_length, interface = max(around, default=(32, "lo"))
         links[str(address)] = interface, prefix_length
-    for digits, _, length, _, _, interface in map(str.split, said["inet6"]):
+    for digits, _, length, _, _, interface in map(str.split, tagged["inet6"]):
         links[str(IPv6Address(int(digits, 16)))] = interface, int(length, 16)
     return links
 

@@ -22,22 +22,29 @@ _HEARTBEAT_SECONDS, _POLL_SECONDS = 22, 1
 async def with_signs_of_life(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     """Marks the unreachable hosts whose components accept a connection from a master."""
     record = snapshot.record.record if snapshot.record else None
-    master = next((name for name in record.keepers if name in fleet.shells), None) if record else None
-    if record is None or master is None:
+    control_plane = next((name for name in record.state_replicas if name in fleet.shells), None) if record else None
+    if record is None or control_plane is None:
         return snapshot
 
     async def sign_of(name: str) -> str | None:
         places = _places(record, snapshot, name)
-        answers = await asyncio.gather(*(fleet.shell(master).dial(*each, _DIAL_SECONDS) for each in places.values()))
+        answers = await asyncio.gather(
+            *(fleet.shell(control_plane).dial(*each, _DIAL_SECONDS) for each in places.values())
+        )
         return next((sign for sign, answer in zip(places, answers, strict=True) if answer == "accepted"), None)
 
-    silent = [name for name in record.hosts if snapshot.is_silent(name) and not snapshot.unseen[name].alive]
-    unseen = dict(snapshot.unseen)
-    for name, sign in zip(silent, await asyncio.gather(*map(sign_of, silent)), strict=True):
+    unreachable = [
+        name for name in record.hosts if snapshot.is_unreachable(name) and not snapshot.unobserved[name].alive
+    ]
+    unobserved = dict(snapshot.unobserved)
+    for name, sign in zip(unreachable, await asyncio.gather(*map(sign_of, unreachable)), strict=True):
         if sign:
-            reason, remedy = f"{unseen[name].reason}, but {sign}", unseen[name].remedy or RESTORE_SSH_OR_POWER_OFF
-            unseen[name] = replace(unseen[name], reason=reason, alive=True, remedy=remedy)
-    return replace(snapshot, unseen=unseen)
+            reason, remedy = (
+                f"{unobserved[name].reason}, but {sign}",
+                unobserved[name].remedy or RESTORE_SSH_OR_POWER_OFF,
+            )
+            unobserved[name] = replace(unobserved[name], reason=reason, alive=True, remedy=remedy)
+    return replace(snapshot, unobserved=unobserved)
 
 
 def _places(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[str, int]]:
@@ -47,9 +54,9 @@ def _places(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[st
         "its etcd member answers": (address, ports.ETCD_PEER),
         "its API server answers": (address, spec.kubernetes.api_server.port),
     }
-    silent_masters = [each for each in record.keepers if snapshot.is_silent(each)]
-    if spec.vip and silent_masters == [name] and not snapshot.holders_of(spec.vip):
-        places["the VIP answers, and no other host holds it"] = spec.front_door
+    unreachable_control_planes = [each for each in record.state_replicas if snapshot.is_unreachable(each)]
+    if spec.vip and unreachable_control_planes == [name] and not snapshot.holders_of(spec.vip):
+        places["the VIP answers, and no other host holds it"] = spec.main_endpoint
     return places
 
 
@@ -57,9 +64,9 @@ async def without_stale_readiness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     """A Node stays Ready for most of a minute after its host's death. Its lease tells sooner."""
     if not (snapshot.kube and snapshot.record):
         return snapshot
-    names = [name for name in snapshot.unseen if snapshot.is_silent(name) and has_ready_node(snapshot, name)]
+    names = [name for name in snapshot.unobserved if snapshot.is_unreachable(name) and has_ready_node(snapshot, name)]
     try:
-        client = await fleet.any_api_server(snapshot.record.record.keepers)
+        client = await fleet.any_api_server(snapshot.record.record.state_replicas)
         beating = await asyncio.gather(*(_has_heartbeat(client, name, fleet.last_heartbeats) for name in names))
     except KeelwrightError:
         return snapshot

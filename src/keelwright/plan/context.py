@@ -7,13 +7,13 @@ from functools import cached_property
 from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.cluster import Host, Role
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.plan.desired_files import desired_services
 from keelwright.plan.drift import Drift, drifts
 from keelwright.plan.quorum import Members
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import component_names
 
 _SIGNS_OF_ROLE = {
@@ -23,25 +23,27 @@ _SIGNS_OF_ROLE = {
 }
 
 
-class Situation:
-    def __init__(self, record: Record, snapshot: Snapshot, earlier: "Situation | None" = None) -> None:
+class PlanContext:
+    def __init__(self, record: Record, snapshot: Snapshot, earlier: "PlanContext | None" = None) -> None:
         """What an `earlier` one has rendered, and still holds, is not rendered again."""
-        self.record, self.snapshot, self.blueprint = record, snapshot, Blueprint(record)
+        self.record, self.snapshot, self.render_context = record, snapshot, RenderContext(record)
         self.in_file = {host.name: host for host in record.spec.hosts}
         # The hosts in the file that have no machine yet. The plan for them is a forecast.
-        self.absent = [name for name in self.in_file if name in snapshot.unseen and snapshot.unseen[name].absent]
+        self.absent = [
+            name for name in self.in_file if name in snapshot.unobserved and snapshot.unobserved[name].absent
+        ]
         seen = {**snapshot.hosts, **dict.fromkeys(self.absent, HostState())}
         self.hosts = {name: seen[name] for name in sorted(record.hosts) if name in seen}
         self.staying = {name: state for name, state in self.hosts.items() if name in self.in_file}
-        self.leavers = sorted(record.hosts.keys() - self.in_file.keys())
-        self.members = Members(self.blueprint, snapshot, self.hosts)
-        self._wanted = {name: component_names(self.blueprint, host) for name, host in self.in_file.items()}
-        self._keepers: dict[str, list[str]] = defaultdict(list)
+        self.departing = sorted(record.hosts.keys() - self.in_file.keys())
+        self.members = Members(self.render_context, snapshot, self.hosts)
+        self._wanted = {name: component_names(self.render_context, host) for name, host in self.in_file.items()}
+        self._state_replicas: dict[str, list[str]] = defaultdict(list)
         for name in self.staying:
             for component in self._wanted[name]:
-                self._keepers[component].append(name)
+                self._state_replicas[component].append(name)
         self._of_workers: dict[tuple[str, Facts], tuple[named.Service, ...]] = {}
-        if earlier and earlier.blueprint.for_workers == self.blueprint.for_workers:
+        if earlier and earlier.render_context.for_workers == self.render_context.for_workers:
             self._of_workers = earlier._of_workers
 
     def keeps(self, host: str, component: str) -> bool:
@@ -54,20 +56,20 @@ class Situation:
     def runs(self, host: str, component: str) -> bool:
         return host in self.hosts and self.hosts[host].unit(component).running
 
-    def keepers_of(self, component: str, *, other_than: str = "") -> tuple[str, ...]:
+    def hosts_running(self, component: str, *, other_than: str = "") -> tuple[str, ...]:
         """The hosts that answer, and on which `component` is ready once the first round is done."""
-        return tuple(name for name in self._keepers[component] if name != other_than)
+        return tuple(name for name in self._state_replicas[component] if name != other_than)
 
-    def must_join(self, seat: str) -> bool:
+    def must_join(self, member: str) -> bool:
         """Whether the member is to start without data, in a cluster that exists."""
         members = self.members
-        if not (members.has_quorum and seat in members.wanted and members.is_seen(seat)):
+        if not (members.has_quorum and member in members.wanted and members.is_seen(member)):
             return False
-        if seat not in members.listed or members.is_lost(seat):
+        if member not in members.listed or members.is_lost(member):
             return True
         # A founder that has never run is a voter with no name and no data.
-        is_founder = self.record.stage == Stage.FOUNDING and not members.listed[seat].learner
-        return not (members.has_data(seat) or is_founder)
+        is_initial_member = self.record.stage == Stage.BOOTSTRAP and not members.listed[member].learner
+        return not (members.has_data(member) or is_initial_member)
 
     @cached_property
     def drifts(self) -> dict[str, list[Drift]]:
@@ -77,24 +79,24 @@ class Situation:
             stopped = {
                 component: replace(state.unit(component), running=False, ready=False)
                 for component in SLOTS
-                if self.must_join(seat_of(name, component))
+                if self.must_join(member_name_of(name, component))
             }
             state = replace(state, units={**state.units, **stopped}) if stopped else state
             found[name] = drifts(name, state, self._services(self._as_it_runs(name), state.facts))
         return found
 
     def _services(self, host: Host, facts: Facts) -> tuple[named.Service, ...]:
-        if host.is_master or host.is_etcd:
-            return desired_services(self.blueprint, host, facts)
+        if host.is_control_plane or host.is_etcd:
+            return desired_services(self.render_context, host, facts)
         if (host.name, facts) not in self._of_workers:
-            self._of_workers[host.name, facts] = desired_services(self.blueprint, host, facts)
+            self._of_workers[host.name, facts] = desired_services(self.render_context, host, facts)
         return self._of_workers[host.name, facts]
 
     def images(self, host: str) -> tuple[Artifact, ...]:
         """What this node's containerd must hold now."""
         kept = (each for each in self.drifts[host] if self.keeps(host, each.component))
-        programs = (artifact for each in kept if each.component in named.POD_COMPONENTS for artifact in each.artifacts)
-        return (*self.blueprint.images, *self.blueprint.pod_images(host, programs))
+        binaries = (artifact for each in kept if each.component in named.POD_COMPONENTS for artifact in each.artifacts)
+        return (*self.render_context.images, *self.render_context.pod_images(host, binaries))
 
     def drift(self, host: str, component: str) -> Drift:
         return next(each for each in self.drifts[host] if each.component == component)

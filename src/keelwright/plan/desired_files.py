@@ -9,7 +9,7 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hardening import with_private_units
 from keelwright.render.hosts import components
 from keelwright.render.systemd import unit_files
@@ -17,37 +17,37 @@ from keelwright.render.systemd import unit_files
 _KUBEADM_NAMES = File(paths.KUBEADM_PKI, paths.PKI, is_link=True, effect=Effect.NONE)
 
 
-def desired_services(blueprint: Blueprint, host: Host, facts: Facts) -> tuple[Service, ...]:
+def desired_services(render_context: RenderContext, host: Host, facts: Facts) -> tuple[Service, ...]:
     return tuple(
-        Service(component.name, tuple(_files(blueprint, host, component)), component.artifacts)
-        for component in components(blueprint, host, facts)
+        Service(component.name, tuple(_files(render_context, host, component)), component.artifacts)
+        for component in components(render_context, host, facts)
     )
 
 
-def _files(blueprint: Blueprint, host: Host, component: Component) -> Iterator[File]:
-    yield from with_private_units(blueprint.spec, unit_files(component))
+def _files(render_context: RenderContext, host: Host, component: Component) -> Iterator[File]:
+    yield from with_private_units(render_context.spec, unit_files(component))
     yield from component.files
     for artifact in component.artifacts if component.is_linked else ():
         yield File(paths.current(artifact.name), artifact.version, is_link=True)
     for extra in component.settings.files:
         yield File(extra.path, extra.content, int(extra.mode, 8), secret=True)
-    if component.leaves and not blueprint.record.shares_hosts_with_kubeadm:
+    if component.leaves and not render_context.record.shares_hosts_with_kubeadm:
         yield _KUBEADM_NAMES
-    keys = blueprint.record.keys
+    keys = render_context.record.keys
     for leaf in component.leaves:
-        pair = pki.derive(leaf, keys, blueprint.record.hosts[host.name].uid)
+        pair = pki.derive(leaf, keys, render_context.record.hosts[host.name].uid)
         effect = Effect.RELOAD if leaf.is_reread else Effect.RESTART
         if leaf.combined:
             yield File(leaf.key_path, pair.public + pair.private, secret=True, effect=effect)
             continue
-        chain = pair.public + (_issuers(blueprint) if leaf.serves and leaf.trust == Trust.KUBERNETES else "")
+        chain = pair.public + (_issuers(render_context) if leaf.serves and leaf.trust == Trust.KUBERNETES else "")
         yield File(leaf.certificate_path, chain, mode=0o644, effect=effect)
         yield File(leaf.key_path, pair.private, secret=True, effect=effect)
 
 
-def _issuers(blueprint: Blueprint) -> str:
+def _issuers(render_context: RenderContext) -> str:
     """What a server shows for clients that trust only the company's root, or only the former authority."""
-    keys, corporate = blueprint.record.keys, blueprint.spec.pki.ca
+    keys, corporate = render_context.record.keys, render_context.spec.pki.ca
     signer, former = keys.authorities[Trust.KUBERNETES], keys.former_authorities.get(Trust.KUBERNETES)
     # OpenSSL tries only the first way up, and the former authority's clients have no other.
     chain = pki.bridge(former, signer) if former else ""

@@ -3,8 +3,8 @@
 import hashlib
 import json
 
-from keelwright.errors import RefusedError
-from keelwright.model.catalog.version_rules import companions
+from keelwright.errors import Code, RefusedError
+from keelwright.model.catalog.version_rules import dependencies
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record, Stage
 from keelwright.plan import etcd_version
@@ -26,11 +26,11 @@ _NOT_ABOUT_THE_MIGRATION = {
 }
 
 
-def wished_record(request: Request, current: Record | None) -> Record:
+def desired_record(request: Request, current: Record | None) -> Record:
     """Equal to `current` when the request brings nothing new."""
     if current is None:
         if request.command != "apply":
-            raise RefusedError("No host holds a cluster.", "`keelwright apply` makes one.", code="no-cluster")
+            raise RefusedError("No host holds a cluster.", "`keelwright apply` makes one.", code=Code.NO_CLUSTER)
         return founded(request)
     if request.command == "rollback":
         return _rolled_back(request, current)
@@ -45,19 +45,19 @@ def wished_record(request: Request, current: Record | None) -> Record:
             raise RefusedError(
                 "The file names the etcd that the API servers use now.",
                 "Name the destination in it: give the etcd role to other hosts, or set etcd.external.",
-                code="same-store",
+                code=Code.SAME_STORE,
             )
         return current
     if request.command == "rotate" and spec.model_copy(update={"pki": current.spec.pki}) == current.spec:
-        _require_same_authority(request, current, spec)
+        _require_same_ca(request, current, spec)
         # There is no way back to a file that names the old authority.
         return with_journal(with_spec(current, spec, request), previous=None)
-    _require_same_authority(request, current, spec)
+    _require_same_ca(request, current, spec)
     if request.command not in ("apply", "migrate"):
         raise RefusedError(
             f"The file differs from the one that was applied, and `{request.command}` applies no changes.",
             "Apply the file first, or use the one that was applied.",
-            code="file-differs",
+            code=Code.FILE_DIFFERS,
         )
     if request.command == "migrate":
         return migrate.begun(request, current, spec)
@@ -67,11 +67,11 @@ def wished_record(request: Request, current: Record | None) -> Record:
         raise RefusedError(
             "This very file was applied before, and rolled back.",
             "Change it, or pass --retry to try it again. `keelwright rollback` finishes an unfinished rollback.",
-            code="rolled-back",
+            code=Code.ROLLED_BACK,
         )
     etcd_follows = request.spec.etcd.version is None
     changed = upgrade.with_upgrade(current, with_spec(current, spec, request), etcd_follows=etcd_follows)
-    if current.stage == Stage.FOUNDING or journal.changing_file:
+    if current.stage == Stage.BOOTSTRAP or journal.changing_file:
         return changed
     # A cluster that never worked is nothing to go back to.
     previous = current.spec if any(run.ended for run in journal.history) else None
@@ -90,13 +90,13 @@ def is_undone_after(record: Record, error_code: str) -> bool:
     return can_go_back and error_code in _FAILED_GATES and journal.history[-1].command == "apply"
 
 
-def _require_same_authority(request: Request, current: Record, spec: ClusterSpec) -> None:
+def _require_same_ca(request: Request, current: Record, spec: ClusterSpec) -> None:
     is_beginning = request.rotation in ("ca", "all") and current.journal.rotation is None and not request.finish
     if spec.pki.ca != current.spec.pki.ca and not is_beginning:
         raise RefusedError(
             "pki.ca: the cluster's authority changes only in a rotation.",
             "Run `keelwright rotate ca` with this file, once any other rotation is finished.",
-            code="needs-rotation",
+            code=Code.NEEDS_ROTATION,
         )
 
 
@@ -106,12 +106,12 @@ def founded(request: Request) -> Record:
     spec = resolved(request.spec, defaults)
     record = Record(
         cluster_uid=request.uid("cluster"),
-        stage=Stage.FOUNDING,
+        stage=Stage.BOOTSTRAP,
         spec=spec,
         defaults=defaults,
-        companions=companions(spec.kubernetes.version, spec.artifacts.source),
+        dependencies=dependencies(spec.kubernetes.version, spec.artifacts.source),
         hosts={},
-        keepers=(),
+        state_replicas=(),
         etcd_token=request.uid("etcd"),
         keys=request.keys,
     )
@@ -134,16 +134,16 @@ def _rolled_back(request: Request, current: Record) -> Record:
         raise RefusedError(
             "A rotation is not rolled back: clients may already depend on the new credentials.",
             "Both are trusted until it is finished, so it can wait as long as you need.",
-            code="past-return",
+            code=Code.PAST_RETURN,
         )
     if journal.previous is None:
         raise RefusedError(
-            "There is no change of the file to roll back.", "See `keelwright history`.", code="no-change"
+            "There is no change of the file to roll back.", "See `keelwright history`.", code=Code.NO_CHANGE
         )
     if journal.migrated:
         return migrate.begun(request, current, journal.previous)
     if journal.upgrade and journal.upgrade.is_committed and journal.past_return:
-        raise upgrade.no_way_back(current, f"The upgrade of {journal.upgrade.legs[0]} is past its point of no return")
+        raise upgrade.no_way_back(current, f"The upgrade of {journal.upgrade.hops[0]} is past its point of no return")
     # Hosts and roles that are gone stay gone, and the versions can go back all the same.
     previous = (
         upgrade.at_rest(current.spec, journal.upgrade) if journal.upgrade and journal.past_return else journal.previous
@@ -153,7 +153,7 @@ def _rolled_back(request: Request, current: Record) -> Record:
         raise RefusedError(
             "The last change cannot be rolled back: it has begun to take hosts or roles away.",
             "Go forward instead: write the cluster that you want into the file, and apply it.",
-            code="past-return",
+            code=Code.PAST_RETURN,
         )
     return with_journal(record, previous=None, changing_file=False, rejected=_digest(current.spec))
 

@@ -66,7 +66,7 @@ def _drift(host: str, state: HostState, service: Service, wanted_on_host: frozen
         }
         # What was noted at its start can be wrong only about this, and the kernel knows.
         for artifact in service.artifacts:
-            if any(each.name == artifact.name and each != artifact for each in state.programs):
+            if any(each.name == artifact.name and each != artifact for each in state.binaries):
                 outdated[paths.current(artifact.name)] = Effect.RESTART
         outdated |= dict.fromkeys(sorted(unit.loaded.keys() - service.manifest), Effect.RESTART)
     return Drift(host, unit, rewrite, tuple(outdated), max(outdated.values(), default=Effect.NONE))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Sealed
 
 
@@ -17,14 +17,14 @@ def newest_record(copies: Mapping[str, Sealed]) -> Sealed | None:
             raise RefusedError(
                 f"{name} and {leader} belong to two different clusters.",
                 "Check the addresses in the cluster file.",
-                code="two-clusters",
+                code=Code.TWO_CLUSTERS,
             )
         if not _is_behind(copy, newest):
             raise RefusedError(
                 f"The record has forked: generation {copy.record.generation} on {name} does not lead to "
                 f"generation {newest.record.generation} on {leader}.",
                 "Find out which history is the true one, and blank the state disks that hold the other.",
-                code="record-fork",
+                code=Code.RECORD_FORK,
             )
     return newest
 

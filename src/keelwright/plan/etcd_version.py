@@ -6,7 +6,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record
 from keelwright.model.state.upgrades import version_in
 from keelwright.plan.recording import resolved
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
 def with_present_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:
@@ -36,7 +36,7 @@ def to_apply(file: ClusterSpec, record: Record) -> ClusterSpec:
 def to_restore(file: ClusterSpec, saved: Record, current: Record | None) -> ClusterSpec:
     """A restore that takes Kubernetes back is the way out of a bad upgrade, so it takes etcd back too."""
     # A backup that an upgrade took has the upgrade's goal in its file.
-    version = Blueprint(saved).etcd_program.version
+    version = RenderContext(saved).etcd_binary.version
     if current:
         is_going_back = Version.parse(file.kubernetes.version) < Version.parse(current.spec.kubernetes.version)
         if not (is_going_back and can_bump_revision(version)):
@@ -49,9 +49,9 @@ def to_restore(file: ClusterSpec, saved: Record, current: Record | None) -> Clus
 def _settled_version(record: Record) -> str:
     """What the members run once the upgrade under way is called off."""
     upgrade = record.journal.upgrade
-    for leg in upgrade.legs if upgrade else ():
-        if upgrade and leg.subject == "etcd":
-            return leg.new if leg == upgrade.legs[0] and upgrade.is_committed else leg.old
+    for hop in upgrade.hops if upgrade else ():
+        if upgrade and hop.subject == "etcd":
+            return hop.new if hop == upgrade.hops[0] and upgrade.is_committed else hop.old
     return version_in(record.spec, "etcd")
 
 

@@ -31,24 +31,24 @@ def ailing_hosts(record: Record, snapshot: Snapshot) -> set[str]:
     return {name for name in record.hosts if not is_well(name)}
 
 
-def is_planned(request: Request, snapshot: Snapshot, current: Record, wished: Record) -> bool:
+def is_planned(request: Request, snapshot: Snapshot, current: Record, desired: Record) -> bool:
     if request.command != "apply":
         return request.command not in ("rollback", "restore", "recover") and request.rotation != "certs"
     is_full = any("NOSPACE" in alarm for status in snapshot.etcd.statuses.values() for alarm in status.alarms)
-    if is_full and _quota(current.spec) != _quota(wished.spec):
+    if is_full and _quota(current.spec) != _quota(desired.spec):
         return False
     # A new default must not turn a repair into a planned change, and neither must the consent to one.
     ignored: dict[str, Any] = dict.fromkeys(("backup", "verify", "upgrade"), True)
     ignored |= {"network": {"policy"}} if current.spec.network.policy is None else {}
-    return current.spec.model_dump(exclude=ignored) != wished.spec.model_dump(exclude=ignored)
+    return current.spec.model_dump(exclude=ignored) != desired.spec.model_dump(exclude=ignored)
 
 
-def may_repair(request: Request, current: Record, wished: Record, ailing: set[str]) -> bool:
+def may_repair(request: Request, current: Record, desired: Record, ailing: set[str]) -> bool:
     """Whether the change is aimed at what ails."""
-    before, after = current.spec, wished.spec
+    before, after = current.spec, desired.spec
     if request.rotation or ailing & {*request.hosts, *takes_away(before, after)}:
         return True
-    if wished.journal.upgrade or not ailing & {host.name for host in (*before.masters, *before.etcd_hosts)}:
+    if desired.journal.upgrade or not ailing & {host.name for host in (*before.control_planes, *before.etcd_hosts)}:
         return False
     return _under_the_api(before) != _under_the_api(after)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
@@ -27,7 +27,7 @@ def with_default(request: Request, snapshot: Snapshot, record: Record, stored: C
         raise RefusedError(
             f"This would begin to enforce the NetworkPolicies that the cluster stores, which may cut traffic:{listed}",
             "Review them, and write `network.policy: enforce` in the cluster file. `ignore` leaves them idle.",
-            code="network-policy",
+            code=Code.NETWORK_POLICY,
         )
     if _FIELD in record.defaults:
         return record
@@ -41,8 +41,8 @@ def with_default(request: Request, snapshot: Snapshot, record: Record, stored: C
     return record.model_copy(update={"spec": filled(record.spec), "defaults": {**record.defaults, _FIELD: default}})
 
 
-def warnings(current: Record | None, wished: Record, stored: Collection[str] | None) -> tuple[str, ...]:
-    before, after = current and current.spec.network.policy, wished.spec.network.policy
+def warnings(current: Record | None, desired: Record, stored: Collection[str] | None) -> tuple[str, ...]:
+    before, after = current and current.spec.network.policy, desired.spec.network.policy
     if stored and after == "enforce" != before:
         return (f"These NetworkPolicies begin to be enforced:{_listed(stored)}",)
     if stored and after == "reject":

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, Plan, Verify
@@ -11,7 +11,7 @@ from keelwright.plan import network_policy, recording, safe_defaults
 from keelwright.plan.checks import refusals
 from keelwright.plan.checks.preflight import require_fit_hosts
 from keelwright.plan.checks.releases import warnings_or_refusal
-from keelwright.plan.desired_state import wished_record
+from keelwright.plan.desired_state import desired_record
 from keelwright.plan.operations import etcd_rebuild, maintenance, migrate, rotate, takeover
 from keelwright.plan.operations.recover import plan_recovery
 from keelwright.plan.operations.restore import plan_restore
@@ -19,7 +19,7 @@ from keelwright.plan.phases import endpoints, quarantine, state_disks
 from keelwright.plan.phases.addons import with_digests
 from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
 from keelwright.plan.phases.precautions import ways_in
-from keelwright.plan.reconcile import Course
+from keelwright.plan.reconcile import ReconcilePlan
 from keelwright.plan.request import Request
 from keelwright.plan.stages import plan_stages
 
@@ -44,14 +44,14 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
             return new_store
     if between := takeover.plan_if_under_way(request, snapshot, current):
         return between
-    if current is None or current.stage == Stage.FOUNDING:
-        refusals.require_founding_is_safe(request.spec, snapshot)
-    if current and not (current.stage == Stage.FOUNDING or current.journal.refounding):
+    if current is None or current.stage == Stage.BOOTSTRAP:
+        refusals.require_bootstrap_is_safe(request.spec, snapshot)
+    if current and not (current.stage == Stage.BOOTSTRAP or current.journal.rebuild):
         leaving = current.hosts.keys() - {host.name for host in request.spec.hosts}
         snapshot = state_disks.without_the_full(current, snapshot, {*leaving, *request.hosts, *request.fenced})
     if current:
         refusals.require_record_majority(current, snapshot, request.fenced)
-        if current.journal.refounding:
+        if current.journal.rebuild:
             return etcd_rebuild.plan_resumption(request, snapshot, current)
         if repair := member_repair(current, snapshot):
             planned = _after(repair, request)
@@ -59,25 +59,25 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
             return _after(with_rejoining(repair, current, snapshot), request) if is_judged else planned
     policies = snapshot.kube.network_policies if snapshot.kube else None
     defaulted = current and network_policy.with_default(request, snapshot, current, policies)
-    wished = maintenance.with_maintenance(wished_record(request, defaulted), request, snapshot)
+    desired = maintenance.with_maintenance(desired_record(request, defaulted), request, snapshot)
     if current:
-        if not migrate.is_before_cut_over(wished) and request.command != "migrate":
-            wished = rotate.with_rotation(wished, request, snapshot.taken)
-        wished = takeover.forgotten_once_changed(recording.with_stamped_uids(wished, current, snapshot), current)
-        refusals.require_permitted_change(current, wished)
+        if not migrate.is_before_cut_over(desired) and request.command != "migrate":
+            desired = rotate.with_rotation(desired, request, snapshot.taken)
+        desired = takeover.forgotten_once_changed(recording.with_stamped_uids(desired, current, snapshot), current)
+        refusals.require_permitted_change(current, desired)
         if quarantine.returned(current, snapshot):
-            return Plan((tuple(quarantine.readmission(current, wished, snapshot)), _PROOF))
-        refusals.require_newcomers_answer(current, wished, snapshot)
-        refusals.require_leavers_can_be_cleared(wished, snapshot)
-    warnings = require_fit_hosts(wished.spec, snapshot)
-    if migrate.is_before_cut_over(wished):
-        return migrate.plan_migration(request, snapshot, wished)
+            return Plan((tuple(quarantine.readmission(current, desired, snapshot)), _PROOF))
+        refusals.require_joining_nodes_answer(current, desired, snapshot)
+        refusals.require_departing_can_be_reset(desired, snapshot)
+    warnings = require_fit_hosts(desired.spec, snapshot)
+    if migrate.is_before_cut_over(desired):
+        return migrate.plan_migration(request, snapshot, desired)
 
-    warnings += warnings_or_refusal(wished, snapshot) + safe_defaults.backup_warnings(wished.spec)
-    warnings += network_policy.warnings(current, wished, policies)
-    course = Course(request, snapshot, wished)
-    if not course.has_work and (fewer := endpoints.without_idle_doors(wished, request, snapshot)) != wished:
-        course = Course(request, snapshot, fewer)
+    warnings += warnings_or_refusal(desired, snapshot) + safe_defaults.backup_warnings(desired.spec)
+    warnings += network_policy.warnings(current, desired, policies)
+    course = ReconcilePlan(request, snapshot, desired)
+    if not course.has_work and (fewer := endpoints.without_idle_endpoints(desired, request, snapshot)) != desired:
+        course = ReconcilePlan(request, snapshot, fewer)
     planned = plan_stages(request, course)
     return replace(planned, warnings=(*warnings, *planned.warnings))
 
@@ -88,7 +88,7 @@ def _after(repair: Repair, request: Request) -> Plan:
         rest = plan(request, repair.expected)
     except RefusedError as refusal:
         # A damaged member must go even if no other can join yet, or a new default waits for consent.
-        if refusal.code not in ("quorum", "network-policy"):
+        if refusal.code not in (Code.QUORUM, Code.NETWORK_POLICY):
             raise
         rest = Plan()
     return replace(rest, rounds=(repair.steps, *(rest.rounds or (_PROOF,))))
@@ -113,4 +113,4 @@ def _is_resumed(request: Request, snapshot: Snapshot, current: Record) -> bool:
         last = next((run for run in unended if run.command in ("restore", "recover")), None)
         return last is not None and last.summary == wanted and etcd_rebuild.can_go_on(snapshot, current)
     is_unfinished = any(run.command == "recover" and not run.ended for run in current.journal.history[-1:])
-    return (is_unfinished or current.journal.refounding is not None) and etcd_rebuild.can_go_on(snapshot, current)
+    return (is_unfinished or current.journal.rebuild is not None) and etcd_rebuild.can_go_on(snapshot, current)

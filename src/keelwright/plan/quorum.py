@@ -3,29 +3,29 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from keelwright.errors import RefusedError
-from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_at, seat_of
+from keelwright.errors import Code, RefusedError
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, member_name_at, member_name_of
 from keelwright.model.state.snapshot import HostState, Member, Snapshot, Unit
 from keelwright.plan.checks.refusals import described, majority, remedy_for
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
 class Members:
-    def __init__(self, blueprint: Blueprint, snapshot: Snapshot, hosts: Mapping[str, HostState]) -> None:
-        record = blueprint.record
+    def __init__(self, render_context: RenderContext, snapshot: Snapshot, hosts: Mapping[str, HostState]) -> None:
+        record = render_context.record
         self._snapshot, self._hosts, self._token = snapshot, hosts, record.etcd_token
         self.is_external = record.spec.etcd.external is not None
-        self.wanted = list(blueprint.seats)
+        self.wanted = list(render_context.member_names)
         # A host of the file wins over one that is leaving the same address.
         known = (*(each.host for each in record.hosts.values()), *record.spec.hosts)
         self._host_at = {str(host.address): host.name for host in known}
         ours = () if self.is_external else snapshot.etcd.members or ()
-        self.listed: dict[str, Member] = {self._seat(member): member for member in ours}
+        self.listed: dict[str, Member] = {self._member_name(member): member for member in ours}
 
-    def _seat(self, member: Member) -> str:
+    def _member_name(self, member: Member) -> str:
         """A member that is on none of our hosts goes by its address."""
         host = self._host_at.get(member.address)
-        return (host and seat_at(host, member.peer_port)) or f"{member.address}:{member.peer_port}"
+        return (host and member_name_at(host, member.peer_port)) or f"{member.address}:{member.peer_port}"
 
     @cached_property
     def has_quorum(self) -> bool:
@@ -34,77 +34,83 @@ class Members:
         return self.is_external or (
             bool(self.listed)
             and any(
-                status.leader_id == status.member_id or (status.leader_id and self.unit(seat).ready)
-                for seat, status in statuses.items()
-                if self.is_seen(seat)
+                status.leader_id == status.member_id or (status.leader_id and self.unit(member).ready)
+                for member, status in statuses.items()
+                if self.is_seen(member)
             )
         )
 
     @property
     def leader(self) -> str | None:
         leaders = {status.leader_id for status in self._snapshot.etcd.statuses.values()}
-        return next((seat for seat, member in self.listed.items() if member.id in leaders), None)
+        return next((member_name for member_name, member in self.listed.items() if member.id in leaders), None)
 
     @cached_property
     def voters(self) -> list[str]:
-        return sorted(seat for seat, member in self.listed.items() if not member.learner)
+        return sorted(member_name for member_name, member in self.listed.items() if not member.learner)
 
     @cached_property
     def with_data(self) -> list[str]:
-        seats = (seat_of(name, component) for name in self._hosts for component in SLOTS)
-        return [seat for seat in seats if self.has_data(seat)]
+        member_names = (member_name_of(name, component) for name in self._hosts for component in SLOTS)
+        return [member for member in member_names if self.has_data(member)]
 
-    def is_seen(self, seat: str) -> bool:
-        return host_of(seat) in self._hosts
+    def is_seen(self, member: str) -> bool:
+        return host_of(member) in self._hosts
 
-    def is_silent(self, seat: str) -> bool:
-        return self._snapshot.is_silent(host_of(seat))
+    def is_unreachable(self, member: str) -> bool:
+        return self._snapshot.is_unreachable(host_of(member))
 
-    def unit(self, seat: str) -> Unit:
-        return self._hosts[host_of(seat)].unit(component_of(seat)) if self.is_seen(seat) else Unit()
+    def unit(self, member: str) -> Unit:
+        return self._hosts[host_of(member)].unit(component_of(member)) if self.is_seen(member) else Unit()
 
-    def has_data(self, seat: str) -> bool:
+    def has_data(self, member: str) -> bool:
         """That of another store does not count."""
-        state = self._hosts.get(host_of(seat))
-        return state is not None and component_of(seat) in state.etcd_data and state.is_of_store(self._token)
+        state = self._hosts.get(host_of(member))
+        return state is not None and component_of(member) in state.etcd_data and state.is_of_store(self._token)
 
-    def is_lost(self, seat: str) -> bool:
+    def is_lost(self, member: str) -> bool:
         """A member that has run and has no data. It cannot come back, only be removed and added anew."""
-        return bool(self.listed[seat].name) and self.is_seen(seat) and not self.has_data(seat)
+        return bool(self.listed[member].name) and self.is_seen(member) and not self.has_data(member)
 
-    def is_up(self, seat: str) -> bool:
-        return self.has_data(seat) and self.unit(seat).ready
+    def is_up(self, member: str) -> bool:
+        return self.has_data(member) and self.unit(member).ready
 
     @cached_property
     def revivable(self) -> list[str]:
         """Without a quorum: the members to start in order to have one. Refuses if they are too few."""
-        expected = self.voters or sorted({*self.with_data, *filter(self.is_silent, self.wanted)})
-        found = [seat for seat in expected if self.has_data(seat) and seat not in self._snapshot.etcd.damaged]
+        expected = self.voters or sorted({*self.with_data, *filter(self.is_unreachable, self.wanted)})
+        found = [member for member in expected if self.has_data(member) and member not in self._snapshot.etcd.damaged]
         self.require_majority(found, expected, "etcd has no quorum and cannot regain it", _BEYOND_REPAIR)
-        staying = [seat for seat in found if seat in self.wanted]
+        staying = [member for member in found if member in self.wanted]
         return staying if self.voters and len(staying) >= majority(len(expected)) else found
 
     def require_majority(self, healthy: Collection[str], voters: Collection[str], what: str, remedy: str = "") -> None:
         if len(healthy) < majority(len(voters)):
-            unseen = self._snapshot.unseen
-            if running := sorted(name for name in map(host_of, voters) if name in unseen and unseen[name].remedy):
+            unobserved = self._snapshot.unobserved
+            if running := sorted(
+                name for name in map(host_of, voters) if name in unobserved and unobserved[name].remedy
+            ):
                 remedy = remedy_for(self._snapshot, running, "")
             raise RefusedError(
                 f"{what}: {len(healthy)} of {len(voters)} voters are too few. "
-                f"{self.ailments([seat for seat in voters if seat not in healthy])}",
+                f"{self.ailments([member for member in voters if member not in healthy])}",
                 remedy or "Bring these members back, or take those that are dead for good out of the file first.",
-                code="quorum",
+                code=Code.QUORUM,
             )
 
-    def ailments(self, seats: Collection[str]) -> str:
-        def ailment(seat: str) -> str:
-            if host_of(seat) in self._snapshot.unseen:
-                return described(self._snapshot, [host_of(seat)])
-            if cause := self._snapshot.etcd.damaged.get(seat):
-                return f"{seat}: {cause}"
-            return f"{seat}: {'its member is down' if self.has_data(seat) else 'it has no data'}"
+    def ailments(self, member_names: Collection[str]) -> str:
+        def ailment(member: str) -> str:
+            if host_of(member) in self._snapshot.unobserved:
+                return described(self._snapshot, [host_of(member)])
+            if cause := self._snapshot.etcd.damaged.get(member):
+                return f"{member}: {cause}"
+            return f"{member}: {'its member is down' if self.has_data(member) else 'it has no data'}"
 
-        return "; ".join(dict.fromkeys(map(ailment, sorted(seats)))) + "." if seats else "No host has etcd's data."
+        return (
+            "; ".join(dict.fromkeys(map(ailment, sorted(member_names)))) + "."
+            if member_names
+            else "No host has etcd's data."
+        )
 
 
 _BEYOND_REPAIR = (

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from keelwright.model.state.record import Record, Stage
-from keelwright.model.state.snapshot import Snapshot, Unseen
+from keelwright.model.state.snapshot import Snapshot, Unobserved
 from keelwright.model.steps import (
     Baseline,
     DeleteMachine,
-    Deliver,
-    Dismantle,
     Plan,
     RemoveMember,
+    ResetNode,
     Step,
+    Upload,
     Verify,
     WriteRecord,
 )
 from keelwright.plan import recording
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import maintenance, upgrade
 from keelwright.plan.phases import endpoints, precautions, state_disks, state_writes
 from keelwright.plan.phases.addons import AddonWork
@@ -32,42 +32,44 @@ from keelwright.plan.phases.remove import emptying_steps, leaving_steps, pruning
 from keelwright.plan.phases.rolling_restart import rolling_steps
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
-from keelwright.plan.stage_transition import Passage
+from keelwright.plan.stage_transition import StageTransition
 
 
-class Course:
-    def __init__(self, request: Request, snapshot: Snapshot, wished: Record, passage: Passage | None = None) -> None:
-        self._request, self.wished, self.snapshot, self._passage = request, wished, snapshot, passage
+class ReconcilePlan:
+    def __init__(
+        self, request: Request, snapshot: Snapshot, desired: Record, transition: StageTransition | None = None
+    ) -> None:
+        self._request, self.desired, self.snapshot, self._transition = request, desired, snapshot, transition
         self._current = snapshot.record.record if snapshot.record else None
-        self._handed_back = maintenance.awaits_reinstall(wished)
+        self._handed_back = maintenance.awaits_reinstall(desired)
         self._snapshot = snapshot = _leaving_out(snapshot, self._handed_back)
-        self._record = recording.opened(wished, request, snapshot)
-        self.situation = situation = Situation(self._record, snapshot)
-        self._pause = endpoints.old_endpoint_advice(wished, snapshot)
+        self._record = recording.opened(desired, request, snapshot)
+        self.context = context = PlanContext(self._record, snapshot)
+        self._pause = endpoints.old_endpoint_advice(desired, snapshot)
         self._later: list[list[Step]] = []
         # The record as the later rounds leave it.
         self._final = self._record
-        if self._handed_back and wished.journal.maintenance:
-            self._pause = maintenance.reinstall_advice(self._handed_back, wished.journal.maintenance)
+        if self._handed_back and desired.journal.maintenance:
+            self._pause = maintenance.reinstall_advice(self._handed_back, desired.journal.maintenance)
         if self._is_waiting_for_a_reinstall():
             self._quiet: list[Step] = []
-        elif situation.members.has_quorum or wished.stage == Stage.FOUNDING:
+        elif context.members.has_quorum or desired.stage == Stage.BOOTSTRAP:
             self._plan_with_quorum()
         else:
-            self._quiet = list(BringUp(situation, Joins()).steps_to_quorum())
+            self._quiet = list(BringUp(context, Joins()).steps_to_quorum())
             if not self._quiet:
-                situation.members.require_majority([], situation.members.revivable, "etcd has no leader")
+                context.members.require_majority([], context.members.revivable, "etcd has no leader")
         # They come last, after all stages, and so hold none of those up.
-        self._addons = AddonWork(request, situation)
+        self._addons = AddonWork(request, context)
         self.is_converged = not (self._quiet or self._later or self._handed_back)
-        self.has_work = bool(self._quiet or self._later or precautions.machines(situation)) or wished != self._current
+        self.has_work = bool(self._quiet or self._later or precautions.machines(context)) or desired != self._current
         self.has_work |= bool(self._addons.steps)
 
     def plan(self, onward: Sequence[list[Step]] = (), *, settles: bool = True) -> Plan:
         """`onward` is what later stages will do. Unless it `settles`, the run ends with those."""
-        situation = self.situation
-        machines = precautions.machines(situation)
-        is_unfinished = self.wished.stage != Stage.SETTLED and not self._handed_back
+        context = self.context
+        machines = precautions.machines(context)
+        is_unfinished = self.desired.stage != Stage.SETTLED and not self._handed_back
         is_running = self.has_work or is_unfinished
         opening = self._opening(is_running)
         if machines:
@@ -78,7 +80,7 @@ class Course:
         # Nothing may depend on a record that a majority does not hold. Unpacked programs depend on none.
         recorded = [step.key for step in opening]
         checked = [step.key for step in opening if step.harmless and not isinstance(step, Baseline)]
-        quiet = [step.waiting_for(checked if isinstance(step, Deliver) else recorded) for step in self._quiet]
+        quiet = [step.waiting_for(checked if isinstance(step, Upload) else recorded) for step in self._quiet]
         later = list(self._later)
         if later and not (quiet or machines):
             # Nothing is changed that would need another look.
@@ -86,34 +88,34 @@ class Course:
         will_close = settles and is_running and not maintenance.awaits_reinstall(self._final)
         last = (self._addons.steps, self._closing()) if will_close else ()
         ending = [steps for steps in (*onward, *last) if steps]
-        if len(ending) == 1 and not (quiet or machines) and self.wished == self._current:
+        if len(ending) == 1 and not (quiet or machines) and self.desired == self._current:
             # The cluster is as it should be, and was just seen to be.
             rounds = [one_at_a_time(opening + ending[0])]
         else:
             rounds = [machines, opening + quiet, *later, *ending]
         expected = {self._handed_back, *(self._record.fenced & self._request.fenced)}
-        silent = [name for name in situation.in_file if self._snapshot.is_silent(name) and name not in expected]
+        unreachable = [name for name in context.in_file if self._snapshot.is_unreachable(name) and name not in expected]
         return Plan(
             rounds=Plan.of(*rounds).rounds,
-            unreachable=tuple((name, self._snapshot.unseen[name].reason) for name in silent),
+            unreachable=tuple((name, self._snapshot.unobserved[name].reason) for name in unreachable),
             pause=self._pause,
             warnings=tuple(self._addons.warnings),
         )
 
     def _is_waiting_for_a_reinstall(self) -> bool:
         """Without the host that was handed back there may be no etcd or no API, and so nothing to repair."""
-        has_api = self.situation.members.has_quorum and self._snapshot.kube is not None
+        has_api = self.context.members.has_quorum and self._snapshot.kube is not None
         return self._handed_back is not None and not has_api
 
     def _plan_with_quorum(self) -> None:
-        situation = self.situation
-        joining = joins(situation)
-        self._quiet = list(BringUp(situation, joining).steps())
+        context = self.context
+        joining = joins(context)
+        self._quiet = list(BringUp(context, joining).steps())
         for index, step in enumerate(self._quiet):
             if isinstance(step, RemoveMember) and self._is_first_loss(step.host):
                 self._quiet[index] = replace(step, point_of_no_return=True)
                 self._final = self._record = recording.with_journal(self._record, past_return=True)
-        self._later = [steps for steps in (rolling_steps(situation), self._departures(joining)) if steps]
+        self._later = [steps for steps in (rolling_steps(context), self._departures(joining)) if steps]
         self._later += self._maintenance()
 
     def _is_first_loss(self, host: str) -> bool:
@@ -123,9 +125,9 @@ class Course:
         return host in recording.takes_away(journal.previous, self._record.spec)
 
     def _departures(self, joining: Joins) -> list[Step]:
-        situation = self.situation
-        steps = emptying_steps(situation)
-        leaving = list(leaving_steps(situation, joining))
+        context = self.context
+        steps = emptying_steps(context)
+        leaving = list(leaving_steps(context, joining))
         if leaving and self._record.journal.migration:
             steps.insert(0, Verify(reason="the old members are retired only once the new store is proved"))
         if any(self._is_first_loss(name) for name in self._losers()):
@@ -133,27 +135,29 @@ class Course:
             mark = self._write(self._final, "from here on the change cannot be rolled back", "no-return")
             steps.append(precautions.point_of_no_return(mark))
         for step in leaving:
-            if isinstance(step, Dismantle) and step.host in self._final.keepers:
-                steps += self._without_silent_keepers()
+            if isinstance(step, ResetNode) and step.host in self._final.state_replicas:
+                steps += self._without_unreachable_replicas()
             steps.append(step)
-        silent = [name for name in situation.leavers if self._snapshot.is_silent(name)]
-        if (without := recording.without_leavers(self._final, silent)) != self._final:
+        unreachable = [name for name in context.departing if self._snapshot.is_unreachable(name)]
+        if (without := recording.without_departing(self._final, unreachable)) != self._final:
             self._final = without
             reason = "what has left is forgotten"
-            if silent:
-                reason += f"; {', '.join(silent)} cannot be cleared, and is quarantined if it comes back"
+            if unreachable:
+                reason += f"; {', '.join(unreachable)} cannot be cleared, and is quarantined if it comes back"
             steps.append(self._write(without, reason, "departed"))
         return one_at_a_time(steps)
 
-    def _without_silent_keepers(self) -> list[Step]:
+    def _without_unreachable_replicas(self) -> list[Step]:
         """Each master that is cleared takes a copy of the record along, and silent ones could outnumber the rest."""
         before = self._final
-        keepers = tuple(
-            name for name in before.keepers if name in self.situation.in_file or not self._snapshot.is_silent(name)
+        state_replicas = tuple(
+            name
+            for name in before.state_replicas
+            if name in self.context.in_file or not self._snapshot.is_unreachable(name)
         )
-        if keepers == before.keepers:
+        if state_replicas == before.state_replicas:
             return []
-        self._final = before.model_copy(update={"keepers": keepers})
+        self._final = before.model_copy(update={"state_replicas": state_replicas})
         return [self._write(self._final, "masters that are dead and have left no longer count", "dead-masters")]
 
     def _losers(self) -> list[str]:
@@ -161,10 +165,10 @@ class Course:
         return recording.takes_away(previous, self._record.spec)[:1] if previous else []
 
     def _maintenance(self) -> list[list[Step]]:
-        work = maintenance.due(self.situation)
+        work = maintenance.due(self.context)
         if work is None or work.handed_back:
             return []
-        rounds = [list(maintenance.maintenance_steps(self.situation, work, name)) for name in work.hosts]
+        rounds = [list(maintenance.maintenance_steps(self.context, work, name)) for name in work.hosts]
         if work.kind == "replace" and self._record.spec.provider.type == "ssh":
             name = next(iter(work.hosts))
             self._pause = maintenance.reinstall_advice(name, work)
@@ -178,23 +182,23 @@ class Course:
         snapshot = self._snapshot
         steps = state_writes.copies(snapshot, self._record)
         if is_running and self._record != self._current:
-            steps += precautions.of_change(self.situation) + precautions.baseline(self._request, snapshot, self.wished)
+            steps += precautions.of_change(self.context) + precautions.baseline(self._request, snapshot, self.desired)
             if self._current is None:
                 begin = self._write(self._record, "no host belongs to a cluster: found one")
-            elif passage := self._passage:
-                steps = in_turn(steps, one_at_a_time(passage.gates))
-                begin = self._write(self._record, passage.reason, passage.name)
-                begin = replace(begin, point_of_no_return=passage.is_past_return)
+            elif transition := self._transition:
+                steps = in_turn(steps, one_at_a_time(transition.gates))
+                begin = self._write(self._record, transition.reason, transition.name)
+                begin = replace(begin, point_of_no_return=transition.is_past_return)
             else:
-                steps += upgrade.first_checks(self.situation, self._request)
+                steps += upgrade.first_checks(self.context, self._request)
                 begin = self._write(self._record, self._record.journal.history[-1].summary, "begun")
             steps = in_turn(steps, [begin])
         return steps
 
     def _closing(self) -> list[Step]:
-        steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.situation)]
+        steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.context)]
         steps += self._addons.pruning()
-        steps += state_disks.tidying(self.situation)
+        steps += state_disks.tidying(self.context)
         steps += erasing_steps(self._final, self._snapshot)
         if self._final.spec.provider.type != "ssh":
             reason = "the cluster works without it"
@@ -212,4 +216,6 @@ def _leaving_out(snapshot: Snapshot, name: str | None) -> Snapshot:
     if name is None:
         return snapshot
     hosts = {other: state for other, state in snapshot.hosts.items() if other != name}
-    return replace(snapshot, hosts=hosts, unseen={**snapshot.unseen, name: Unseen("it waits to be reinstalled")})
+    return replace(
+        snapshot, hosts=hosts, unobserved={**snapshot.unobserved, name: Unobserved("it waits to be reinstalled")}
+    )

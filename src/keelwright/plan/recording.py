@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.version_rules import default_etcd, source_of
 from keelwright.model.dual_stack import with_port
 from keelwright.model.spec.cluster import ClusterSpec, Kubernetes, Network
@@ -13,7 +13,7 @@ from keelwright.model.state.record import Enrolled, Identity, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.phases.former_hosts import after_erasing, with_former_hosts
 from keelwright.plan.request import Request, Restoration
-from keelwright.render.context import doors_of
+from keelwright.render.context import endpoints_of
 
 REMEMBERED_RUNS = 100
 
@@ -50,18 +50,18 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
         raise RefusedError(
             f"artifacts.source: the cluster was founded with {founded}, and runs builds that no other source has.",
             f"Write `source: {founded}`, or leave the field out.",
-            code="other-source",
+            code=Code.OTHER_SOURCE,
         )
     return filled
 
 
-def with_stamped_uids(wished: Record, current: Record, snapshot: Snapshot) -> Record:
+def with_stamped_uids(desired: Record, current: Record, snapshot: Snapshot) -> Record:
     """A newcomer that was forgotten while it was silent still has the UID that it was given then."""
-    hosts = dict(wished.hosts)
+    hosts = dict(desired.hosts)
     for name in hosts.keys() - current.hosts.keys():
         if name in snapshot.hosts and (identity := snapshot.hosts[name].identity):
             hosts[name] = hosts[name].model_copy(update={"uid": identity.host_uid})
-    return wished.model_copy(update={"hosts": hosts})
+    return desired.model_copy(update={"hosts": hosts})
 
 
 def with_journal(record: Record, **changes: object) -> Record:
@@ -73,12 +73,12 @@ def is_by(record: Record, request: Request) -> bool:
     return any(run.id == request.uid("run") for run in record.journal.history[-1:])
 
 
-def opened(wished: Record, request: Request, snapshot: Snapshot) -> Record:
+def opened(desired: Record, request: Request, snapshot: Snapshot) -> Record:
     """`wished`, marked as being worked on by this run."""
-    record = at_stage(wished, Stage.CHANGING) if wished.stage == Stage.SETTLED else wished
+    record = at_stage(desired, Stage.CHANGING) if desired.stage == Stage.SETTLED else desired
     if is_by(record, request):
         return record
-    summary = "; ".join(_summary(snapshot.record.record if snapshot.record else None, wished, request))
+    summary = "; ".join(_summary(snapshot.record.record if snapshot.record else None, desired, request))
     run = Run(
         id=request.uid("run"), command=request.title, operator=request.operator, started=snapshot.taken, summary=summary
     )
@@ -98,7 +98,7 @@ def settled(record: Record, snapshot: Snapshot) -> Record:
     )
 
 
-def without_leavers(record: Record, silent: Collection[str]) -> Record:
+def without_departing(record: Record, unreachable: Collection[str]) -> Record:
     """The record once every host and role that the file has dropped is gone."""
     staying = {host.name: host for host in record.spec.hosts}
     hosts = {
@@ -107,12 +107,14 @@ def without_leavers(record: Record, silent: Collection[str]) -> Record:
         if name in staying
     }
     departed = (*record.journal.departed, *(each.host for name, each in record.hosts.items() if name not in staying))
-    fenced = {each.host.name: each for each in (*record.journal.fenced, *(record.hosts[name] for name in silent))}
+    fenced = {each.host.name: each for each in (*record.journal.fenced, *(record.hosts[name] for name in unreachable))}
     # Any other provider deletes the machines that have left.
     deleted = set() if record.spec.provider.type == "ssh" else {host.name for host in departed}
     may_return = [each for name, each in fenced.items() if name not in deleted]
     after = with_journal(record, departed=departed, fenced=tuple(may_return))
-    return with_former_hosts(record, after.model_copy(update={"hosts": hosts, "keepers": keepers_for(after)}), silent)
+    return with_former_hosts(
+        record, after.model_copy(update={"hosts": hosts, "state_replicas": state_replicas_for(after)}), unreachable
+    )
 
 
 def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:
@@ -123,15 +125,15 @@ def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:
         for host in before.sorted_hosts
         if (now := later.get(host.name)) is None
         or host.is_etcd > now.is_etcd
-        or host.is_master > now.is_master
+        or host.is_control_plane > now.is_control_plane
         or host.is_node > now.is_node
     ]
 
 
 def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
     """Hosts and masters that `spec` drops stay in the record until they have left."""
-    doors = dict.fromkeys((*current.journal.former_doors, *doors_of(current.spec)))
-    served = {*map(str, doors_of(spec)), with_port(*spec.front_door)}
+    endpoints = dict.fromkeys((*current.journal.former_endpoints, *endpoints_of(current.spec)))
+    served = {*map(str, endpoints_of(spec)), with_port(*spec.main_endpoint)}
     record = current.model_copy(update={"spec": spec, "hosts": _enrolled(spec, current, request)})
     names, addresses = {host.name for host in spec.hosts}, {host.address for host in spec.hosts}
     # A fenced host whose name or address has gone to another machine can no longer be looked for.
@@ -144,40 +146,42 @@ def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
     )
     record = with_journal(
         record,
-        former_doors=tuple(door for door in doors if str(door) not in served),
+        former_endpoints=tuple(endpoint for endpoint in endpoints if str(endpoint) not in served),
         departed=tuple(host for host in current.journal.departed if host.name not in names),
         fenced=tuple(fenced),
     )
-    return record.model_copy(update={"keepers": keepers_for(record, current.keepers)})
+    return record.model_copy(update={"state_replicas": state_replicas_for(record, current.state_replicas)})
 
 
-def keepers_for(record: Record, present: Iterable[str] = ()) -> tuple[str, ...]:
-    return tuple(sorted({*present, *(master.name for master in record.spec.masters)} - record.fenced))
+def state_replicas_for(record: Record, present: Iterable[str] = ()) -> tuple[str, ...]:
+    return tuple(
+        sorted({*present, *(control_plane.name for control_plane in record.spec.control_planes)} - record.fenced)
+    )
 
 
 def restoration_summary(restoration: Restoration) -> str:
     return f"restore {restoration.backup.location}"
 
 
-def _summary(current: Record | None, wished: Record, request: Request) -> Iterator[str]:
+def _summary(current: Record | None, desired: Record, request: Request) -> Iterator[str]:
     if request.restoration:
         yield restoration_summary(request.restoration)
     elif request.command == "recover":
         yield "recover from the most advanced member"
     elif request.rotation:
         yield request.title + " --finish" * request.finish
-    elif wished.journal.upgrade and current and not current.journal.upgrade:
-        yield f"upgrade {', '.join(map(str, wished.journal.upgrade.legs))}"
-    elif wished.journal.migration:
+    elif desired.journal.upgrade and current and not current.journal.upgrade:
+        yield f"upgrade {', '.join(map(str, desired.journal.upgrade.hops))}"
+    elif desired.journal.migration:
         yield "migrate etcd"
-    elif wished.shares_hosts_with_kubeadm:
-        yield f"take {len(wished.hosts)} hosts over from kubeadm"
+    elif desired.shares_hosts_with_kubeadm:
+        yield f"take {len(desired.hosts)} hosts over from kubeadm"
     elif current is None:
-        yield f"found a cluster of {len(wished.hosts)} hosts"
+        yield f"found a cluster of {len(desired.hosts)} hosts"
     elif request.hosts:
         yield f"{request.command} {', '.join(request.hosts)}"
-    elif current.spec == wished.spec:
-        is_renewed = wished.keys.leaf_seed != current.keys.leaf_seed
+    elif current.spec == desired.spec:
+        is_renewed = desired.keys.leaf_seed != current.keys.leaf_seed
         yield (
             "renew the certificates"
             if is_renewed
@@ -186,8 +190,8 @@ def _summary(current: Record | None, wished: Record, request: Request) -> Iterat
             else "go on with an unfinished run"
         )
     else:
-        before, after = ({host.name: host for host in each.spec.hosts} for each in (current, wished))
-        sections = [name for name, value in wished.spec if name != "hosts" and value != getattr(current.spec, name)]
+        before, after = ({host.name: host for host in each.spec.hosts} for each in (current, desired))
+        sections = [name for name, value in desired.spec if name != "hosts" and value != getattr(current.spec, name)]
         edited = [name for name in sorted(before.keys() & after.keys()) if before[name] != after[name]]
         for verb, names in (
             ("add", sorted(after.keys() - before.keys())),
@@ -224,7 +228,7 @@ def _enrolled(spec: ClusterSpec, current: Record, request: Request) -> dict[str,
                 raise RefusedError(
                     f"{host.name}: no part of {spec.network.pods} is free for its pods until other nodes have left.",
                     "Remove those first, and add this one with another `apply`.",
-                    code="no-pod-range",
+                    code=Code.NO_POD_RANGE,
                 )
         uid = known.uid if known else request.uid(f"host {host.name}")
         hosts[host.name] = Enrolled(host=host, uid=uid, pod_range=pod_range)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.backups import SEAL_OR_CONSENT, held_back_message, is_held_back
 from keelwright.model.state.record import Stage
@@ -26,7 +26,7 @@ def with_leaf_lifetime(request: Request, snapshot: Snapshot) -> Request:
         return request
     renews = request.rotation in ("certs", "ca", "all") and record.journal.rotation is None
     is_at_rest = record.stage == Stage.SETTLED and record.journal.rotation is None
-    is_at_rest &= not any(map(snapshot.is_silent, snapshot.unseen))
+    is_at_rest &= not any(map(snapshot.is_unreachable, snapshot.unobserved))
     is_at_rest &= not (snapshot.etcd.damaged or snapshot.etcd.undecided or snapshot.etcd.alarms)
     units = (unit for state in snapshot.hosts.values() for unit in state.units.values() if unit.manifest)
     if renews or (request.command == "apply" and is_at_rest and all(unit.ready for unit in units)):
@@ -43,7 +43,7 @@ def require_sealed_destination(request: Request, snapshot: Snapshot) -> None:
         raise RefusedError(
             f"backup.to: a backup holds every key of the cluster, and would reach {settings.to} unencrypted.",
             f"In the file, {SEAL_OR_CONSENT}.",
-            code="no-recipients",
+            code=Code.NO_RECIPIENTS,
         )
 
 

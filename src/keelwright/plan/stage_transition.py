@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Step
@@ -10,7 +10,7 @@ from keelwright.plan.checks.refusals import described, remedy_for
 
 
 @dataclass(frozen=True)
-class Passage:
+class StageTransition:
     # The record at the next stage, and the name of that stage.
     record: Record
     name: str
@@ -19,7 +19,7 @@ class Passage:
     gates: tuple[Step, ...] = ()
     is_past_return: bool = False
 
-    def after(self, earlier: "Passage | None") -> "Passage":
+    def after(self, earlier: "StageTransition | None") -> "StageTransition":
         """A stage that needs no work is passed through, and its gates are not lost."""
         if earlier is None:
             return self
@@ -28,7 +28,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Halt:
+class Pause:
     """The operator's turn."""
 
     cause: str
@@ -39,10 +39,10 @@ class Halt:
 
 
 def require_control_plane(record: Record, snapshot: Snapshot, danger: str) -> None:
-    hosts = [host.name for host in record.spec.sorted_hosts if host.is_master or host.is_etcd]
-    if silent := [name for name in hosts if snapshot.is_silent(name) and name not in record.fenced]:
+    hosts = [host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd]
+    if unreachable := [name for name in hosts if snapshot.is_unreachable(name) and name not in record.fenced]:
         raise RefusedError(
-            f"{danger} {described(snapshot, silent)}.",
-            remedy_for(snapshot, silent, "Bring these hosts back, or take them out of the file."),
-            code="unreachable",
+            f"{danger} {described(snapshot, unreachable)}.",
+            remedy_for(snapshot, unreachable, "Bring these hosts back, or take them out of the file."),
+            code=Code.UNREACHABLE,
         )

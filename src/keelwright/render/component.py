@@ -13,7 +13,7 @@ from keelwright.model.spec.cluster import ComponentSettings
 @dataclass(frozen=True)
 class HttpProbe:
     url: str
-    authority: str | None = None
+    ca: str | None = None
     socket: str | None = None
     # A shell command that, by succeeding, excuses a failure.
     excuse: str | None = None

@@ -7,23 +7,23 @@ from functools import cached_property
 
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import RUNTIME, Artifact, extra_image, image_of, revised
-from keelwright.model.catalog.versions import UNRECORDED_COMPANIONS
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.catalog.versions import UNRECORDED_DEPENDENCIES
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.dual_stack import Ranges, is_v6, share_of
 from keelwright.model.services import (
     API_SERVER,
     AUXILIARIES,
     ETCD,
     KUBELET,
-    KUBERNETES_PROGRAMS,
+    KUBERNETES_BINARIES,
     POD_COMPONENTS,
     Effect,
     File,
 )
 from keelwright.model.spec.addons import addons_in
 from keelwright.model.spec.cluster import ClusterSpec, Host
-from keelwright.model.state.member_names import SLOTS, host_of, seat_of, slot_of
-from keelwright.model.state.record import Door, Record, Trust
+from keelwright.model.state.member_names import SLOTS, host_of, member_name_of, slot_of
+from keelwright.model.state.record import ApiEndpoint, Record, Trust
 from keelwright.model.state.upgrades import Release, UpgradeStage, subject_of, version_in
 from keelwright.render import route_marks
 
@@ -40,17 +40,17 @@ class EtcdAccess:
     key: str | None
 
 
-def doors_of(spec: ClusterSpec) -> tuple[Door, ...]:
+def endpoints_of(spec: ClusterSpec) -> tuple[ApiEndpoint, ...]:
     if (endpoint := spec.endpoint) is None:
         return ()
     is_vip = spec.vip is not None
     # IPv4 first: who holds that one holds them all.
     addresses = sorted(endpoint.addresses.texts, key=is_v6)
-    return tuple(Door(address=address, port=endpoint.port, is_vip=is_vip) for address in addresses)
+    return tuple(ApiEndpoint(address=address, port=endpoint.port, is_vip=is_vip) for address in addresses)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class RenderContext:
     record: Record
 
     @property
@@ -58,15 +58,15 @@ class Blueprint:
         return self.record.spec
 
     @cached_property
-    def masters(self) -> tuple[Host, ...]:
+    def control_planes(self) -> tuple[Host, ...]:
         """Also those that are leaving: they serve, and may hold the VIP, until they have left."""
-        return tuple(self.record.hosts[name].host for name in self.record.keepers)
+        return tuple(self.record.hosts[name].host for name in self.record.state_replicas)
 
     @cached_property
-    def seats(self) -> tuple[str, ...]:
+    def member_names(self) -> tuple[str, ...]:
         """The members that there should be. A fenced host has none, since it may still run an earlier store."""
         hosts = [host for host in self.spec.etcd_hosts if host.name not in self.record.fenced]
-        return tuple(seat_of(host.name, component) for host in hosts for component in self.etcd_components)
+        return tuple(member_name_of(host.name, component) for host in hosts for component in self.etcd_components)
 
     @cached_property
     def etcd_components(self) -> tuple[str, ...]:
@@ -74,23 +74,23 @@ class Blueprint:
         has_auxiliaries = self.spec.etcd.auxiliary and len(self.spec.etcd_hosts) == 1
         return (ETCD, *AUXILIARIES) if has_auxiliaries else (ETCD,)
 
-    def address_of(self, seat: str) -> str:
-        return str(self.record.hosts[host_of(seat)].host.address)
+    def address_of(self, member: str) -> str:
+        return str(self.record.hosts[host_of(member)].host.address)
 
-    def peer_url(self, seat: str) -> str:
-        return f"https://{self.address_of(seat)}:{slot_of(seat).peer_port}"
+    def peer_url(self, member: str) -> str:
+        return f"https://{self.address_of(member)}:{slot_of(member).peer_port}"
 
     def etcd_access(self, host: Host) -> EtcdAccess:
         """How programs on a master reach etcd, its own member first."""
         if external := self.spec.etcd.external:
             ca, cert, key = (f"{paths.PKI}/etcd-external/{name}" for name in ("ca.crt", "client.crt", "client.key"))
             return EtcdAccess(external.endpoints, external.ca and ca, external.cert and cert, external.key and key)
-        seats = sorted(self.seats, key=lambda seat: host_of(seat) != host.name)
-        endpoints = tuple(f"https://{self.address_of(seat)}:{slot_of(seat).client_port}" for seat in seats)
-        return EtcdAccess(endpoints, authority_path(Trust.ETCD), ETCD_CLIENT.certificate_path, ETCD_CLIENT.key_path)
+        member_names = sorted(self.member_names, key=lambda member: host_of(member) != host.name)
+        endpoints = tuple(f"https://{self.address_of(member)}:{slot_of(member).client_port}" for member in member_names)
+        return EtcdAccess(endpoints, ca_path(Trust.ETCD), ETCD_CLIENT.certificate_path, ETCD_CLIENT.key_path)
 
     @property
-    def etcd_program(self) -> Artifact:
+    def etcd_binary(self) -> Artifact:
         """The one whose tools every member's data suits."""
         return Artifact("etcd", self.release(ETCD, "").version)
 
@@ -101,41 +101,45 @@ class Blueprint:
         return f"/{prefix.strip('/')}/"
 
     @cached_property
-    def doors(self) -> tuple[Door, ...]:
+    def api_endpoints(self) -> tuple[ApiEndpoint, ...]:
         """The endpoint, and the earlier ones that are still served."""
-        return (*doors_of(self.spec), *self.record.journal.former_doors)
+        return (*endpoints_of(self.spec), *self.record.journal.former_endpoints)
 
     @cached_property
-    def vips(self) -> tuple[Door, ...]:
-        return tuple(door for door in self.doors if door.is_vip)
+    def vips(self) -> tuple[ApiEndpoint, ...]:
+        return tuple(endpoint for endpoint in self.api_endpoints if endpoint.is_vip)
 
     def canary(self, component: str) -> str:
         """The seat or the master that an upgrade reaches first."""
-        return min(self.seats if subject_of(component) == "etcd" else self._unfenced_masters, default="")
+        return min(self.member_names if subject_of(component) == "etcd" else self._unfenced_control_planes, default="")
 
     @cached_property
-    def _unfenced_masters(self) -> tuple[str, ...]:
-        return tuple(master.name for master in self.spec.masters if master.name not in self.record.fenced)
+    def _unfenced_control_planes(self) -> tuple[str, ...]:
+        return tuple(
+            control_plane.name
+            for control_plane in self.spec.control_planes
+            if control_plane.name not in self.record.fenced
+        )
 
     def release(self, component: str, host: str) -> Release:
         """What this component on this host is to run now."""
         upgrade = self.record.journal.upgrade
-        place = seat_of(host, component) if component in SLOTS else host
+        place = member_name_of(host, component) if component in SLOTS else host
         under_way = upgrade and upgrade.release(component, is_canary=bool(host) and place == self.canary(component))
         return under_way or Release(version_in(self.spec, subject_of(component)), self.spec)
 
-    def companion(self, name: str) -> Artifact:
+    def dependency(self, name: str) -> Artifact:
         upgrade = self.record.journal.upgrade
-        newer = upgrade.legs[0].companions if upgrade and upgrade.stage == UpgradeStage.NODES else {}
+        newer = upgrade.hops[0].dependencies if upgrade and upgrade.stage == UpgradeStage.NODES else {}
         chosen = self.spec.artifacts.versions.by_artifact
-        return revised(Artifact(name, {**UNRECORDED_COMPANIONS, **self.record.companions, **newer, **chosen}[name]))
+        return revised(Artifact(name, {**UNRECORDED_DEPENDENCIES, **self.record.dependencies, **newer, **chosen}[name]))
 
     @property
     def for_workers(self) -> object:
         """Equal for two blueprints that give each mere worker the same files, as most stages of an upgrade do."""
         journal, upgrade = self.record.journal, self.record.journal.upgrade
         rest = journal.model_copy(update={"upgrade": None, "previous": None, "past_return": False})
-        turn = upgrade and (upgrade.legs, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
+        turn = upgrade and (upgrade.hops, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
         return self.record.model_copy(update={"journal": rest}), turn
 
     @property
@@ -148,12 +152,12 @@ class Blueprint:
         """The programs that an upgrade will need on a host that runs these."""
         upgrade = self.record.journal.upgrade
         needs_etcd = ETCD in components or API_SERVER in components
-        programs = {"etcd": {ETCD} if needs_etcd else set(), "kubernetes": set(components) & set(KUBERNETES_PROGRAMS)}
-        legs = upgrade.legs if upgrade and not upgrade.going_back else ()
-        staged = [Artifact(name, leg.new) for leg in legs for name in sorted(programs[leg.subject])]
+        binaries = {"etcd": {ETCD} if needs_etcd else set(), "kubernetes": set(components) & set(KUBERNETES_BINARIES)}
+        hops = upgrade.hops if upgrade and not upgrade.going_back else ()
+        staged = [Artifact(name, hop.new) for hop in hops for name in sorted(binaries[hop.subject])]
         if KUBELET in components:
             used = {*RUNTIME, *(image.name for image in self.images)} - self.spec.artifacts.versions.by_artifact.keys()
-            staged += [revised(Artifact(*each)) for leg in legs for each in leg.companions.items() if each[0] in used]
+            staged += [revised(Artifact(*each)) for hop in hops for each in hop.dependencies.items() if each[0] in used]
         return staged
 
     @property
@@ -194,18 +198,18 @@ class Blueprint:
         dns = (self.coredns,) if self.spec.network.dns.enabled else ()
         of_addons = (image for addon in addons_in(self.spec.addons) for image in addon.images)
         extra = dict.fromkeys((*self.spec.artifacts.extra_images, *of_addons))
-        return (self.companion("base-images"), *dns, *map(extra_image, extra))
+        return (self.dependency("base-images"), *dns, *map(extra_image, extra))
 
     def runs_pods(self, name: str) -> bool:
         """Whether its part of the control plane is static pods. An etcd host without a kubelet has units."""
         host = self.record.hosts[name].host
-        return self.spec.kubernetes.runtime == "pods" and host.is_node and (host.is_master or host.is_etcd)
+        return self.spec.kubernetes.runtime == "pods" and host.is_node and (host.is_control_plane or host.is_etcd)
 
-    def pod_images(self, name: str, programs: Iterable[Artifact]) -> list[Artifact]:
+    def pod_images(self, name: str, binaries: Iterable[Artifact]) -> list[Artifact]:
         """Of those of these programs that run as pods on this host."""
-        in_pods = {each for each in programs if each.name in POD_COMPONENTS} if self.runs_pods(name) else set()
+        in_pods = {each for each in binaries if each.name in POD_COMPONENTS} if self.runs_pods(name) else set()
         return [image_of(each) for each in sorted(in_pods)]
 
     @property
     def coredns(self) -> Artifact:
-        return self.companion("coredns-image")
+        return self.dependency("coredns-image")

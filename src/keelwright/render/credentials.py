@@ -3,15 +3,15 @@
 import base64
 
 from keelwright.model import paths, ports
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import File
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import KeyPair, Keys, Trust
 from keelwright.render.component import json_file
 
 
-def authority_file(keys: Keys, trust: Trust) -> File:
-    return File(authority_path(trust), keys.bundle(trust), mode=0o644)
+def ca_file(keys: Keys, trust: Trust) -> File:
+    return File(ca_path(trust), keys.bundle(trust), mode=0o644)
 
 
 def local_kubeconfig(component: str, leaf: Leaf) -> File:
@@ -20,7 +20,7 @@ def local_kubeconfig(component: str, leaf: Leaf) -> File:
         "server": f"https://127.0.0.1:{ports.API_BALANCER}",
         # kubeadm's API servers, which an adopted node meets first, are not certified for 127.0.0.1.
         "tls-server-name": "kubernetes",
-        "certificate-authority": authority_path(Trust.KUBERNETES),
+        "certificate-authority": ca_path(Trust.KUBERNETES),
     }
     user = {"client-certificate": leaf.certificate_path, "client-key": leaf.key_path}
     return json_file(paths.config(component, "kubeconfig"), _kubeconfig("local", cluster, leaf.user, user))
@@ -30,12 +30,12 @@ def portable_kubeconfig(name: str, server: str, keys: Keys, user: str, pair: Key
     def embedded(pem: str) -> str:
         return base64.b64encode(pem.encode()).decode()
 
-    authority = embedded(keys.bundle(Trust.KUBERNETES))
+    ca = embedded(keys.bundle(Trust.KUBERNETES))
     credentials = {
         "client-certificate-data": embedded(pair.public),
         "client-key-data": embedded(pair.private),
     }
-    return _kubeconfig(name, {"server": server, "certificate-authority-data": authority}, user, credentials)
+    return _kubeconfig(name, {"server": server, "certificate-authority-data": ca}, user, credentials)
 
 
 def _kubeconfig(name: str, cluster: dict[str, str], user: str, credentials: dict[str, str]) -> KubeObject:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
-from keelwright.model.state.record import Door
+from keelwright.model.state.record import ApiEndpoint
 
 UNIT = "keelwright-handover"
 # Long enough for a killed run to be started again, and go on with the same connections.
@@ -35,8 +35,8 @@ def link_script(address: str) -> str:
     return f"{_find_link(address)}cat /sys/class/net/$link/address\n"
 
 
-def keep_script(doors: Sequence[Door]) -> str:
-    vips = sorted({door.address + ("/128" if is_v6(door.address) else "/32") for door in doors})
+def keep_script(endpoints: Sequence[ApiEndpoint]) -> str:
+    vips = sorted({endpoint.address + ("/128" if is_v6(endpoint.address) else "/32") for endpoint in endpoints})
     settings = "/proc/sys/net/ipv4/conf/all"
     undo = "".join(f"ip address delete {vip} dev lo\n" for vip in vips)
     return f"""\
@@ -51,19 +51,19 @@ for vip in {" ".join(vips)}; do ip address replace $vip dev lo; done
 """
 
 
-def forward_script(doors: Sequence[Door], old_holder: str) -> str:
+def forward_script(endpoints: Sequence[ApiEndpoint], old_holder: str) -> str:
     """`old_holder` is a hardware address."""
     rules = ""
-    for door in doors:
-        family = "ip6" if is_v6(door.address) else "ip"
-        match = f"meta pkttype host {family} daddr {door.address} tcp dport {door.port}"
+    for endpoint in endpoints:
+        family = "ip6" if is_v6(endpoint.address) else "ip"
+        match = f"meta pkttype host {family} daddr {endpoint.address} tcp dport {endpoint.port}"
         rules += f"""\
     {match} tcp flags & (syn | ack) == syn add @{family}_opened {{ {family} saddr . tcp sport }} accept
     {match} {family} saddr . tcp sport @{family}_opened accept
     {match} ether saddr set $own ether daddr set {old_holder} fwd to "$link"
 """
     return f"""\
-{_arm(f"nft delete table {TABLE}")}{_find_link(doors[0].address)}\
+{_arm(f"nft delete table {TABLE}")}{_find_link(endpoints[0].address)}\
 own=$(cat /sys/class/net/$link/address)
 nft -f - <<RULES
 table {TABLE} {{

@@ -16,50 +16,50 @@ from keelwright.render.components.containerd import containerd, system_container
 from keelwright.render.components.kube_router import kube_router
 from keelwright.render.components.pod_network import pod_network
 from keelwright.render.components.resolver import pod_resolver
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
-def _member(component: str, blueprint: Blueprint, host: Host, _: Facts) -> Component:
-    return etcd.etcd(blueprint, host, component)
+def _member(component: str, context: RenderContext, host: Host, _: Facts) -> Component:
+    return etcd.etcd(context, host, component)
 
 
-def _containerd(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    return (system_containerd if host.containerd == "system" else containerd)(blueprint, facts)
+def _containerd(context: RenderContext, host: Host, facts: Facts) -> Component:
+    return (system_containerd if host.containerd == "system" else containerd)(context, facts)
 
 
-_BUILDERS: dict[str, Callable[[Blueprint, Host, Facts], Component]] = {
+_BUILDERS: dict[str, Callable[[RenderContext, Host, Facts], Component]] = {
     **{component: partial(_member, component) for component in SLOTS},
-    named.ETCD_BALANCER: lambda blueprint, host, _: balancers.etcd_balancer(blueprint, host),
-    named.API_SERVER: lambda blueprint, host, _: apiserver.api_server(blueprint, host),
-    named.API_BALANCER: lambda blueprint, host, _: balancers.api_balancer(blueprint, host),
+    named.ETCD_BALANCER: lambda context, host, _: balancers.etcd_balancer(context, host),
+    named.API_SERVER: lambda context, host, _: apiserver.api_server(context, host),
+    named.API_BALANCER: lambda context, host, _: balancers.api_balancer(context, host),
     named.KEEPALIVED: keepalived.keepalived,
-    named.CONTROLLER_MANAGER: lambda blueprint, host, _: controllers.controller_manager(blueprint, host),
-    named.SCHEDULER: lambda blueprint, host, _: controllers.scheduler(blueprint, host),
+    named.CONTROLLER_MANAGER: lambda context, host, _: controllers.controller_manager(context, host),
+    named.SCHEDULER: lambda context, host, _: controllers.scheduler(context, host),
     named.POD_NETWORK: pod_network,
-    named.POD_RESOLVER: lambda blueprint, host, _: pod_resolver(blueprint, host),
+    named.POD_RESOLVER: lambda context, host, _: pod_resolver(context, host),
     named.CONTAINERD: _containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
-    named.KUBE_ROUTER: lambda blueprint, host, _: kube_router(blueprint, host),
-    named.BACKUP: lambda blueprint, host, _: backup.backup_schedule(blueprint, host),
-    named.METRICS: lambda blueprint, host, _: metrics.gateway(blueprint, host, component_names(blueprint, host)),
+    named.KUBE_ROUTER: lambda context, host, _: kube_router(context, host),
+    named.BACKUP: lambda context, host, _: backup.backup_schedule(context, host),
+    named.METRICS: lambda context, host, _: metrics.gateway(context, host, component_names(context, host)),
 }
 
 
-def component_names(blueprint: Blueprint, host: Host) -> list[str]:
-    names = list(blueprint.etcd_components) if host.is_etcd else []
-    if host.is_master:
+def component_names(context: RenderContext, host: Host) -> list[str]:
+    names = list(context.etcd_components) if host.is_etcd else []
+    if host.is_control_plane:
         # An external etcd's certificates name its own addresses, so nothing can stand in between.
-        names += [] if blueprint.spec.etcd.external else [named.ETCD_BALANCER]
+        names += [] if context.spec.etcd.external else [named.ETCD_BALANCER]
         names += [named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER]
-        names += [named.KEEPALIVED] if blueprint.vips else []
-        names += [named.BACKUP] if blueprint.spec.backup.effective_schedule else []
+        names += [named.KEEPALIVED] if context.vips else []
+        names += [named.BACKUP] if context.spec.backup.effective_schedule else []
     if host.is_node:
         names += [named.API_BALANCER, named.POD_NETWORK, named.CONTAINERD, named.KUBELET]
-        names += [named.POD_RESOLVER] if blueprint.spec.network.dns.enabled else []
-        names += [named.PROXY] if blueprint.spec.kubernetes.proxy.enabled else []
-        names += [named.KUBE_ROUTER] if blueprint.spec.network.policy == "enforce" else []
-    names += [named.METRICS] if blueprint.spec.monitoring.enabled else []
+        names += [named.POD_RESOLVER] if context.spec.network.dns.enabled else []
+        names += [named.PROXY] if context.spec.kubernetes.proxy.enabled else []
+        names += [named.KUBE_ROUTER] if context.spec.network.policy == "enforce" else []
+    names += [named.METRICS] if context.spec.monitoring.enabled else []
     return names
 
 
@@ -69,8 +69,8 @@ def awaits_installation(state: HostState, component: str) -> bool:
     return component in (named.POD_RESOLVER, named.BACKUP) and is_older
 
 
-def components(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[Component]:
-    for name in component_names(blueprint, host):
-        component = outbound.connected(_BUILDERS[name](blueprint, host, facts), blueprint.spec)
-        images = blueprint.pod_images(host.name, component.artifacts) if name in named.POD_COMPONENTS else ()
+def components(context: RenderContext, host: Host, facts: Facts) -> Iterator[Component]:
+    for name in component_names(context, host):
+        component = outbound.connected(_BUILDERS[name](context, host, facts), context.spec)
+        images = context.pod_images(host.name, component.artifacts) if name in named.POD_COMPONENTS else ()
         yield replace(component, image=images_in(images[0])[0]) if images else component

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from keelwright.model import paths
-from keelwright.model.catalog.artifacts import IMAGE_PROGRAMS
+from keelwright.model.catalog.artifacts import IMAGE_BINARIES
 from keelwright.model.services import File
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.component import Component, HttpProbe, Probe, json_file
@@ -17,15 +17,15 @@ _NODE_CRITICAL = 2_000_001_000
 
 
 def pod_file(component: Component) -> File:
-    program, mounts = component.artifacts[0], list(_mounts(component))
-    environment = {PROGRAM_VARIABLE: f"{paths.unpacked(program)}/{program.name}", **component.settings.env}
+    binary, mounts = component.artifacts[0], list(_mounts(component))
+    environment = {PROGRAM_VARIABLE: f"{paths.unpacked(binary)}/{binary.name}", **component.settings.env}
     # The kubelet cannot be told of an excuse, so it leaves such a component to the watchdog for ten minutes.
     has_excuse = isinstance(component.liveness, HttpProbe) and component.liveness.excuse
     container = {
         "name": component.name,
         "image": component.image,
         "imagePullPolicy": "IfNotPresent",
-        "command": [f"{IMAGE_PROGRAMS}/{program.name}", *map(_literal, component.command[1:])],
+        "command": [f"{IMAGE_BINARIES}/{binary.name}", *map(_literal, component.command[1:])],
         "env": [
             ENVIRONMENT_MARK,
             *({"name": name, "value": _literal(environment[name])} for name in sorted(environment)),

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.components import metrics
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import component_names
 
 CA_FILE, CERT_FILE, KEY_FILE, RULES_FILE = "ca.crt", "client.crt", "client.key", "rules.yaml"
@@ -15,12 +15,12 @@ def alert_rules() -> str:
     return files(__package__).joinpath("alerts.yaml").read_text(encoding="utf-8")
 
 
-def configuration(blueprint: Blueprint) -> KubeObject:
+def configuration(context: RenderContext) -> KubeObject:
     """Prometheus looks for the files that it names beside the one that holds it."""
-    spec = blueprint.spec
+    spec = context.spec
     jobs: dict[str, list[KubeObject]] = defaultdict(list)
     for host in spec.sorted_hosts:
-        for source in metrics.sources(blueprint, host, component_names(blueprint, host)):
+        for source in metrics.sources(context, host, component_names(context, host)):
             # Auxiliary members are members like the others.
             job, _, auxiliary = source.partition("-aux")
             instance = f"{host.name}_aux{auxiliary}" if auxiliary else host.name

@@ -181,7 +181,7 @@ def probe_command(probe: Probe, timeout: int) -> str:
     if not isinstance(probe, HttpProbe):
         # It starts several programs, which a busy host is slow to do.
         return f"timeout {2 * timeout} sh -c {shlex.quote(probe.command)}"
-    options = ["--cacert", probe.authority] if probe.authority else []
+    options = ["--cacert", probe.ca] if probe.ca else []
     options += ["--unix-socket", probe.socket] if probe.socket else []
     command = shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])
     return f"sh -c {shlex.quote(f'{command} || {probe.excuse}')}" if probe.excuse else command

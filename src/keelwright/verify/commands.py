@@ -80,6 +80,6 @@ class UserChecks:
                         os.killpg(process.pid, signal.SIGKILL)
                     await process.wait()
             output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
-            said = output.read().decode(errors="replace").strip()
+            text = output.read().decode(errors="replace").strip()
         title = command.strip().splitlines()[0][:80]
-        return Check(name, "failed", f"`{title}` {cause}. {said}".strip()) if cause else Check(name, "passed", title)
+        return Check(name, "failed", f"`{title}` {cause}. {text}".strip()) if cause else Check(name, "passed", title)

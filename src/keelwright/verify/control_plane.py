@@ -13,84 +13,84 @@ from keelwright.model.state.member_names import host_of
 from keelwright.plan.checks.refusals import described, remedy_for
 from keelwright.plan.phases.state_disks import full
 from keelwright.render.components.apiserver import ENCRYPTED_PREFIX
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import awaits_installation, component_names
-from keelwright.verify.trial import NAMESPACE, Trial, UnmetError, all_of
+from keelwright.verify.context import NAMESPACE, CheckContext, UnmetError, all_of
 
 
-async def hosts_run_their_components(trial: Trial) -> str:
-    snapshot, blueprint = trial.snapshot, Blueprint(trial.record)
+async def hosts_run_their_components(context: CheckContext) -> str:
+    snapshot, render_context = context.snapshot, RenderContext(context.record)
     # `apply` has already said which hosts it leaves out.
-    if not trial.under_lock and (unseen := sorted(snapshot.unseen.keys() & trial.record.hosts.keys())):
-        raise UnmetError(f"{described(snapshot, unseen)}. {remedy_for(snapshot, unseen, '')}".strip())
+    if not context.under_lock and (unobserved := sorted(snapshot.unobserved.keys() & context.record.hosts.keys())):
+        raise UnmetError(f"{described(snapshot, unobserved)}. {remedy_for(snapshot, unobserved, '')}".strip())
 
     async def becomes_ready(host: str, component: str) -> None:
-        if not await trial.fleet.is_ready(host, component):
+        if not await context.fleet.is_ready(host, component):
             unit = snapshot.hosts[host].unit(component)
-            said = full(snapshot.hosts[host]) or unit.probe_output
-            cause = f" ({said})" if said else ""
+            output = full(snapshot.hosts[host]) or unit.probe_output
+            cause = f" ({output})" if output else ""
             raise UnmetError(f"{component} is {'not ready' if unit.running else 'stopped'} on {host}{cause}")
 
     wanted = [
         (name, component)
-        for name in trial.seen(trial.record.spec.sorted_hosts)
-        for component in component_names(blueprint, trial.record.hosts[name].host)
+        for name in context.seen(context.record.spec.sorted_hosts)
+        for component in component_names(render_context, context.record.hosts[name].host)
         if not awaits_installation(snapshot.hosts[name], component)
     ]
     doubtful = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
-    await all_of(*(trial.eventually(partial(becomes_ready, *each)) for each in doubtful))
+    await all_of(*(context.eventually(partial(becomes_ready, *each)) for each in doubtful))
     return f"{len(wanted)} components are ready"
 
 
-async def each_server_writes_and_decrypts(trial: Trial) -> str:
+async def each_server_writes_and_decrypts(context: CheckContext) -> str:
     """Every server writes a Secret, and every server reads all of them."""
-    masters = trial.seen(trial.record.spec.masters)
-    clients = [await trial.fleet.kube(name) for name in masters]
+    control_planes = context.seen(context.record.spec.control_planes)
+    clients = [await context.fleet.kube(name) for name in control_planes]
     plain = secrets.token_hex(16)
     data = {"proof": base64.b64encode(plain.encode()).decode()}
     await all_of(
         *(
-            trial.ensure(client, "secrets", {"metadata": trial.metadata(f"-{index}"), "data": data})
+            context.ensure(client, "secrets", {"metadata": context.metadata(f"-{index}"), "data": data})
             for index, client in enumerate(clients)
         )
     )
 
     async def read_all(client: KubeClient) -> None:
-        for index, writer in enumerate(masters):
-            if (await client.get(f"{NAMESPACE}/secrets/{trial.name}-{index}")).get("data") != data:
+        for index, writer in enumerate(control_planes):
+            if (await client.get(f"{NAMESPACE}/secrets/{context.name}-{index}")).get("data") != data:
                 raise UnmetError(f"{client.host} reads another Secret than {writer} wrote")
 
-    await all_of(*(trial.eventually(partial(read_all, client)) for client in clients))
-    is_encrypted = trial.record.keys.encryption[0].provider != "identity"
-    prefix = Blueprint(trial.record).etcd_prefix
-    store = await trial.eventually(partial(trial.fleet.store, trial.record))
-    for index, writer in enumerate(masters):
-        stored = await trial.eventually(partial(store.value, f"{prefix}secrets/kube-system/{trial.name}-{index}"))
+    await all_of(*(context.eventually(partial(read_all, client)) for client in clients))
+    is_encrypted = context.record.keys.encryption[0].provider != "identity"
+    prefix = RenderContext(context.record).etcd_prefix
+    store = await context.eventually(partial(context.fleet.store, context.record))
+    for index, writer in enumerate(control_planes):
+        stored = await context.eventually(partial(store.value, f"{prefix}secrets/kube-system/{context.name}-{index}"))
         if stored is None:
             raise UnmetError(f"the Secret that {writer} wrote is not in this cluster's etcd")
         if is_encrypted and (not stored.startswith(ENCRYPTED_PREFIX) or plain.encode() in stored):
             raise UnmetError(f"{writer} stores Secrets in etcd without encryption")
     form = "encrypted" if is_encrypted else "unencrypted"
-    return f"a Secret written through each of {', '.join(masters)} is {form} in etcd and read through all"
+    return f"a Secret written through each of {', '.join(control_planes)} is {form} in etcd and read through all"
 
 
-async def endpoint_answers(trial: Trial) -> str:
-    spec = trial.record.spec
-    port = spec.front_door[1]
-    addresses = spec.endpoint.addresses.texts if spec.endpoint else spec.front_door[:1]
-    names = trial.seen(spec.sorted_hosts)
+async def endpoint_answers(context: CheckContext) -> str:
+    spec = context.record.spec
+    port = spec.main_endpoint[1]
+    addresses = spec.endpoint.addresses.texts if spec.endpoint else spec.main_endpoint[:1]
+    names = context.seen(spec.sorted_hosts)
 
     async def attempt() -> str:
         holders: list[str] = []
         if spec.vip:
-            holders = await trial.fleet.holders(names, spec.vip)
+            holders = await context.fleet.holders(names, spec.vip)
             if len(holders) != 1:
-                hint = trial.condition_of(KEEPALIVED, trial.seen(spec.masters))
+                hint = context.condition_of(KEEPALIVED, context.seen(spec.control_planes))
                 raise UnmetError(f"{spec.vip} is held by {' and '.join(holders) or 'no host'}: {hint}")
         # The holder itself would reach the address even if nobody else could.
-        origin = next((name for name in reversed(trial.seen(spec.nodes)) if name not in holders), names[0])
+        origin = next((name for name in reversed(context.seen(spec.nodes)) if name not in holders), names[0])
         for address in addresses:
-            client = await trial.fleet.kube_at(origin, address, port)
+            client = await context.fleet.kube_at(origin, address, port)
             try:
                 await client.get(NAMESPACE)
             finally:
@@ -98,10 +98,10 @@ async def endpoint_answers(trial: Trial) -> str:
         shown = " and ".join(with_port(address, port) for address in addresses)
         return f"{shown} answers {origin}" + (f", and only {holders[0]} holds it" if holders else "")
 
-    return await trial.eventually(attempt)
+    return await context.eventually(attempt)
 
 
-async def leases_are_renewed(trial: Trial, client: KubeClient) -> str:
+async def leases_are_renewed(context: CheckContext, client: KubeClient) -> str:
     async def watch(component: str) -> str:
         renewals: set[str] = set()
 
@@ -110,24 +110,30 @@ async def leases_are_renewed(trial: Trial, client: KubeClient) -> str:
             if spec.get("holderIdentity"):
                 renewals.add(spec["renewTime"])
             if len(renewals) < 2:
-                hint = trial.condition_of(component, trial.seen(trial.record.spec.masters))
+                hint = context.condition_of(component, context.seen(context.record.spec.control_planes))
                 raise UnmetError(f"nobody renews the lease of {component}: {hint}")
             return f"{component} on {spec['holderIdentity'].rpartition('_')[0]}"
 
-        return await trial.eventually(attempt)
+        return await context.eventually(attempt)
 
     return f"renewed by {' and '.join(await all_of(watch(CONTROLLER_MANAGER), watch(SCHEDULER)))}"
 
 
-async def etcd_members_agree(trial: Trial) -> str:
-    if trial.record.spec.etcd.external:
-        return await trial.eventually(partial(_external_etcd_serves, trial))
-    blueprint = Blueprint(trial.record)
-    declared = {blueprint.peer_url(seat).removeprefix("https://") for seat in blueprint.seats}
-    clients = [await trial.fleet.etcd(seat) for seat in blueprint.seats if host_of(seat) in trial.snapshot.hosts]
+async def etcd_members_agree(context: CheckContext) -> str:
+    if context.record.spec.etcd.external:
+        return await context.eventually(partial(_external_etcd_serves, context))
+    render_context = RenderContext(context.record)
+    declared = {
+        render_context.peer_url(member_name).removeprefix("https://") for member_name in render_context.member_names
+    }
+    clients = [
+        await context.fleet.etcd(member_name)
+        for member_name in render_context.member_names
+        if host_of(member_name) in context.snapshot.hosts
+    ]
     if not clients:
         raise UnmetError("no host of etcd answers")
-    _require_sound(trial.snapshot.etcd.evidence, len(declared))
+    _require_sound(context.snapshot.etcd.evidence, len(declared))
 
     async def attempt() -> str:
         statuses = await all_of(*(client.status() for client in clients))
@@ -149,19 +155,19 @@ async def etcd_members_agree(trial: Trial) -> str:
         compared = "hashes" if all(map(can_hash, statuses)) else "counts"
         return f"cluster {ids.pop()}: {len(clients)} members have equal {compared} at revision {revision}"
 
-    return await trial.eventually(attempt)
+    return await context.eventually(attempt)
 
 
 def _require_sound(evidence: Evidence, voters: int) -> None:
     if damaged := evidence.damaged(voters):
-        found = "; ".join(f"the member {seat} is damaged: {cause}" for seat, cause in damaged.items())
+        found = "; ".join(f"the member {member} is damaged: {cause}" for member, cause in damaged.items())
         raise UnmetError(f"{found}. `keelwright apply` rebuilds it")
     if undecided := evidence.undecided(voters):
         raise UnmetError(undecided_message(undecided))
 
 
-async def _external_etcd_serves(trial: Trial) -> str:
-    status = await (await trial.fleet.store(trial.record)).status()
+async def _external_etcd_serves(context: CheckContext) -> str:
+    status = await (await context.fleet.store(context.record)).status()
     if status.alarms:
         raise UnmetError(f"etcd has raised {', '.join(status.alarms)}")
     return f"the external cluster {status.cluster_id} has a leader"

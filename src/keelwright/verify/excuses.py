@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.reports.results import Check, Verdict
 
 # A change to a cluster that fails these can cost data, so no failure of theirs is ever excused.
@@ -32,7 +32,7 @@ def require_sound_store(checks: Iterable[Check]) -> None:
         raise RefusedError(
             f"No change is started while etcd or the API fails its check:\n{vital.failures}",
             _REPAIR_FIRST,
-            code="unhealthy",
+            code=Code.UNHEALTHY,
         )
 
 
@@ -43,7 +43,7 @@ def require_judgeable(checks: Collection[Check], probed: int) -> None:
             f"The change could not be judged, since {', '.join(blind)} cannot be checked on most nodes:\n"
             + Verdict.of(checks).failures,
             f"{_REPAIR_FIRST} If this very change is the repair, set `verify.allowSkipped: true` with it.",
-            code="cannot-verify",
+            code=Code.CANNOT_VERIFY,
         )
 
 

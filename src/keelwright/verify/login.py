@@ -11,19 +11,19 @@ from functools import partial
 
 from keelwright.clients.kube import KubeClient
 from keelwright.model.spec.login import Issuer
-from keelwright.verify.trial import Trial, UnmetError, all_of
+from keelwright.verify.context import CheckContext, UnmetError, all_of
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 # A server says this only once it has fetched the issuer's keys and found that none fits.
 _WRONG_SIGNATURE = "failed to verify id token signature"
 
 
-async def servers_know_the_issuers(trial: Trial) -> str:
-    spec = trial.record.spec
+async def servers_know_the_issuers(context: CheckContext) -> str:
+    spec = context.record.spec
     issuers = [each.issuer for each in spec.kubernetes.authentication.jwt]
-    clients = [await trial.fleet.kube(name) for name in trial.seen(spec.masters)]
+    clients = [await context.fleet.kube(name) for name in context.seen(spec.control_planes)]
     attempts = (partial(require_keys, client, issuer) for client in clients for issuer in issuers)
-    await all_of(*map(trial.eventually, attempts))
+    await all_of(*map(context.eventually, attempts))
     return f"every API server has the keys of {', '.join(issuer.url for issuer in issuers)}"
 
 
@@ -41,9 +41,9 @@ async def require_keys(client: KubeClient, issuer: Issuer) -> None:
         secrets.token_bytes(256),
     )
     token = ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
-    said = (await client.create(_REVIEWS, {"spec": {"token": token}}))["status"].get("error", "")
-    if _WRONG_SIGNATURE not in said:
+    output = (await client.create(_REVIEWS, {"spec": {"token": token}}))["status"].get("error", "")
+    if _WRONG_SIGNATURE not in output:
         raise UnmetError(
-            f"the API server on {client.host} cannot check tokens of {issuer.url} ({said[:300]}): "
+            f"the API server on {client.host} cannot check tokens of {issuer.url} ({output[:300]}): "
             f"its log there gives the cause, in the lines with 'oidc'"
         )

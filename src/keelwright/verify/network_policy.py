@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.objects.cluster import POLICY_GATE
-from keelwright.verify.trial import RUN_LABEL, Trial, UnmetError
+from keelwright.verify.context import RUN_LABEL, CheckContext, UnmetError
 
 NETWORKING = "/apis/networking.k8s.io/v1/namespaces/kube-system"
 POLICIES = f"{NETWORKING}/networkpolicies"
@@ -13,24 +13,24 @@ OPEN: list[KubeObject] = [{}]
 ONLY_DNS: list[KubeObject] = [{"ports": [{"protocol": "UDP", "port": 53}]}]
 
 
-def probe_policy(trial: Trial, egress: list[KubeObject]) -> KubeObject:
+def probe_policy(context: CheckContext, egress: list[KubeObject]) -> KubeObject:
     """While it is open, it lets the probe pods past a policy that denies everything in their namespace."""
-    ours = {"matchLabels": {RUN_LABEL: trial.name}}
+    ours = {"matchLabels": {RUN_LABEL: context.name}}
     spec = {"podSelector": ours, "policyTypes": ["Ingress", "Egress"], "ingress": OPEN, "egress": egress}
-    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": trial.metadata(), "spec": spec}
+    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": context.metadata(), "spec": spec}
 
 
-async def policies_are_rejected(trial: Trial, client: KubeClient) -> str:
+async def policies_are_rejected(context: CheckContext, client: KubeClient) -> str:
     async def attempt() -> str:
         try:
-            await client.create(f"{POLICIES}?dryRun=All", probe_policy(trial, OPEN))
+            await client.create(f"{POLICIES}?dryRun=All", probe_policy(context, OPEN))
         except ApiError as error:
-            if POLICY_GATE not in error.said:
+            if POLICY_GATE not in error.output:
                 raise
             return "nothing enforces a NetworkPolicy, so the API rejects one"
         raise UnmetError("the API accepts a NetworkPolicy that nothing would enforce: run `keelwright apply`")
 
-    return await trial.eventually(attempt)
+    return await context.eventually(attempt)
 
 
 def wider_policies(policies: list[KubeObject], labels: Mapping[str, str]) -> list[str]:

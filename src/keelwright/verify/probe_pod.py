@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from keelwright.model.catalog.artifacts import PROBE_IMAGE
 from keelwright.model.mappings import merged
 from keelwright.model.state.kube import KubeObject
-from keelwright.verify.trial import Trial
+from keelwright.verify.context import CheckContext
 
 PORT = 8080
 NODE_LABEL = "keelwright.local/probe"
@@ -16,8 +16,8 @@ _SERVE = f"trap 'exit 0' TERM; httpd -f -p {PORT} -h {SERVED} & wait $!"
 _LIMITS = {"cpu": "500m", "memory": "64Mi"}
 
 
-def probe_pod(trial: Trial, node: str, number: int, limit_ranges: Iterable[KubeObject]) -> KubeObject:
-    metadata = trial.metadata(f"-{number}")
+def probe_pod(context: CheckContext, node: str, number: int, limit_ranges: Iterable[KubeObject]) -> KubeObject:
+    metadata = context.metadata(f"-{number}")
     metadata["labels"][NODE_LABEL] = str(number)
     # Affinity and not nodeName, so that it takes a working scheduler.
     there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
@@ -25,7 +25,7 @@ def probe_pod(trial: Trial, node: str, number: int, limit_ranges: Iterable[KubeO
         "name": "probe",
         "image": PROBE_IMAGE,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", f"echo {trial.name} | tee {SERVED}/index.html; {_SERVE}"],
+        "command": ["sh", "-c", f"echo {context.name} | tee {SERVED}/index.html; {_SERVE}"],
         "resources": _resources(limit_ranges),
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -34,8 +34,8 @@ def probe_pod(trial: Trial, node: str, number: int, limit_ranges: Iterable[KubeO
         },
     }
     spec = {
-        "containers": [merged(container, trial.probe.container)],
-        "serviceAccountName": trial.name,
+        "containers": [merged(container, context.probe.container)],
+        "serviceAccountName": context.name,
         "affinity": {
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [there]}}
         },
@@ -51,7 +51,7 @@ def probe_pod(trial: Trial, node: str, number: int, limit_ranges: Iterable[KubeO
         # Should this run be killed, its pods end by themselves.
         "activeDeadlineSeconds": 900,
     }
-    return {"metadata": metadata, "spec": merged(spec, trial.probe.spec)}
+    return {"metadata": metadata, "spec": merged(spec, context.probe.spec)}
 
 
 def _resources(limit_ranges: Iterable[KubeObject]) -> KubeObject:

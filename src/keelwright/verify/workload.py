@@ -14,9 +14,9 @@ from keelwright.model.dual_stack import is_v6, with_port
 from keelwright.model.services import CONTROLLER_MANAGER, KUBE_ROUTER, KUBELET, POD_NETWORK, PROXY, SCHEDULER
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.objects.node import not_ready_because
+from keelwright.verify.context import NAMESPACE, RUN_LABEL, CheckContext, UnmetError
 from keelwright.verify.network_policy import NETWORKING, ONLY_DNS, OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import NODE_LABEL, PORT, SERVED, probe_pod
-from keelwright.verify.trial import NAMESPACE, RUN_LABEL, Trial, UnmetError
 
 MOST_PODS = 8
 
@@ -40,20 +40,20 @@ class Call:
     suspect: str | None
 
 
-def probed_nodes(trial: Trial) -> list[str]:
+def probed_nodes(context: CheckContext) -> list[str]:
     """A larger cluster is sampled: the same before and after one change, and otherwise differently each time."""
-    nodes = trial.seen(trial.record.spec.nodes)
-    ended = [run.id for run in trial.record.journal.history if run.ended]
-    seed = "".join(ended[-1:]) if trial.under_lock else trial.name
+    nodes = context.seen(context.record.spec.nodes)
+    ended = [run.id for run in context.record.journal.history if run.ended]
+    seed = "".join(ended[-1:]) if context.under_lock else context.name
     return sorted(sorted(nodes, key=lambda node: hashlib.sha256(f"{seed} {node}".encode()).digest())[:MOST_PODS])
 
 
 class Workload:
     """Its checks return the complaints by node, since one bad node must not hide what happens on the others."""
 
-    def __init__(self, trial: Trial, client: KubeClient) -> None:
-        self._trial, self._client = trial, client
-        self.nodes = probed_nodes(trial)
+    def __init__(self, context: CheckContext, client: KubeClient) -> None:
+        self._context, self._client = context, client
+        self.nodes = probed_nodes(context)
         # The first of them serves the others.
         self.running: list[str] = []
         self._addresses: dict[str, list[str]] = {}
@@ -64,52 +64,52 @@ class Workload:
         return self._addresses[self.running[0]]
 
     async def run_pods(self) -> dict[str, str]:
-        trial, client = self._trial, self._client
+        context, client = self._context, self._client
         try:
-            await trial.ensure(client, "serviceaccounts", {"metadata": trial.metadata()})
-            if trial.record.spec.network.policy == "enforce":
-                await trial.ensure(client, "networkpolicies", probe_policy(trial, OPEN), NETWORKING)
-            service = await trial.ensure(client, "services", self._service(0))
+            await context.ensure(client, "serviceaccounts", {"metadata": context.metadata()})
+            if context.record.spec.network.policy == "enforce":
+                await context.ensure(client, "networkpolicies", probe_policy(context, OPEN), NETWORKING)
+            service = await context.ensure(client, "services", self._service(0))
             self._service_addresses = service["spec"]["clusterIPs"]
-            await trial.eventually(self._require_authority_is_published)
-            limit_ranges = await trial.eventually(partial(client.items, f"{NAMESPACE}/limitranges"))
+            await context.eventually(self._require_ca_is_published)
+            limit_ranges = await context.eventually(partial(client.items, f"{NAMESPACE}/limitranges"))
 
             async def run(node: str) -> None:
-                await trial.ensure(client, "pods", probe_pod(trial, node, self.nodes.index(node), limit_ranges))
-                await trial.eventually(partial(self._require_running, node))
+                await context.ensure(client, "pods", probe_pod(context, node, self.nodes.index(node), limit_ranges))
+                await context.eventually(partial(self._require_running, node))
 
-            complaints = await _complaints(self.nodes, run)
-            running = [node for node in self.nodes if node not in complaints]
+            errors = await _errors(self.nodes, run)
+            running = [node for node in self.nodes if node not in errors]
             if running and (server := self.nodes.index(running[0])):
-                await trial.eventually(
-                    partial(client.apply, f"{NAMESPACE}/services/{trial.name}", self._service(server))
+                await context.eventually(
+                    partial(client.apply, f"{NAMESPACE}/services/{context.name}", self._service(server))
                 )
         except KeelwrightError as error:
             return dict.fromkeys(self.nodes, error.message)
         self.running = running
-        return complaints
+        return errors
 
     async def read_logs(self) -> dict[str, str]:
         async def read(node: str) -> None:
-            if self._trial.name not in await self._client.text(f"{self._path(node)}/log"):
+            if self._context.name not in await self._client.text(f"{self._path(node)}/log"):
                 raise UnmetError(f"the log of the pod on {node} lacks what the pod printed")
 
         return await self._on_each(self.running, read)
 
     async def _on_each(self, nodes: list[str], attempt: Callable[[str], Awaitable[None]]) -> dict[str, str]:
-        return await _complaints(nodes, lambda node: self._trial.eventually(partial(attempt, node)))
+        return await _errors(nodes, lambda node: self._context.eventually(partial(attempt, node)))
 
     def _service(self, server: int) -> KubeObject:
         spec = {
-            "selector": {RUN_LABEL: self._trial.name, NODE_LABEL: str(server)},
+            "selector": {RUN_LABEL: self._context.name, NODE_LABEL: str(server)},
             "ports": [{"port": 80, "targetPort": PORT}],
             "ipFamilyPolicy": "PreferDualStack",
         }
-        return {"apiVersion": "v1", "kind": "Service", "metadata": self._trial.metadata(), "spec": spec}
+        return {"apiVersion": "v1", "kind": "Service", "metadata": self._context.metadata(), "spec": spec}
 
     def calls(self) -> list[Call]:
         """Each needs the ones before it."""
-        name, spec, server = self._trial.name, self._trial.record.spec, self.running[0]
+        name, spec, server = self._context.name, self._context.record.spec, self.running[0]
         fqdn = f"{name}.kube-system.svc.{spec.network.dns_domain}"
         calls = [
             Call("exec", f"cat {SERVED}/index.html", name, "a command ran in each pod", "runs no command", KUBELET),
@@ -157,24 +157,24 @@ class Workload:
                 output = (await self._client.execute(self._path(node), ("sh", "-c", _script(pending))))[1]
             except UnreachableError as error:
                 output = f"0 {error.message}"
-            position, _, said = output.strip().partition(" ")
+            position, _, text = output.strip().partition(" ")
             if position == "done":
                 del stuck[node]
                 return
             call = pending[int(position)] if position.isdigit() else pending[0]
-            stuck[node] = call, " ".join(said.split())[:200] or "no answer"
+            stuck[node] = call, " ".join(text.split())[:200] or "no answer"
             raise UnmetError(call.name)
 
         await self._on_each(self.running, attempt)
-        complaints: dict[str, dict[str, str]] = {}
-        for node, (call, said) in sorted(stuck.items()):
-            hint = f": {self._trial.condition_of(call.suspect, [node])}" if call.suspect else ""
-            complaints.setdefault(call.name, {})[node] = f"the pod on {node} {call.failure} ({said}){hint}"
-        return complaints
+        errors: dict[str, dict[str, str]] = {}
+        for node, (call, text) in sorted(stuck.items()):
+            hint = f": {self._context.condition_of(call.suspect, [node])}" if call.suspect else ""
+            errors.setdefault(call.name, {})[node] = f"the pod on {node} {call.failure} ({text}){hint}"
+        return errors
 
     async def obey_a_policy(self, nodes: list[str], without_dns: Collection[str]) -> dict[str, str]:
         """The pods on `nodes` have made the calls. Allowed only DNS, each must keep that and lose another."""
-        trial, calls = self._trial, {call.name: call for call in self.calls()}
+        context, calls = self._context, {call.name: call for call in self.calls()}
         denied = calls.get("token", calls["pod-network"])
 
         async def attempt(node: str) -> None:
@@ -183,11 +183,11 @@ class Workload:
             position = output.strip().partition(" ")[0]
             if position != "1":
                 fault = "can do what a policy denies" if position == "done" else "cannot do what a policy allows"
-                raise UnmetError(f"the pod on {node} {fault}: {trial.condition_of(KUBE_ROUTER, [node])}")
+                raise UnmetError(f"the pod on {node} {fault}: {context.condition_of(KUBE_ROUTER, [node])}")
 
         try:
-            await trial.eventually(
-                partial(self._client.apply, f"{POLICIES}/{trial.name}", probe_policy(trial, ONLY_DNS))
+            await context.eventually(
+                partial(self._client.apply, f"{POLICIES}/{context.name}", probe_policy(context, ONLY_DNS))
             )
         except KeelwrightError as error:
             return dict.fromkeys(nodes, error.message)
@@ -198,20 +198,22 @@ class Workload:
         has_services = any(call.name == "token" for call in self.calls())
         return [node for node in nodes if has_services or node != self.running[0]]
 
-    async def _require_authority_is_published(self) -> None:
+    async def _require_ca_is_published(self) -> None:
         """A pod that starts before this exists waits out the kubelet's back-off."""
         if await self._client.find(f"{NAMESPACE}/configmaps/kube-root-ca.crt") is None:
-            hint = self._trial.condition_of(CONTROLLER_MANAGER, self._trial.seen(self._trial.record.spec.masters))
+            hint = self._context.condition_of(
+                CONTROLLER_MANAGER, self._context.seen(self._context.record.spec.control_planes)
+            )
             raise UnmetError(f"no controller has published the cluster's CA: {hint}")
 
     async def _require_running(self, node: str) -> None:
         pod = await self._client.find(self._path(node)) or {}
-        if complaint := self._not_running(node, pod):
-            raise UnmetError(complaint)
+        if error_text := self._not_running(node, pod):
+            raise UnmetError(error_text)
         self._addresses[node] = [each["ip"] for each in pod["status"]["podIPs"]]
 
     def _not_running(self, node: str, pod: KubeObject) -> str | None:
-        trial, status = self._trial, pod.get("status", {})
+        context, status = self._context, pod.get("status", {})
         if not pod:
             return f"the pod for {node} was deleted"
         if status.get("phase") == "Running" and status.get("podIP"):
@@ -219,29 +221,28 @@ class Workload:
         if not pod["spec"].get("nodeName"):
             for condition in status.get("conditions", []):
                 return f"the scheduler finds no room on {node}: {condition.get('message')}"
-            return (
-                f"no scheduler placed the pods: {trial.condition_of(SCHEDULER, trial.seen(trial.record.spec.masters))}"
-            )
+            schedulers = context.seen(context.record.spec.control_planes)
+            return f"no scheduler placed the pods: {context.condition_of(SCHEDULER, schedulers)}"
         states = [state for each in status.get("containerStatuses", []) for state in each["state"].values()]
         doing = states[0].get("reason") if states else status.get("message", "not picked up")
-        return f"the kubelet on {node} does not run its pod ({doing}): {trial.condition_of(KUBELET, [node])}"
+        return f"the kubelet on {node} does not run its pod ({doing}): {context.condition_of(KUBELET, [node])}"
 
     def _name(self, node: str) -> str:
-        return f"{self._trial.name}-{self.nodes.index(node)}"
+        return f"{self._context.name}-{self.nodes.index(node)}"
 
     def _path(self, node: str) -> str:
         return f"{NAMESPACE}/pods/{self._name(node)}"
 
 
-async def _complaints(nodes: Iterable[str], check: Callable[[str], Awaitable[None]]) -> dict[str, str]:
-    async def complaint(node: str) -> tuple[str, str]:
+async def _errors(nodes: Iterable[str], check: Callable[[str], Awaitable[None]]) -> dict[str, str]:
+    async def error_text(node: str) -> tuple[str, str]:
         try:
             await check(node)
         except KeelwrightError as error:
             return node, error.message.rstrip(".")
         return node, ""
 
-    return {node: text for node, text in await asyncio.gather(*map(complaint, nodes)) if text}
+    return {node: text for node, text in await asyncio.gather(*map(error_text, nodes)) if text}
 
 
 def _fetch_from_each(addresses: list[str], port: int) -> str:
@@ -260,30 +261,30 @@ def _script(calls: list[Call]) -> str:
     return "".join(lines) + "echo done"
 
 
-async def nodes_are_ready(trial: Trial, client: KubeClient) -> str:
-    wanted = trial.seen(trial.record.spec.nodes)
+async def nodes_are_ready(context: CheckContext, client: KubeClient) -> str:
+    wanted = context.seen(context.record.spec.nodes)
 
     async def attempt() -> str:
-        causes = await unready_nodes(trial, client)
+        causes = await unready_nodes(context, client)
         if causes:
             raise UnmetError("; ".join(f"{name} is not ready: {cause}" for name, cause in causes.items()))
         return f"{len(wanted)} nodes are Ready"
 
-    return await trial.eventually(attempt)
+    return await context.eventually(attempt)
 
 
-async def unready_nodes(trial: Trial, client: KubeClient) -> dict[str, str]:
+async def unready_nodes(context: CheckContext, client: KubeClient) -> dict[str, str]:
     nodes = {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
     causes = {
         name: not_ready_because(nodes[name]) if name in nodes else "it has no Node"
-        for name in trial.seen(trial.record.spec.nodes)
+        for name in context.seen(context.record.spec.nodes)
     }
     return {name: cause for name, cause in causes.items() if cause}
 
 
-async def _may_come_with_an_addon(trial: Trial, client: KubeClient) -> bool:
+async def _may_come_with_an_addon(context: CheckContext, client: KubeClient) -> bool:
     """Nodes take a while to notice a network. Whichever it is, it begins with a pod on the host's own."""
-    kube = trial.snapshot.kube
+    kube = context.snapshot.kube
     if not (kube and any(entry.digest for entry in kube.addons.entries.values())):
         return False
     pods = await client.items("/api/v1/pods", fieldSelector="spec.hostNetwork=true")
@@ -291,20 +292,20 @@ async def _may_come_with_an_addon(trial: Trial, client: KubeClient) -> bool:
     return any(kind in ("DaemonSet", "ReplicaSet") for kind in owners)
 
 
-async def awaits_a_pod_network(trial: Trial, client: KubeClient) -> bool:
+async def awaits_a_pod_network(context: CheckContext, client: KubeClient) -> bool:
     """With `cni: none`, whether all that the nodes lack is the network that the user is yet to install."""
-    if trial.record.spec.network.cni != "none" or await _may_come_with_an_addon(trial, client):
+    if context.record.spec.network.cni != "none" or await _may_come_with_an_addon(context, client):
         return False
     # Nodes that have lost their network look like nodes that never had one, but for the pods that it gave addresses.
     if await client.items("/api/v1/pods", fieldSelector="spec.hostNetwork=false,status.phase=Running"):
         return False
 
     async def attempt() -> bool:
-        causes = await unready_nodes(trial, client)
+        causes = await unready_nodes(context, client)
         if any("NetworkPluginNotReady" not in cause for cause in causes.values()):
             raise UnmetError(str(causes))
-        return len(causes) == len(trial.seen(trial.record.spec.nodes))
+        return len(causes) == len(context.seen(context.record.spec.nodes))
 
     with suppress(UnmetError):
-        return await trial.eventually(attempt)
+        return await context.eventually(attempt)
     return False

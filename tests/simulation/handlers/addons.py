@@ -19,7 +19,7 @@ def _put(context, table: str, name: str, value: object):
 
 
 def _helm(context, step, version: str | None):
-    require(HELM in context.world.reach(step.master).artifacts, f"{step.master} has no helm")
+    require(HELM in context.world.reach(step.control_plane).artifacts, f"{step.control_plane} has no helm")
     yield from _put(context, "releases", step.entry.name, version)
 
 
@@ -44,7 +44,7 @@ def _apply_addon(context, step):
     yield from _put(context, "entries", addon.name, entry.model_copy(update=done))
 
 
-@handles(steps.NoteAddon)
+@handles(steps.RecordAddon)
 def _note_addon(context, step):
     yield from _put(context, "entries", step.entry.name, step.entry)
 

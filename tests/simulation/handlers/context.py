@@ -8,7 +8,7 @@ from keelwright.model.state.member_names import host_of
 from keelwright.model.state.record import Record, Sealed
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import HostStep, Step
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.simulation.failures import StepError
 from tests.simulation.machine import Machine
 from tests.simulation.store import Contents, Store
@@ -46,17 +46,17 @@ class Context:
             raise StepError(f"{machine.name} is another machine")
         return machine
 
-    def member(self, seat: str) -> Store | None:
+    def member(self, member_name: str) -> Store | None:
         """The store of the member in this seat, if it answers, votes and has a leader."""
-        store = self.world.store_at(seat) if self.world.answers(host_of(seat)) else None
-        return store if store and store.has_quorum and seat in store.voters else None
+        store = self.world.store_at(member_name) if self.world.answers(host_of(member_name)) else None
+        return store if store and store.has_quorum and member_name in store.voters else None
 
     def store(self, record: Record) -> Store:
         """Whichever answers at the places that this record names."""
         if external := record.spec.etcd.external:
-            found = [self.world.external(external)] if any(map(self.world.answers, record.keepers)) else []
+            found = [self.world.external(external)] if any(map(self.world.answers, record.state_replicas)) else []
         else:
-            found = map(self.member, Blueprint(record).seats)
+            found = map(self.member, RenderContext(record).member_names)
         for store in filter(None, found):
             return store
         raise StepError("no member of etcd can serve", "unreachable")

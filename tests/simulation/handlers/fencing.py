@@ -12,14 +12,14 @@ _SILENCED = {
 }
 
 
-@handles(steps.Fence)
+@handles(steps.BlockApiServer)
 def _fence(context, step):
     machine = context.machine(step)
     machine.is_fenced = True
     machine.stop(named.API_SERVER)
 
 
-@handles(steps.Unfence)
+@handles(steps.UnblockApiServer)
 def _unfence(context, step):
     context.machine(step).is_fenced = False
 
@@ -37,7 +37,7 @@ def _quarantine(context, step):
     context.world.written_off -= {step.host}
 
 
-@handles(steps.AnnounceStore)
+@handles(steps.AnnounceEtcd)
 def _announce_store(context, step):
     if not context.member(step.host):
         raise StepError(f"{step.host} does not answer", "unreachable")

@@ -5,7 +5,7 @@ from keelwright.model import steps
 from keelwright.model.reports.results import Check
 from keelwright.model.state.member_names import host_of
 from keelwright.model.steps import RepairBaseline
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import component_names
 from keelwright.verify import excuses
 from tests.simulation.failures import StepError
@@ -43,29 +43,29 @@ def _checks(context: Context) -> list[Check]:
 
 def _failures(context: Context) -> dict[str, str]:
     """By the name of the check."""
-    world, blueprint = context.world, Blueprint(context.snapshot.record.record)
-    store = world.store_of(blueprint.record)
-    seen = [host for host in blueprint.spec.hosts if host.name in context.snapshot.hosts]
+    world, render_context = context.world, RenderContext(context.snapshot.record.record)
+    store = world.store_of(render_context.record)
+    seen = [host for host in render_context.spec.hosts if host.name in context.snapshot.hosts]
     found = {check: f"{check} fails" for check in sorted(world.failing_checks)}
     for host in seen:
-        for component in component_names(blueprint, host):
+        for component in component_names(render_context, host):
             if not world.is_ready(host.name, component):
                 found["components"] = f"{found.get('components', '')}{host.name}: {component} does not work. "
             elif world[host.name].has_expired(component, world.now):
                 found["certificates"] = f"{host.name}: a certificate of {component} has expired"
     for component, check in ((named.CONTROLLER_MANAGER, "token"), (named.SCHEDULER, "pods")):
         leader = world.leases.get(component)
-        if leader is None or world[leader].processes[component].program in world.idle:
+        if leader is None or world[leader].processes[component].binary in world.idle:
             found[check] = f"no {component} does its work"
-    masters = [host.name for host in seen if host.is_master]
-    if not (store and masters) or any(world.backends.get(name) != {store.token} for name in masters):
+    control_planes = [host.name for host in seen if host.is_control_plane]
+    if not (store and control_planes) or any(world.backends.get(name) != {store.token} for name in control_planes):
         found["api"] = f"not every {named.API_SERVER} writes to the cluster's etcd"
     if store and HARMFUL in store.contents.releases.values():
         found["service"] = "an add-on has broken Services"
     if store is None or store.alarms or not store.has_quorum:
         found["etcd"] = "etcd takes no writes"
-    elif not set(store.voters) == store.members.keys() == set(blueprint.seats):
+    elif not set(store.voters) == store.members.keys() == set(render_context.member_names):
         found["etcd"] = "etcd's voters and the file disagree"
-    elif any(host_of(seat) in context.snapshot.hosts for seat in store.members.keys() - store.up):
+    elif any(host_of(member) in context.snapshot.hosts for member in store.members.keys() - store.up):
         found["etcd"] = "a member does not answer"
     return found

@@ -18,7 +18,7 @@ def _create_machine(context, step):
 
 @handles(steps.InstallPackages)
 def _install_packages(context, step):
-    context.machine(step).missing_programs = frozenset()
+    context.machine(step).missing_binaries = frozenset()
 
 
 @handles(steps.DeleteMachine)
@@ -35,7 +35,7 @@ def _delete_machine(context, step):
     world.busy -= {step.host}
 
 
-@handles(cloud.Arrange)
+@handles(cloud.ReconcileCloud)
 def _arrange(context, step):
     raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
 
@@ -53,7 +53,7 @@ def _reboot(context, step):
     machine.power_on()
 
 
-@handles(steps.Dismantle)
+@handles(steps.ResetNode)
 def _dismantle(context, step):
     world, machine = context.world, context.identified(step)
     machine.erase_root()

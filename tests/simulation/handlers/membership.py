@@ -32,8 +32,8 @@ def _forbid_empty_start(context, step):
 
 @handles(steps.SnapshotEtcd)
 def _snapshot_etcd(context, step):
-    if step.required and not context.world.store_at(step.seat):
-        raise StepError(f"{step.seat}: no snapshot can be had")
+    if step.required and not context.world.store_at(step.member_name):
+        raise StepError(f"{step.member_name}: no snapshot can be had")
 
 
 @handles(steps.SetAsideEtcd)
@@ -53,32 +53,34 @@ def _add_learner(context, step):
         raise StepError(f"{step.host}: its peer port cannot be reached", "join")
     yield from context.until(lambda: _asked(context, step), "etcd has no leader", "join")
     store = _asked(context, step)
-    if step.seat not in store.members:
+    if step.member_name not in store.members:
         yield from context.until(lambda: store.up.issuperset(store.voters), "unhealthy cluster", "join")
-        require(len(store.voters) == len(store.members), f"{step.seat} would be a second learner")
-        enlist(store, step.seat, (step.address, slot_of(step.seat).peer_port), learner=True)
+        require(len(store.voters) == len(store.members), f"{step.member_name} would be a second learner")
+        enlist(store, step.member_name, (step.address, slot_of(step.member_name).peer_port), learner=True)
         yield
     _license(context, step, store.places, None)
 
 
 @handles(steps.Promote)
 def _promote(context, step):
-    yield from context.until(lambda: (store := _asked(context, step)) and step.seat in store.up, "not in sync", "join")
+    yield from context.until(
+        lambda: (store := _asked(context, step)) and step.member_name in store.up, "not in sync", "join"
+    )
     members = _asked(context, step).members
-    members[step.seat] = replace(members[step.seat], learner=False)
+    members[step.member_name] = replace(members[step.member_name], learner=False)
 
 
 @handles(steps.RemoveMember)
 def _remove_member(context, step):
     yield from context.until(lambda: _asked(context, step), "etcd has no leader")
     store = _asked(context, step)
-    for seat in [seat for seat, member in store.members.items() if member.id == step.member_id]:
-        if seat in store.voters and seat in store.up:
-            rest = set(store.voters) - {seat}
+    for member_name in [member_name for member_name, member in store.members.items() if member.id == step.member_id]:
+        if member_name in store.voters and member_name in store.up:
+            rest = set(store.voters) - {member_name}
             if len(rest & store.up) < majority(len(rest)):
                 raise StepError("unhealthy cluster")
-        store.move_leader_off(seat)
-        del store.members[seat]
+        store.move_leader_off(member_name)
+        del store.members[member_name]
         context.world.is_verified = False
 
 
@@ -87,10 +89,12 @@ def _shed_clients(context, step):
     return bounce(context.world, context.machine(step), step.component)
 
 
-def _license(context: Context, step: steps.EtcdStep, places: Iterable[Place], founding_token: str | None) -> None:
+def _license(
+    context: Context, step: steps.EtcdStep, places: Iterable[Place], initial_cluster_token: str | None
+) -> None:
     machine = context.machine(step)
     machine.marker = context.record.etcd_token
-    machine.permits[step.component] = Permit(frozenset(places), founding_token)
+    machine.permits[step.component] = Permit(frozenset(places), initial_cluster_token)
 
 
 def _asked(context: Context, step: steps.MemberStep) -> Store | None:

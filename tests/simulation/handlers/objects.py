@@ -15,8 +15,8 @@ def any_api_server(context: Context) -> Generator[StepError | None, None, Store]
     world, record = context.world, context.record
 
     def ready() -> list[str]:
-        masters = (*(master.name for master in record.spec.masters), *record.keepers)
-        return [name for name in masters if name in world.backends and world.answers(name)]
+        control_planes = (*(control_plane.name for control_plane in record.spec.control_planes), *record.state_replicas)
+        return [name for name in control_planes if name in world.backends and world.answers(name)]
 
     yield from context.until(ready, "no API server answers", "unreachable")
     return world.stores[min(world.backends[ready()[0]])]
@@ -50,7 +50,9 @@ def _delete_node(context, step):
 def _configure_node(context, step):
     store = yield from any_api_server(context)
     live = store.contents.nodes.get(step.host)
-    store.put_node(step.host, node_object.reconciled(live, step.wish) if live else node_object.new_node(step.wish))
+    store.put_node(
+        step.host, node_object.reconciled(live, step.desired) if live else node_object.new_node(step.desired)
+    )
 
 
 @handles(steps.ApplyObjects)

@@ -6,7 +6,7 @@ from keelwright.errors import RefusedError
 from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.record import Record
 from keelwright.model.steps import etcd as steps
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 from tests.simulation.store import Contents
@@ -19,20 +19,20 @@ def is_cut_off(world: World, host: str, peers: Iterable[str]) -> bool:
 
 
 def keep_backup(world: World, location: str, record: Record, contents: Contents) -> None:
-    version = Blueprint(record).etcd_program.version
+    version = RenderContext(record).etcd_binary.version
     world.backups[location] = OpenBackup(location, record, world.now, contents.revision, version, 0, "", None), contents
 
 
 @handles(steps.CheckRoutes)
 def _check_routes(context, step):
-    if is_cut_off(context.world, step.host, (*step.peers, *step.masters)):
+    if is_cut_off(context.world, step.host, (*step.peers, *step.control_planes)):
         raise RefusedError(f"{step.host} cannot join etcd", code="join")
 
 
 @handles(steps.CheckExternalEtcd)
 def _check_external_etcd(context, step):
     store = context.world.external(step.etcd)
-    if store is None or not all(map(context.world.answers, step.masters)):
+    if store is None or not all(map(context.world.answers, step.control_planes)):
         raise RefusedError("etcd.external cannot be reached", code="external-etcd")
     is_empty = not store.contents.writes
     if step.is_new and not is_empty:
@@ -43,7 +43,7 @@ def _check_external_etcd(context, step):
 
 @handles(steps.TakeBackup)
 def _take_backup(context, step):
-    if Blueprint(context.record).etcd_program not in context.machine(step).artifacts:
+    if RenderContext(context.record).etcd_binary not in context.machine(step).artifacts:
         raise StepError(f"{step.host} has no etcdctl")
     location = context.for_the_journal["backup"] = f"host://{step.host}/{context.lock_token}"
     keep_backup(context.world, location, context.record, context.store(context.record).contents)

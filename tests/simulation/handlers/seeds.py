@@ -12,7 +12,7 @@ from tests.simulation.machine import Machine
 from tests.simulation.store import Contents, Store
 
 
-def _ready_for_a_seed(context: Context, step: steps.UploadSeed | steps.Salvage) -> Machine:
+def _ready_for_a_seed(context: Context, step: steps.UploadSnapshot | steps.SnapshotSurvivor) -> Machine:
     machine = context.machine(step)
     if Artifact("etcd", step.etcd_version) not in machine.artifacts:
         raise StepError(f"{step.host} lacks etcd's programs")
@@ -20,15 +20,15 @@ def _ready_for_a_seed(context: Context, step: steps.UploadSeed | steps.Salvage) 
     return machine
 
 
-@handles(steps.UploadSeed)
+@handles(steps.UploadSnapshot)
 def _upload_seed(context, step):
     _ready_for_a_seed(context, step)
     yield
     context.machine(step).seeds[paths.seed(step.token, ETCD)] = context.restoring
 
 
-@handles(steps.Salvage)
-def _salvage(context, step):
+@handles(steps.SnapshotSurvivor)
+def _snapshot_survivor(context, step):
     if step.earlier_seed:
         seeds = context.machine(step).seeds
         seeds[paths.seed(step.token, step.component)] = seeds[step.earlier_seed]
@@ -52,6 +52,6 @@ def _restore_etcd(context, step):
     if not any(data.store == step.token for each in world.machines.values() for data in each.data.values()):
         contents = seed._replace(revision=seed.revision + step.bump)
         store = world.stores[step.token] = Store(step.token, contents=contents, is_from_seed=bool(step.seed))
-        for seat, url in step.members:
-            enlist(store, seat, place_of(url), learner=False)
+        for member, url in step.members:
+            enlist(store, member, place_of(url), learner=False)
     machine.data[ETCD], machine.seeds = mark_started(world.stores[step.token], step.host), {}

@@ -31,9 +31,9 @@ def _drop_record(context, step):
     context.machine(step).record = None
 
 
-@handles(steps.NoteKeepers)
+@handles(steps.ListStateReplicas)
 def _note_keepers(context, step):
-    context.machine(step).keepers = step.keepers
+    context.machine(step).state_replicas = step.state_replicas
 
 
 @handles(steps.Enroll)

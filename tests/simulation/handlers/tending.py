@@ -7,30 +7,30 @@ from tests.simulation.handlers.context import Context, handles
 from tests.simulation.store import Store
 
 
-def _store(context: Context, seat: str) -> Store:
-    if store := context.member(seat):
+def _store(context: Context, member: str) -> Store:
+    if store := context.member(member):
         return store
-    raise StepError(f"{seat} does not answer", "unreachable")
+    raise StepError(f"{member} does not answer", "unreachable")
 
 
 @handles(steps.Compact)
 def _compact(context, step):
-    _store(context, step.seat).is_compacted = True
+    _store(context, step.member_name).is_compacted = True
 
 
 @handles(steps.Defragment)
 def _defragment(context, step):
     yield from context.until(lambda: all(map(context.member, step.members)), "a member lags", "catching-up")
-    store = _store(context, step.seat)
-    store.move_leader_off(step.seat)
+    store = _store(context, step.member_name)
+    store.move_leader_off(step.member_name)
     # With the alarm raised, the API servers cannot compact.
     if store.is_compacted or not store.alarms:
-        store.bloated -= {step.seat}
+        store.bloated -= {step.member_name}
 
 
 @handles(steps.ClearAlarm)
 def _clear_alarm(context, step):
-    store, *_ = (_store(context, seat) for seat in (step.seat, *step.members))
+    store, *_ = (_store(context, member) for member in (step.member_name, *step.members))
     if store.bloated:
         raise StepError(f"{min(store.bloated)} is still over the quota", "no-space")
     store.alarms = ()
@@ -38,7 +38,7 @@ def _clear_alarm(context, step):
 
 @handles(steps.ClearCorruptAlarm)
 def _clear_corrupt_alarm(context, step):
-    store, *_ = (_store(context, seat) for seat in step.voters)
+    store, *_ = (_store(context, member) for member in step.voters)
     store.alarms = tuple(alarm for alarm in store.alarms if alarm != "CORRUPT")
 
 
@@ -48,7 +48,7 @@ def _release_reserve(context, step):
     machine.has_reserve, machine.free_bytes = False, machine.free_bytes + paths.RESERVE_BYTES
 
 
-@handles(steps.TidyStateDisk)
+@handles(steps.PruneStateDisk)
 def _tidy_state_disk(context, step):
     if context.world.answers(step.host):
         machine = context.machine(step)

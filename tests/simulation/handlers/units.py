@@ -3,7 +3,7 @@
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.catalog.artifacts import images_in
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Progress, handles
 from tests.simulation.machine import Machine
@@ -11,7 +11,7 @@ from tests.simulation.settings import BAD_FLAG
 from tests.simulation.world import World
 
 
-@handles(steps.Deliver)
+@handles(steps.Upload)
 def _deliver(context, step):
     context.machine(step).artifacts |= {step.artifact}
 
@@ -63,10 +63,10 @@ def _stop(context, step):
     machine = context.machine(step)
     if step.for_good:
         machine.change(step.component, starts_at_boot=False)
-    _halt(context.world, machine, step.component)
+    _pause(context.world, machine, step.component)
 
 
-@handles(steps.Retire)
+@handles(steps.RemoveComponent)
 def _retire(context, step):
     machine = context.machine(step)
     machine.stop(step.component)
@@ -76,7 +76,7 @@ def _retire(context, step):
 
 
 def bounce(world: World, machine: Machine, component: str) -> Progress:
-    _halt(world, machine, component)
+    _pause(world, machine, component)
     yield
     world.reach(machine.name).load(component)
     yield from _ready(world, machine.name, component)
@@ -99,7 +99,7 @@ def _ready(world: World, name: str, component: str) -> Progress:
             world.settle()
 
 
-def _halt(world: World, machine: Machine, component: str) -> None:
-    if component in SLOTS and (store := world.store_at(seat := seat_of(machine.name, component))):
-        store.move_leader_off(seat)
+def _pause(world: World, machine: Machine, component: str) -> None:
+    if component in SLOTS and (store := world.store_at(member := member_name_of(machine.name, component))):
+        store.move_leader_off(member)
     machine.stop(component)

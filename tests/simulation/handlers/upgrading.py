@@ -11,7 +11,7 @@ from tests.simulation.machine import DAEMONS
 
 @handles(steps.CheckRemovedApis)
 def _check_removed_apis(context, step):
-    for name in step.masters:
+    for name in step.control_planes:
         if not context.world.runs_on(context.world.reach(name).name, named.API_SERVER):
             raise StepError(f"{name}: its API server does not answer", "unreachable")
     if context.world.uses_removed_apis:
@@ -70,7 +70,7 @@ def _restart_pods(context, step):
     machine.shims[DAEMONS] = machine.containerd
 
 
-@handles(steps.PrunePrograms)
+@handles(steps.PruneBinaries)
 def _prune_programs(context, step):
     context.machine(step).artifacts -= set(step.artifacts)
 

@@ -21,7 +21,7 @@ def _hand_over_vip(context, step):
         require(world.failed or world.holder in step.successors, f"the VIP went to {world.holder}, which is not ready")
 
 
-@handles(steps.Recycle)
+@handles(steps.DrainConnections)
 def _recycle(context, step):
     world, machine = context.world, context.machine(step)
     if world.reach(step.old_holder).handover is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 
 # 64 bits and little-endian, as both amd64 and arm64 are.
 _MAGIC = b"\x7fELF\x02\x01"
@@ -25,28 +25,28 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Program:
+class Binary:
     arch: str
     interpreter: str | None
     needs: Needs
 
 
 def needs_of(files: Iterable[Path]) -> Needs:
-    each = [program.needs for program in map(read_program, files) if program]
+    each = [binary.needs for binary in map(read_binary, files) if binary]
     libraries = {library for needs in each for library in needs.libraries}
     return Needs(max((needs.glibc for needs in each if needs.glibc), default=None), tuple(sorted(libraries)))
 
 
-def read_program(path: Path) -> Program | None:
+def read_binary(path: Path) -> Binary | None:
     """None for any other kind of file."""
     with path.open("rb") as file:
         if file.read(len(_MAGIC)) != _MAGIC:
             return None
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             try:
-                return _Elf(content).program()
+                return _Elf(content).binary()
             except (struct.error, LookupError, ValueError, OverflowError):
-                raise KeelwrightError(f"The program {path.name} is damaged.", code="fetch-failed") from None
+                raise KeelwrightError(f"The program {path.name} is damaged.", code=Code.FETCH_FAILED) from None
 
 
 class _Elf:
@@ -58,9 +58,9 @@ class _Elf:
         # Each one's kind, offset in the file, address in memory and size in the file.
         self._segments = [struct.unpack_from("<I4xQQ8xQ", content, start + size * index) for index in range(count)]
 
-    def program(self) -> Program:
+    def binary(self) -> Binary:
         interpreter = next((self._text(offset) for kind, offset, _, _ in self._segments if kind == _PT_INTERP), None)
-        return Program(_MACHINES.get(self._machine, "another architecture"), interpreter, self._needs())
+        return Binary(_MACHINES.get(self._machine, "another architecture"), interpreter, self._needs())
 
     def _needs(self) -> Needs:
         tables = (

@@ -4,11 +4,11 @@ import mmap
 import re
 from pathlib import Path, PurePosixPath
 
-from keelwright.artifacts.formats.elf import read_program
+from keelwright.artifacts.formats.elf import read_binary
 from keelwright.artifacts.formats.oci import Image, write_archive
 from keelwright.artifacts.formats.tar import TarWriter
-from keelwright.errors import KeelwrightError
-from keelwright.model.catalog.artifacts import IMAGE_PROGRAMS, PAUSE_IMAGE, PROBE_IMAGE, coredns_image
+from keelwright.errors import Code, KeelwrightError
+from keelwright.model.catalog.artifacts import IMAGE_BINARIES, PAUSE_IMAGE, PROBE_IMAGE, coredns_image
 
 _PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 _GROUP = b"root:x:0:\nnogroup:x:65534:\n"
@@ -51,10 +51,10 @@ def build_coredns_image(coredns: Path, version: str, arch: str, folder: Path) ->
     return target
 
 
-def build_component_image(name: str, program: Path, libc: Path | None, arch: str, folder: Path) -> Path:
+def build_component_image(name: str, binary: Path, libc: Path | None, arch: str, folder: Path) -> Path:
     """`libc` is the root of Debian's libc6, for a program that is not static."""
-    place = f"{IMAGE_PROGRAMS}/{program.name}"
-    files = {place: program} | (_libraries_of(program, libc) if libc else {})
+    place = f"{IMAGE_BINARIES}/{binary.name}"
+    files = {place: binary} | (_libraries_of(binary, libc) if libc else {})
     layer = folder / "component-layer.tar"
     with layer.open("wb") as out, TarWriter(out) as tar:
         for parent in sorted({str(each)[1:] for path in files for each in PurePosixPath(path).parents[:-1]}):
@@ -70,9 +70,9 @@ def build_component_image(name: str, program: Path, libc: Path | None, arch: str
     return target
 
 
-def _libraries_of(program: Path, libc: Path) -> dict[str, Path]:
+def _libraries_of(binary: Path, libc: Path) -> dict[str, Path]:
     """The loader and the libraries, by their places in an image."""
-    elf = read_program(program)
+    elf = read_binary(binary)
     if not (elf and elf.interpreter):
         return {}
     folder = next((path.parent for path in libc.glob("usr/lib/*-linux-gnu/libc.so.6")), libc)
@@ -81,8 +81,8 @@ def _libraries_of(program: Path, libc: Path) -> dict[str, Path]:
     while wanted:
         name = wanted.pop()
         if (place := f"/lib/{folder.name}/{name}") not in found:
-            if not ((folder / name).is_file() and (library := read_program(folder / name))):
-                raise KeelwrightError(f"{program.name} needs {name}, which libc6 lacks.", code="fetch-failed")
+            if not ((folder / name).is_file() and (library := read_binary(folder / name))):
+                raise KeelwrightError(f"{binary.name} needs {name}, which libc6 lacks.", code=Code.FETCH_FAILED)
             found[place] = folder / name
             wanted += library.needs.libraries
     return found
@@ -99,5 +99,5 @@ def _applets_of(busybox: Path) -> list[str]:
             break  # Some other string follows the table.
         applets.append(name)
     if not {"sh", "sleep"} <= set(applets):
-        raise KeelwrightError("Cannot find sh and sleep among the applets of busybox.", code="fetch-failed")
+        raise KeelwrightError("Cannot find sh and sleep among the applets of busybox.", code=Code.FETCH_FAILED)
     return [applet for applet in applets if applet != "busybox"]

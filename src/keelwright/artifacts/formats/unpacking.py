@@ -13,7 +13,7 @@ from keelwright.artifacts.formats.tar import CHUNK
 from keelwright.artifacts.web import failure
 
 
-def take_programs(archive: Path, title: str, inside: str, names: Collection[str], into: Path) -> dict[str, Path]:
+def take_binaries(archive: Path, title: str, inside: str, names: Collection[str], into: Path) -> dict[str, Path]:
     """`title` is the archive's own name, and `inside` the folder in it."""
     wanted = {inside + name: name for name in names}
     found = {}

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from keelwright.artifacts.sources.package_clients import ProgramError, find_program, run
+from keelwright.artifacts.sources.package_clients import ProgramError, find_binary, run
 
 PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 
@@ -17,7 +17,7 @@ class CondaForge:
     """Everything that the client writes stays below `scratch`."""
 
     def __init__(self, arch: str, scratch: Path) -> None:
-        self._client = find_program(
+        self._client = find_binary(
             _CLIENTS,
             "Fetching from conda-forge",
             "Install micromamba, which is a single file, and run again.",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from keelwright.artifacts.sources.package_clients import find_program, run
-from keelwright.errors import KeelwrightError
+from keelwright.artifacts.sources.package_clients import find_binary, run
+from keelwright.errors import Code, KeelwrightError
 
 _SUITES = {12: "bookworm", 13: "trixie"}
 _INSTALL = "Run `apt-get install mmdebstrap debian-archive-keyring`"
@@ -20,7 +20,7 @@ class Debian:
 
     def __init__(self, release: int, arch: str, scratch: Path) -> None:
         self._mmdebstrap, self._apt_config, self._dpkg_deb = (
-            find_program([name], f"Fetching from Debian {release}", f"{_INSTALL} and run again.")
+            find_binary([name], f"Fetching from Debian {release}", f"{_INSTALL} and run again.")
             for name in ("mmdebstrap", "apt-config", "dpkg-deb")
         )
         self._suite = _SUITES[release]
@@ -60,4 +60,4 @@ class Debian:
             version = await run(self._dpkg_deb, "--field", path, "Version", scratch=self._scratch)
             if match := re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", version):
                 return match[1]
-        raise KeelwrightError(f"Cannot tell which version of {package} mmdebstrap fetched.", code="fetch-failed")
+        raise KeelwrightError(f"Cannot tell which version of {package} mmdebstrap fetched.", code=Code.FETCH_FAILED)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.model.catalog.origins import PINNED_DIGESTS, are_variants
 from keelwright.model.catalog.releases import known_digest
 
@@ -23,7 +23,7 @@ class Expected(NamedTuple):
             f"{url} has the SHA-256 digest {found}, and should have {self.sha256} according to {self.origin}. "
             "It was thrown away.",
             self.remedy,
-            code="wrong-digest",
+            code=Code.WRONG_DIGEST,
         )
 
 
@@ -54,7 +54,7 @@ def unverifiable(addresses: list[str]) -> RefusedError:
         f"The mirror is reached by plain HTTP, where anyone on the way could alter a download and its checksum. "
         f"No digest is known for:{listed}",
         "Add each one's SHA-256 to `artifacts.digests` as `ADDRESS: DIGEST`, or reach the mirror by https://.",
-        code="no-digest",
+        code=Code.NO_DIGEST,
     )
 
 

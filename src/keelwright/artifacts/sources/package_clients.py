@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 
 # The guard leads the program's process group and reads a pipe that only Keelwright holds. The pipe
 # closes however Keelwright ends, SIGKILL included, and the guard then kills the whole group.
@@ -19,16 +19,16 @@ _QUOTED_LINES = 12
 class ProgramError(KeelwrightError):
     """A package client ended with an error."""
 
-    default_code = "fetch-failed"
+    default_code = Code.FETCH_FAILED
 
 
-def find_program(names: Sequence[str], purpose: str, remedy: str) -> str:
+def find_binary(names: Sequence[str], purpose: str, remedy: str) -> str:
     """The first of `names` that is on PATH."""
     for name in names:
         if found := shutil.which(name):
             return str(Path(found).absolute())
     raise KeelwrightError(
-        f"{purpose} needs {' or '.join(names)}, which is not on PATH.", remedy, code="missing-program"
+        f"{purpose} needs {' or '.join(names)}, which is not on PATH.", remedy, code=Code.MISSING_PROGRAM
     )
 
 
@@ -60,8 +60,8 @@ async def run(*argv: str | Path, scratch: Path, env: Mapping[str, str] | None = 
                 await program.wait()
         out.seek(0)
         errors.seek(0)
-        output, complaints = (each.read().decode(errors="replace").strip() for each in (out, errors))
+        output, stderr = (each.read().decode(errors="replace").strip() for each in (out, errors))
     if program.returncode:
-        last_words = "".join(f"\n  {line}" for line in (complaints or output).splitlines()[-_QUOTED_LINES:])
+        last_words = "".join(f"\n  {line}" for line in (stderr or output).splitlines()[-_QUOTED_LINES:])
         raise ProgramError(f"{Path(argv[0]).name} exited with {program.returncode}:{last_words}", remedy)
     return output

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keelwright.artifacts.formats.elf import read_program
+from keelwright.artifacts.formats.elf import read_binary
 from keelwright.artifacts.formats.images import build_base_images, build_component_image, build_coredns_image
 from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
 from keelwright.artifacts.sources.conda import CondaForge
 from keelwright.artifacts.sources.debian import Debian
 from keelwright.artifacts.sources.package_clients import ProgramError
 from keelwright.artifacts.tasks import in_thread
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in, revised
 from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
 from keelwright.model.catalog.versions import KUBERNETES_SERIES, Version
@@ -45,7 +45,7 @@ _DEBIAN_PACKAGES = {
     "age": ("age",),
     "rclone": ("rclone",),
 }
-_DEBIAN_PROGRAM_FOLDERS = ("usr/sbin", "usr/bin", "usr/lib/cni")
+_DEBIAN_BINARY_FOLDERS = ("usr/sbin", "usr/bin", "usr/lib/cni")
 
 
 class _DebianBatch(NamedTuple):
@@ -94,9 +94,9 @@ class PackagesSource:
                 raise _no_such_version(artifact, "the releases that conda-forge has")
             return Batch(f"{_SINGLES[artifact.name][0]} {artifact.version} from conda-forge", (artifact,), arch)
         if component := COMPONENT_IMAGES.get(artifact.name):
-            program = Artifact(component, artifact.version)
-            self.batch_of(program, arch)
-            return Batch(f"an image of {program}", (artifact,), arch, made_of=(program,))
+            binary = Artifact(component, artifact.version)
+            self.batch_of(binary, arch)
+            return Batch(f"an image of {binary}", (artifact,), arch, made_of=(binary,))
         if debian := _FROM_DEBIAN.get(artifact):
             return Batch(f"{debian.what} from Debian {debian.release}", debian.artifacts, arch)
         versions = dict.fromkeys(each.release for each in _FROM_DEBIAN if each.name == artifact.name)
@@ -119,10 +119,10 @@ async def _fetch_kubernetes(batch: Batch, scratch: Path) -> Fetched:
 
 async def _fetch_single(batch: Batch, scratch: Path) -> Fetched:
     (artifact,) = batch.artifacts
-    title, package, program = _SINGLES[artifact.name]
-    files = _locate([program], [await _install(title, [package], batch, scratch, _RELEASE.fullmatch)])
+    title, package, binary = _SINGLES[artifact.name]
+    files = _locate([binary], [await _install(title, [package], batch, scratch, _RELEASE.fullmatch)])
     if artifact.name == "coredns-image":
-        image = await in_thread(build_coredns_image, files[program], artifact.version, batch.arch, scratch)
+        image = await in_thread(build_coredns_image, files[binary], artifact.version, batch.arch, scratch)
         return {artifact: {"images.tar": image}}
     return {artifact: files}
 
@@ -146,10 +146,10 @@ async def _install(
 
 
 async def _make_image(batch: Batch, scratch: Path) -> Fetched:
-    (image,), (program,) = batch.artifacts, batch.made_of
-    file, libc = scratch / program.name / program.name, None
+    (image,), (binary,) = batch.artifacts, batch.made_of
+    file, libc = scratch / binary.name / binary.name, None
     # Some builds of Kubernetes use no library, and still start through glibc's loader.
-    if (elf := read_program(file)) and elf.interpreter:
+    if (elf := read_binary(file)) and elf.interpreter:
         libc = await Debian(13, batch.arch, scratch).extract(["libc6"])
     built = await in_thread(build_component_image, images_in(image)[0], file, libc, batch.arch, scratch)
     return {image: {"images.tar": built}}
@@ -158,7 +158,7 @@ async def _make_image(batch: Batch, scratch: Path) -> Fetched:
 async def _fetch_from_debian(release: int, batch: Batch, scratch: Path) -> Fetched:
     debian = Debian(release, batch.arch, scratch)
     root = await debian.extract([name for each in batch.artifacts for name in _DEBIAN_PACKAGES[each.name]])
-    folders = [root / folder for folder in _DEBIAN_PROGRAM_FOLDERS]
+    folders = [root / folder for folder in _DEBIAN_BINARY_FOLDERS]
     fetched = {}
     for artifact in batch.artifacts:
         if artifact == _BASE_IMAGES:
@@ -173,13 +173,13 @@ async def _fetch_from_debian(release: int, batch: Batch, scratch: Path) -> Fetch
     return fetched
 
 
-def _locate(programs: Iterable[str], folders: Sequence[Path]) -> dict[str, Path]:
+def _locate(binaries: Iterable[str], folders: Sequence[Path]) -> dict[str, Path]:
     found = {}
-    for name in programs:
+    for name in binaries:
         # An absolute link would lead to the workstation's own copy of the program.
         paths = [path for folder in folders if (path := folder / name).is_file() and not path.is_symlink()]
         if not paths:
-            raise KeelwrightError(f"The packages that were fetched lack {name}.", code="fetch-failed")
+            raise KeelwrightError(f"The packages that were fetched lack {name}.", code=Code.FETCH_FAILED)
         found[name] = paths[0]
     return found
 
@@ -192,7 +192,7 @@ def _no_such_version(wanted: object, offered: str) -> InputError:
     return InputError(
         f"`source: packages` has no {wanted}; it has {offered}.",
         "Choose one of those.",
-        code="no-such-version",
+        code=Code.NO_SUCH_VERSION,
     )
 
 

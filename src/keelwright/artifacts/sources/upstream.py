@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from keelwright.artifacts.download import download
-from keelwright.artifacts.formats.elf import read_program
+from keelwright.artifacts.formats.elf import read_binary
 from keelwright.artifacts.formats.oci import write_pulled
-from keelwright.artifacts.formats.unpacking import take_programs
+from keelwright.artifacts.formats.unpacking import take_binaries
 from keelwright.artifacts.registry import pull
 from keelwright.artifacts.retries import Patience
 from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
@@ -17,7 +17,7 @@ from keelwright.artifacts.sources.digests import Expected, expected_of, near_mis
 from keelwright.artifacts.sources.servers import Route, Routes
 from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import EXTRA_IMAGE, Artifact, contents_of
 from keelwright.model.catalog.image_names import ImageName
 from keelwright.model.catalog.origins import Release, addresses_of, origins_of, release_of
@@ -41,7 +41,7 @@ class UpstreamSource:
         is_published = bool(release.checksums or settled) if release else bool(addresses)
         if artifact.name != EXTRA_IMAGE and not (is_published and re.fullmatch(r"\d+(\.\d+)+", artifact.release)):
             raise InputError(
-                f"`source: upstream` has no {artifact}.", "Choose another version.", code="no-such-version"
+                f"`source: upstream` has no {artifact}.", "Choose another version.", code=Code.NO_SUCH_VERSION
             )
         if release:
             is_open = not settled and self._routes.to_folder(release.folder).is_plain
@@ -70,21 +70,21 @@ class UpstreamSource:
         partial = self._partial / f"{artifact.name}_{artifact.version}_{batch.arch}"
         async with self._turns:
             if release := release_of(artifact, batch.arch):
-                files = await self._programs(artifact, release, partial, scratch)
+                files = await self._binaries(artifact, release, partial, scratch)
             else:
                 files = await self._images(artifact, batch.arch, partial, scratch)
         await in_thread(shutil.rmtree, partial, ignore_errors=True)
         _require_architecture(artifact, files, batch.arch)
         return {artifact: files}
 
-    async def _programs(self, artifact: Artifact, release: Release, partial: Path, scratch: Path) -> dict[str, Path]:
+    async def _binaries(self, artifact: Artifact, release: Release, partial: Path, scratch: Path) -> dict[str, Path]:
         route = self._routes.to_folder(release.folder)
         async with Server(route.access, self._patience) as server:
             expected = self._expected(release.address) or await _published(server, route, release)
             file = await download(server, f"{route.url}/{release.file}", expected, partial)
         if release.inside is None:
             return {artifact.name: file.replace(scratch / artifact.name)}
-        return await in_thread(take_programs, file, release.file, release.inside, contents_of(artifact), scratch)
+        return await in_thread(take_binaries, file, release.file, release.inside, contents_of(artifact), scratch)
 
     async def _images(self, artifact: Artifact, arch: str, partial: Path, scratch: Path) -> dict[str, Path]:
         pulled = {}
@@ -107,9 +107,9 @@ async def _published(server: Server, route: Route, release: Release) -> Expected
 
 def _require_architecture(artifact: Artifact, files: Mapping[str, Path], arch: str) -> None:
     for name, path in files.items():
-        if (program := read_program(path)) and program.arch != arch:
+        if (binary := read_binary(path)) and binary.arch != arch:
             raise KeelwrightError(
-                f"{name} of {artifact} should be for {arch}, and is for {program.arch}.",
+                f"{name} of {artifact} should be for {arch}, and is for {binary.arch}.",
                 "The mirror has a file in the wrong place.",
-                code="no-such-architecture",
+                code=Code.NO_SUCH_ARCHITECTURE,
             )

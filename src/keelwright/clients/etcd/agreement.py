@@ -40,7 +40,9 @@ async def compare(clients: Mapping[str, EtcdClient]) -> Evidence:
 
 async def _round(clients: Mapping[str, EtcdClient]) -> Evidence:
     answers = await asyncio.gather(*map(_status, clients.values()))
-    statuses = {seat: status for seat, status in zip(clients, answers, strict=True) if status and not status.learner}
+    statuses = {
+        member: status for member, status in zip(clients, answers, strict=True) if status and not status.learner
+    }
     if len({status.cluster_id for status in statuses.values()}) != 1:
         return Evidence()
     revisions = sorted(status.revision for status in statuses.values())
@@ -48,12 +50,12 @@ async def _round(clients: Mapping[str, EtcdClient]) -> Evidence:
     is_led = all(status.leader_id for status in statuses.values())
     revision = revisions[(len(revisions) - 1) // 2 if is_led else 0]
     by_hash = all(map(can_hash, statuses.values()))
-    found = await asyncio.gather(*(_digest(clients[seat], revision, by_hash=by_hash) for seat in statuses))
-    digests = {seat: digest for seat, digest in zip(statuses, found, strict=True) if digest}
+    found = await asyncio.gather(*(_digest(clients[member], revision, by_hash=by_hash) for member in statuses))
+    digests = {member: digest for member, digest in zip(statuses, found, strict=True) if digest}
     groups: dict[Digest, list[str]] = defaultdict(list)
-    for seat, digest in digests.items():
+    for member, digest in digests.items():
         if digest != _BEHIND:
-            groups[digest].append(seat)
+            groups[digest].append(member)
     pairs = (pair for pair in combinations(digests, 2) if _differ(digests[pair[0]], digests[pair[1]]))
     largest: list[str] = max(groups.values(), key=len, default=[])
     return Evidence(frozenset(largest), frozenset(map(frozenset, pairs)))
@@ -77,10 +79,10 @@ async def _digest(client: EtcdClient, revision: int, *, by_hash: bool) -> Digest
         try:
             return await ask(revision)
         except EtcdError as error:
-            if _FUTURE not in error.said:
+            if _FUTURE not in error.output:
                 raise
         # A linearizable read returns once the member has applied all that was committed before it.
-        caught_up = await client.call("kv/range", {"key": encoded(OWN_PREFIX)}, patience=3)
+        caught_up = await client.call("kv/range", {"key": encoded(OWN_PREFIX)}, timeout=3)
         return await ask(revision) if int(caught_up["header"]["revision"]) >= revision else _BEHIND
     except KeelwrightError:
         return None

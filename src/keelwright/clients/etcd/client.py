@@ -20,15 +20,15 @@ Json = dict[str, Any]
 OWN_PREFIX = b"/keelwright/"
 COMPACTED = "required revision has been compacted"
 # etcd says nothing while it rewrites its file, which may hold 8 GiB.
-_REWRITE_PATIENCE = 900
+_REWRITE_TIMEOUT = 900
 
 
 class EtcdError(KeelwrightError):
     """The member answered, and said no. `said` is etcd's own message."""
 
-    def __init__(self, host: str, said: str) -> None:
-        super().__init__(f"{host}: etcd said: {said}")
-        self.said = said
+    def __init__(self, host: str, output: str) -> None:
+        super().__init__(f"{host}: etcd said: {output}")
+        self.output = output
 
 
 class OversizeError(KeelwrightError):
@@ -48,7 +48,7 @@ class EtcdClient:
         self._extensions = {"sni_hostname": server_name} if server_name else {}
 
     async def status(self) -> MemberStatus:
-        answer = await self.call("maintenance/status", {}, patience=3)
+        answer = await self.call("maintenance/status", {}, timeout=3)
         header = answer["header"]
         return MemberStatus(
             cluster_id=_hex(header["cluster_id"]),
@@ -66,7 +66,7 @@ class EtcdClient:
         )
 
     async def members(self) -> tuple[Member, ...]:
-        answer = await self.call("cluster/member/list", {}, patience=3)
+        answer = await self.call("cluster/member/list", {}, timeout=3)
         return tuple(sorted(map(_member, answer["members"]), key=lambda member: member.address))
 
     async def add_learner(self, peer_url: str) -> tuple[Member, ...]:
@@ -90,26 +90,26 @@ class EtcdClient:
 
     async def hash_at(self, revision: int) -> tuple[int, int]:
         """The revision up to which the history is compacted, and the hash of the rest."""
-        answer = await self.call("maintenance/hashkv", {"revision": str(revision)}, patience=60)
+        answer = await self.call("maintenance/hashkv", {"revision": str(revision)}, timeout=60)
         return int(answer.get("compact_revision", 0)), int(answer.get("hash", 0))
 
     async def count_at(self, revision: int) -> tuple[int, int]:
         """The revision, and how many keys this very member had at it."""
         every_key = {"key": encoded(b"\0"), "range_end": encoded(b"\0"), "revision": str(revision)}
-        answer = await self.call("kv/range", {**every_key, "count_only": True, "serializable": True}, patience=60)
+        answer = await self.call("kv/range", {**every_key, "count_only": True, "serializable": True}, timeout=60)
         return revision, int(answer.get("count", 0))
 
     async def compact(self, revision: int, *, physical: bool = True) -> None:
         """The history is gone for clients either way. `physical` also waits until its pages are free."""
         try:
-            await self.call("kv/compaction", {"revision": str(revision), "physical": physical}, _REWRITE_PATIENCE)
+            await self.call("kv/compaction", {"revision": str(revision), "physical": physical}, _REWRITE_TIMEOUT)
         except EtcdError as error:
-            if COMPACTED not in error.said:
+            if COMPACTED not in error.output:
                 raise
 
     async def defragment(self) -> None:
         """This member serves nothing meanwhile."""
-        await self.call("maintenance/defragment", {}, _REWRITE_PATIENCE)
+        await self.call("maintenance/defragment", {}, _REWRITE_TIMEOUT)
 
     async def disarm_alarms(self, kind: str = "NOSPACE") -> None:
         """Those of every member."""
@@ -125,18 +125,18 @@ class EtcdClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def call(self, route: str, request: Json, patience: float = 10, *, most_bytes: float = math.inf) -> Json:
+    async def call(self, route: str, request: Json, timeout: float = 10, *, most_bytes: float = math.inf) -> Json:
         """`patience` is the longest silence, so an answer that keeps coming may take any time."""
         body = bytearray()
-        async with self._answer(route, request, patience) as response:
+        async with self._answer(route, request, timeout) as response:
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > most_bytes:
                     raise OversizeError(self.host, self._parsed(body, partial=True))
         return self._parsed(body)
 
-    async def stream(self, route: str, request: Json, patience: float = 10) -> AsyncGenerator[Json, None]:
-        async with self._answer(route, request, patience) as response:
+    async def stream(self, route: str, request: Json, timeout: float = 10) -> AsyncGenerator[Json, None]:
+        async with self._answer(route, request, timeout) as response:
             async for line in response.aiter_lines():
                 message = self._parsed(line.encode())
                 if "result" not in message:
@@ -144,14 +144,14 @@ class EtcdClient:
                 yield message["result"]
 
     @asynccontextmanager
-    async def _answer(self, route: str, request: Json, patience: float) -> AsyncIterator[httpx2.Response]:
+    async def _answer(self, route: str, request: Json, timeout: float) -> AsyncIterator[httpx2.Response]:
         try:
             async with self._http.stream(
-                "POST", route, content=to_json(request), timeout=patience, extensions=self._extensions
+                "POST", route, content=to_json(request), timeout=timeout, extensions=self._extensions
             ) as response:
                 if response.is_error:
-                    said = self._parsed(await response.aread()).get("message", response.reason_phrase)
-                    raise EtcdError(self.host, said)
+                    output = self._parsed(await response.aread()).get("message", response.reason_phrase)
+                    raise EtcdError(self.host, output)
                 yield response
         except (httpx2.HTTPError, OSError) as error:
             raise UnreachableError(f"{self.host}: etcd did not answer ({type(error).__name__}).") from error

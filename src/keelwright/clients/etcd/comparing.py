@@ -3,11 +3,11 @@
 from keelwright.clients.etcd.client import EtcdClient
 from keelwright.clients.etcd.keyspace import Entry, leases_of, shown
 from keelwright.clients.etcd.leases import living
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 
 
 class MismatchError(KeelwrightError):
-    default_code = "copy-differs"
+    default_code = Code.COPY_DIFFERS
 
     def __init__(self, host: str, key: bytes, difference: str) -> None:
         super().__init__(

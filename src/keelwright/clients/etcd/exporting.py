@@ -13,7 +13,7 @@ from keelwright.clients.etcd.keyspace import as_folder, leases_of, shown
 from keelwright.clients.etcd.leases import living
 from keelwright.clients.etcd.reading import contents, current_revision
 from keelwright.clients.etcd.tasks import read_ahead
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.reports.events import Emit, Note, activity
 from keelwright.model.reports.results import Tally
 
@@ -27,7 +27,7 @@ async def export_keys(client: EtcdClient, prefix: bytes, file: Path, emit: Emit)
             try:
                 return await _export_once(client, prefix, out)
             except EtcdError as error:
-                if COMPACTED not in error.said:
+                if COMPACTED not in error.output:
                     raise
             emit(Note("etcd compacted the revision that was being read, so the export starts over."))
             out.seek(0)
@@ -35,7 +35,7 @@ async def export_keys(client: EtcdClient, prefix: bytes, file: Path, emit: Emit)
         raise KeelwrightError(
             f"{client.host}: etcd compacted the revision that was being read, {_ATTEMPTS} times in a row.",
             "Export narrower prefixes, or raise the API servers' --etcd-compaction-interval.",
-            code="compacted",
+            code=Code.COMPACTED,
         )
 
 

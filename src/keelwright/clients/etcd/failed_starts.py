@@ -46,7 +46,7 @@ made=$(stat -c %W {slot.data}/member)
 journalctl -q -o cat -n 2000 --since @$since _SYSTEMD_UNIT={slot.component}.service |
   grep -aE '{_SERVING}|{_DIFFERS}|{_LAST_WORDS}' | tail -n 40
 """
-    return parse(await shell.run(script, "read etcd's log", patience=20))
+    return parse(await shell.run(script, "read etcd's log", timeout=20))
 
 
 def parse(log: str) -> FailedStart:
@@ -54,8 +54,8 @@ def parse(log: str) -> FailedStart:
     for line in log.rpartition(_SERVING)[2].splitlines():
         if _DIFFERS in line:
             peers.update(re.findall(r'"remote-peer-endpoints":\["([^"]+)"', line))
-        elif re.search(_LAST_WORDS, line) and _DAMAGE.search(said := _words(line)):
-            unreadable = last_line(said)[:200]
+        elif re.search(_LAST_WORDS, line) and _DAMAGE.search(output := _words(line)):
+            unreadable = last_line(output)[:200]
     return FailedStart(unreadable, frozenset(peers))
 
 

@@ -8,11 +8,11 @@ from keelwright.clients.etcd.keyspace import Entry, shown
 from keelwright.clients.etcd.leases import seconds_left
 from keelwright.clients.etcd.reading import current_revision, entry_from
 from keelwright.clients.etcd.writing import Writer
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 
 class StillWrittenError(KeelwrightError):
-    default_code = "still-written"
+    default_code = Code.STILL_WRITTEN
 
     def __init__(self, host: str, sign: str) -> None:
         super().__init__(f"{host}: this etcd is still being written to: {sign}.", "Stop the writer, and start over.")

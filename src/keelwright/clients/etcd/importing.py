@@ -12,7 +12,7 @@ from keelwright.clients.etcd.ownership import is_marked, mark_as_ours, unmark
 from keelwright.clients.etcd.reading import PAGE_BYTES, PAGE_KEYS, Page, current_revision, first_key, read_back
 from keelwright.clients.etcd.tasks import for_each, read_ahead
 from keelwright.clients.etcd.writing import Writer
-from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.reports.events import Emit, Note, activity
 from keelwright.model.reports.results import Tally
 
@@ -113,7 +113,7 @@ async def _require_empty_or_unfinished(client: EtcdClient, export: _Export, owne
         f"{client.host}: {shown(export.prefix)} is not empty: {shown(key)} is not from an unfinished import of "
         f"{export.name}. Nothing was changed.",
         "Import into an empty etcd, or delete the keys under that prefix if nothing needs them.",
-        code="not-empty",
+        code=Code.NOT_EMPTY,
     )
 
 

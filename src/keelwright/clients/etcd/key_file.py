@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from keelwright.clients.etcd.client import OWN_PREFIX
 from keelwright.clients.etcd.keyspace import Entry, shown
-from keelwright.errors import InputError
+from keelwright.errors import Code, InputError
 from keelwright.model.reports.results import Tally
 
 FORMAT = 1
@@ -66,13 +66,13 @@ class KeyFileReader:
             raise InputError(
                 f"{name}: it does not begin as an export of etcd keys does.",
                 "Name a file that `keelwright etcd export` wrote, and that was not converted or compressed since.",
-                code="foreign-file",
+                code=Code.FOREIGN_FILE,
             )
         if int(signed[1]) > FORMAT:
             raise InputError(
                 f"{name}: it has format {int(signed[1])}, and this Keelwright reads up to {FORMAT}.",
                 "Use a newer Keelwright.",
-                code="newer-format",
+                code=Code.NEWER_FORMAT,
             )
         self._hash, self._record_start = hashlib.sha256(line), len(line)
         self.revision, length = self._unpack(_HEAD)
@@ -132,5 +132,5 @@ class KeyFileReader:
         return InputError(
             f"{self._name}: it is damaged or cut short, at byte {self._record_start}: {cause}.",
             "Copy it again from where it was made, or export again.",
-            code="damaged-file",
+            code=Code.DAMAGED_FILE,
         )

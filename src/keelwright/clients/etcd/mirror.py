@@ -11,7 +11,7 @@ from keelwright.clients.etcd.ownership import is_marked, mark_as_ours
 from keelwright.clients.etcd.reading import Page, contents, current_revision, fetch, first_key, listing, read_back
 from keelwright.clients.etcd.tasks import read_ahead
 from keelwright.clients.etcd.writing import Writer
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.reports.events import Emit, activity
 from keelwright.model.reports.results import Tally
 
@@ -34,20 +34,20 @@ async def require_room(source: EtcdClient, destination: EtcdClient, prefix: byte
         raise RefusedError(
             f"{destination.host}: the destination is the same etcd cluster as the source, {here.cluster_id}.",
             "Name a separate cluster.",
-            code="same-etcd",
+            code=Code.SAME_ETCD,
         )
     if there.alarms:
         raise RefusedError(
             f"{destination.host}: the destination has the alarm {there.alarms[0]}.",
             "Remove its cause, and run `etcdctl alarm disarm`.",
-            code="etcd-alarm",
+            code=Code.ETCD_ALARM,
         )
     if (key := await first_key(destination, prefix)) and not await is_marked(destination, prefix, owner):
         raise RefusedError(
             f"{destination.host}: the destination has keys under {shown(prefix)} that are not this cluster's, "
             f"such as {shown(key)}.",
             "Name an empty etcd, or delete them if nothing needs them.",
-            code="not-empty",
+            code=Code.NOT_EMPTY,
         )
     if (gap := here.revision - there.revision) > MOST_REVISIONS_TO_RAISE:
         raise RefusedError(
@@ -55,7 +55,7 @@ async def require_room(source: EtcdClient, destination: EtcdClient, prefix: byte
             f"only {MOST_REVISIONS_TO_RAISE} in a few minutes.",
             "Restore its members from a snapshot of an empty etcd, with "
             f"`etcdutl snapshot restore --bump-revision {here.revision + 1_000_000_000} --mark-compacted`.",
-            code="revision-gap",
+            code=Code.REVISION_GAP,
         )
 
 

@@ -23,7 +23,7 @@ _GROWTH = 4
 # More than Kubernetes has kinds of objects. With a folder for every few keys, starting small would never end.
 _SMALL_STARTS = 200
 # etcd assembles a whole page before it sends the first byte.
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Page(NamedTuple):
@@ -95,7 +95,7 @@ async def fetch(client: EtcdClient, keys: Sequence[bytes]) -> AsyncIterator[tupl
         asked = keys[:limit]
         request = {"success": [{"request_range": {"key": encoded(key)}} for key in asked]}
         try:
-            answer = await client.call("kv/txn", request, _PATIENCE, most_bytes=_most_bytes(len(asked)))
+            answer = await client.call("kv/txn", request, _TIMEOUT, most_bytes=_most_bytes(len(asked)))
         except (OversizeError, EtcdError) as error:
             if len(asked) == 1 or not is_too_much(error):
                 raise
@@ -109,7 +109,7 @@ async def fetch(client: EtcdClient, keys: Sequence[bytes]) -> AsyncIterator[tupl
 def is_too_much(error: OversizeError | EtcdError) -> bool:
     """Whether a smaller request may pass."""
     signs = ("too many operations", "request is too large", "message larger than max")
-    return isinstance(error, OversizeError) or any(sign in error.said for sign in signs)
+    return isinstance(error, OversizeError) or any(sign in error.output for sign in signs)
 
 
 def entry_from(pair: Json) -> Entry:
@@ -125,7 +125,7 @@ async def _page(
     while True:
         try:
             answer = await client.call(
-                "kv/range", {**request, "limit": limit, "revision": revision}, _PATIENCE, most_bytes=_most_bytes(limit)
+                "kv/range", {**request, "limit": limit, "revision": revision}, _TIMEOUT, most_bytes=_most_bytes(limit)
             )
         except OversizeError as error:
             if whole_pairs := error.beginning.get("kvs", [])[:-1]:
@@ -133,7 +133,7 @@ async def _page(
                 break
             limit = 1
         except EtcdError as error:
-            if not (move_on and revision and COMPACTED in error.said):
+            if not (move_on and revision and COMPACTED in error.output):
                 raise
             revision = 0
         else:

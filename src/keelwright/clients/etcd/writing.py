@@ -15,7 +15,7 @@ from keelwright.errors import KeelwrightError
 _TRANSACTION_BYTES = 1 << 20
 _FILLER = {"key": encoded(OWN_PREFIX + b"filler")}
 _NO_LEASE = "requested lease not found"
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 class Writer:
@@ -47,7 +47,7 @@ class Writer:
         async def delete_batch(batch: list[Entry]) -> None:
             request = {"success": [{"request_delete_range": {"key": encoded(entry.key)}} for entry in batch]}
             try:
-                answer = await self._client.call("kv/txn", request, _PATIENCE)
+                answer = await self._client.call("kv/txn", request, _TIMEOUT)
             except EtcdError as error:
                 for part in await self._parts_to_retry(batch, error):
                     await delete_batch(part)
@@ -61,9 +61,9 @@ class Writer:
         """False: it exists, and stays as it is."""
         # Rounded up, so that a copy never ends before its original.
         try:
-            answer = await self._client.call("lease/grant", {"ID": str(lease), "TTL": seconds_left + 1}, _PATIENCE)
+            answer = await self._client.call("lease/grant", {"ID": str(lease), "TTL": seconds_left + 1}, _TIMEOUT)
         except EtcdError as error:
-            if "lease already exists" not in error.said:
+            if "lease already exists" not in error.output:
                 raise
             return False
         self.granted_at[lease] = int(answer["header"]["revision"])
@@ -75,9 +75,9 @@ class Writer:
         if not all(a2b_base64(key).startswith(prefix) for key in keys):
             return
         try:
-            answer = await self._client.call("lease/revoke", {"ID": str(lease)}, _PATIENCE)
+            answer = await self._client.call("lease/revoke", {"ID": str(lease)}, _TIMEOUT)
         except EtcdError as error:
-            if _NO_LEASE not in error.said:
+            if _NO_LEASE not in error.output:
                 raise
         else:
             if keys:
@@ -87,7 +87,7 @@ class Writer:
         """A running etcd has no other way to that than one write for each revision."""
 
         async def fill(route: str) -> None:
-            self._note(await self._client.call(route, _FILLER, _PATIENCE))
+            self._note(await self._client.call(route, _FILLER, _TIMEOUT))
 
         if self._newest < revision:
             self._newest = await current_revision(self._client)
@@ -99,9 +99,9 @@ class Writer:
         puts = [{"key": encoded(each.key), "value": encoded(each.value), "lease": str(each.lease)} for each in batch]
         if len(puts) == 1:
             # A transaction adds a few bytes, which a value at the limit cannot spare.
-            return self._note(await self._client.call("kv/put", puts[0], _PATIENCE))
+            return self._note(await self._client.call("kv/put", puts[0], _TIMEOUT))
         request = {"success": [{"request_put": put} for put in puts]}
-        return self._note(await self._client.call("kv/txn", request, _PATIENCE))
+        return self._note(await self._client.call("kv/txn", request, _TIMEOUT))
 
     async def _parts_to_retry(self, batch: list[Entry], error: EtcdError) -> Sequence[list[Entry]]:
         if is_too_much(error) and len(batch) > 1:
@@ -111,9 +111,9 @@ class Writer:
                 f"{self._client.host}: {shown(batch[0].key)} has {batch[0].size} bytes, more than this etcd takes.",
                 "Raise its --max-request-bytes.",
             ) from error
-        if "database space exceeded" in error.said:
+        if "database space exceeded" in error.output:
             error.remedy = "Raise its --quota-backend-bytes, or compact and defragment it; then disarm the alarm."
-        elif _NO_LEASE in error.said:
+        elif _NO_LEASE in error.output:
             leases = leases_of(batch)
             if ended := leases - (await living(self._client, leases)).keys():
                 return ([entry for entry in batch if entry.lease not in ended],)

@@ -11,9 +11,9 @@ from keelwright.clients.ssh.pool import Pool
 from keelwright.clients.ssh.script import RunningScript, naming_losses
 from keelwright.clients.ssh.sessions import Login, Sessions
 from keelwright.clients.ssh.sudo import AS_ROOT, WITHOUT_PASSWORD, Password, SudoPasswords
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 
-_LOGIN_PATIENCE = 30
+_LOGIN_TIMEOUT = 30
 
 
 class Connection:
@@ -52,19 +52,19 @@ class Connection:
                 self._password = await passwords.find(self._user, self._name, password, refusal)
                 await self._password.prove(self._require_root)
         if not may_forward:
-            raise UnreachableError(f"{self._name}: {forwarding_is_forbidden('its sshd')}.", code="login")
+            raise UnreachableError(f"{self._name}: {forwarding_is_forbidden('its sshd')}.", code=Code.LOGIN)
 
-    async def run(self, script: str, activity: str, *, patience: float = 180) -> str:
+    async def run(self, script: str, activity: str, *, timeout: float = 180) -> str:
         try:
             async with (
                 self._in_use(),
                 self._sessions.turn,
-                asyncio.timeout(patience),
+                asyncio.timeout(timeout),
                 self._start(script, activity) as running,
             ):
                 return await running.finish()
         except TimeoutError:
-            raise UnreachableError(f"{self._name}: could not {activity} within {patience:.0f} s.") from None
+            raise UnreachableError(f"{self._name}: could not {activity} within {timeout:.0f} s.") from None
 
     @asynccontextmanager
     async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
@@ -120,9 +120,9 @@ class Connection:
             yield running
 
     async def _require_root(self) -> None:
-        if (await self.run("id -u", "start a root shell", patience=_LOGIN_PATIENCE)).split()[:1] != ["0"]:
+        if (await self.run("id -u", "start a root shell", timeout=_LOGIN_TIMEOUT)).split()[:1] != ["0"]:
             cause = f"the login of {self._user} starts another shell in place of the command: correct its rc files"
-            raise UnreachableError(f"{self._name}: {cause}.", code="login")
+            raise UnreachableError(f"{self._name}: {cause}.", code=Code.LOGIN)
 
     async def _may_forward(self) -> bool:
         try:
@@ -142,10 +142,10 @@ class Connection:
         with naming_losses(self._name, f"open a tunnel to {address}:{port}"):
             return (await asyncio.shield(self._tunnels[address, port])).get_port()
 
-    async def dial(self, address: str, port: int, patience: float) -> Literal["accepted", "refused", "silent"]:
+    async def dial(self, address: str, port: int, timeout: float) -> Literal["accepted", "refused", "silent"]:
         """What becomes of a connection from this host. One that is refused has reached its goal too."""
         try:
-            async with self._in_use(), asyncio.timeout(patience):
+            async with self._in_use(), asyncio.timeout(timeout):
                 (await self._ssh.open_connection(address, port))[1].close()
         except UnreachableError:
             return "silent"

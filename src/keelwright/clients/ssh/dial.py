@@ -12,7 +12,7 @@ from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.pool import Pool
 from keelwright.clients.ssh.settings import Settings, settings_for
 from keelwright.clients.ssh.sudo import SudoPasswords
-from keelwright.errors import InputError, KeelwrightError, RefusedError, UnreachableError
+from keelwright.errors import Code, InputError, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model.access import Access
 from keelwright.model.spec.syntax.jumps import LONGEST_CHAIN
 
@@ -37,7 +37,7 @@ class Dialer:
         try:
             return await self._dial(name, access)
         except UnreachableError as error:
-            if not (access.second_user and error.code == "login"):
+            if not (access.second_user and error.code == Code.LOGIN):
                 raise
             return await self._dial(name, replace(access, user=access.second_user))
 

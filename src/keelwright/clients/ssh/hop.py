@@ -15,7 +15,7 @@ from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.obstacles import forwarding_is_forbidden, is_prohibition
 from keelwright.clients.ssh.proxy_command import ProxyCommand
 from keelwright.clients.ssh.settings import Settings
-from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 
 # AES-GCM first: it is several times as fast as the default here, and delivery is bound by it.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
@@ -61,7 +61,7 @@ class Hop:
         self._section = "ssh.jump" if is_jump else "ssh"
         self._key = f"the SSH host key of {self.title}" if is_jump else "its SSH host key"
         self._known = KnownHosts(settings, self._key, f"{self._section}.hostKey")
-        self._proxy_said = ""
+        self._proxy_output = ""
 
     async def log_in(self, name: str, *, trust_new_key: bool) -> asyncssh.SSHClientConnection:
         client, trusted = _Client(), self._known.trusted()
@@ -84,13 +84,13 @@ class Hop:
     async def _connect(self, name: str, client: _Client, trusted: Trusted) -> asyncssh.SSHClientConnection:
         async for attempt in stamina.retry_context(on=self._was_dropped, attempts=_ATTEMPTS, wait_jitter=0.3):
             with attempt:
-                async with asyncio.timeout(self._settings.patience), identities(name, self._settings) as keys:
+                async with asyncio.timeout(self._settings.timeout), identities(name, self._settings) as keys:
                     return await self._attempt(client, self._options(trusted) | {"client_keys": keys or None})
         raise AssertionError("the last attempt raises")
 
     def _was_dropped(self, error: BaseException) -> bool:
         """A ProxyCommand's own jump host may ban those who keep trying a login that it has refused."""
-        return isinstance(error, _DROPPED) and not _REFUSAL.search(self._proxy_said)
+        return isinstance(error, _DROPPED) and not _REFUSAL.search(self._proxy_output)
 
     async def _attempt(self, client: _Client, options: dict[str, Any]) -> asyncssh.SSHClientConnection:
         settings, proxy = self._settings, None
@@ -103,7 +103,7 @@ class Hop:
             ssh = await asyncssh.connect(settings.host, settings.port, client_factory=lambda: client, **options)
         except BaseException:
             if proxy:
-                self._proxy_said = proxy.complaint() or "nothing"
+                self._proxy_output = proxy.error_text() or "nothing"
                 proxy.close()
             raise
         client.proxy = proxy
@@ -134,22 +134,22 @@ class Hop:
 
     def _explained(self, error: OSError | UnicodeError | asyncssh.Error) -> KeelwrightError:
         way = f" through {self._through.title}" if self._through else ""
-        way += f" through its ProxyCommand (which said: {self._proxy_said})" if self._proxy_said else ""
+        way += f" through its ProxyCommand (which said: {self._proxy_output})" if self._proxy_output else ""
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
             return RefusedError(
                 f"{self._key} is refused: {error.reason}.",
                 f"Give it a valid key, or correct known_hosts or {self._section}.hostKey.",
-                code="host-key",
+                code=Code.HOST_KEY,
             )
         if isinstance(error, asyncssh.PermissionDenied) or "Too many authentication failures" in str(error):
             fields = f"{self._section}.user and {self._section}.identityFile"
             return UnreachableError(
-                f"{self.title} refused the login: check {fields} (the user was {self._settings.user})", code="login"
+                f"{self.title} refused the login: check {fields} (the user was {self._settings.user})", code=Code.LOGIN
             )
         if self._through and is_prohibition(error):
-            return UnreachableError(forwarding_is_forbidden(self._through.title), code="login")
+            return UnreachableError(forwarding_is_forbidden(self._through.title), code=Code.LOGIN)
         if isinstance(error, TimeoutError):
-            return UnreachableError(f"no SSH answer from {self.title}{way} within {self._settings.patience} s")
+            return UnreachableError(f"no SSH answer from {self.title}{way} within {self._settings.timeout} s")
         if isinstance(error, UnicodeError):
             return UnreachableError(f"SSH to {self.title}{way} failed: {self._settings.host} is not a valid host name")
         number = getattr(error, "errno", 0)

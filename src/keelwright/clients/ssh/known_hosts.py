@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.settings import Settings
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 
 
 class Trusted(NamedTuple):
@@ -49,7 +49,7 @@ class KnownHosts:
             raise RefusedError(
                 f"{self._subject} {key.get_fingerprint()} is not known.",
                 f"Put it in {self._field} or in known_hosts, or pass --trust-new-host-keys.",
-                code="host-key-unknown",
+                code=Code.HOST_KEY_UNKNOWN,
             )
         for file in self._settings.own_known_hosts[:1]:
             is_unended = _content(file)[-1:] not in (b"", b"\n")
@@ -64,7 +64,7 @@ class KnownHosts:
         return RefusedError(
             f"{self._subject} is now {key.get_fingerprint()}, which is not the one in {source}.",
             f"If you reinstalled the machine, correct {self._field} or run `ssh-keygen -R '{self._entry}'`.",
-            code="host-key-changed",
+            code=Code.HOST_KEY_CHANGED,
         )
 
 

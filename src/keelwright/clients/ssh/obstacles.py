@@ -3,7 +3,7 @@
 import re
 
 from keelwright.clients.ssh.library import asyncssh
-from keelwright.errors import UnreachableError
+from keelwright.errors import Code, UnreachableError
 
 _WANTS_PASSWORD = "a password is required|interactive authentication is required"
 _CAUSES = {
@@ -23,18 +23,18 @@ _CAUSES = {
 class ShellRefusedError(UnreachableError):
     """The login worked, and its command ended before it ran anything of ours."""
 
-    default_code = "login"
+    default_code = Code.LOGIN
 
-    def __init__(self, host: str, user: str, said: str, status: int) -> None:
-        self.wants_password = bool(re.search(_WANTS_PASSWORD, said))
-        known = (cause.format(user=user) for sign, cause in _CAUSES.items() if re.search(sign, said, re.IGNORECASE))
-        words = last_words(said) or f"exit status {status}"
+    def __init__(self, host: str, user: str, output: str, status: int) -> None:
+        self.wants_password = bool(re.search(_WANTS_PASSWORD, output))
+        known = (cause.format(user=user) for sign, cause in _CAUSES.items() if re.search(sign, output, re.IGNORECASE))
+        words = last_words(output) or f"exit status {status}"
         other = f"the login of {user} ends without a root shell ({words}): check its shell, sudo and any forced command"
         super().__init__(f"{host}: {next(known, other)}.")
 
 
-def last_words(said: str) -> str:
-    lines = [line.strip() for line in said.splitlines() if line.strip()]
+def last_words(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
     return "".join(filter(str.isprintable, " / ".join(lines[-3:])))[-300:]
 
 

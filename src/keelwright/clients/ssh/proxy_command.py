@@ -11,20 +11,20 @@ from keelwright.clients.ssh.obstacles import last_words
 class ProxyCommand:
     def __init__(self, command: str) -> None:
         self.socket, far_end = socket.socketpair()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts until `close`
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts until `close`
         with far_end:
             # In a session of its own, since the first Ctrl-C lets running steps finish.
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", f"exec {command}"],
                 stdin=far_end.fileno(),
                 stdout=far_end.fileno(),
-                stderr=self._complaints,
+                stderr=self._errors,
                 start_new_session=True,
             )
 
-    def complaint(self) -> str:
-        self._complaints.seek(0)
-        return last_words(self._complaints.read(65536).decode(errors="replace"))
+    def error_text(self) -> str:
+        self._errors.seek(0)
+        return last_words(self._errors.read(65536).decode(errors="replace"))
 
     def close(self) -> None:
         self._process.terminate()
@@ -32,4 +32,4 @@ class ProxyCommand:
             self._process.wait(0.1)
         self._process.kill()
         self._process.wait()
-        self._complaints.close()
+        self._errors.close()

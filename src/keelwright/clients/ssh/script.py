@@ -60,24 +60,26 @@ class RunningScript:
     async def finish(self) -> str:
         with naming_losses(self._host, self._activity):
             self._process.stdin.write_eof()
-            output, said = await self._process.communicate()
+            output, text = await self._process.communicate()
         if self._process.returncode != 0:
-            raise self._error(output, said)
+            raise self._error(output, text)
         return output.decode(errors="replace")
 
     async def _failure(self) -> KeelwrightError:
         with naming_losses(self._host, self._activity):
             return self._error(*await self._process.communicate())
 
-    def _error(self, output: bytes, said: bytes) -> KeelwrightError:
+    def _error(self, output: bytes, printed: bytes) -> KeelwrightError:
         status = self._process.returncode
         if status is None:
             return UnreachableError(f"{self._host}: the connection was lost while trying to {self._activity}.")
-        has_begun = self._prelude is None or _BEGIN.encode() in output or _SYNTAX_ERROR.search(said)
+        has_begun = self._prelude is None or _BEGIN.encode() in output or _SYNTAX_ERROR.search(printed)
         if not has_begun:
-            words = "\n".join((*(self._prelude or ()), output.decode(errors="replace"), said.decode(errors="replace")))
+            words = "\n".join(
+                (*(self._prelude or ()), output.decode(errors="replace"), printed.decode(errors="replace"))
+            )
             return ShellRefusedError(self._host, self._user, words, status)
-        text = said.decode(errors="replace").rpartition(_BEGIN)[2].strip()
+        text = printed.decode(errors="replace").rpartition(_BEGIN)[2].strip()
         cause = "\n".join(text.splitlines()[-6:]) or f"exit status {status}"
         return KeelwrightError(f"{self._host}: could not {self._activity}: {cause}")
 

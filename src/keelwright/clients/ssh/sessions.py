@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.script import naming_losses
-from keelwright.errors import UnreachableError
+from keelwright.errors import Code, UnreachableError
 
 Login = Callable[[], Awaitable[asyncssh.SSHClientConnection]]
 
@@ -83,4 +83,4 @@ class Sessions:
         return line
 
     def _no_session(self) -> UnreachableError:
-        return UnreachableError(f"{self._host}: its sshd opens no session: raise MaxSessions.", code="login")
+        return UnreachableError(f"{self._host}: its sshd opens no session: raise MaxSessions.", code=Code.LOGIN)

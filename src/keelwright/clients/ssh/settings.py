@@ -48,7 +48,7 @@ class Settings:
     # As it was written, and as it is run.
     proxy_template: str | None = None
     proxy_command: str | None = None
-    patience: int = DIAL_SECONDS
+    timeout: int = DIAL_SECONDS
     family: int = socket.AF_UNSPEC
     bind_address: str | None = None
 
@@ -60,10 +60,10 @@ async def settings_for(name: str, access: Access, *, behind: Access | None = Non
     plain = Settings(access, access.address, access.port or 22, user, own_known_hosts=(_own("known_hosts"),))
     if access.self_contained:
         return plain
-    said = await _ask_ssh(name, access, default_user)
+    output = await _ask_ssh(name, access, default_user)
 
     def one(key: str) -> str | None:
-        return next((value for value in said[key] if value != "none"), None)
+        return next((value for value in output[key] if value != "none"), None)
 
     plain = replace(plain, host=one("hostname") or plain.host, port=int(one("port") or plain.port))
     plain = replace(plain, user=one("user") or user, host_key_alias=one("hostkeyalias"))
@@ -73,35 +73,35 @@ async def settings_for(name: str, access: Access, *, behind: Access | None = Non
 
     def listed(key: str) -> list[str]:
         # ssh prints them without quotes, so a space parts them only before the start of a path.
-        return [each for line in said[key] for each in re.split(" (?=[/~])", line)]
+        return [each for line in output[key] for each in re.split(" (?=[/~])", line)]
 
-    keys = said["identityfile"] or list(_DEFAULT_KEYS)
+    keys = output["identityfile"] or list(_DEFAULT_KEYS)
     fallback = (Path(behind.identity_file),) if behind and behind.identity_file else ()
     command = one("proxycommand")
     return replace(
         plain,
         identity_files=paths(keys) + fallback,
-        certificate_files=paths(said["certificatefile"]),
+        certificate_files=paths(output["certificatefile"]),
         identities_only=one("identitiesonly") == "yes",
-        agent=_agent(next(iter(said["identityagent"]), "SSH_AUTH_SOCK")),
-        own_known_hosts=paths(listed("userknownhostsfile")) if said["userknownhostsfile"] else plain.own_known_hosts,
+        agent=_agent(next(iter(output["identityagent"]), "SSH_AUTH_SOCK")),
+        own_known_hosts=paths(listed("userknownhostsfile")) if output["userknownhostsfile"] else plain.own_known_hosts,
         shared_known_hosts=paths(listed("globalknownhostsfile")),
         jumps=_jumps(name, _expanded(one("proxyjump") or "", plain)),
         proxy_template=command,
         proxy_command=command and _expanded(command, plain),
-        patience=max(DIAL_SECONDS, int(one("connecttimeout") or 0)),
+        timeout=max(DIAL_SECONDS, int(one("connecttimeout") or 0)),
         family=_FAMILIES.get(one("addressfamily") or "", socket.AF_UNSPEC),
         bind_address=one("bindaddress"),
     )
 
 
 async def _ask_ssh(name: str, access: Access, default_user: str | None) -> dict[str, list[str]]:
-    said: dict[str, list[str]] = defaultdict(list)
-    if (program := shutil.which("ssh")) is None or _listed_home() is None:
+    text: dict[str, list[str]] = defaultdict(list)
+    if (binary := shutil.which("ssh")) is None or _listed_home() is None:
         if _own("config").exists():
             remedy = "Install OpenSSH's client, and run as a user whom /etc/passwd lists."
             raise InputError(f"{name}: reading {_own('config')} takes the program ssh.", remedy)
-        return said
+        return text
     words = [*(("-l", access.user) if access.user else ()), *(("-p", str(access.port)) if access.port else ())]
     if access.jumps is not None:
         words += ["-o", "ProxyJump=none"]
@@ -110,28 +110,28 @@ async def _ask_ssh(name: str, access: Access, default_user: str | None) -> dict[
         config.write(f'Include "{_own("config")}"\nInclude /etc/ssh/ssh_config\n')
         config.write(f'User "{default_user}"\n' if default_user else "")
         config.flush()
-        command = (program, "-G", "-T", "-F", config.name, *words, "--", access.address)
+        command = (binary, "-G", "-T", "-F", config.name, *words, "--", access.address)
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
         )
         try:
-            output, complaint = await asyncio.wait_for(process.communicate(), _READING_SECONDS)
+            output, error_text = await asyncio.wait_for(process.communicate(), _READING_SECONDS)
         except TimeoutError:
-            output, complaint = b"", f"`ssh -G` did not end within {_READING_SECONDS} s".encode()
+            output, error_text = b"", f"`ssh -G` did not end within {_READING_SECONDS} s".encode()
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     process.kill()
     if process.returncode != 0:
-        cause = last_words(re.sub(".*terminating, .*", "", complaint.decode(errors="replace"))).rstrip(".")
+        cause = last_words(re.sub(".*terminating, .*", "", error_text.decode(errors="replace"))).rstrip(".")
         raise InputError(
             f"{name}: cannot use your SSH configuration: {cause}.", f"Correct it until `ssh -G {access.address}` works."
         )
     for line in os.fsdecode(output).splitlines():
         key, _, value = line.partition(" ")
-        said[key].append(value)
-    return said
+        text[key].append(value)
+    return text
 
 
 def _jumps(name: str, written: str) -> tuple[Access, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.obstacles import ShellRefusedError
 from keelwright.clients.ssh.script import PATH
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 # Is given a user and the first host whose sudo asks. None: there is no password to be had.
 AskPassword = Callable[[str, str], Awaitable[str | None]]
@@ -60,15 +60,15 @@ class Password:
 
     async def answer(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
         """Returns when a root shell waits for the script. Nothing is sent until sudo asks, and nothing twice."""
-        said = bytearray()
+        output = bytearray()
 
         async def is_asked_twice() -> bool:
             while chunk := await process.stderr.read(65536):
-                answered = _PROMPT.encode() in said
-                said.extend(chunk)
-                if said.count(_PROMPT.encode()) > 1:
+                answered = _PROMPT.encode() in output
+                output.extend(chunk)
+                if output.count(_PROMPT.encode()) > 1:
                     return True
-                if _PROMPT.encode() in said and not answered:
+                if _PROMPT.encode() in output and not answered:
                     process.stdin.write(f"{self._text}\n".encode(errors="surrogateescape"))
             return False
 
@@ -82,10 +82,10 @@ class Password:
         try:
             await asyncio.wait((asking, admitting), return_when=asyncio.FIRST_COMPLETED)
             if not (asking.done() and asking.result()) and await admitting:
-                if _PROMPT.encode() in said:
+                if _PROMPT.encode() in output:
                     self._standing.accepted_by.add(self._host)
                 return
-            is_wrong = await asking or b"incorrect password attempt" in said
+            is_wrong = await asking or b"incorrect password attempt" in output
         finally:
             asking.cancel()
             admitting.cancel()
@@ -99,7 +99,7 @@ class Password:
         await process.wait_closed()
         if process.returncode is None:
             raise ConnectionResetError("sudo was cut off")
-        words = said.decode(errors="replace").replace(_PROMPT, "").replace(self._text, "...")
+        words = output.decode(errors="replace").replace(_PROMPT, "").replace(self._text, "...")
         raise ShellRefusedError(self._host, self._user, words, process.returncode)
 
     def _rejection(self) -> KeelwrightError:
@@ -107,7 +107,7 @@ class Password:
         cause = f"sudo rejected the password of {self._user}"
         if self._host not in rejected_by:
             cause += f" on {min(rejected_by)}, so it was not tried here"
-        return UnreachableError(f"{self._host}: {cause}: correct ssh.sudoPassword, or what you typed.", code="login")
+        return UnreachableError(f"{self._host}: {cause}: correct ssh.sudoPassword, or what you typed.", code=Code.LOGIN)
 
 
 class SudoPasswords:

@@ -11,7 +11,7 @@ from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, 
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
 from keelwright.cluster.runner import Runner
-from keelwright.engine.facts import survey
+from keelwright.engine.facts import gather_facts
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.hoststate.records import decode
@@ -25,7 +25,7 @@ from keelwright.model.state.snapshot import Snapshot
 
 __all__ = ["Diagnosis", "diagnose"]
 
-PATIENCE = 300
+TIMEOUT = 300
 
 _Reports = Mapping[str, Callable[[], Awaitable[object]]]
 
@@ -38,7 +38,7 @@ async def diagnose(runner: Runner, out: Path, reports: _Reports) -> Diagnosis:
         found.add("cluster-file.json", without_secrets(spec))
         async with runner.fleet() as fleet:
             with found.attempting("the rest"):
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(TIMEOUT):
                     await asyncio.gather(_report(reports, found), _collect(fleet, spec, found, records))
         secrets = secrets_in(spec, *records)
         secrets.credentials.update(runner.passwords.typed)
@@ -61,7 +61,7 @@ async def _collect(fleet: Fleet, spec: ClusterSpec, found: Findings, records: li
     async def note_record(name: str) -> None:
         # Each copy by itself: that of a fork, or of a broken host, holds secrets too.
         with suppress(KeelwrightError):
-            text = await fleet.shell(name).run(f"cat {paths.RECORD}", "read the record", patience=30)
+            text = await fleet.shell(name).run(f"cat {paths.RECORD}", "read the record", timeout=30)
             if sealed := decode(text, name):
                 records.append(sealed.record)
 
@@ -73,9 +73,9 @@ async def _collect(fleet: Fleet, spec: ClusterSpec, found: Findings, records: li
         await asyncio.gather(*(hosts.collect(fleet.shell(name), len(fleet.hosts), found) for name in names))
 
     with found.attempting("the survey"):
-        snapshot = await survey(fleet, spec, before_looking=visit)
-    for name in sorted(fleet.unseen.keys() - visited):
-        found.miss(f"hosts/{name}", fleet.unseen[name].reason)
+        snapshot = await gather_facts(fleet, spec, before_observing=visit)
+    for name in sorted(fleet.unobserved.keys() - visited):
+        found.miss(f"hosts/{name}", fleet.unobserved[name].reason)
     if snapshot and snapshot.record:
         records.insert(0, snapshot.record.record)
     if not records:
@@ -86,5 +86,5 @@ async def _collect(fleet: Fleet, spec: ClusterSpec, found: Findings, records: li
     found.add("history.json", {"runs": [without_secrets(run) for run in record.journal.history]})
     with found.attempting("kubernetes"):
         states = snapshot.hosts if snapshot else {}
-        masters = [name for name, state in states.items() if state.unit(API_SERVER).running]
-        await objects.collect(await fleet.any_api_server(masters if snapshot and snapshot.record else ()), found)
+        control_planes = [name for name, state in states.items() if state.unit(API_SERVER).running]
+        await objects.collect(await fleet.any_api_server(control_planes if snapshot and snapshot.record else ()), found)

@@ -11,13 +11,13 @@ from keelwright.model.shell import Shell
 LARGEST_ENTRY = 256 * 1024
 ALL_HOSTS_BYTES = 100_000_000
 JOURNAL_LINES = 2000
-PATIENCE = 90
+TIMEOUT = 90
 _COMMAND_SECONDS = 10
 
 _JOURNAL = f"journalctl -q --no-pager --utc -o short-iso-precise -n {JOURNAL_LINES}"
 _FACTS = {
     "system": "uname -a; cat /etc/os-release; date -u; uptime; cat /proc/meminfo /proc/swaps /proc/pressure/*",
-    "versions": f"systemctl --version; haproxy -v; keepalived -v; nft -v; ls -ld {paths.PROGRAMS}/*/*",
+    "versions": f"systemctl --version; haproxy -v; keepalived -v; nft -v; ls -ld {paths.BINARIES}/*/*",
     "units": f"systemctl --no-pager --all list-units {' '.join(f'{name}.service' for name in services.COMPONENTS)} "
     "'keelwright-*'; systemctl --no-pager --failed",
     "addresses": "ip -s link; ip address; ip neighbour",
@@ -57,13 +57,13 @@ async def collect(shell: Shell, among: int, found: Findings) -> None:
         for command in commands.values()
     )
     with found.attempting(f"hosts/{shell.name}"):
-        async with asyncio.timeout(PATIENCE), shell.converse(script, "describe itself") as dialogue:
+        async with asyncio.timeout(TIMEOUT), shell.converse(script, "describe itself") as dialogue:
             for name in commands:
-                said = base64.b64decode(await dialogue.read_line())
-                is_shortened = len(said) > most
+                output = base64.b64decode(await dialogue.read_line())
+                is_shortened = len(output) > most
                 # Half a line may hold half a secret, which nothing would recognise.
-                text = (said.partition(b"\n")[2] if is_shortened else said).decode(errors="replace")
-                if said:
+                text = (output.partition(b"\n")[2] if is_shortened else output).decode(errors="replace")
+                if output:
                     found.add(f"hosts/{shell.name}/{name}", text, is_shortened=is_shortened)
 
 

@@ -38,7 +38,7 @@ def without_secrets(model: BaseModel) -> object:
 def _gather(value: object, found: Secrets, into: set[str] | None, setting: str = "") -> None:
     if isinstance(value, BaseModel):
         if isinstance(value, Host | ClusterSpec):
-            found.names.update((value.name, str(value.address)) if isinstance(value, Host) else value.front_door[:1])
+            found.names.update((value.name, str(value.address)) if isinstance(value, Host) else value.main_endpoint[:1])
         for name, _, is_credential, is_hidden in _fields(type(value)):
             _gather(
                 getattr(value, name), found, found.credentials if is_credential else found.hidden if is_hidden else into

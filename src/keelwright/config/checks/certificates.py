@@ -31,29 +31,29 @@ def check(file: Draft) -> Iterator[Mistake]:
     external = file["etcd"]["external"]
     yield from unparsable_certificates(external["ca"])
     yield from pair_mistakes(external["cert"], external["key"])
-    authority = file["pki"]["ca"]
-    yield from pair_mistakes(authority["cert"], authority["key"])
-    yield from unparsable_certificates(authority["chain"])
+    ca = file["pki"]["ca"]
+    yield from pair_mistakes(ca["cert"], ca["key"])
+    yield from unparsable_certificates(ca["chain"])
     try:
-        yield from _intermediate(authority)
+        yield from _intermediate(ca)
     except _UNPARSABLE:
         # Names, keys and extensions are parsed only when they are asked for.
-        yield authority.mistake("A part of a certificate cannot be parsed.", "Have the certificate issued again.")
+        yield ca.mistake("A part of a certificate cannot be parsed.", "Have the certificate issued again.")
 
 
-def _intermediate(authority: Draft) -> Iterator[Mistake]:
+def _intermediate(ca: Draft) -> Iterator[Mistake]:
     """Dates are not judged: a cluster whose authority has expired needs its file in order to rotate it."""
-    if not (own := _certificates(authority["cert"])):
+    if not (own := _certificates(ca["cert"])):
         return
     if reason := _why_it_cannot_sign(own[0]):
-        yield authority["cert"].mistake(
+        yield ca["cert"].mistake(
             f"This certificate cannot sign the cluster's: {reason}.",
             "Ask for a CA certificate for TLS servers and clients, with an EC key on P-256, P-384 or P-521, "
             f"or an RSA key of at least {_FEWEST_RSA_BITS} bits.",
         )
-    for index, (certificate, issuer) in enumerate(pairwise([*own, *_certificates(authority["chain"])]), 1):
+    for index, (certificate, issuer) in enumerate(pairwise([*own, *_certificates(ca["chain"])]), 1):
         if certificate.issuer != issuer.subject:
-            yield authority["cert" if index < len(own) else "chain"].mistake(
+            yield ca["cert" if index < len(own) else "chain"].mistake(
                 "A certificate is followed by one that is not its issuer.",
                 "Give each certificate once, from the intermediate up towards the root.",
             )

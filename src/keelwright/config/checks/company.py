@@ -14,8 +14,8 @@ from keelwright.model.spec.syntax.scalars import boolean, text
 
 
 def check(file: Draft) -> Iterator[Mistake]:
-    for authority in file["trust"].items():
-        yield from unparsable_certificates(authority)
+    for ca in file["trust"].items():
+        yield from unparsable_certificates(ca)
     yield from _registries(file["registries"].items())
     yield from _issuers(file)
     yield from _metrics_port(file)

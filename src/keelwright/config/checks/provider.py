@@ -40,8 +40,8 @@ def check(file: Draft) -> Iterator[Mistake]:
     elif kind in ("ssh", "lab"):
         yield from _image(provider["image"], kind)
         # A file that spells out every default says nothing by it.
-        said = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
-        of_clouds = [provider[name] for name in said if name not in ("type", "image")]
+        output = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
+        of_clouds = [provider[name] for name in output if name not in ("type", "image")]
         types = [host["machineType"] for host in file["hosts"].items()]
         for field in types if kind == "lab" else ():
             if field.read(cloud_name) not in (None, LAB_VM):

@@ -31,7 +31,7 @@ def chances(fault: Fault, steps: Sequence[Step], *, verifies_midway: bool = Fals
     return found
 
 
-class Saboteur:
+class FaultInjector:
     def __init__(self, lab: Lab, emit: Emit) -> None:
         self._lab, self._emit = lab, emit
         # One thread, so that healing comes after an injection that an interruption has left running.

@@ -10,7 +10,7 @@ from itertools import count
 from random import Random
 
 from keelwright.drill.layout import Layout, Member
-from keelwright.drill.operations import ETCD, KINDS, MASTER, WORKER, Course, Kind, Operation
+from keelwright.drill.operations import CONTROL_PLANE, ETCD, KINDS, WORKER, Kind, Operation, ReconcilePlan
 from keelwright.errors import InputError
 
 
@@ -30,8 +30,8 @@ class Harm(StrEnum):
 AGAINST_KEELWRIGHT = (Harm.DROPPED_SSH, Harm.SIGKILL)
 # Healing does not undo them. `apply` has to rebuild the member.
 DAMAGE = (Harm.DAMAGED_DATABASE, Harm.DAMAGED_WAL)
-_SERVING = {ETCD: ("etcd",), MASTER: ("kube-apiserver", "haproxy", "keepalived")}
-_OTHERS = {MASTER: ("kube-controller-manager", "kube-scheduler", "kubelet"), WORKER: ("kubelet", "containerd")}
+_SERVING = {ETCD: ("etcd",), CONTROL_PLANE: ("kube-apiserver", "haproxy", "keepalived")}
+_OTHERS = {CONTROL_PLANE: ("kube-controller-manager", "kube-scheduler", "kubelet"), WORKER: ("kubelet", "containerd")}
 # On both sides of the 16 s after which SSH gives a silent host up.
 _SECONDS = (2, 4, 6, 10, 14, 20)
 _DELAYS = (0, 0, 0.1, 0.3, 1)
@@ -85,7 +85,7 @@ def schedule(
     dealt_harms = (harm for _ in count() for harm in random.sample(sorted(set(harms)), len(set(harms))))
     planned: list[Round] = []
     before = first
-    for name, operation in _operations(Course(first, random), kinds):
+    for name, operation in _operations(ReconcilePlan(first, random), kinds):
         fault = _fault(random, next(dealt_harms), KINDS[name], operation, before)
         nodes = [host for host in _staying(before, operation) if host.is_node]
         spared = (host for host in nodes if host.name not in (operation.empties, fault.host))
@@ -101,7 +101,7 @@ def schedule(
     )
 
 
-def _operations(course: Course, kinds: Collection[str]) -> Iterator[tuple[str, Operation]]:
+def _operations(course: ReconcilePlan, kinds: Collection[str]) -> Iterator[tuple[str, Operation]]:
     """A card that cannot be played waits on top of the deck. It ends when a whole deck has none that can."""
     deck: list[str] = []
     while True:
@@ -118,7 +118,7 @@ def _operations(course: Course, kinds: Collection[str]) -> Iterator[tuple[str, O
             yield name, operation.sequel
 
 
-def _play(deck: list[str], course: Course) -> tuple[str, Operation] | None:
+def _play(deck: list[str], course: ReconcilePlan) -> tuple[str, Operation] | None:
     for name in deck:
         if operation := KINDS[name].make(course):
             deck.remove(name)

@@ -40,7 +40,9 @@ def drill_page(result: DrillResult, sections: Iterable[str]) -> bytes:
         f"<h1>Drill of {escape(result.cluster)}, seed {result.seed} {verdict}</h1>",
         f"<p>{len(result.rounds)} of {result.planned} rounds ran, {result.faulted} of them faulted. ",
         f"The faults excuse {sum(each.excused for each in result.rounds):,} failed requests.</p>",
-        _list(f"{_link(each, f'Round {each.number}')}: {escape(said)}" for each in failed for said in each.problems),
+        _list(
+            f"{_link(each, f'Round {each.number}')}: {escape(output)}" for each in failed for output in each.problems
+        ),
         f"<p>To repeat it: <code>{escape(result.repeat)}</code></p>" if result.repeat else "",
         _tiles([each.witness for each in result.rounds if each.witness]),
         f"<section>{_table(heading, map(_round_cells, result.rounds))}</section>",
@@ -56,11 +58,11 @@ def round_section(result: RoundResult, seen: tuple[History, Report] | None, step
     if seen:
         history, report = seen
         parts.append(timeline(history, report, steps, list(_round_bars(result))))
-        said = f"{summary.tally(report)}. The fault excuses {result.excused:,} failures. "
-        said += f"Longest gap {report.longest_gap_seconds:.2f} s, slowest request {report.slowest_seconds:.2f} s."
+        output = f"{summary.tally(report)}. The fault excuses {result.excused:,} failures. "
+        output += f"Longest gap {report.longest_gap_seconds:.2f} s, slowest request {report.slowest_seconds:.2f} s."
         if report.incidents:
-            said = f"<details><summary>{said}</summary>{_incidents(report, _MOST_BURSTS_OF_A_ROUND)}</details>"
-        parts.append(f"<div>{said}</div>")
+            output = f"<details><summary>{output}</summary>{_incidents(report, _MOST_BURSTS_OF_A_ROUND)}</details>"
+        parts.append(f"<div>{output}</div>")
     return f'<section id="round-{result.number}">{"".join(parts)}</section>'
 
 

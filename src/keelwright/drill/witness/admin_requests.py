@@ -17,29 +17,29 @@ from keelwright.errors import KeelwrightError, UnreachableError
 _ALREADY_EXISTS = 409
 
 
-class Errands:
+class AdminRequests:
     """They are not judged, and do no harm when repeated."""
 
-    def __init__(self, credentials: Credentials, keys: Keys, patience: float) -> None:
-        self._credentials, self._keys, self._patience = credentials, keys, patience
+    def __init__(self, credentials: Credentials, keys: Keys, timeout: float) -> None:
+        self._credentials, self._keys, self._timeout = credentials, keys, timeout
         self._clients: dict[str, Http1Client] = {}
-        self._silent: set[str] = set()
+        self._unreachable: set[str] = set()
 
     async def run(self, routes: Sequence[Route], call: Call, purpose: str) -> Answer:
         """Through the first of the routes that works."""
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while True:
-            complaints = []
-            for route in sorted(routes, key=lambda each: each.name in self._silent):
+            errors = []
+            for route in sorted(routes, key=lambda each: each.name in self._unreachable):
                 try:
                     return await self._send(route, call)
                 except TimeoutError:
-                    self._silent.add(route.name)
-                    complaints.append(f"{route.name}: timeout")
+                    self._unreachable.add(route.name)
+                    errors.append(f"{route.name}: timeout")
                 except NoAnswerError as error:
-                    complaints.append(f"{route.name}: {await route.trouble(probe=False) or error}".rstrip("."))
+                    errors.append(f"{route.name}: {await route.trouble(probe=False) or error}".rstrip("."))
             if time.monotonic() > deadline:
-                raise UnreachableError(f"The witness cannot {purpose} ({'; '.join(complaints)}).")
+                raise UnreachableError(f"The witness cannot {purpose} ({'; '.join(errors)}).")
             await asyncio.sleep(0.25)
 
     async def read_back(self, routes: Sequence[Route], recorder: Recorder) -> tuple[State, ...] | None:
@@ -53,7 +53,7 @@ class Errands:
             problem = f"The witness cannot make sense of what it read back ({error!r})."
         recorder.troubles.append(Trouble(recorder.now(), f"{problem} Lost writes are not counted."))
         # The API has had its time. Cleaning up gets one try.
-        self._patience = 0
+        self._timeout = 0
         return None
 
     async def clean_up(self, routes: Sequence[Route]) -> bool:

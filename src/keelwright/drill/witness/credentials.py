@@ -30,8 +30,8 @@ class Credentials:
             context = entry("context", kubeconfig["current-context"])
             cluster, user = entry("cluster", context["cluster"]), entry("user", context["user"])
             embedded = cluster["certificate-authority-data"], user["client-certificate-data"], user["client-key-data"]
-            authority, certificate, key = (base64.b64decode(each).decode() for each in embedded)
-            return cls(*(_context(authority, certificate, key, protocol) for protocol in ("http/1.1", "h2")))
+            ca, certificate, key = (base64.b64decode(each).decode() for each in embedded)
+            return cls(*(_context(ca, certificate, key, protocol) for protocol in ("http/1.1", "h2")))
         except (KeyError, TypeError, ValueError, ssl.SSLError) as error:
             raise InputError(
                 "The kubeconfig's current context does not embed an authority, a client certificate and its key.",
@@ -39,9 +39,9 @@ class Credentials:
             ) from error
 
 
-def _context(authority: str, certificate: str, key: str, protocol: str) -> ssl.SSLContext:
+def _context(ca: str, certificate: str, key: str, protocol: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=authority)
+    context.load_verify_locations(cadata=ca)
     context.set_alpn_protocols([protocol])
     # `ssl` reads keys only from files. This one is useless without a password that stays in memory.
     password = secrets.token_urlsafe().encode()

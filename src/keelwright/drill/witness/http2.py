@@ -24,7 +24,7 @@ from keelwright.drill.witness.wire import (
 )
 
 # client-go's health check: a ping after so much silence, and so long for any reply.
-PING_AFTER_SECONDS, PING_PATIENCE_SECONDS = 30, 15
+PING_AFTER_SECONDS, PING_TIMEOUT_SECONDS = 30, 15
 _FRAME_HEADER_BYTES, _GOAWAY, _STREAM_ID_MASK = 9, 7, 0x7FFFFFFF
 
 
@@ -187,7 +187,7 @@ class _Connection:
                 return await self._wire.reader.read(65536)
         self._http.ping(bytes(8))
         self._flush()
-        async with asyncio.timeout(PING_PATIENCE_SECONDS):
+        async with asyncio.timeout(PING_TIMEOUT_SECONDS):
             return await self._wire.reader.read(65536)
 
     def _receive(self, frame: bytes) -> None:

@@ -72,9 +72,9 @@ def version_of(stored: Any) -> int:
     return int(stored["metadata"]["resourceVersion"])
 
 
-def complaint_in(answer: Answer) -> str:
+def error_in(answer: Answer) -> str:
     try:
-        said = str(json.loads(answer.body)["message"])
+        output = str(json.loads(answer.body)["message"])
     except MALFORMED:
-        said = answer.body.decode(errors="replace")
-    return " ".join(said.split())[:200]
+        output = answer.body.decode(errors="replace")
+    return " ".join(output.split())[:200]

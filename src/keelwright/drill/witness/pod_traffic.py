@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from keelwright.drill import workloads
 from keelwright.drill.witness.history import NO_CLIENT_POD, POD_ROUTE, Outcome, Protocol, Request, Trouble
-from keelwright.drill.witness.keys import complaint_in
+from keelwright.drill.witness.keys import error_in
 from keelwright.drill.witness.pods import FORWARDED, LEASE_SECONDS, Send, WitnessPods
 from keelwright.drill.witness.recorder import Recorder
 from keelwright.drill.witness.routes import Address, Route
@@ -40,13 +40,13 @@ class PodTraffic:
         self._down_since: float | None = None
         self._stopping = False
 
-    async def start(self, patience: float = START_SECONDS) -> str | None:
+    async def start(self, timeout: float = START_SECONDS) -> str | None:
         """Returns the reason if there can be no such traffic."""
         try:
             if len(await self._pods.nodes_with_room()) < 2:
                 return "Fewer than two nodes are Ready and take pods, so a replica has nowhere to go."
             await self._pods.create(self._vantage.node)
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + timeout
             while (obstacle := await self._obstacle()) and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
         except KeelwrightError as error:
@@ -138,7 +138,7 @@ class PodTraffic:
         head, _, body = answer.partition(b"\r\n\r\n")
         status = head[9:12]
         if status.isdigit() and status != b"200":
-            return NoAnswerError(f"HTTP {status.decode()}", complaint_in(Answer(int(status), None, body)))
+            return NoAnswerError(f"HTTP {status.decode()}", error_in(Answer(int(status), None, body)))
         return None if body.strip() == expected.encode() else NoAnswerError("connection lost", "closed by the peer")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from keelwright.drill.witness.history import Delivery, Listing, Outcome, Protocol, Request, Span, State, Trouble, Verb
-from keelwright.drill.witness.keys import MALFORMED, complaint_in
+from keelwright.drill.witness.keys import MALFORMED, error_in
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, NoAnswerError, RefusedStreamError
 
 # client-go's default. It then returns the last answer as an error.
@@ -17,7 +17,7 @@ DEFERRED_TOO_LONG = "deferred until the timeout"
 
 class UnwelcomeAnswerError(NoAnswerError):
     def __init__(self, answer: Answer) -> None:
-        super().__init__(f"HTTP {answer.status}", complaint_in(answer))
+        super().__init__(f"HTTP {answer.status}", error_in(answer))
         self.retry_after = answer.retry_after if answer.status == 429 or answer.status >= 500 else None
 
 

@@ -47,8 +47,8 @@ class DirectRoute:
                 if waiting:
                     address = waiting.pop(0)
                     dialling[asyncio.create_task(connect(address))] = address
-                patience = FALLBACK_SECONDS if waiting else None
-                done, _ = await asyncio.wait(dialling, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                timeout = FALLBACK_SECONDS if waiting else None
+                done, _ = await asyncio.wait(dialling, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
                     address = dialling.pop(task)
                     if not task.exception() or not (waiting or dialling):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from keelwright.drill.witness.admin_requests import Errands
+from keelwright.drill.witness.admin_requests import AdminRequests
 from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import POD_ROUTE, History, Span
 from keelwright.drill.witness.keys import KEYS, Keys
@@ -19,7 +19,7 @@ from keelwright.errors import UnreachableError
 from keelwright.model.reports.events import Emit, Note, ignore
 
 TAIL_SECONDS = 2
-PATIENCE_SECONDS = 20
+WAIT_SECONDS = 20
 
 # What happens under the traffic. It returns an exit code.
 Action = Callable[[], Awaitable[int]]
@@ -32,22 +32,22 @@ async def witness(
     *,
     pods: Vantage | str | None = None,
     emit: Emit = ignore,
-    patience: float = PATIENCE_SECONDS,
+    timeout: float = WAIT_SECONDS,
 ) -> History:
     """`patience` is how long the API may stay away before and after the traffic.
 
     `pods` is the node from which a pod calls a Service, or the reason why none does.
     """
     keys = Keys()
-    errands = Errands(credentials, keys, patience)
-    calls = PodTraffic(pods, partial(errands.run, routes), keys.run) if isinstance(pods, Vantage) else None
+    admin = AdminRequests(credentials, keys, timeout)
+    calls = PodTraffic(pods, partial(admin.run, routes), keys.run) if isinstance(pods, Vantage) else None
     skipped = pods if isinstance(pods, str) else None
     try:
         for route in routes:
-            await errands.run([route], keys.page(), "start")
+            await admin.run([route], keys.page(), "start")
         try:
             for key in range(KEYS):
-                await errands.run(routes, keys.create(key), "create its ConfigMaps")
+                await admin.run(routes, keys.create(key), "create its ConfigMaps")
             skipped = await calls.start() if calls else skipped
             if skipped:
                 emit(Note(f"Traffic between pods is not measured. {skipped}"))
@@ -55,15 +55,15 @@ async def witness(
             values = itertools.count(1)
             traffic = [Traffic(route, credentials, keys, values, recorder) for route in routes]
             async with calls.running(recorder) if calls and not skipped else nullcontext():
-                command, exit_code, stopped = await _under_traffic(traffic, recorder, action, emit, patience)
-            final = await errands.read_back(routes, recorder)
+                command, exit_code, stopped = await _under_traffic(traffic, recorder, action, emit, timeout)
+            final = await admin.read_back(routes, recorder)
         finally:
             if calls and not await calls.clean_up():
                 emit(Note("The witness could not remove its pods. The cluster does so within three minutes."))
-            if not await errands.clean_up(routes):
+            if not await admin.clean_up(routes):
                 emit(Note(f"Left behind, to remove with: kubectl -n default delete configmaps -l {keys.selector}"))
     finally:
-        errands.close()
+        admin.close()
     return History(
         timeout_seconds=TIMEOUT_SECONDS,
         routes=(*(route.name for route in routes), *([POD_ROUTE] if calls and not skipped else [])),
@@ -80,16 +80,16 @@ async def witness(
 
 
 async def _under_traffic(
-    traffic: Sequence[Traffic], recorder: Recorder, action: Action, emit: Emit, patience: float
+    traffic: Sequence[Traffic], recorder: Recorder, action: Action, emit: Emit, timeout: float
 ) -> tuple[Span, int, float]:
     def unanswered() -> list[str]:
-        return [complaint for each in traffic for complaint in each.unanswered()]
+        return [error_text for each in traffic for error_text in each.unanswered()]
 
     # A watch can catch up only once no route writes any more.
     all_done = asyncio.Barrier(len(traffic))
     running = [asyncio.create_task(each.run(others_done=all_done)) for each in traffic]
     try:
-        if not await comes_true(lambda: not unanswered(), patience):
+        if not await comes_true(lambda: not unanswered(), timeout):
             raise UnreachableError("\n".join(("The witness cannot start, so the command was not run:", *unanswered())))
         emit(Note("Every client has had an answer. The command starts."))
         began = recorder.now()

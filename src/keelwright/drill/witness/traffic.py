@@ -61,13 +61,13 @@ class Traffic:
     def unanswered(self) -> list[str]:
         """The clients whose latest request was no success, each with what became of it."""
         clients: list[tuple[Protocol, Verb]] = [(load.protocol, load.verb) for load in LOADS]
-        complaints = []
+        errors = []
         for protocol, verb in [*clients, (Protocol.HTTP2, "watch")]:
             latest = self._recorder.latest.get((self._route.name, protocol, verb))
             if not latest or latest.outcome != Outcome.OK:
                 cause = f"{latest.cause} {latest.detail}".strip() if latest else "no answer"
-                complaints.append(f"{self._route.name} {protocol} {verb}: {cause}")
-        return complaints
+                errors.append(f"{self._route.name} {protocol} {verb}: {cause}")
+        return errors
 
     def stop(self) -> None:
         self._stopping = True
@@ -148,9 +148,9 @@ class Traffic:
             watching.cancel()
 
 
-async def comes_true(condition: Callable[[], bool], patience: float) -> bool:
+async def comes_true(condition: Callable[[], bool], timeout: float) -> bool:
     with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             while not condition():
                 await asyncio.sleep(_POLL_SECONDS)
     return condition()

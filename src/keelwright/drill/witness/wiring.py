@@ -14,7 +14,7 @@ from keelwright.drill.witness.pod_traffic import Vantage
 from keelwright.drill.witness.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.witness.run import Action, witness
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS
-from keelwright.engine.facts import read_inheritance, require_record, survey
+from keelwright.engine.facts import gather_facts, read_inheritance, require_record
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -56,7 +56,7 @@ class NodeRoute:
             return f"The witness lost its SSH connection to {self._node.name}."
         if probe:
             try:
-                await self._node.run("true", "get an answer", patience=TIMEOUT_SECONDS)
+                await self._node.run("true", "get an answer", timeout=TIMEOUT_SECONDS)
             except UnreachableError:
                 return f"The witness's SSH connection to {self._node.name} no longer answers."
         return None
@@ -80,7 +80,7 @@ async def witness_cluster(
         for other in fleet.shells.values():
             if other is not node:
                 other.close()
-        addresses = endpoints or [record.spec.front_door]
+        addresses = endpoints or [record.spec.main_endpoint]
         service = record.spec.network.service_address(1), SERVICE_PORT
         shown = ", ".join(with_port(*address) for address in addresses)
         emit(Note(f"Witnessing {shown}, and the Service at {service[0]} from {node.name}."))
@@ -114,7 +114,7 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
     kept = {host.name: host for host in spec.nodes}
     nodes = sorted(
         (host for host in enrolled if host.is_node),
-        key=lambda host: (host.name not in kept, host.is_master, host.name),
+        key=lambda host: (host.name not in kept, host.is_control_plane, host.name),
     )
     if wanted is not None and wanted not in (names := [host.name for host in nodes]):
         raise InputError(f"--from: {wanted!r} is not a node of the cluster.", f"Choose from {', '.join(names)}.")
@@ -124,7 +124,7 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
 async def _find_record(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, bool]:
     """And whether the cluster has it yet."""
     # The file may be ahead of the cluster, and name none of the present masters.
-    snapshot = await survey(fleet, spec)
+    snapshot = await gather_facts(fleet, spec)
     if inheritance := await read_inheritance(fleet, spec, snapshot):
         # The cluster is still kubeadm's, and its keys are those that the record will have.
         return founded(Request(spec, "witness", keys=inheritance.keys)), False
@@ -138,7 +138,7 @@ async def _first_to_answer(fleet: Fleet, nodes: Sequence[Host]) -> Connection:
             raise fleet.untrusted[node.name]
         if node.name in fleet.shells:
             return fleet.shell(node.name)
-    reasons = "".join(f" {node.name}: {fleet.unseen[node.name].reason}." for node in nodes)
+    reasons = "".join(f" {node.name}: {fleet.unobserved[node.name].reason}." for node in nodes)
     raise UnreachableError(f"The witness has no node to reach the Service from.{reasons}")
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from keelwright.clients.kube import KubeClient
 from keelwright.errors import UnreachableError
 from keelwright.execute.context import Context
-from keelwright.execute.kubernetes.objects import patiently
+from keelwright.execute.kubernetes.objects import retrying
 from keelwright.model.state.addons import Entry, Package
 from keelwright.render.addons import storage
 
@@ -19,7 +19,7 @@ class AddonApi:
         self._client: KubeClient | None = None
 
     async def call(self, request: Callable[[KubeClient], Awaitable[T]]) -> T:
-        @patiently
+        @retrying
         async def attempt() -> T:
             # A wait may be long, and no host can fence these.
             self._context.lock.require_kept()

@@ -29,7 +29,7 @@ _HISTORY = "--history-max=10"
 class Release:
     context: Context
     api: AddonApi
-    master: str
+    control_plane: str
     entry: Entry
 
     async def install(self, addon: Addon, package: Package) -> Entry:
@@ -53,7 +53,7 @@ class Release:
         words += ["--create-namespace", "--reset-values", _HISTORY, *(f"--values={name}" for name in values)]
         words += _flags(addon, has_hooks=addon.hooks.upgrade if revisions else addon.hooks.install)
         await self._protect_data()
-        await helm(self.context, self.master, self.entry, words, chart | values)
+        await helm(self.context, self.control_plane, self.entry, words, chart | values)
         if addon.test:
             await self._helm("test")
         found = self.entry.found_revision if self.entry.digest and self._fallback else self._fallback
@@ -140,7 +140,7 @@ class Release:
         return f"{release_secrets(self.entry)[0]}/{revision.secret}"
 
     async def _helm(self, verb: str, *more: str) -> None:
-        await helm(self.context, self.master, self.entry, (verb, self.entry.name, *more))
+        await helm(self.context, self.control_plane, self.entry, (verb, self.entry.name, *more))
 
     async def _at_last_revision(self) -> Entry:
         return self.entry.model_copy(

@@ -8,7 +8,7 @@ from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.charts import fetch_chart
 from keelwright.bundle.index import Key
 from keelwright.config.addon_parsing import package_of
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 from keelwright.execute.addons.api import AddonApi
 from keelwright.execute.addons.charts import Release
 from keelwright.execute.addons.evidence import evidence
@@ -58,7 +58,7 @@ async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
         await api.note(entry.model_copy(update=done))
 
 
-async def note_addon(context: Context, step: steps.NoteAddon) -> None:
+async def record_addon(context: Context, step: steps.RecordAddon) -> None:
     await AddonApi(context).note(step.entry)
 
 
@@ -72,7 +72,7 @@ async def remove_addon(context: Context, step: steps.RemoveAddon) -> None:
                 raise
             except KeelwrightError as error:
                 message = f"The add-on {step.entry.name} could not be removed: {error.message}"
-                raise KeelwrightError(message, "Mend that, and run this again.", code="addon") from None
+                raise KeelwrightError(message, "Mend that, and run this again.", code=Code.ADDON) from None
         await api.forget(step.entry)
 
 
@@ -84,7 +84,7 @@ async def prune_packages(context: Context, step: steps.PrunePackages) -> None:
 
 async def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: Entry) -> Release | Objects:
     if entry.is_chart:
-        return Release(context, api, step.master, entry)
+        return Release(context, api, step.control_plane, entry)
     claimed = []
     for heir, contents in step.heirs if isinstance(step, steps.ApplyAddon) and entry.paths else ():
         package = package_of(contents) if contents else await api.package(heir.name, heir.digest)
@@ -120,4 +120,4 @@ async def _undone(
     with suppress(KeelwrightError):
         failure = Failure(digest=addon.digest, cause=without_secrets(cause, package)[:300])
         await api.note(entry.model_copy(update={"failure": failure}))
-    return KeelwrightError(without_secrets("\n".join((*lines, outcome)), package), _REMEDY, code="addon")
+    return KeelwrightError(without_secrets("\n".join((*lines, outcome)), package), _REMEDY, code=Code.ADDON)

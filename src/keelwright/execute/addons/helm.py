@@ -15,7 +15,7 @@ from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.dual_stack import with_port
 from keelwright.model.state.addons import Entry
 from keelwright.model.state.record import Trust
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.credentials import portable_kubeconfig
 
 _USER = Leaf("helm", Trust.KUBERNETES, "keelwright:helm", (ADMIN_GROUP,))
@@ -24,19 +24,19 @@ _WAITS_IN_A_LIFETIME = 12
 
 
 async def helm(
-    context: Context, master: str, entry: Entry, words: Sequence[str], files: Mapping[str, bytes] | None = None
+    context: Context, control_plane: str, entry: Entry, words: Sequence[str], files: Mapping[str, bytes] | None = None
 ) -> None:
     """`files` are in its working folder. They and its credentials lie in memory, for as long as it runs."""
-    release = Blueprint(context.record).companion("helm")
+    release = RenderContext(context.record).dependency("helm")
     words = _as_helm_3_means(words, release.version)
     command = shlex.join((*words, f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s"))
-    archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, master, entry.timeout_seconds)})
+    archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, control_plane, entry.timeout_seconds)})
     script = _script(context, paths.unpacked(release), entry.name, command)
-    async with context.fleet.shell(master).converse(script, "run helm") as host:
+    async with context.fleet.shell(control_plane).converse(script, "run helm") as host:
         await host.send(archive)
-        status, _, said = (await host.finish()).partition("\n")
+        status, _, output = (await host.finish()).partition("\n")
     if status != "0":
-        cause = said.rpartition("Error: ")[2] if said.count("Error: ") == 1 else said
+        cause = output.rpartition("Error: ")[2] if output.count("Error: ") == 1 else output
         raise KeelwrightError(f"helm {words[0]}: {' '.join(cause.split()) or f'exit status {status}'}")
 
 
@@ -52,7 +52,7 @@ def _as_helm_3_means(words: Sequence[str], version: str) -> Sequence[str]:
     return [*("--wait=legacy" if word == "--wait" else word for word in words), *on_the_client]
 
 
-def _script(context: Context, programs: str, release: str, command: str) -> str:
+def _script(context: Context, binaries: str, release: str, command: str) -> str:
     """A helm that outlived its run would race the next one. That waits for this script, which ends with the lock."""
     folder = f"{paths.RUN}/helm/{release}"
     return context.lock.fenced(f"""\
@@ -60,7 +60,7 @@ rm -rf {folder}; mkdir -p {folder}; cd {folder}
 trap 'rm -rf {folder}' EXIT
 trap exit HUP PIPE TERM
 tar -xf -
-HOME=$PWD KUBECONFIG=$PWD/kubeconfig {programs}/helm {command} >/dev/null 2>said &
+HOME=$PWD KUBECONFIG=$PWD/kubeconfig {binaries}/helm {command} >/dev/null 2>said &
 helm=$!
 (while ({context.lock.fenced("")}); do sleep 1; done; kill -KILL $helm) >/dev/null 2>&1 9>&- &
 watcher=$!
@@ -70,11 +70,11 @@ echo $status; tail -c 3000 said
 """)
 
 
-def _kubeconfig(context: Context, master: str, timeout_seconds: int) -> bytes:
+def _kubeconfig(context: Context, control_plane: str, timeout_seconds: int) -> bytes:
     record = context.record
     lifetime = timedelta(minutes=10, seconds=_WAITS_IN_A_LIFETIME * timeout_seconds)
     pair = pki.issue_fresh(_USER, record.keys, datetime.now(UTC), lifetime)
-    address = str(record.hosts[master].host.address)
+    address = str(record.hosts[control_plane].host.address)
     server = f"https://{with_port(address, record.spec.kubernetes.api_server.port)}"
     return json.dumps(portable_kubeconfig(record.spec.name, server, record.keys, _USER.user, pair)).encode()
 

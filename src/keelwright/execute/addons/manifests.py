@@ -125,15 +125,15 @@ class Objects:
                 lambda client: _refusal_is_final(client.apply(path, body, f"keelwright-{self.entry.name}"))
             )
         except ApiError as error:
-            if error.status == 403 and "serviceaccount" in error.said:
-                return f"{title_of(body)}: {error.said}"
-            raise KeelwrightError(f"{title_of(body)}: {error.said}") from None
+            if error.status == 403 and "serviceaccount" in error.output:
+                return f"{title_of(body)}: {error.output}"
+            raise KeelwrightError(f"{title_of(body)}: {error.output}") from None
         return None
 
     async def _await_ready(self, placed: dict[str, KubeObject]) -> None:
         pending = [path for path, body in placed.items() if manifests.becomes_ready(body)]
 
-        async def complaint() -> str | None:
+        async def error_text() -> str | None:
             while pending:
                 live = await self.api.call(lambda client: client.find(pending[0]))
                 if live and manifests.has_failed(live):
@@ -143,7 +143,7 @@ class Objects:
                 pending.pop(0)
             return None
 
-        await self._until(complaint, self.entry.timeout_seconds)
+        await self._until(error_text, self.entry.timeout_seconds)
 
     async def _prune(self, paths: Iterable[str], staying: Iterable[str]) -> None:
         """In reverse, and each to its end: an object's finalizer may need a controller that came before it."""
@@ -166,9 +166,9 @@ class Objects:
         found = await self.api.call(lambda client: client.find(path, only_metadata=True))
         return found and found["metadata"]
 
-    async def _until(self, complaint: Callable[[], Awaitable[str | None]], seconds: float) -> None:
+    async def _until(self, error_text: Callable[[], Awaitable[str | None]], seconds: float) -> None:
         deadline = time.monotonic() + min(seconds, self.entry.timeout_seconds)
-        while cause := await complaint():
+        while cause := await error_text():
             if time.monotonic() > deadline:
                 raise KeelwrightError(cause)
             await asyncio.sleep(_POLL_SECONDS)
@@ -183,6 +183,6 @@ async def _refusal_is_final(request: Awaitable[KubeObject]) -> KubeObject:
     try:
         return await request
     except ApiError as error:
-        if error.status == 500 and "failed to create typed patch object" in error.said:
-            raise ApiError("", 400, error.said) from None
+        if error.status == 500 and "failed to create typed patch object" in error.output:
+            raise ApiError("", 400, error.output) from None
         raise

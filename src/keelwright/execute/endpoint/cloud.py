@@ -9,11 +9,11 @@ from keelwright.model import steps
 from keelwright.model.machines import AUTHORIZED_KEYS, CLOUD_USER, Cloud
 from keelwright.model.services import API_SERVER
 from keelwright.model.state.cloud_inventory import Backend
-from keelwright.model.state.snapshot import Unseen
+from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps import cloud as cloud_steps
 
 
-async def arrange(context: Context, step: cloud_steps.Arrange) -> None:
+async def arrange(context: Context, step: cloud_steps.ReconcileCloud) -> None:
     cloud = _cloud(context)
     if step.part != "login-keys":
         await cloud.arrange(step.add, step.remove)
@@ -33,7 +33,7 @@ printf '%s\\n' {shlex.join(keys)} | runuser -u {CLOUD_USER} -- sh -ec '
 
 async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:
     for name in list(context.fleet.shells):
-        context.fleet.lose(name, Unseen("the machine is being deleted"))
+        context.fleet.lose(name, Unobserved("the machine is being deleted"))
     await _cloud(context).clear(keep_disks=step.keep_disks)
 
 

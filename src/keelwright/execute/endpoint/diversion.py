@@ -63,7 +63,9 @@ def _has_a_blind_balancer(context: Context) -> bool:
 
 
 async def _ready_peers(context: Context, host: str) -> list[str]:
-    names = context.reachable(master.name for master in context.record.spec.masters if master.name != host)
+    names = context.reachable(
+        control_plane.name for control_plane in context.record.spec.control_planes if control_plane.name != host
+    )
     ready = await asyncio.gather(*(context.fleet.is_ready(name, API_SERVER) for name in names))
     return [name for name, is_ready in zip(names, ready, strict=True) if is_ready]
 

@@ -5,7 +5,7 @@ import asyncio
 import stamina
 
 from keelwright.clients.etcd import EtcdClient, EtcdError
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, require_room
 from keelwright.execute.etcd.quiescence import move_etcd_leader_off
 from keelwright.model.state.snapshot import MemberStatus
@@ -18,16 +18,16 @@ _MOST_LIVE_DATA = 0.6
 
 
 async def compact(context: Context, step: steps.Compact) -> None:
-    client = await context.fleet.etcd(step.seat)
+    client = await context.fleet.etcd(step.member_name)
     await client.compact((await client.status()).revision)
 
 
 async def defragment(context: Context, step: steps.Defragment) -> None:
     await _await_all_caught_up(context, step.members)
-    client = await context.fleet.etcd(step.seat)
+    client = await context.fleet.etcd(step.member_name)
     # It writes a copy beside its file, and etcd 3.5 crashes if that fails.
     await context.change(step.host, require_room(str((await client.status()).used_bytes)), "defragment etcd")
-    await move_etcd_leader_off(context, step.seat)
+    await move_etcd_leader_off(context, step.member_name)
     await client.defragment()
 
 
@@ -35,7 +35,7 @@ async def clear_alarm(context: Context, step: steps.ClearAlarm) -> None:
     written = (context.record.spec.etcd.extra_args.get("quota-backend-bytes") or ("0",))[-1]
     quota = (int(written) if written.isdigit() else 0) or _DEFAULT_QUOTA
     largest = max(status.database_bytes for status in await _statuses(context, step.members))
-    client = await context.fleet.etcd(step.seat)
+    client = await context.fleet.etcd(step.member_name)
     takes_writes = largest < quota and await _is_disarmed(client)
     # etcd's file grows in large steps, so the alarm comes well before the data has reached the quota.
     if not takes_writes or largest > quota * _MOST_LIVE_DATA:
@@ -43,7 +43,7 @@ async def clear_alarm(context: Context, step: steps.ClearAlarm) -> None:
             f"Defragmenting cannot help: etcd's live data takes {largest >> 20} MiB of a quota of {quota >> 20} MiB. "
             + ("The alarm is cleared, and will soon be back." if takes_writes else "The alarm stays."),
             "Raise `quota-backend-bytes` in etcd.extraArgs and apply that, or delete keys. Then run this again.",
-            code="no-space",
+            code=Code.NO_SPACE,
         )
 
 
@@ -52,20 +52,20 @@ async def _is_disarmed(client: EtcdClient) -> bool:
     try:
         await client.try_write()
     except EtcdError as error:
-        if "space exceeded" not in error.said:
+        if "space exceeded" not in error.output:
             raise
         return False
     return True
 
 
 @stamina.retry(on=KeelwrightError, attempts=None, timeout=60, wait_max=1, wait_jitter=0.1)
-async def _await_all_caught_up(context: Context, seats: tuple[str, ...]) -> None:
-    statuses = await _statuses(context, seats)
+async def _await_all_caught_up(context: Context, member_names: tuple[str, ...]) -> None:
+    statuses = await _statuses(context, member_names)
     newest = max(status.log_index for status in statuses)
-    for seat, status in zip(seats, statuses, strict=True):
+    for member, status in zip(member_names, statuses, strict=True):
         if status.learner or not status.leader_id or newest - status.applied_index > _LARGEST_LAG:
-            raise KeelwrightError(f"{seat} is still catching up.", "Run this again later.", code="catching-up")
+            raise KeelwrightError(f"{member} is still catching up.", "Run this again later.", code=Code.CATCHING_UP)
 
 
-async def _statuses(context: Context, seats: tuple[str, ...]) -> list[MemberStatus]:
-    return await asyncio.gather(*[(await context.fleet.etcd(seat)).status() for seat in seats])
+async def _statuses(context: Context, member_names: tuple[str, ...]) -> list[MemberStatus]:
+    return await asyncio.gather(*[(await context.fleet.etcd(member)).status() for member in member_names])

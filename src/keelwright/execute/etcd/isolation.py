@@ -26,7 +26,7 @@ cut_off() {{
 _OF_A_STORE = (named.BACKUP, named.SCHEDULER, named.CONTROLLER_MANAGER, named.API_SERVER, named.ETCD_BALANCER, *SLOTS)
 
 
-async def fence(context: Context, step: steps.Fence) -> None:
+async def fence(context: Context, step: steps.BlockApiServer) -> None:
     note = "An etcd migration has fenced this API server. `keelwright etcd migrate` or `rollback` lifts it.\n"
     script = f"""\
 {CUT_OFF_FUNCTION}{put_script(paths.FENCE, note)}
@@ -36,7 +36,7 @@ cut_off {named.API_SERVER}
     await context.change(step.host, script, "fence its API server")
 
 
-async def unfence(context: Context, step: steps.Unfence) -> None:
+async def unfence(context: Context, step: steps.UnblockApiServer) -> None:
     await context.change(step.host, f"rm -f {paths.FENCE}; sync {paths.STATE}", "lift the fence")
 
 
@@ -57,13 +57,13 @@ done
     await context.change(step.host, script, "stop its control plane")
 
 
-async def announce_store(context: Context, step: steps.AnnounceStore) -> None:
+async def announce_etcd(context: Context, step: steps.AnnounceEtcd) -> None:
     pair = {"key": encoded(STORE_KEY.encode()), "value": encoded(announcement(context.record).encode())}
     context.lock.require_kept()
     try:
         await (await context.fleet.etcd(step.host)).call("kv/put", pair)
     except EtcdError as error:
         # A store that is over its quota must still come up, or nothing could repair it.
-        if "space exceeded" not in error.said:
+        if "space exceeded" not in error.output:
             raise
         context.emit(Note(f"Warning: old members that come back will not stay down by themselves. {error.message}"))

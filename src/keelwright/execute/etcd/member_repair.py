@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from keelwright.clients.etcd.agreement import compare
 from keelwright.clients.etcd.failed_starts import FailedStart, why_it_fails
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.host import units
 from keelwright.model import steps
@@ -17,12 +17,12 @@ from keelwright.model.steps import etcd
 
 async def start(context: Context, step: steps.Start) -> None:
     """A stopped member shows its damage only by failing to start. That is news for the next plan, and no failure."""
-    is_restored = step.component in SLOTS and context.record.journal.refounding
+    is_restored = step.component in SLOTS and context.record.journal.rebuild
     clearing = asyncio.create_task(_clear_inherited_alarm(context, step.host)) if is_restored else None
     try:
         await units.start(context, step)
     except KeelwrightError as error:
-        if step.component not in SLOTS or error.code != "not-ready" or not await _shows_damage(context, step):
+        if step.component not in SLOTS or error.code != Code.NOT_READY or not await _shows_damage(context, step):
             raise
         context.emit(Note(error.message))
     finally:
@@ -30,11 +30,11 @@ async def start(context: Context, step: steps.Start) -> None:
             clearing.cancel()
 
 
-async def _clear_inherited_alarm(context: Context, seat: str) -> None:
+async def _clear_inherited_alarm(context: Context, member: str) -> None:
     """A snapshot holds its store's alarms. This one is about members that are gone, and keeps the new one unready."""
     while True:
         with suppress(KeelwrightError):
-            await (await context.fleet.etcd(seat)).disarm_alarms(CORRUPT)
+            await (await context.fleet.etcd(member)).disarm_alarms(CORRUPT)
             return
         await asyncio.sleep(0.5)
 
@@ -46,9 +46,9 @@ async def _shows_damage(context: Context, step: steps.Start) -> bool:
 
 
 async def clear_corrupt_alarm(context: Context, step: etcd.ClearCorruptAlarm) -> None:
-    clients = {seat: await context.fleet.etcd(seat) for seat in step.voters}
+    clients = {member: await context.fleet.etcd(member) for member in step.voters}
     if (await compare(clients)).agreeing != clients.keys():
         message = f"{', '.join(clients)} are no longer seen to hold the same data, so the {CORRUPT} alarm stays."
-        raise KeelwrightError(message, "See `keelwright status`.", code="damaged")
+        raise KeelwrightError(message, "See `keelwright status`.", code=Code.DAMAGED)
     context.lock.require_kept()
     await clients[step.voters[0]].disarm_alarms(CORRUPT)

@@ -5,7 +5,7 @@ from keelwright.clients.etcd.mirror import Mirror, mark_as_ours, require_room
 from keelwright.execute.context import Context
 from keelwright.model.reports.events import Note
 from keelwright.model.steps import etcd as steps
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
 async def check_destination(context: Context, step: steps.CheckDestination) -> None:
@@ -34,4 +34,4 @@ async def _ends(context: Context, step: steps.MirrorStep) -> tuple[EtcdClient, E
 
 def _claim(context: Context) -> tuple[bytes, str]:
     """The prefix, and whose it is."""
-    return Blueprint(context.record).etcd_prefix.encode(), context.record.cluster_uid
+    return RenderContext(context.record).etcd_prefix.encode(), context.record.cluster_uid

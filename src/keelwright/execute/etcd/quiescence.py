@@ -11,9 +11,9 @@ from keelwright.execute.context import Context
 from keelwright.model.reports.events import Note
 from keelwright.model.services import API_SERVER
 from keelwright.model.shell import Dialogue
-from keelwright.model.state.member_names import Slot, host_of, seat_at, slot_of
+from keelwright.model.state.member_names import Slot, host_of, member_name_at, slot_of
 from keelwright.model.state.snapshot import MemberStatus
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
 # Below every health threshold and every client's patience.
@@ -75,17 +75,17 @@ echo cut
 """
 
 
-async def stop_etcd_unnoticed(context: Context, seat: str) -> None:
+async def stop_etcd_unnoticed(context: Context, member_name: str) -> None:
     """etcd drops its clients when it stops, so new requests are kept from the API servers for that moment.
 
     They are not paused here: a running server sees its connections close, and sends nothing more on them.
     """
-    await move_etcd_leader_off(context, seat)
-    clients = [client for client, _ in (await _voters(context, seat)).values()]
+    await move_etcd_leader_off(context, member_name)
+    clients = [client for client, _ in (await _voters(context, member_name)).values()]
     port = context.record.spec.kubernetes.api_server.port
     for tries_left in reversed(range(_TRIES)):
         async with AsyncExitStack() as stack:
-            member = await _arm_one(context, stack, host_of(seat), _cut_script(slot_of(seat)))
+            member = await _arm_one(context, stack, host_of(member_name), _cut_script(slot_of(member_name)))
             servers = await _arm(
                 context, stack, lambda name: _hold_script(str(context.fleet.hosts[name].address), port)
             )
@@ -99,21 +99,21 @@ async def stop_etcd_unnoticed(context: Context, seat: str) -> None:
             await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
             if is_time:
                 await member.finish()
-                _warn_unless(context, is_quiet, f"{seat} was stopped")
+                _warn_unless(context, is_quiet, f"{member_name} was stopped")
                 return
         # What was held back arrives now, and must be through before the next try.
         await asyncio.sleep(2 * _LONGEST_HOLD)
 
 
-async def move_etcd_leader_off(context: Context, seat: str) -> None:
+async def move_etcd_leader_off(context: Context, member: str) -> None:
     """etcd drops the writes that arrive during a transfer, so the API servers are paused for that moment."""
     for tries_left in reversed(range(_TRIES)):
-        voters = await _voters(context, seat)
-        own = voters.get(seat)
+        voters = await _voters(context, member)
+        own = voters.get(member)
         if own is None or own[1].leader_id != own[1].member_id or len(voters) == 1:
             return
-        staying = Blueprint(context.record).seats
-        heir = min(set(voters) - {seat}, key=lambda name: (name not in staying, name))
+        staying = RenderContext(context.record).member_names
+        heir = min(set(voters) - {member}, key=lambda name: (name not in staying, name))
         clients = [client for client, _ in voters.values()]
         async with AsyncExitStack() as stack:
             servers = await _arm(context, stack, lambda _: _PAUSE)
@@ -125,7 +125,7 @@ async def move_etcd_leader_off(context: Context, seat: str) -> None:
                 await _all_follow(clients, voters[heir][1].member_id, began + LONGEST_PAUSE)
                 await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
                 context.emit(
-                    Note(f"etcd's leadership moved from {seat} to {heir} in {time.monotonic() - began:.2f} s.")
+                    Note(f"etcd's leadership moved from {member} to {heir} in {time.monotonic() - began:.2f} s.")
                 )
                 _warn_unless(context, is_quiet, "its leadership moved")
                 return
@@ -138,7 +138,7 @@ def _warn_unless(context: Context, is_quiet: bool, what: str) -> None:
         context.emit(Note(f"etcd was not seen to be quiet in {_TRIES} tries, so writes may have failed as {what}."))
 
 
-async def _voters(context: Context, seat: str) -> dict[str, tuple[EtcdClient, MemberStatus]]:
+async def _voters(context: Context, member_name: str) -> dict[str, tuple[EtcdClient, MemberStatus]]:
     """Those that answer and have a leader. A learner cannot list the members."""
 
     async def ask(name: str) -> tuple[EtcdClient, MemberStatus] | None:
@@ -149,10 +149,10 @@ async def _voters(context: Context, seat: str) -> dict[str, tuple[EtcdClient, Me
         return None
 
     # By address, since a host that has lost the role in the file may still be a member.
-    own = await ask(seat)
+    own = await ask(member_name)
     host_at = {str(context.record.hosts[name].host.address): name for name in context.reachable(context.record.hosts)}
     listed = [member for member in await own[0].members() if member.address in host_at] if own else []
-    names = [name for member in listed if (name := seat_at(host_at[member.address], member.peer_port))]
+    names = [name for member in listed if (name := member_name_at(host_at[member.address], member.peer_port))]
     return {name: found for name, found in zip(names, await asyncio.gather(*map(ask, names)), strict=True) if found}
 
 
@@ -166,8 +166,8 @@ async def _arm_one(context: Context, stack: AsyncExitStack, host: str, script: s
 
 async def _arm(context: Context, stack: AsyncExitStack, script_for: Callable[[str], str]) -> list[Dialogue]:
     """On every master, or else on none."""
-    masters = context.reachable(context.record.keepers)
-    attempts = (_arm_one(context, stack, name, script_for(name)) for name in masters)
+    control_planes = context.reachable(context.record.state_replicas)
+    attempts = (_arm_one(context, stack, name, script_for(name)) for name in control_planes)
     armed = await asyncio.gather(*attempts, return_exceptions=True)
     for failure in (each for each in armed if isinstance(each, BaseException)):
         context.emit(Note(f"The API servers cannot be held for a moment, so some writes may fail: {failure}"))

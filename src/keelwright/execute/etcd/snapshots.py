@@ -13,7 +13,7 @@ from keelwright.model.shell import put_script
 from keelwright.model.state.member_names import SLOTS
 from keelwright.model.steps import etcd as steps
 from keelwright.render.components.etcd import member_list
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # `snapshot_of FOLDER` runs a cluster of one on FOLDER/data, out of anybody's reach, and saves FOLDER/snapshot.
 # The value of a key that is named after FOLDER goes to FOLDER/value.
@@ -42,8 +42,8 @@ revision_of() { $programs/etcdutl snapshot status "$1" -w fields | sed -n 's/^"R
 """
 
 
-def _preamble(programs: str) -> str:
-    return f"programs={programs}\n{_FUNCTIONS}"
+def _preamble(binaries: str) -> str:
+    return f"programs={binaries}\n{_FUNCTIONS}"
 
 
 def _for_seeds(token: str, etcd_version: str) -> str:
@@ -55,7 +55,7 @@ find {paths.SEEDS} -mindepth 1 -maxdepth 1 ! -name '{token}.*' -exec rm -rf {{}}
 """
 
 
-async def upload_seed(context: Context, step: steps.UploadSeed) -> None:
+async def upload_snapshot(context: Context, step: steps.UploadSnapshot) -> None:
     backup, seed = context.restoring, paths.seed(step.token, ETCD)
     assert backup
     # Only its end is fenced, so that an upload that hangs keeps no later run waiting.
@@ -77,12 +77,12 @@ sync {seed}.part
         await host.finish()
 
 
-async def salvage(context: Context, step: steps.Salvage) -> None:
+async def snapshot_survivor(context: Context, step: steps.SnapshotSurvivor) -> None:
     data, seed = SLOTS[step.component].data, paths.seed(step.token, step.component)
     if step.earlier_seed:
         await context.change(step.host, _reuse_script(step.earlier_seed, seed), "take up its earlier snapshot")
         return
-    lease = shlex.quote(lease_key(Blueprint(context.record).etcd_prefix))
+    lease = shlex.quote(lease_key(RenderContext(context.record).etcd_prefix))
     script = f"""\
 {_for_seeds(step.token, step.etcd_version)}\
 {require_room(f"3 * $(du -sb {data} | cut -f 1)")}{CUT_OFF_FUNCTION}\
@@ -100,8 +100,8 @@ else
 fi
 note_revision {seed} $revision
 """
-    said = await context.change(step.host, script, "salvage etcd's data", patience=AS_LONG_AS_THE_DATA)
-    context.emit(Note(f"{step.seat}: {said.strip()}."))
+    output = await context.change(step.host, script, "salvage etcd's data", timeout=AS_LONG_AS_THE_DATA)
+    context.emit(Note(f"{step.member_name}: {output.strip()}."))
 
 
 def _reuse_script(earlier: str, seed: str) -> str:
@@ -141,4 +141,4 @@ mv -T {work}/restored/member {paths.ETCD_DATA}/member
 sync {paths.ETCD_DATA}
 rm -rf {paths.SEEDS}
 """
-    await context.change(step.host, script, "restore etcd's data", patience=AS_LONG_AS_THE_DATA)
+    await context.change(step.host, script, "restore etcd's data", timeout=AS_LONG_AS_THE_DATA)

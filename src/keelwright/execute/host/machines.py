@@ -8,7 +8,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context, require_identity
 from keelwright.model import steps
 from keelwright.model.machines import Cloud
-from keelwright.model.state.snapshot import Unseen
+from keelwright.model.state.snapshot import Unobserved
 
 # A server may test its memory for this long.
 SECONDS_TO_REBOOT = 900
@@ -25,7 +25,7 @@ async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
     if step.host_uid:
         await context.change(step.host, require_identity(step.host_uid), "delete the machine")
     context.lock.write_off(step.host)
-    context.fleet.lose(step.host, Unseen("the machine is being deleted"))
+    context.fleet.lose(step.host, Unobserved("the machine is being deleted"))
     await context.fleet.provider.delete(step.machine, keep_disk=step.keep_disk)
     if isinstance(cloud := context.fleet.provider, Cloud) and step.host not in context.record.hosts:
         await cloud.release(step.host)
@@ -39,12 +39,12 @@ async def reboot(context: Context, step: steps.Reboot) -> None:
     if context.reachable([step.host]):
         await context.change(step.host, script, "reboot")
     while time.monotonic() < deadline:
-        fleet.lose(step.host, Unseen("it is rebooting"))
+        fleet.lose(step.host, Unobserved("it is rebooting"))
         await asyncio.sleep(1)
         await fleet.reach([fleet.hosts[step.host]])
         with suppress(KeelwrightError):
             look = "cat /proc/sys/kernel/random/boot_id"
-            if (await fleet.shell(step.host).run(look, "read its boot id", patience=10)).strip() != step.boot_id:
+            if (await fleet.shell(step.host).run(look, "read its boot id", timeout=10)).strip() != step.boot_id:
                 return
     raise KeelwrightError(
         f"{step.host}: it has not come back within {SECONDS_TO_REBOOT // 60} minutes.", "Look at its console."

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 from keelwright.execute.context import Context
 from keelwright.execute.host.uploads import OFFERED_PACKAGES, offer_packages
 from keelwright.model import paths, steps
@@ -40,12 +40,12 @@ umask 022
 rm -rf {OFFERED_PACKAGES}
 """
     try:
-        await context.change(step.host, script, f"install {', '.join(step.packages)}", patience=_SECONDS_TO_INSTALL)
+        await context.change(step.host, script, f"install {', '.join(step.packages)}", timeout=_SECONDS_TO_INSTALL)
     except UnreachableError:
         raise
     except KeelwrightError as error:
         remedy = "Give the host a mirror that it reaches, use a bundle, or install these packages yourself."
-        raise KeelwrightError(error.message, remedy, code="packages") from error
+        raise KeelwrightError(error.message, remedy, code=Code.PACKAGES) from error
 
 
 def _with_apt(step: steps.InstallPackages, only_from: str | None) -> str:

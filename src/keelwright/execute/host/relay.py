@@ -18,7 +18,7 @@ from keelwright.model.reports.events import Emit, Note
 from keelwright.model.shell import Dialogue
 
 # A holder's archives, and a sign that it serves, which does not outlast a power cut as they do.
-SHELF, SERVING = f"{paths.PROGRAMS}/.relay", f"{paths.RUN}/relay"
+SHELF, SERVING = f"{paths.BINARIES}/.relay", f"{paths.RUN}/relay"
 # Up to so many copies all come from the workstation.
 MOST_DIRECT_COPIES = 2
 TAKERS_FOR_A_HOLDER, TAKERS_AT_ONCE = 16, 4
@@ -107,7 +107,7 @@ class Relay:
         self._load.clear()
         self._demands = {key: _Demand(set(each)) for key, each in takers.items() if len(each) > MOST_DIRECT_COPIES}
 
-    async def deliver(self, key: Hashable, host: str, bring: Bring) -> None:
+    async def upload(self, key: Hashable, host: str, bring: Bring) -> None:
         if (demand := self._demands.get(key)) is None or host not in demand.takers:
             await self._upload(bring)
             return

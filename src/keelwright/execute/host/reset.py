@@ -83,7 +83,7 @@ _DELETE_FILES = f"""\
 {originals.FUNCTIONS}\
 listed=$(cat {paths.manifest("*")} 2>/dev/null | grep -v ^{paths.STATE}/ || true)
 for path in $listed; do remove_file "$path"; done
-delete_trees {paths.PROGRAMS} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
+delete_trees {paths.BINARIES} {paths.PODS} {paths.loaded_files("")} {paths.CONFIG}
 for path in $listed; do forget_original "$path"; done
 systemctl daemon-reload
 systemctl reset-failed {" ".join(COMPONENTS)} 2>/dev/null || true
@@ -94,11 +94,11 @@ async def end_pods(context: Context, step: steps.EndPods) -> None:
     await context.change(step.host, _FUNCTIONS + _END_PODS + _END_NETWORK, "end its pods")
 
 
-async def dismantle(context: Context, step: steps.Dismantle) -> None:
-    await context.change(step.host, dismantle_script(step), "take the cluster off it")
+async def reset_node(context: Context, step: steps.ResetNode) -> None:
+    await context.change(step.host, reset_script(step), "take the cluster off it")
 
 
-def dismantle_script(step: steps.Dismantle) -> str:
+def reset_script(step: steps.ResetNode) -> str:
     discard = f"empty_folder {paths.SET_ASIDE}; rmdir {paths.SET_ASIDE} 2>/dev/null || true"
     return f"""\
 {require_identity(step.host_uid)}{MOVE_AWAY_FUNCTION}\

@@ -3,9 +3,9 @@
 import asyncio
 import time
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context
-from keelwright.execute.kubernetes.objects import patiently
+from keelwright.execute.kubernetes.objects import retrying
 from keelwright.model import paths
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.steps.upgrade import RestartPods
@@ -46,7 +46,7 @@ async def restart_pods(context: Context, step: RestartPods) -> None:
             raise KeelwrightError(
                 f"{step.host}: {obstacle}.",
                 "The node stays cordoned. See `journalctl -u kubelet` on it, and run this again.",
-                code="drain",
+                code=Code.DRAIN,
             )
         await asyncio.sleep(POLL_SECONDS)
 
@@ -58,7 +58,7 @@ async def _obstacle(context: Context, host: str, were_ready: set[str]) -> str | 
     return f"these pods are not ready again on the new containerd: {', '.join(unready[:10])}" if unready else None
 
 
-@patiently
+@retrying
 async def _pods(context: Context, host: str) -> list[KubeObject]:
     client = await context.any_api_server()
     pods = await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")

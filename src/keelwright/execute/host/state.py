@@ -43,8 +43,8 @@ async def drop_record(context: Context, step: steps.DropRecord) -> None:
     await context.change(step.host, f"rm -f {paths.RECORD}; sync {paths.STATE}", "delete the record")
 
 
-async def note_keepers(context: Context, step: steps.NoteKeepers) -> None:
-    await context.change(step.host, records.keepers_script(step.keepers), "note the masters")
+async def list_state_replicas(context: Context, step: steps.ListStateReplicas) -> None:
+    await context.change(step.host, records.state_replicas_script(step.state_replicas), "note the masters")
 
 
 async def enroll(context: Context, step: steps.Enroll) -> None:
@@ -61,7 +61,7 @@ async def release_reserve(context: Context, step: etcd_steps.ReleaseReserve) -> 
     context.emit(Note(f"Warning: {step.host}: {step.reason}. Its reserve is used up now, so free some room there."))
 
 
-async def tidy(context: Context, step: etcd_steps.TidyStateDisk) -> None:
+async def tidy(context: Context, step: etcd_steps.PruneStateDisk) -> None:
     script = f"""\
 set -- {shlex.join(step.delete)}
 for path; do

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 import stamina
 
 from keelwright import pki
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.endpoint import diversion
 from keelwright.execute.kubernetes.leadership import give_up_the_lead
@@ -21,7 +21,7 @@ SECONDS_TO_BE_READY = 150
 CRASHES_TO_GIVE_UP = 3
 
 # From the most telling kind of line to the least.
-_COMPLAINTS = tuple(
+_ERRORS = tuple(
     re.compile(pattern)
     for pattern in (
         r'^Error: |^error: |^flag provided but|^invalid value|"command failed"|"level":"fatal"|^F\d{4} |\[ALERT\]',
@@ -76,10 +76,10 @@ async def stop(context: Context, step: steps.Stop) -> None:
 @stamina.retry(on=KeelwrightError, attempts=None, timeout=90, wait_max=1, wait_jitter=0.1)
 async def _await_certificate(context: Context, host: str, wanted: bytes) -> None:
     if await context.fleet.served_certificate(host, context.record.spec.kubernetes.api_server.port) != wanted:
-        raise KeelwrightError(f"{host}: the API server still serves its old certificate.", code="not-ready")
+        raise KeelwrightError(f"{host}: the API server still serves its old certificate.", code=Code.NOT_READY)
 
 
-async def retire(context: Context, step: steps.Retire) -> None:
+async def remove_component(context: Context, step: steps.RemoveComponent) -> None:
     gone = shlex.join((paths.boot_link(step.component), *step.delete))
     script = f"""\
 if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
@@ -139,12 +139,12 @@ systemctl {verb} {name} {"" if verb == "reload" else "2>/dev/null || true"}
 exec 9>&-
 {_wait_script(name)}"""
     shell = context.fleet.shell(step.host)
-    verdict, *log = (await shell.run(script, f"{verb} {name}", patience=3 * SECONDS_TO_BE_READY)).splitlines()
+    verdict, *log = (await shell.run(script, f"{verb} {name}", timeout=3 * SECONDS_TO_BE_READY)).splitlines()
     if verdict != "ready":
         raise KeelwrightError(
-            f"{step.host}: {name} {verdict}. It said: {complaint(log)}",
+            f"{step.host}: {name} {verdict}. It said: {error_text(log)}",
             f"Its whole log is in `journalctl -u {name}` on {step.host}.",
-            code="not-ready",
+            code=Code.NOT_READY,
         )
 
 
@@ -170,9 +170,9 @@ echo ready
 """
 
 
-def complaint(log: list[str]) -> str:
+def error_text(log: list[str]) -> str:
     """The line of a component's log that best says why it does not run."""
-    for pattern in _COMPLAINTS:
+    for pattern in _ERRORS:
         for line in reversed(log):
             if pattern.search(line):
                 return line.strip()[:500]

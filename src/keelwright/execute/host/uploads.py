@@ -12,7 +12,7 @@ from keelwright.artifacts.sources.os_packages import LISTING, file_of
 from keelwright.bundle.index import Key
 from keelwright.bundle.needs import keys_of_plan, takes_anything
 from keelwright.bundle.opened import Bundle, ServedBundle, require_members
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.execute.context import Context
 from keelwright.execute.host import relay
 from keelwright.model import paths, steps
@@ -26,7 +26,7 @@ _YIELD_THE_PROCESSOR = "renice -n 15 -p $$ >/dev/null 2>&1 || true\n"
 _MOST_READERS = 3
 
 # The caller of `offer_packages` removes it once apt is done.
-OFFERED_PACKAGES = f"{paths.PROGRAMS}/.packages"
+OFFERED_PACKAGES = f"{paths.BINARIES}/.packages"
 _ONLY_WHAT_IS_OFFERED = " ".join(
     f"-o {setting}"
     for setting in (
@@ -46,22 +46,22 @@ async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> 
     """Before any change, so that a version that is not to be had costs nothing."""
     if context.bundle:
         await _require_in_bundle(context, context.bundle, planned)
-    deliveries = [step for step in planned if isinstance(step, steps.Deliver)]
+    uploads = [step for step in planned if isinstance(step, steps.Upload)]
     # A machine that is yet to be made is looked at by the next plan.
-    present = set(context.reachable({step.host for step in deliveries}))
+    present = set(context.reachable({step.host for step in uploads}))
     present -= {step.host for step in planned if isinstance(step, steps.CreateMachine)}
     wanted = list(
-        {(step.artifact, step.architecture) for step in deliveries if step.host in present or not context.bundle}
+        {(step.artifact, step.architecture) for step in uploads if step.host in present or not context.bundle}
     )
     if not context.bundle:
         context.artifacts.require_verifiable(wanted)
     least = dict(zip(wanted, await asyncio.gather(*(_least_glibc(context, *each) for each in wanted)), strict=True))
     demands: dict[str, dict[Artifact, tuple[int, ...]]] = defaultdict(dict)
-    for step in deliveries:
+    for step in uploads:
         if step.host in present and (glibc := least[step.artifact, step.architecture]):
             demands[step.host][step.artifact] = glibc
     await require_glibc({context.fleet.shell(name): each for name, each in demands.items()})
-    await context.relay.expect(_takers(context, deliveries))
+    await context.relay.expect(_takers(context, uploads))
 
 
 async def _least_glibc(context: Context, artifact: Artifact, architecture: str) -> tuple[int, ...] | None:
@@ -81,11 +81,11 @@ async def _require_in_bundle(context: Context, bundle: Bundle, planned: Collecti
 
 def _readers(context: Context) -> list[Shell]:
     """Only masters are believed about what a bundle holds: root on one has every key anyway."""
-    names = sorted(name for name, host in context.fleet.hosts.items() if host.is_master)
+    names = sorted(name for name, host in context.fleet.hosts.items() if host.is_control_plane)
     return [context.fleet.shell(name) for name in context.reachable(names)[:_MOST_READERS]]
 
 
-async def deliver(context: Context, step: steps.Deliver) -> None:
+async def upload(context: Context, step: steps.Upload) -> None:
     shell, artifact, key = context.fleet.shell(step.host), step.artifact, _key_of(step)
     activity, enter = f"unpack {artifact}", f"{_beginning(context, artifact)}cd $incoming\n"
     archive = await (
@@ -103,17 +103,17 @@ async def deliver(context: Context, step: steps.Deliver) -> None:
         elif context.bundle:
             await context.bundle.put(shell, {"archive": key}, activity, before=enter, after=unpack)
 
-    await context.relay.deliver(key, step.host, bring)
+    await context.relay.upload(key, step.host, bring)
 
 
-def _key_of(step: steps.Deliver) -> Key:
+def _key_of(step: steps.Upload) -> Key:
     return Key.of_artifact(step.artifact, step.architecture)
 
 
-def _takers(context: Context, deliveries: Iterable[steps.Deliver]) -> dict[Hashable, set[str]]:
+def _takers(context: Context, uploads: Iterable[steps.Upload]) -> dict[Hashable, set[str]]:
     """Of what hosts may pass on. The user's images may be private, and a served bundle spares the uplink itself."""
     takers: dict[Hashable, set[str]] = defaultdict(set)
-    for step in () if isinstance(context.bundle, ServedBundle) else deliveries:
+    for step in () if isinstance(context.bundle, ServedBundle) else uploads:
         if step.artifact.name != EXTRA_IMAGE:
             takers[_key_of(step)].add(step.host)
     return takers
@@ -237,13 +237,13 @@ async def require_glibc(demands: Mapping[Shell, Mapping[Artifact, _Release]]) ->
     found = await asyncio.gather(*(_shortcoming(shell, each) for shell, each in demands.items()))
     if lines := sorted(filter(None, found)):
         remedy = "Use a newer system there, or choose other releases with `artifacts.versions`."
-        raise RefusedError("\n".join(lines), remedy, code="old-glibc")
+        raise RefusedError("\n".join(lines), remedy, code=Code.OLD_GLIBC)
 
 
 async def _shortcoming(shell: Shell, demands: Mapping[Artifact, _Release]) -> str | None:
-    said = re.search(r"(\d+)\.(\d+)", await shell.run("getconf GNU_LIBC_VERSION || true", "tell its glibc"))
-    if said is None:
+    output = re.search(r"(\d+)\.(\d+)", await shell.run("getconf GNU_LIBC_VERSION || true", "tell its glibc"))
+    if output is None:
         return None
-    present = int(said[1]), int(said[2])
+    present = int(output[1]), int(output[2])
     unmet = [f"{each} needs {'.'.join(map(str, least))}" for each, least in sorted(demands.items()) if least > present]
-    return f"{shell.name}: it has glibc {said[0]}, and {', '.join(unmet)}." if unmet else None
+    return f"{shell.name}: it has glibc {output[0]}, and {', '.join(unmet)}." if unmet else None

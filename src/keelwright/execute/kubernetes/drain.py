@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from keelwright.clients.kube import ApiError, KubeClient
-from keelwright.errors import KeelwrightError, PausedError
+from keelwright.errors import Code, KeelwrightError, PausedError
 from keelwright.execute.context import Context
 from keelwright.execute.kubernetes.objects import is_passing
 from keelwright.model import steps
@@ -50,13 +50,13 @@ async def drain(context: Context, step: steps.Drain) -> None:
                 raise KeelwrightError(
                     f"{step.host}: the drain has stalled. {causes}.",
                     f"The node stays cordoned. Make room, loosen the budget or raise {limit}, and run this again.",
-                    code="drain",
+                    code=Code.DRAIN,
                 )
             if time.monotonic() > next_note:
                 context.emit(Note(f"{step.host}: the drain is waiting. {causes}."))
                 next_note = time.monotonic() + NOTE_SECONDS
         await asyncio.sleep(POLL_SECONDS)
-    raise PausedError(f"{step.host}: the drain was stopped.", code="stopped")
+    raise PausedError(f"{step.host}: the drain was stopped.", code=Code.STOPPED)
 
 
 async def _evict(client: KubeClient, pod: KubeObject) -> str:
@@ -76,5 +76,5 @@ async def _evict(client: KubeClient, pod: KubeObject) -> str:
         await client.create("/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(metadata), eviction)
     except ApiError as error:
         if error.status not in (404, 409):
-            return error.said.rstrip(".")
+            return error.output.rstrip(".")
     return "it was evicted"

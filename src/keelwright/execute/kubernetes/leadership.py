@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 
 from keelwright.clients.kube import LEASES
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
 from keelwright.model.services import CONTROLLER_MANAGER, SCHEDULER
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.steps.upgrade import TakeLead
 
 # Longer than a lease that nobody could clear.
@@ -20,7 +20,7 @@ _ELECTED = (CONTROLLER_MANAGER, SCHEDULER)
 async def give_up_the_lead(context: Context, host: str, component: str) -> None:
     """Before the stop or the restart of a component. One that led is stopped afterwards."""
     if component in SLOTS:
-        await stop_etcd_unnoticed(context, seat_of(host, component))
+        await stop_etcd_unnoticed(context, member_name_of(host, component))
     elif holder := await own_lease(context, host, component):
         await _stop_for_a_while(context, host, component)
         await clear_lease(context, component, holder)
@@ -75,7 +75,7 @@ async def _await_a_renewal(context: Context, step: TakeLead) -> None:
     raise KeelwrightError(
         f"{step.host}: {step.component} runs, but does not take its lease.",
         f"Its log is in `journalctl -u {step.component}` on {step.host}.",
-        code="verify",
+        code=Code.VERIFY,
     )
 
 
@@ -94,9 +94,11 @@ async def _leader(context: Context, component: str) -> tuple[str, str] | None:
     with suppress(KeelwrightError):
         lease = await (await context.any_api_server()).get(f"{LEASES}/{component}")
         holder: str = lease["spec"].get("holderIdentity", "")
-        masters = context.reachable(context.record.keepers)
-        names = await asyncio.gather(*(context.fleet.shell(name).run("uname -n", "read its name") for name in masters))
-        hosts = [name for name, own in zip(masters, names, strict=True) if holder.startswith(f"{own.strip()}_")]
+        control_planes = context.reachable(context.record.state_replicas)
+        names = await asyncio.gather(
+            *(context.fleet.shell(name).run("uname -n", "read its name") for name in control_planes)
+        )
+        hosts = [name for name, own in zip(control_planes, names, strict=True) if holder.startswith(f"{own.strip()}_")]
         if len(hosts) == 1:
             return hosts[0], holder
     return None

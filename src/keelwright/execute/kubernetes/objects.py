@@ -20,10 +20,10 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, UnreachableError)
 
 
-patiently = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
+retrying = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
 
 
-@patiently
+@retrying
 async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
     client = await context.any_api_server()
     for path, wanted in step.apply:
@@ -40,7 +40,7 @@ async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
 
 
 async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
-    await _edit_node(context, step.host, lambda live: reconciled(live, step.wish), new_node(step.wish))
+    await _edit_node(context, step.host, lambda live: reconciled(live, step.desired), new_node(step.desired))
 
 
 async def cordon(context: Context, step: steps.Cordon) -> None:
@@ -51,7 +51,7 @@ async def uncordon(context: Context, name: str) -> None:
     await _edit_node(context, name, uncordoned, None)
 
 
-@patiently
+@retrying
 async def delete_node(context: Context, step: steps.DeleteNode) -> None:
     client = await context.any_api_server()
     # Kubernetes does this by itself a minute later. Until then a StatefulSet's or DNS's pod would have no successor.
@@ -62,7 +62,7 @@ async def delete_node(context: Context, step: steps.DeleteNode) -> None:
     await client.delete(f"/api/v1/nodes/{step.host}")
 
 
-@patiently
+@retrying
 async def _edit_node(
     context: Context, name: str, edit: Callable[[KubeObject], KubeObject], if_missing: KubeObject | None
 ) -> None:

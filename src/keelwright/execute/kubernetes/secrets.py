@@ -4,15 +4,15 @@ import asyncio
 
 from keelwright.clients.etcd.reading import contents, current_revision
 from keelwright.clients.kube import ApiError, KubeClient
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.execute.context import Context
-from keelwright.execute.kubernetes.objects import patiently
+from keelwright.execute.kubernetes.objects import retrying
 from keelwright.model.reports.events import Note
 from keelwright.model.state.pod_trust import listed, older_pods
 from keelwright.model.steps import upgrade as steps
 from keelwright.model.steps.keys import CheckPodTrust
 from keelwright.render.components.apiserver import encrypted_prefix
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 _AT_ONCE = 8
 _PASSES = 3
@@ -43,7 +43,7 @@ async def _stale(context: Context, key_name: str) -> list[str]:
     """As NAMESPACE/NAME."""
     store, folder = (
         await context.fleet.store(context.record),
-        f"{Blueprint(context.record).etcd_prefix}secrets/".encode(),
+        f"{RenderContext(context.record).etcd_prefix}secrets/".encode(),
     )
     return [
         entry.key.removeprefix(folder).decode()
@@ -53,7 +53,7 @@ async def _stale(context: Context, key_name: str) -> list[str]:
     ]
 
 
-@patiently
+@retrying
 async def _rewrite(client: KubeClient, name: str) -> None:
     """The server stores an unchanged object again if an old key encrypted it."""
     path = "/api/v1/namespaces/{}/secrets/{}".format(*name.split("/"))
@@ -64,12 +64,12 @@ async def _rewrite(client: KubeClient, name: str) -> None:
             raise
 
 
-@patiently
+@retrying
 async def check_pod_trust(context: Context, step: CheckPodTrust) -> None:
     pods = await (await context.any_api_server()).items("/api/v1/pods", fieldSelector="status.phase=Running")
     if names := older_pods(pods, step.trusted_since, has_own_dns=context.record.spec.network.dns.enabled):
         raise RefusedError(
             f"These pods may trust only the old CA, and would lose the API: {listed(names)}.",
             f"Restart them, and run `keelwright {step.command}` again.",
-            code="old-pods",
+            code=Code.OLD_PODS,
         )

@@ -5,7 +5,7 @@ import shlex
 
 import stamina
 
-from keelwright.errors import KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.execute.context import Context
 from keelwright.execute.kubernetes.objects import is_passing
 from keelwright.model import paths
@@ -22,7 +22,7 @@ SECONDS_TO_BE_READY = 180
 
 
 async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> None:
-    clients = [await context.fleet.kube(name) for name in step.masters]
+    clients = [await context.fleet.kube(name) for name in step.control_planes]
     metrics = await asyncio.gather(*(client.text("/metrics") for client in clients))
     if in_use := removed_apis_in_use("\n".join(metrics), step.target):
         listed = "; ".join(f"{api}, removed in {series_name(api.release)}" for api in in_use)
@@ -30,25 +30,25 @@ async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> 
             f"Clients have used APIs that Kubernetes {step.target} no longer serves: {listed}.",
             "The audit log marks their requests with `k8s.io/deprecated`. An API server remembers them until it "
             "restarts, so once they are mended pass --allow-removed-apis.",
-            code="removed-apis",
+            code=Code.REMOVED_APIS,
         )
 
 
 async def check_v2_store(context: Context, step: steps.CheckV2Store) -> None:
     script = f"{paths.current('etcd')}/etcdutl check v2store --data-dir {paths.ETCD_DATA} 2>&1 || echo failed"
-    said = await context.fleet.shell(step.host).run(script, "look for data of etcd's v2 API")
-    if "detected custom content" in said:
+    output = await context.fleet.shell(step.host).run(script, "look for data of etcd's v2 API")
+    if "detected custom content" in output:
         raise RefusedError(
             f"{step.host}: etcd holds data of the v2 API, on which the next minor does not start.",
             "Move that data to the v3 API or delete it, and drop `enable-v2`.",
-            code="preflight",
+            code=Code.PREFLIGHT,
         )
-    if said.endswith("failed\n"):
-        context.emit(Note(f"{step.host}: `etcdutl check v2store` gave no verdict: {said.splitlines()[0][:200]}"))
+    if output.endswith("failed\n"):
+        context.emit(Note(f"{step.host}: `etcdutl check v2store` gave no verdict: {output.splitlines()[0][:200]}"))
 
 
 def _is_not_yet(error: BaseException) -> bool:
-    return is_passing(error) or (isinstance(error, KeelwrightError) and error.code == "not-ready")
+    return is_passing(error) or (isinstance(error, KeelwrightError) and error.code == Code.NOT_READY)
 
 
 @stamina.retry(on=_is_not_yet, attempts=None, timeout=SECONDS_TO_BE_READY, wait_max=0.3, wait_jitter=0.05)
@@ -63,11 +63,11 @@ async def await_node(context: Context, step: steps.AwaitNode) -> None:
         cause = f"it still names the runtime {runtime}"
     if cause:
         raise KeelwrightError(
-            f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code="not-ready"
+            f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code=Code.NOT_READY
         )
 
 
-async def prune_programs(context: Context, step: steps.PrunePrograms) -> None:
+async def prune_binaries(context: Context, step: steps.PruneBinaries) -> None:
     folders = shlex.join(map(paths.unpacked, step.artifacts))
     images = shlex.join(image for artifact in step.artifacts for image in images_in(artifact))
     # Once it is no longer pinned, the kubelet collects an image under all of its names.

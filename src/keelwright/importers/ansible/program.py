@@ -17,7 +17,7 @@ from keelwright.importers.ansible.inventory import Inventory, InventoryHost
 from keelwright.importers.ansible.staging import Copy
 
 PROGRAM = "ansible-inventory"
-PATIENCE_SECONDS = 300
+WAIT_SECONDS = 300
 
 _INSTALL = "Install Keelwright with its extra, as in `pip install 'keelwright[ansible]'`, or put ansible-core on PATH."
 _SETTINGS = """\
@@ -91,13 +91,13 @@ def _listing(copy: Copy) -> dict[str, Any]:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=PATIENCE_SECONDS,
+                timeout=WAIT_SECONDS,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise InputError(f"{PROGRAM} did not finish in {PATIENCE_SECONDS} s.", "Split the inventory.") from None
+            raise InputError(f"{PROGRAM} did not finish in {WAIT_SECONDS} s.", "Split the inventory.") from None
     if done.returncode:
-        raise _complaint(done.stderr)
+        raise _error_text(done.stderr)
     listing: dict[str, Any] = json.loads(done.stdout)
     return listing
 
@@ -109,9 +109,9 @@ def _environment(folder: Path) -> dict[str, str]:
     return kept | {"ANSIBLE_CONFIG": str(folder / "ansible.cfg"), "LC_ALL": locale, "PYTHONWARNINGS": "ignore"}
 
 
-def _complaint(said: str) -> KeelwrightError:
+def _error_text(output: str) -> KeelwrightError:
     """Its words may be repeated, since it has seen no value."""
-    if cause := re.search(r"Failed to parse inventory with .* plugin: (.+)", said):
+    if cause := re.search(r"Failed to parse inventory with .* plugin: (.+)", output):
         return InputError(f"Ansible cannot read the inventory: {cause[1]}", f"`{PROGRAM} --list` shows the place.")
-    last = said.strip().rpartition("\n")[2]
+    last = output.strip().rpartition("\n")[2]
     return KeelwrightError(f"{PROGRAM} failed: {last}", "Check that ansible-core is 2.19 or newer, and that it runs.")

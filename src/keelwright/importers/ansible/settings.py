@@ -20,11 +20,11 @@ class _Shared:
     """The variables of the masters, or failing that those of the other hosts, such as kubeasz's balancers."""
 
     def __init__(self, inventory: Inventory, roles: dict[str, set[Role]]) -> None:
-        self._masters = [host for host in inventory if Role.CONTROL_PLANE in roles.get(host.name, ())]
+        self._control_planes = [host for host in inventory if Role.CONTROL_PLANE in roles.get(host.name, ())]
         self._balancers = [host for host in inventory if "ex_lb" in host.groups]
 
     def find(self, names: tuple[str, ...]) -> Value | None:
-        hosts = self._masters + (self._balancers if names[0].startswith("EX_") else [])
+        hosts = self._control_planes + (self._balancers if names[0].startswith("EX_") else [])
         values = list(dict.fromkeys(value for host in hosts if (value := host.find(names))))
         for other in values[1:]:
             if other.node.plain() != values[0].node.plain():
@@ -71,11 +71,11 @@ def _endpoint(outline: Outline, shared: _Shared) -> None:
     listed = shared.find(variables.CERTIFICATE_NAMES)
     names = syntax.certificate_names(listed) if listed else []
     name = shared.read(variables.BALANCER_NAME, field_syntax.dns_name)
-    found, mode = (None, "vip") if outline.choices.endpoint else _front_door(outline, shared, name)
+    found, mode = (None, "vip") if outline.choices.endpoint else _main_endpoint(outline, shared, name)
     outline.put_endpoint(found, mode, [name, *names] if name else names)
 
 
-def _front_door(outline: Outline, shared: _Shared, name: str | None) -> tuple[tuple[str, int | None] | None, str]:
+def _main_endpoint(outline: Outline, shared: _Shared, name: str | None) -> tuple[tuple[str, int | None] | None, str]:
     balancer = shared.find(variables.BALANCER)
     port = (
         balancer["port"].read(field_syntax.port)

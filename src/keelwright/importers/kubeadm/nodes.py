@@ -15,7 +15,7 @@ from keelwright.model.spec.cluster import Role, role_named
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
 
-_MASTER_TAINTS = tuple(f"node-role.kubernetes.io/{role}:NoSchedule" for role in ("control-plane", "master"))
+_CONTROL_PLANE_TAINTS = tuple(f"node-role.kubernetes.io/{role}:NoSchedule" for role in ("control-plane", "master"))
 # What `kubeadm config print` leaves for the user to fill in.
 _PLACEHOLDER_NAME, _PLACEHOLDER_ADDRESS = "node", "1.2.3.4"
 
@@ -27,9 +27,9 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Flags]:
         (join, join["controlPlane"]["localAPIEndpoint"], join["controlPlane"].given) for join in file.joins
     ]
     kubelet_flags = []
-    for document, api, is_master in registrations:
+    for document, api, is_control_plane in registrations:
         kubelet_flags.append(flags := flags_in(document["nodeRegistration"]["kubeletExtraArgs"]))
-        if machine := _machine(document["nodeRegistration"], api, flags, is_master):
+        if machine := _machine(document["nodeRegistration"], api, flags, is_control_plane):
             outline.machines.append(machine)
         if port := api["bindPort"].read(values.port):
             if outline.get("kubernetes.apiServer.port") not in (None, port):
@@ -39,7 +39,7 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Flags]:
     return kubelet_flags
 
 
-def _machine(registration: Value, api: Value, flags: Flags, is_master: bool) -> Machine | None:
+def _machine(registration: Value, api: Value, flags: Flags, is_control_plane: bool) -> Machine | None:
     name = registration["name"].read(one_line)
     for override in flags.pop("hostname-override", ()):
         name = override.read(one_line) or name
@@ -57,13 +57,13 @@ def _machine(registration: Value, api: Value, flags: Flags, is_master: bool) -> 
         for field in (*labels, registration["taints"]):
             field.leave_out("its document names no host")
         return None
-    machine = Machine(name, address, {Role.CONTROL_PLANE if is_master else Role.WORKER})
+    machine = Machine(name, address, {Role.CONTROL_PLANE if is_control_plane else Role.WORKER})
     for field in labels:
         machine.labels |= field.read(_labels) or {}
     taints = [_taint(item) for item in registration["taints"].items()]
-    machine.taints = [taint for taint in taints if not is_master or taint not in _MASTER_TAINTS]
+    machine.taints = [taint for taint in taints if not is_control_plane or taint not in _CONTROL_PLANE_TAINTS]
     # Any list, even an empty one, replaces the taint that kubeadm gives a master.
-    if is_master and registration["taints"].given and machine.taints == taints:
+    if is_control_plane and registration["taints"].given and machine.taints == taints:
         machine.roles.add(Role.WORKER)
     return machine
 

@@ -58,9 +58,9 @@ def describe(
         inherited = inheritance_of(hosts)
     except RefusedError as error:
         raise refusal((*obstacles, *error.message.splitlines())) from None
-    masters = [name for name in pods if API_SERVER in pods[name]]
-    server, first = pods[masters[0]][API_SERVER], hosts[masters[0]]
-    network = _network(server, pods[masters[0]].get(CONTROLLER_MANAGER), first)
+    control_planes = [name for name in pods if API_SERVER in pods[name]]
+    server, first = pods[control_planes[0]][API_SERVER], hosts[control_planes[0]]
+    network = _network(server, pods[control_planes[0]].get(CONTROLLER_MANAGER), first)
     readings = {name: Reading(name, min(addresses_of(nodes[name]), key=is_v6), hosts[name], obstacles) for name in pods}
     obstacles += _irregularities(nodes, pods, readings)
 
@@ -86,18 +86,20 @@ def describe(
         raise refusal(obstacles)
     _fit_to_our_defaults(kubernetes, server, network)
 
-    member = pods[masters[0]].get(ETCD)
+    member = pods[control_planes[0]].get(ETCD)
     cluster = {
         "apiVersion": "keelwright/v1",
         "kind": "Cluster",
-        "name": pods[masters[0]][CONTROLLER_MANAGER].flag("cluster-name", "kubernetes"),
+        "name": pods[control_planes[0]][CONTROLLER_MANAGER].flag("cluster-name", "kubernetes"),
         "takeover": inherited.digest,
         "kubernetes": {key: value for key, value in kubernetes.items() if value},
         "etcd": {"version": member.version, **sections[ETCD]} if member else {"external": _external(server, first)},
-        "endpoint": _endpoint(first, [hosts[name] for name in masters], nodes, network),
+        "endpoint": _endpoint(first, [hosts[name] for name in control_planes], nodes, network),
         "network": network,
         **given,
-        "hosts": [_host(name, nodes[name], pods[name]) for name in sorted(pods, key=lambda name: name not in masters)],
+        "hosts": [
+            _host(name, nodes[name], pods[name]) for name in sorted(pods, key=lambda name: name not in control_planes)
+        ],
     }
     if mistakes := check(deepcopy(cluster), Path())[1]:
         raise refusal(f"{each.field}: {each.message}" for each in mistakes)
@@ -200,13 +202,13 @@ def _external(server: Pod, host: KubeadmHost) -> dict[str, Any]:
 
 
 def _endpoint(
-    first: KubeadmHost, masters: list[KubeadmHost], nodes: Mapping[str, KubeObject], network: dict[str, Any]
+    first: KubeadmHost, control_planes: list[KubeadmHost], nodes: Mapping[str, KubeObject], network: dict[str, Any]
 ) -> dict[str, Any]:
     url, names = urlsplit(first.server_url), set()
     if not url.hostname:
         raise refusal(["/etc/kubernetes/admin.conf on the first master names no server, so the endpoint is unknown."])
-    for master in masters:
-        certificate = x509.load_pem_x509_certificate(master.files[f"{paths.KUBEADM_PKI}/apiserver.crt"].encode())
+    for control_plane in control_planes:
+        certificate = x509.load_pem_x509_certificate(control_plane.files[f"{paths.KUBEADM_PKI}/apiserver.crt"].encode())
         names |= {
             str(name.value)
             for name in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from keelwright import pki
 from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
 from keelwright.model import paths
-from keelwright.model.certificates import authority_path
+from keelwright.model.certificates import ca_path
 from keelwright.model.services import API_SERVER, ETCD
 from keelwright.model.state.kubeadm import Inheritance, KubeadmHost, digest_of
 from keelwright.model.state.record import EncryptionKey, KeyPair, Trust
@@ -73,7 +73,7 @@ def encryption_keys(host: KubeadmHost, server: Pod) -> tuple[EncryptionKey, ...]
 
 def _secrets_of(name: str, host: KubeadmHost, pods: dict[str, Pod], obstacles: list[str]) -> dict[str, Any]:
     found: dict[str, Any] = {"the encryption keys": encryption_keys(host, pods[API_SERVER]), "etcd's folder": ""}
-    places = {f"the {trust} CA": (authority_path(trust), authority_path(trust, "key")) for trust in Trust}
+    places = {f"the {trust} CA": (ca_path(trust), ca_path(trust, "key")) for trust in Trust}
     places["the service-account key"] = f"{paths.PKI}/sa.pub", f"{paths.PKI}/sa.key"
     if member := pods.get(ETCD):
         seen = member.flag("data-dir")

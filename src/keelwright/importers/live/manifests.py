@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model import paths
 from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 
@@ -34,7 +34,7 @@ class Pod:
 
 def refusal(obstacles: Iterable[str]) -> RefusedError:
     remedy = "Mend these on the hosts, and run `keelwright adopt` again. Nothing was changed."
-    return RefusedError("\n".join(dict.fromkeys(obstacles)), remedy, code="cannot-adopt")
+    return RefusedError("\n".join(dict.fromkeys(obstacles)), remedy, code=Code.CANNOT_ADOPT)
 
 
 def load_mapping(text: str) -> dict[str, Any]:

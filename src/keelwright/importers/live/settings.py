@@ -165,8 +165,10 @@ class Reading:
             if (pattern := _WIRING[component].get(name)) is not None:
                 own = pattern.replace("ADDRESS", re.escape(self.address)).replace("NAME", re.escape(self.name))
                 if not all(re.fullmatch(own, value) for value in values):
-                    said = f"--{name}={','.join(values)}"
-                    self.obstacles.append(f"{self.name}: its {component} has {said}, and Keelwright sets that itself.")
+                    output = f"--{name}={','.join(values)}"
+                    self.obstacles.append(
+                        f"{self.name}: its {component} has {output}, and Keelwright sets that itself."
+                    )
             elif values != [_USUAL.get(name)]:
                 kept = []
                 for value in values:

@@ -34,7 +34,7 @@ COMPONENT_IMAGES = {
     f"{component}-image": component
     for component in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd")
 }
-IMAGE_PROGRAMS = "/usr/local/bin"
+IMAGE_BINARIES = "/usr/local/bin"
 
 # What each archive holds, at its top level. `contents_of` knows the versions that hold less or more.
 CONTENTS = {
@@ -99,9 +99,9 @@ def coredns_image(version: str) -> str:
     return f"keelwright.local/coredns:{version}"
 
 
-def image_of(program: Artifact) -> Artifact:
+def image_of(binary: Artifact) -> Artifact:
     """For a component that can run as a static pod."""
-    return Artifact(f"{program.name}-image", program.version)
+    return Artifact(f"{binary.name}-image", binary.version)
 
 
 def extra_image(name: str) -> Artifact:

@@ -14,9 +14,9 @@ from keelwright.model.catalog.artifacts import (
     images_in,
 )
 from keelwright.model.catalog.image_names import ImageName
-from keelwright.model.services import KUBERNETES_PROGRAMS
+from keelwright.model.services import KUBERNETES_BINARIES
 
-KUBERNETES = (*KUBERNETES_PROGRAMS, "kubectl")
+KUBERNETES = (*KUBERNETES_BINARIES, "kubectl")
 
 _KUBERNETES_REGISTRY = "registry.k8s.io"
 # Kubernetes' own copy of busybox, which spares Docker Hub and its limits. The TLS client of 1.36, which

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from keelwright.model.catalog import releases
 from keelwright.model.catalog.versions import (
     CGROUP_V1_FAILS_FROM,
-    COMPANIONS,
+    DEPENDENCIES,
     ETCD_SERIES,
     KUBERNETES_SERIES,
     Series,
@@ -20,7 +20,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 
 
 @dataclass(frozen=True)
-class Objection:
+class FailedPrecondition:
     severity: Severity
     message: str
     remedy: str
@@ -36,8 +36,8 @@ def default_etcd(kubernetes: str | Version, source: str = "packages") -> str:
     return KUBERNETES_SERIES[Version.of(kubernetes).series].default_etcd[source]
 
 
-def companions(kubernetes: str | Version, source: str = "packages") -> dict[str, str]:
-    return dict(COMPANIONS[source][Version.of(kubernetes).series])
+def dependencies(kubernetes: str | Version, source: str = "packages") -> dict[str, str]:
+    return dict(DEPENDENCIES[source][Version.of(kubernetes).series])
 
 
 def kubernetes_path(current: str | Version, target: str | Version, source: str = "packages") -> tuple[str, ...]:
@@ -63,34 +63,36 @@ def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
     return (*stones, str(end))
 
 
-def etcd_objections(version: str | Version) -> tuple[Objection, ...]:
+def etcd_problems(version: str | Version) -> tuple[FailedPrecondition, ...]:
     """Against moving to a release or founding on it. Leaving a bad one must stay possible."""
     release = Version.of(version)
     if ETCD_SERIES.is_newer(release.series):
         return (_newer_than_the_table("etcd", release, max(ETCD_SERIES)),)
     if (row := ETCD_SERIES.get(release.series)) is None:
         known = ", ".join(map(series_name, ETCD_SERIES))
-        return (Objection("refuse", f"Keelwright has no rules for etcd {release}.", f"Use a release of {known}."),)
+        return (
+            FailedPrecondition("refuse", f"Keelwright has no rules for etcd {release}.", f"Use a release of {known}."),
+        )
     for severity in ("refuse", "warn"):
         flaws = [flaw for flaw in row.flaws if flaw.severity == severity and release.patch < flaw.fixed_in]
         if flaws:
             message = f"etcd {release} {'; it '.join(flaw.effect for flaw in flaws)}."
-            return (Objection(flaws[0].severity, message, f"etcd {row.recommended} has the fixes."),)
+            return (FailedPrecondition(flaws[0].severity, message, f"etcd {row.recommended} has the fixes."),)
     return ()
 
 
-def _newer_than_the_table(title: str, release: Version, newest: Series) -> Objection:
+def _newer_than_the_table(title: str, release: Version, newest: Series) -> FailedPrecondition:
     message = f"{title} {release} is newer than this Keelwright, which treats it as it does {series_name(newest)}."
-    return Objection("warn", message, "Read its release notes for flags and APIs that are gone.")
+    return FailedPrecondition("warn", message, "Read its release notes for flags and APIs that are gone.")
 
 
-def _kubernetes_objections(release: Version) -> tuple[Objection, ...]:
+def _kubernetes_problems(release: Version) -> tuple[FailedPrecondition, ...]:
     """Neither its etcd nor its nodes can be judged by a table that ends before it."""
     is_newer = KUBERNETES_SERIES.is_newer(release.series)
     return (_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)),) if is_newer else ()
 
 
-def etcd_upgrade_objections(running: Collection[str | Version], target: str | Version) -> tuple[Objection, ...]:
+def etcd_upgrade_problems(running: Collection[str | Version], target: str | Version) -> tuple[FailedPrecondition, ...]:
     """Against one hop of `etcd_path`. `running` must have every member's version: the oldest decides."""
     end = Version.of(target)
     oldest = min(map(Version.of, running), default=end)
@@ -99,51 +101,53 @@ def etcd_upgrade_objections(running: Collection[str | Version], target: str | Ve
     now, wanted = series_name(oldest.series), series_name(end.series)
     if oldest.series > end.series:
         message = f"No member runs etcd {wanted} any more, and the data of {now} cannot go back to it."
-        return (Objection("refuse", message, f"Stay on {now}, or restore a backup that {wanted} took."),)
+        return (FailedPrecondition("refuse", message, f"Stay on {now}, or restore a backup that {wanted} took."),)
     if (oldest.major, oldest.minor + 1) != end.series:
         message = f"etcd moves one minor at a time, and a member runs {oldest}."
         *stones, _ = etcd_path(oldest, end)
         first = stones[0] if stones else f"a release of {oldest.major}.{oldest.minor + 1}"
-        return (Objection("refuse", message, f"Bring every member to {first} first."),)
+        return (FailedPrecondition("refuse", message, f"Bring every member to {first} first."),)
     if (row := ETCD_SERIES.get(oldest.series)) and oldest.patch < row.next_minor_from:
         lowest = Version(*oldest.series, row.next_minor_from)
         message = f"etcd {wanted} needs every member on {lowest} or later first, and one runs {oldest}."
-        return (Objection("refuse", message, f"Bring every member to {row.recommended} first."),)
+        return (FailedPrecondition("refuse", message, f"Bring every member to {row.recommended} first."),)
     if (row := ETCD_SERIES.get(end.series)) and row.drops_v2_store:
         message = f"etcd {wanted} does not start on data that was written through the v2 API."
         remedy = "If a member ever ran with --enable-v2, drop that flag and run `etcdutl check v2store` on each."
-        return (Objection("warn", message, remedy),)
+        return (FailedPrecondition("warn", message, remedy),)
     return ()
 
 
-def pairing_objections(kubernetes: str | Version, etcd: str | Version) -> tuple[Objection, ...]:
+def pairing_problems(kubernetes: str | Version, etcd: str | Version) -> tuple[FailedPrecondition, ...]:
     """Only warnings: no API server refuses an etcd. An external one may be of a minor that has no row."""
     store = Version.of(etcd)
     row = ETCD_SERIES.get(store.series)
-    objections = list(_kubernetes_objections(Version.of(kubernetes)))
+    problems = list(_kubernetes_problems(Version.of(kubernetes)))
     if row is None or not row.is_tested_with_kubernetes:
         message = f"Kubernetes {kubernetes} is not known to be tested with etcd {series_name(store.series)}."
-        objections.append(Objection("warn", message, f"Its default is etcd {default_etcd(kubernetes, 'upstream')}."))
+        problems.append(
+            FailedPrecondition("warn", message, f"Its default is etcd {default_etcd(kubernetes, 'upstream')}.")
+        )
     if row and store.patch < row.watch_progress_from:
         message = f"With etcd {store}, API servers answer consistent lists from etcd and not from their cache."
         lowest = Version(*store.series, row.watch_progress_from)
-        objections.append(Objection("warn", message, f"A large cluster needs etcd {lowest} or later."))
-    return tuple(objections)
+        problems.append(FailedPrecondition("warn", message, f"A large cluster needs etcd {lowest} or later."))
+    return tuple(problems)
 
 
-def node_objections(
+def node_problems(
     kubernetes: str | Version, containerd_version: str | None, cgroup_version: int, *, allows_cgroup_v1: bool = False
-) -> tuple[Objection, ...]:
+) -> tuple[FailedPrecondition, ...]:
     """`allows_cgroup_v1` says that `kubelet.config` sets `failCgroupV1: false`.
 
     `containerd_version` may be spelt as containerd or a Node reports it, as in `containerd://1.7.24~ds1`.
     """
     release = Version.of(kubernetes)
-    objections = list(_kubernetes_objections(release))
+    problems = list(_kubernetes_problems(release))
     if cgroup_version == 1 and release.series >= CGROUP_V1_FAILS_FROM and not allows_cgroup_v1:
         message = f"The kubelet of Kubernetes {release} does not start on a host with cgroup v1."
         remedy = "Boot the host with cgroup v2, or set `failCgroupV1: false` in `kubernetes.kubelet.config`."
-        objections.append(Objection("refuse", message, remedy))
+        problems.append(FailedPrecondition("refuse", message, remedy))
     if number := re.search(r"[0-9]+\.[0-9]+\.[0-9]+", containerd_version or ""):
         containerd = Version.parse(number[0])
         listed = map(Version.parse, KUBERNETES_SERIES[release.series].containerd)
@@ -151,8 +155,8 @@ def node_objections(
         floor = next((each for each in listed if each.series >= containerd.series), containerd)
         if containerd < floor:
             message = f"containerd {containerd} is older than its makers recommend for Kubernetes {release}."
-            objections.append(Objection("warn", message, f"They test with {floor} and later."))
-    return tuple(objections)
+            problems.append(FailedPrecondition("warn", message, f"They test with {floor} and later."))
+    return tuple(problems)
 
 
 def can_bump_revision(etcd_version: str | Version) -> bool:

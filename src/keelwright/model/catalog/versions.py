@@ -231,18 +231,18 @@ NEWEST_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := ro
 
 # The Helm of a record that names none, which is of `source: packages` and of Kubernetes 1.34 at most.
 HELM = "3.19.0"
-UNRECORDED_COMPANIONS = {"age": DEBIAN_BUILD, "rclone": DEBIAN_BUILD, "helm": HELM}
+UNRECORDED_DEPENDENCIES = {"age": DEBIAN_BUILD, "rclone": DEBIAN_BUILD, "helm": HELM}
 
-_PACKAGED_COMPANIONS = {
+_PACKAGED_DEPENDENCIES = {
     **dict.fromkeys(("containerd", "cni-plugins", "base-images"), DEBIAN_BUILD),
     "runc": PACKAGED_RUNC,
     "coredns-image": PACKAGED_COREDNS,
 }
 
 # What hosts run beside each Kubernetes minor, by artifact. A cluster records it, and takes a new one in an upgrade.
-COMPANIONS = {
+DEPENDENCIES = {
     "packages": SeriesTable(
-        {series: {**_PACKAGED_COMPANIONS, "helm": row["packages"]["helm"]} for series, row in _DEFAULTS.items()}
+        {series: {**_PACKAGED_DEPENDENCIES, "helm": row["packages"]["helm"]} for series, row in _DEFAULTS.items()}
     ),
     "upstream": SeriesTable(
         {

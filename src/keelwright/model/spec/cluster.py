@@ -227,7 +227,7 @@ class Host(Section):
         return self.addresses.v4
 
     @property
-    def is_master(self) -> bool:
+    def is_control_plane(self) -> bool:
         return Role.CONTROL_PLANE in self.roles
 
     @property
@@ -237,7 +237,7 @@ class Host(Section):
     @property
     def is_node(self) -> bool:
         """Whether it runs a kubelet: every host does but a dedicated etcd host."""
-        return self.is_master or Role.WORKER in self.roles
+        return self.is_control_plane or Role.WORKER in self.roles
 
 
 class StaticPod(Section):
@@ -285,8 +285,8 @@ class ClusterSpec(Section):
         return tuple(sorted(self.hosts, key=lambda host: host.name))
 
     @property
-    def masters(self) -> tuple[Host, ...]:
-        return tuple(host for host in self.sorted_hosts if host.is_master)
+    def control_planes(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.sorted_hosts if host.is_control_plane)
 
     @property
     def etcd_hosts(self) -> tuple[Host, ...]:
@@ -302,15 +302,15 @@ class ClusterSpec(Section):
         return self.endpoint.address if self.endpoint and self.endpoint.mode == "vip" else None
 
     @property
-    def front_door(self) -> tuple[str, int]:
+    def main_endpoint(self) -> tuple[str, int]:
         """Where outside clients connect: the endpoint, or else the only master."""
         if self.endpoint:
             return self.endpoint.addresses.texts[0], self.endpoint.port
-        return str(self.masters[0].address), self.kubernetes.api_server.port
+        return str(self.control_planes[0].address), self.kubernetes.api_server.port
 
     @property
     def server_url(self) -> str:
-        return f"https://{dual_stack.with_port(*self.front_door)}"
+        return f"https://{dual_stack.with_port(*self.main_endpoint)}"
 
     def node_addresses(self, host: Host) -> dual_stack.Addresses:
         """In the families of the pods, and in their order."""

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
-from keelwright.errors import InputError
+from keelwright.errors import Code, InputError
 from keelwright.model import paths
 from keelwright.model.reports.results import UnreachableHost
 from keelwright.model.spec.backup import Backup
@@ -72,7 +72,7 @@ def require_recipients(destination: str, recipients: tuple[str, ...]) -> None:
         raise InputError(
             f"A backup holds every key of the cluster, and does not go to {destination} unencrypted.",
             "Name an age or SSH public key with --recipient, or under `backup.recipients`.",
-            code="no-recipients",
+            code=Code.NO_RECIPIENTS,
         )
 
 

@@ -15,14 +15,19 @@ class Group(StrEnum):
     """Firewall rules name these, so that hosts come and go without a rule changing."""
 
     HOSTS = "hosts"
-    MASTERS = "masters"
+    CONTROL_PLANES = "masters"
     ETCD = "etcd"
     NODES = "nodes"
     BALANCER = "balancer"
 
 
 def groups_of(host: Host) -> set[Group]:
-    held = {Group.HOSTS: True, Group.MASTERS: host.is_master, Group.ETCD: host.is_etcd, Group.NODES: host.is_node}
+    held = {
+        Group.HOSTS: True,
+        Group.CONTROL_PLANES: host.is_control_plane,
+        Group.ETCD: host.is_etcd,
+        Group.NODES: host.is_node,
+    }
     return {group for group, is_in in held.items() if is_in}
 
 
@@ -104,16 +109,16 @@ def digest_of_keys(keys: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(sorted(keys)).encode()).hexdigest()[:16]
 
 
-Fixture = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys
-F = TypeVar("F", bound=Fixture)
+CloudResource = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys
+F = TypeVar("F", bound=CloudResource)
 
 
 @dataclass(frozen=True)
-class Estate:
+class CloudInventory:
     # The hosts that have a machine or an address, and those that have a state disk.
     machines: frozenset[str] = frozenset()
     disks: frozenset[str] = frozenset()
-    fixtures: frozenset[Fixture] = frozenset()
+    resources: frozenset[CloudResource] = frozenset()
 
     def of_kind(self, kind: type[F]) -> set[F]:
-        return {each for each in self.fixtures if isinstance(each, kind)}
+        return {each for each in self.resources if isinstance(each, kind)}

@@ -22,8 +22,8 @@ class Evidence:
     def disputing(self) -> list[str]:
         return sorted(frozenset[str]().union(*self.differences))
 
-    def opponents(self, seat: str) -> frozenset[str]:
-        return frozenset(other for pair in self.differences if seat in pair for other in pair - {seat})
+    def opponents(self, member: str) -> frozenset[str]:
+        return frozenset(other for pair in self.differences if member in pair for other in pair - {member})
 
     def has_majority(self, voters: int) -> bool:
         return 2 * len(self.agreeing) > voters
@@ -31,14 +31,14 @@ class Evidence:
     def damaged(self, voters: int) -> dict[str, str]:
         """With the cause. A difference counts against a member only if a majority is on the other side."""
         found = {}
-        for seat in self.disputing:
-            others = self.opponents(seat)
-            if self.has_majority(voters) and seat not in self.agreeing and others & self.agreeing:
+        for member in self.disputing:
+            others = self.opponents(member)
+            if self.has_majority(voters) and member not in self.agreeing and others & self.agreeing:
                 others = self.agreeing
             is_united = not any(frozenset(pair) in self.differences for pair in combinations(others, 2))
             if 2 * len(others) > voters and is_united:
-                found[seat] = f"its data differs from that of the majority ({', '.join(sorted(others))})"
-        found |= {seat: f"etcd cannot read its data ({said})" for seat, said in self.unreadable.items()}
+                found[member] = f"its data differs from that of the majority ({', '.join(sorted(others))})"
+        found |= {member: f"etcd cannot read its data ({output})" for member, output in self.unreadable.items()}
         return dict(sorted(found.items()))
 
     def undecided(self, voters: int) -> list[str]:
@@ -47,8 +47,8 @@ class Evidence:
         return sorted(frozenset[str]().union(*(pair for pair in self.differences if pair.isdisjoint(damaged))))
 
 
-def undecided_message(seats: list[str]) -> str:
-    return f"the etcd members {', '.join(seats)} hold different data, and no majority shows which is right"
+def undecided_message(member_names: list[str]) -> str:
+    return f"the etcd members {', '.join(member_names)} hold different data, and no majority shows which is right"
 
 
 UNDECIDED_REMEDY = (

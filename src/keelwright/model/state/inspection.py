@@ -9,7 +9,7 @@ class Listener(NamedTuple):
     address: IPv4Address | IPv6Address
     port: int
     # Empty if the host cannot say.
-    program: str = ""
+    binary: str = ""
 
 
 class Route(NamedTuple):

@@ -44,23 +44,23 @@ SLOTS = {
 }
 
 
-def seat_of(host: str, component: str) -> str:
+def member_name_of(host: str, component: str) -> str:
     """It is also the member's name."""
     return host if component == ETCD else f"{host}{_SEPARATOR}{component.removeprefix(f'{ETCD}-')}"
 
 
-def seat_at(host: str, peer_port: int) -> str | None:
-    return next((seat_of(host, slot.component) for slot in SLOTS.values() if slot.peer_port == peer_port), None)
+def member_name_at(host: str, peer_port: int) -> str | None:
+    return next((member_name_of(host, slot.component) for slot in SLOTS.values() if slot.peer_port == peer_port), None)
 
 
-def host_of(seat: str) -> str:
-    return seat.partition(_SEPARATOR)[0]
+def host_of(member: str) -> str:
+    return member.partition(_SEPARATOR)[0]
 
 
-def component_of(seat: str) -> str:
-    suffix = seat.partition(_SEPARATOR)[2]
+def component_of(member: str) -> str:
+    suffix = member.partition(_SEPARATOR)[2]
     return f"{ETCD}-{suffix}" if suffix else ETCD
 
 
-def slot_of(seat: str) -> Slot:
-    return SLOTS[component_of(seat)]
+def slot_of(member: str) -> Slot:
+    return SLOTS[component_of(member)]

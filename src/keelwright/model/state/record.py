@@ -76,7 +76,7 @@ class Keys(Stored):
 
 class Stage(StrEnum):
     # No API server has run yet, so an etcd member may still start empty.
-    FOUNDING = "founding"
+    BOOTSTRAP = "founding"
     CHANGING = "changing"
     SETTLED = "settled"
     DESTROYING = "destroying"
@@ -90,7 +90,7 @@ class Enrolled(Stored):
     pod_range: IPv4Network | None = None
 
 
-class Door(Stored):
+class ApiEndpoint(Stored):
     """An address and port at which outside clients reach the API."""
 
     address: str
@@ -112,7 +112,7 @@ class Maintenance(Stored):
     handed_back: bool = False
 
 
-class Refounding(Stored):
+class EtcdRebuild(Stored):
     """A restore or a recovery that is decided, and whose first member does not run yet."""
 
     # The host that holds the seed, and the component that the seed is named after.
@@ -175,7 +175,7 @@ class Journal(Stored):
     # The digest of the file that was last rolled back.
     rejected: str | None = None
     # Endpoints of earlier files, which are served until their clients have left.
-    former_doors: tuple[Door, ...] = ()
+    former_endpoints: tuple[ApiEndpoint, ...] = Field(default=(), alias="formerDoors")
     maintenance: Maintenance | None = None
     # Machines that have left the cluster. They are deleted once it is verified without them.
     departed: tuple[Host, ...] = ()
@@ -187,7 +187,7 @@ class Journal(Stored):
     uncleared: tuple[Uncleared, ...] = ()
     # The names whose old kubelet certificates the API server turns down.
     removed_nodes: tuple[str, ...] = ()
-    refounding: Refounding | None = None
+    rebuild: EtcdRebuild | None = Field(default=None, alias="refounding")
     migration: Migration | None = None
     upgrade: Upgrade | None = None
     rotation: Rotation | None = None
@@ -210,10 +210,10 @@ class Record(Stored):
     # What each field meant, by its dotted path, when left out at the founding.
     defaults: Mapping[str, JsonValue]
     # The versions of the container runtime, the CNI plugins and the images, by artifact.
-    companions: Mapping[str, str]
+    dependencies: Mapping[str, str] = Field(alias="companions")
     hosts: Mapping[str, Enrolled]
     # The hosts that hold the record, a majority of which decides.
-    keepers: tuple[str, ...]
+    state_replicas: tuple[str, ...] = Field(alias="keepers")
     # Names the store. A restore, a recovery and a migration each make a new one.
     etcd_token: str
     # No client of an earlier store has seen a revision much above this.
@@ -225,9 +225,16 @@ class Record(Stored):
     def phase(self) -> str:
         """Changes whenever a run has moved on, so that a step may well be needed again."""
         journal = self.journal
-        upgrade = journal.upgrade and (journal.upgrade.legs, journal.upgrade.stage)
+        upgrade = journal.upgrade and (journal.upgrade.hops, journal.upgrade.stage)
         return repr(
-            (self.keepers, self.etcd_token, journal.maintenance, journal.former_doors, upgrade, journal.rotation)
+            (
+                self.state_replicas,
+                self.etcd_token,
+                journal.maintenance,
+                journal.former_endpoints,
+                upgrade,
+                journal.rotation,
+            )
         )
 
     @property

@@ -9,7 +9,7 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import link_fingerprint
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.backups import LastBackup
-from keelwright.model.state.cloud_inventory import Estate
+from keelwright.model.state.cloud_inventory import CloudInventory
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.model.state.inspection import Inspection, Way
 from keelwright.model.state.kube import KubeState
@@ -37,7 +37,7 @@ class Facts:
     addresses: frozenset[str] = frozenset()
     clock_offset: float = 0.0
     free_state_bytes: int = 1 << 40
-    free_program_bytes: int = 1 << 40
+    free_binary_bytes: int = 1 << 40
     cgroups: int = 2
     # The version of the one that runs.
     containerd: str | None = None
@@ -57,7 +57,7 @@ class Facts:
     # Its kube-proxy was put into nftables mode for want of those.
     chose_nftables: bool = False
     selinux_enforces_at_boot: bool = False
-    missing_programs: frozenset[str] = frozenset()
+    missing_binaries: frozenset[str] = frozenset()
     # Packages that it can do without, and that were asked for since it booted.
     tried_packages: frozenset[str] = frozenset()
     # Paths that show that another tool's cluster runs or ran here.
@@ -89,7 +89,7 @@ class HostState:
     units: Mapping[str, Unit] = field(default_factory=dict)
     artifacts: frozenset[Artifact] = frozenset()
     # Those whose programs the components' processes really are.
-    programs: frozenset[Artifact] = frozenset()
+    binaries: frozenset[Artifact] = frozenset()
     images: frozenset[str] = frozenset()
     # The components whose members have data, and those that may start without.
     etcd_data: frozenset[str] = frozenset()
@@ -111,7 +111,7 @@ class HostState:
     # The names of the clusters whose state a reset has set aside here.
     set_aside_clusters: frozenset[str] = frozenset()
     # Whom it takes for the holders of the record.
-    keepers: tuple[Host, ...] = ()
+    state_replicas: tuple[Host, ...] = ()
     # The open connections to each endpoint that its haproxy binds, by `address:port`.
     clients: Mapping[str, int] = field(default_factory=dict)
     # Set while it still serves the connections of a VIP that it gave up: the API servers that hold none of them.
@@ -135,7 +135,7 @@ class HostState:
     def version_of(self, component: str) -> str | None:
         """Of the process of a component of Kubernetes."""
         linked = self.unit(component).loaded.get(paths.current(component))
-        running = (each.version for each in self.programs if each.name == component)
+        running = (each.version for each in self.binaries if each.name == component)
         return next(running, linked and linked.removeprefix(link_fingerprint("")))
 
     def is_of_store(self, token: str) -> bool:
@@ -143,7 +143,7 @@ class HostState:
 
 
 @dataclass(frozen=True)
-class Unseen:
+class Unobserved:
     """A host about which nothing is known, except perhaps that its provider has no such machine."""
 
     reason: str
@@ -217,7 +217,7 @@ class EtcdState:
 class Snapshot:
     taken: datetime
     hosts: Mapping[str, HostState]
-    unseen: Mapping[str, Unseen] = field(default_factory=dict)
+    unobserved: Mapping[str, Unobserved] = field(default_factory=dict)
     # The newest copy on any host.
     record: Sealed | None = None
     etcd: EtcdState = EtcdState()
@@ -233,11 +233,11 @@ class Snapshot:
     # Looked for only when the file asks for a takeover, and no host has a record.
     inheritance: Inheritance | None = None
     # None: the provider is no cloud.
-    estate: Estate | None = None
+    inventory: CloudInventory | None = None
 
-    def is_silent(self, name: str) -> bool:
+    def is_unreachable(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""
-        return name in self.unseen and not self.unseen[name].absent
+        return name in self.unobserved and not self.unobserved[name].absent
 
     def holders_of(self, address: str) -> list[str]:
         return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)

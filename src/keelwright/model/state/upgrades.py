@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from pydantic import Field
+
 from keelwright.model import services as named
 from keelwright.model.catalog.versions import Version
 from keelwright.model.spec.cluster import ClusterSpec
@@ -35,14 +37,14 @@ _ORDER = list(UpgradeStage)
 STAGES: dict[Subject, tuple[UpgradeStage, ...]] = {"etcd": tuple(_ORDER[:3]), "kubernetes": (_ORDER[0], *_ORDER[3:])}
 
 
-class Leg(Stored):
+class Hop(Stored):
     """One step from a release to another, of the same minor or the next."""
 
     subject: Subject
     old: str
     new: str
     # Those of the new Kubernetes. The nodes get them with their kubelet.
-    companions: Mapping[str, str] = {}
+    dependencies: Mapping[str, str] = Field(default={}, alias="companions")
 
     @property
     def is_minor(self) -> bool:
@@ -61,7 +63,7 @@ class Release(NamedTuple):
 
 class Upgrade(Stored):
     # Those that are still to do. The first is under way.
-    legs: tuple[Leg, ...]
+    hops: tuple[Hop, ...] = Field(alias="legs")
     stage: UpgradeStage = UpgradeStage.STAGING
     # A flag may suit only one of two releases, so a component keeps its old settings until it has its last version.
     before: ClusterSpec
@@ -75,23 +77,23 @@ class Upgrade(Stored):
     @property
     def is_committed(self) -> bool:
         """Whether the data may have taken a form that the old release does not know."""
-        return self.legs[0].is_minor and (self.stage == UpgradeStage.ETCD or self.has_reached(UpgradeStage.COMMIT))
+        return self.hops[0].is_minor and (self.stage == UpgradeStage.ETCD or self.has_reached(UpgradeStage.COMMIT))
 
     @property
     def etcd_follows(self) -> bool:
         """Whether etcd's legs come after those of Kubernetes, as they do when the file names no etcd."""
-        return self.legs[-1].subject == "etcd" and self.before.kubernetes.version != self.after.kubernetes.version
+        return self.hops[-1].subject == "etcd" and self.before.kubernetes.version != self.after.kubernetes.version
 
     def release(self, component: str, *, is_canary: bool) -> Release | None:
         """None for a component that the upgrade leaves alone, or is done with."""
-        legs = [leg for leg in self.legs if leg.subject == subject_of(component)]
-        if not legs:
+        hops = [hop for hop in self.hops if hop.subject == subject_of(component)]
+        if not hops:
             return None
-        leg, (canary, rest, committed) = legs[0], _TURNS.get(component, _NODES_TURN)
-        if leg != self.legs[0] or not self.has_reached(canary if is_canary else rest):
-            return Release(leg.old, self.before)
-        is_emulating = leg.is_minor and not self.has_reached(committed)
-        return Release(leg.new, self.after if len(legs) == 1 else self.before, leg.old if is_emulating else None)
+        hop, (canary, rest, committed) = hops[0], _TURNS.get(component, _NODES_TURN)
+        if hop != self.hops[0] or not self.has_reached(canary if is_canary else rest):
+            return Release(hop.old, self.before)
+        is_emulating = hop.is_minor and not self.has_reached(committed)
+        return Release(hop.new, self.after if len(hops) == 1 else self.before, hop.old if is_emulating else None)
 
 
 # For each component: the stage at which the canary gets the new version, at which the others do, and emulation ends.

@@ -8,8 +8,8 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import ETCD, File, Service
 from keelwright.model.spec.cluster import Host, Provider, Taint
 from keelwright.model.state.kube import KubeObject
-from keelwright.model.state.member_names import component_of, host_of, seat_of
-from keelwright.model.state.record import Door, Identity, Record
+from keelwright.model.state.member_names import component_of, host_of, member_name_of
+from keelwright.model.state.record import ApiEndpoint, Identity, Record
 
 
 @dataclass(frozen=True)
@@ -158,9 +158,9 @@ class DropRecord(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NoteKeepers(HostStep):
-    action = "note-masters"
-    keepers: tuple[Host, ...]
+class ListStateReplicas(HostStep):
+    action = "list-state-replicas"
+    state_replicas: tuple[Host, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,8 +170,8 @@ class Enroll(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deliver(HostStep):
-    action = "deliver"
+class Upload(HostStep):
+    action = "upload"
     harmless = True
     artifact: Artifact
     architecture: str
@@ -245,10 +245,10 @@ class Stop(ComponentStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Retire(ComponentStep):
+class RemoveComponent(ComponentStep):
     """Stop a component that the host should not run, and delete its files."""
 
-    action = "retire"
+    action = "remove-component"
     delete: tuple[str, ...]
 
 
@@ -259,16 +259,16 @@ class EtcdStep(HostStep):
     component: str = ETCD
 
     @property
-    def seat(self) -> str:
-        return seat_of(self.host, self.component)
+    def member_name(self) -> str:
+        return member_name_of(self.host, self.component)
 
     @property
     def subject(self) -> str:
         return "" if self.component == ETCD else self.component
 
     @classmethod
-    def key_at(cls, seat: str) -> str:
-        return cls.key_of(host_of(seat), "" if component_of(seat) == ETCD else component_of(seat))
+    def key_at(cls, member: str) -> str:
+        return cls.key_of(host_of(member), "" if component_of(member) == ETCD else component_of(member))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -340,14 +340,14 @@ class HandOverVip(HostStep):
 
     action = "hand-over-vip"
     successors: tuple[str, ...]
-    doors: tuple[Door, ...]
+    api_endpoints: tuple[ApiEndpoint, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recycle(HostStep):
+class DrainConnections(HostStep):
     """Restart this host's API server, to end gracefully what still flows to it through `old_holder`."""
 
-    action = "recycle"
+    action = "drain-connections"
     old_holder: str
 
     @property
@@ -389,7 +389,7 @@ class LoadImages(HostStep):
 
 
 @dataclass(frozen=True)
-class NodeWish:
+class DesiredNode:
     name: str
     addresses: tuple[str, ...]
     labels: tuple[tuple[str, str], ...]
@@ -402,7 +402,7 @@ class NodeWish:
 @dataclass(frozen=True, kw_only=True)
 class ConfigureNode(HostStep):
     action = "configure-node"
-    wish: NodeWish
+    desired: DesiredNode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -417,10 +417,10 @@ class ApplyObjects(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dismantle(HostStep):
+class ResetNode(HostStep):
     """Take everything of the cluster off a host. Its state is set aside, unless `discard_data`."""
 
-    action = "dismantle"
+    action = "reset-node"
     # Checked on the host just before. None: it must have none.
     host_uid: str | None
     discard_data: bool = False

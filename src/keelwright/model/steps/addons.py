@@ -13,7 +13,7 @@ class AddonStep(Step):
     # As it was observed, or for a first installation as it begins.
     entry: Entry
     # The master that runs helm.
-    master: str
+    control_plane: str
 
     @property
     def subject(self) -> str:
@@ -36,10 +36,10 @@ class ApplyAddon(AddonStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NoteAddon(AddonStep):
+class RecordAddon(AddonStep):
     """Store `entry`, and touch nothing else."""
 
-    action = "note-addon"
+    action = "record-addon"
 
 
 @dataclass(frozen=True, kw_only=True)

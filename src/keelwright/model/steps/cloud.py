@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.model.state.cloud_inventory import Fixture
+from keelwright.model.state.cloud_inventory import CloudResource
 from keelwright.model.steps import Step
 
 PartName = Literal["firewall", "routes", "balancer", "backend", "login-keys"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arrange(Step):
-    action = "arrange"
+class ReconcileCloud(Step):
+    action = "reconcile-cloud"
     harmless = True
     part: PartName
-    add: tuple[Fixture, ...] = ()
-    remove: tuple[Fixture, ...] = ()
+    add: tuple[CloudResource, ...] = ()
+    remove: tuple[CloudResource, ...] = ()
     # For the part `login-keys`.
     keys: tuple[str, ...] = ()
 

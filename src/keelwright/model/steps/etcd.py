@@ -14,7 +14,7 @@ class CheckRoutes(HostStep):
     action = "check-routes"
     harmless = True
     peers: tuple[str, ...]
-    masters: tuple[str, ...]
+    control_planes: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class CheckExternalEtcd(Step):
     action = "check-external-etcd"
     harmless = True
     etcd: ExternalEtcd = field(repr=False)
-    masters: tuple[str, ...]
+    control_planes: tuple[str, ...]
     prefix: str
     # For a founding it must be empty. Otherwise it must not be, and must have `cluster_id` if that is known.
     # None: what it holds is judged by another step.
@@ -47,7 +47,7 @@ class BackUpBeforeRestore(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UploadSeed(HostStep):
+class UploadSnapshot(HostStep):
     """Put the snapshot of the backup that is being restored on the host, as the seed of the store `token`."""
 
     action = "upload-snapshot"
@@ -57,10 +57,10 @@ class UploadSeed(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Salvage(EtcdStep):
+class SnapshotSurvivor(EtcdStep):
     """Make a seed from a copy of a surviving member's data, and note how far it goes."""
 
-    action = "salvage"
+    action = "snapshot-survivor"
     token: str
     etcd_version: str
     # The seed that an unfinished recovery made here, if that has since set the data aside.
@@ -88,22 +88,22 @@ class RestoreEtcd(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnnounceStore(HostStep):
+class AnnounceEtcd(HostStep):
     """Write into the new store what members of an older one look for before they serve."""
 
-    action = "announce-store"
+    action = "announce-etcd"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fence(HostStep):
+class BlockApiServer(HostStep):
     """Stop the host's API server at once, and keep it from starting, also after a reboot."""
 
-    action = "fence"
+    action = "block-api-server"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unfence(HostStep):
-    action = "unfence"
+class UnblockApiServer(HostStep):
+    action = "unblock-api-server"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,9 +172,9 @@ class ReleaseReserve(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TidyStateDisk(HostStep):
+class PruneStateDisk(HostStep):
     """Delete copies that have had their time, and perhaps lay in the reserve. A failure fails no change."""
 
-    action = "tidy-state-disk"
+    action = "prune-state-disk"
     delete: tuple[str, ...]
     reserve: bool

@@ -13,7 +13,7 @@ class CheckRemovedApis(Step):
 
     action = "check-removed-apis"
     harmless = True
-    masters: tuple[str, ...]
+    control_planes: tuple[str, ...]
     target: str
 
 
@@ -62,8 +62,8 @@ class RestartPods(HostStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrunePrograms(HostStep):
-    action = "prune-programs"
+class PruneBinaries(HostStep):
+    action = "prune-binaries"
     artifacts: tuple[Artifact, ...]
 
 

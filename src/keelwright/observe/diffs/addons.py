@@ -19,7 +19,7 @@ async def addon_changes(fleet: Fleet, snapshot: Snapshot, step: AddonStep) -> tu
     async def stored(digest: str | None) -> Package:
         if digest and snapshot.record:
             with suppress(KeelwrightError):
-                client = await fleet.any_api_server(snapshot.record.record.keepers)
+                client = await fleet.any_api_server(snapshot.record.record.state_replicas)
                 parts = await client.items(storage.SECRETS, labelSelector=storage.package_selector(entry.name, digest))
                 return storage.package_in(parts) or Package()
         return Package()

@@ -11,7 +11,7 @@ from keelwright.model.services import COMPONENTS
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.desired_files import desired_services
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 
 _FOLDERS = (
@@ -19,23 +19,25 @@ _FOLDERS = (
     *(f"{paths.UNITS}/{name}.service.d" for name in COMPONENTS),
 )
 # State, or else made anew by the programs themselves.
-_SAFE = (f"{paths.STATE}/", f"{paths.PROGRAMS}/", "/run/", "/var/log/", "/dev/", "/bin/")
+_SAFE = (f"{paths.STATE}/", f"{paths.BINARIES}/", "/run/", "/var/log/", "/dev/", "/bin/")
 
 
 async def audit(fleet: Fleet, snapshot: Snapshot, record: Record) -> Audit:
     names = [host.name for host in record.spec.hosts]
     found = await asyncio.gather(*(_host(fleet, snapshot, record, name) for name in names if name in snapshot.hosts))
-    unseen = (UnreachableHost(name, snapshot.unseen[name].reason) for name in names if name in snapshot.unseen)
-    return Audit(tuple(file for files in found for file in files), tuple(unseen))
+    unobserved = (
+        UnreachableHost(name, snapshot.unobserved[name].reason) for name in names if name in snapshot.unobserved
+    )
+    return Audit(tuple(file for files in found for file in files), tuple(unobserved))
 
 
 async def _host(fleet: Fleet, snapshot: Snapshot, record: Record, name: str) -> list[StrayFile]:
-    blueprint, host, state = Blueprint(record), record.hosts[name].host, snapshot.hosts[name]
-    services = desired_services(blueprint, host, state.facts)
+    render_context, host, state = RenderContext(record), record.hosts[name].host, snapshot.hosts[name]
+    services = desired_services(render_context, host, state.facts)
     derived = {file.path: file.fingerprint for service in services for file in service.files}
     named = {
         path: component.name
-        for component in components(blueprint, host, state.facts)
+        for component in components(render_context, host, state.facts)
         for path in _paths_in((*component.command[1:], *component.settings.env.values()))
     }
     script = f"find {shlex.join((*_FOLDERS, *named))} -xdev '(' -type f -o -type l ')' 2>/dev/null || true"

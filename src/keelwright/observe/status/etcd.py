@@ -10,7 +10,7 @@ def etcd_status(snapshot: Snapshot) -> results.EtcdStatus:
     ours = record.hosts.values() if record and not record.spec.etcd.external else ()
     host_at = {str(each.host.address): each.host.name for each in ours}
     suspects = {*snapshot.etcd.damaged, *snapshot.etcd.undecided}
-    unsound = {status.member_id for seat, status in snapshot.etcd.statuses.items() if seat in suspects}
+    unsound = {status.member_id for member_name, status in snapshot.etcd.statuses.items() if member_name in suspects}
     members = []
     for member in snapshot.etcd.members or ():
         own = statuses.get(member.id)

@@ -24,7 +24,7 @@ def backup_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
     if is_held_back(settings):
         message = held_back_message(settings)
         yield Finding("error", "backup-destination", None, message, SEAL_OR_CONSENT)
-    for name in (master.name for master in record.spec.masters):
+    for name in (control_plane.name for control_plane in record.spec.control_planes):
         state = snapshot.hosts.get(name)
         if not (state and (last := state.last_backup)):
             continue

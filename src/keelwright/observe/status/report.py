@@ -9,7 +9,7 @@ from keelwright.errors import RefusedError
 from keelwright.model import paths
 from keelwright.model.reports import results
 from keelwright.model.reports.results import Finding
-from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBERNETES_PROGRAMS, SCHEDULER
+from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBERNETES_BINARIES, SCHEDULER
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.etcd_damage import CORRUPT, UNDECIDED_REMEDY, undecided_message
 from keelwright.model.state.member_names import host_of
@@ -25,20 +25,20 @@ from keelwright.plan.checks.refusals import majority, remedy_for
 from keelwright.plan.operations.rotate import is_due, noun_of
 from keelwright.plan.phases.quarantine import returned
 from keelwright.plan.phases.state_disks import full
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.hosts import awaits_installation, component_names
 from keelwright.render.objects.node import not_ready_because
 
 APPLY = "keelwright apply"
 LOW_DISK_BYTES = 2 << 30
 NOTABLE_CLOCK_OFFSET = 5
-AUTHORITY_NOTICE = timedelta(days=180)
+CA_NOTICE = timedelta(days=180)
 
 
 def status_of(spec: ClusterSpec, snapshot: Snapshot, plan: Plan | RefusedError) -> results.Status:
     record = snapshot.record.record if snapshot.record else None
     running = record.spec if record else spec
-    address, port = running.front_door
+    address, port = running.main_endpoint
     findings = sorted(_findings(snapshot, record, plan), key=lambda finding: finding.severity != "error")
     return results.Status(
         name=spec.name,
@@ -71,7 +71,7 @@ def _host(host: Host, snapshot: Snapshot) -> results.HostStatus:
         versions={
             **{
                 name: version
-                for name in KUBERNETES_PROGRAMS
+                for name in KUBERNETES_BINARIES
                 if state.unit(name).running and (version := state.version_of(name))
             },
             **({ETCD: member.version} if (member := snapshot.etcd.statuses.get(host.name)) else {}),
@@ -116,10 +116,10 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
     if isinstance(plan, Plan) and plan.pause:
         yield Finding("warning", "paused", None, *plan.pause)
     gone = {host.name for host in record.journal.departed} if record else set()
-    for name, unseen in sorted(item for item in snapshot.unseen.items() if item[0] not in gone):
-        remedy = unseen.remedy or (APPLY if unseen.absent else f"bring {name} back, then {APPLY}")
-        yield Finding("error", "unreachable", name, unseen.reason, remedy)
-    if record is None and any(map(snapshot.is_silent, snapshot.unseen.keys())):
+    for name, unobserved in sorted(item for item in snapshot.unobserved.items() if item[0] not in gone):
+        remedy = unobserved.remedy or (APPLY if unobserved.absent else f"bring {name} back, then {APPLY}")
+        yield Finding("error", "unreachable", name, unobserved.reason, remedy)
+    if record is None and any(map(snapshot.is_unreachable, snapshot.unobserved.keys())):
         # Nothing can be said of a cluster, not even that there is none.
         return
     if isinstance(plan, RefusedError):
@@ -130,7 +130,7 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
     if record.stage != Stage.SETTLED:
         remedy = "keelwright destroy" if record.stage == Stage.DESTROYING else APPLY
         upgrade = record.journal.upgrade
-        what = f"{upgrade.legs[0]}, at {upgrade.stage}" if upgrade else record.stage
+        what = f"{upgrade.hops[0]}, at {upgrade.stage}" if upgrade else record.stage
         yield Finding("warning", "unfinished", None, f"a run is under way, paused or cut short ({what})", remedy)
     elif isinstance(plan, Plan) and plan.steps:
         yield Finding("warning", "pending", None, "the cluster differs from the file", "keelwright plan")
@@ -147,8 +147,8 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
 
 def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:
     """What seems to be missing may be on a host that runs and turned us away. `recover` would be the worst advice."""
-    serving = (host.name for host in record.spec.sorted_hosts if host.is_master or host.is_etcd)
-    closed = [name for name in serving if name in snapshot.unseen and snapshot.unseen[name].remedy]
+    serving = (host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd)
+    closed = [name for name in serving if name in snapshot.unobserved and snapshot.unobserved[name].remedy]
     for finding in findings:
         if closed and finding.code in ("etcd-quorum", "vip", "api", "no-leader"):
             message = f"{finding.message}, but {', '.join(closed)} could not be asked"
@@ -159,7 +159,7 @@ def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) ->
 
 def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
     ends, now = _certificates(record), snapshot.taken
-    if ends.authorities_expire - now < AUTHORITY_NOTICE:
+    if ends.authorities_expire - now < CA_NOTICE:
         message = f"an authority ends on {ends.authorities_expire:%Y-%m-%d}"
         yield Finding(
             "error" if ends.authorities_expire < now else "warning",
@@ -180,7 +180,7 @@ def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
 
 
 def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
-    blueprint = Blueprint(record)
+    render_context = RenderContext(record)
     for host in record.spec.sorted_hosts:
         name, state = host.name, snapshot.hosts.get(host.name)
         if state is None:
@@ -191,7 +191,7 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         if state.is_fenced:
             remedy = "keelwright etcd migrate, or keelwright rollback"
             yield Finding("error", "fenced", name, "a migration has fenced its API server", remedy)
-        for component in component_names(blueprint, host):
+        for component in component_names(render_context, host):
             unit = state.unit(component)
             if awaits_installation(state, component):
                 continue
@@ -201,7 +201,7 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
                 remedy = f"journalctl -u {component} on {name}"
                 message = f"{component} is not ready{f': {unit.probe_output}' if unit.probe_output else ''}"
                 yield Finding("error", "not-ready", name, message, remedy)
-        if host.is_node and state.facts.apparmor and "apparmor_parser" in state.facts.missing_programs:
+        if host.is_node and state.facts.apparmor and "apparmor_parser" in state.facts.missing_binaries:
             message = "its kernel has AppArmor and it has no apparmor_parser, so its containers are not confined"
             remedy = f"install AppArmor's parser on {name}, then restart containerd"
             yield Finding("warning", "apparmor", name, message, remedy if state.facts.tried_packages else APPLY)
@@ -209,7 +209,7 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             message = "SELinux is set to enforce from boot on, which is not supported"
             yield Finding("warning", "selinux", name, message, PERMISSIVE_AT_BOOT)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
-            is_grave = free < paths.SPARE_BYTES and (host.is_master or host.is_etcd)
+            is_grave = free < paths.SPARE_BYTES and (host.is_control_plane or host.is_etcd)
             message = full(state) or f"{free >> 20} MiB are free on its state disk, {paths.STATE}"
             remedy = f"free some room, then {APPLY}" if is_grave else "free some room"
             yield Finding("error" if is_grave else "warning", "disk", name, message, remedy)
@@ -227,13 +227,13 @@ def _etcd_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             yield Finding(
                 "error", "etcd-quorum", None, "the external etcd has no leader, or is silent", "ask its owner"
             )
-    elif len(led) < majority(expected := len(Blueprint(record).seats)):
+    elif len(led) < majority(expected := len(RenderContext(record).member_names)):
         message = f"only {len(led)} of {expected} etcd members are seen to have a leader"
         yield Finding(
             "error", "etcd-quorum", None, message, f"{APPLY}, or keelwright recover if they are gone for good"
         )
-    for seat, cause in snapshot.etcd.damaged.items():
-        yield Finding("error", "etcd-damaged", host_of(seat), f"the etcd member {seat} is damaged: {cause}", APPLY)
+    for member, cause in snapshot.etcd.damaged.items():
+        yield Finding("error", "etcd-damaged", host_of(member), f"the etcd member {member} is damaged: {cause}", APPLY)
     if undecided := snapshot.etcd.undecided:
         yield Finding("error", "etcd-damaged", None, undecided_message(undecided), UNDECIDED_REMEDY)
     remedies = {"NOSPACE": "keelwright etcd defrag", CORRUPT: "ask its owner" if record.spec.etcd.external else APPLY}

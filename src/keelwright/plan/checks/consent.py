@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.operations import Upgrade
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, WriteRecord
-from keelwright.model.steps.etcd import Fence, Quarantine
+from keelwright.model.steps.etcd import BlockApiServer, Quarantine
 from keelwright.plan.checks.losses import Loss
 
 
@@ -36,7 +36,7 @@ class Consent:
 def require_named(losses: Iterable[Loss], consent: Consent) -> None:
     """All are listed at once, so that one more run is enough."""
     if unnamed := [loss for loss in losses if not consent.covers(loss)]:
-        codes = {"--allow-remove": "removal", "--allow-downgrade": "downgrade", "--overwrite": "overwrite"}
+        codes = {"--allow-remove": Code.REMOVAL, "--allow-downgrade": Code.DOWNGRADE, "--overwrite": Code.OVERWRITE}
         raise RefusedError(
             f"This would {'; '.join(loss.effect for loss in unnamed)}.",
             f"If that is meant, pass {' '.join(loss.consent for loss in unnamed)}.",
@@ -50,7 +50,7 @@ def require_cluster_name(plan: Plan, name: str, given: str | None) -> Plan:
         raise RefusedError(
             f"This would destroy the cluster {name}, and {cause}.",
             f"If that is meant, pass --name {name}.",
-            code="removal",
+            code=Code.REMOVAL,
         )
     return plan
 
@@ -58,12 +58,12 @@ def require_cluster_name(plan: Plan, name: str, given: str | None) -> Plan:
 def require_consent(plan: Plan, snapshot: Snapshot, consent: Consent, losses: Iterable[Loss] = ()) -> Plan:
     require_named((*_removed_hosts(plan, snapshot), *losses), consent)
     # To ask for a migration, a restore or a recovery is to accept its outage.
-    outages = [step.title for step in plan.steps if step.outage and not isinstance(step, Fence | Quarantine)]
+    outages = [step.title for step in plan.steps if step.outage and not isinstance(step, BlockApiServer | Quarantine)]
     if outages and not consent.outage:
         raise RefusedError(
             f"The API would be down during {', '.join(outages)}: no other host can stand in.",
             "Pass --allow-outage to accept that.",
-            code="outage",
+            code=Code.OUTAGE,
         )
     return plan
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.consent import Consent
 
@@ -93,5 +93,5 @@ def refusal(blockers: Sequence[Blocker]) -> RefusedError:
     return RefusedError(
         "\n".join(("These pods stand in the way of a drain:", *(f"  {blocker}" for blocker in sorted(blockers)))),
         " ".join(remedy for kind, remedy in _REMEDIES.items() if kind in kinds),
-        code="eviction",
+        code=Code.EVICTION,
     )

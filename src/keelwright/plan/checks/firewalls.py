@@ -31,8 +31,8 @@ def _ports(spec: ClusterSpec, host: Host) -> list[int]:
     numbers = {ports.RELAY, *[spec.monitoring.port] * spec.monitoring.enabled}
     if host.is_etcd:
         numbers |= {port + offset for port in (ports.ETCD_CLIENT, ports.ETCD_PEER) for offset in member_offsets(spec)}
-    if host.is_master:
-        numbers |= {spec.kubernetes.api_server.port, *([spec.front_door[1]] if spec.vip else [])}
+    if host.is_control_plane:
+        numbers |= {spec.kubernetes.api_server.port, *([spec.main_endpoint[1]] if spec.vip else [])}
     return sorted(numbers | ({ports.KUBELET} if host.is_node else set()))
 
 
@@ -48,7 +48,7 @@ def _pods(spec: ClusterSpec, host: Host) -> tuple[str, ...]:
 
 
 def _speaks_vrrp(spec: ClusterSpec, host: Host) -> bool:
-    return bool(host.is_master and spec.vip)
+    return bool(host.is_control_plane and spec.vip)
 
 
 def _firewalld(spec: ClusterSpec, host: Host, facts: Facts) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _ufw(spec: ClusterSpec, host: Host, facts: Facts) -> Iterator[str]:
     for protocol in ("tcp", "udp") if host.is_node else ():
         yield f"ufw allow {shlex.quote(_node_ports(spec).replace('-', ':'))}/{protocol}"
     if _speaks_vrrp(spec, host) and facts.distribution in _WITH_AN_OLDER_UFW:
-        peers = (master for master in spec.masters if master.name != host.name)
+        peers = (control_plane for control_plane in spec.control_planes if control_plane.name != host.name)
         yield from (f"ufw allow from {address}" for peer in peers for address in peer.addresses.texts)
     elif _speaks_vrrp(spec, host):
         yield "ufw allow proto vrrp from any"

@@ -14,7 +14,7 @@ from keelwright.plan.phases import os_packages
 PERMISSIVE_AT_BOOT = "set SELINUX=permissive in /etc/selinux/config, with no enforcing=1 on the kernel's command line"
 # etcd's own advice, which is for the slowest hundredth.
 _SLOW_SYNC_SECONDS = 0.010
-_BYTES_FOR_ETCD, _BYTES_FOR_PROGRAMS, _MEMORY_FOR_A_MASTER = 1 << 30, 1 << 30, 1700 << 20
+_BYTES_FOR_ETCD, _BYTES_FOR_BINARIES, _CONTROL_PLANE_MEMORY = 1 << 30, 1 << 30, 1700 << 20
 
 
 def problems(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) -> Iterator[str]:
@@ -50,7 +50,7 @@ def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
             f"its disk takes {seen.sync_seconds * 1000:.0f} ms to sync a write, and etcd should have under "
             f"{_SLOW_SYNC_SECONDS * 1000:.0f}. Put {paths.STATE} on a faster one."
         )
-    if Role.CONTROL_PLANE in roles and seen.memory_bytes < _MEMORY_FOR_A_MASTER:
+    if Role.CONTROL_PLANE in roles and seen.memory_bytes < _CONTROL_PLANE_MEMORY:
         yield f"it has {seen.memory_bytes >> 20} MiB of memory. Give a master 2 GiB."
     if seen.has_swap:
         yield "it has swap. Pods get none, but etcd and the API server stall if they are swapped out. Turn it off."
@@ -77,14 +77,14 @@ def _taken_ports(
     if spec.monitoring.enabled and not has_components:
         wanted[str(host.address), spec.monitoring.port] = None
     taken = {
-        port: each.program or "another program"
+        port: each.binary or "another program"
         for address, port in wanted
         for each in seen.listeners
         if each.port == port and (address is None or each.address.is_unspecified or str(each.address) == address)
     }
-    for port, program in taken.items():
+    for port, binary in taken.items():
         owner = ports.OWNERS.get(port, "monitoring" if port == spec.monitoring.port else "the API")
-        yield f"{program} listens on port {port}, which is for {owner}. Stop or move it."
+        yield f"{binary} listens on port {port}, which is for {owner}. Stop or move it."
 
 
 def _disks(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) -> Iterator[str]:
@@ -93,11 +93,11 @@ def _disks(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) ->
         yield f"{', '.join(written)} would be on a read-only file system. Mount a writable one there."
     if "/usr" in seen.read_only and (lacking := os_packages.lacking(spec, host, facts)):
         yield f"it lacks {', '.join(lacking)}, and its /usr is read-only. Put them into its image."
-    if executed := [folder for folder in seen.no_exec if folder in (paths.PROGRAMS, paths.CONFIG)]:
+    if executed := [folder for folder in seen.no_exec if folder in (paths.BINARIES, paths.CONFIG)]:
         yield f"{', '.join(executed)} would be on a file system with noexec. Mount one without it there."
     for folder, free, needed in (
         (paths.STATE, facts.free_state_bytes, _BYTES_FOR_ETCD * (host.is_etcd and not state.etcd_data)),
-        (paths.PROGRAMS, facts.free_program_bytes, _BYTES_FOR_PROGRAMS * (not state.artifacts)),
+        (paths.BINARIES, facts.free_binary_bytes, _BYTES_FOR_BINARIES * (not state.artifacts)),
     ):
         if free < needed:
             yield f"only {free >> 20} MiB are free for {folder}. Make room for {needed >> 20}."

@@ -12,7 +12,7 @@ from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, WriteRecord
 from keelwright.model.steps.addons import RemoveAddon
 from keelwright.plan.request import Request
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _downgrades(file: ClusterSpec, before: Record, after: Record) -> Iterator[Lo
     pinned, now_pinned = old.artifacts.versions.by_artifact, new.artifacts.versions.by_artifact
     for name in sorted({*pinned, *now_pinned}):
         if pinned.get(name) != now_pinned.get(name):
-            first, second = (Blueprint(record).companion(name).release for record in (before, after))
+            first, second = (RenderContext(record).dependency(name).release for record in (before, after))
             # A distribution's own build has no number to compare.
             if first[0].isdigit() and second[0].isdigit():
                 versions[name.removesuffix("-image")] = first, second

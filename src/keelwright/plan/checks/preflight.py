@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from ipaddress import IPv4Address, IPv4Network
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import ARCHITECTURES
 from keelwright.model.spec.cluster import ClusterSpec, Host
@@ -14,7 +14,7 @@ from keelwright.model.state.inspection import Inspection
 from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.plan.checks import joining_node
 from keelwright.plan.phases import cloud, os_packages
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # Half of the time by which certificates are backdated.
 LARGEST_CLOCK_OFFSET = 300
@@ -38,7 +38,7 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
         problems.append("network.policy: `source: packages` has nothing that enforces it. Write reject or ignore.")
     problems += (*_twins(seen), *_across_subnets(spec, seen))
     problems += () if cloud.will_open_ports(spec, snapshot) else _blocked(snapshot, seen)
-    served = {door.address for door in Blueprint(snapshot.record.record).vips} if snapshot.record else set()
+    served = {endpoint.address for endpoint in RenderContext(snapshot.record.record).vips} if snapshot.record else set()
     for vip in spec.endpoint.addresses.texts if spec.vip and spec.endpoint else ():
         if vip not in {*own_vips, *served}:
             problems += [
@@ -51,7 +51,7 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
         lines = [*problems, *(f"Also worth mending: {warning}" for warning in warnings)]
         more = [f"And {len(lines) - _MOST_LINES} more."] * (len(lines) > _MOST_LINES)
         raise RefusedError(
-            "\n".join(lines[:_MOST_LINES] + more), "Mend these and run the command again.", code="preflight"
+            "\n".join(lines[:_MOST_LINES] + more), "Mend these and run the command again.", code=Code.PREFLIGHT
         )
     return tuple(warnings)
 
@@ -84,7 +84,7 @@ def _shortcomings(spec: ClusterSpec, host: Host, state: HostState, snapshot: Sna
         yield f"none of its interfaces has the address {v6}. Correct the address in the file."
     if facts.interface is None:
         yield f"none of its interfaces has the address {host.address}. Correct the address in the file."
-    elif host.is_master and spec.vip and spec.endpoint:
+    elif host.is_control_plane and spec.vip and spec.endpoint:
         if not re.fullmatch(INTERFACE, facts.interface):
             yield f"keepalived cannot be given an interface named {facts.interface!r}. Rename it."
         elif not spec.endpoint.interface and IPv4Address(spec.vip) not in (subnet := _subnet(host, state)):
@@ -144,7 +144,7 @@ def _differences(seen: _Seen) -> Iterator[str]:
     offsets = sorted((state.facts.clock_offset, name) for name, (_, state) in seen.items())
     if offsets and (apart := offsets[-1][0] - offsets[0][0]) > _CLOCKS_APART:
         yield f"The clock of {offsets[-1][1]} is {apart:.0f} s ahead of {offsets[0][1]}'s. Run a time service on both."
-    own_names = [state.facts.hostname for host, state in seen.values() if host.is_master]
+    own_names = [state.facts.hostname for host, state in seen.values() if host.is_control_plane]
     if repeated := sorted({name for name in own_names if own_names.count(name) > 1}):
         yield (
             f"Several masters call themselves {repeated[0]}, so a restart of the leading controllers costs 15 s. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
@@ -18,21 +18,21 @@ def majority(count: int) -> int:
 
 
 def described(snapshot: Snapshot, names: list[str]) -> str:
-    return "; ".join(f"{name}: {snapshot.unseen[name].reason}" for name in names)
+    return "; ".join(f"{name}: {snapshot.unobserved[name].reason}" for name in names)
 
 
 def remedy_for(snapshot: Snapshot, names: Iterable[str], if_down: str) -> str:
     """A host that turned us away is running, and must not be brought back, fenced or recovered from."""
-    return " ".join(dict.fromkeys(snapshot.unseen[name].remedy or if_down for name in names))
+    return " ".join(dict.fromkeys(snapshot.unobserved[name].remedy or if_down for name in names))
 
 
 def require_all_were_asked(snapshot: Snapshot) -> None:
     """To be called before anything is made of the absence of a cluster."""
-    if unknown := sorted(filter(snapshot.is_silent, snapshot.unseen)):
+    if unknown := sorted(filter(snapshot.is_unreachable, snapshot.unobserved)):
         raise RefusedError(
             f"These hosts could not be asked, and may hold a cluster. {described(snapshot, unknown)}.",
             remedy_for(snapshot, unknown, "Bring these hosts back, or correct the file."),
-            code="unreachable",
+            code=Code.UNREACHABLE,
         )
 
 
@@ -43,7 +43,7 @@ def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
         raise RefusedError(
             f"These hosts belong to the cluster {record.spec.name}, but the file is for {spec.name}.",
             "A cluster cannot be renamed. Put the name back, or check the addresses.",
-            code="name-changed",
+            code=Code.NAME_CHANGED,
         )
     for name, state in sorted(snapshot.hosts.items()):
         identity = state.identity
@@ -53,17 +53,17 @@ def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
             raise RefusedError(
                 f"{name}: the machine at this address is {identity.host_name} of {identity.cluster_name}.",
                 "A host cannot be renamed. Check the names and addresses in the file.",
-                code="wrong-host",
+                code=Code.WRONG_HOST,
             )
         if identity.cluster_name != spec.name or (record and identity.cluster_uid != record.cluster_uid):
             raise RefusedError(
                 f"{name}: it belongs to another cluster, {identity.cluster_name} ({identity.cluster_uid}).",
                 "Check its address, or destroy that cluster first.",
-                code="foreign-host",
+                code=Code.FOREIGN_HOST,
             )
 
 
-def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
+def require_bootstrap_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
     require_all_were_asked(snapshot)
     if snapshot.record:
         return
@@ -71,14 +71,14 @@ def require_founding_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
         raise RefusedError(
             f"Something already answers at the endpoint {spec.vip}, but no host in the file belongs to a cluster.",
             "To swap every host of a cluster, keep one of them in the file for now. Else choose a free address.",
-            code="endpoint-taken",
+            code=Code.ENDPOINT_TAKEN,
         )
     for name, state in sorted(snapshot.hosts.items()):
         if state.identity or state.record_damaged or state.etcd_data:
             raise RefusedError(
                 f"{name}: it belongs to a cluster, but no master in the file holds that cluster's record.",
                 "Put a master that has it back into the file. Or run `keelwright backup restore`, or `destroy`.",
-                code="record-lost",
+                code=Code.RECORD_LOST,
             )
 
 
@@ -86,29 +86,29 @@ def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozense
     """Otherwise a newer generation, or another writer, could be on the hosts that cannot be seen."""
     if answering := sorted(fenced & snapshot.hosts.keys()):
         raise RefusedError(
-            f"{answering[0]}: it answers, so it is not fenced.", "Leave it out of --fenced.", code="alive"
+            f"{answering[0]}: it answers, so it is not fenced.", "Leave it out of --fenced.", code=Code.ALIVE
         )
-    holding = [name for name in record.keepers if name in snapshot.hosts and snapshot.hosts[name].record]
-    silent = [name for name in record.keepers if snapshot.is_silent(name) and name not in fenced]
-    if len(holding) < majority(len(holding) + len(silent)):
+    holding = [name for name in record.state_replicas if name in snapshot.hosts and snapshot.hosts[name].record]
+    unreachable = [name for name in record.state_replicas if snapshot.is_unreachable(name) and name not in fenced]
+    if len(holding) < majority(len(holding) + len(unreachable)):
         raise RefusedError(
-            f"Only {len(holding)} of the {len(holding) + len(silent)} masters that hold the record answer, "
-            f"and a change needs a majority. {described(snapshot, silent)}.",
+            f"Only {len(holding)} of the {len(holding) + len(unreachable)} masters that hold the record answer, "
+            f"and a change needs a majority. {described(snapshot, unreachable)}.",
             remedy_for(
                 snapshot,
-                silent,
+                unreachable,
                 f"{BRING_BACK_OR_FENCE} If etcd has lost its majority with them, run `keelwright recover`.",
             ),
-            code="no-majority",
+            code=Code.NO_MAJORITY,
         )
 
 
 def no_record_to_recover(snapshot: Snapshot) -> RefusedError:
-    if running := sorted(name for name, unseen in snapshot.unseen.items() if unseen.remedy):
+    if running := sorted(name for name, unobserved in snapshot.unobserved.items() if unobserved.remedy):
         message = f"These hosts could not be asked for the cluster's keys. {described(snapshot, running)}."
-        return RefusedError(message, remedy_for(snapshot, running, ""), code="unreachable")
+        return RefusedError(message, remedy_for(snapshot, running, ""), code=Code.UNREACHABLE)
     return RefusedError(
-        "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code="no-cluster"
+        "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code=Code.NO_CLUSTER
     )
 
 
@@ -118,13 +118,13 @@ def require_permitted_change(before: Record, after: Record) -> None:
         raise RefusedError(
             "etcd.external: members of an external etcd and of this cluster's own cannot be mixed.",
             "Run `keelwright etcd migrate` with this file.",
-            code="needs-migration",
+            code=Code.NEEDS_MIGRATION,
         )
     for change in _unsupported_changes(before, after):
         raise RefusedError(
             f"This release of Keelwright cannot {change}.",
             "Take that change out of the file.",
-            code="unsupported",
+            code=Code.UNSUPPORTED,
         )
 
 
@@ -141,14 +141,14 @@ def require_same_network(before: ClusterSpec, after: ClusterSpec) -> None:
             raise RefusedError(
                 f"{field}: it is {was}, and cannot become {now} in a cluster that exists.",
                 f"Put {was} back.",
-                code="immutable",
+                code=Code.IMMUTABLE,
             )
 
 
 def require_same_places(before: Record, after: Record) -> None:
     if before.stage == Stage.DESTROYING:
         raise RefusedError(
-            "This cluster is half destroyed.", "Run `keelwright destroy` again to finish.", code="destroying"
+            "This cluster is half destroyed.", "Run `keelwright destroy` again to finish.", code=Code.DESTROYING
         )
     require_same_network(before.spec, after.spec)
     for name in sorted(before.hosts.keys() & after.hosts.keys()):
@@ -157,18 +157,18 @@ def require_same_places(before: Record, after: Record) -> None:
             raise RefusedError(
                 f"{name}: its address is {address}, and a host keeps its address.",
                 "Put the address back, or give the new machine a new name.",
-                code="address-changed",
+                code=Code.ADDRESS_CHANGED,
             )
 
 
 def _unsupported_changes(before: Record, after: Record) -> Iterator[str]:
     old, new = before.spec, after.spec
     versions = {(spec.kubernetes.version, spec.etcd.version) for spec in (old, new)}
-    if before.stage == Stage.FOUNDING and len(versions) > 1:
+    if before.stage == Stage.BOOTSTRAP and len(versions) > 1:
         yield "change the versions of a cluster whose founding is unfinished"
     if old.kubernetes.api_server.port != new.kubernetes.api_server.port:
         yield "move the API servers to another port"
-    if before.stage == Stage.FOUNDING and _layout(old) != _layout(new):
+    if before.stage == Stage.BOOTSTRAP and _layout(old) != _layout(new):
         yield "change the hosts of a cluster whose founding is unfinished"
 
 
@@ -176,12 +176,12 @@ def _layout(spec: ClusterSpec) -> dict[str, tuple[str, ...]]:
     return {host.name: host.roles for host in spec.hosts}
 
 
-def require_leavers_can_be_cleared(record: Record, snapshot: Snapshot) -> None:
+def require_departing_can_be_reset(record: Record, snapshot: Snapshot) -> None:
     """One that is left running would keep the keys, and claim the VIP once its peers have forgotten it."""
-    leavers = record.hosts.keys() - {host.name for host in record.spec.hosts}
+    departing = record.hosts.keys() - {host.name for host in record.spec.hosts}
     if record.journal.changing_file and record.journal.previous:
-        leavers |= set(takes_away(record.journal.previous, record.spec)) & record.hosts.keys()
-    require_no_life(snapshot, sorted(filter(snapshot.is_silent, leavers)), "removed, or to lose a role,")
+        departing |= set(takes_away(record.journal.previous, record.spec)) & record.hosts.keys()
+    require_no_life(snapshot, sorted(filter(snapshot.is_unreachable, departing)), "removed, or to lose a role,")
 
 
 def has_ready_node(snapshot: Snapshot, name: str) -> bool:
@@ -189,28 +189,28 @@ def has_ready_node(snapshot: Snapshot, name: str) -> bool:
     return node is not None and not_ready_because(node) is None
 
 
-def require_no_life(snapshot: Snapshot, silent: list[str], fate: str) -> None:
+def require_no_life(snapshot: Snapshot, unreachable: list[str], fate: str) -> None:
     """Without SSH a host cannot hand anything over, and its pods would run on beside their successors."""
     start = f"A host that is to be {fate} is running, but cannot be drained and cleared."
-    if running := [name for name in silent if snapshot.unseen[name].alive]:
+    if running := [name for name in unreachable if snapshot.unobserved[name].alive]:
         remedy = remedy_for(snapshot, running, RESTORE_SSH_OR_POWER_OFF)
         raise RefusedError(
             f"{start} {described(snapshot, running)}.",
             remedy if RESTORE_SSH_OR_POWER_OFF in remedy else f"{remedy} Or power it off.",
-            code="unreachable",
+            code=Code.UNREACHABLE,
         )
-    if ready := [name for name in silent if has_ready_node(snapshot, name)]:
+    if ready := [name for name in unreachable if has_ready_node(snapshot, name)]:
         causes = "; ".join(f"{described(snapshot, [name])}, but its Node is Ready" for name in ready)
-        raise RefusedError(f"{start} {causes}.", RESTORE_SSH_OR_POWER_OFF, code="node-ready")
+        raise RefusedError(f"{start} {causes}.", RESTORE_SSH_OR_POWER_OFF, code=Code.NODE_READY)
 
 
-def require_newcomers_answer(before: Record, after: Record, snapshot: Snapshot) -> None:
+def require_joining_nodes_answer(before: Record, after: Record, snapshot: Snapshot) -> None:
     """A silent one would count against the record's majority and etcd's."""
     known = {name: each.host.roles for name, each in before.hosts.items()}
     joining = [host.name for host in after.spec.hosts if not set(host.roles) <= set(known.get(host.name, ()))]
-    if silent := [name for name in joining if snapshot.is_silent(name)]:
+    if unreachable := [name for name in joining if snapshot.is_unreachable(name)]:
         raise RefusedError(
-            f"A host that is to join or to take a role must answer. {described(snapshot, silent)}.",
-            remedy_for(snapshot, silent, "Bring it up, or correct the file."),
-            code="unreachable",
+            f"A host that is to join or to take a role must answer. {described(snapshot, unreachable)}.",
+            remedy_for(snapshot, unreachable, "Bring it up, or correct the file."),
+            code=Code.UNREACHABLE,
         )

@@ -13,7 +13,7 @@ def new_roles(host: Host, state: HostState) -> set[Role]:
     """Those of whose components it has no files yet. Here every node counts as a worker."""
     wanted = (
         (Role.ETCD, host.is_etcd, ETCD),
-        (Role.CONTROL_PLANE, host.is_master, API_SERVER),
+        (Role.CONTROL_PLANE, host.is_control_plane, API_SERVER),
         (Role.WORKER, host.is_node, KUBELET),
     )
     held = {name for name, unit in state.units.items() if unit.manifest} | state.of_kubeadm
@@ -37,20 +37,20 @@ def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | 
     yield from ((None, port) for port in numbers)
 
 
-def ways_of(spec: ClusterSpec, hosts: Sequence[Host], newcomers: Collection[str]) -> Iterator[Way]:
+def ways_of(spec: ClusterSpec, hosts: Sequence[Host], joining: Collection[str]) -> Iterator[Way]:
     """Those among `hosts` that begin or end at a newcomer."""
-    masters = [host for host in hosts if host.is_master]
+    control_planes = [host for host in hosts if host.is_control_plane]
     members = [host for host in hosts if host.is_etcd]
     nodes = [host for host in hosts if host.is_node]
     for sources, targets, port in (
         (members, members, ports.ETCD_PEER),
-        *((masters, members, ports.ETCD_CLIENT + offset) for offset in member_offsets(spec)),
-        (nodes, masters, spec.kubernetes.api_server.port),
-        (masters, nodes, ports.KUBELET),
+        *((control_planes, members, ports.ETCD_CLIENT + offset) for offset in member_offsets(spec)),
+        (nodes, control_planes, spec.kubernetes.api_server.port),
+        (control_planes, nodes, ports.KUBELET),
     ):
         for source in sources:
             for target in targets:
-                if source is not target and (source.name in newcomers or target.name in newcomers):
+                if source is not target and (source.name in joining or target.name in joining):
                     yield Way(source.name, target.name, port)
 
 

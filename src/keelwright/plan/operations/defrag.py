@@ -1,13 +1,13 @@
 """The plan of `etcd defrag`. It needs no API server and writes no record, so it works on a full store."""
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.member_names import component_of, host_of
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, Step
 from keelwright.model.steps.etcd import ClearAlarm, Compact, Defragment
 from keelwright.plan.checks import refusals
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.sequence import one_at_a_time
 
 
@@ -15,32 +15,37 @@ def plan_defrag(spec: ClusterSpec, snapshot: Snapshot) -> Plan:
     refusals.require_one_cluster(spec, snapshot)
     if snapshot.record is None:
         refusals.require_all_were_asked(snapshot)
-        raise RefusedError("No host holds a cluster.", "Check the addresses in the file.", code="no-cluster")
+        raise RefusedError("No host holds a cluster.", "Check the addresses in the file.", code=Code.NO_CLUSTER)
     refusals.require_record_majority(snapshot.record.record, snapshot, frozenset())
-    members, statuses = Situation(snapshot.record.record, snapshot).members, snapshot.etcd.statuses
+    members, statuses = PlanContext(snapshot.record.record, snapshot).members, snapshot.etcd.statuses
     if members.is_external:
-        raise RefusedError("The etcd is external, and is its owner's to tend.", code="external-etcd")
-    if learners := [seat for seat, member in members.listed.items() if member.learner]:
+        raise RefusedError("The etcd is external, and is its owner's to tend.", code=Code.EXTERNAL_ETCD)
+    if learners := [member_name for member_name, member in members.listed.items() if member.learner]:
         raise RefusedError(
             f"{learners[0]} is still catching up, and defragmenting meanwhile can damage its data.",
             "Let `keelwright apply` finish first.",
-            code="catching-up",
+            code=Code.CATCHING_UP,
         )
-    if down := [seat for seat in members.voters or members.wanted if not (members.is_up(seat) and seat in statuses)]:
+    if down := [
+        member_name
+        for member_name in members.voters or members.wanted
+        if not (members.is_up(member_name) and member_name in statuses)
+    ]:
         raise RefusedError(
             f"A member serves nothing while it is defragmented, so all others must be well. {members.ailments(down)}",
             "Run `keelwright apply` first.",
-            code="quorum",
+            code=Code.QUORUM,
         )
-    order = tuple(sorted(members.voters, key=lambda seat: (seat == members.leader, seat)))
+    order = tuple(sorted(members.voters, key=lambda member_name: (member_name == members.leader, member_name)))
     steps: list[Step] = [
         Defragment(
-            host=host_of(seat),
-            component=component_of(seat),
-            reason=f"{statuses[seat].used_bytes >> 20} of its {statuses[seat].database_bytes >> 20} MiB are in use",
+            host=host_of(member_name),
+            component=component_of(member_name),
+            reason=f"{statuses[member_name].used_bytes >> 20} of its "
+            f"{statuses[member_name].database_bytes >> 20} MiB are in use",
             members=order,
         )
-        for seat in order
+        for member_name in order
     ]
     # Otherwise the API servers compact by themselves, and leave watchers the history that they need.
     if any("NOSPACE" in status.alarms for status in statuses.values()):

@@ -7,26 +7,26 @@ aside. The seed becomes a cluster of one, and the other members join that as the
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model import paths
 from keelwright.model.catalog.versions import Version
 from keelwright.model.services import API_SERVER, ETCD, KUBELET, PROXY
 from keelwright.model.state.member_names import component_of, host_of
-from keelwright.model.state.record import Journal, Record, Refounding, Stage
+from keelwright.model.state.record import EtcdRebuild, Journal, Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop, Verify
-from keelwright.model.steps.etcd import AnnounceStore
+from keelwright.model.steps.etcd import AnnounceEtcd
 from keelwright.plan.checks.preflight import require_fit_hosts
 from keelwright.plan.checks.refusals import described, remedy_for
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import restored_member
 from keelwright.plan.operations.rotate import renewed
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.phases.quarantine import quarantine
-from keelwright.plan.recording import keepers_for, opened, with_journal, with_spec
+from keelwright.plan.recording import opened, state_replicas_for, with_journal, with_spec
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # A new store begins at a revision that follows the clock, faster than any etcd takes writes. So it is above every
 # earlier store, also one of which nothing is left.
@@ -44,15 +44,15 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
         raise RefusedError(
             "The file names an external etcd, which is its owner's to bring back.",
             "Or give hosts the etcd role, restore onto them, and then run `keelwright etcd migrate`.",
-            code="external-etcd",
+            code=Code.EXTERNAL_ETCD,
         )
-    restored_member.require_fit_etcd(Blueprint(base))
-    require_fit_hosts(spec, snapshot, own_vips={door.address for door in Blueprint(base).vips})
-    base = _without_the_silent(request, snapshot, base)
+    restored_member.require_fit_etcd(RenderContext(base))
+    require_fit_hosts(spec, snapshot, own_vips={endpoint.address for endpoint in RenderContext(base).vips})
+    base = _without_unreachable(request, snapshot, base)
     old = base.journal
     journal = Journal(
         history=old.history,
-        former_doors=old.former_doors,
+        former_endpoints=old.former_endpoints,
         departed=old.departed,
         rotation=old.rotation,
         fenced=old.fenced,
@@ -72,39 +72,39 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
     return opened(renewed(with_spec(record, spec, request), request, snapshot.taken), request, snapshot)
 
 
-def require_fenced(snapshot: Snapshot, silent: list[str], fenced: Collection[str]) -> None:
-    if unfenced := [name for name in silent if name not in fenced]:
+def require_fenced(snapshot: Snapshot, unreachable: list[str], fenced: Collection[str]) -> None:
+    if unfenced := [name for name in unreachable if name not in fenced]:
         if_down = f"Bring these hosts back. Or see that they stay off, and pass --fenced {' --fenced '.join(unfenced)}."
         raise RefusedError(
             f"The old cluster may live on, and then there would be two. {described(snapshot, unfenced)}.",
             remedy_for(snapshot, unfenced, if_down),
-            code="not-fenced",
+            code=Code.NOT_FENCED,
         )
 
 
-def seeded(record: Record, snapshot: Snapshot, seat: str, revision: int) -> Record:
+def seeded(record: Record, snapshot: Snapshot, member: str, revision: int) -> Record:
     """`record`, deciding that its store is made from the seed of `seat`, which is at `revision`."""
     seen = max([revision, record.least_revision, *(status.revision for status in snapshot.etcd.statuses.values())])
     first = max(seen + _LEAST_BUMP, int((snapshot.taken - _EPOCH).total_seconds()) * _WRITES_A_SECOND)
-    refounding = Refounding(origin=host_of(seat), seed=component_of(seat), bump=first - revision)
-    return with_journal(record.model_copy(update={"least_revision": first}), refounding=refounding)
+    rebuild = EtcdRebuild(origin=host_of(member), seed=component_of(member), bump=first - revision)
+    return with_journal(record.model_copy(update={"least_revision": first}), rebuild=rebuild)
 
 
-def decision(situation: Situation, preparation: list[Step], reason: str) -> list[list[Step]]:
+def decision(context: PlanContext, preparation: list[Step], reason: str) -> list[list[Step]]:
     """The rounds from the record that decides it onwards."""
-    snapshot, record = situation.snapshot, situation.record
+    snapshot, record = context.snapshot, context.record
     decide = precautions.point_of_no_return(state_writes.write(snapshot, record, reason, "decided"))
     first = one_at_a_time([*state_writes.copies(snapshot, record), *preparation, decide])
-    return [in_turn(first, _replacement(situation)), *_forecast(situation)]
+    return [in_turn(first, _replacement(context)), *_forecast(context)]
 
 
 def can_go_on(snapshot: Snapshot, record: Record) -> bool:
     """Whether the store that an unfinished restore or recovery decided on is there, or can still be made."""
-    members = Situation(record, snapshot).members
-    if refounding := record.journal.refounding:
-        state = snapshot.hosts.get(refounding.origin)
-        has_seed = state is not None and paths.seed(record.etcd_token, refounding.seed) in state.seeds
-        return has_seed or members.has_data(refounding.origin)
+    members = PlanContext(record, snapshot).members
+    if rebuild := record.journal.rebuild:
+        state = snapshot.hosts.get(rebuild.origin)
+        has_seed = state is not None and paths.seed(record.etcd_token, rebuild.seed) in state.seeds
+        return has_seed or members.has_data(rebuild.origin)
     try:
         return members.has_quorum or bool(members.revivable)
     except RefusedError:
@@ -112,41 +112,43 @@ def can_go_on(snapshot: Snapshot, record: Record) -> bool:
 
 
 def plan_resumption(request: Request, snapshot: Snapshot, current: Record) -> Plan:
-    refounding = current.journal.refounding
-    assert refounding
+    rebuild = current.journal.rebuild
+    assert rebuild
     if not can_go_on(snapshot, current):
         raise RefusedError(
-            f"A restore or a recovery is unfinished, and {refounding.origin} does not answer or has lost its snapshot.",
+            f"A restore or a recovery is unfinished, and {rebuild.origin} does not answer or has lost its snapshot.",
             "Bring that host back. Or run `keelwright recover` or `keelwright backup restore` again, "
             "with --fenced if it is off for good.",
-            code="unfinished",
+            code=Code.UNFINISHED,
         )
-    record = _without_the_silent(request, snapshot, current)
-    situation = Situation(record, snapshot)
-    first = [*state_writes.copies(snapshot, record), *restored_member.etcd_delivery(situation, refounding.origin)]
+    record = _without_unreachable(request, snapshot, current)
+    context = PlanContext(record, snapshot)
+    first = [*state_writes.copies(snapshot, record), *restored_member.etcd_upload(context, rebuild.origin)]
     if record != current:
         fencing = state_writes.write(snapshot, record, "more hosts are fenced", "fenced")
         first = in_turn(first, [fencing])
-    steps = in_turn(first, _replacement(situation))
-    return Plan.of(precautions.machines(situation), steps, *_forecast(situation))
+    steps = in_turn(first, _replacement(context))
+    return Plan.of(precautions.machines(context), steps, *_forecast(context))
 
 
-def _without_the_silent(request: Request, snapshot: Snapshot, record: Record) -> Record:
+def _without_unreachable(request: Request, snapshot: Snapshot, record: Record) -> Record:
     hosts = [each.host for each in record.hosts.values() if each.host.name not in record.fenced]
-    critical = [host.name for host in hosts if host.is_master or host.is_etcd or host.name in record.keepers]
-    silent = list(filter(snapshot.is_silent, critical))
-    require_fenced(snapshot, silent, request.fenced)
-    record = with_journal(record, fenced=(*record.journal.fenced, *(record.hosts[name] for name in silent)))
-    return record.model_copy(update={"keepers": keepers_for(record, record.keepers)})
+    critical = [
+        host.name for host in hosts if host.is_control_plane or host.is_etcd or host.name in record.state_replicas
+    ]
+    unreachable = list(filter(snapshot.is_unreachable, critical))
+    require_fenced(snapshot, unreachable, request.fenced)
+    record = with_journal(record, fenced=(*record.journal.fenced, *(record.hosts[name] for name in unreachable)))
+    return record.model_copy(update={"state_replicas": state_replicas_for(record, record.state_replicas)})
 
 
-def _replacement(situation: Situation) -> list[Step]:
-    record, origin = situation.record, situation.record.journal.refounding
+def _replacement(context: PlanContext) -> list[Step]:
+    record, origin = context.record, context.record.journal.rebuild
     assert origin
-    is_born = situation.members.has_data(origin.origin) and situation.hosts[origin.origin].etcd_store is not None
+    is_born = context.members.has_data(origin.origin) and context.hosts[origin.origin].etcd_store is not None
     stops: list[Step] = [
         quarantine(name, state, "nothing of the old store may run", outage=True)
-        for name, state in situation.hosts.items()
+        for name, state in context.hosts.items()
         if (state.etcd_data or state.unit(API_SERVER).manifest or state.unit(ETCD).manifest)
         and not (is_born and name == origin.origin)
     ]
@@ -154,36 +156,34 @@ def _replacement(situation: Situation) -> list[Step]:
     series = Version.parse(record.spec.kubernetes.version).series
     stops += [
         Stop(host=name, component=component, reason="it is newer than the file's release", for_good=True)
-        for name, state in situation.hosts.items()
+        for name, state in context.hosts.items()
         for component in (KUBELET, PROXY)
         if (running := state.version_of(component)) and Version.parse(running).series > series
     ]
-    own = restored_member.preparation(situation, origin.origin)
+    own = restored_member.preparation(context, origin.origin)
     if not is_born:
-        own.append(restored_member.birth(situation, origin.origin, [origin.origin], origin.bump, origin.seed))
-    done = state_writes.write(
-        situation.snapshot, with_journal(record, refounding=None), "the new store runs", "refounded"
-    )
-    announce = AnnounceStore(host=origin.origin, reason="members of the old store that come back must stay down")
+        own.append(restored_member.birth(context, origin.origin, [origin.origin], origin.bump, origin.seed))
+    done = state_writes.write(context.snapshot, with_journal(record, rebuild=None), "the new store runs", "refounded")
+    announce = AnnounceEtcd(host=origin.origin, reason="members of the old store that come back must stay down")
     own = one_at_a_time([*own, restored_member.first_start(origin.origin), announce, done])
     return in_turn(stops, own)
 
 
-def _forecast(situation: Situation) -> list[list[Step]]:
-    blueprint, origin = situation.blueprint, situation.record.journal.refounding
+def _forecast(context: PlanContext) -> list[list[Step]]:
+    render_context, origin = context.render_context, context.record.journal.rebuild
     assert origin
     joins: list[Step] = [
         AddLearner(
-            host=host_of(seat),
-            component=component_of(seat),
+            host=host_of(member),
+            component=component_of(member),
             reason="it joins the new store",
-            address=blueprint.address_of(seat),
+            address=render_context.address_of(member),
             voters=(origin.origin,),
         )
-        for seat in blueprint.seats
-        if seat != origin.origin
+        for member in render_context.member_names
+        if member != origin.origin
     ]
     starts = [
-        Start(host=name, component=API_SERVER, reason="it was stopped") for name in situation.keepers_of(API_SERVER)
+        Start(host=name, component=API_SERVER, reason="it was stopped") for name in context.hosts_running(API_SERVER)
     ]
     return [[*joins, *starts], [Verify(reason="every change is proved by behaviour")]]

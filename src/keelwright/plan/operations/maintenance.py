@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from keelwright.errors import InputError, RefusedError
+from keelwright.errors import Code, InputError, RefusedError
 from keelwright.model import paths
 from keelwright.model import services as named
 from keelwright.model.machines import wanted_build
-from keelwright.model.state.member_names import SLOTS, host_of, seat_of
+from keelwright.model.state.member_names import SLOTS, host_of, member_name_of
 from keelwright.model.state.record import Maintenance, Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Cordon, DeleteMachine, Drain, Reboot, Step, Stop
 from keelwright.plan.checks.refusals import described, require_no_life
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import handover
 from keelwright.plan.phases.precautions import creation
 from keelwright.plan.recording import is_by, with_journal
@@ -36,18 +36,18 @@ def with_maintenance(record: Record, request: Request, snapshot: Snapshot) -> Re
     return with_journal(record, maintenance=rest if hosts else None)
 
 
-def due(situation: Situation) -> Maintenance | None:
+def due(context: PlanContext) -> Maintenance | None:
     """What was asked for, or else the machines that have another image or type than the file names."""
-    if situation.record.journal.maintenance:
-        return situation.record.journal.maintenance
-    if situation.record.journal.upgrade:
+    if context.record.journal.maintenance:
+        return context.record.journal.maintenance
+    if context.record.journal.upgrade:
         # Masters may get the image with their new versions. The others get it afterwards.
         return None
-    settings, images = situation.record.spec.provider, situation.snapshot.images
-    builds = {name: wanted_build(settings, situation.in_file[name]) for name in situation.staying}
+    settings, images = context.record.spec.provider, context.snapshot.images
+    builds = {name: wanted_build(settings, context.in_file[name]) for name in context.staying}
     outdated = [name for name, wanted in builds.items() if wanted and images.get(name, wanted) != wanted]
     return (
-        Maintenance(kind="replace", hosts=dict.fromkeys(_in_order(outdated, situation.snapshot), ""))
+        Maintenance(kind="replace", hosts=dict.fromkeys(_in_order(outdated, context.snapshot), ""))
         if outdated
         else None
     )
@@ -67,39 +67,39 @@ def reinstall_advice(name: str, work: Maintenance) -> tuple[str, str]:
     )
 
 
-def maintenance_steps(situation: Situation, work: Maintenance, name: str) -> Iterator[Step]:
+def maintenance_steps(context: PlanContext, work: Maintenance, name: str) -> Iterator[Step]:
     """With `provider: ssh` a replacement ends once the host is empty."""
-    enrolled, provider = situation.record.hosts[name], situation.record.spec.provider
+    enrolled, provider = context.record.hosts[name], context.record.spec.provider
     reason = "it is to be rebooted" if work.kind == "reboot" else "it is to be replaced"
     if work.discard_data and enrolled.host.is_etcd:
-        _require_other_copies(situation, name)
-    if name in situation.hosts:
-        yield from _emptying(situation, name, reason)
+        _require_other_copies(context, name)
+    if name in context.hosts:
+        yield from _emptying(context, name, reason)
     if work.kind == "reboot":
         yield Reboot(host=name, reason="it was asked for", boot_id=work.hosts[name])
     elif provider.type != "ssh":
-        uid = enrolled.uid if name in situation.hosts else None
+        uid = enrolled.uid if name in context.hosts else None
         keep_disk = not work.discard_data
         reason = "its state disk is kept" if keep_disk else "its data is discarded"
         yield DeleteMachine(host=name, reason=reason, machine=enrolled.host, keep_disk=keep_disk, host_uid=uid)
-        yield creation(situation.record.spec, enrolled.host, "it takes the old one's place")
+        yield creation(context.record.spec, enrolled.host, "it takes the old one's place")
 
 
-def _emptying(situation: Situation, name: str, reason: str) -> Iterator[Step]:
-    host = situation.in_file[name]
+def _emptying(context: PlanContext, name: str, reason: str) -> Iterator[Step]:
+    host = context.in_file[name]
     if host.is_node:
         yield Cordon(host=name, reason=reason)
         yield Drain(host=name, reason=reason)
-    if host.is_master:
-        yield from handover.leave_control_plane(situation, name, reason, for_good=False)
+    if host.is_control_plane:
+        yield from handover.leave_control_plane(context, name, reason, for_good=False)
     if host.is_etcd:
         stop = Stop(host=name, component=named.ETCD, reason=reason, for_good=False)
-        yield handover.spared_by_etcd(situation, stop, [seat_of(name, component) for component in SLOTS])
+        yield handover.spared_by_etcd(context, stop, [member_name_of(name, component) for component in SLOTS])
 
 
-def _require_other_copies(situation: Situation, name: str) -> None:
-    members = situation.members
-    others = [seat for seat in members.wanted if host_of(seat) != name and members.is_seen(seat)]
+def _require_other_copies(context: PlanContext, name: str) -> None:
+    members = context.members
+    others = [member for member in members.wanted if host_of(member) != name and members.is_seen(member)]
     members.require_majority(others, members.wanted, f"Discarding the data of {name} would cost etcd its quorum")
 
 
@@ -115,18 +115,18 @@ def _requested(record: Record, request: Request, snapshot: Snapshot) -> Maintena
         raise RefusedError(
             f"A `{under_way.kind}` of {', '.join(under_way.hosts)} is unfinished.",
             "Finish it with `keelwright apply`, or call it off with `keelwright rollback`.",
-            code="unfinished",
+            code=Code.UNFINISHED,
         )
-    if request.discard_data and set(record.keepers) <= set(request.hosts):
+    if request.discard_data and set(record.state_replicas) <= set(request.hosts):
         raise RefusedError(
-            "That would discard the only copy of the cluster's keys.", "Add a master first.", code="only-copy"
+            "That would discard the only copy of the cluster's keys.", "Add a master first.", code=Code.ONLY_COPY
         )
-    silent = [name for name in request.hosts if name not in snapshot.hosts]
-    if request.command == "reboot" and silent:
+    unreachable = [name for name in request.hosts if name not in snapshot.hosts]
+    if request.command == "reboot" and unreachable:
         raise RefusedError(
-            f"{described(snapshot, silent)}.", "Only a host that answers can be rebooted.", code="unreachable"
+            f"{described(snapshot, unreachable)}.", "Only a host that answers can be rebooted.", code=Code.UNREACHABLE
         )
-    require_no_life(snapshot, list(filter(snapshot.is_silent, silent)), "replaced")
+    require_no_life(snapshot, list(filter(snapshot.is_unreachable, unreachable)), "replaced")
     hosts = {
         name: snapshot.hosts[name].facts.boot_id if name in snapshot.hosts else ""
         for name in _in_order(list(request.hosts), snapshot)

@@ -1,15 +1,15 @@
 """`etcd migrate`, up to the cut-over. Until then the source is only read, and going back is lifting the fence."""
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER
 from keelwright.model.spec.cluster import ClusterSpec, Role
 from keelwright.model.state.record import Migration, Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, Restart, SetAsideEtcd, Start, Step, Verify
-from keelwright.model.steps.etcd import CheckDestination, CompareKeys, CopyKeys, Fence, Unfence
+from keelwright.model.steps.etcd import BlockApiServer, CheckDestination, CompareKeys, CopyKeys, UnblockApiServer
 from keelwright.plan.checks.preflight import require_fit_hosts
 from keelwright.plan.checks.refusals import described, remedy_for
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import restored_member
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.recording import opened, with_journal, with_spec
@@ -28,19 +28,19 @@ def is_before_cut_over(record: Record) -> bool:
 def begun(request: Request, current: Record, destination: ClusterSpec) -> Record:
     """The destination's hosts are enrolled, so that they are cleared if it is called off."""
     if current.stage != Stage.SETTLED:
-        raise RefusedError("The last run is unfinished.", "Finish it with `keelwright apply`.", code="unfinished")
+        raise RefusedError("The last run is unfinished.", "Finish it with `keelwright apply`.", code=Code.UNFINISHED)
     if _without_store(current.spec) != _without_store(destination):
         raise RefusedError(
             "The file changes more than where etcd runs, and a migration changes nothing else.",
             "Apply the other changes before or after it.",
-            code="file-differs",
+            code=Code.FILE_DIFFERS,
         )
     sources = {host.name for host in current.spec.etcd_hosts}
     if shared := [host.name for host in destination.etcd_hosts if host.name in sources]:
         raise RefusedError(
             f"{', '.join(shared)} would be in both the old etcd and the new one.",
             "Name other hosts for the destination. To move members one by one, use `keelwright apply`.",
-            code="same-store",
+            code=Code.SAME_STORE,
         )
     hosts = {**with_spec(current, destination, request).hosts, **current.hosts}
     return with_journal(current.model_copy(update={"hosts": hosts}), migration=Migration(destination=destination))
@@ -59,51 +59,54 @@ def resumed_or_called_off(request: Request, current: Record, spec: ClusterSpec) 
     raise RefusedError(
         "A migration of etcd is unfinished.",
         "Finish it with `keelwright etcd migrate` and its file, or call it off with `keelwright rollback`.",
-        code="unfinished",
+        code=Code.UNFINISHED,
     )
 
 
-def plan_migration(request: Request, snapshot: Snapshot, wished: Record) -> Plan:
-    record = opened(wished, request, snapshot)
-    source = Situation(record, snapshot)
+def plan_migration(request: Request, snapshot: Snapshot, desired: Record) -> Plan:
+    record = opened(desired, request, snapshot)
+    source = PlanContext(record, snapshot)
     reader = _reader(source)
-    destination = Situation(_cut_over(request, record, snapshot), snapshot)
+    destination = PlanContext(_cut_over(request, record, snapshot), snapshot)
     _require_everyone(destination)
-    after, masters = destination.record, list(record.keepers)
+    after, control_planes = destination.record, list(record.state_replicas)
 
     checks = precautions.of_migration(destination)
     if after.spec.etcd.external:
         checks.append(CheckDestination(reason="it must be empty", destination=after, source=reader))
     opening = [*state_writes.copies(snapshot, record), *checks]
     opening = one_at_a_time([*opening, *precautions.backup(source, "every migration takes one first")])
-    opening += precautions.baseline(request, snapshot, wished)
+    opening += precautions.baseline(request, snapshot, desired)
     begin = state_writes.write(snapshot, record, record.journal.history[-1].summary, "begun")
     steps = in_turn(opening, [begin])
-    steps += _founding(destination, after_key=begin.key)
+    steps += _bootstrap(destination, after_key=begin.key)
 
     cut_over = state_writes.write(snapshot, after, "from here on the way is forward", "cut-over")
     steps = in_turn(
         steps,
         [CopyKeys(reason="the bulk is copied while clients still write", destination=after, source=reader)],
-        [Fence(host=name, reason="nobody may write to the source any more", outage=True) for name in masters],
+        [
+            BlockApiServer(host=name, reason="nobody may write to the source any more", outage=True)
+            for name in control_planes
+        ],
         [CompareKeys(reason="every key, value and lease must be the same", destination=after, source=reader)],
         [precautions.point_of_no_return(cut_over)],
     )
-    for name in masters:
+    for name in control_planes:
         # The first has the processor to itself, which is what ends the pause.
         switch = _switch(destination, name)
         steps += [step.waiting_for({steps[-1].key}) for step in switch[:1]] + one_at_a_time(switch)[1:]
     proof = Verify(reason="the old members are retired only once the new store is proved")
     rounds = (_lifting(source), precautions.machines(destination), steps, [proof])
-    warning = f"Only the keys under {source.blueprint.etcd_prefix} are copied. Any others stay with the old etcd."
+    warning = f"Only the keys under {source.render_context.etcd_prefix} are copied. Any others stay with the old etcd."
     return Plan.of(*rounds, warnings=(warning,))
 
 
-def _lifting(source: Situation) -> list[Step]:
+def _lifting(source: PlanContext) -> list[Step]:
     """Of a fence that a killed run left. The copy begins anew, and clients need not wait for it."""
     copies, steps = state_writes.copies(source.snapshot, source.record), list[Step]()
     for name in (name for name, state in source.hosts.items() if state.is_fenced):
-        lift = Unfence(host=name, reason="the copy begins anew")
+        lift = UnblockApiServer(host=name, reason="the copy begins anew")
         steps += one_at_a_time([lift, Start(host=name, component=API_SERVER, reason="it was fenced")])
     return in_turn(copies, steps) if steps else []
 
@@ -114,16 +117,18 @@ def _without_store(spec: ClusterSpec) -> object:
     return nodes, spec.model_dump(exclude={"hosts", "etcd", "backup", "verify"})
 
 
-def _reader(source: Situation) -> str | None:
+def _reader(source: PlanContext) -> str | None:
     members = source.members
     if not any(status.leader_id for status in source.snapshot.etcd.statuses.values()):
         raise RefusedError(
             "The etcd that the API servers use now has no leader, or does not answer.",
             "Repair it first: `keelwright apply` with the file as it was.",
-            code="quorum",
+            code=Code.QUORUM,
         )
     # A follower that reads the whole store does not hold up the leader's heartbeats.
-    return min(filter(members.is_up, members.voters), key=lambda seat: (seat == members.leader, seat), default=None)
+    return min(
+        filter(members.is_up, members.voters), key=lambda member: (member == members.leader, member), default=None
+    )
 
 
 def _cut_over(request: Request, record: Record, snapshot: Snapshot) -> Record:
@@ -142,41 +147,44 @@ def _cut_over(request: Request, record: Record, snapshot: Snapshot) -> Record:
     )
 
 
-def _require_everyone(destination: Situation) -> None:
+def _require_everyone(destination: PlanContext) -> None:
     snapshot, spec = destination.snapshot, destination.record.spec
-    if silent := [host.name for host in spec.masters if host.name not in snapshot.hosts]:
+    if unreachable := [host.name for host in spec.control_planes if host.name not in snapshot.hosts]:
         raise RefusedError(
-            f"An API server that cannot be fenced could go on writing to the old etcd. {described(snapshot, silent)}.",
-            remedy_for(snapshot, silent, "Bring these hosts back, or take them out of the file and apply that first."),
-            code="unreachable",
+            f"An API server that is not blocked could go on writing to the old etcd. "
+            f"{described(snapshot, unreachable)}.",
+            remedy_for(
+                snapshot, unreachable, "Bring these hosts back, or take them out of the file and apply that first."
+            ),
+            code=Code.UNREACHABLE,
         )
-    if silent := [host.name for host in spec.etcd_hosts if snapshot.is_silent(host.name)]:
+    if unreachable := [host.name for host in spec.etcd_hosts if snapshot.is_unreachable(host.name)]:
         raise RefusedError(
-            f"Every host of the new etcd must answer. {described(snapshot, silent)}.",
-            remedy_for(snapshot, silent, "Bring it up, or correct the file."),
-            code="unreachable",
+            f"Every host of the new etcd must answer. {described(snapshot, unreachable)}.",
+            remedy_for(snapshot, unreachable, "Bring it up, or correct the file."),
+            code=Code.UNREACHABLE,
         )
     require_fit_hosts(spec, snapshot)
     if not spec.etcd.external:
-        restored_member.require_fit_etcd(destination.blueprint)
+        restored_member.require_fit_etcd(destination.render_context)
 
 
-def _founding(destination: Situation, after_key: str) -> list[Step]:
+def _bootstrap(destination: PlanContext, after_key: str) -> list[Step]:
     """Afresh in every run: it holds nothing of value before the cut-over."""
-    founders = [host.name for host in destination.record.spec.etcd_hosts]
+    initial_members = [host.name for host in destination.record.spec.etcd_hosts]
     steps: list[Step] = []
-    for name in founders:
+    for name in initial_members:
         state, uid = destination.hosts[name], destination.record.hosts[name].uid
-        own = restored_member.etcd_delivery(destination, name)
+        own = restored_member.etcd_upload(destination, name)
         if state.identity and (state.etcd_data or state.unit(ETCD).manifest):
             own.append(SetAsideEtcd(host=name, reason="it is left from an earlier try", host_uid=uid))
         own += restored_member.preparation(destination, name)
-        own.append(restored_member.birth(destination, name, founders, destination.record.least_revision, None))
+        own.append(restored_member.birth(destination, name, initial_members, destination.record.least_revision, None))
         steps += [step.waiting_for({after_key}) for step in one_at_a_time(own)]
-    return in_turn(steps, map(restored_member.first_start, founders))
+    return in_turn(steps, map(restored_member.first_start, initial_members))
 
 
-def _switch(destination: Situation, name: str) -> list[Step]:
+def _switch(destination: PlanContext, name: str) -> list[Step]:
     def restart(component: str) -> Restart:
         rewrite = destination.drift(name, component).rewrite
         return Restart(host=name, component=component, reason="it is to use the new etcd", rewrite=rewrite)
@@ -184,4 +192,4 @@ def _switch(destination: Situation, name: str) -> list[Step]:
     balancer = [restart(ETCD_BALANCER)] if destination.keeps(name, ETCD_BALANCER) else []
     # The files come before the fence goes, so that not even a reboot starts it on the old store.
     files = precautions.files_of(destination, name, API_SERVER)
-    return [*balancer, files, Unfence(host=name, reason="the cut-over is recorded"), restart(API_SERVER)]
+    return [*balancer, files, UnblockApiServer(host=name, reason="the cut-over is recorded"), restart(API_SERVER)]

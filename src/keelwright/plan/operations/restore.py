@@ -1,22 +1,22 @@
 """`backup restore`: in place, or onto machines that hold no record."""
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.versions import Version
 from keelwright.model.services import API_SERVER, ETCD
 from keelwright.model.state.etcd_damage import CORRUPT
 from keelwright.model.state.record import Journal, Keys, Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, Step
-from keelwright.model.steps.etcd import BackUpBeforeRestore, UploadSeed
+from keelwright.model.steps.etcd import BackUpBeforeRestore, UploadSnapshot
 from keelwright.plan import etcd_version
 from keelwright.plan.checks import refusals
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import etcd_rebuild, restored_member
 from keelwright.plan.phases import precautions, state_disks
 from keelwright.plan.recording import with_spec, with_stamped_uids
 from keelwright.plan.request import Request, Restoration
 from keelwright.render.components.backup import backup_tools
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 
 def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
@@ -27,21 +27,23 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
     refusals.require_same_network(backup.record.spec, base.spec)
     _require_readable(request.restoration, base)
     record = etcd_rebuild.successor(request, snapshot, base)
-    candidates = [seat for seat in Situation(record, snapshot).members.wanted if seat in record.hosts]
+    candidates = [member for member in PlanContext(record, snapshot).members.wanted if member in record.hosts]
     if not candidates:
-        raise RefusedError("No host with the etcd role answers.", "Add one to the file.", code="unreachable")
+        raise RefusedError("No host with the etcd role answers.", "Add one to the file.", code=Code.UNREACHABLE)
     origin = candidates[0]
-    situation = Situation(etcd_rebuild.seeded(record, snapshot, origin, backup.revision), snapshot)
-    version = situation.blueprint.etcd_program.version
-    upload = UploadSeed(host=origin, reason=f"from {backup.location}", token=record.etcd_token, etcd_version=version)
+    context = PlanContext(etcd_rebuild.seeded(record, snapshot, origin, backup.revision), snapshot)
+    version = context.render_context.etcd_binary.version
+    upload = UploadSnapshot(
+        host=origin, reason=f"from {backup.location}", token=record.etcd_token, etcd_version=version
+    )
     when = f"{backup.taken:%Y-%m-%d %H:%M:%S} UTC"
     reason = f"{backup.record.spec.name} goes back to {when}"
     way_back = _way_back(snapshot)
-    preparation = {step.key: step for step in (*way_back, *restored_member.etcd_delivery(situation, origin), upload)}
-    rounds = etcd_rebuild.decision(situation, list(preparation.values()), reason)
+    preparation = {step.key: step for step in (*way_back, *restored_member.etcd_upload(context, origin), upload)}
+    rounds = etcd_rebuild.decision(context, list(preparation.values()), reason)
     fate = "is backed up first" if way_back else "cannot be backed up, and is only set aside"
     return Plan.of(
-        precautions.machines(situation),
+        precautions.machines(context),
         *rounds,
         warnings=(f"All that was written after {when} leaves the cluster. The present data {fate}.",),
     )
@@ -49,13 +51,13 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
 
 def _way_back(snapshot: Snapshot) -> list[Step]:
     """A backup of the present store, if that still serves and is sound."""
-    if snapshot.record is None or snapshot.record.record.journal.refounding:
+    if snapshot.record is None or snapshot.record.record.journal.rebuild:
         return []
-    present, etcd = Situation(snapshot.record.record, snapshot), snapshot.etcd
+    present, etcd = PlanContext(snapshot.record.record, snapshot), snapshot.etcd
     serves = present.members.has_quorum and any(status.leader_id for status in etcd.statuses.values())
     able = [
         name
-        for name in present.keepers_of(API_SERVER)
+        for name in present.hosts_running(API_SERVER)
         if present.hosts[name].unit(API_SERVER).manifest
         and present.hosts[name].record
         and name not in {*present.record.fenced, *etcd.damaged}
@@ -64,9 +66,9 @@ def _way_back(snapshot: Snapshot) -> list[Step]:
     if not (serves and able) or etcd.undecided or CORRUPT in etcd.alarms:
         return []
     name = max(able, key=lambda each: present.hosts[each].facts.free_state_bytes)
-    tools = (present.blueprint.etcd_program, *backup_tools(present.blueprint))
+    tools = (present.render_context.etcd_binary, *backup_tools(present.render_context))
     backup = BackUpBeforeRestore(host=name, reason="a restore of the wrong backup can then be undone")
-    return [*precautions.deliveries(present, name, tools, "the backup needs it"), backup]
+    return [*precautions.uploads(present, name, tools, "the backup needs it"), backup]
 
 
 def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
@@ -76,17 +78,17 @@ def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
             raise RefusedError(
                 f"The backup is of another cluster: {saved.spec.name} ({saved.cluster_uid}), while {name} is of {uid}.",
                 "Name a backup of this cluster, or destroy this cluster first.",
-                code="foreign-backup",
+                code=Code.FOREIGN_BACKUP,
             )
 
 
 def _in_place(request: Request, snapshot: Snapshot, saved: Record) -> Record:
     assert snapshot.record
     current = snapshot.record.record
-    wished = with_spec(current, etcd_version.to_restore(request.spec, saved, current), request)
-    wished = with_stamped_uids(wished, current, snapshot)
-    refusals.require_same_places(current, wished)
-    return wished.model_copy(update={"keys": _able_to_read(current.keys, saved.keys)})
+    desired = with_spec(current, etcd_version.to_restore(request.spec, saved, current), request)
+    desired = with_stamped_uids(desired, current, snapshot)
+    refusals.require_same_places(current, desired)
+    return desired.model_copy(update={"keys": _able_to_read(current.keys, saved.keys)})
 
 
 def _able_to_read(present: Keys, saved: Keys) -> Keys:
@@ -104,21 +106,21 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
     """A host that keeps its name keeps its pods' range, which its Node in the backup names."""
     assert request.restoration
     saved = request.restoration.backup.record
-    _require_old_masters_gone(request, saved, request.restoration.former_hosts)
+    _require_old_control_planes_gone(request, saved, request.restoration.former_hosts)
     # Masters that came after the backup are known only to the hosts that are left.
     in_file = {host.name for host in request.spec.hosts}
-    later = [name for name in sorted(snapshot.unseen.keys() - in_file) if snapshot.is_silent(name)]
+    later = [name for name in sorted(snapshot.unobserved.keys() - in_file) if snapshot.is_unreachable(name)]
     etcd_rebuild.require_fenced(snapshot, later, request.fenced)
     if snapshot.endpoint_taken:
         raise RefusedError(
             f"Something already answers at the endpoint {request.spec.vip}.",
             "Stop the old cluster for good, or choose a free address.",
-            code="endpoint-taken",
+            code=Code.ENDPOINT_TAKEN,
         )
     spec = etcd_version.to_restore(request.spec, saved, None)
     hosts = {host.name: saved.hosts[host.name] for host in spec.hosts if host.name in saved.hosts}
     former = request.restoration.former_hosts
-    fenced = (*saved.journal.fenced, *(saved.hosts[name] for name in former.unseen if former.is_silent(name)))
+    fenced = (*saved.journal.fenced, *(saved.hosts[name] for name in former.unobserved if former.is_unreachable(name)))
     journal = Journal(
         history=saved.journal.history,
         rotation=saved.journal.rotation,
@@ -127,11 +129,13 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
         fenced=tuple({each.host.name: each for each in fenced}.values()),
     )
     keys = _able_to_read(saved.keys, saved.keys)
-    empty = saved.model_copy(update={"spec": spec, "keys": keys, "hosts": hosts, "keepers": (), "journal": journal})
+    empty = saved.model_copy(
+        update={"spec": spec, "keys": keys, "hosts": hosts, "state_replicas": (), "journal": journal}
+    )
     return with_stamped_uids(with_spec(empty, spec, request), empty.model_copy(update={"hosts": {}}), snapshot)
 
 
-def _require_old_masters_gone(request: Request, saved: Record, former: Snapshot) -> None:
+def _require_old_control_planes_gone(request: Request, saved: Record, former: Snapshot) -> None:
     for name, state in sorted(former.hosts.items()):
         units = (state.unit(ETCD), state.unit(API_SERVER))
         is_ours = state.identity is not None and state.identity.cluster_uid == saved.cluster_uid
@@ -139,21 +143,21 @@ def _require_old_masters_gone(request: Request, saved: Record, former: Snapshot)
             raise RefusedError(
                 f"The old cluster lives on: {name} at {saved.hosts[name].host.address} runs it, or will at boot.",
                 "Run `keelwright destroy` with the old file, or restore in place with it.",
-                code="not-fenced",
+                code=Code.NOT_FENCED,
             )
     etcd_rebuild.require_fenced(
-        former, [name for name in sorted(former.unseen) if former.is_silent(name)], request.fenced
+        former, [name for name in sorted(former.unobserved) if former.is_unreachable(name)], request.fenced
     )
 
 
 def _require_readable(restoration: Restoration, record: Record) -> None:
     backup = restoration.backup
-    written = Blueprint(backup.record).stored_version
+    written = RenderContext(backup.record).stored_version
     if not 0 <= Version.parse(record.spec.kubernetes.version).minor - Version.parse(written).minor <= 1:
         raise RefusedError(
             f"The backup is of Kubernetes {written}, and {record.spec.kubernetes.version} may not be able to read it.",
             f"Set kubernetes.version to {written} in the file, and upgrade afterwards.",
-            code="version",
+            code=Code.VERSION,
         )
     if (
         record.spec.etcd.version
@@ -162,5 +166,5 @@ def _require_readable(restoration: Restoration, record: Record) -> None:
         raise RefusedError(
             f"The backup is of etcd {backup.etcd_version}, which {record.spec.etcd.version} cannot read.",
             f"Set etcd.version to {backup.etcd_version} in the file.",
-            code="version",
+            code=Code.VERSION,
         )

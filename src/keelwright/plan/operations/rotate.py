@@ -6,15 +6,15 @@ Every file on a host follows from the keys, so the usual rounds do the rest.
 from datetime import datetime, timedelta
 
 from keelwright import pki
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Keys, Record, Rotation, Stage, Trust
 from keelwright.model.steps import Step
 from keelwright.model.steps.keys import CheckPodTrust
 from keelwright.model.steps.upgrade import RewriteSecrets
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.recording import is_by, with_journal
 from keelwright.plan.request import Request
-from keelwright.plan.stage_transition import Halt, Passage, require_control_plane
+from keelwright.plan.stage_transition import Pause, StageTransition, require_control_plane
 
 _WHO_MUST_FOLLOW = {
     "ca": "Both authorities are trusted, and the new one signs. Outside clients need a new `keelwright kubeconfig`, "
@@ -28,7 +28,7 @@ _WHO_MUST_FOLLOW = {
 
 def with_rotation(record: Record, request: Request, now: datetime) -> Record:
     """`record` with the rotation that the request begins, and with new certificates if they are due."""
-    if is_by(record, request) or record.stage == Stage.FOUNDING:
+    if is_by(record, request) or record.stage == Stage.BOOTSTRAP:
         return record
     is_resumed = any(run.command == request.title and not run.ended for run in record.journal.history[-1:])
     if request.command in ("apply", "rotate"):
@@ -40,18 +40,18 @@ def with_rotation(record: Record, request: Request, now: datetime) -> Record:
         raise RefusedError(
             f"A rotation of the {noun_of(under_way.subject)} is unfinished.",
             f"Finish it first: `keelwright rotate {under_way.subject}`.",
-            code="unfinished",
+            code=Code.UNFINISHED,
         )
     if under_way and under_way.stage == "trusting" and request.finish:
         raise RefusedError(
             f"No client has had the chance to take up the new {noun_of(under_way.subject)} yet.",
             f"Run `keelwright rotate {under_way.subject}` without --finish first.",
-            code="unfinished",
+            code=Code.UNFINISHED,
         )
     if under_way or is_resumed or request.finish:
         return record
     if record.journal.upgrade or record.journal.changing_file:
-        raise RefusedError("A change is unfinished.", "Finish it with `keelwright apply`.", code="unfinished")
+        raise RefusedError("A change is unfinished.", "Finish it with `keelwright apply`.", code=Code.UNFINISHED)
     keys = _trusting_both(record, request, _parts_of(request.rotation))
     uncleared = len(record.journal.uncleared) if request.rotation == "all" else 0
     rotation = Rotation(subject=request.rotation, stage="trusting", uncleared_before=uncleared)
@@ -76,9 +76,9 @@ def is_due(keys: Keys, now: datetime) -> bool:
     return keys.leaves_valid_until - now < lifetime_of(keys) / 3
 
 
-def onward(record: Record, situation: Situation, request: Request) -> Passage | Halt | None:
+def onward(record: Record, context: PlanContext, request: Request) -> StageTransition | Pause | None:
     """`situation` is that of `record`, and nothing in it is left to do."""
-    rotation, keys, snapshot = record.journal.rotation, record.keys, situation.snapshot
+    rotation, keys, snapshot = record.journal.rotation, record.keys, context.snapshot
     if rotation is None:
         return None
     subject, parts, what = rotation.subject, _parts_of(rotation.subject), noun_of(rotation.subject)
@@ -86,17 +86,19 @@ def onward(record: Record, situation: Situation, request: Request) -> Passage | 
         parts = tuple(part for part in parts if part != "encryption-key")
     if rotation.stage == "retiring":
         uncleared = record.journal.uncleared[rotation.uncleared_before :]
-        return Passage(with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone")
+        return StageTransition(
+            with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone"
+        )
     if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not request.finish:
         remedy = f"Then run `keelwright rotate {subject} --finish`."
-        return Halt(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if request.rotation == subject else None
+        return Pause(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if request.rotation == subject else None
     require_control_plane(record, snapshot, "A master or a member that is left behind could not follow the rotation.")
     if rotation.stage == "trusting":
         later = rotation.model_copy(update={"stage": "switched", "trusted_since": snapshot.taken})
         if "ca" in parts:
             # Or whoever has an old record could derive the keys of the new certificates.
             keys = renewed(record, request, snapshot.taken, in_any_case=True).keys
-        return Passage(
+        return StageTransition(
             _at(record, later, _switched(keys, parts)), "switch", f"all trust the new {what}, so it can be used"
         )
     gates: tuple[Step, ...] = ()
@@ -106,7 +108,7 @@ def onward(record: Record, situation: Situation, request: Request) -> Passage | 
     if "encryption-key" in parts:
         gates += (RewriteSecrets(reason="none may need the old key any more", key_name=keys.encryption[0].name),)
     later = rotation.model_copy(update={"stage": "retiring"})
-    return Passage(
+    return StageTransition(
         _at(record, later, _retired(keys, parts)),
         "retire",
         f"the old {what} is trusted no more",
@@ -140,7 +142,7 @@ def _trusting_both(record: Record, request: Request, parts: tuple[str, ...]) -> 
             raise RefusedError(
                 "pki.ca: this authority signs already, so a rotation would retire nothing.",
                 "Put its successor into the file, or remove the field to get an authority of the cluster's own.",
-                code="same-authority",
+                code=Code.SAME_AUTHORITY,
             )
         changes["next_authorities"] = fresh.authorities
     if not changes:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TypeVar
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.state.kubeadm import POD_NAMES
@@ -24,10 +24,10 @@ from keelwright.plan.checks.refusals import (
     majority,
     remedy_for,
     require_all_were_asked,
-    require_founding_is_safe,
+    require_bootstrap_is_safe,
     require_record_majority,
 )
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.desired_state import founded
 from keelwright.plan.etcd_version import with_present_etcd
 from keelwright.plan.phases import precautions, state_writes
@@ -50,11 +50,11 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
     takeover = current.journal.takeover
     if takeover is None or (takeover.stage == "taken" and request.command != "rollback"):
         return None
-    if silent := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
+    if unreachable := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
         raise RefusedError(
-            f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, silent)}.",
-            remedy_for(snapshot, silent, BRING_BACK_OR_FENCE),
-            code="unreachable",
+            f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, unreachable)}.",
+            remedy_for(snapshot, unreachable, BRING_BACK_OR_FENCE),
+            code=Code.UNREACHABLE,
         )
     require_record_majority(current, snapshot, request.fenced)
     if request.command == "rollback":
@@ -63,22 +63,22 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
                 f"kubeadm's certificates may have expired since {takeover.way_back_ends:%Y-%m-%d}, "
                 "so the cluster cannot be given back.",
                 "Go on with Keelwright.",
-                code="past-return",
+                code=Code.PAST_RETURN,
             )
         return _giving_back(snapshot, current)
     is_same = request.command == "apply" and with_present_etcd(request.spec, current) == current.spec
     if takeover.stage == "giving-back" or not is_same:
         onward = "Or finish the takeover: `keelwright apply`, with the file that it began with."
         remedy = f"`keelwright rollback` gives it back. {onward * (takeover.stage == 'taking')}"
-        raise RefusedError("The cluster is half kubeadm's.", remedy.strip(), code="unfinished")
+        raise RefusedError("The cluster is half kubeadm's.", remedy.strip(), code=Code.UNFINISHED)
     return _taking(snapshot, recording.opened(current, request, snapshot), current)
 
 
-def forgotten_once_changed(wished: Record, current: Record) -> Record:
+def forgotten_once_changed(desired: Record, current: Record) -> Record:
     """What is parked describes the cluster as it was taken over."""
-    work = wished.journal.maintenance
-    is_same = (wished.spec, wished.keys) == (current.spec, current.keys) and not (work and work.kind == "replace")
-    return wished if is_same and not wished.journal.migration else recording.with_journal(wished, takeover=None)
+    work = desired.journal.maintenance
+    is_same = (desired.spec, desired.keys) == (current.spec, current.keys) and not (work and work.kind == "replace")
+    return desired if is_same and not desired.journal.migration else recording.with_journal(desired, takeover=None)
 
 
 def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
@@ -93,14 +93,14 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
             if is_live
             else "takeover: no host in the file belongs to a cluster of kubeadm.",
             "`keelwright apply` takes it over." if is_live else "To found a new cluster, remove that line.",
-            code="no-cluster",
+            code=Code.NO_CLUSTER,
         )
-    require_founding_is_safe(request.spec, snapshot)
+    require_bootstrap_is_safe(request.spec, snapshot)
     if found.digest != request.spec.takeover:
         raise RefusedError(
             "takeover: the hosts, or kubeadm's manifests or kubelets on them, are not as `adopt` read them.",
             "Run `keelwright adopt` again. Add and remove hosts after the takeover.",
-            code="file-differs",
+            code=Code.FILE_DIFFERS,
         )
     record = recording.at_stage(founded(replace(request, keys=found.keys)), Stage.CHANGING)
     ends = min(found.first_expiry, snapshot.taken + _KUBELETS_CERTIFICATES_LAST)
@@ -112,32 +112,32 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
 
 def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
     warnings = require_fit_hosts(record.spec, snapshot)
-    situation = Situation(record, snapshot)
+    context = PlanContext(record, snapshot)
     opening = state_writes.copies(snapshot, record)
     if record != current:
         begin = state_writes.write(snapshot, record, "kubeadm's keys go into the record", "begun")
         opening = in_turn(opening, [begin])
-    groundwork = [step for name in situation.hosts for step in one_at_a_time(_groundwork(situation, name))]
-    wanted = cluster.cluster_objects(situation.blueprint)
+    groundwork = [step for name in context.hosts for step in one_at_a_time(_groundwork(context, name))]
+    wanted = cluster.cluster_objects(context.render_context)
     bindings = ApplyObjects(reason="our API servers need a role to reach kubelets", apply=tuple(wanted.items()))
     turns = [
-        _guarded(situation, TakeOver(host=name, component=component, reason="it is kubeadm's", rewrite=drift.rewrite))
-        for component, name in _turns(situation, _ORDER)
-        for drift in [situation.drift(name, component)]
-        if component in situation.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
+        _guarded(context, TakeOver(host=name, component=component, reason="it is kubeadm's", rewrite=drift.rewrite))
+        for component, name in _turns(context, _ORDER)
+        for drift in [context.drift(name, component)]
+        if component in context.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
     ]
-    halfway = [step for step in turns if step.component not in situation.hosts[step.host].of_kubeadm]
+    halfway = [step for step in turns if step.component not in context.hosts[step.host].of_kubeadm]
     # An API server may be unready only because etcd was left halfway.
     halfway.sort(key=lambda step: step.component not in (named.KUBELET, named.ETCD))
     ending: list[Step] = [
-        ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in situation.hosts
+        ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in context.hosts
     ]
     ending.append(
         state_writes.write(snapshot, _at(record, "taken"), "all is ours, and `rollback` gives it back", "taken")
     )
     others = (step for step in turns if step not in halfway)
     rounds = (
-        precautions.machines(situation),
+        precautions.machines(context),
         in_turn(opening, groundwork),
         one_at_a_time([*(replace(step, guard=None) for step in halfway), bindings, *others, *ending]),
         [Verify(reason="every change is proved by behaviour")],
@@ -145,20 +145,18 @@ def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
     return Plan.of(*rounds, warnings=warnings)
 
 
-def _groundwork(situation: Situation, name: str) -> Iterator[Step]:
+def _groundwork(context: PlanContext, name: str) -> Iterator[Step]:
     """All that can stand beside kubeadm's."""
-    state, drifts = situation.hosts[name], situation.drifts[name]
+    state, drifts = context.hosts[name], context.drifts[name]
     if state.identity is None:
-        yield Enroll(
-            host=name, reason="its state disk is blank", identity=recording.identity_of(situation.record, name)
-        )
-    images = situation.images(name) if situation.in_file[name].is_node else ()
+        yield Enroll(host=name, reason="its state disk is blank", identity=recording.identity_of(context.record, name))
+    images = context.images(name) if context.in_file[name].is_node else ()
     needed = dict.fromkeys((*(artifact for drift in drifts for artifact in drift.artifacts), *images))
-    yield from precautions.deliveries(situation, name, needed, "the host lacks it")
+    yield from precautions.uploads(context, name, needed, "the host lacks it")
     if rewrites := tuple(each.rewrite for each in drifts if each.needs_writing and each.component != named.KUBELET):
         yield WriteFiles(host=name, reason="nothing reads them yet", rewrites=rewrites)
     for component in _BESIDE_KUBEADM:
-        if situation.keeps(name, component) and not state.unit(component).running:
+        if context.keeps(name, component) and not state.unit(component).running:
             yield Start(host=name, component=component, reason="it runs beside kubeadm's pods")
     if lacking := tuple(each for each in images if not state.images >= set(images_in(each))):
         yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking)
@@ -166,25 +164,25 @@ def _groundwork(situation: Situation, name: str) -> Iterator[Step]:
 
 def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     record = _at(current, "giving-back")
-    situation, states = Situation(record, snapshot), snapshot.hosts
+    context, states = PlanContext(record, snapshot), snapshot.hosts
     steps = state_writes.copies(snapshot, record) if record != current else []
     if record != current:
-        for component, name in _turns(situation, _ORDER):
+        for component, name in _turns(context, _ORDER):
             if component not in states[name].of_kubeadm | states[name].parked:
                 raise RefusedError(
                     f"{name}: kubeadm's {component} is no longer parked there, so the cluster cannot be given back.",
                     "Go on with Keelwright.",
-                    code="past-return",
+                    code=Code.PAST_RETURN,
                 )
         steps.append(state_writes.write(snapshot, record, "the cluster goes back to kubeadm", "giving-back"))
     steps += [
         ParkCertificates(host=name, reason="kubeadm's components read them", back=True)
-        for name in situation.hosts
+        for name in context.hosts
         if _PKI in states[name].parked
     ]
     turns = [
-        _guarded(situation, GiveBack(host=name, component=component, reason="it was kubeadm's"))
-        for component, name in _turns(situation, _ORDER[::-1])
+        _guarded(context, GiveBack(host=name, component=component, reason="it was kubeadm's"))
+        for component, name in _turns(context, _ORDER[::-1])
         if component in states[name].parked
     ]
     halfway = [step for step in turns if not states[step.host].unit(step.component).ready]
@@ -193,7 +191,7 @@ def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     if bindings := tuple(ours):
         steps.append(ApplyObjects(reason="they were for Keelwright", apply=(), delete=bindings))
     # The record goes last: it is what tells a rerun that there is more to do.
-    for name in sorted(situation.hosts, key=lambda name: name in record.keepers):
+    for name in sorted(context.hosts, key=lambda name: name in record.state_replicas):
         if states[name].holds_anything:
             steps.append(Withdraw(host=name, reason="it is kubeadm's again", host_uid=states[name].uid))
     return Plan((tuple(one_at_a_time(steps)),))
@@ -204,17 +202,17 @@ def _at(record: Record, stage: str) -> Record:
     return recording.with_journal(record, takeover=record.journal.takeover.model_copy(update={"stage": stage}))
 
 
-def _turns(situation: Situation, components: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _turns(context: PlanContext, components: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """etcd's leader goes last, so that the leadership moves once."""
-    names = sorted(situation.hosts, key=lambda name: name == situation.members.leader)
-    return ((component, name) for component in components for name in names if situation.keeps(name, component))
+    names = sorted(context.hosts, key=lambda name: name == context.members.leader)
+    return ((component, name) for component in components for name in names if context.keeps(name, component))
 
 
-def _guarded(situation: Situation, step: S) -> S:
+def _guarded(context: PlanContext, step: S) -> S:
     if step.component not in (named.ETCD, named.API_SERVER):
         return step
-    peers = situation.keepers_of(step.component, other_than=step.host)
-    needed = majority(len(situation.record.spec.etcd_hosts)) if step.component == named.ETCD else 1
+    peers = context.hosts_running(step.component, other_than=step.host)
+    needed = majority(len(context.record.spec.etcd_hosts)) if step.component == named.ETCD else 1
     return (
         replace(step, outage=True)
         if len(peers) < needed

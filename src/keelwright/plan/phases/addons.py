@@ -6,9 +6,9 @@ from dataclasses import replace
 from keelwright.model.spec.addons import Addon, AddonGroup, addons_in
 from keelwright.model.state.addons import CHANGED_BY_HAND, AddonsState, Attempt, Contents, Entry
 from keelwright.model.state.record import Record, Stage
-from keelwright.model.steps import Deliver, Step
-from keelwright.model.steps.addons import AddonStep, ApplyAddon, NoteAddon, PrunePackages, RemoveAddon
-from keelwright.plan.context import Situation
+from keelwright.model.steps import Step, Upload
+from keelwright.model.steps.addons import AddonStep, ApplyAddon, PrunePackages, RecordAddon, RemoveAddon
+from keelwright.plan.context import PlanContext
 from keelwright.plan.request import Request
 from keelwright.render.addons.manifests import without_version
 from keelwright.render.addons.storage import entry_name
@@ -39,18 +39,20 @@ def with_digests(request: Request, current: Record | None) -> Request:
 class AddonWork:
     """One round. Only `apply` and `rollback` have it."""
 
-    def __init__(self, request: Request, situation: Situation) -> None:
-        self._request, self._situation, self._record = request, situation, situation.record
-        kube = situation.snapshot.kube
+    def __init__(self, request: Request, context: PlanContext) -> None:
+        self._request, self._context, self._record = request, context, context.record
+        kube = context.snapshot.kube
         self._state = kube.addons if kube else AddonsState()
-        self._helm = situation.blueprint.companion("helm")
+        self._helm = context.render_context.dependency("helm")
         self.steps: list[Step] = []
         self.warnings: list[str] = []
-        masters = [host.name for host in self._record.spec.masters if host.name in situation.staying]
+        control_planes = [host.name for host in self._record.spec.control_planes if host.name in context.staying]
         # Without an API there is nothing to go by, but a new cluster certainly has none.
-        is_known = kube is not None or self._record.stage == Stage.FOUNDING
-        if request.command in ("apply", "rollback") and masters and is_known:
-            self._master = min(masters, key=lambda name: self._helm not in situation.staying[name].artifacts)
+        is_known = kube is not None or self._record.stage == Stage.BOOTSTRAP
+        if request.command in ("apply", "rollback") and control_planes and is_known:
+            self._control_plane = min(
+                control_planes, key=lambda name: self._helm not in context.staying[name].artifacts
+            )
             # No refusal, which would hold up every repair of the hosts.
             self.warnings += (
                 f"The add-on {name} is left as it is: what the cluster notes of it is damaged, or from a newer "
@@ -85,10 +87,12 @@ class AddonWork:
         needs_helm = [
             step.key for step in self.steps if isinstance(step, ApplyAddon | RemoveAddon) and step.entry.is_chart
         ]
-        state = self._situation.staying[self._master]
+        state = self._context.staying[self._control_plane]
         if needs_helm and self._helm not in state.artifacts:
             architecture = state.facts.architecture
-            delivery = Deliver(host=self._master, reason="it runs helm", artifact=self._helm, architecture=architecture)
+            delivery = Upload(
+                host=self._control_plane, reason="it runs helm", artifact=self._helm, architecture=architecture
+            )
             # All wait for it, so that those of a parallel group begin together.
             self.steps = [delivery, *(step.waiting_for({delivery.key}) for step in self.steps)]
 
@@ -108,7 +112,7 @@ class AddonWork:
             if entry.bootstrap_only != addon.bootstrap_only:
                 reason = "it is left to others from now on" if addon.bootstrap_only else "the file governs it again"
                 noted = entry.model_copy(update={"bootstrap_only": addon.bootstrap_only})
-                yield NoteAddon(reason=reason, entry=noted, master=self._master)
+                yield RecordAddon(reason=reason, entry=noted, control_plane=self._control_plane)
             return
         if cause == CHANGED_BY_HAND and f"addon/{addon.name}" not in self._request.overwrite:
             self.warnings.append(
@@ -128,7 +132,7 @@ class AddonWork:
         yield ApplyAddon(
             reason=f"{cause} (group {group.name})",
             entry=self._sparing(entry),
-            master=self._master,
+            control_plane=self._control_plane,
             addon=addon,
             position=position,
             helm=self._helm,
@@ -160,7 +164,7 @@ class AddonWork:
         elif entry.found_revision and self._request.command == "rollback":
             reason = f"its release was taken over, and goes back to revision {entry.found_revision}"
             entry = entry.model_copy(update={"digest": None, "attempt": Attempt(revision=entry.found_revision)})
-        return RemoveAddon(reason=reason, entry=self._sparing(entry), master=self._master)
+        return RemoveAddon(reason=reason, entry=self._sparing(entry), control_plane=self._control_plane)
 
     def _sparing(self, entry: Entry) -> Entry:
         """Going back must not cost what the cluster had before."""

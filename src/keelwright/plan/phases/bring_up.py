@@ -7,37 +7,37 @@ from dataclasses import replace
 from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.services import Effect
-from keelwright.model.state.member_names import SLOTS, component_of, host_of, seat_of
+from keelwright.model.state.member_names import SLOTS, component_of, host_of, member_name_of
 from keelwright.model.state.record import Stage
 from keelwright.model.steps import (
     AllowEmptyStart,
     ApplyObjects,
     ComponentStep,
     ConfigureNode,
-    Deliver,
     DropRecord,
     Enroll,
     ForbidEmptyStart,
+    ListStateReplicas,
     LoadImages,
-    NoteKeepers,
     PeersReady,
     Reload,
     Restart,
     Start,
     Step,
     StillDown,
+    Upload,
     WriteFiles,
     WriteRecord,
 )
-from keelwright.model.steps.etcd import Unfence
-from keelwright.plan.context import Situation
+from keelwright.model.steps.etcd import UnblockApiServer
+from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.phases.containerd_minor import must_start_unchanged
 from keelwright.plan.phases.join import Joins
 from keelwright.plan.phases.node_upgrades import due_nodes
 from keelwright.plan.recording import at_stage, identity_of
 from keelwright.render.objects import cluster
-from keelwright.render.objects.node import node_wish, reconciled
+from keelwright.render.objects.node import desired_node, reconciled
 
 # What each component waits for on its own host, and on all hosts.
 _AFTER_OWN = {
@@ -56,13 +56,13 @@ _FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
 
 
 class BringUp:
-    def __init__(self, situation: Situation, joins: Joins) -> None:
-        self._situation, self._joins = situation, joins
-        self._blueprint, self._record = situation.blueprint, situation.record
-        self._hosts, self._kube = situation.staying, situation.snapshot.kube
+    def __init__(self, context: PlanContext, joins: Joins) -> None:
+        self._context, self._joins = context, joins
+        self._render_context, self._record = context.render_context, context.record
+        self._hosts, self._kube = context.staying, context.snapshot.kube
         # By component, then by host: the step after which it is ready.
         self._risers: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
-        for host, drifts in situation.drifts.items():
+        for host, drifts in context.drifts.items():
             for drift in drifts:
                 step = _riser(drift)
                 if self._awaits_drain(drift):
@@ -70,7 +70,7 @@ class BringUp:
                 # What is leaving is kept informed, and is never started.
                 # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
                 is_news = isinstance(step, Reload) and drift.component != named.API_BALANCER
-                if step and (situation.keeps(host, drift.component) or is_news):
+                if step and (context.keeps(host, drift.component) or is_news):
                     self._risers[drift.component][host] = step
 
     def steps(self) -> Iterator[Step]:
@@ -79,7 +79,7 @@ class BringUp:
             yield from self._rising(component)
             if component == named.AUXILIARIES[-1]:
                 yield from self._joins.steps
-                yield from self._end_of_founding()
+                yield from self._end_of_bootstrap()
             elif component == named.API_SERVER:
                 yield from self._objects()
             elif component == named.CONTAINERD:
@@ -87,54 +87,62 @@ class BringUp:
 
     def steps_to_quorum(self) -> Iterator[Step]:
         """Nothing else can be judged or become ready until etcd has a leader."""
-        seats = self._situation.members.revivable
+        member_names = self._context.members.revivable
         yield from self._groundwork()
-        carriers = [name for name in self._hosts if self._blueprint.runs_pods(name) and name in map(host_of, seats)]
+        carriers = [
+            name for name in self._hosts if self._render_context.runs_pods(name) and name in map(host_of, member_names)
+        ]
         yield from (step for each in named.UNDER_PODS for step in self._rising(each) if step.host in carriers)
         yield from self._images(carriers)
         for component in SLOTS:
-            yield from (step for step in self._rising(component) if seat_of(step.host, component) in seats)
-        for seat in seats:
-            if seat not in self._situation.members.wanted:
+            yield from (
+                step for step in self._rising(component) if member_name_of(step.host, component) in member_names
+            )
+        for member in member_names:
+            if member not in self._context.members.wanted:
                 reason = "it is leaving, but the quorum needs it"
-                yield Start(host=host_of(seat), component=component_of(seat), reason=reason)
+                yield Start(host=host_of(member), component=component_of(member), reason=reason)
 
     def _groundwork(self) -> Iterator[Step]:
         for name in self._hosts:
             yield from self._identity_and_files(name)
-        yield from self._deliveries()
+        yield from self._uploads()
         yield from self._empty_starts()
 
     def _rising(self, component: str) -> Iterator[ComponentStep]:
         for step in self._risers[component].values():
-            if component in named.AUXILIARIES and self._is_unborn(seat_of(step.host, component)):
+            if component in named.AUXILIARIES and self._is_unborn(member_name_of(step.host, component)):
                 continue
             guard = step.guard
             if isinstance(step, Reload) and (backend := _AFTER_ALL.get(component)):
                 # Its new list may drop the only servers that work.
-                peers = self._situation.keepers_of(backend)
+                peers = self._context.hosts_running(backend)
                 guard = PeersReady(backend, peers, 1)
             yield replace(step, after=self._prerequisites(step), guard=guard)
 
     def _awaits_drain(self, drift: Drift) -> bool:
-        return drift.component == named.CONTAINERD and must_start_unchanged(self._situation, drift.host)
+        return drift.component == named.CONTAINERD and must_start_unchanged(self._context, drift.host)
 
-    def _is_unborn(self, seat: str) -> bool:
+    def _is_unborn(self, member: str) -> bool:
         """An auxiliary member is no founder. It joins once its host's own member leads."""
-        return not (self._situation.members.has_data(seat) or seat in self._joins.gates)
+        return not (self._context.members.has_data(member) or member in self._joins.gates)
 
     def _identity_and_files(self, name: str) -> Iterator[Step]:
         if self._hosts[name].identity is None:
             yield Enroll(host=name, reason="its state disk is blank", identity=identity_of(self._record, name))
         state, enrolled = self._hosts[name], frozenset({Enroll.key_of(name)})
-        if state.keepers != (keepers := self._blueprint.masters):
-            yield NoteKeepers(host=name, reason="it should know who holds the record", keepers=keepers, after=enrolled)
-        if (state.record or state.record_damaged) and name not in self._record.keepers:
+        if state.state_replicas != (state_replicas := self._render_context.control_planes):
+            yield ListStateReplicas(
+                host=name, reason="it should know who holds the record", state_replicas=state_replicas, after=enrolled
+            )
+        if (state.record or state.record_damaged) and name not in self._record.state_replicas:
             yield DropRecord(host=name, reason="only masters hold the keys")
         if state.is_fenced:
             # Until its files are written and its balancer has read them, they may name another store.
             balancer = self._risen(named.ETCD_BALANCER, name)
-            yield Unfence(host=name, reason="no migration is under way", after=balancer | {WriteFiles.key_of(name)})
+            yield UnblockApiServer(
+                host=name, reason="no migration is under way", after=balancer | {WriteFiles.key_of(name)}
+            )
         writable = (drift for drift in self._kept(name) if not (drift.effect or self._awaits_drain(drift)))
         quiet = [drift.rewrite for drift in writable if drift.needs_writing]
         if quiet:
@@ -146,7 +154,7 @@ class BringUp:
                 after=enrolled,
             )
 
-    def _deliveries(self) -> Iterator[Step]:
+    def _uploads(self) -> Iterator[Step]:
         """In the order of need, since they share the workstation's uplink."""
         wanted = [
             (named.COMPONENTS.index(drift.component), artifact, name)
@@ -155,59 +163,62 @@ class BringUp:
             for artifact in drift.rewrite.service.artifacts
         ]
         rank = named.COMPONENTS.index(named.CONTAINERD)
-        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._situation.images(name)]
+        wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._context.images(name)]
         # For backups, which a master takes wherever etcd runs.
-        masters = self._situation.keepers_of(named.API_SERVER)
-        wanted += [(len(named.COMPONENTS), self._blueprint.etcd_program, name) for name in masters]
+        control_planes = self._context.hosts_running(named.API_SERVER)
+        wanted += [(len(named.COMPONENTS), self._render_context.etcd_binary, name) for name in control_planes]
         for name in self._hosts:
-            staged = self._blueprint.staged(self._situation.components(name))
-            staged += self._blueprint.pod_images(
-                name, (each for each in staged if self._situation.keeps(name, each.name))
+            staged = self._render_context.staged(self._context.components(name))
+            staged += self._render_context.pod_images(
+                name, (each for each in staged if self._context.keeps(name, each.name))
             )
             wanted += [(len(named.COMPONENTS), artifact, name) for artifact in staged]
         for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in sorted(wanted)):
             state = self._hosts[name]
             if artifact not in state.artifacts:
                 architecture = state.facts.architecture
-                yield Deliver(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
+                yield Upload(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
 
     def _empty_starts(self) -> Iterator[Step]:
-        if self._record.stage != Stage.FOUNDING:
+        if self._record.stage != Stage.BOOTSTRAP:
             return
-        founders = self._record.spec.etcd_hosts
-        for host in founders:
+        initial_members = self._record.spec.etcd_hosts
+        for host in initial_members:
             state = self._hosts[host.name]
             if not (named.ETCD in state.etcd_data | state.may_start_empty or host.name in self._joins.gates):
                 yield AllowEmptyStart(
                     host=host.name,
                     reason="it is a founding member",
-                    members=tuple((founder.name, self._blueprint.peer_url(founder.name)) for founder in founders),
+                    members=tuple(
+                        (initial_member.name, self._render_context.peer_url(initial_member.name))
+                        for initial_member in initial_members
+                    ),
                     token=self._record.etcd_token,
-                    after=frozenset(Enroll.key_of(founder.name) for founder in founders),
+                    after=frozenset(Enroll.key_of(initial_member.name) for initial_member in initial_members),
                 )
 
-    def _end_of_founding(self) -> Iterator[Step]:
-        founding = self._record.stage == Stage.FOUNDING
-        members, forbidding = self._situation.members, []
-        for seat in filter(members.is_seen, members.wanted):
-            name, component = host_of(seat), component_of(seat)
-            is_founder = component == named.ETCD and not members.has_data(seat)
-            if is_founder or component in self._hosts[name].may_start_empty or seat in self._joins.gates:
+    def _end_of_bootstrap(self) -> Iterator[Step]:
+        bootstrap = self._record.stage == Stage.BOOTSTRAP
+        members, forbidding = self._context.members, []
+        for member in filter(members.is_seen, members.wanted):
+            name, component = host_of(member), component_of(member)
+            is_initial_member = component == named.ETCD and not members.has_data(member)
+            if is_initial_member or component in self._hosts[name].may_start_empty or member in self._joins.gates:
                 reason, after = "its member has data of its own", self._risen(component, name)
                 forbidding.append(ForbidEmptyStart(host=name, component=component, reason=reason, after=after))
         yield from forbidding
-        if founding:
+        if bootstrap:
             yield WriteRecord(
                 reason="etcd is founded",
                 record=at_stage(self._record, Stage.CHANGING),
-                holders=self._record.keepers,
+                holders=self._record.state_replicas,
                 after=self._risen(named.ETCD) | {step.key for step in forbidding},
             )
 
     def _objects(self) -> Iterator[Step]:
         after = self._risen(named.API_SERVER)
         live = self._kube.objects if self._kube else {}
-        wanted = cluster.cluster_objects(self._blueprint, (state.facts for state in self._hosts.values()))
+        wanted = cluster.cluster_objects(self._render_context, (state.facts for state in self._hosts.values()))
         apply = tuple((path, each) for path, each in wanted.items() if not cluster.holds(live.get(path), each))
         delete = tuple(path for path, each in live.items() if path not in wanted and cluster.is_ours(each))
         if apply or delete:
@@ -215,28 +226,28 @@ class BringUp:
             # DNS that is serving must not be told to use an image that the nodes lack.
             loaded = {LoadImages.key_of(name) for name in self._nodes()} if cluster.DNS_DEPLOYMENT in live else set()
             yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after | loaded)
-        being_upgraded = set(due_nodes(self._situation))
+        being_upgraded = set(due_nodes(self._context))
         for name in (name for name in self._nodes() if name not in being_upgraded):
-            wish = node_wish(self._blueprint, self._record.hosts[name].host)
+            desired = desired_node(self._render_context, self._record.hosts[name].host)
             node = self._kube.nodes.get(name) if self._kube else None
-            if node is None or reconciled(node, wish) != node:
+            if node is None or reconciled(node, desired) != node:
                 reason = "its labels, taints or cordon differ" if node else "no Node was seen for it"
-                yield ConfigureNode(host=name, reason=reason, wish=wish, after=after)
+                yield ConfigureNode(host=name, reason=reason, desired=desired, after=after)
 
     def _images(self, names: Iterable[str]) -> Iterator[Step]:
         for name in names:
             present = self._hosts[name].images
-            lacking = tuple(each for each in self._situation.images(name) if not present >= set(images_in(each)))
+            lacking = tuple(each for each in self._context.images(name) if not present >= set(images_in(each)))
             if lacking:
-                delivered = {Deliver.key_of(name, str(each)) for each in lacking}
+                delivered = {Upload.key_of(name, str(each)) for each in lacking}
                 after = self._risen(named.CONTAINERD, name) | delivered
                 yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking, after=after)
 
     def _prerequisites(self, step: ComponentStep) -> frozenset[str]:
         host, component = step.host, step.component
         keys = {Enroll.key_of(host), WriteFiles.key_of(host)}
-        keys |= {Deliver.key_of(host, str(artifact)) for artifact in self._situation.drift(host, component).artifacts}
-        carries_pods = self._blueprint.runs_pods(host)
+        keys |= {Upload.key_of(host, str(artifact)) for artifact in self._context.drift(host, component).artifacts}
+        carries_pods = self._render_context.runs_pods(host)
         if carries_pods and component == named.KUBELET:
             # The control plane waits for it, so it waits for no API.
             return frozenset(keys | {LoadImages.key_of(host)} | self._node_risen(host, named.UNDER_PODS[:-1]))
@@ -246,9 +257,9 @@ class BringUp:
         if component in _AFTER_ALL:
             keys |= self._risen(_AFTER_ALL[component])
         if component in SLOTS:
-            keys.add(self._joins.gates.get(seat_of(host, component), AllowEmptyStart.key_of(host)))
+            keys.add(self._joins.gates.get(member_name_of(host, component), AllowEmptyStart.key_of(host)))
         elif component == named.API_SERVER:
-            keys |= {_FOUNDED, Unfence.key_of(host)}
+            keys |= {_FOUNDED, UnblockApiServer.key_of(host)}
         elif component == named.KUBELET:
             keys |= {LoadImages.key_of(host), ConfigureNode.key_of(host)}
             if not self._hosts[host].unit(component).starts_at_boot:
@@ -272,7 +283,7 @@ class BringUp:
         return frozenset({risers[host].key} if host in risers else ())
 
     def _kept(self, name: str) -> list[Drift]:
-        return [drift for drift in self._situation.drifts[name] if self._situation.keeps(name, drift.component)]
+        return [drift for drift in self._context.drifts[name] if self._context.keeps(name, drift.component)]
 
     def _nodes(self) -> list[str]:
         return [name for name in self._hosts if self._record.hosts[name].host.is_node]

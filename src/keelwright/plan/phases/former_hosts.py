@@ -12,8 +12,8 @@ def with_former_hosts(before: Record, after: Record, unreachable: Collection[str
     journal = after.journal
     gone = {name: each for name, each in before.hosts.items() if name not in after.hosts}
     holders = {each.host.name: each for each in journal.keys_to_erase}
-    holders |= {name: before.hosts[name] for name in before.keepers if name not in after.keepers}
-    holders |= {name: each for name, each in gone.items() if each.host.is_master}
+    holders |= {name: before.hosts[name] for name in before.state_replicas if name not in after.state_replicas}
+    holders |= {name: each for name, each in gone.items() if each.host.is_control_plane}
     # An etcd host's certificates open all the data. Any other provider deletes the machine with its disk.
     is_ssh = after.spec.provider.type == "ssh"
     uncleared = [
@@ -34,7 +34,7 @@ def erasing_steps(record: Record, snapshot: Snapshot) -> Iterator[EraseKeys]:
     """They follow the proof: until then the copies are a way back."""
     for each in record.journal.keys_to_erase:
         name = each.host.name
-        if not (_is_master_again(record, each) or _must_wait(record, snapshot, each)):
+        if not (_is_control_plane_again(record, each) or _must_wait(record, snapshot, each)):
             reason = "the cluster works without it, so its copies of the keys and its unencrypted backups go"
             yield EraseKeys(host=name, reason=reason, former=each, has_left=name not in record.hosts)
 
@@ -49,9 +49,9 @@ def after_erasing(record: Record, snapshot: Snapshot) -> Record:
     return record.model_copy(update={"journal": journal.model_copy(update=changes)})
 
 
-def _is_master_again(record: Record, former: Enrolled) -> bool:
-    return former.host.name in record.keepers
+def _is_control_plane_again(record: Record, former: Enrolled) -> bool:
+    return former.host.name in record.state_replicas
 
 
 def _must_wait(record: Record, snapshot: Snapshot, former: Enrolled) -> bool:
-    return former.host.name in record.hosts and snapshot.is_silent(former.host.name)
+    return former.host.name in record.hosts and snapshot.is_unreachable(former.host.name)

@@ -4,35 +4,44 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model import services as named
-from keelwright.model.steps import EndHandover, HandOverVip, HostStep, NotHolding, PeersReady, Recycle, Step, Stop
+from keelwright.model.steps import (
+    DrainConnections,
+    EndHandover,
+    HandOverVip,
+    HostStep,
+    NotHolding,
+    PeersReady,
+    Step,
+    Stop,
+)
 from keelwright.plan.checks.refusals import described, majority
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 
 S = TypeVar("S", bound=HostStep)
 
 
-def spared_by_api_servers(situation: Situation, step: S) -> S:
+def spared_by_api_servers(context: PlanContext, step: S) -> S:
     """`step` takes its host's API server away for a while. Another must be ready, or else it is an outage."""
-    others = [name for name in situation.record.keepers if name != step.host]
-    if peers := tuple(name for name in api_servers(situation) if name != step.host):
+    others = [name for name in context.record.state_replicas if name != step.host]
+    if peers := tuple(name for name in api_servers(context) if name != step.host):
         return replace(step, guard=PeersReady(named.API_SERVER, peers, 1))
-    if silent := [name for name in others if situation.snapshot.is_silent(name) and name in situation.in_file]:
+    if unreachable := [name for name in others if context.snapshot.is_unreachable(name) and name in context.in_file]:
         raise RefusedError(
-            f"{step.title} would leave no API server. {described(situation.snapshot, silent)}.",
+            f"{step.title} would leave no API server. {described(context.snapshot, unreachable)}.",
             "Bring these hosts back first.",
-            code="quorum",
+            code=Code.QUORUM,
         )
     return replace(step, outage=True)
 
 
-def spared_by_etcd(situation: Situation, step: S, away: Collection[str]) -> S:
+def spared_by_etcd(context: PlanContext, step: S, away: Collection[str]) -> S:
     """`step` takes the seats `away` for a while. The others must be a majority, or else it is an outage."""
-    members = situation.members
+    members = context.members
     # Those that are to join will have done so by then.
-    voters = sorted({*members.wanted, *(seat for seat in members.voters if members.unit(seat).running)})
-    others = [seat for seat in voters if seat not in away]
+    voters = sorted({*members.wanted, *(member for member in members.voters if members.unit(member).running)})
+    others = [member for member in voters if member not in away]
     if len(others) < majority(len(voters)):
         return replace(step, outage=True)
     peers = tuple(filter(members.is_seen, others))
@@ -40,63 +49,67 @@ def spared_by_etcd(situation: Situation, step: S, away: Collection[str]) -> S:
         raise RefusedError(
             f"{step.title} would cost etcd its quorum. {members.ailments(set(others) - set(peers))}",
             "Bring these members back first.",
-            code="quorum",
+            code=Code.QUORUM,
         )
     return replace(step, guard=PeersReady(named.ETCD, peers, majority(len(voters))))
 
 
-def holds_vip(situation: Situation, name: str) -> bool:
-    addresses = situation.hosts[name].facts.addresses
-    return situation.runs(name, named.KEEPALIVED) and any(
-        door.address in addresses for door in situation.blueprint.vips
+def holds_vip(context: PlanContext, name: str) -> bool:
+    addresses = context.hosts[name].facts.addresses
+    return context.runs(name, named.KEEPALIVED) and any(
+        endpoint.address in addresses for endpoint in context.render_context.vips
     )
 
 
-def leave_vip(situation: Situation, name: str, reason: str, *, for_good: bool) -> Iterator[Step]:
+def leave_vip(context: PlanContext, name: str, reason: str, *, for_good: bool) -> Iterator[Step]:
     """Afterwards the host runs no keepalived, and what still flows through it goes to its own API server."""
-    successors, vips = situation.keepers_of(named.KEEPALIVED, other_than=name), situation.blueprint.vips
-    recycled = situation.hosts[name].handover
-    if successors and holds_vip(situation, name):
+    successors, vips = context.hosts_running(named.KEEPALIVED, other_than=name), context.render_context.vips
+    recycled = context.hosts[name].handover
+    if successors and holds_vip(context, name):
         guard = PeersReady(named.KEEPALIVED, successors, 1)
-        yield HandOverVip(host=name, reason=reason, successors=successors, doors=vips, guard=guard)
+        yield HandOverVip(host=name, reason=reason, successors=successors, api_endpoints=vips, guard=guard)
         recycled = frozenset()
-    elif situation.runs(name, named.KEEPALIVED):
+    elif context.runs(name, named.KEEPALIVED):
         stop = Stop(host=name, component=named.KEEPALIVED, reason=reason, for_good=for_good)
         if successors:
             yield replace(stop, guard=NotHolding(vips[0].address))
         else:
-            yield replace(stop, outage=situation.keeps(name, named.KEEPALIVED))
+            yield replace(stop, outage=context.keeps(name, named.KEEPALIVED))
     if recycled is not None:
-        yield from recycle(situation, name, [each for each in api_servers(situation) if each not in {name, *recycled}])
+        yield from drain_connections(
+            context, name, [each for each in api_servers(context) if each not in {name, *recycled}]
+        )
 
 
-def api_servers(situation: Situation) -> list[str]:
-    keepers = situation.keepers_of(named.API_SERVER)
-    return [name for name in situation.hosts if name in keepers or situation.runs(name, named.API_SERVER)]
+def api_servers(context: PlanContext) -> list[str]:
+    state_replicas = context.hosts_running(named.API_SERVER)
+    return [name for name in context.hosts if name in state_replicas or context.runs(name, named.API_SERVER)]
 
 
-def recycle(situation: Situation, old_holder: str, servers: list[str]) -> Iterator[Step]:
+def drain_connections(context: PlanContext, old_holder: str, servers: list[str]) -> Iterator[Step]:
     for server in servers:
-        if api_servers(situation) == [server]:
+        if api_servers(context) == [server]:
             # To restart the only one would fail every client, for the sake of a few connections.
             continue
-        step = Recycle(host=server, old_holder=old_holder, reason="if connections still reach it by the old way")
-        yield spared_by_api_servers(situation, step)
+        step = DrainConnections(
+            host=server, old_holder=old_holder, reason="if connections still reach it by the old way"
+        )
+        yield spared_by_api_servers(context, step)
 
 
-def end_handover(situation: Situation, name: str) -> EndHandover:
-    successors = tuple(each for each in situation.record.keepers if each in situation.hosts and each != name)
+def end_handover(context: PlanContext, name: str) -> EndHandover:
+    successors = tuple(each for each in context.record.state_replicas if each in context.hosts and each != name)
     return EndHandover(host=name, reason="nothing flows through it any more", successors=successors)
 
 
-def leave_control_plane(situation: Situation, name: str, reason: str, *, for_good: bool) -> Iterator[Step]:
+def leave_control_plane(context: PlanContext, name: str, reason: str, *, for_good: bool) -> Iterator[Step]:
     """The VIP, then the controllers, then the API server."""
-    vip_steps = list(leave_vip(situation, name, reason, for_good=for_good))
+    vip_steps = list(leave_vip(context, name, reason, for_good=for_good))
     yield from vip_steps
     for component in (named.SCHEDULER, named.CONTROLLER_MANAGER, named.API_SERVER):
-        unit = situation.hosts[name].unit(component)
+        unit = context.hosts[name].unit(component)
         if unit.running or unit.starts_at_boot:
             stop = Stop(host=name, component=component, reason=reason, for_good=for_good)
-            yield spared_by_api_servers(situation, stop) if component == named.API_SERVER else stop
-    if situation.hosts[name].handover is not None or any(isinstance(step, HandOverVip) for step in vip_steps):
-        yield end_handover(situation, name)
+            yield spared_by_api_servers(context, stop) if component == named.API_SERVER else stop
+    if context.hosts[name].handover is not None or any(isinstance(step, HandOverVip) for step in vip_steps):
+        yield end_handover(context, name)

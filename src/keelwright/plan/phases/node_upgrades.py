@@ -9,44 +9,44 @@ from keelwright.model.services import Effect
 from keelwright.model.state.upgrades import UpgradeStage
 from keelwright.model.steps import ConfigureNode, Cordon, Drain, Restart, Step
 from keelwright.model.steps.upgrade import AwaitNode, RestartPods, RunHooks
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import containerd_minor
 from keelwright.plan.phases.restarts import guarded_restart
 from keelwright.plan.sequence import one_at_a_time
-from keelwright.render.objects.node import is_cordoned_by_us, node_wish
+from keelwright.render.objects.node import desired_node, is_cordoned_by_us
 
-_NODE_PROGRAMS = (named.CONTAINERD, named.KUBELET, named.PROXY)
+_NODE_BINARIES = (named.CONTAINERD, named.KUBELET, named.PROXY)
 
 
-def due_nodes(situation: Situation) -> list[str]:
+def due_nodes(context: PlanContext) -> list[str]:
     """Also a node that an upgrade has left behind, and one whose upgrade was cut short before its uncordoning."""
-    upgrade, kube = situation.record.journal.upgrade, situation.snapshot.kube
+    upgrade, kube = context.record.journal.upgrade, context.snapshot.kube
     is_their_turn = upgrade is not None and upgrade.stage == UpgradeStage.NODES and kube is not None
 
     def is_due(name: str) -> bool:
-        if containerd_minor.minor_change(situation, name) or containerd_minor.is_unfinished(situation, name):
+        if containerd_minor.minor_change(context, name) or containerd_minor.is_unfinished(context, name):
             return True
         node = kube.nodes.get(name) if kube and is_their_turn else None
-        return _outdated_kubelet(situation, name) is not None or (node is not None and is_cordoned_by_us(node))
+        return _outdated_kubelet(context, name) is not None or (node is not None and is_cordoned_by_us(node))
 
-    return list(filter(is_due, situation.keepers_of(named.KUBELET)))
+    return list(filter(is_due, context.hosts_running(named.KUBELET)))
 
 
-def restarted_with_node(situation: Situation, name: str) -> tuple[str, ...]:
+def restarted_with_node(context: PlanContext, name: str) -> tuple[str, ...]:
     """The components that a due node's own steps restart."""
-    return (*_NODE_PROGRAMS, *_pods_on_old_shims(situation, name))
+    return (*_NODE_BINARIES, *_pods_on_old_shims(context, name))
 
 
-def node_steps(situation: Situation, names: list[str]) -> list[Step]:
-    size = situation.record.spec.upgrade.batch_size
-    alone = [name for name in names if situation.in_file[name].is_master or situation.blueprint.runs_pods(name)]
+def node_steps(context: PlanContext, names: list[str]) -> list[Step]:
+    size = context.record.spec.upgrade.batch_size
+    alone = [name for name in names if context.in_file[name].is_control_plane or context.render_context.runs_pods(name)]
     workers = [name for name in names if name not in alone]
     batches = [[name] for name in alone]
     batches += [workers[start : start + size] for start in range(0, len(workers), size)]
     steps: list[Step] = []
     earlier: list[str] = []
     for batch in batches:
-        chains = [one_at_a_time(_procedure(situation, name)) for name in batch]
+        chains = [one_at_a_time(_procedure(context, name)) for name in batch]
         # No pod should move to a node that is drained next.
         cordons = [step.key for chain in chains for step in chain if isinstance(step, Cordon)]
         for chain in chains:
@@ -56,23 +56,23 @@ def node_steps(situation: Situation, names: list[str]) -> list[Step]:
     return steps
 
 
-def _outdated_kubelet(situation: Situation, name: str) -> str | None:
-    state = situation.hosts[name]
+def _outdated_kubelet(context: PlanContext, name: str) -> str | None:
+    state = context.hosts[name]
     running = state.version_of(named.KUBELET) if state.unit(named.KUBELET).ready else None
-    return running if running != situation.blueprint.release(named.KUBELET, name).version else None
+    return running if running != context.render_context.release(named.KUBELET, name).version else None
 
 
-def _pods_on_old_shims(situation: Situation, name: str) -> list[str]:
+def _pods_on_old_shims(context: PlanContext, name: str) -> list[str]:
     """Of the control plane, under `runtime: pods`."""
-    if not (situation.blueprint.runs_pods(name) and containerd_minor.has_old_shims(situation, name)):
+    if not (context.render_context.runs_pods(name) and containerd_minor.has_old_shims(context, name)):
         return []
-    return [component for component in named.POD_COMPONENTS if situation.keeps(name, component)]
+    return [component for component in named.POD_COMPONENTS if context.keeps(name, component)]
 
 
-def _procedure(situation: Situation, name: str) -> Iterator[Step]:
-    settings, old = situation.record.spec.upgrade, _outdated_kubelet(situation, name)
-    new = situation.blueprint.release(named.KUBELET, name).version
-    runtime = containerd_minor.minor_change(situation, name)
+def _procedure(context: PlanContext, name: str) -> Iterator[Step]:
+    settings, old = context.record.spec.upgrade, _outdated_kubelet(context, name)
+    new = context.render_context.release(named.KUBELET, name).version
+    runtime = containerd_minor.minor_change(context, name)
     changes = [f"its kubelet goes from {old} to {new}"] if old else []
     changes += [f"its containerd goes from {runtime.old} to {runtime.new}"] if runtime else []
     reason = ", and ".join(changes) or "its upgrade was cut short"
@@ -85,8 +85,8 @@ def _procedure(situation: Situation, name: str) -> Iterator[Step]:
         yield Cordon(host=name, reason=reason, shim_minor=runtime.old if runtime else None)
     if is_drained:
         yield Drain(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
-    for drift in situation.drifts[name]:
-        is_kept = drift.component in _NODE_PROGRAMS and situation.keeps(name, drift.component)
+    for drift in context.drifts[name]:
+        is_kept = drift.component in _NODE_BINARIES and context.keeps(name, drift.component)
         # The first round has brought any other up to date.
         is_left = drift.unit.ready or (runtime is not None and drift.component == named.CONTAINERD)
         if is_kept and drift.effect == Effect.RESTART and is_left:
@@ -94,13 +94,13 @@ def _procedure(situation: Situation, name: str) -> Iterator[Step]:
     reported = runtime.new if runtime and runtime.new[0].isdigit() else None
     yield AwaitNode(host=name, reason="the next node waits for it", version=new, containerd=reported)
     # First these, each behind its guard, so that the step for all other pods finds none of them.
-    for component in _pods_on_old_shims(situation, name):
-        yield guarded_restart(situation, situation.drift(name, component), "its pod has the old containerd's shim")
-    if containerd_minor.has_old_shims(situation, name):
+    for component in _pods_on_old_shims(context, name):
+        yield guarded_restart(context, context.drift(name, component), "its pod has the old containerd's shim")
+    if containerd_minor.has_old_shims(context, name):
         reason = "DaemonSets and static pods still have the old containerd's shim"
         yield RestartPods(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
     if settings.after_ready:
         yield RunHooks(host=name, reason="the file asks for them", moment="afterReady")
-    if is_cordoned or containerd_minor.is_unfinished(situation, name):
-        wish = replace(node_wish(situation.blueprint, situation.in_file[name]), has_new_shims=True)
-        yield ConfigureNode(host=name, reason="it may take pods again", wish=wish)
+    if is_cordoned or containerd_minor.is_unfinished(context, name):
+        desired = replace(desired_node(context.render_context, context.in_file[name]), has_new_shims=True)
+        yield ConfigureNode(host=name, reason="it may take pods again", desired=desired)

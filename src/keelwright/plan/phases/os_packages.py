@@ -6,7 +6,7 @@ from keelwright.model.catalog.os_packages import can_run_iptables, extra_modules
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.snapshot import Facts
 from keelwright.model.steps import InstallPackages
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 
 _FOR_EVERY_HOST = {"curl", "ip", "tar", "zstd"}
 _FOR_NODES = {"conntrack", "haproxy", "iptables", "libseccomp.so.2", "modprobe", "nft"}
@@ -15,8 +15,8 @@ _FOR_NODES = {"conntrack", "haproxy", "iptables", "libseccomp.so.2", "modprobe",
 def lacking(spec: ClusterSpec, host: Host, facts: Facts) -> list[str]:
     needed = _FOR_EVERY_HOST | (_FOR_NODES if host.is_node else set())
     needed |= {"haproxy"} if spec.monitoring.enabled else set()
-    needed |= {"keepalived"} if host.is_master and spec.vip else set()
-    return sorted(needed & facts.missing_programs)
+    needed |= {"keepalived"} if host.is_control_plane and spec.vip else set()
+    return sorted(needed & facts.missing_binaries)
 
 
 def worth_trying(host: Host, facts: Facts) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ def worth_trying(host: Host, facts: Facts) -> tuple[str, ...]:
     if not (host.is_node and facts.package_manager):
         return ()
     # Without the parser, containerd confines no container and starts none that asks for a profile.
-    needs = {"apparmor_parser"} & facts.missing_programs if facts.apparmor else ()
+    needs = {"apparmor_parser"} & facts.missing_binaries if facts.apparmor else ()
     useful = (*packages_for(needs, facts.package_manager), *filter(None, [package_of_modules(facts)]))
     return tuple(package for package in useful if package not in facts.tried_packages)
 
@@ -34,13 +34,13 @@ def package_of_modules(facts: Facts) -> str | None:
     return extra_modules_package(facts.kernel) if is_lacking and facts.package_manager == "dnf" else None
 
 
-def installations(situation: Situation) -> Iterator[InstallPackages]:
-    for name, state in situation.staying.items():
+def installations(context: PlanContext) -> Iterator[InstallPackages]:
+    for name, state in context.staying.items():
         facts = state.facts
         if not facts.package_manager:
             continue
-        host = situation.in_file[name]
-        packages = packages_for(lacking(situation.record.spec, host, facts), facts.package_manager)
+        host = context.in_file[name]
+        packages = packages_for(lacking(context.record.spec, host, facts), facts.package_manager)
         optional = worth_trying(host, facts)
         if packages or optional:
             yield InstallPackages(

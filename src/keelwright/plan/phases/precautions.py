@@ -8,10 +8,10 @@ from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.member_names import host_of
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Baseline, CreateMachine, Deliver, RepairBaseline, Step, WriteFiles, WriteRecord
+from keelwright.model.steps import Baseline, CreateMachine, RepairBaseline, Step, Upload, WriteFiles, WriteRecord
 from keelwright.model.steps.etcd import CheckExternalEtcd, CheckRoutes, TakeBackup
 from keelwright.plan import gating
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import cloud
 from keelwright.plan.phases.os_packages import installations
 from keelwright.plan.request import Request
@@ -19,11 +19,11 @@ from keelwright.plan.sequence import in_turn
 from keelwright.render.components.backup import backup_tools
 
 
-def machines(situation: Situation) -> list[Step]:
+def machines(context: PlanContext) -> list[Step]:
     """Those that do not exist, the packages that the others lack, and what a cloud must set up around them."""
-    spec = situation.record.spec
-    missing = [creation(spec, situation.in_file[name], "it does not exist") for name in situation.absent]
-    return [*in_turn(missing, cloud.arrangements(situation)), *installations(situation)]
+    spec = context.record.spec
+    missing = [creation(spec, context.in_file[name], "it does not exist") for name in context.absent]
+    return [*in_turn(missing, cloud.arrangements(context)), *installations(context)]
 
 
 def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
@@ -33,57 +33,63 @@ def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
 def ways_in(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
     """What it takes to see hosts at all: machines on the disks that have none, and a firewall that admits us."""
     spec = snapshot.record.record.spec if snapshot.record and request.command != "apply" else request.spec
-    unseen = [(host, snapshot.unseen[host.name]) for host in spec.sorted_hosts if host.name in snapshot.unseen]
-    steps = [creation(spec, host, "only its state disk exists") for host, why in unseen if why.has_disk]
-    is_needed = steps or any(not why.absent for _, why in unseen)
+    unobserved = [
+        (host, snapshot.unobserved[host.name]) for host in spec.sorted_hosts if host.name in snapshot.unobserved
+    ]
+    steps = [creation(spec, host, "only its state disk exists") for host, why in unobserved if why.has_disk]
+    is_needed = steps or any(not why.absent for _, why in unobserved)
     return (*steps, *(cloud.admission(spec, snapshot) if is_needed else ()))
 
 
-def baseline(request: Request, snapshot: Snapshot, wished: Record) -> list[Step]:
+def baseline(request: Request, snapshot: Snapshot, desired: Record) -> list[Step]:
     """Before a cluster is changed on purpose. Nothing holds up a repair."""
     current = snapshot.record.record if snapshot.record else None
-    if current is None or wished == current or not gating.is_at_rest(current, request):
+    if current is None or desired == current or not gating.is_at_rest(current, request):
         return []
     reason, ailing = "the change is judged against it", gating.ailing_hosts(current, snapshot)
-    if gating.is_planned(request, snapshot, current, wished):
-        is_repair = ailing and gating.may_repair(request, current, wished, ailing)
+    if gating.is_planned(request, snapshot, current, desired):
+        is_repair = ailing and gating.may_repair(request, current, desired, ailing)
         return [] if is_repair else [Baseline(reason=reason, with_user_checks=not ailing)]
     if ailing or current.stage != Stage.SETTLED:
         return []
     return [RepairBaseline(reason=reason, with_user_checks=request.command != "rollback")]
 
 
-def of_change(situation: Situation) -> list[Step]:
+def of_change(context: PlanContext) -> list[Step]:
     """For what the file newly says about etcd."""
-    snapshot, spec, members = situation.snapshot, situation.record.spec, situation.members
+    snapshot, spec, members = context.snapshot, context.record.spec, context.members
     before = snapshot.record.record.spec if snapshot.record else None
     if spec.etcd.external and not (before and before.etcd.external == spec.etcd.external):
         known = min((status.cluster_id for status in snapshot.etcd.statuses.values()), default=None)
-        return [_external_check(situation, is_new=before is None, cluster_id=known)]
+        return [_external_check(context, is_new=before is None, cluster_id=known)]
     old = {host.name for host in before.etcd_hosts} if before else None
-    newcomers = [] if old is None else [host.name for host in spec.etcd_hosts if host.name not in old]
-    voters = [host_of(seat) for seat in members.voters if members.is_up(seat)]
-    return _route_checks(situation, newcomers, voters)
+    joining = [] if old is None else [host.name for host in spec.etcd_hosts if host.name not in old]
+    voters = [host_of(member) for member in members.voters if members.is_up(member)]
+    return _route_checks(context, joining, voters)
 
 
-def of_migration(destination: Situation) -> list[Step]:
+def of_migration(destination: PlanContext) -> list[Step]:
     if destination.record.spec.etcd.external:
         return [_external_check(destination, is_new=None)]
     return _route_checks(destination, [host.name for host in destination.record.spec.etcd_hosts], [])
 
 
-def backup(situation: Situation, reason: str) -> list[Step]:
+def backup(context: PlanContext, reason: str) -> list[Step]:
     """In their order."""
-    name = next(master.name for master in situation.record.spec.masters if master.name in situation.snapshot.hosts)
-    tools = (situation.blueprint.etcd_program, *backup_tools(situation.blueprint))
-    return [*deliveries(situation, name, tools, "the backup needs it"), TakeBackup(host=name, reason=reason)]
+    name = next(
+        control_plane.name
+        for control_plane in context.record.spec.control_planes
+        if control_plane.name in context.snapshot.hosts
+    )
+    tools = (context.render_context.etcd_binary, *backup_tools(context.render_context))
+    return [*uploads(context, name, tools, "the backup needs it"), TakeBackup(host=name, reason=reason)]
 
 
-def deliveries(situation: Situation, name: str, artifacts: Iterable[Artifact], reason: str) -> list[Step]:
+def uploads(context: PlanContext, name: str, artifacts: Iterable[Artifact], reason: str) -> list[Step]:
     """Of those that the host lacks."""
-    state = situation.hosts[name]
+    state = context.hosts[name]
     return [
-        Deliver(host=name, reason=reason, artifact=artifact, architecture=state.facts.architecture)
+        Upload(host=name, reason=reason, artifact=artifact, architecture=state.facts.architecture)
         for artifact in artifacts
         if artifact not in state.artifacts
     ]
@@ -93,37 +99,41 @@ def point_of_no_return(step: WriteRecord) -> WriteRecord:
     return replace(step, point_of_no_return=True)
 
 
-def files_of(situation: Situation, name: str, component: str) -> WriteFiles:
-    rewrites = (situation.drift(name, component).rewrite,)
+def files_of(context: PlanContext, name: str, component: str) -> WriteFiles:
+    rewrites = (context.drift(name, component).rewrite,)
     return WriteFiles(host=name, reason="they name the new etcd", rewrites=rewrites, label=component)
 
 
-def _masters(situation: Situation) -> tuple[str, ...]:
-    return tuple(master.name for master in situation.record.spec.masters if master.name in situation.hosts)
+def _control_planes(context: PlanContext) -> tuple[str, ...]:
+    return tuple(
+        control_plane.name
+        for control_plane in context.record.spec.control_planes
+        if control_plane.name in context.hosts
+    )
 
 
-def _route_checks(situation: Situation, newcomers: list[str], members: list[str]) -> list[Step]:
-    present = [name for name in dict.fromkeys((*members, *newcomers)) if name in situation.hosts]
+def _route_checks(context: PlanContext, joining: list[str], members: list[str]) -> list[Step]:
+    present = [name for name in dict.fromkeys((*members, *joining)) if name in context.hosts]
     return [
         CheckRoutes(
             host=name,
             reason="a member that cannot be reached would cost etcd a vote",
             peers=tuple(peer for peer in present if peer != name),
-            masters=_masters(situation),
+            control_planes=_control_planes(context),
         )
-        for name in newcomers
-        if name in situation.hosts
+        for name in joining
+        if name in context.hosts
     ]
 
 
-def _external_check(situation: Situation, *, is_new: bool | None, cluster_id: str | None = None) -> CheckExternalEtcd:
-    external = situation.record.spec.etcd.external
+def _external_check(context: PlanContext, *, is_new: bool | None, cluster_id: str | None = None) -> CheckExternalEtcd:
+    external = context.record.spec.etcd.external
     assert external
     return CheckExternalEtcd(
         reason="every master must reach it",
         etcd=external,
-        masters=_masters(situation),
-        prefix=situation.blueprint.etcd_prefix,
+        control_planes=_control_planes(context),
+        prefix=context.render_context.etcd_prefix,
         is_new=is_new,
         cluster_id=cluster_id,
     )

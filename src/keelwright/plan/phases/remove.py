@@ -9,20 +9,20 @@ from keelwright.model.state.upgrades import subject_of, version_in
 from keelwright.model.steps import (
     Cordon,
     DeleteNode,
-    Dismantle,
     Drain,
     EndPods,
     PeersReady,
+    RemoveComponent,
     RemoveMember,
-    Retire,
+    ResetNode,
     SetAsideEtcd,
     ShedClients,
     Step,
     Stop,
 )
-from keelwright.model.steps.upgrade import PrunePrograms
+from keelwright.model.steps.upgrade import PruneBinaries
 from keelwright.plan.checks.refusals import majority
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import handover
 from keelwright.plan.phases.join import Joins, removal, snapshot_step
 from keelwright.render.objects.node import was_made_by_us
@@ -30,101 +30,103 @@ from keelwright.render.objects.node import was_made_by_us
 _REASON = "the file no longer asks for it"
 
 
-def emptying_steps(situation: Situation) -> list[Step]:
+def emptying_steps(context: PlanContext) -> list[Step]:
     """These can be undone, and may stall on a disruption budget."""
-    nodes = [name for name in _leaving_nodes(situation) if name in situation.hosts]
+    nodes = [name for name in _leaving_nodes(context) if name in context.hosts]
     # All are cordoned first, so that no pod has to move twice.
     cordons: list[Step] = [Cordon(host=name, reason=_REASON) for name in nodes]
     return cordons + [Drain(host=name, reason=_REASON) for name in nodes]
 
 
-def leaving_steps(situation: Situation, joins: Joins) -> Iterator[Step]:
-    masters = [name for name in situation.hosts if not situation.keeps(name, named.API_SERVER)]
+def leaving_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
+    control_planes = [name for name in context.hosts if not context.keeps(name, named.API_SERVER)]
     # The VIP must go to a master that stays, so the others stop competing for it first.
-    masters.sort(key=lambda name: handover.holds_vip(situation, name))
+    control_planes.sort(key=lambda name: handover.holds_vip(context, name))
     stopped: set[str] = set()
-    for name in masters:
-        for step in handover.leave_control_plane(situation, name, _REASON, for_good=True):
+    for name in control_planes:
+        for step in handover.leave_control_plane(context, name, _REASON, for_good=True):
             if step.host not in stopped:
                 yield step
         stopped.add(name)
-    yield from _member_removals(situation, joins)
-    for name in situation.hosts:
-        yield from _clearing(situation, name)
-    for name in _leaving_nodes(situation):
+    yield from _member_removals(context, joins)
+    for name in context.hosts:
+        yield from _clearing(context, name)
+    for name in _leaving_nodes(context):
         yield DeleteNode(host=name, reason=_REASON)
-    kube = situation.snapshot.kube
+    kube = context.snapshot.kube
     for name, node in sorted(kube.nodes.items()) if kube else ():
-        if name not in situation.record.hosts and was_made_by_us(node):
+        if name not in context.record.hosts and was_made_by_us(node):
             yield DeleteNode(host=name, reason="it came with a backup, and its host is not in the file")
 
 
-def pruning_steps(situation: Situation) -> Iterator[Step]:
+def pruning_steps(context: PlanContext) -> Iterator[Step]:
     """The programs of this file and of the one before it stay, so that going back needs no download."""
-    record = situation.record
+    record = context.record
     specs = [spec for spec in (record.spec, record.journal.previous) if spec]
     kept = {(subject, version_in(spec, subject)) for spec in specs for subject in ("etcd", "kubernetes")}
-    for name, state in situation.staying.items() if record.journal.upgrade is None else ():
-        programs = {each: COMPONENT_IMAGES.get(each.name, each.name) for each in state.artifacts}
-        versioned = (each for each in programs if programs[each] in (named.ETCD, *named.KUBERNETES_PROGRAMS))
-        if old := sorted(each for each in versioned if (subject_of(programs[each]), each.version) not in kept):
-            yield PrunePrograms(host=name, reason="no file names these versions any more", artifacts=tuple(old))
+    for name, state in context.staying.items() if record.journal.upgrade is None else ():
+        binaries = {each: COMPONENT_IMAGES.get(each.name, each.name) for each in state.artifacts}
+        versioned = (each for each in binaries if binaries[each] in (named.ETCD, *named.KUBERNETES_BINARIES))
+        if old := sorted(each for each in versioned if (subject_of(binaries[each]), each.version) not in kept):
+            yield PruneBinaries(host=name, reason="no file names these versions any more", artifacts=tuple(old))
 
 
-def _leaving_nodes(situation: Situation) -> list[str]:
-    kube = situation.snapshot.kube
+def _leaving_nodes(context: PlanContext) -> list[str]:
+    kube = context.snapshot.kube
     return [
         name
-        for name, enrolled in sorted(situation.record.hosts.items())
-        if not situation.keeps(name, named.KUBELET) and (name in kube.nodes if kube else enrolled.host.is_node)
+        for name, enrolled in sorted(context.record.hosts.items())
+        if not context.keeps(name, named.KUBELET) and (name in kube.nodes if kube else enrolled.host.is_node)
     ]
 
 
-def _member_removals(situation: Situation, joins: Joins) -> Iterator[Step]:
-    members = situation.members
-    removed = {step.seat for step in joins.steps if isinstance(step, RemoveMember)}
-    leaving = [seat for seat in members.voters if seat not in members.wanted and seat not in removed]
+def _member_removals(context: PlanContext, joins: Joins) -> Iterator[Step]:
+    members = context.members
+    removed = {step.member_name for step in joins.steps if isinstance(step, RemoveMember)}
+    leaving = [member for member in members.voters if member not in members.wanted and member not in removed]
     if not leaving:
         return
     # The leader goes last, so that the leadership moves once.
-    leaving.sort(key=lambda seat: seat == members.leader)
+    leaving.sort(key=lambda member: member == members.leader)
     voters = [*members.wanted, *leaving]
-    yield snapshot_step(situation, required=True)
-    for seat in leaving:
-        staying = [voter for voter in voters if voter != seat]
+    yield snapshot_step(context, required=True)
+    for member in leaving:
+        staying = [voter for voter in voters if voter != member]
         healthy = tuple(filter(members.is_seen, staying))
-        members.require_majority(healthy, staying, f"Removing {seat} would cost etcd its quorum")
-        if len(voters) == 3 and (last := leaving[-1]) != seat:
+        members.require_majority(healthy, staying, f"Removing {member} would cost etcd its quorum")
+        if len(voters) == 3 and (last := leaving[-1]) != member:
             # The last to leave cannot stop before it is removed, and a removed member drops its requests.
             shed = ShedClients(host=host_of(last), component=component_of(last), reason="it is the last to leave")
-            yield handover.spared_by_etcd(situation, shed, {last})
+            yield handover.spared_by_etcd(context, shed, {last})
         if len(healthy) >= majority(len(voters)):
             guard = PeersReady(named.ETCD, healthy, majority(len(voters)))
-            yield Stop(host=host_of(seat), component=component_of(seat), reason=_REASON, for_good=False, guard=guard)
-        yield removal(situation, seat, _REASON, healthy, PeersReady(named.ETCD, healthy, majority(len(staying))))
+            yield Stop(
+                host=host_of(member), component=component_of(member), reason=_REASON, for_good=False, guard=guard
+            )
+        yield removal(context, member, _REASON, healthy, PeersReady(named.ETCD, healthy, majority(len(staying))))
         voters = staying
 
 
-def _clearing(situation: Situation, name: str) -> Iterator[Step]:
-    state = situation.hosts[name]
-    if name not in situation.in_file:
+def _clearing(context: PlanContext, name: str) -> Iterator[Step]:
+    state = context.hosts[name]
+    if name not in context.in_file:
         if state.holds_anything:
-            yield Dismantle(host=name, reason=_REASON, host_uid=state.uid)
+            yield ResetNode(host=name, reason=_REASON, host_uid=state.uid)
         return
     unwanted = [
-        each for each in reversed(named.COMPONENTS) if state.unit(each).manifest and not situation.keeps(name, each)
+        each for each in reversed(named.COMPONENTS) if state.unit(each).manifest and not context.keeps(name, each)
     ]
     if named.KUBELET in unwanted:
         yield EndPods(host=name, reason=_REASON)
-    kept = [drift.rewrite.service for drift in situation.drifts[name] if situation.keeps(name, drift.component)]
+    kept = [drift.rewrite.service for drift in context.drifts[name] if context.keeps(name, drift.component)]
     wanted_paths = frozenset().union(*(service.manifest for service in kept))
     for component in unwanted:
         delete = tuple(sorted(state.unit(component).manifest - wanted_paths))
-        yield Retire(host=name, component=component, reason=_REASON, delete=delete)
+        yield RemoveComponent(host=name, component=component, reason=_REASON, delete=delete)
     for component in sorted(state.etcd_data | state.may_start_empty):
-        if not situation.keeps(name, component):
+        if not context.keeps(name, component):
             uid, is_a_copy = (
-                situation.record.hosts[name].uid,
-                component in named.AUXILIARIES and name in situation.members.wanted,
+                context.record.hosts[name].uid,
+                component in named.AUXILIARIES and name in context.members.wanted,
             )
             yield SetAsideEtcd(host=name, component=component, reason=_REASON, host_uid=uid, discard=is_a_copy)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from keelwright.model import services as named
 from keelwright.model.services import Effect
-from keelwright.model.state.member_names import SLOTS, seat_of
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Maintenance
 from keelwright.model.steps import Step
-from keelwright.plan.context import Situation
+from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.operations.maintenance import maintenance_steps
 from keelwright.plan.phases import handover
@@ -16,35 +16,35 @@ from keelwright.plan.phases.restarts import guarded_restart
 from keelwright.plan.sequence import PAIRED, in_turn, one_at_a_time
 
 
-def rolling_steps(situation: Situation) -> list[Step]:
-    if stale := [name for name in situation.hosts if _is_left_over(situation, name)]:
-        return one_at_a_time(_finish_handover(situation, stale[0]))
-    nodes = {name: restarted_with_node(situation, name) for name in due_nodes(situation)}
+def rolling_steps(context: PlanContext) -> list[Step]:
+    if stale := [name for name in context.hosts if _is_left_over(context, name)]:
+        return one_at_a_time(_finish_handover(context, stale[0]))
+    nodes = {name: restarted_with_node(context, name) for name in due_nodes(context)}
     disruptive = [
         drift
-        for drifts in situation.drifts.values()
+        for drifts in context.drifts.values()
         for drift in drifts
         if drift.effect == Effect.RESTART
         and drift.unit.ready
-        and situation.keeps(drift.host, drift.component)
+        and context.keeps(drift.host, drift.component)
         and drift.component not in nodes.get(drift.host, ())
     ]
     # The leader goes last, so that etcd's leadership moves once.
-    disruptive.sort(key=lambda drift: _turn(drift, situation.members.leader))
+    disruptive.sort(key=lambda drift: _turn(drift, context.members.leader))
     steps: list[Step] = []
     for drift in disruptive:
-        if drift.component in (named.API_BALANCER, named.KEEPALIVED) and _can_hand_over(situation, drift.host):
+        if drift.component in (named.API_BALANCER, named.KEEPALIVED) and _can_hand_over(context, drift.host):
             # The next look sees who has the VIP now, and plans the rest.
-            return one_at_a_time(steps or handover.leave_vip(situation, drift.host, drift.reason, for_good=False))
-        if _comes_with_a_new_machine(situation, drift):
+            return one_at_a_time(steps or handover.leave_vip(context, drift.host, drift.reason, for_good=False))
+        if _comes_with_a_new_machine(context, drift):
             work = Maintenance(kind="replace", hosts={drift.host: ""})
-            return one_at_a_time(steps or maintenance_steps(situation, work, drift.host))
-        steps.append(guarded_restart(situation, drift))
-    return in_turn(one_at_a_time(steps), node_steps(situation, [*nodes]))
+            return one_at_a_time(steps or maintenance_steps(context, work, drift.host))
+        steps.append(guarded_restart(context, drift))
+    return in_turn(one_at_a_time(steps), node_steps(context, [*nodes]))
 
 
-def _comes_with_a_new_machine(situation: Situation, drift: Drift) -> bool:
-    upgrade, spec = situation.record.journal.upgrade, situation.record.spec
+def _comes_with_a_new_machine(context: PlanContext, drift: Drift) -> bool:
+    upgrade, spec = context.record.journal.upgrade, context.record.spec
     if (
         upgrade is None
         or upgrade.going_back
@@ -52,29 +52,29 @@ def _comes_with_a_new_machine(situation: Situation, drift: Drift) -> bool:
         or drift.component != named.API_SERVER
     ):
         return False
-    wanted = situation.blueprint.release(drift.component, drift.host).version
-    return wanted == spec.kubernetes.version != situation.hosts[drift.host].version_of(drift.component)
+    wanted = context.render_context.release(drift.component, drift.host).version
+    return wanted == spec.kubernetes.version != context.hosts[drift.host].version_of(drift.component)
 
 
 def _turn(drift: Drift, leader: str | None) -> tuple[int, bool, str]:
     if drift.component in SLOTS:
-        seat = seat_of(drift.host, drift.component)
-        return 0, seat == leader, seat
+        member = member_name_of(drift.host, drift.component)
+        return 0, member == leader, member
     return named.COMPONENTS.index(PAIRED.get(drift.component, drift.component)), drift.host == leader, drift.host
 
 
-def _can_hand_over(situation: Situation, name: str) -> bool:
-    return handover.holds_vip(situation, name) and bool(situation.keepers_of(named.KEEPALIVED, other_than=name))
+def _can_hand_over(context: PlanContext, name: str) -> bool:
+    return handover.holds_vip(context, name) and bool(context.hosts_running(named.KEEPALIVED, other_than=name))
 
 
-def _is_left_over(situation: Situation, name: str) -> bool:
+def _is_left_over(context: PlanContext, name: str) -> bool:
     """A handover from a master that stays. That of one that leaves ends with its API server."""
-    return situation.hosts[name].handover is not None and situation.keeps(name, named.API_SERVER)
+    return context.hosts[name].handover is not None and context.keeps(name, named.API_SERVER)
 
 
-def _finish_handover(situation: Situation, name: str) -> Iterator[Step]:
-    recycled = situation.hosts[name].handover or frozenset()
-    yield from handover.recycle(
-        situation, name, [each for each in handover.api_servers(situation) if each not in recycled]
+def _finish_handover(context: PlanContext, name: str) -> Iterator[Step]:
+    recycled = context.hosts[name].handover or frozenset()
+    yield from handover.drain_connections(
+        context, name, [each for each in handover.api_servers(context) if each not in recycled]
     )
-    yield handover.end_handover(situation, name)
+    yield handover.end_handover(context, name)

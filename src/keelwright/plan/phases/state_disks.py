@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 
 from keelwright.model import paths
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import HostState, Snapshot, Unseen
+from keelwright.model.state.snapshot import HostState, Snapshot, Unobserved
 from keelwright.model.steps import Step
-from keelwright.model.steps.etcd import ReleaseReserve, TidyStateDisk
-from keelwright.plan.context import Situation
+from keelwright.model.steps.etcd import PruneStateDisk, ReleaseReserve
+from keelwright.plan.context import PlanContext
 from keelwright.plan.phases.member_repair import Repair
 
 # etcd cannot start with less, since it allocates its next 64 MB of log at once.
@@ -38,29 +38,31 @@ def releasing(snapshot: Snapshot) -> Repair | None:
 
 def without_the_full(record: Record, snapshot: Snapshot, needed: Collection[str] = ()) -> Snapshot:
     """Nothing can be written there, so the run goes on as if they did not answer. Those that are `needed` stay."""
-    names = [host.name for host in record.spec.hosts if (host.is_master or host.is_etcd) and host.name not in needed]
+    names = [
+        host.name for host in record.spec.hosts if (host.is_control_plane or host.is_etcd) and host.name not in needed
+    ]
     left_out = {
-        name: Unseen(reason, alive=True, remedy=f"Free some room in {paths.STATE} on {name}.")
+        name: Unobserved(reason, alive=True, remedy=f"Free some room in {paths.STATE} on {name}.")
         for name in names
         if name in snapshot.hosts and (reason := full(snapshot.hosts[name]))
     }
     if not left_out:
         return snapshot
     hosts = {name: state for name, state in snapshot.hosts.items() if name not in left_out}
-    return replace(snapshot, hosts=hosts, unseen={**snapshot.unseen, **left_out})
+    return replace(snapshot, hosts=hosts, unobserved={**snapshot.unobserved, **left_out})
 
 
-def tidying(situation: Situation) -> Iterator[Step]:
+def tidying(context: PlanContext) -> Iterator[Step]:
     """For the end of a run, when the cluster is proved to work without what is deleted."""
-    for name, state in situation.staying.items():
-        host, old = situation.in_file[name], expired(state.copies, situation.snapshot.taken)
+    for name, state in context.staying.items():
+        host, old = context.in_file[name], expired(state.copies, context.snapshot.taken)
         old += (paths.SEEDS,) if state.seeds else ()
         has_room = state.facts.free_state_bytes > 4 * paths.RESERVE_BYTES
-        reserve = (host.is_master or host.is_etcd) and has_room and not state.has_reserve
+        reserve = (host.is_control_plane or host.is_etcd) and has_room and not state.has_reserve
         reasons = [f"no longer needed: {', '.join(old)}"] if old else []
         reasons += [f"{paths.RESERVE_BYTES >> 20} MiB are held back for a repair"] if reserve else []
         if reasons:
-            yield TidyStateDisk(host=name, reason="; ".join(reasons), delete=old, reserve=reserve)
+            yield PruneStateDisk(host=name, reason="; ".join(reasons), delete=old, reserve=reserve)
 
 
 def expired(copies: Collection[str], now: datetime) -> tuple[str, ...]:

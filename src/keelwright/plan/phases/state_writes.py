@@ -9,14 +9,14 @@ def write(snapshot: Snapshot, record: Record, reason: str, label: str = "") -> W
     return WriteRecord(reason=reason, record=record, holders=_holders(snapshot, record), label=label)
 
 
-def copies(snapshot: Snapshot, wished: Record) -> list[Step]:
+def copies(snapshot: Snapshot, desired: Record) -> list[Step]:
     """The newest copy may be on a minority, and nothing may be built on it until it is on a majority."""
     sealed = snapshot.record
     if sealed is None:
         return []
     lagging = (
         name
-        for name in _holders(snapshot, wished.model_copy(update={"keepers": sealed.record.keepers}))
+        for name in _holders(snapshot, desired.model_copy(update={"state_replicas": sealed.record.state_replicas}))
         if name not in snapshot.hosts
         or (copy := snapshot.hosts[name].record) is None
         or copy.checksum != sealed.checksum
@@ -31,6 +31,6 @@ def _holders(snapshot: Snapshot, record: Record) -> tuple[str, ...]:
     def takes_a_copy(name: str) -> bool:
         if name in snapshot.hosts:
             return name in in_file or snapshot.hosts[name].record is not None
-        return name in in_file and name in snapshot.unseen and snapshot.unseen[name].absent
+        return name in in_file and name in snapshot.unobserved and snapshot.unobserved[name].absent
 
-    return tuple(filter(takes_a_copy, record.keepers))
+    return tuple(filter(takes_a_copy, record.state_replicas))

@@ -10,7 +10,7 @@ import boto3
 from botocore import exceptions, xform_name
 from botocore.config import Config
 
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.cloud.api import CLUSTER, HOST, NETWORK, host_label, is_ours, name_prefix, owner_labels
 from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending
@@ -119,20 +119,22 @@ def tags_of(described: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _error_of(action: str, response: Json) -> KeelwrightError:
-    code, said = (str(response.get("Error", {}).get(key, "")) for key in ("Code", "Message"))
+    code, output = (str(response.get("Error", {}).get(key, "")) for key in ("Code", "Message"))
     # What follows is kilobytes of ciphertext.
-    said = said.partition("Encoded authorization")[0].strip().rstrip(".")
-    message = f"AWS refused {action}: {code}: {said}."
+    output = output.partition("Encoded authorization")[0].strip().rstrip(".")
+    message = f"AWS refused {action}: {code}: {output}."
     if code in _DENIALS:
-        return KeelwrightError(message, f"Allow {action}. docs/clouds.md lists all that is needed.", code="permission")
+        return KeelwrightError(
+            message, f"Allow {action}. docs/clouds.md lists all that is needed.", code=Code.PERMISSION
+        )
     if code in _BAD_CREDENTIALS:
-        return KeelwrightError(message, _CREDENTIALS_REMEDY, code="permission")
+        return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if code.startswith("Insufficient"):
-        return KeelwrightError(message, "Try again later, or choose another machine type or subnet.", code="quota")
+        return KeelwrightError(message, "Try again later, or choose another machine type or subnet.", code=Code.QUOTA)
     if code in _THROTTLES or response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500:
         return HiccupError(message)
     if code.endswith("LimitExceeded") or code.startswith("TooMany"):
-        return KeelwrightError(message, "Have that quota raised, and run this again.", code="quota")
+        return KeelwrightError(message, "Have that quota raised, and run this again.", code=Code.QUOTA)
     if any(word in code for word in _OUT_OF_STEP) and not code.startswith(("InvalidAMIID", "InvalidVpcID")):
         return CodedError(message, code)
-    return KeelwrightError(message, "Check the provider's settings in the file.", code="cloud")
+    return KeelwrightError(message, "Check the provider's settings in the file.", code=Code.CLOUD)

@@ -3,7 +3,7 @@
 import asyncio
 from ipaddress import IPv4Address
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.state.cloud_inventory import HALF_A_BALANCER, Backend, Balancer, Group
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
@@ -40,33 +40,33 @@ class LoadBalancer:
             return {Balancer(tags_of(balancer).get(_ADDRESS, ""), listeners[0]["Port"], targets["Port"])}
         return {HALF_A_BALANCER} if balancer or targets else set()
 
-    async def add(self, fixture: Balancer) -> None:
+    async def add(self, resource: Balancer) -> None:
         """The listener comes last, and is what makes it count as whole."""
         elb, balancer, targets = self.account.elb, await self.balancer(), await self.target_group()
-        is_another = (balancer and tags_of(balancer).get(_ADDRESS, "") != fixture.address) or (
-            targets and targets["Port"] != fixture.server_port
+        is_another = (balancer and tags_of(balancer).get(_ADDRESS, "") != resource.address) or (
+            targets and targets["Port"] != resource.server_port
         )
         if is_another:
-            await self.remove(fixture)
+            await self.remove(resource)
             raise NotYetError("A half-made balancer with other settings is still being deleted.")
-        targets = targets or await self._make_target_group(fixture)
-        balancer = balancer or await self._make_balancer(fixture)
+        targets = targets or await self._make_target_group(resource)
+        balancer = balancer or await self._make_balancer(resource)
         if balancer["State"]["Code"] == "failed":
-            await self.remove(fixture)
+            await self.remove(resource)
             reason = balancer["State"].get("Reason", "it gave no reason")
-            raise KeelwrightError(f"AWS could not make the balancer at {fixture}: {reason}.", "Check the address.")
+            raise KeelwrightError(f"AWS could not make the balancer at {resource}: {reason}.", "Check the address.")
         arn, targets_arn = balancer["LoadBalancerArn"], targets["TargetGroupArn"]
         attributes = [{"Key": key, "Value": value} for key, value in _TARGET_ATTRIBUTES.items()]
         await elb("ModifyTargetGroupAttributes", TargetGroupArn=targets_arn, Attributes=attributes)
         across_zones = [{"Key": "load_balancing.cross_zone.enabled", "Value": "true"}]
         await elb("ModifyLoadBalancerAttributes", LoadBalancerArn=arn, Attributes=across_zones)
         if balancer["State"]["Code"] == "provisioning":
-            raise NotYetError(f"The balancer at {fixture} is still being provisioned.")
+            raise NotYetError(f"The balancer at {resource} is still being provisioned.")
         forward = [{"Type": "forward", "TargetGroupArn": targets_arn}]
-        await elb("CreateListener", LoadBalancerArn=arn, Protocol="TCP", Port=fixture.port, DefaultActions=forward)
+        await elb("CreateListener", LoadBalancerArn=arn, Protocol="TCP", Port=resource.port, DefaultActions=forward)
         self._emit(Note(f"The balancer's name in every zone is {balancer['DNSName']}. Add it to endpoint.names."))
 
-    async def remove(self, fixture: Balancer) -> None:
+    async def remove(self, resource: Balancer) -> None:
         if balancer := await self.balancer():
             await self.account.elb("DeleteLoadBalancer", LoadBalancerArn=balancer["LoadBalancerArn"])
         if targets := await self.target_group():
@@ -119,7 +119,7 @@ class LoadBalancer:
             raise KeelwrightError(
                 f"{found[arn]} has the name of this cluster's balancer, but not its labels.",
                 "Put the labels back, or delete it.",
-                code="not-ours",
+                code=Code.NOT_OURS,
             )
         return {**found, **tags}
 
@@ -135,14 +135,14 @@ class Targets:
     async def serving(self) -> set[Backend]:
         return {backend for backend, state in (await self._states()).items() if state == "healthy"}
 
-    async def add(self, fixture: Backend) -> None:
-        interface = await self._account.interface(fixture.host)
+    async def add(self, resource: Backend) -> None:
+        interface = await self._account.interface(resource.host)
         async with self._changing_zones:
             await self._cover_zone(interface)
         await self._change("RegisterTargets", interface)
 
-    async def remove(self, fixture: Backend) -> None:
-        await self._change("DeregisterTargets", await self._account.interface(fixture.host))
+    async def remove(self, resource: Backend) -> None:
+        await self._change("DeregisterTargets", await self._account.interface(resource.host))
 
     async def draining(self) -> set[Backend]:
         return {backend for backend, state in (await self._states()).items() if state == "draining"}

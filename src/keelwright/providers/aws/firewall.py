@@ -38,8 +38,8 @@ class Groups:
     async def seen(self) -> set[SecurityGroup]:
         return set(map(SecurityGroup, await self.described()))
 
-    async def add(self, fixture: SecurityGroup) -> None:
-        account, group = self.account, fixture.group
+    async def add(self, resource: SecurityGroup) -> None:
+        account, group = self.account, resource.group
         await account.ec2(
             "CreateSecurityGroup",
             GroupName=f"{account.prefix}-{group}",
@@ -48,8 +48,8 @@ class Groups:
             TagSpecifications=[account.tagged("security-group", group, {_GROUP: group})],
         )
 
-    async def remove(self, fixture: SecurityGroup) -> None:
-        if described := (await self.described()).get(fixture.group):
+    async def remove(self, resource: SecurityGroup) -> None:
+        if described := (await self.described()).get(resource.group):
             await self.account.ec2("DeleteSecurityGroup", GroupId=described["GroupId"])
 
 
@@ -70,11 +70,11 @@ class Rules:
                         found.add(Opening(target, name, port))
         return found
 
-    async def add(self, fixture: Opening) -> None:
-        await self._change("AuthorizeSecurityGroupIngress", fixture)
+    async def add(self, resource: Opening) -> None:
+        await self._change("AuthorizeSecurityGroupIngress", resource)
 
-    async def remove(self, fixture: Opening) -> None:
-        await self._change("RevokeSecurityGroupIngress", fixture)
+    async def remove(self, resource: Opening) -> None:
+        await self._change("RevokeSecurityGroupIngress", resource)
 
     async def _change(self, action: str, opening: Opening) -> None:
         named = [Group(opening.source)] if opening.source in set(Group) else []
@@ -104,11 +104,11 @@ class Memberships:
             if group["GroupId"] in names
         }
 
-    async def add(self, fixture: Membership) -> None:
-        await self._set(fixture, is_member=True)
+    async def add(self, resource: Membership) -> None:
+        await self._set(resource, is_member=True)
 
-    async def remove(self, fixture: Membership) -> None:
-        await self._set(fixture, is_member=False)
+    async def remove(self, resource: Membership) -> None:
+        await self._set(resource, is_member=False)
 
     async def _set(self, membership: Membership, *, is_member: bool) -> None:
         account, (changed,) = self.groups.account, await self.groups.ids(membership.group)

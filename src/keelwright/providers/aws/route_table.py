@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.state.cloud_inventory import PodRoute
 from keelwright.providers.aws.account import Account, Json
 
@@ -18,27 +18,27 @@ class Routes:
         tables = _serving(await self._tables(), interfaces)
         return set.intersection(*(self._ours(table, interfaces) for table in tables)) if tables else set()
 
-    async def add(self, fixture: PodRoute) -> None:
-        interfaces, hop = await self.account.interfaces(), await self.account.interface(fixture.host)
+    async def add(self, resource: PodRoute) -> None:
+        interfaces, hop = await self.account.interfaces(), await self.account.interface(resource.host)
         for table in _serving(await self._tables(), interfaces):
             ours, name = self._ours(table, interfaces), table["RouteTableId"]
-            is_taken = any(route.get("DestinationCidrBlock") == fixture.pods for route in table["Routes"])
-            if is_taken and all(each.pods != fixture.pods for each in ours):
+            is_taken = any(route.get("DestinationCidrBlock") == resource.pods for route in table["Routes"])
+            if is_taken and all(each.pods != resource.pods for each in ours):
                 raise KeelwrightError(
-                    f"{fixture.host}: the route table {name} already sends {fixture.pods} elsewhere.",
+                    f"{resource.host}: the route table {name} already sends {resource.pods} elsewhere.",
                     "Delete that route, or give this cluster another network.pods.",
-                    code="route-taken",
+                    code=Code.ROUTE_TAKEN,
                 )
-            if fixture not in ours:
+            if resource not in ours:
                 await self.account.ec2(
                     "ReplaceRoute" if is_taken else "CreateRoute",
                     RouteTableId=name,
-                    DestinationCidrBlock=fixture.pods,
+                    DestinationCidrBlock=resource.pods,
                     NetworkInterfaceId=hop["NetworkInterfaceId"],
                 )
 
-    async def remove(self, fixture: PodRoute) -> None:
-        await self.remove_of(fixture.host, fixture.pods)
+    async def remove(self, resource: PodRoute) -> None:
+        await self.remove_of(resource.host, resource.pods)
 
     async def remove_of(self, host: str, pods: str | None = None) -> None:
         """From every table. Once the interface is gone, nothing would show whose they were."""

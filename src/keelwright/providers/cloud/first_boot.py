@@ -107,8 +107,8 @@ def report_in(console: str) -> Report | None:
         if blob.startswith(_KEY_PREFIX):
             # A label of GCE's holds 63 lower-case letters and digits.
             return Report(key_label=base64.b32encode(blob.removeprefix(_KEY_PREFIX)).decode().lower().rstrip("="))
-    if said := re.search(rf"{_MARK} (refused|failed): ([ -~]{{1,200}})\.\s*$", console, re.MULTILINE):
-        return Report(refusal=said[2]) if said[1] == "refused" else Report(failure=said[2])
+    if output := re.search(rf"{_MARK} (refused|failed): ([ -~]{{1,200}})\.\s*$", console, re.MULTILINE):
+        return Report(refusal=output[2]) if output[1] == "refused" else Report(failure=output[2])
     return None
 
 

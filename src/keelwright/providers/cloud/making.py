@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec, Host, Provider
 from keelwright.model.state.cloud_inventory import digest_of_keys
 from keelwright.providers.cloud import first_boot
@@ -38,13 +38,13 @@ def require_place(host: Host, address: Resource | None, disk: Resource | None) -
         raise RefusedError(
             f"{host.name}: its {address} is {address.address}, not {host.address}.",
             "Put the address back, or give the new host a new name.",
-            code="address-changed",
+            code=Code.ADDRESS_CHANGED,
         )
     if disk and host.zone and disk.zone != host.zone:
         raise RefusedError(
             f"{host.name}: its {disk} is in {disk.zone}, and cannot move to {host.zone}.",
             "Put the zone back, or give the new host a new name.",
-            code="zone-changed",
+            code=Code.ZONE_CHANGED,
         )
 
 
@@ -117,7 +117,7 @@ class Making:
                 raise RefusedError(
                     f"{self._name}: both the {found[0]} and the {found[1]} carry its labels.",
                     "Take the labels off the one that is not its own.",
-                    code="ambiguous",
+                    code=Code.AMBIGUOUS,
                 )
             if found[0].state == State.BROKEN:
                 await self._give_up(found[0])
@@ -167,12 +167,12 @@ class Making:
             raise RefusedError(
                 f"{self._name}: its {disk} is refused: {report.refusal}. It was not changed.",
                 "Correct its labels if it is another's. If it is of no use, delete it, and the host starts blank.",
-                code="foreign-disk",
+                code=Code.FOREIGN_DISK,
             )
         raise KeelwrightError(
             f"{self._name}: its new machine {report.failure}.",
             "The machine was deleted. See docs/clouds.md for what provider.image needs.",
-            code="boot",
+            code=Code.BOOT,
         )
 
     async def _drop_spare_externals(self) -> None:

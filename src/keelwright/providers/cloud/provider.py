@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.access import Access, access_to
 from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
 from keelwright.model.spec.cluster import ClusterSpec, Host, Provider, Role
 from keelwright.model.state.cloud_inventory import (
     Backend,
     Balancer,
-    Estate,
-    Fixture,
+    CloudInventory,
+    CloudResource,
     LoginKeys,
     Membership,
     Opening,
@@ -60,7 +60,7 @@ class CloudProvider:
                 raise RefusedError(
                     f"{host.name}: the machine at {host.address} is {owner}.",
                     "A host cannot be renamed. Put the name back, or give the new host another address.",
-                    code="wrong-host",
+                    code=Code.WRONG_HOST,
                 )
         return {host.name: self._access(host, holdings.get(host.name, {})) for host in hosts}
 
@@ -85,15 +85,15 @@ class CloudProvider:
         await self.arrange(remove=[each for each in await self._parts[PodRoute].seen() if each.host == name])
         await self._delete_all([Kind.EXTERNAL, Kind.ADDRESS], name)
 
-    async def estate(self) -> Estate:
-        holdings, fixtures = await _all([self._holdings(), settled(partial(self._seen, self._parts))])
-        return Estate(
+    async def inventory(self) -> CloudInventory:
+        holdings, resources = await _all([self._holdings(), settled(partial(self._seen, self._parts))])
+        return CloudInventory(
             machines=frozenset(name for name, held in holdings.items() if held.keys() - {Kind.DISK}),
             disks=frozenset(name for name, held in holdings.items() if Kind.DISK in held),
-            fixtures=frozenset(fixtures),
+            resources=frozenset(resources),
         )
 
-    async def arrange(self, add: Sequence[Fixture] = (), remove: Sequence[Fixture] = ()) -> None:
+    async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
         # A range has one route at a time. An old firewall rule stays until the new one is there.
         await settled(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
         await settled(partial(self._add, add))
@@ -149,19 +149,19 @@ class CloudProvider:
                 holdings[each.host][each.kind] = each
         return dict(holdings)
 
-    async def _seen(self, kinds: Iterable[type]) -> set[Fixture]:
+    async def _seen(self, kinds: Iterable[type]) -> set[CloudResource]:
         return set().union(*await _all(self._parts[kind].seen() for kind in kinds if kind in self._parts))
 
-    async def _add(self, fixtures: Sequence[Fixture]) -> None:
-        present = await self._seen({type(each) for each in fixtures})
-        missing = [each for each in fixtures if each not in present]
+    async def _add(self, resources: Sequence[CloudResource]) -> None:
+        present = await self._seen({type(each) for each in resources})
+        missing = [each for each in resources if each not in present]
         await _each_then_look([(self._parts[type(each)].add, each) for each in missing], "does not show yet")
 
-    async def _remove(self, fixtures: Sequence[Fixture]) -> None:
-        present = await self._seen({type(each) for each in fixtures})
+    async def _remove(self, resources: Sequence[CloudResource]) -> None:
+        present = await self._seen({type(each) for each in resources})
         # A balancer that is partly deleted no longer looks like itself.
         is_left = any(isinstance(each, Balancer) for each in present)
-        left = [each for each in fixtures if each in present or (is_left and isinstance(each, Balancer))]
+        left = [each for each in resources if each in present or (is_left and isinstance(each, Balancer))]
         await _each_then_look([(self._parts[type(each)].remove, each) for each in left], "is still there")
 
     async def _require_serving(self, any_of: set[Backend]) -> None:
@@ -199,27 +199,27 @@ class _LoginKeyLabels:
         noted = (LoginKeys(each.host, each.labels.get(LOGIN_KEYS, _NO_KEYS)) for each in instances)
         return {each for each in noted if each.digest != _NO_KEYS}
 
-    async def add(self, fixture: LoginKeys) -> None:
-        for instance in await self._api.find(Kind.INSTANCE, fixture.host):
-            await self._api.label(instance, LOGIN_KEYS, fixture.digest)
+    async def add(self, resource: LoginKeys) -> None:
+        for instance in await self._api.find(Kind.INSTANCE, resource.host):
+            await self._api.label(instance, LOGIN_KEYS, resource.digest)
 
-    async def remove(self, fixture: LoginKeys) -> None:
-        await self.add(replace(fixture, digest=_NO_KEYS))
+    async def remove(self, resource: LoginKeys) -> None:
+        await self.add(replace(resource, digest=_NO_KEYS))
 
 
-async def _each_then_look(changes: Sequence[tuple[Any, Fixture]], unmet: str) -> None:
+async def _each_then_look(changes: Sequence[tuple[Any, CloudResource]], unmet: str) -> None:
     """One that must wait does not hold up the rest. Nothing counts as done before it is seen."""
     waits = []
-    for change, fixture in changes:
+    for change, resource in changes:
         try:
-            await change(fixture)
+            await change(resource)
         except NotYetError as wait:
             waits.append(wait)
     if waits:
         raise waits[0]
     if changes:
-        fixture = changes[0][1]
-        raise NotYetError(f"The cloud's {_NOUNS[type(fixture)]} ({fixture}) {unmet}.")
+        resource = changes[0][1]
+        raise NotYetError(f"The cloud's {_NOUNS[type(resource)]} ({resource}) {unmet}.")
 
 
 _NOUNS = {

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import stamina
 
-from keelwright.errors import KeelwrightError, UnreachableError
+from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class HiccupError(UnreachableError):
 class NotYetError(KeelwrightError):
     """Something is still being made, freed or shown. The caller must look again before it acts."""
 
-    default_code = "cloud-timeout"
+    default_code = Code.CLOUD_TIMEOUT
 
     def __init__(self, message: str, remedy: str = "Look at it in the cloud's console, and run this again.") -> None:
         super().__init__(message, remedy)

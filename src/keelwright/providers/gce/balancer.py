@@ -40,21 +40,21 @@ class ProxyBalancer:
         # The address is the first to come and the last to go.
         return {HALF_A_BALANCER} if rule or check or await self.piece("addresses") else set()
 
-    async def add(self, fixture: Balancer) -> None:
+    async def add(self, resource: Balancer) -> None:
         await require_proxy_subnet(self.project)
         address, check = await self.piece("addresses"), await self.piece("healthChecks")
-        if (address and address["address"] != fixture.address) or (
-            check and check["httpsHealthCheck"]["port"] != fixture.server_port
+        if (address and address["address"] != resource.address) or (
+            check and check["httpsHealthCheck"]["port"] != resource.server_port
         ):
-            await self.remove(fixture)
+            await self.remove(resource)
             raise NotYetError("A half-made balancer with other settings is still being deleted.")
-        subnet = subnet_with(IPv4Address(fixture.address), await self.machines.subnets(), "endpoint.address")
+        subnet = subnet_with(IPv4Address(resource.address), await self.machines.subnets(), "endpoint.address")
         common = {"name": self.name, "description": self.project.description()}
-        for collection, body in zip(_PIECES, self._bodies(fixture, subnet.id), strict=True):
+        for collection, body in zip(_PIECES, self._bodies(resource, subnet.id), strict=True):
             if await self.piece(collection) is None:
                 await self.project.insert(f"{self.project.region}/{collection}", common | body)
 
-    async def remove(self, fixture: Balancer) -> None:
+    async def remove(self, resource: Balancer) -> None:
         for collection in reversed(_PIECES):
             for group in await self.groups() if collection == "healthChecks" else ():
                 await self.project.delete(group)
@@ -109,16 +109,16 @@ class Endpoints:
         """None that is not also seen: an endpoint is listed until it has drained."""
         return set()
 
-    async def add(self, fixture: Backend) -> None:
-        instance = await self._balancer.machines.one(Kind.INSTANCE, fixture.host)
+    async def add(self, resource: Backend) -> None:
+        instance = await self._balancer.machines.one(Kind.INSTANCE, resource.host)
         interface = instance.raw["networkInterfaces"][0]
         async with self._changing_groups:
             group, port = await self._group(str(instance.zone), relative(interface["subnetwork"]))
         endpoint = {"instance": instance.id, "ipAddress": interface["networkIP"], "port": port}
         await self._project.change("POST", f"{group}/attachNetworkEndpoints", {"networkEndpoints": [endpoint]})
 
-    async def remove(self, fixture: Backend) -> None:
-        if found := (await self._endpoints()).get(fixture):
+    async def remove(self, resource: Backend) -> None:
+        if found := (await self._endpoints()).get(resource):
             group, listed = found
             body = {"networkEndpoints": [listed["networkEndpoint"]]}
             await self._project.change("POST", f"{group}/detachNetworkEndpoints", body)

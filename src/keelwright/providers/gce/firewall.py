@@ -42,15 +42,15 @@ class Rules:
                 found.add(replace(opening, is_edited=True))
         return found
 
-    async def add(self, fixture: Opening) -> None:
-        body = await self._body(fixture)
-        if rule := (await self._rules()).get(fixture):
+    async def add(self, resource: Opening) -> None:
+        body = await self._body(resource)
+        if rule := (await self._rules()).get(resource):
             await self.project.change("PUT", path_of(rule), body)
         else:
             await self.project.insert(f"{self.project.root}/global/firewalls", body)
 
-    async def remove(self, fixture: Opening) -> None:
-        if rule := (await self._rules()).get(replace(fixture, is_edited=False)):
+    async def remove(self, resource: Opening) -> None:
+        if rule := (await self._rules()).get(replace(resource, is_edited=False)):
             await self.project.delete(rule)
 
     async def _rules(self) -> dict[Opening, Json]:
@@ -95,11 +95,11 @@ class Memberships:
             if self.project.name(group) in instance.raw["tags"].get("items", ())
         }
 
-    async def add(self, fixture: Membership) -> None:
-        await self._set(fixture, is_member=True)
+    async def add(self, resource: Membership) -> None:
+        await self._set(resource, is_member=True)
 
-    async def remove(self, fixture: Membership) -> None:
-        await self._set(fixture, is_member=False)
+    async def remove(self, resource: Membership) -> None:
+        await self._set(resource, is_member=False)
 
     async def _set(self, membership: Membership, *, is_member: bool) -> None:
         instance = (await self.machines.one(Kind.INSTANCE, membership.host)).raw

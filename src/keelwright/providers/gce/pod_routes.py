@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from keelwright.errors import KeelwrightError
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.state.cloud_inventory import PodRoute
 from keelwright.providers.cloud.api import HOST, Kind, digest, is_ours
 from keelwright.providers.gce.machines import ComputeMachines
@@ -17,30 +17,30 @@ class Routes:
     async def seen(self) -> set[PodRoute]:
         return set(await self._routes())
 
-    async def add(self, fixture: PodRoute) -> None:
+    async def add(self, resource: PodRoute) -> None:
         project, collection = self.project, f"{self.project.root}/global/routes"
         # GCE would take a second route to the range, and share the traffic between the two.
-        for rival in await project.listed(collection, filter=f'destRange eq "{fixture.pods}"'):
+        for rival in await project.listed(collection, filter=f'destRange eq "{resource.pods}"'):
             if last_part(rival["network"]) == project.spec.provider.network and not is_ours(
                 project.spec, labels_of(rival)
             ):
                 raise KeelwrightError(
-                    f"{fixture.host}: the route {rival['name']} already sends {fixture.pods} elsewhere.",
+                    f"{resource.host}: the route {rival['name']} already sends {resource.pods} elsewhere.",
                     "Delete that route, or give this cluster another network.pods.",
-                    code="route-taken",
+                    code=Code.ROUTE_TAKEN,
                 )
         body = {
-            "name": project.name("pods", digest(fixture.host, fixture.pods)),
-            "description": project.description({HOST: fixture.host}),
+            "name": project.name("pods", digest(resource.host, resource.pods)),
+            "description": project.description({HOST: resource.host}),
             "network": project.network,
-            "destRange": fixture.pods,
-            "nextHopIp": (await self.machines.one(Kind.ADDRESS, fixture.host)).address,
+            "destRange": resource.pods,
+            "nextHopIp": (await self.machines.one(Kind.ADDRESS, resource.host)).address,
             "priority": 1000,
         }
         await project.insert(collection, body)
 
-    async def remove(self, fixture: PodRoute) -> None:
-        if route := (await self._routes()).get(fixture):
+    async def remove(self, resource: PodRoute) -> None:
+        if route := (await self._routes()).get(resource):
             await self.project.delete(route)
 
     async def _routes(self) -> dict[PodRoute, Json]:

@@ -15,7 +15,7 @@ import requests
 from google.auth import exceptions
 from google.auth.transport.requests import AuthorizedSession
 
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.cloud.api import digest, is_ours, name_prefix, owner_labels
 from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending, settled
@@ -95,7 +95,7 @@ class Project:
                 raise KeelwrightError(
                     f"{collection}/{body['name']} exists, and does not carry this cluster's labels.",
                     "Put the labels back, or delete it.",
-                    code="not-ours",
+                    code=Code.NOT_OURS,
                 ) from None
 
     async def delete(self, described: Mapping[str, Any]) -> None:
@@ -121,9 +121,9 @@ class Project:
         except ValueError:
             raise HiccupError(f"GCE answered {what} with status {response.status_code} and no JSON.") from None
         if not response.ok:
-            said = answer.get("error", {})
-            reason = (said.get("errors") or [{}])[0].get("reason", "")
-            raise _error_of(what, response.status_code, reason, said.get("message", ""))
+            output = answer.get("error", {})
+            reason = (output.get("errors") or [{}])[0].get("reason", "")
+            raise _error_of(what, response.status_code, reason, output.get("message", ""))
         return answer
 
     def _session(self) -> Any:
@@ -164,31 +164,33 @@ def last_part(link: str) -> str:
 def _of_all_scopes(page: Json, path: str) -> list[Json]:
     """A zone that could not be asked is not an empty one."""
     scopes: dict[str, Json] = page["items"]
-    silent = [name for name, scope in scopes.items() if scope.get("warning", {}).get("code") == "UNREACHABLE"]
-    if silent := silent or page.get("unreachables", []):
-        raise KeelwrightError(f"GCE cannot list {path} in {', '.join(silent)}.", "Try again later.", code="cloud")
+    unreachable = [name for name, scope in scopes.items() if scope.get("warning", {}).get("code") == "UNREACHABLE"]
+    if unreachable := unreachable or page.get("unreachables", []):
+        raise KeelwrightError(
+            f"GCE cannot list {path} in {', '.join(unreachable)}.", "Try again later.", code=Code.CLOUD
+        )
     return [each for scope in scopes.values() for each in scope.get(last_part(path), ())]
 
 
-def _error_of(what: str, status: int, reason: str, said: str) -> KeelwrightError:
+def _error_of(what: str, status: int, reason: str, output: str) -> KeelwrightError:
     # A call says `resourceNotReady`, and an operation `RESOURCE_NOT_READY`.
     kind = re.sub("[^a-z]", "", reason.lower())
-    message = f"GCE refused {what}: {reason or status}: {said.rstrip('.')}."
+    message = f"GCE refused {what}: {reason or status}: {output.rstrip('.')}."
     if "exhausted" in kind:
-        return KeelwrightError(message, "Try again later, or choose another machine type or zone.", code="quota")
+        return KeelwrightError(message, "Try again later, or choose another machine type or zone.", code=Code.QUOTA)
     if "rate" in kind or status == 429 or status >= 500:
         return HiccupError(message)
     if "quota" in kind:
-        return KeelwrightError(message, "Have that quota raised, and run this again.", code="quota")
+        return KeelwrightError(message, "Have that quota raised, and run this again.", code=Code.QUOTA)
     if status == 401:
-        return KeelwrightError(message, _CREDENTIALS_REMEDY, code="permission")
+        return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if status == 403:
-        return KeelwrightError(message, "Grant it. docs/clouds.md lists all that is needed.", code="permission")
+        return KeelwrightError(message, "Grant it. docs/clouds.md lists all that is needed.", code=Code.PERMISSION)
     if status == 409:
         return TakenError(message)
     # What only the file can name will not come by waiting.
-    if status == 404 and not re.search(r"/(images|networks|machineTypes|diskTypes)/|'projects/[^/]+'", said):
+    if status == 404 and not re.search(r"/(images|networks|machineTypes|diskTypes)/|'projects/[^/]+'", output):
         return MissingError(message)
     if status == 412 or "inuse" in kind or "notready" in kind:
         return NotYetError(message)
-    return KeelwrightError(message, "Check the provider's settings in the file.", code="cloud")
+    return KeelwrightError(message, "Check the provider's settings in the file.", code=Code.CLOUD)

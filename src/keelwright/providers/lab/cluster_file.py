@@ -13,7 +13,7 @@ from keelwright.model.spec.provider import LAB_VM
 
 # The last byte of each address. .100 to .199 stay free for hosts and endpoints that the user adds.
 VIP = 10
-MASTERS = range(11, 20)
+CONTROL_PLANES = range(11, 20)
 ETCD_HOSTS = range(21, 30)
 WORKERS = (*range(31, 100), *range(200, 255))
 
@@ -33,17 +33,17 @@ class Shape:
         types = [host.machine_type for host in spec.hosts if host.roles == (Role.WORKER,)]
         return cls(
             name=spec.name,
-            control_planes=len(spec.masters),
+            control_planes=len(spec.control_planes),
             workers=types.count(None),
             vm_workers=types.count(LAB_VM),
-            etcd=sum(host.is_etcd and not host.is_master for host in spec.hosts),
+            etcd=sum(host.is_etcd and not host.is_control_plane for host in spec.hosts),
             kubernetes=spec.kubernetes.version,
             image=spec.provider.image,
         )
 
     def check(self) -> None:
         for flag, count, least, most in (
-            ("--control-planes", self.control_planes, 1, len(MASTERS)),
+            ("--control-planes", self.control_planes, 1, len(CONTROL_PLANES)),
             ("--workers", self.workers, 0, len(WORKERS)),
             ("--vm-workers", self.vm_workers, 0, len(WORKERS) - self.workers),
             ("--etcd", self.etcd, 0, len(ETCD_HOSTS)),
@@ -53,15 +53,15 @@ class Shape:
 
 
 def cluster_file(shape: Shape, subnet: IPv4Network, login_key: Path) -> str:
-    master_roles = ["control-plane"]
+    control_plane_roles = ["control-plane"]
     if not shape.etcd:
-        master_roles.append("etcd")
+        control_plane_roles.append("etcd")
     if not shape.workers + shape.vm_workers:
-        master_roles.append("worker")
+        control_plane_roles.append("worker")
     hosts = "".join(
         f"  - {{name: {prefix}{number}, address: {subnet[last]}, roles: [{', '.join(roles)}]{more}}}\n"
         for prefix, addresses, roles, more in (
-            ("cp", MASTERS[: shape.control_planes], master_roles, ""),
+            ("cp", CONTROL_PLANES[: shape.control_planes], control_plane_roles, ""),
             ("etcd", ETCD_HOSTS[: shape.etcd], ["etcd"], ""),
             ("w", WORKERS[: shape.workers], ["worker"], ""),
             ("vm", WORKERS[shape.workers :][: shape.vm_workers], ["worker"], f", machineType: {LAB_VM}"),

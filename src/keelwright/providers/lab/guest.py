@@ -14,7 +14,7 @@ from keelwright.model.spec.provider import LAB_VM
 from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import hardware_address, port_of
-from keelwright.providers.lab.programs import require_programs, run
+from keelwright.providers.lab.programs import require_binaries, run
 
 QEMU = "qemu-system-x86_64"
 _ROOT_DISK_BYTES = 16 << 30
@@ -26,7 +26,7 @@ _EMULATED_PROCESSOR = "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt"
 def require_qemu() -> None:
     if platform.machine() != "x86_64":
         raise InputError("The lab runs virtual machines only on an amd64 workstation.", "Use ordinary workers.")
-    require_programs({QEMU: "qemu-system-x86"})
+    require_binaries({QEMU: "qemu-system-x86"})
 
 
 def accelerator(cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> tuple[str, ...]:

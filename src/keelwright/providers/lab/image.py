@@ -8,7 +8,7 @@ from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.model.reports.events import Emit, Note
 from keelwright.providers.lab.files import exclusively
 from keelwright.providers.lab.guest import Guest, require_qemu
-from keelwright.providers.lab.programs import require_programs, run
+from keelwright.providers.lab.programs import require_binaries, run
 
 SUITES = {"debian12": "bookworm", "debian13": "trixie"}
 
@@ -67,7 +67,7 @@ def ensure_image(cache: Path, emit: Emit, name: str | None = None, machine_type:
     image = cache / "lab-images" / f"{suite}-{recipe}"
     with exclusively(image.with_suffix(".lock")):
         if not image.exists():
-            require_programs({"mmdebstrap": "mmdebstrap"})
+            require_binaries({"mmdebstrap": "mmdebstrap"})
             emit(Note(f"Building the lab's image {title}. This happens once, and takes about a minute."))
             draft = image.with_suffix(".new")
             shutil.rmtree(draft, ignore_errors=True)

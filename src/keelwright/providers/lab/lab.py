@@ -10,14 +10,14 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Self
 
-from keelwright.errors import InputError, KeelwrightError, RefusedError
+from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.providers.lab import faults
 from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.guest import Guest, machine_in
 from keelwright.providers.lab.machine import LOGIN_KEY, Machine
 from keelwright.providers.lab.network import Switch, workstation_routes
-from keelwright.providers.lab.programs import load_modules, require_programs, require_root, run
+from keelwright.providers.lab.programs import load_modules, require_binaries, require_root, run
 
 SUBNETS = IPv4Network("10.213.0.0/16")
 # What a run that was killed before it had described the lab can have left.
@@ -97,7 +97,7 @@ class Lab:
             )
 
     def prepare(self, subnet: IPv4Network, cluster_file: str = "") -> None:
-        require_programs()
+        require_binaries()
         load_modules()
         self.require_subnet(subnet)
         if {entry.name for entry in self.folder.glob("*")} - _FIRST_FILES and not self.exists:
@@ -121,7 +121,7 @@ class Lab:
                 raise RefusedError(
                     f"{name}: the machine at {address} is {other.name}.",
                     "A host cannot be renamed. Put the name back, or give the new host another address.",
-                    code="wrong-host",
+                    code=Code.WRONG_HOST,
                 )
 
     def create(

@@ -27,8 +27,8 @@ def require_root() -> None:
         raise InputError("The lab needs root on Linux to make its hosts: run this command with sudo.")
 
 
-def require_programs(packages: Mapping[str, str] = DEBIAN_PACKAGE_OF) -> None:
-    missing = sorted({package for program, package in packages.items() if not shutil.which(program)})
+def require_binaries(packages: Mapping[str, str] = DEBIAN_PACKAGE_OF) -> None:
+    missing = sorted({package for binary, package in packages.items() if not shutil.which(binary)})
     if missing:
         raise InputError("The lab lacks programs on this workstation.", f"Install {', '.join(missing)}.")
 
@@ -47,8 +47,8 @@ def run(*command: str | Path, stdin: str = "") -> str:
         ["setpriv", "--pdeathsig", "KILL", *words], input=stdin, capture_output=True, text=True, check=False
     )
     if done.returncode != 0:
-        said = "\n".join(done.stderr.strip().splitlines()[-8:])
-        raise KeelwrightError(f"The lab could not run `{' '.join(words)[:200]}`: {said}")
+        output = "\n".join(done.stderr.strip().splitlines()[-8:])
+        raise KeelwrightError(f"The lab could not run `{' '.join(words)[:200]}`: {output}")
     return done.stdout
 
 

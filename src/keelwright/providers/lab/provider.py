@@ -6,7 +6,7 @@ from dataclasses import replace
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from keelwright.errors import RefusedError
+from keelwright.errors import Code, RefusedError
 from keelwright.model.access import Access, access_to
 from keelwright.model.machines import NoAccess
 from keelwright.model.reports.events import Emit
@@ -23,7 +23,7 @@ def subnet_of(spec: ClusterSpec) -> IPv4Network:
 
 def processor_share(spec: ClusterSpec, host: Host) -> float:
     """All workers together claim no more than three hosts: on a 33rd of two cores a master cannot answer SSH."""
-    workers = [each.name for each in spec.hosts if not (each.is_master or each.is_etcd)]
+    workers = [each.name for each in spec.hosts if not (each.is_control_plane or each.is_etcd)]
     return min(1, _SHARES_OF_ALL_WORKERS / len(workers)) if host.name in workers else 1
 
 
@@ -59,13 +59,13 @@ class LabProvider:
             raise RefusedError(
                 f"{host.name}: the lab's machine has the address {machine.address}, not {host.address}.",
                 "Put the address back, or give the new host a new name.",
-                code="address-changed",
+                code=Code.ADDRESS_CHANGED,
             )
         if host in self._spec.hosts and machine.type != host.machine_type:
             raise RefusedError(
                 f"{host.name}: the lab's machine is {'a' if machine.type else 'not a'} virtual one, unlike the file's.",
                 "Put its `machineType` back, or give the new host a new name.",
-                code="wrong-host",
+                code=Code.WRONG_HOST,
             )
         if not (wired and machine.is_on):
             return NoAccess.OFF

@@ -5,7 +5,7 @@ from itertools import groupby
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_flags import authentication_config_version, kubernetes_version_flags
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
 from keelwright.model.spec.cluster import ExternalEtcd, Host
 from keelwright.model.spec.login import Authentication
@@ -13,8 +13,8 @@ from keelwright.model.state.record import Keys, Trust
 from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags, json_file
-from keelwright.render.context import ETCD_CLIENT, Blueprint, EtcdAccess
-from keelwright.render.credentials import authority_file
+from keelwright.render.context import ETCD_CLIENT, EtcdAccess, RenderContext
+from keelwright.render.credentials import ca_file
 
 KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
 FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
@@ -62,12 +62,14 @@ def service_account_key(keys: Keys) -> File:
     return File(f"{paths.PKI}/sa.key", keys.service_account.private, secret=True)
 
 
-def _serving_leaf(blueprint: Blueprint, host: Host) -> Leaf:
-    spec = blueprint.spec
-    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", blueprint.api_service_address}
+def _serving_leaf(context: RenderContext, host: Host) -> Leaf:
+    spec = context.spec
+    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", context.api_service_address}
     names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
     names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
-    names |= {door.address for door in blueprint.doors} | set(spec.endpoint.names if spec.endpoint else ())
+    names |= {endpoint.address for endpoint in context.api_endpoints} | set(
+        spec.endpoint.names if spec.endpoint else ()
+    )
     serves = tuple(sorted(names))
     return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=serves, is_client=False, is_reread=True)
 
@@ -80,7 +82,7 @@ def _graceful_stop(url: str) -> File:
 # client to come back on a new connection.
 [ -n "${{MAINPID:-}}" ] || exit 0
 {{ sleep {SHUTDOWN_DELAY + 1}; echo '{review}'; }} |
-  curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {authority_path(Trust.KUBERNETES)} \\
+  curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {ca_path(Trust.KUBERNETES)} \\
     --local-port {UNDIVERTED_PORTS} \\
     --cert {KUBELET_CLIENT.certificate_path} --key {KUBELET_CLIENT.key_path} -H 'Content-Type: application/json' \\
     -X POST -T - {url}/apis/authentication.k8s.io/v1/selfsubjectreviews &
@@ -92,7 +94,7 @@ while kill -0 "$MAINPID" 2>/dev/null; do sleep 0.1; done
     return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
 
 
-def _authentication(release: Release, wished: Authentication) -> File:
+def _authentication(release: Release, desired: Authentication) -> File:
     """Balancers and probes carry no credentials. They get the health paths, and nobody gets more."""
     version = authentication_config_version(release.version)
     conditions = [{"path": path} for path in ("/healthz", "/livez", "/readyz")]
@@ -102,8 +104,8 @@ def _authentication(release: Release, wished: Authentication) -> File:
         "anonymous": {"enabled": True, "conditions": conditions},
     }
     # The server would reload these by itself, but passes over bad ones. At its start it refuses them.
-    if wished.jwt:
-        document["jwt"] = [each.model_dump(exclude_none=True) for each in wished.jwt]
+    if desired.jwt:
+        document["jwt"] = [each.model_dump(exclude_none=True) for each in desired.jwt]
     return json_file(paths.config(API_SERVER, "authentication.json"), document)
 
 
@@ -130,18 +132,18 @@ def _external_credentials(external: ExternalEtcd | None, store: EtcdAccess) -> l
     return [File(path, text, secret=True) for path, text in places if path and text]
 
 
-def api_server(blueprint: Blueprint, host: Host) -> Component:
-    spec, keys = blueprint.spec, blueprint.record.keys
-    release = blueprint.release(API_SERVER, host.name)
+def api_server(context: RenderContext, host: Host) -> Component:
+    spec, keys = context.spec, context.record.keys
+    release = context.release(API_SERVER, host.name)
     settings = release.spec.kubernetes.api_server
-    serving = _serving_leaf(blueprint, host)
+    serving = _serving_leaf(context, host)
     authentication, encryption, signing_key = (
         _authentication(release, spec.kubernetes.authentication),
         _encryption(keys),
         service_account_key(keys),
     )
     verifying_key = File(f"{paths.PKI}/sa.pub", "".join(pair.public for pair in keys.token_keys), mode=0o644)
-    external, store = spec.etcd.external, blueprint.etcd_access(host)
+    external, store = spec.etcd.external, context.etcd_access(host)
     ours = {
         "advertise-address": spec.node_addresses(host).texts[0],
         "bind-address": host.address,
@@ -149,7 +151,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "tls-cert-file": serving.certificate_path,
         "tls-private-key-file": serving.key_path,
         "tls-min-version": "VersionTLS12",
-        "client-ca-file": authority_path(Trust.KUBERNETES),
+        "client-ca-file": ca_path(Trust.KUBERNETES),
         "authentication-config": authentication.path,
         **kubernetes_version_flags(API_SERVER, release.version, release.emulated),
         "authorization-mode": "Node,RBAC",
@@ -161,7 +163,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "etcd-certfile": store.cert,
         "etcd-keyfile": store.key,
         "encryption-provider-config": encryption.path,
-        "kubelet-certificate-authority": authority_path(Trust.KUBERNETES),
+        "kubelet-certificate-authority": ca_path(Trust.KUBERNETES),
         "kubelet-client-certificate": KUBELET_CLIENT.certificate_path,
         "kubelet-client-key": KUBELET_CLIENT.key_path,
         "kubelet-preferred-address-types": "InternalIP",
@@ -171,7 +173,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "service-account-signing-key-file": signing_key.path,
         "proxy-client-cert-file": FRONT_PROXY_CLIENT.certificate_path,
         "proxy-client-key-file": FRONT_PROXY_CLIENT.key_path,
-        "requestheader-client-ca-file": authority_path(Trust.FRONT_PROXY),
+        "requestheader-client-ca-file": ca_path(Trust.FRONT_PROXY),
         "requestheader-allowed-names": FRONT_PROXY_CLIENT.user,
         "requestheader-username-headers": "X-Remote-User",
         "requestheader-group-headers": "X-Remote-Group",
@@ -186,7 +188,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         "shutdown-watch-termination-grace-period": "2s",
         **hardening.profile_flags(spec, API_SERVER),
     }
-    url, authority = f"https://{host.address}:{settings.port}", authority_path(Trust.KUBERNETES)
+    url, ca = f"https://{host.address}:{settings.port}", ca_path(Trust.KUBERNETES)
     stop = _graceful_stop(url)
     return Component(
         name=API_SERVER,
@@ -194,7 +196,7 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         command=(f"{paths.current(API_SERVER)}/{API_SERVER}", *flags(ours, settings)),
         artifacts=(Artifact(API_SERVER, release.version),),
         files=(
-            *(authority_file(keys, trust) for trust in Trust),
+            *(ca_file(keys, trust) for trust in Trust),
             *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
             *_external_credentials(external, store),
             *hardening.admission_files(spec),
@@ -202,8 +204,8 @@ def api_server(blueprint: Blueprint, host: Host) -> Component:
         leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
         settings=settings,
         # Restarting an API server does not bring etcd back, and drops its caches and watches.
-        liveness=HttpProbe(f"{url}/livez?exclude=etcd", authority),
-        readiness=HttpProbe(f"{url}/readyz", authority),
+        liveness=HttpProbe(f"{url}/livez?exclude=etcd", ca),
+        readiness=HttpProbe(f"{url}/readyz", ca),
         after=(ETCD_BALANCER,),
         unless_exists=paths.FENCE,
         stop_script=stop.path,

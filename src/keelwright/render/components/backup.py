@@ -10,7 +10,7 @@ from keelwright.model.spec.syntax.backup import S3_SCHEME
 from keelwright.model.state.backups import destination_of
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.components.backup_script import NOTE_SCHEDULED, rclone_environment, storing_script
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.outbound import proxy_environment
 
 JOB = f"{BACKUP}-run"
@@ -48,29 +48,31 @@ IOWeight=20
 """
 
 
-def backup_tools(blueprint: Blueprint) -> tuple[Artifact, ...]:
+def backup_tools(context: RenderContext) -> tuple[Artifact, ...]:
     """What a master needs besides etcd's programs."""
-    backup = blueprint.spec.backup
+    backup = context.spec.backup
     is_needed = {"age": bool(backup.recipients), "rclone": _is_in_s3(backup)}
-    return tuple(blueprint.companion(name) for name, needed in is_needed.items() if needed)
+    return tuple(context.dependency(name) for name, needed in is_needed.items() if needed)
 
 
-def backup_now_script(blueprint: Blueprint, host: Host) -> str:
+def backup_now_script(context: RenderContext, host: Host) -> str:
     """Prints only the backup's location. It may hold a secret, and so is for a shell's standard input."""
-    backup = blueprint.spec.backup
+    backup = context.spec.backup
     to, keep = destination_of(backup), backup.keep
-    return f"(\n{storing_script(blueprint, host, to, keep, _credentials(blueprint.spec))}) </dev/null\n"
+    return f"(\n{storing_script(context, host, to, keep, _credentials(context.spec))}) </dev/null\n"
 
 
-def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
+def backup_schedule(context: RenderContext, host: Host) -> Component:
     """A unit that only starts the timer, which is part of it and so stops with it."""
-    backup = blueprint.spec.backup
+    backup = context.spec.backup
     schedule = backup.effective_schedule
     assert schedule, "only a cluster with a schedule has this component"
     is_spread = not (backup.schedule or _is_in_s3(backup))
     # Masters share a bucket, and take turns. Each has a folder of its own, which is lost with it.
-    rank = sum(master.name < host.name for master in blueprint.spec.masters) if _is_in_s3(backup) else 0
-    script = storing_script(blueprint, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
+    rank = (
+        sum(control_plane.name < host.name for control_plane in context.spec.control_planes) if _is_in_s3(backup) else 0
+    )
+    script = storing_script(context, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
     files = [
         File(_START, _start_script(schedule)),
         File(f"{paths.UNITS}/{JOB}.timer", _timer(schedule, is_spread=is_spread), mode=0o644),
@@ -79,13 +81,13 @@ def backup_schedule(blueprint: Blueprint, host: Host) -> Component:
         File(SCRIPT, script, effect=Effect.NONE),
     ]
     if _is_in_s3(backup):
-        files.append(File(_CREDENTIALS, _credentials(blueprint.spec), secret=True, effect=Effect.NONE))
+        files.append(File(_CREDENTIALS, _credentials(context.spec), secret=True, effect=Effect.NONE))
     is_set = ShellProbe(f"systemctl is-active --quiet {JOB}.timer")
     return Component(
         name=BACKUP,
         description="The schedule of backups",
         command=("/bin/sh", _START),
-        artifacts=backup_tools(blueprint),
+        artifacts=backup_tools(context),
         files=tuple(files),
         liveness=is_set,
         readiness=is_set,

@@ -18,7 +18,7 @@ from keelwright.model.state.backups import (
     RECORD,
     SNAPSHOT,
 )
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.outbound import PROXY_VARIABLES, TRUST_VARIABLE
 
 WORK = f"{paths.STATE}/backup-work"
@@ -337,13 +337,13 @@ yield_to_others() {{
 """
 
 
-def streaming_script(blueprint: Blueprint, host: Host, *, is_last_resort: bool = True) -> str:
+def streaming_script(context: RenderContext, host: Host, *, is_last_resort: bool = True) -> str:
     """Prints the archive, unencrypted, for the workstation to store.
 
     A host whose own member is damaged has a doubtful disk, and leaves the backup to another if there is one.
     """
     return f"""\
-{_taking(blueprint, host)}
+{_taking(context, host)}
 only_if_sound={"1" if host.is_etcd and not is_last_resort else ""}
 check_room() {{ require_room {paths.STATE} $size; }}
 on_failure() {{ :; }}
@@ -354,40 +354,40 @@ pack </dev/null
 
 
 def storing_script(
-    blueprint: Blueprint, host: Host, to: str, keep: int, credentials: str, *, rank: int = 0, turn_seconds: int = 30
+    context: RenderContext, host: Host, to: str, keep: int, credentials: str, *, rank: int = 0, turn_seconds: int = 30
 ) -> str:
     """Prints the new backup's location. `credentials` is sh that does what `rclone_environment` does."""
-    recipients = blueprint.spec.backup.recipients
+    recipients = context.spec.backup.recipients
     backups.require_recipients(to, recipients)
     if to.startswith(S3_SCHEME):
         path = PurePosixPath(to.removeprefix(S3_SCHEME))
         destination = f"{S3_SCHEME}{path}"
-        place = _variables(remote=f":s3:{path}", authorities="".join(blueprint.spec.trust))
-        bucket = _BUCKET.replace(_RCLONE_FOLDER, paths.unpacked(blueprint.companion("rclone")))
+        place = _variables(remote=f":s3:{path}", authorities="".join(context.spec.trust))
+        bucket = _BUCKET.replace(_RCLONE_FOLDER, paths.unpacked(context.dependency("rclone")))
         place += f"load_credentials() {{\n{credentials}}}{bucket}"
     else:
         path = PurePosixPath(to)
         destination = f"{backups.HOST_SCHEME}{host.name}{path}".rstrip("/")
         place = _variables(folder=path) + _FOLDER
     if recipients:
-        age = paths.unpacked(blueprint.companion("age"))
+        age = paths.unpacked(context.dependency("age"))
         seal = shlex.join((f"{age}/age", *(f"--recipient={each}" for each in recipients)))
         warning = ""
     else:
         seal, warning = "cat", "echo 'warning: the backup holds every key, and is not encrypted' >&2\n"
         warning *= not backups.is_in_state_folder(to)
     settings = _variables(
-        series=backups.series_of(blueprint.record),
+        series=backups.series_of(context.record),
         suffix=PLAIN + ENCRYPTED * bool(recipients),
         destination=destination,
         destination_json=json.dumps(destination),
         keep=keep,
-        is_bounded="1" if to == backups.DEFAULT_FOLDER and not blueprint.spec.backup.to else "",
+        is_bounded="1" if to == backups.DEFAULT_FOLDER and not context.spec.backup.to else "",
         rank=rank,
         turn_seconds=turn_seconds,
     )
     return f"""\
-{_taking(blueprint, host)}{_NOTES}{settings}{place}{_STORING}
+{_taking(context, host)}{_NOTES}{settings}{place}{_STORING}
 seal() {{ {seal}; }}
 yield_to_others "$@"
 prepare
@@ -415,16 +415,16 @@ def noting_script(good: backups.GoodBackup) -> str:
     return _NOTES + shlex.join(("note_good", good.time.isoformat(), json.dumps(good.location)))
 
 
-def _taking(blueprint: Blueprint, host: Host) -> str:
+def _taking(context: RenderContext, host: Host) -> str:
     """Leaves etcd's endpoints in "$@"."""
-    access = blueprint.etcd_access(host)
+    access = context.etcd_access(host)
     files = {"cacert": access.ca, "cert": access.cert, "key": access.key}
     tls = shlex.join(f"--{flag}={path}" for flag, path in files.items() if path)
     return f"""\
-{_BASICS}{_variables(cluster_name=blueprint.spec.name, cluster_uid=blueprint.record.cluster_uid, host=host.name)}\
+{_BASICS}{_variables(cluster_name=context.spec.name, cluster_uid=context.record.cluster_uid, host=host.name)}\
 set -- {shlex.join(access.endpoints)}
 programs={paths.current("etcd")}
-[ -x $programs/etcdctl ] || programs={paths.unpacked(blueprint.etcd_program)}
+[ -x $programs/etcdctl ] || programs={paths.unpacked(context.etcd_binary)}
 # A proxy or an ETCDCTL_ setting of the host's would lead it astray.
 etcdctl() {{ env -i $programs/etcdctl {tls} "$@"; }}
 {_TAKING}"""

@@ -8,7 +8,7 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.member_names import slot_of
 from keelwright.model.state.record import Trust
 from keelwright.render.component import Component, HttpProbe
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 BACKEND = "servers"
 # Of a master's connections. Further ones are spread over all servers.
@@ -25,43 +25,45 @@ def has_a_server(component: str) -> HttpProbe:
     return HttpProbe("http://balancer/readyz", socket=paths.balancer_socket(component, "health"))
 
 
-def api_balancer(blueprint: Blueprint, host: Host) -> Component:
-    spec = blueprint.spec
+def api_balancer(context: RenderContext, host: Host) -> Component:
+    spec = context.spec
     binds = [f"127.0.0.1:{ports.API_BALANCER}"]
-    if host.is_master:
+    if host.is_control_plane:
         # `transparent` binds an address that the host does not hold yet.
-        binds += [f"{door} transparent" for door in blueprint.vips]
-    port, authority = spec.kubernetes.api_server.port, roots_file(API_BALANCER, blueprint, Trust.KUBERNETES)
+        binds += [f"{endpoint} transparent" for endpoint in context.vips]
+    port, ca = spec.kubernetes.api_server.port, roots_file(API_BALANCER, context, Trust.KUBERNETES)
     backend = f"""\
   balance roundrobin
   http-check send meth GET uri /readyz
   # A server that fails its check keeps its connections: it may be shutting down gracefully.
-  default-server check check-ssl ca-file {authority.path} verifyhost kubernetes
+  default-server check check-ssl ca-file {ca.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1
-""" + "".join(f"  server {master.name} {master.address}:{port}\n" for master in blueprint.masters)
-    if host.name in blueprint.record.keepers:
+""" + "".join(
+        f"  server {control_plane.name} {control_plane.address}:{port}\n" for control_plane in context.control_planes
+    )
+    if host.name in context.record.state_replicas:
         backend += f"""\
   # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
   use-server {host.name} if {{ srv_conn({host.name}) lt {_MOST_KEPT_LOCAL} }}
 """
-    if host.is_master and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
+    if host.is_control_plane and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
         backend += f"""
 # Pods reach the API in the primary family, and a server binds only one address.
 listen own-server
   bind {with_port(advertised, port)}
   server {host.name} {host.address}:{port}
 """
-    text = _settings(API_BALANCER, blueprint, binds, backend)
-    return haproxy(API_BALANCER, "Balancer over the API servers", text, (authority,), after=(API_SERVER,))
+    text = _settings(API_BALANCER, context, binds, backend)
+    return haproxy(API_BALANCER, "Balancer over the API servers", text, (ca,), after=(API_SERVER,))
 
 
-def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
+def etcd_balancer(context: RenderContext, host: Host) -> Component:
     """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
-    has_own, authority = host.name in blueprint.seats, roots_file(ETCD_BALANCER, blueprint, Trust.ETCD)
+    has_own, ca = host.name in context.member_names, roots_file(ETCD_BALANCER, context, Trust.ETCD)
     servers = "".join(
-        f"  server {seat} {blueprint.address_of(seat)}:{slot_of(seat).client_port}"
-        f"{' inter 3s' if has_own and seat != host.name else ''}{_LEAVE_IF_SILENT if seat != host.name else ''}\n"
-        for seat in sorted(blueprint.seats, key=lambda seat: seat != host.name)
+        f"  server {member} {context.address_of(member)}:{slot_of(member).client_port}"
+        f"{' inter 3s' if has_own and member != host.name else ''}{_LEAVE_IF_SILENT if member != host.name else ''}\n"
+        for member in sorted(context.member_names, key=lambda member: member != host.name)
     )
     backend = f"""\
   # With a member of its own, the host uses the others only while that one refuses.
@@ -70,20 +72,20 @@ def etcd_balancer(blueprint: Blueprint, host: Host) -> Component:
   http-check send meth POST uri /v3/maintenance/status body {{}}
   http-check expect status 200
   http-check expect ! string isLearner
-  default-server check check-ssl ca-file {authority.path} crt {_ETCD_CHECKER.certificate_path}
+  default-server check check-ssl ca-file {ca.path} crt {_ETCD_CHECKER.certificate_path}
   default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 on-marked-down shutdown-sessions
 {servers}"""
-    text = _settings(ETCD_BALANCER, blueprint, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
-    return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (authority,), (_ETCD_CHECKER,), after=(ETCD,))
+    text = _settings(ETCD_BALANCER, context, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
+    return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (ca,), (_ETCD_CHECKER,), after=(ETCD,))
 
 
-def roots_file(component: str, blueprint: Blueprint, trust: Trust) -> File:
+def roots_file(component: str, context: RenderContext, trust: Trust) -> File:
     """haproxy ends a chain only at a self-signed certificate."""
-    roots = "".join(pair.anchor or pair.public for pair in blueprint.record.keys.trusted(trust))
+    roots = "".join(pair.anchor or pair.public for pair in context.record.keys.trusted(trust))
     return File(paths.config(component, "ca.crt"), roots, mode=0o644, effect=Effect.RELOAD)
 
 
-def _settings(name: str, blueprint: Blueprint, binds: list[str], backend: str) -> str:
+def _settings(name: str, context: RenderContext, binds: list[str], backend: str) -> str:
     bind_lines = "".join(f"  bind {address}\n" for address in binds)
     exporter = "  http-request use-service prometheus-exporter if { path /metrics }\n"
     return f"""\
@@ -111,7 +113,7 @@ defaults
 frontend health
   mode http
   bind {paths.balancer_socket(name, "health")} mode 600
-{exporter if blueprint.spec.monitoring.enabled else ""}\
+{exporter if context.spec.monitoring.enabled else ""}\
   http-request return status 503 if {{ path /readyz }} {{ nbsrv({BACKEND}) eq 0 }}
   http-request return status 200
 

@@ -7,7 +7,7 @@ from keelwright.model.services import CONTAINERD, POD_NETWORK, Effect, File
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.components import registries
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 CTR = f"{paths.current('containerd')}/ctr"
 PINNED = "io.cri-containerd.pinned"
@@ -31,9 +31,9 @@ def _for_cgroups(facts: Facts) -> tuple[File, ...]:
     return (_DELEGATE_DEVICES,) if facts.cgroups == 1 else ()
 
 
-def system_containerd(blueprint: Blueprint, facts: Facts) -> Component:
+def system_containerd(context: RenderContext, facts: Facts) -> Component:
     """The host's own unit runs it. Ours is delivered only for its `ctr`."""
-    tools = blueprint.companion("containerd")
+    tools = context.dependency("containerd")
     answers = ShellProbe(f"{CTR} version")
     return Component(
         name=CONTAINERD,
@@ -47,7 +47,7 @@ def system_containerd(blueprint: Blueprint, facts: Facts) -> Component:
     )
 
 
-def containerd(blueprint: Blueprint, facts: Facts) -> Component:
+def containerd(context: RenderContext, facts: Facts) -> Component:
     text = f"""\
 version = 2
 
@@ -68,8 +68,8 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
   SystemdCgroup = true
 """
-    config, *for_registries = registries.containerd_files(text, blueprint.spec.registries)
-    needed = "bridge host-local loopback portmap" if blueprint.spec.network.cni == "builtin" else ""
+    config, *for_registries = registries.containerd_files(text, context.spec.registries)
+    needed = "bridge host-local loopback portmap" if context.spec.network.cni == "builtin" else ""
     settings = hostscripts.settings(PLUGINS=paths.current("cni-plugins"), FOLDER=_CNI_PLUGINS, NEEDED=needed)
     scripts = (
         File(INSTALL_PLUGINS, hostscripts.script("cni-plugins.sh"), effect=Effect.NONE),
@@ -82,7 +82,7 @@ version = 2
         name=CONTAINERD,
         description="containerd",
         command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
-        artifacts=tuple(map(blueprint.companion, RUNTIME)),
+        artifacts=tuple(map(context.dependency, RUNTIME)),
         files=(config, *for_registries, *scripts, *_for_cgroups(facts)),
         liveness=answers,
         readiness=answers,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_flags import kubernetes_version_flags
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.dual_stack import node_prefix_v6
 from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File
 from keelwright.model.spec.cluster import ComponentSettings, Host
@@ -14,20 +14,20 @@ from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags
 from keelwright.render.components.apiserver import service_account_key
-from keelwright.render.context import Blueprint
-from keelwright.render.credentials import authority_file, local_kubeconfig
+from keelwright.render.context import RenderContext
+from keelwright.render.credentials import ca_file, local_kubeconfig
 
 
-def controller_manager(blueprint: Blueprint, host: Host) -> Component:
-    spec, keys = blueprint.spec, blueprint.record.keys
-    authority = authority_path(Trust.KUBERNETES)
-    signer = File(authority_path(Trust.KUBERNETES, "key"), keys.authorities[Trust.KUBERNETES].private, secret=True)
+def controller_manager(context: RenderContext, host: Host) -> Component:
+    spec, keys = context.spec, context.record.keys
+    ca = ca_path(Trust.KUBERNETES)
+    signer = File(ca_path(Trust.KUBERNETES, "key"), keys.authorities[Trust.KUBERNETES].private, secret=True)
     # It refuses to sign with a bundle, which the usual file is during a rotation.
     signing = File(f"{paths.PKI}/signing-ca.crt", keys.authorities[Trust.KUBERNETES].public, mode=0o644)
     token_key = service_account_key(keys)
     ours: dict[str, object] = {
         "cluster-name": spec.name,
-        "root-ca-file": authority,
+        "root-ca-file": ca,
         "cluster-signing-cert-file": signing.path,
         "cluster-signing-key-file": signer.path,
         "service-account-private-key-file": token_key.path,
@@ -46,18 +46,18 @@ def controller_manager(blueprint: Blueprint, host: Host) -> Component:
             ours["node-cidr-mask-size-ipv6"] = node_prefix_v6(spec.network.pod_ranges, spec.network.node_prefix)
         else:
             ours["node-cidr-mask-size"] = spec.network.node_prefix
-    release = blueprint.release(CONTROLLER_MANAGER, host.name)
+    release = context.release(CONTROLLER_MANAGER, host.name)
     settings, files = release.spec.kubernetes.controller_manager, (signing, signer, token_key)
-    return _elected(blueprint, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, release, settings, ours, files)
+    return _elected(context, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, release, settings, ours, files)
 
 
-def scheduler(blueprint: Blueprint, host: Host) -> Component:
-    release = blueprint.release(SCHEDULER, host.name)
-    return _elected(blueprint, SCHEDULER, ports.SCHEDULER, release, release.spec.kubernetes.scheduler, {}, ())
+def scheduler(context: RenderContext, host: Host) -> Component:
+    release = context.release(SCHEDULER, host.name)
+    return _elected(context, SCHEDULER, ports.SCHEDULER, release, release.spec.kubernetes.scheduler, {}, ())
 
 
 def _elected(
-    blueprint: Blueprint,
+    context: RenderContext,
     name: str,
     port: int,
     release: Release,
@@ -81,16 +81,16 @@ def _elected(
         "leader-elect-retry-period": "1s",
         "profiling": "false",
         **kubernetes_version_flags(name, release.version, release.emulated),
-        **hardening.profile_flags(blueprint.spec, name),
+        **hardening.profile_flags(context.spec, name),
         **own_flags,
     }
-    health = HttpProbe(f"https://127.0.0.1:{port}/healthz", authority_path(Trust.KUBERNETES))
+    health = HttpProbe(f"https://127.0.0.1:{port}/healthz", ca_path(Trust.KUBERNETES))
     return Component(
         name=name,
         description=f"Kubernetes {name.removeprefix('kube-')}",
         command=(f"{paths.current(name)}/{name}", *flags(ours, settings)),
         artifacts=(Artifact(name, release.version),),
-        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *files),
+        files=(ca_file(context.record.keys, Trust.KUBERNETES), kubeconfig, *files),
         leaves=(client, serving),
         settings=settings,
         liveness=health,

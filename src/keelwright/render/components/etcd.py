@@ -7,14 +7,14 @@ from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_flags import etcd_liveness_path, etcd_version_flags
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import ETCD, Effect, File
 from keelwright.model.spec.cluster import Host
-from keelwright.model.state.member_names import SLOTS, Slot, seat_of
+from keelwright.model.state.member_names import SLOTS, Slot, member_name_of
 from keelwright.model.state.record import Record, Trust
 from keelwright.render.component import Component, HttpProbe, flags
-from keelwright.render.context import Blueprint
-from keelwright.render.credentials import authority_file
+from keelwright.render.context import RenderContext
+from keelwright.render.credentials import ca_file
 from keelwright.render.systemd import environment_line
 
 # Where a store that has replaced another says so.
@@ -26,15 +26,15 @@ def announcement(record: Record) -> str:
     return f"{record.etcd_token} {record.least_revision}"
 
 
-def _newer_store_files(blueprint: Blueprint, host: Host) -> tuple[File, ...]:
+def _newer_store_files(context: RenderContext, host: Host) -> tuple[File, ...]:
     others = (
-        each for each in blueprint.spec.sorted_hosts if (each.is_etcd or each.is_master) and each.name != host.name
+        each for each in context.spec.sorted_hosts if (each.is_etcd or each.is_control_plane) and each.name != host.name
     )
     settings = hostscripts.settings(
         PEERS=" ".join(f"https://{each.address}:{SLOTS[ETCD].client_port}" for each in others),
         PKI=f"{paths.PKI}/etcd",
         KEY=b64encode(STORE_KEY.encode()).decode(),
-        FIRST_REVISION=blueprint.record.least_revision,
+        FIRST_REVISION=context.record.least_revision,
         TOKEN_FILE=paths.ETCD_STORE,
         MARK=paths.SUPERSEDED,
     )
@@ -53,17 +53,23 @@ def member_list(members: Iterable[tuple[str, str]]) -> str:
     return ",".join(f"{name}={peer_url}" for name, peer_url in members)
 
 
-def first_start_environment(members: Iterable[tuple[str, str]], founding_token: str | None) -> str:
+def first_start_environment(members: Iterable[tuple[str, str]], initial_cluster_token: str | None) -> str:
     """Kept out of the unit, which therefore stays the same when the members change."""
     lines = environment_line("ETCD_INITIAL_CLUSTER", member_list(members))
-    lines += environment_line("ETCD_INITIAL_CLUSTER_STATE", "new" if founding_token else "existing")
-    return lines + (environment_line("ETCD_INITIAL_CLUSTER_TOKEN", founding_token) if founding_token else "")
+    lines += environment_line("ETCD_INITIAL_CLUSTER_STATE", "new" if initial_cluster_token else "existing")
+    return lines + (
+        environment_line("ETCD_INITIAL_CLUSTER_TOKEN", initial_cluster_token) if initial_cluster_token else ""
+    )
 
 
-def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
-    release, slot, seat = blueprint.release(component, host.name), SLOTS[component], seat_of(host.name, component)
-    settings, program = release.spec.etcd, Artifact("etcd", release.version)
-    folder = paths.current("etcd") if component == ETCD else paths.unpacked(program)
+def etcd(context: RenderContext, host: Host, component: str) -> Component:
+    release, slot, member = (
+        context.release(component, host.name),
+        SLOTS[component],
+        member_name_of(host.name, component),
+    )
+    settings, binary = release.spec.etcd, Artifact("etcd", release.version)
+    folder = paths.current("etcd") if component == ETCD else paths.unpacked(binary)
     names = (host.name, str(host.address), "localhost", "127.0.0.1")
     # Also a client: etcd's JSON gateway dials its own member with it.
     server = Leaf("etcd/server", Trust.ETCD, host.name, serves=names, is_reread=True)
@@ -72,26 +78,26 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
     metrics_url = f"http://127.0.0.1:{slot.metrics_port}"
     is_defragmenting = f"find {slot.data}/member/snap -name 'db.tmp*' -mmin -1 | grep -q ."
     # Auxiliary members have no other host to hear from.
-    guard_files = _newer_store_files(blueprint, host) if component == ETCD else ()
+    guard_files = _newer_store_files(context, host) if component == ETCD else ()
     guard = (
         ("ExecStartPre", f"/bin/sh {_NEWER_STORE.path} check"),
         ("ExecStartPost", f"-/bin/sh {_NEWER_STORE.path} watch"),
     )
     ours = {
-        "name": seat,
+        "name": member,
         "data-dir": slot.data,
         "listen-client-urls": f"{client_url},https://127.0.0.1:{slot.client_port}",
         "advertise-client-urls": client_url,
-        "listen-peer-urls": blueprint.peer_url(seat),
-        "initial-advertise-peer-urls": blueprint.peer_url(seat),
+        "listen-peer-urls": context.peer_url(member),
+        "initial-advertise-peer-urls": context.peer_url(member),
         "listen-metrics-urls": metrics_url,
         "cert-file": server.certificate_path,
         "key-file": server.key_path,
-        "trusted-ca-file": authority_path(Trust.ETCD),
+        "trusted-ca-file": ca_path(Trust.ETCD),
         "client-cert-auth": "true",
         "peer-cert-file": peer.certificate_path,
         "peer-key-file": peer.key_path,
-        "peer-trusted-ca-file": authority_path(Trust.ETCD),
+        "peer-trusted-ca-file": ca_path(Trust.ETCD),
         "peer-client-cert-auth": "true",
         "snapshot-count": 10000,
         **etcd_version_flags(release.version),
@@ -100,9 +106,9 @@ def etcd(blueprint: Blueprint, host: Host, component: str) -> Component:
         name=component,
         description="etcd" if component == ETCD else "Auxiliary etcd member",
         command=(f"{folder}/etcd", *flags(ours, settings)),
-        artifacts=(program,),
+        artifacts=(binary,),
         is_linked=component == ETCD,
-        files=(authority_file(blueprint.record.keys, Trust.ETCD), *guard_files),
+        files=(ca_file(context.record.keys, Trust.ETCD), *guard_files),
         leaves=(
             server,
             peer,

@@ -8,7 +8,7 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.components.balancers import has_a_server
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.systemd import probe_command
 
 # A dead holder is replaced after three of these and a fraction.
@@ -18,12 +18,19 @@ _SCRIPT = File(paths.config(KEEPALIVED, "can-serve"), hostscripts.script("vip.sh
 _MARKER = "127.0.75.1"
 
 
-def keepalived(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    endpoint = blueprint.spec.endpoint
+def keepalived(context: RenderContext, host: Host, facts: Facts) -> Component:
+    endpoint = context.spec.endpoint
     interface = (endpoint and endpoint.interface) or facts.interface
-    vips = sorted({door.address + ("/128" if is_v6(door.address) else "/32") for door in blueprint.vips})
+    vips = sorted(
+        {api_endpoint.address + ("/128" if is_v6(api_endpoint.address) else "/32") for api_endpoint in context.vips}
+    )
     # A fenced master that comes back claims the VIP unless it hears from the holder.
-    addresses = sorted({host.address, *(master.address for master in (*blueprint.masters, *blueprint.spec.masters))})
+    addresses = sorted(
+        {
+            host.address,
+            *(control_plane.address for control_plane in (*context.control_planes, *context.spec.control_planes)),
+        }
+    )
     # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
     priority = 250 - addresses.index(host.address) * (200 // len(addresses))
     peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
@@ -70,7 +77,7 @@ vrrp_instance endpoint {{
   state BACKUP
   nopreempt
   interface {facts.interface}
-  virtual_router_id {blueprint.router_id}
+  virtual_router_id {context.router_id}
   priority {priority}
   advert_int {ADVERT_SECONDS}
 {unicast}\

@@ -5,13 +5,13 @@ import re
 from keelwright import hostscripts
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import POLICY_CONTROLLER
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_BALANCER, KUBE_ROUTER, POD_NETWORK, File
 from keelwright.model.spec.cluster import ComponentSettings, Host
 from keelwright.model.state.record import Trust
 from keelwright.render.component import Component, HttpProbe, ShellProbe, flags
-from keelwright.render.context import Blueprint
-from keelwright.render.credentials import authority_file, local_kubeconfig
+from keelwright.render.context import RenderContext
+from keelwright.render.credentials import ca_file, local_kubeconfig
 
 _SCRIPT = paths.config(KUBE_ROUTER, "enforce")
 _HEALTH = f"http://127.0.0.1:{ports.KUBE_ROUTER_HEALTH}/healthz"
@@ -25,8 +25,8 @@ def user_of(host: Host) -> str:
     return f"keelwright:kube-router:{host.name}"
 
 
-def kube_router(blueprint: Blueprint, host: Host) -> Component:
-    spec = blueprint.spec
+def kube_router(context: RenderContext, host: Host) -> Component:
+    spec = context.spec
     client = Leaf("kube-router-client", Trust.KUBERNETES, user_of(host))
     kubeconfig = local_kubeconfig(KUBE_ROUTER, client)
     settings = hostscripts.settings(
@@ -34,7 +34,7 @@ def kube_router(blueprint: Blueprint, host: Host) -> Component:
         HEALTH=_HEALTH,
         API_PORT=ports.API_BALANCER,
         NODE=host.name,
-        CA=authority_path(Trust.KUBERNETES),
+        CA=ca_path(Trust.KUBERNETES),
         CERTIFICATE=client.certificate_path,
         KEY=client.key_path,
     )
@@ -53,14 +53,14 @@ def kube_router(blueprint: Blueprint, host: Host) -> Component:
         "health-addr": "127.0.0.1",
         "health-port": ports.KUBE_ROUTER_HEALTH,
     }
-    program = f"{paths.current(KUBE_ROUTER)}/{KUBE_ROUTER}"
+    binary = f"{paths.current(KUBE_ROUTER)}/{KUBE_ROUTER}"
     return Component(
         name=KUBE_ROUTER,
         description="NetworkPolicy controller",
-        command=("/bin/sh", _SCRIPT, "run", program, *flags(ours, ComponentSettings())),
+        command=("/bin/sh", _SCRIPT, "run", binary, *flags(ours, ComponentSettings())),
         artifacts=(POLICY_CONTROLLER,),
         files=(
-            authority_file(blueprint.record.keys, Trust.KUBERNETES),
+            ca_file(context.record.keys, Trust.KUBERNETES),
             kubeconfig,
             File(_SCRIPT, hostscripts.script("network-policy.sh")),
             File(paths.config(KUBE_ROUTER, "settings"), settings),

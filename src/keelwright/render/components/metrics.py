@@ -11,7 +11,7 @@ from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.record import Trust
 from keelwright.render.component import Component
 from keelwright.render.components.balancers import haproxy, roots_file
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 # The source of what Keelwright itself publishes about a host.
 HOST = "host"
@@ -78,12 +78,12 @@ LogLevelMax=notice
 """
 
 
-def sources(blueprint: Blueprint, host: Host, components: list[str]) -> dict[str, str]:
+def sources(context: RenderContext, host: Host, components: list[str]) -> dict[str, str]:
     """By the name in its path, /metrics/NAME: haproxy's way to each source of metrics on the host."""
-    secured = f"ssl verify required verifyhost localhost ca-file {_roots(blueprint).path} crt {_leaf(host).key_path}"
+    secured = f"ssl verify required verifyhost localhost ca-file {_roots(context).path} crt {_leaf(host).key_path}"
     known = {
         **{component: f"127.0.0.1:{slot.metrics_port}" for component, slot in SLOTS.items()},
-        named.API_SERVER: f"{host.address}:{blueprint.spec.kubernetes.api_server.port} {secured}",
+        named.API_SERVER: f"{host.address}:{context.spec.kubernetes.api_server.port} {secured}",
         named.CONTROLLER_MANAGER: f"127.0.0.1:{ports.CONTROLLER_MANAGER} {secured}",
         named.SCHEDULER: f"127.0.0.1:{ports.SCHEDULER} {secured}",
         named.PROXY: f"127.0.0.1:{ports.PROXY_METRICS}",
@@ -92,9 +92,9 @@ def sources(blueprint: Blueprint, host: Host, components: list[str]) -> dict[str
     return {name: known[name] for name in components if name in known} | {HOST: REPORTER_SOCKET}
 
 
-def gateway(blueprint: Blueprint, host: Host, components: list[str]) -> Component:
-    spec, roots, leaf = blueprint.spec, _roots(blueprint), _leaf(host)
-    servers = sources(blueprint, host, components)
+def gateway(context: RenderContext, host: Host, components: list[str]) -> Component:
+    spec, roots, leaf = context.spec, _roots(context), _leaf(host)
+    servers = sources(context, host, components)
     routes = "".join(f"  use_backend {name} if {{ path /metrics/{name} }}\n" for name in servers)
     backends = "".join(
         f"\nbackend {name}\n  http-request set-path /metrics\n  server local {server}\n"
@@ -127,7 +127,7 @@ frontend scrapers
 backend nothing
   http-request return status 404
 {backends}"""
-    facts = f"is_master={'yes' * host.is_master} is_scheduled={int(bool(spec.backup.effective_schedule))}"
+    facts = f"is_master={'yes' * host.is_control_plane} is_scheduled={int(bool(spec.backup.effective_schedule))}"
     files = (
         roots,
         File(REPORT_SCRIPT, facts + _REPORT, effect=Effect.NONE),
@@ -138,12 +138,14 @@ backend nothing
     return haproxy(METRICS, "Gateway to this host's metrics", text, files, (leaf,), (start_socket,))
 
 
-def _roots(blueprint: Blueprint) -> File:
-    return roots_file(METRICS, blueprint, Trust.KUBERNETES)
+def _roots(context: RenderContext) -> File:
+    return roots_file(METRICS, context, Trust.KUBERNETES)
 
 
 def _leaf(host: Host) -> Leaf:
     """Only a master has sources that ask who is calling, so no other host's key can read another's metrics."""
-    groups = (SCRAPERS,) if host.is_master else ()
+    groups = (SCRAPERS,) if host.is_control_plane else ()
     serves = (host.name, str(host.address))
-    return Leaf("metrics", Trust.KUBERNETES, METRICS, groups, serves, host.is_master, combined=True, is_reread=True)
+    return Leaf(
+        "metrics", Trust.KUBERNETES, METRICS, groups, serves, host.is_control_plane, combined=True, is_reread=True
+    )

@@ -6,7 +6,7 @@ from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.os_packages import can_run_iptables
 from keelwright.model.catalog.versions import Version
-from keelwright.model.certificates import Leaf, authority_path
+from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.mappings import merged
 from keelwright.model.services import API_BALANCER, CONTAINERD, KUBELET, POD_NETWORK, PROXY, Effect, File
 from keelwright.model.spec.cluster import Host
@@ -15,20 +15,20 @@ from keelwright.model.state.snapshot import Facts
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags, json_file
 from keelwright.render.components import resolver
-from keelwright.render.context import Blueprint
-from keelwright.render.credentials import authority_file, local_kubeconfig
-from keelwright.render.objects.node import node_wish
+from keelwright.render.context import RenderContext
+from keelwright.render.credentials import ca_file, local_kubeconfig
+from keelwright.render.objects.node import desired_node
 from keelwright.render.objects.removed_nodes import successor_groups
 
 NFTABLES_CHOSEN = paths.config(PROXY, "nftables-chosen")
 
 
-def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    spec, release = blueprint.spec, blueprint.release(KUBELET, host.name)
+def kubelet(context: RenderContext, host: Host, facts: Facts) -> Component:
+    spec, release = context.spec, context.release(KUBELET, host.name)
     settings = release.spec.kubernetes.kubelet
     addresses = spec.node_addresses(host)
     user, groups = f"system:node:{host.name}", ("system:nodes",)
-    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups + successor_groups(blueprint.record, host.name))
+    client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups + successor_groups(context.record, host.name))
     serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
     reads_the_hosts = facts.keeps_resolv_conf or not spec.network.dns.enabled
@@ -39,14 +39,14 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         "authentication": {
             "anonymous": {"enabled": False},
             "webhook": {"enabled": True},
-            "x509": {"clientCAFile": authority_path(Trust.KUBERNETES)},
+            "x509": {"clientCAFile": ca_path(Trust.KUBERNETES)},
         },
         "authorization": {"mode": "Webhook"},
         "tlsCertFile": serving.certificate_path,
         "tlsPrivateKeyFile": serving.key_path,
         "cgroupDriver": "systemd",
         "staticPodPath": paths.STATIC_PODS,
-        "clusterDNS": [blueprint.dns_service_address],
+        "clusterDNS": [context.dns_service_address],
         "clusterDomain": spec.network.dns_domain,
         "resolvConf": facts.resolv_conf if reads_the_hosts else resolver.RESOLV_CONF,
         # Pods still get no swap.
@@ -61,10 +61,10 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         **hardening.kubelet_settings(spec),
     }
     # `host` has the worker's role for as long as it has a kubelet.
-    as_written = blueprint.record.hosts[host.name].host
-    if blueprint.runs_pods(host.name):
+    as_written = context.record.hosts[host.name].host
+    if context.runs_pods(host.name):
         # It starts before there is an API server, so it may well be the one to make its Node.
-        usual["registerWithTaints"] = [taint.model_dump() for taint in node_wish(blueprint, as_written).taints]
+        usual["registerWithTaints"] = [taint.model_dump() for taint in desired_node(context, as_written).taints]
     own_pods = (
         File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
         for pod in spec.static_pods
@@ -83,7 +83,7 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         description="Kubernetes node agent",
         command=(f"{paths.current(KUBELET)}/{KUBELET}", *flags(ours, settings)),
         artifacts=(Artifact(KUBELET, release.version),),
-        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, config, *own_pods),
+        files=(ca_file(context.record.keys, Trust.KUBERNETES), kubeconfig, config, *own_pods),
         leaves=(client, serving),
         settings=settings,
         liveness=health,
@@ -94,8 +94,8 @@ def kubelet(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     )
 
 
-def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    spec, release = blueprint.spec, blueprint.release(PROXY, host.name)
+def kube_proxy(context: RenderContext, host: Host, facts: Facts) -> Component:
+    spec, release = context.spec, context.release(PROXY, host.name)
     settings = release.spec.kubernetes.proxy
     client = Leaf("kube-proxy-client", Trust.KUBERNETES, "system:kube-proxy")
     kubeconfig = local_kubeconfig(PROXY, client)
@@ -117,7 +117,7 @@ def kube_proxy(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         description="Kubernetes Service proxy",
         command=(f"{paths.current(PROXY)}/{PROXY}", *flags(ours, settings)),
         artifacts=(Artifact(PROXY, release.version),),
-        files=(authority_file(blueprint.record.keys, Trust.KUBERNETES), kubeconfig, *[note] * is_nftables),
+        files=(ca_file(context.record.keys, Trust.KUBERNETES), kubeconfig, *[note] * is_nftables),
         leaves=(client,),
         settings=settings,
         liveness=health,

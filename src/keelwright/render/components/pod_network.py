@@ -13,7 +13,7 @@ from keelwright.render import route_marks
 from keelwright.render.component import Component, ShellProbe, json_file
 from keelwright.render.components.containerd import INSTALL_PLUGINS
 from keelwright.render.components.node import wants_nftables
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 BRIDGE = "cni0"
 _SCRIPT = paths.config(POD_NETWORK, "network")
@@ -22,8 +22,8 @@ _RUN = f"keelwright-{POD_NETWORK}"
 _OUR_LINKS = (BRIDGE, "veth????????")
 
 
-def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
-    network = blueprint.spec.network
+def pod_network(context: RenderContext, host: Host, facts: Facts) -> Component:
+    network = context.spec.network
     is_builtin, is_dual_stack = network.cni == "builtin", network.pod_ranges.v6 is not None
     switches = ["net/ipv4/ip_forward", "net/bridge/bridge-nf-call-iptables"]
     if is_dual_stack:
@@ -35,7 +35,7 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
         ADDRESSES=" ".join(host.addresses.texts),
         PROTOCOL=route_marks.PROTOCOL,
         NFT_TABLE=route_marks.NFT_TABLE,
-        HAS_PROXY="yes" if blueprint.spec.kubernetes.proxy.enabled else "",
+        HAS_PROXY="yes" if context.spec.kubernetes.proxy.enabled else "",
         INSTALL_PLUGINS=INSTALL_PLUGINS,
         PORTMAP=json.dumps(_portmap(facts))[1:-1],
     )
@@ -48,7 +48,7 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
             File(_SCRIPT, hostscripts.script("pod-network.sh"), effect=Effect.RELOAD),
             File(paths.config(POD_NETWORK, "settings"), settings, effect=Effect.RELOAD),
             *_for_other_programs(switches, is_builtin),
-            *(_builtin_network(blueprint, host, facts) if is_builtin else ()),
+            *(_builtin_network(context, host, facts) if is_builtin else ()),
         ),
         liveness=in_place,
         readiness=in_place,
@@ -62,8 +62,8 @@ def pod_network(blueprint: Blueprint, host: Host, facts: Facts) -> Component:
     )
 
 
-def _builtin_network(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator[File]:
-    network, share = blueprint.spec.network, blueprint.pod_share(host.name)
+def _builtin_network(context: RenderContext, host: Host, facts: Facts) -> Iterator[File]:
+    network, share = context.spec.network, context.pod_share(host.name)
     assert share
     bridge = {
         "type": "bridge",
@@ -81,7 +81,7 @@ def _builtin_network(blueprint: Blueprint, host: Host, facts: Facts) -> Iterator
     plugins = [bridge, {**_portmap(facts), "capabilities": {"portMappings": True}}]
     document = {"cniVersion": "1.0.0", "name": "keelwright", "plugins": plugins}
     yield json_file(paths.CNI_CONFIG, document, effect=Effect.NONE)
-    yield blueprint.route_table
+    yield context.route_table
     yield File(paths.config(POD_NETWORK, "rules.nft"), _rules(network.pod_ranges), effect=Effect.RELOAD)
 
 

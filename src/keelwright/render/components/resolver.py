@@ -6,7 +6,7 @@ from keelwright.model import paths
 from keelwright.model.services import KUBELET, POD_RESOLVER, File
 from keelwright.model.spec.cluster import Host
 from keelwright.render.component import Component, ShellProbe
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 
 FOLDER = f"{paths.RUN}/dns"
 # For the kubelet, which starts no pod while its resolv.conf is missing.
@@ -55,35 +55,35 @@ BEGIN {
 """
 
 
-def pod_resolver(blueprint: Blueprint, host: Host) -> Component:
+def pod_resolver(context: RenderContext, host: Host) -> Component:
     written = ShellProbe(f"[ -s {RESOLV_CONF} ] && [ -s {FORWARD} ] || {{ echo '{FOLDER} lacks its files'; exit 1; }}")
     return Component(
         name=POD_RESOLVER,
         description="Upstream DNS servers for pods",
         command=("/bin/sh", SCRIPT),
-        files=(File(SCRIPT, _script(blueprint, host)),),
+        files=(File(SCRIPT, _script(context, host)),),
         liveness=written,
         readiness=written,
     )
 
 
-def _chosen_file(blueprint: Blueprint, host: Host) -> str | None:
+def _chosen_file(context: RenderContext, host: Host) -> str | None:
     """The resolv.conf that the cluster file gives the kubelet. It is CoreDNS's too."""
-    settings = blueprint.release(KUBELET, host.name).spec.kubernetes.kubelet
+    settings = context.release(KUBELET, host.name).spec.kubernetes.kubelet
     *_, chosen = settings.config.get("resolvConf"), *(settings.extra_args.get("resolv-conf") or ())
     return chosen if isinstance(chosen, str) and chosen else None
 
 
-def _script(blueprint: Blueprint, host: Host) -> str:
-    chosen = _chosen_file(blueprint, host)
-    has_ipv6 = int(blueprint.spec.network.pod_ranges.v6 is not None)
+def _script(context: RenderContext, host: Host) -> str:
+    chosen = _chosen_file(context, host)
+    has_ipv6 = int(context.spec.network.pod_ranges.v6 is not None)
     return f"""\
 # Keeps {FOLDER} in step with the host's resolver. With the argument `once` it does not stay.
 umask 022
 chosen={shlex.quote(chosen or "")}
 upstreams_in() {{
   for path; do shift; [ ! -f "$path" ] || set -- "$@" "$path"; done
-  awk -v ipv6={has_ipv6} -v cluster={blueprint.dns_service_address} '{_UPSTREAMS}' "$@"
+  awk -v ipv6={has_ipv6} -v cluster={context.dns_service_address} '{_UPSTREAMS}' "$@"
 }}
 behind_a_local_cache() {{
   upstreams_in {RESOLVED} /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf \\

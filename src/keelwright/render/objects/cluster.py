@@ -12,9 +12,9 @@ from keelwright.model.state.snapshot import Facts
 from keelwright.render import pod_security
 from keelwright.render.components import kube_router, resolver
 from keelwright.render.components.apiserver import KUBELET_CLIENT
-from keelwright.render.context import Blueprint
+from keelwright.render.context import RenderContext
 from keelwright.render.objects import removed_nodes
-from keelwright.render.objects.node import node_wish
+from keelwright.render.objects.node import desired_node
 
 _RBAC = "rbac.authorization.k8s.io"
 ADMINS = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:admins"
@@ -51,20 +51,20 @@ _DNS_PODS = {"k8s-app": "kube-dns"}
 _NODE_DNS = "/etc/node-dns"
 
 
-def cluster_objects(blueprint: Blueprint, hosts: Iterable[Facts] = ()) -> dict[str, KubeObject]:
+def cluster_objects(context: RenderContext, hosts: Iterable[Facts] = ()) -> dict[str, KubeObject]:
     """By API path, in an order in which they can be made."""
     objects = [
         _binding(ADMINS, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
         _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
     ]
-    if blueprint.spec.network.dns.enabled:
-        objects += _dns(blueprint, hosts)
-    if blueprint.spec.network.policy == "enforce":
-        objects += _policy_controller_rights(blueprint)
-    elif blueprint.spec.network.policy == "reject":
+    if context.spec.network.dns.enabled:
+        objects += _dns(context, hosts)
+    if context.spec.network.policy == "enforce":
+        objects += _policy_controller_rights(context)
+    elif context.spec.network.policy == "reject":
         objects += _policy_rejection()
-    if blueprint.record.journal.removed_nodes:
-        version, policy = removed_nodes.API_VERSION, removed_nodes.policy_spec(blueprint.record)
+    if context.record.journal.removed_nodes:
+        version, policy = removed_nodes.API_VERSION, removed_nodes.policy_spec(context.record)
         objects += [
             _object(removed_nodes.POLICY, version, "ValidatingAdmissionPolicy", spec=policy),
             _object(
@@ -103,7 +103,7 @@ def _binding(path: str, role: str, *subjects: dict[str, str]) -> tuple[str, Kube
     return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=list(subjects))
 
 
-def _policy_controller_rights(blueprint: Blueprint) -> list[tuple[str, KubeObject]]:
+def _policy_controller_rights(context: RenderContext) -> list[tuple[str, KubeObject]]:
     """Each node is named, so that the certificate of one that has left reads nothing."""
     watched = {
         "": ["namespaces", "nodes", "pods", "services"],
@@ -113,7 +113,7 @@ def _policy_controller_rights(blueprint: Blueprint) -> list[tuple[str, KubeObjec
     rules = [{"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]} for group, kinds in watched.items()]
     rules.append({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]})
     # A node that is leaving has pods until it is drained.
-    nodes = (each.host for _, each in sorted(blueprint.record.hosts.items()) if each.pod_range)
+    nodes = (each.host for _, each in sorted(context.record.hosts.items()) if each.pod_range)
     users = ({"apiGroup": _RBAC, "kind": "User", "name": kube_router.user_of(node)} for node in nodes)
     return [
         _object(POLICY_ROLE, f"{_RBAC}/v1", "ClusterRole", rules=rules),
@@ -138,9 +138,9 @@ def _policy_rejection() -> list[tuple[str, KubeObject]]:
     ]
 
 
-def _has_host_path(blueprint: Blueprint) -> bool:
-    chosen = blueprint.spec.network.dns.host_path
-    return pod_security.admits_host_paths(blueprint.spec, "kube-system") if chosen is None else chosen
+def _has_host_path(context: RenderContext) -> bool:
+    chosen = context.spec.network.dns.host_path
+    return pod_security.admits_host_paths(context.spec, "kube-system") if chosen is None else chosen
 
 
 def _shared_upstreams(hosts: Iterable[Facts], has_host_path: bool) -> dict[str, str]:
@@ -152,8 +152,8 @@ def _shared_upstreams(hosts: Iterable[Facts], has_host_path: bool) -> dict[str, 
     )
 
 
-def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeObject]]:
-    has_host_path = _has_host_path(blueprint)
+def _dns(context: RenderContext, hosts: Iterable[Facts]) -> list[tuple[str, KubeObject]]:
+    has_host_path = _has_host_path(context)
     shared = _shared_upstreams(hosts, has_host_path)
     upstreams = f"{_NODE_DNS}/forward" if has_host_path else f"/etc/coredns/{resolver.SHARED}*"
     rules = [
@@ -171,7 +171,7 @@ def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeOb
         lameduck 5s
     }}
     ready
-    kubernetes {blueprint.spec.network.dns_domain} in-addr.arpa ip6.arpa {{
+    kubernetes {context.spec.network.dns_domain} in-addr.arpa ip6.arpa {{
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
     }}
@@ -188,16 +188,16 @@ def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeOb
         {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
         {"name": "metrics", "port": 9153, "protocol": "TCP"},
     ]
-    service = {"clusterIP": blueprint.dns_service_address, "selector": _DNS_PODS, "ports": ports}
+    service = {"clusterIP": context.dns_service_address, "selector": _DNS_PODS, "ports": ports}
     selector = {"matchLabels": _DNS_PODS}
     budget = {"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
     deployment = {
-        "replicas": min(2, len(blueprint.spec.nodes)),
+        "replicas": min(2, len(context.spec.nodes)),
         "selector": selector,
         "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
         "template": {
-            "metadata": {"labels": _DNS_PODS, "annotations": _oldest_trust(blueprint)},
-            "spec": _dns_pod(blueprint, has_host_path),
+            "metadata": {"labels": _DNS_PODS, "annotations": _oldest_trust(context)},
+            "spec": _dns_pod(context, has_host_path),
         },
     }
     account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
@@ -212,16 +212,20 @@ def _dns(blueprint: Blueprint, hosts: Iterable[Facts]) -> list[tuple[str, KubeOb
     ]
 
 
-def _oldest_trust(blueprint: Blueprint) -> dict[str, str]:
+def _oldest_trust(context: RenderContext) -> dict[str, str]:
     """A pod reads its authority once, so these are made anew when an old one or an old token's key is retired."""
-    keys = blueprint.record.keys
+    keys = context.record.keys
     oldest = keys.trusted(Trust.KUBERNETES)[0].public + keys.token_keys[0].public
     return {"keelwright.local/trust": hashlib.sha256(oldest.encode()).hexdigest()[:16]}
 
 
-def _dns_pod(blueprint: Blueprint, has_host_path: bool) -> KubeObject:
+def _dns_pod(context: RenderContext, has_host_path: bool) -> KubeObject:
     # Whatever the file's taints, DNS can always run on the masters.
-    keys = {taint.key for master in blueprint.spec.masters for taint in node_wish(blueprint, master).taints}
+    keys = {
+        taint.key
+        for control_plane in context.spec.control_planes
+        for taint in desired_node(context, control_plane).taints
+    }
     tolerations: list[KubeObject] = [{"key": key, "operator": "Exists"} for key in sorted(keys)]
     tolerations += [
         {
@@ -234,10 +238,10 @@ def _dns_pod(blueprint: Blueprint, has_host_path: bool) -> KubeObject:
     ]
     apart = {"labelSelector": {"matchLabels": _DNS_PODS}, "topologyKey": "kubernetes.io/hostname"}
     # The official program's file claims this capability, and the kernel starts no such file without it.
-    claimed = {"add": ["NET_BIND_SERVICE"]} if blueprint.spec.artifacts.source == "upstream" else {}
+    claimed = {"add": ["NET_BIND_SERVICE"]} if context.spec.artifacts.source == "upstream" else {}
     container = {
         "name": "coredns",
-        "image": coredns_image(blueprint.coredns.version),
+        "image": coredns_image(context.coredns.version),
         "args": ["-conf", "/etc/coredns/Corefile"],
         "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"cpu": "2", "memory": "170Mi"}},
         "volumeMounts": [

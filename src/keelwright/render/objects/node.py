@@ -5,8 +5,8 @@ from copy import deepcopy
 
 from keelwright.model.spec.cluster import Host, Role, Taint
 from keelwright.model.state.kube import KubeObject
-from keelwright.model.steps import NodeWish
-from keelwright.render.context import Blueprint
+from keelwright.model.steps import DesiredNode
+from keelwright.render.context import RenderContext
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 # Lists the labels and taints that came from the file, so that they can go when they leave it.
@@ -17,9 +17,9 @@ CORDONED = "keelwright.local/cordoned"
 SHIMS = "keelwright.local/containerd-shims"
 
 
-def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
+def desired_node(context: RenderContext, host: Host) -> DesiredNode:
     labels, taints = {}, list(host.taints)
-    if host.is_master:
+    if host.is_control_plane:
         labels[CONTROL_PLANE] = ""
         declared = {(taint.key, taint.effect) for taint in taints}
         if Role.WORKER not in host.roles and (CONTROL_PLANE, "NoSchedule") not in declared:
@@ -28,40 +28,40 @@ def node_wish(blueprint: Blueprint, host: Host) -> NodeWish:
         labels["node-role.kubernetes.io/worker"] = ""
     if host.zone:
         labels["topology.kubernetes.io/zone"] = host.zone
-    share = blueprint.pod_share(host.name)
-    return NodeWish(
+    share = context.pod_share(host.name)
+    return DesiredNode(
         name=host.name,
-        addresses=blueprint.spec.node_addresses(host).texts,
+        addresses=context.spec.node_addresses(host).texts,
         labels=tuple(sorted({**labels, **host.labels}.items())),
         taints=tuple(taints),
         pod_ranges=share.texts if share else (),
     )
 
 
-def new_node(wish: NodeWish) -> KubeObject:
+def new_node(desired: DesiredNode) -> KubeObject:
     """Made before its kubelet starts, so that no pod lands on it before its taints do."""
     blank = {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": wish.name},
+        "metadata": {"name": desired.name},
         # kube-proxy waits for an address.
-        "status": {"addresses": [{"type": "InternalIP", "address": address} for address in wish.addresses]},
+        "status": {"addresses": [{"type": "InternalIP", "address": address} for address in desired.addresses]},
     }
-    return reconciled(blank, wish)
+    return reconciled(blank, desired)
 
 
-def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
+def reconciled(live: KubeObject, desired: DesiredNode) -> KubeObject:
     """Equal to `live` when nothing needs to change."""
     metadata, spec = deepcopy(live["metadata"]), deepcopy(live.get("spec", {}))
     was_ours = _listed_as_ours(metadata)
-    wanted = {f"{taint.key}:{taint.effect}": taint for taint in wish.taints}
+    wanted = {f"{taint.key}:{taint.effect}": taint for taint in desired.taints}
 
     labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in was_ours["labels"]}
-    metadata["labels"] = labels | dict(wish.labels)
-    listing = {"labels": [key for key, _ in wish.labels], "taints": sorted(wanted)}
+    metadata["labels"] = labels | dict(desired.labels)
+    listing = {"labels": [key for key, _ in desired.labels], "taints": sorted(wanted)}
     metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
 
-    if wish.has_new_shims:
+    if desired.has_new_shims:
         metadata["annotations"].pop(SHIMS, None)
     if SHIMS not in metadata["annotations"] and metadata["annotations"].pop(CORDONED, None):
         spec.pop("unschedulable", None)
@@ -77,8 +77,8 @@ def reconciled(live: KubeObject, wish: NodeWish) -> KubeObject:
     taints += [taint.model_dump(exclude_defaults=True) for taint in wanted.values()]
     if taints:
         spec["taints"] = taints
-    if wish.pod_ranges and not spec.get("podCIDR"):
-        spec |= {"podCIDR": wish.pod_ranges[0], "podCIDRs": list(wish.pod_ranges)}
+    if desired.pod_ranges and not spec.get("podCIDR"):
+        spec |= {"podCIDR": desired.pod_ranges[0], "podCIDRs": list(desired.pod_ranges)}
     return {**live, "metadata": metadata, "spec": spec}
 
 

@@ -32,11 +32,11 @@ class UnmetError(KeelwrightError):
 
 
 @dataclass
-class Trial:
+class CheckContext:
     fleet: Fleet
     snapshot: Snapshot
     record: Record
-    patience: float
+    timeout: float
     under_lock: bool
     probe: ProbePod = field(default_factory=ProbePod)
     name: str = field(default_factory=lambda: f"keelwright-verify-{secrets.token_hex(4)}")
@@ -51,14 +51,14 @@ class Trial:
     async def eventually(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try until it works. Patience runs out only while the complaint is one heard before."""
         heard: set[str] = set()
-        deadline = limit = time.monotonic() + 5 * self.patience
+        deadline = limit = time.monotonic() + 5 * self.timeout
         while True:
             try:
                 return await attempt()
             except KeelwrightError as error:
                 if error.message not in heard:
                     heard.add(error.message)
-                    deadline = min(limit, time.monotonic() + self.patience)
+                    deadline = min(limit, time.monotonic() + self.timeout)
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(POLL_SECONDS)
@@ -72,7 +72,7 @@ class Trial:
                 return await client.create(collection, body)
             except ApiError as error:
                 if error.status in _REJECTIONS:
-                    cause = error.said.replace(body["metadata"]["name"], "probe")
+                    cause = error.output.replace(body["metadata"]["name"], "probe")
                     raise UnmetError(
                         f"the API rejects the probe's {kind} ({cause}): "
                         "give them what your policy asks for in `verify.pod`, "
@@ -98,6 +98,6 @@ async def all_of(*attempts: Awaitable[T]) -> list[T]:
     for result in results:
         if isinstance(result, BaseException) and not isinstance(result, KeelwrightError):
             raise result
-    if complaints := [result.message.rstrip(".") for result in results if isinstance(result, KeelwrightError)]:
-        raise UnmetError("; ".join(dict.fromkeys(complaints)))
+    if errors := [result.message.rstrip(".") for result in results if isinstance(result, KeelwrightError)]:
+        raise UnmetError("; ".join(dict.fromkeys(errors)))
     return [result for result in results if not isinstance(result, BaseException)]
