@@ -1,0 +1,32 @@
+"""Atomic writes on the workstation: a reader, or a run after a crash, finds the old file or the whole new one."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+    with open_atomically(path, mode) as out:
+        out.write(data)
+
+
+@contextmanager
+def open_atomically(path: Path, mode: int = 0o600, *, staging: Path | None = None) -> Iterator[BinaryIO]:
+    """Write a private temporary file, which replaces `path` unless the block raises.
+
+    It is made on entry, in the folder of `path` or in `staging` on the same file system. That folder must exist.
+    """
+    # The name is cut so that the suffix still fits the file system's limit.
+    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name[:50]}.", dir=staging or path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as out:
+            yield out
+            out.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
