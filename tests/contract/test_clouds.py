@@ -13,7 +13,7 @@ from keelwright.execute.endpoint.cloud import out_of_balancer
 from keelwright.model import steps
 from keelwright.model.machines import NoAccess
 from keelwright.model.reports.events import ignore
-from keelwright.model.services import API_SERVER
+from keelwright.model.services import API_BALANCER, API_SERVER
 from keelwright.model.state.cloud_inventory import (
     HALF_A_BALANCER,
     Backend,
@@ -79,6 +79,8 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
         async with out_of_balancer(context, kind(host="cp1", reason="", **guarded)):
             return behind()
 
+    # Every host reloads haproxy in the same round. If each left the balancer for that, none would be left in it.
+    assert len(run(during(steps.Reload, component=API_BALANCER, rewrite=None))) == 3
     assert run(during(steps.Restart, rewrite=None)) == ["10.0.0.139", "10.0.0.75"]
     assert len(behind()) == 3
     stage.backing.unhealthy = {"10.0.0.75", "10.0.0.139"}

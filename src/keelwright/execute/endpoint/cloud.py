@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from keelwright.execute.context import Context
 from keelwright.model import steps
 from keelwright.model.machines import AUTHORIZED_KEYS, CLOUD_USER, Cloud
-from keelwright.model.services import API_SERVER
 from keelwright.model.state.cloud_inventory import Backend
 from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps import cloud as cloud_steps
@@ -41,14 +40,15 @@ async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:
 async def out_of_balancer(context: Context, step: steps.Step) -> AsyncIterator[None]:
     """Around a step for which other API servers stand in. A master that stays out is added by a later plan."""
     cloud, host = context.fleet.provider, str(step.host)
-    is_spared = isinstance(step.guard, steps.PeersReady) and step.guard.component == API_SERVER
-    if not (is_spared and isinstance(cloud, Cloud) and await cloud.withdraw(host)):
+    # With no peer to take its clients, as in an outage or a repair, the backend stays.
+    is_covered = step.stops_api_server and isinstance(step.guard, steps.PeersReady)
+    if not (is_covered and isinstance(cloud, Cloud) and await cloud.withdraw(host)):
         yield
         return
     # The wait may have been long.
     context.lock.require_kept()
     yield
-    if not isinstance(step, steps.Stop):
+    if not step.takes_host_out:
         await cloud.arrange(add=[Backend(host)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.services import ETCD, File, Service
+from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER, File, Service
 from keelwright.model.spec.cluster import Host, Provider, Taint
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.member_names import component_of, host_of, member_name_of
@@ -43,6 +43,14 @@ class Step:
     action: ClassVar[str]
     # It leaves the cluster as it was, so a refusal after it is still a refusal.
     harmless: ClassVar[bool] = False
+    # It takes a host out of service. The run does not stop until the host is back, or out for good.
+    takes_host_out: ClassVar[bool] = False
+    # It sends an artifact to its host. The engine limits how many such steps run at once.
+    uploads: ClassVar[bool] = False
+    # After it, a run that stops early has no cordon to lift on the step's host.
+    ends_cordon: ClassVar[bool] = False
+    # It belongs to a migration, a restore or a recovery. To ask for one of those is to accept its outage.
+    outage_is_implied: ClassVar[bool] = False
 
     host: str | None = None
     reason: str
@@ -54,6 +62,20 @@ class Step:
     outage: bool = False
     # From this step on, the change cannot be undone.
     point_of_no_return: bool = False
+
+    @property
+    def stops_api_server(self) -> bool:
+        """Whether the API server on the step's host goes down, if only for a restart."""
+        return False
+
+    @property
+    def file_rewrites(self) -> tuple["Rewrite", ...]:
+        """The file changes that a plan shows as diffs, and checks for hand edits."""
+        return ()
+
+    def removes_host(self, name: str) -> bool:
+        """Whether it drops the host `name` from the cluster's desired state, which needs consent by name."""
+        return False
 
     @property
     def subject(self) -> str:
@@ -110,6 +132,7 @@ class InstallPackages(HostStep):
 @dataclass(frozen=True, kw_only=True)
 class DeleteMachine(HostStep):
     action = "delete-machine"
+    takes_host_out = True
     machine: Host
     keep_disk: bool = False
     # Set when the machine answers: what its state disk must say just before.
@@ -137,6 +160,9 @@ class WriteRecord(Step):
     @property
     def subject(self) -> str:
         return self.label or self.record.stage
+
+    def removes_host(self, name: str) -> bool:
+        return all(host.name != name for host in self.record.spec.hosts)
 
     def held_by(self, holders: Iterable[str]) -> Self:
         return replace(self, holders=tuple(holders))
@@ -172,6 +198,7 @@ class Enroll(HostStep):
 @dataclass(frozen=True, kw_only=True)
 class Upload(HostStep):
     action = "upload"
+    uploads = True
     harmless = True
     artifact: Artifact
     architecture: str
@@ -203,6 +230,10 @@ class WriteFiles(HostStep):
     def subject(self) -> str:
         return self.label
 
+    @property
+    def file_rewrites(self) -> tuple[Rewrite, ...]:
+        return self.rewrites
+
 
 @dataclass(frozen=True, kw_only=True)
 class ComponentStep(HostStep):
@@ -227,6 +258,15 @@ class Restart(ComponentStep):
     action = "restart"
     rewrite: Rewrite
 
+    @property
+    def stops_api_server(self) -> bool:
+        # An API server that is cut off from etcd serves nothing either.
+        return self.component in (API_SERVER, ETCD_BALANCER)
+
+    @property
+    def file_rewrites(self) -> tuple[Rewrite, ...]:
+        return (self.rewrite,)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reload(Restart):
@@ -234,14 +274,23 @@ class Reload(Restart):
 
     action = "reload"
 
+    @property
+    def stops_api_server(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stop(ComponentStep):
     """Stop a component gracefully, having moved away whatever it leads."""
 
     action = "stop"
+    takes_host_out = True
     # Otherwise it starts again at the next boot.
     for_good: bool
+
+    @property
+    def stops_api_server(self) -> bool:
+        return self.component == API_SERVER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -339,6 +388,7 @@ class HandOverVip(HostStep):
     """Give the VIP to one of `successors`, which forward the connections that are open to this host."""
 
     action = "hand-over-vip"
+    takes_host_out = True
     successors: tuple[str, ...]
     api_endpoints: tuple[ApiEndpoint, ...]
 
@@ -349,6 +399,10 @@ class DrainConnections(HostStep):
 
     action = "drain-connections"
     old_holder: str
+
+    @property
+    def stops_api_server(self) -> bool:
+        return True
 
     @property
     def subject(self) -> str:
@@ -380,6 +434,7 @@ class Drain(HostStep):
 @dataclass(frozen=True, kw_only=True)
 class DeleteNode(HostStep):
     action = "delete-node"
+    ends_cordon = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -402,6 +457,7 @@ class DesiredNode:
 @dataclass(frozen=True, kw_only=True)
 class ConfigureNode(HostStep):
     action = "configure-node"
+    ends_cordon = True
     desired: DesiredNode
 
 
@@ -421,6 +477,7 @@ class ResetNode(HostStep):
     """Take everything of the cluster off a host. Its state is set aside, unless `discard_data`."""
 
     action = "reset-node"
+    ends_cordon = True
     # Checked on the host just before. None: it must have none.
     host_uid: str | None
     discard_data: bool = False
@@ -431,6 +488,7 @@ class EndPods(HostStep):
     """Stop the kubelet, the containers and the pod network of a host that stays, but not as a node."""
 
     action = "end-pods"
+    ends_cordon = True
 
 
 @dataclass(frozen=True, kw_only=True)

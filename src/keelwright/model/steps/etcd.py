@@ -61,6 +61,7 @@ class SnapshotSurvivor(EtcdStep):
     """Make a seed from a copy of a surviving member's data, and note how far it goes."""
 
     action = "snapshot-survivor"
+    takes_host_out = True
     token: str
     etcd_version: str
     # The seed that an unfinished recovery made here, if that has since set the data aside.
@@ -72,7 +73,13 @@ class Quarantine(HostStep):
     """Stop the host's control plane and members, also for the next boot, and set their data aside."""
 
     action = "quarantine"
+    takes_host_out = True
+    outage_is_implied = True
     host_uid: str | None
+
+    @property
+    def stops_api_server(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +106,12 @@ class BlockApiServer(HostStep):
     """Stop the host's API server at once, and keep it from starting, also after a reboot."""
 
     action = "block-api-server"
+    takes_host_out = True
+    outage_is_implied = True
+
+    @property
+    def stops_api_server(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from keelwright.model.services import API_SERVER
 from keelwright.model.steps import ComponentStep, HostStep, Rewrite
 
 
@@ -12,12 +13,20 @@ class TakeOver(ComponentStep):
     action = "take-over"
     rewrite: Rewrite
 
+    @property
+    def stops_api_server(self) -> bool:
+        return self.component == API_SERVER
+
 
 @dataclass(frozen=True, kw_only=True)
 class GiveBack(ComponentStep):
     """The reverse."""
 
     action = "give-back"
+
+    @property
+    def stops_api_server(self) -> bool:
+        return self.component == API_SERVER
 
 
 @dataclass(frozen=True, kw_only=True)
