@@ -13,7 +13,8 @@ from keelwright.model import paths
 from keelwright.model.state.backups import DEFAULT_FOLDER, series_of
 from keelwright.model.state.record import seal
 from keelwright.plan.recording import with_journal
-from keelwright.render.components.backup_script import NOTE_SCHEDULED
+from keelwright.render.components.backup import backup_schedule
+from keelwright.render.context import RenderContext
 from tests.contract.backup_master import ETCD, Master, running_etcd, stored_secret, unpack_programs
 from tests.contract.sshd import new_key
 
@@ -52,8 +53,10 @@ def test_ssh_keys_open_what_the_master_and_the_workstation_encrypt(control_plane
 
 def test_an_unencrypted_backup_stays_in_the_state_folder(control_plane, start_etcd):
     with start_etcd() as etcd:
-        control_plane.found(etcd, {"to": "/var/lib/elsewhere"})
-        control_plane.server.run(NOTE_SCHEDULED)
+        record = control_plane.found(etcd, {"to": "/var/lib/elsewhere"})
+        start_timer = backup_schedule(RenderContext(record), control_plane.host).files[0]
+        control_plane.wrap("systemctl", '[ "$1" = --no-block ] || { shift; printf "inactive\\n%.0s" "$@"; exit 3; }')
+        control_plane.server.run(start_timer.content)
         since = control_plane.last_backup.scheduled_since
         location = control_plane.back_up()
         with pytest.raises(InputError, match="would reach /var/lib/elsewhere unencrypted"):

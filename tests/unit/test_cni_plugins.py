@@ -27,7 +27,7 @@ class Node:
         (self.folder / "settings").write_text(
             hostscripts.settings(PLUGINS=self.current, FOLDER=self.bin, NEEDED=needed)
         )
-        (self.folder / "script").write_text(hostscripts.script("cni-plugins.sh"))
+        (self.folder / "script").write_text(hostscripts.script("files/cni-plugins.sh"))
         subprocess.run(["sh", self.folder / "script", verb], check=True)
         return {path.name: path.read_text() for path in self.bin.iterdir()}
 

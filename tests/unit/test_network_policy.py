@@ -85,7 +85,7 @@ def test_the_script_waits_for_the_node_and_ends_a_controller_that_has_lost_its_r
         file for file in kube_router(render_context, render_context.spec.hosts[0]).files if "settings" in file.path
     )
     binaries = {
-        "enforce": hostscripts.script("network-policy.sh"),
+        "enforce": hostscripts.script("files/network-policy.sh"),
         "settings": settings.content,
         "curl": "echo curl >>calls; [ $(wc -l <calls) -lt 3 ] || echo InternalIP",
         # No rules at first, then rules twice, and then a chain that was flushed.

@@ -11,7 +11,7 @@ from keelwright import hostscripts
 
 @pytest.fixture
 def probe(tmp_path):
-    (tmp_path / "script").write_text(hostscripts.script("vip.sh"))
+    (tmp_path / "script").write_text(hostscripts.script("files/vip.sh"))
     values = {"MARKER": "127.0.75.99", "VIPS": "", "LINK": "lo", "VRRP_LINK": "lo", "HAS_A_SERVER": "true"}
     (tmp_path / "settings").write_text(hostscripts.settings(RUN=tmp_path, **values))
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from keelwright import hostscripts
+from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
 from keelwright.model.services import Effect, File
@@ -64,6 +66,13 @@ def flags(ours: Mapping[str, object], settings: ComponentSettings) -> tuple[str,
     if "feature-gates" in merged and (gates := settings.extra_args.get("feature-gates")):
         chosen["feature-gates"] = (",".join((*merged["feature-gates"], *gates)),)
     return tuple(f"--{name}={value}" for name in sorted(chosen) for value in chosen[name] or ())
+
+
+def host_script(name: str, **values: object) -> str:
+    """A template of hostscripts/files, which may also use the constants of `paths` as placeholders."""
+    # The placeholder for a block of lines stands on a line of its own, and so has its own line end.
+    blocks = {key: str(value).removesuffix("\n") for key, value in values.items()}
+    return hostscripts.template(f"files/{name}.sh", **(vars(paths) | blocks))
 
 
 def json_file(path: str, document: object, *, secret: bool = False, effect: Effect = Effect.RESTART) -> File:

@@ -6,60 +6,22 @@ from collections.abc import Iterator
 from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.secret_patterns import without_patterns
-from keelwright.model.services import FINGERPRINT_FUNCTION, POD_COMPONENTS, Effect, File
+from keelwright.model.services import POD_COMPONENTS, Effect, File
 from keelwright.render import lifecycle
-from keelwright.render.component import Component, HttpProbe, Probe
+from keelwright.render.component import Component, HttpProbe, Probe, host_script
 from keelwright.render.pod import pod_file
 
 WATCHDOG = "keelwright-watchdog@"
-SECONDS_TO_START = 300
-LIVENESS_PERIOD, LIVENESS_TIMEOUT = 10, 5
-# One that can run may only be starved, and restarting it would starve the host further.
-FAILURES_IF_SUSPENDED, FAILURES_IF_RUNNING = 3, 12
-READINESS_TIMEOUT = 3
+_LIVENESS_TIMEOUT, _READINESS_TIMEOUT = 5, 3
 
 _WATCHDOG_SCRIPT = File(
-    f"{paths.CONFIG}/watchdog",
-    f"""\
-# Restarts the component $1 when it stops answering its liveness probe.
-{lifecycle.PID_FUNCTIONS}\
-is_live() {{ sh {paths.CONFIG}/$1/probe live >/dev/null 2>&1; }}
-now() {{ cut -d . -f 1 /proc/uptime; }}
-is_suspended() {{ grep -qs '^State:.[Tt]' "/proc/$(pid_of "$1")/status"; }}
-has_hung() {{
-  [ $failures -ge {FAILURES_IF_RUNNING} ] || {{ [ $failures -ge {FAILURES_IF_SUSPENDED} ] && is_suspended "$1"; }}
-}}
-
-# Until its first answer it may be starting, and is given time.
-starting_until=$(($(now) + {SECONDS_TO_START}))
-failures=0
-until has_hung "$1"; do
-  if [ $failures = 0 ]; then sleep {LIVENESS_PERIOD}; else sleep 2; fi
-  if is_live "$1"; then
-    failures=0 starting_until=0
-  elif [ "$(now)" -gt $starting_until ] || is_suspended "$1"; then
-    failures=$((failures + 1))
-  fi
-done
-echo "$1 failed its liveness probe $failures times in a row: restarting it"
-systemctl kill --kill-who=main --signal=KILL "$1" 2>/dev/null
-systemctl --no-block restart "$1"
-""",
-    effect=Effect.NONE,
+    f"{paths.CONFIG}/watchdog", host_script("watchdog", PID_FUNCTIONS=lifecycle.PID_FUNCTIONS), effect=Effect.NONE
 )
-
 _NOTE_LOADED = File(
     f"{paths.CONFIG}/note-loaded",
-    f"""\
-# Notes which files the component $1 is about to read, so that a later look can tell if it is up to date.
-{FINGERPRINT_FUNCTION}
-umask 077
-mkdir -p {paths.loaded_files("")}
-fingerprints <{paths.manifest("$1")} >{paths.loaded_files("$1")}
-""",
+    host_script("note-loaded", FINGERPRINTS=host_script("fingerprints")),
     effect=Effect.NONE,
 )
-
 _WATCHDOG_UNIT = File(
     f"{paths.UNITS}/{WATCHDOG}.service",
     f"""\
@@ -80,7 +42,6 @@ CPUWeight=500
     mode=0o644,
     effect=Effect.NONE,
 )
-
 _NEEDRESTART = File(
     "/etc/needrestart/conf.d/keelwright.conf", hostscripts.script("needrestart.conf"), mode=0o644, effect=Effect.NONE
 )
@@ -99,7 +60,8 @@ def environment_line(name: str, value: str) -> str:
 
 
 def unit_files(component: Component) -> Iterator[File]:
-    yield File(paths.probe(component.name), _probe_script(component), effect=Effect.NONE)
+    live, ready = probe_command(component.liveness), probe_command(component.readiness, _READINESS_TIMEOUT)
+    yield File(paths.probe(component.name), host_script("probe", LIVENESS=live, READINESS=ready), effect=Effect.NONE)
     if not component.command:
         return
     yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
@@ -177,7 +139,7 @@ def _as_a_process(component: Component) -> Iterator[tuple[str, str]]:
     yield "ExecStart", " \\\n  ".join(words)
 
 
-def probe_command(probe: Probe, timeout: int) -> str:
+def probe_command(probe: Probe, timeout: int = _LIVENESS_TIMEOUT) -> str:
     if not isinstance(probe, HttpProbe):
         # It starts several programs, which a busy host is slow to do.
         return f"timeout {2 * timeout} sh -c {shlex.quote(probe.command)}"
@@ -185,13 +147,3 @@ def probe_command(probe: Probe, timeout: int) -> str:
     options += ["--unix-socket", probe.socket] if probe.socket else []
     command = shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])
     return f"sh -c {shlex.quote(f'{command} || {probe.excuse}')}" if probe.excuse else command
-
-
-def _probe_script(component: Component) -> str:
-    return f"""\
-case $1 in
-  live) exec {probe_command(component.liveness, LIVENESS_TIMEOUT)} ;;
-  ready) exec {probe_command(component.readiness, READINESS_TIMEOUT)} ;;
-  *) exit 2 ;;
-esac
-"""

@@ -12,7 +12,7 @@ from keelwright.model.spec.login import Authentication
 from keelwright.model.state.record import Keys, Trust
 from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
-from keelwright.render.component import Component, HttpProbe, flags, json_file
+from keelwright.render.component import Component, HttpProbe, flags, host_script, json_file
 from keelwright.render.context import ETCD_CLIENT, EtcdAccess, RenderContext
 from keelwright.render.credentials import ca_file
 
@@ -75,22 +75,9 @@ def _serving_leaf(context: RenderContext, host: Host) -> Leaf:
 
 
 def _graceful_stop(url: str) -> File:
-    review = '{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
-    script = f"""\
-# A server closes its idle connections when its last request ends, and a client that is just then
-# sending on one loses that request. So one request is held open, while the server tells every busy
-# client to come back on a new connection.
-[ -n "${{MAINPID:-}}" ] || exit 0
-{{ sleep {SHUTDOWN_DELAY + 1}; echo '{review}'; }} |
-  curl -qs -o /dev/null --noproxy '*' --http1.1 -m {SHUTDOWN_DELAY + 3} --cacert {ca_path(Trust.KUBERNETES)} \\
-    --local-port {UNDIVERTED_PORTS} \\
-    --cert {KUBELET_CLIENT.certificate_path} --key {KUBELET_CLIENT.key_path} -H 'Content-Type: application/json' \\
-    -X POST -T - {url}/apis/authentication.k8s.io/v1/selfsubjectreviews &
-kill -TERM "$MAINPID"
-kill -CONT "$MAINPID"
-# systemd sends a second SIGTERM when this script ends, and that one ends the server at once.
-while kill -0 "$MAINPID" 2>/dev/null; do sleep 0.1; done
-"""
+    tls = {"CA": ca_path(Trust.KUBERNETES), "CERT": KUBELET_CLIENT.certificate_path, "KEY": KUBELET_CLIENT.key_path}
+    times = {"HOLD_SECONDS": SHUTDOWN_DELAY + 1, "TIMEOUT": SHUTDOWN_DELAY + 3}
+    script = host_script("apiserver-stop", URL=url, LOCAL_PORTS=UNDIVERTED_PORTS, **tls, **times)
     return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
 
 

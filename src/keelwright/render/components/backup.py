@@ -8,8 +8,8 @@ from keelwright.model.services import BACKUP, Effect, File
 from keelwright.model.spec.cluster import Backup, ClusterSpec, Host
 from keelwright.model.spec.syntax.backup import S3_SCHEME
 from keelwright.model.state.backups import destination_of
-from keelwright.render.component import Component, ShellProbe
-from keelwright.render.components.backup_script import NOTE_SCHEDULED, rclone_environment, storing_script
+from keelwright.render.component import Component, ShellProbe, host_script
+from keelwright.render.components.backup_script import NOTE_FUNCTIONS, rclone_environment, storing_script
 from keelwright.render.context import RenderContext
 from keelwright.render.outbound import proxy_environment
 
@@ -73,8 +73,9 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
         sum(control_plane.name < host.name for control_plane in context.spec.control_planes) if _is_in_s3(backup) else 0
     )
     script = storing_script(context, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
+    timers = {"SCHEDULE": shlex.quote(schedule), "FIRST_TIMER": _FIRST, "JOB": JOB}
     files = [
-        File(_START, _start_script(schedule)),
+        File(_START, host_script("backup-start-timer", NOTE_FUNCTIONS=NOTE_FUNCTIONS, **timers)),
         File(f"{paths.UNITS}/{JOB}.timer", _timer(schedule, is_spread=is_spread), mode=0o644),
         File(f"{paths.UNITS}/{_FIRST}", _FIRST_TIMER, mode=0o644, effect=Effect.NONE),
         File(f"{paths.UNITS}/{JOB}.service", _JOB_UNIT, mode=0o644, effect=Effect.NONE),
@@ -93,18 +94,6 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
         readiness=is_set,
         unit=(("Type", "oneshot"), ("RemainAfterExit", "yes"), ("Restart", "on-failure")),
     )
-
-
-def _start_script(schedule: str) -> str:
-    return f"""\
-if ! said=$(systemd-analyze calendar -- {shlex.quote(schedule)} 2>&1); then
-  printf 'error: backup.schedule: %s\\n' "$(printf %s "$said" | tr '\\n' ' ')" >&2
-  exit 1
-fi
-{NOTE_SCHEDULED}\
-# At boot the timer waits for the clock to be set, and nothing else should wait with it.
-exec systemctl --no-block restart $([ -n "$(noted good)" ] || echo {_FIRST}) {JOB}.timer
-"""
 
 
 def _timer(schedule: str, *, is_spread: bool) -> str:

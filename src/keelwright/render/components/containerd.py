@@ -72,9 +72,9 @@ version = 2
     needed = "bridge host-local loopback portmap" if context.spec.network.cni == "builtin" else ""
     settings = hostscripts.settings(PLUGINS=paths.current("cni-plugins"), FOLDER=_CNI_PLUGINS, NEEDED=needed)
     scripts = (
-        File(INSTALL_PLUGINS, hostscripts.script("cni-plugins.sh"), effect=Effect.NONE),
+        File(INSTALL_PLUGINS, hostscripts.script("files/cni-plugins.sh"), effect=Effect.NONE),
         File(paths.config(CONTAINERD, "settings"), settings, effect=Effect.NONE),
-        File(_REPAIR_CGROUPS, hostscripts.script("repair-cgroups.sh"), effect=Effect.NONE),
+        File(_REPAIR_CGROUPS, hostscripts.script("files/repair-cgroups.sh"), effect=Effect.NONE),
     )
     search_path = f"{paths.current('containerd')}:{paths.current('runc')}:/usr/sbin:/usr/bin:/sbin:/bin"
     answers = ShellProbe(f"{CTR} version")

@@ -19,7 +19,7 @@ from keelwright.render.systemd import environment_line
 
 # Where a store that has replaced another says so.
 STORE_KEY = "/keelwright/store"
-_NEWER_STORE = File(paths.config(ETCD, "newer-store"), hostscripts.script("newer-store.sh"), effect=Effect.NONE)
+_NEWER_STORE = File(paths.config(ETCD, "newer-store"), hostscripts.script("files/newer-store.sh"), effect=Effect.NONE)
 
 
 def announcement(record: Record) -> str:

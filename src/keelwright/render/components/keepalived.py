@@ -1,10 +1,13 @@
 """keepalived, which keeps the endpoint's address on one master that can serve it."""
 
+from collections.abc import Iterable
+
 from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
 from keelwright.model.services import API_BALANCER, KEEPALIVED, Effect, File
 from keelwright.model.spec.cluster import Host
+from keelwright.model.state.record import ApiEndpoint
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.components.balancers import has_a_server
@@ -13,17 +16,22 @@ from keelwright.render.systemd import probe_command
 
 # A dead holder is replaced after three of these and a fraction.
 ADVERT_SECONDS = 0.3
+CONFIG = paths.config(KEEPALIVED, "keepalived.conf")
 _RUN = "/run/keelwright-keepalived"
-_SCRIPT = File(paths.config(KEEPALIVED, "can-serve"), hostscripts.script("vip.sh"), mode=0o700, effect=Effect.NONE)
+_SCRIPT = File(
+    paths.config(KEEPALIVED, "can-serve"), hostscripts.script("files/vip.sh"), mode=0o700, effect=Effect.NONE
+)
 _MARKER = "127.0.75.1"
+
+
+def host_prefixes(vips: Iterable[ApiEndpoint]) -> list[str]:
+    return sorted({vip.address + ("/128" if is_v6(vip.address) else "/32") for vip in vips})
 
 
 def keepalived(context: RenderContext, host: Host, facts: Facts) -> Component:
     endpoint = context.spec.endpoint
     interface = (endpoint and endpoint.interface) or facts.interface
-    vips = sorted(
-        {api_endpoint.address + ("/128" if is_v6(api_endpoint.address) else "/32") for api_endpoint in context.vips}
-    )
+    vips = host_prefixes(context.vips)
     # A fenced master that comes back claims the VIP unless it hears from the holder.
     addresses = sorted(
         {
@@ -96,7 +104,7 @@ vrrp_instance endpoint {{
   }}
 }}
 """
-    config = File(paths.config(KEEPALIVED, "keepalived.conf"), text, effect=Effect.RELOAD)
+    config = File(CONFIG, text, effect=Effect.RELOAD)
     return Component(
         name=KEEPALIVED,
         description="Holder of the cluster's endpoint address",

@@ -62,7 +62,7 @@ def kube_router(context: RenderContext, host: Host) -> Component:
         files=(
             ca_file(context.record.keys, Trust.KUBERNETES),
             kubeconfig,
-            File(_SCRIPT, hostscripts.script("network-policy.sh")),
+            File(_SCRIPT, hostscripts.script("files/network-policy.sh")),
             File(paths.config(KUBE_ROUTER, "settings"), settings),
         ),
         leaves=(client,),

@@ -9,7 +9,7 @@ from keelwright.model.spec.operations import SCRAPERS
 from keelwright.model.state.backups import LAST_BACKUP
 from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.record import Trust
-from keelwright.render.component import Component
+from keelwright.render.component import Component, host_script
 from keelwright.render.components.balancers import haproxy, roots_file
 from keelwright.render.context import RenderContext
 
@@ -18,36 +18,6 @@ HOST = "host"
 REPORTER = f"{METRICS}-{HOST}"
 REPORTER_SOCKET = f"/run/{REPORTER}.sock"
 REPORT_SCRIPT = paths.config(METRICS, "report")
-
-_REPORT = rf"""
-export LC_ALL=C TZ=UTC0
-# Closing a socket with unread data would reset it.
-while read -r line && [ ${{#line}} -gt 1 ]; do :; done
-printf 'HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n'
-gauge() {{ printf '# HELP keelwright_%s %s\n# TYPE keelwright_%s gauge\n' $1 "$2" $1; }}
-
-# Hosts need not have openssl. In DER the two dates are digits and a Z, two bytes apart.
-expiry() {{
-  sed -n '/BEGIN CERT/,/END CERT/p; /END CERT/q' "$1" | grep -v ^- | base64 -d | tr -c 0-9Z ' ' |
-    grep -oE '[0-9]{{12}}Z  [0-9]{{12,14}}Z' | head -n 1 |
-    sed -E 's/.* //; s/^.{{13}}$/20&/; s/(.{{8}})(..)(..)(..)Z/\1 \2:\3:\4/'
-}}
-gauge certificate_expiry_timestamp_seconds 'When a certificate on this host expires.'
-for path in $(cat {paths.manifest("*")} | grep -E '^{paths.PKI}/.*\.(crt|pem)$' | sort -u); do
-  until=$(expiry $path) && [ -n "$until" ] && seconds=$(date -u -d "$until" +%s) || continue
-  echo "keelwright_certificate_expiry_timestamp_seconds{{file=\"${{path#{paths.PKI}/}}\"}} $seconds"
-done
-
-[ -n "$is_master" ] || exit 0
-taken=$(sed -n 's/^"good": {{"time": "\([^"]*\)".*/\1/p' {LAST_BACKUP} 2>/dev/null)
-gauge backup_last_success_timestamp_seconds 'When the last good backup that this master knows of was taken, or 0.'
-echo "keelwright_backup_last_success_timestamp_seconds $(date -u -d "${{taken:-@0}}" +%s)"
-gauge backup_failing 'Whether a backup has failed here since the last good one.'
-if grep -qs '^"failure": {{' {LAST_BACKUP}; then failing=1; else failing=0; fi
-echo "keelwright_backup_failing $failing"
-gauge backup_scheduled 'Whether the masters take backups on a schedule.'
-echo "keelwright_backup_scheduled $is_scheduled"
-"""
 
 _SOCKET_UNIT = f"""\
 # Written by Keelwright. `keelwright apply` undoes edits.
@@ -127,10 +97,13 @@ frontend scrapers
 backend nothing
   http-request return status 404
 {backends}"""
-    facts = f"is_master={'yes' * host.is_control_plane} is_scheduled={int(bool(spec.backup.effective_schedule))}"
+    switches = {
+        "IS_CONTROL_PLANE": "yes" * host.is_control_plane,
+        "IS_SCHEDULED": int(bool(spec.backup.effective_schedule)),
+    }
     files = (
         roots,
-        File(REPORT_SCRIPT, facts + _REPORT, effect=Effect.NONE),
+        File(REPORT_SCRIPT, host_script("metrics", LAST_BACKUP=LAST_BACKUP, **switches), effect=Effect.NONE),
         File(f"{paths.UNITS}/{REPORTER}.socket", _SOCKET_UNIT, mode=0o644),
         File(f"{paths.UNITS}/{REPORTER}@.service", _REPORTER_UNIT, mode=0o644, effect=Effect.NONE),
     )

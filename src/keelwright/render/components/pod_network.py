@@ -45,7 +45,7 @@ def pod_network(context: RenderContext, host: Host, facts: Facts) -> Component:
         description="Forwarding and routes for pods",
         command=("/bin/sh", _SCRIPT, "monitor"),
         files=(
-            File(_SCRIPT, hostscripts.script("pod-network.sh"), effect=Effect.RELOAD),
+            File(_SCRIPT, hostscripts.script("files/pod-network.sh"), effect=Effect.RELOAD),
             File(paths.config(POD_NETWORK, "settings"), settings, effect=Effect.RELOAD),
             *_for_other_programs(switches, is_builtin),
             *(_builtin_network(context, host, facts) if is_builtin else ()),

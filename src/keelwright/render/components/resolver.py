@@ -5,7 +5,7 @@ import shlex
 from keelwright.model import paths
 from keelwright.model.services import KUBELET, POD_RESOLVER, File
 from keelwright.model.spec.cluster import Host
-from keelwright.render.component import Component, ShellProbe
+from keelwright.render.component import Component, ShellProbe, host_script
 from keelwright.render.context import RenderContext
 
 FOLDER = f"{paths.RUN}/dns"
@@ -17,42 +17,6 @@ FORWARD = f"{FOLDER}/forward"
 SHARED = "shared-upstreams"
 RESOLVED = "/run/systemd/resolve/resolv.conf"
 SCRIPT = paths.config(POD_RESOLVER, "follow")
-_PERIOD_SECONDS = 5
-
-# Prints the first three usable servers of the first source that has any, as the C library uses no more.
-# A pod has a loopback and links of its own, and the cluster's DNS address would be a loop.
-_UPSTREAMS = r"""
-function offer(address) {
-  address = tolower(address)
-  if (address !~ /^[0-9.]+$/ && !(ipv6 && address ~ /^[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*$/)) return
-  if (address ~ /^(127\.|0\.|fe[89ab].:|[0:]*1?$)/ || address == cluster || !is_well_formed(address)) return
-  if (count < 3 && !seen[address]++) found = found (count++ ? " " : "") address
-}
-function is_well_formed(address,  part, parts, gaps) {
-  if (address !~ /:/) {
-    for (part = parts = split(address, word, "."); part; part--)
-      if (word[part] !~ /^(0|[1-9][0-9]*)$/ || word[part] + 0 > 255) return 0
-    return parts == 4
-  }
-  if (address ~ /:::|^:[^:]|[^:]:$|[^:][^:][^:][^:][^:]/) return 0
-  parts = split(address, word, ":"); gaps = gsub(/::/, "", address)
-  return gaps ? gaps == 1 && parts <= 8 : parts == 8
-}
-function read(path,  line, field, is_root) {
-  while ((getline line <path) > 0) {
-    gsub(/["\r]/, "", line); sub(/[ \t;]#.*|;.*/, "", line); split(line, field, " ")
-    if (field[1] == "nameserver") offer(field[2])
-    else if (field[1] ~ /^server=/) { sub(/^server=/, "", field[1]); sub(/#53$/, "", field[1]); offer(field[1]) }
-    else if (field[1] == "name:") is_root = field[2] == "."
-    else if (field[1] == "forward-addr:" && is_root) { sub(/@53$/, "", field[2]); offer(field[2]) }
-  }
-  close(path)
-}
-BEGIN {
-  for (i = 1; i < ARGC && !count; i++) read(ARGV[i])
-  print found
-}
-"""
 
 
 def pod_resolver(context: RenderContext, host: Host) -> Component:
@@ -67,56 +31,19 @@ def pod_resolver(context: RenderContext, host: Host) -> Component:
     )
 
 
-def _chosen_file(context: RenderContext, host: Host) -> str | None:
-    """The resolv.conf that the cluster file gives the kubelet. It is CoreDNS's too."""
+def _script(context: RenderContext, host: Host) -> str:
+    # A resolv.conf that the cluster file gives the kubelet is CoreDNS's too.
     settings = context.release(KUBELET, host.name).spec.kubernetes.kubelet
     *_, chosen = settings.config.get("resolvConf"), *(settings.extra_args.get("resolv-conf") or ())
-    return chosen if isinstance(chosen, str) and chosen else None
-
-
-def _script(context: RenderContext, host: Host) -> str:
-    chosen = _chosen_file(context, host)
-    has_ipv6 = int(context.spec.network.pod_ranges.v6 is not None)
-    return f"""\
-# Keeps {FOLDER} in step with the host's resolver. With the argument `once` it does not stay.
-umask 022
-chosen={shlex.quote(chosen or "")}
-upstreams_in() {{
-  for path; do shift; [ ! -f "$path" ] || set -- "$@" "$path"; done
-  awk -v ipv6={has_ipv6} -v cluster={context.dns_service_address} '{_UPSTREAMS}' "$@"
-}}
-behind_a_local_cache() {{
-  upstreams_in {RESOLVED} /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf \\
-    /run/resolvconf/interface/* /etc/resolv.dnsmasq* /etc/dnsmasq.conf /etc/dnsmasq.d/* \\
-    /etc/unbound/unbound.conf /etc/unbound/unbound.conf.d/*.conf /etc/unbound/conf.d/*.conf
-}}
-put() {{
-  [ "$(cat "$1" 2>/dev/null)" != "$2" ] || return 0
-  mkdir -p {FOLDER} && printf '%s\\n' "$2" >"$1.new" && mv -f "$1.new" "$1"
-}}
-follow() {{
-  source=/etc/resolv.conf
-  if grep -qs '^nameserver 127\\.0\\.0\\.5[34]' $source && [ -f {RESOLVED} ]; then source={RESOLVED}; fi
-  source=${{chosen:-$source}}
-  servers=$(upstreams_in "$source")
-  if [ -z "$servers$chosen" ] && grep -qsE '^nameserver[[:space:]]+(127\\.|::1|0\\.0\\.0\\.0)' /etc/resolv.conf; then
-    servers=$(behind_a_local_cache)
-    # A cache that listens on every address can be asked by pods too.
-    if [ -z "$servers" ] && grep -qsE '^ *[0-9]+: 0+:0035 ' /proc/net/udp; then servers={host.address}; fi
-  fi
-  # They vanish for a moment whenever the network is restarted, so the last known ones stay until a reboot.
-  [ -n "$servers" ] || servers=$(sed -n 's/^forward \\. //p' {FORWARD} 2>/dev/null)
-  if [ -n "$servers" ]; then
-    put {FORWARD} "forward . $servers"
-  else
-    put {FORWARD} "import /etc/coredns/{SHARED}*"
-  fi
-  # Without a server the C library asks loopback, which serves a pod on the host's network.
-  put {RESOLV_CONF} "$(
-    printf 'nameserver %s\\n' ${{servers:-127.0.0.1}}
-    grep -sE '^(search|domain|options)[[:space:]]' "$source"
-  )"
-}}
-follow
-[ "${{1:-}}" = once ] || while sleep {_PERIOD_SECONDS}; do follow; done
-"""
+    return host_script(
+        "resolver",
+        CHOSEN=shlex.quote(chosen if isinstance(chosen, str) else ""),
+        HAS_IPV6=int(context.spec.network.pod_ranges.v6 is not None),
+        CLUSTER_DNS=context.dns_service_address,
+        ADDRESS=host.address,
+        FOLDER=FOLDER,
+        RESOLV_CONF=RESOLV_CONF,
+        FORWARD=FORWARD,
+        SHARED=SHARED,
+        RESOLVED=RESOLVED,
+    )
