@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from keelwright import config, pki
-from tests.simulation import crowd
+from tests.simulation import large_clusters
 
 OLD, NEW = "1.33.4", "1.34.3"
 
@@ -24,15 +24,17 @@ def timed(title, hosts, work):
 
 
 def measure(hosts, file):
-    file.write_text(crowd.cluster_file(hosts, NEW))
+    file.write_text(large_clusters.cluster_file(hosts, NEW))
     newer = config.load(file)
-    file.write_text(crowd.cluster_file(hosts, OLD))
+    file.write_text(large_clusters.cluster_file(hosts, OLD))
     spec = timed("load the file", hosts, lambda: config.load(file))
-    blank = crowd.blank(spec)
-    running = crowd.founded(blank, timed("creation", hosts, lambda: crowd.planned(spec, blank, "first")))
-    if timed("nothing to do", hosts, lambda: crowd.planned(spec, running, "second")).steps:
+    blank = large_clusters.blank(spec)
+    running = large_clusters.founded(
+        blank, timed("creation", hosts, lambda: large_clusters.planned(spec, blank, "first"))
+    )
+    if timed("nothing to do", hosts, lambda: large_clusters.planned(spec, running, "second")).steps:
         raise SystemExit("The simulated cluster is not as its file says, so these figures do not count.")
-    timed("upgrade", hosts, lambda: crowd.planned(newer, running, "third"))
+    timed("upgrade", hosts, lambda: large_clusters.planned(newer, running, "third"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(f"{hosts:5} hosts  peak memory so far, with the simulated hosts: {peak} MB", flush=True)
 

@@ -2,9 +2,9 @@
 
 from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.cluster_files import cluster
+from tests.simulation.events import applied
 from tests.simulation.handlers.addons import FAILING, HARMFUL
-from tests.simulation.mishaps import applied
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 
 
 def chart(name: str, version: str = "1.0.0", **more: object) -> dict[str, object]:

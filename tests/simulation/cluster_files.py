@@ -10,6 +10,8 @@ from keelwright.model.state.record import Keys
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 VIP, OTHER_VIP = "192.0.2.200", "192.0.2.201"
+# What `adopt` would write into `takeover` for every modelled kubeadm cluster.
+KUBEADM_DIGEST = "0123456789abcdef" * 2
 
 # By the prefix of a host's name: where its addresses start, and its usual roles.
 _KINDS = {"cp": (10, "ce"), "w": (20, "w"), "etcd": (30, "e")}

@@ -5,27 +5,27 @@ from datetime import datetime
 
 from keelwright.model.state.member_names import SLOTS, component_of, host_of, member_name_at, member_name_of
 from keelwright.model.state.snapshot import Member
+from tests.simulation.etcd import Data, EtcdCluster, Place, majority
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
-from tests.simulation.store import Data, Place, Store, majority
 
 Machines = dict[str, Machine]
-Stores = dict[str, Store]
+EtcdClusters = dict[str, EtcdCluster]
 
 
-def enlist(store: Store, member: str, place: Place, *, learner: bool) -> None:
+def enlist(store: EtcdCluster, member: str, place: Place, *, learner: bool) -> None:
     store.enlisted += 1
     store.members[member] = Member(f"{store.token[:4]}{store.enlisted:04x}", "", place[0], learner, place[1])
 
 
-def mark_started(store: Store, member_name: str) -> Data:
+def mark_started(store: EtcdCluster, member_name: str) -> Data:
     """The data with which the member begins."""
     member = store.members[member_name] = replace(store.members[member_name], name=member_name)
     store.started |= {member.id}
     return Data(store.token, member.id, store.contents)
 
 
-def admit(machines: Machines, stores: Stores, now: datetime) -> None:
+def admit(machines: Machines, stores: EtcdClusters, now: datetime) -> None:
     """An etcd that is no member exits. One whose certificates have expired runs, and nobody talks to it."""
     up: dict[str, set[str]] = {}
     for machine in machines.values():
@@ -41,7 +41,7 @@ def admit(machines: Machines, stores: Stores, now: datetime) -> None:
         store.up = frozenset(up.get(token, ()))
 
 
-def elect(machines: Machines, store: Store, luck: int) -> None:
+def elect(machines: Machines, store: EtcdCluster, luck: int) -> None:
     voters = store.voters
     up = [member for member in voters if member in store.up]
     had_quorum, store.has_quorum = store.has_quorum, bool(store.endpoints) or len(up) >= majority(len(voters))
@@ -55,19 +55,19 @@ def elect(machines: Machines, store: Store, luck: int) -> None:
         store.minor = max(lowest, store.minor or 0)
 
 
-def replicate(machines: Machines, store: Store) -> None:
+def replicate(machines: Machines, store: EtcdCluster) -> None:
     for member in store.up if store.has_quorum else ():
         data = machines[host_of(member)].data
         data[component_of(member)] = data[component_of(member)]._replace(contents=store.contents)
 
 
-def _start_empty(machines: Machines, stores: Stores, machine: Machine, component: str) -> None:
+def _start_empty(machines: Machines, stores: EtcdClusters, machine: Machine, component: str) -> None:
     permit, member = machine.permits.get(component), member_name_of(machine.name, component)
     if permit is None:
         return
     if permit.token and permit.token not in stores:
         require(not stores, f"{member} founds a second cluster")
-        store = stores[permit.token] = Store(permit.token)
+        store = stores[permit.token] = EtcdCluster(permit.token)
         for each in machines.values():
             for place in sorted(place for place in permit.places if place[0] == each.address):
                 enlist(store, member_name_at(each.name, place[1]), place, learner=False)

@@ -17,7 +17,7 @@ _SIGNING_KEY, _TOKEN_KEYS, _ENCRYPTION = (f"{paths.PKI}/{name}" for name in ("sa
 _SIGNING_AUTHORITY = f"{paths.PKI}/signing-ca.crt"
 
 
-class Authority(NamedTuple):
+class Ca(NamedTuple):
     # Which of the three kinds of trust it is for.
     realm: str
     name: str
@@ -26,7 +26,7 @@ class Authority(NamedTuple):
 class Certificate(NamedTuple):
     path: str
     # Any one of these will do: its issuer, and those that vouch for that in its chain.
-    authorities: frozenset[Authority]
+    authorities: frozenset[Ca]
     expiry: datetime
     serves: frozenset[str]
     serial: int
@@ -34,7 +34,7 @@ class Certificate(NamedTuple):
 
 class Credentials(NamedTuple):
     certificates: tuple[Certificate, ...]
-    trusted: frozenset[Authority]
+    trusted: frozenset[Ca]
     # Public keys, as PEM.
     signs_tokens_with: str | None
     token_keys: frozenset[str]
@@ -56,7 +56,7 @@ def credentials_in(texts: Mapping[str, str]) -> Credentials:
 
 
 @cache
-def _read(path: str, text: str) -> Certificate | frozenset[Authority]:
+def _read(path: str, text: str) -> Certificate | frozenset[Ca]:
     chain = x509.load_pem_x509_certificates(text.encode())
     extensions = {type(each.value): each.value for each in chain[0].extensions}
     if extensions[x509.BasicConstraints].ca:
@@ -66,9 +66,9 @@ def _read(path: str, text: str) -> Certificate | frozenset[Authority]:
     return Certificate(path, issuers, chain[0].not_valid_after_utc, serves, chain[0].serial_number)
 
 
-def _authority(subject: x509.Name) -> Authority:
+def _authority(subject: x509.Name) -> Ca:
     name = subject.rfc4514_string().removeprefix("CN=")
-    return Authority(name.partition("-ca")[0], name)
+    return Ca(name.partition("-ca")[0], name)
 
 
 @cache

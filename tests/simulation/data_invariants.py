@@ -8,9 +8,9 @@ from keelwright.model import services as named
 from keelwright.model.state.member_names import SLOTS, component_of, host_of, member_name_of
 from keelwright.model.state.record import Record, Sealed
 from keelwright.model.steps import etcd
-from keelwright.plan import Request
+from keelwright.plan.request import Request
+from tests.simulation.etcd import Data, EtcdCluster
 from tests.simulation.failures import require
-from tests.simulation.store import Data, Store
 from tests.simulation.world import World
 
 
@@ -24,7 +24,7 @@ class Holdings:
     @classmethod
     def of(cls, world: World) -> "Holdings":
         running = frozenset().union(*(store.up for store in world.stores.values()))
-        return cls(dict(_in_seats(world)), running, _is_kept(world, world.ledger.acknowledged))
+        return cls(dict(_in_seats(world)), running, _is_kept(world, world.client_writes.acknowledged))
 
 
 def _in_seats(world: World) -> Iterator[tuple[str, Data]]:
@@ -73,15 +73,15 @@ def _check_choice(world: World, record: Record, request: Request) -> None:
         for member, data in _of_members(world) if seed else ():
             is_sound = not (data.is_damaged or data.is_altered)
             is_usable = world.answers(host_of(member)) and is_sound and host_of(member) not in request.distrusted
-            if is_usable and data.store == world.ledger.store:
+            if is_usable and data.store == world.client_writes.store:
                 require(seed.holds(data.contents.writes), f"{member} is more advanced than the chosen survivor")
 
 
-def check_effect(world: World, step: steps.Step, before: Holdings, recorded: Store | None) -> None:
+def check_effect(world: World, step: steps.Step, before: Holdings, recorded: EtcdCluster | None) -> None:
     """`recorded` is the store that the record names, if that exists yet."""
     now = Holdings.of(world)
     gives_way_to_a_seed = isinstance(step, etcd.Quarantine) and (recorded is None or recorded.is_from_seed)
-    if before.keeps_all_writes and world.ledger.acknowledged and not gives_way_to_a_seed:
+    if before.keeps_all_writes and world.client_writes.acknowledged and not gives_way_to_a_seed:
         require(now.keeps_all_writes, "an acknowledged write is lost")
     gone = before.data.keys() - now.data.keys()
     for member in gone if not isinstance(step, steps.DeleteMachine) else ():

@@ -2,7 +2,8 @@
 
 from keelwright.model.services import ETCD
 from tests.simulation.cluster_files import cluster
-from tests.simulation.mishaps import (
+from tests.simulation.etcd_operations import LONE
+from tests.simulation.events import (
     BACKUP,
     altered,
     applied,
@@ -18,8 +19,7 @@ from tests.simulation.mishaps import (
     wiped,
 )
 from tests.simulation.operations import CONTROL_PLANES, DEDICATED, FIVE, SSH, THREE, THREE_BY_SSH, USUAL
-from tests.simulation.store_operations import LONE
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 from tests.simulation.world import World
 
 FROM_BACKUP = {"backup": BACKUP}

@@ -7,12 +7,13 @@ from keelwright.model.spec.addons import addons_in
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record, Stage
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.render.objects.node import shim_minors
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
+from tests.simulation.observer import gather_facts
 from tests.simulation.settings import settings_of
-from tests.simulation.survey import gather_facts
 from tests.simulation.world import World
 
 _OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER, named.BACKUP}
@@ -22,7 +23,7 @@ _OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.POD_RESOLVER, named.CO
 def check_matches(world: World, spec: ClusterSpec) -> None:
     """Hosts of the file that are written off and still without power are expected to be missing."""
     snapshot = gather_facts(world, spec)
-    left = plan(Request(spec, "afterwards", addon_contents=read_addons(spec)), snapshot)
+    left = plan(ApplyRequest(spec, "afterwards", addon_contents=read_addons(spec)), snapshot)
     require(not left.steps, f"the next plan is not empty: {[(step.title, step.reason) for step in left.steps]}")
 
     record, names = snapshot.record.record, {host.name for host in spec.hosts}
@@ -120,3 +121,7 @@ def _check_processes(world: World, name: str, etcd: str, spec: ClusterSpec) -> N
         if version := process.binary and (etcd if component in SLOTS else spec.kubernetes.version):
             is_as_wished = process.binary.version == version and process.effective_minor == process.minor
             require(is_as_wished, f"{name} runs {process.binary} as 1.{process.effective_minor}")
+
+
+def check_all_blank(world: World) -> None:
+    require(all(map(is_blank, world.machines.values())), "something of the cluster is left")

@@ -1,6 +1,6 @@
 """What must hold whenever a step acts, judged from the world and not from the planner's view of it.
 
-Those of each write are in `ledger`, and more are in `data_invariants` and `process_invariants`.
+Those of each write are in `client_writes`, and more are in `data_invariants` and `process_invariants`.
 """
 
 from dataclasses import dataclass
@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.state.record import Sealed, Stage
-from keelwright.model.steps import etcd
-from keelwright.plan import Request
+from keelwright.model.steps import etcd, takeover
+from keelwright.plan.request import Request
 from tests.simulation import data_invariants, process_invariants
+from tests.simulation.etcd import EtcdCluster, majority
 from tests.simulation.failures import require
-from tests.simulation.store import Store, majority
 from tests.simulation.world import World
 
 _ENDING_PODS = (steps.ResetNode, steps.Reboot, steps.DeleteMachine, steps.EndPods, steps.DeleteNode)
-# What a salvage finds goes into the record, so it comes first.
-_NEEDING_NO_RECORD = (steps.WriteRecord, etcd.SnapshotSurvivor)
+# What a survivor's snapshot shows goes into the record, so it comes first. A withdrawal takes the record away.
+_NEEDING_NO_RECORD = (steps.WriteRecord, etcd.SnapshotSurvivor, takeover.Withdraw)
 
 
 @dataclass(frozen=True)
 class Before:
     # The one that the record names, as it was.
-    store: Store | None
+    store: EtcdCluster | None
     holdings: data_invariants.Holdings
     api_servers: frozenset[str]
     holder: str | None
@@ -104,7 +104,7 @@ def _check_vip(world: World, step: steps.Step, request: Request, before: Before)
     if world.failed:
         # A host that was away has old lists until it is brought up to date.
         return
-    if not request.drop_old_endpoint:
+    if not (request.applies_file and request.drop_old_endpoint):
         require(
             not (before.api_endpoints - world.api_endpoints) & world.clients, "an endpoint that has clients is closed"
         )
@@ -114,7 +114,7 @@ def _check_vip(world: World, step: steps.Step, request: Request, before: Before)
             require(endpoint.partition(":")[0] in certified, f"{endpoint} opens before {name} has a certificate for it")
 
 
-def _check_membership(world: World, step: steps.Step, before: Store, store: Store) -> None:
+def _check_membership(world: World, step: steps.Step, before: EtcdCluster, store: EtcdCluster) -> None:
     for member in set(store.voters) - set(before.voters):
         require(member in before.members, f"{member} joins as a voter")
         if len(before.voters) == 1:

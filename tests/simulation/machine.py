@@ -11,8 +11,9 @@ from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.record import Identity, Sealed
 from keelwright.model.state.snapshot import Unit
 from keelwright.model.steps import Rewrite
+from tests.simulation.etcd import Contents, Data, Place
+from tests.simulation.failures import require
 from tests.simulation.settings import Settings, remember, settings_of
-from tests.simulation.store import Contents, Data, Place
 
 STOPPED = Unit()
 DAEMONS = "daemons"
@@ -77,6 +78,14 @@ class Machine:
     free_bytes: int = 1 << 40
     has_reserve: bool = True
 
+    # By component: the process that kubeadm's manifest or unit would start.
+    kubeadm: dict[str, Settings] = field(default_factory=dict)
+    # The components that are in place in kubeadm's form, and what of kubeadm's is parked.
+    of_kubeadm: frozenset[str] = frozenset()
+    parked: frozenset[str] = frozenset()
+    # Whether etcd's data is in kubeadm's folder, and not in ours.
+    has_kubeadms_data: bool = False
+
     def copy(self) -> "Machine":
         return replace(self, **{name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)})
 
@@ -98,7 +107,7 @@ class Machine:
             self.files.pop(path, None)
         self.change(rewrite.service.name, manifest=rewrite.service.manifest)
         self.binaries[rewrite.service.name] = rewrite.service.artifacts
-        for component in _WATCHED.keys() & self.processes.keys():
+        for component in _WATCHED.keys() & self.processes.keys() - self.of_kubeadm:
             watched = {path: self.files[path] for path in _WATCHED[component] if path in self.files}
             self.processes[component] = settings_of(tuple((dict(self.processes[component].read) | watched).items()))
 
@@ -126,6 +135,15 @@ class Machine:
         else:
             self.stop(component)
 
+    def run_kubeadms_components(self) -> None:
+        """systemd starts its kubelet, and any kubelet starts its static pods."""
+        if self.is_on and (named.KUBELET in self.of_kubeadm or named.KUBELET in self.processes):
+            for component in sorted(self.of_kubeadm - self.processes.keys()):
+                require(
+                    component != named.ETCD or self.has_kubeadms_data, f"kubeadm's etcd starts empty on {self.name}"
+                )
+                self.processes[component] = self.kubeadm[component]
+
     @property
     def linked_containerd(self) -> str | None:
         """The release that would start now."""
@@ -147,6 +165,8 @@ class Machine:
 
     def _may_start(self, component: str) -> bool:
         if component in SLOTS:
+            if self.has_kubeadms_data:
+                return False
             return not self.data[component].is_damaged if component in self.data else component in self.permits
         return not (component == named.API_SERVER and self.is_fenced)
 

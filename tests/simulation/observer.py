@@ -1,20 +1,68 @@
-"""What Keelwright would see of the modelled machines that it has dialled."""
+"""The engine's observer over a modelled world."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from itertools import combinations
 
+from keelwright.engine.facts import discover
 from keelwright.model import services as named
-from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.model.state.addons import AddonsState
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.model.state.kube import KubeState
+from keelwright.model.state.kubeadm import Inheritance
 from keelwright.model.state.member_names import SLOTS, member_name_of
-from keelwright.model.state.record import Record
+from keelwright.model.state.record import Enrolled, Record
 from keelwright.model.state.snapshot import EtcdState, Facts, HostState, MemberStatus, Snapshot, Unobserved
 from keelwright.plan.election import newest_record
+from tests.simulation.cluster_files import KUBEADM_DIGEST, bootstrap_keys
 from tests.simulation.machine import Machine
 from tests.simulation.world import World
+
+
+class WorldObserver:
+    def __init__(self, world: World, spec: ClusterSpec) -> None:
+        self._world, self._provider, self._inventory = world, spec.provider.type, None
+        self.hosts: dict[str, Host] = {}
+
+    def forget(self, name: str) -> None:
+        del self.hosts[name]
+
+    async def observe(self, hosts: Sequence[Host]) -> Snapshot:
+        self.hosts |= {host.name: host for host in hosts}
+        snapshot = observe(self._world, self.hosts.values(), self._provider)
+        self._inventory = snapshot.inventory
+        return snapshot
+
+    async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
+        machines = self._world.machines.values() if self._provider == "lab" else ()
+        return [Host(name=each.name, address=each.address, roles=(Role.WORKER,)) for each in machines]
+
+    async def has_returned(self, gone: Enrolled, record: Record) -> bool:
+        machine = machine_at(self._world, gone.host)
+        return bool(machine and self._world.answers(machine.name) and machine.uid == gone.uid)
+
+    async def is_endpoint_taken(self, spec: ClusterSpec) -> bool:
+        return spec.vip in self._world.vips
+
+    async def cloud_inventory(self):
+        return self._inventory
+
+    async def inspect(self, spec: ClusterSpec, snapshot: Snapshot) -> Snapshot:
+        if not spec.takeover or snapshot.record or not any(state.of_kubeadm for state in snapshot.hosts.values()):
+            return snapshot
+        expiry = self._world.now + timedelta(days=365)
+        return replace(snapshot, inheritance=Inheritance(KUBEADM_DIGEST, bootstrap_keys(spec), "/var/lib/etcd", expiry))
+
+    async def review(self, spec, snapshot, plan):
+        """Nobody edits a modelled host, and nobody reads the plan."""
+        return [], None
+
+
+def gather_facts(world: World, spec: ClusterSpec) -> Snapshot:
+    return asyncio.run(discover(WorldObserver(world, spec), spec))
 
 
 def machine_at(world: World, host: Host) -> Machine | None:
@@ -61,16 +109,18 @@ def _state(world: World, machine: Machine) -> HostState:
         record=machine.record,
         files={path: fingerprint for path, fingerprint in machine.files.items() if path in listed},
         units={
-            name: replace(unit, ready=world.is_ready(machine.name, name))
+            name: replace(unit, ready=unit.running and world.is_ready(machine.name, name))
             for name, unit in machine.units.items()
             if unit.manifest
         },
         artifacts=machine.artifacts,
         binaries=frozenset(
-            each.binary for name, each in machine.processes.items() if name in named.KUBERNETES_BINARIES
+            each.binary
+            for name, each in machine.processes.items()
+            if name in named.KUBERNETES_BINARIES and name not in machine.of_kubeadm
         ),
         images=machine.images if named.CONTAINERD in machine.processes else frozenset(),
-        etcd_data=frozenset(machine.data),
+        etcd_data=frozenset(() if machine.has_kubeadms_data else machine.data),
         may_start_empty=frozenset(machine.permits),
         etcd_store=machine.marker,
         seeds={path: contents and contents.revision for path, contents in machine.seeds.items()},
@@ -79,6 +129,8 @@ def _state(world: World, machine: Machine) -> HostState:
         state_replicas=machine.state_replicas,
         clients=dict.fromkeys(world.clients & world.api_endpoints, 3) if holds else {},
         handover=machine.handover,
+        of_kubeadm=machine.of_kubeadm,
+        parked=machine.parked,
     )
 
 

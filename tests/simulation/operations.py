@@ -1,11 +1,12 @@
-"""What an operator can ask of hosts and components, and the mishaps that `apply` must repair."""
+"""What an operator can ask of hosts and components, and the events that `apply` must repair."""
 
 from keelwright.model import services as named
 from keelwright.model.steps import AddLearner
 from tests.simulation.cluster_files import OTHER_VIP, VIP, cluster, flag, kubernetes
-from tests.simulation.mishaps import clients_leave, dead, doomed, failing, reinstalled, stopped
+from tests.simulation.end_state import check_all_blank
+from tests.simulation.events import clients_leave, dead, doomed, failing, reinstalled, stopped
+from tests.simulation.scenarios import Operation, succeed
 from tests.simulation.settings import BAD_FLAG
-from tests.simulation.stories import Operation, succeed
 from tests.simulation.world import World
 
 SSH = {"type": "ssh"}
@@ -121,5 +122,5 @@ OPERATIONS = (
     Operation("swap a dead master", THREE, SWAPPED, first=dead("cp1")),
     Operation("repair all roots erased", THREE, first=reinstalled(*CONTROL_PLANES, "w1")),
     Operation("repair all etcd stopped", THREE, first=stopped(named.ETCD, *CONTROL_PLANES)),
-    Operation("destroy", THREE_BY_SSH, None, "destroy"),
+    Operation("destroy", THREE_BY_SSH, None, "destroy", check=check_all_blank),
 )

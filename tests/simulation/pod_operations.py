@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from keelwright.model.spec.cluster import ClusterSpec
-from tests.simulation import disasters, operations, store_operations, upgrades
+from tests.simulation import disasters, etcd_operations, operations, upgrades
 from tests.simulation.operations import ONE, OUTAGE, THREE
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 
-_USUAL = (*operations.OPERATIONS, *store_operations.OPERATIONS, *disasters.OPERATIONS, *upgrades.OPERATIONS)
+_USUAL = (*operations.OPERATIONS, *etcd_operations.OPERATIONS, *disasters.OPERATIONS, *upgrades.OPERATIONS)
 _CHOSEN = (
     "create three masters",
     "create two masters and three etcd hosts",

@@ -9,7 +9,7 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.versions import Version
 from keelwright.model.services import File
 from tests.simulation.credentials import Credentials, credentials_in
-from tests.simulation.store import Place
+from tests.simulation.etcd import Place
 
 # A component whose files hold this exits at once.
 BAD_FLAG = "no-such-flag"

@@ -4,16 +4,18 @@ import pytest
 
 from keelwright.config.addon_files import read_addons
 from keelwright.errors import RefusedError
-from keelwright.model.steps import Plan, Verify, WriteRecord
-from keelwright.plan import Request, plan
-from keelwright.plan.checks.consent import Consent, require_cluster_name, require_consent
+from keelwright.model.steps import Plan, WriteRecord
+from keelwright.plan import plan
+from keelwright.plan.checks.consent import Consent, require_consent
 from keelwright.plan.checks.losses import losses_of
-from keelwright.plan.desired_state import desired_record
+from keelwright.plan.operations.apply import ApplyRequest, desired_record
+from keelwright.plan.operations.destroy import DestroyRequest
+from keelwright.plan.operations.rollback import RollbackRequest
 from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.cluster_files import cluster, kubernetes
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import ONE, THREE
-from tests.simulation.stories import built, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built, succeed
 
 CHART = with_addons([chart("db", "2.0.0")])
 BACKUPS = {"to": "/srv/backups", "schedule": "hourly", "keep": 30, "unencrypted": True}
@@ -24,7 +26,11 @@ def small(**sections):
 
 
 def consented(world, spec, consent, command="apply"):
-    request = Request(spec, "run", command=command, addon_contents=read_addons(spec) if command == "apply" else None)
+    request = (
+        ApplyRequest(spec, "run", addon_contents=read_addons(spec))
+        if command == "apply"
+        else RollbackRequest(spec, "run")
+    )
     snapshot = gather_facts(world, spec)
     wanted = plan(request, snapshot)
     return require_consent(wanted, snapshot, consent, losses_of(request, wanted, snapshot))
@@ -83,8 +89,8 @@ def test_what_loses_nothing_needs_no_name(applied, changed):
 
 def test_turning_the_default_backups_off_is_a_loss():
     snapshot, off = gather_facts(built(ONE), ONE), small(backup={"schedule": "never"})
-    record = desired_record(Request(off, "run"), snapshot.record.record)
-    losses = losses_of(Request(off, "run"), Plan.of([WriteRecord(reason="", record=record, holders=())]), snapshot)
+    record = desired_record(ApplyRequest(off, "run"), snapshot.record.record)
+    losses = losses_of(ApplyRequest(off, "run"), Plan.of([WriteRecord(reason="", record=record, holders=())]), snapshot)
     assert [loss.consent for loss in losses] == ["--allow-remove backup/schedule"]
 
 
@@ -97,7 +103,7 @@ def test_a_rollback_may_lower_a_version_but_must_name_what_it_uninstalls():
 
 @pytest.mark.parametrize("given", [None, "", "staging"])
 def test_destroy_needs_the_name_of_the_cluster(given):
-    teardown = Plan.of([Verify(reason="any step")])
+    snapshot = gather_facts(built(ONE), ONE)
     with pytest.raises(RefusedError, match="destroy the cluster prod"):
-        require_cluster_name(teardown, "prod", given)
-    assert require_cluster_name(teardown, "prod", "prod") is teardown
+        plan(DestroyRequest(ONE, "run", name=given), snapshot)
+    assert plan(DestroyRequest(ONE, "run", name="prod"), snapshot).steps

@@ -6,12 +6,12 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.catalog.version_rules import dependencies
 from keelwright.render.objects.node import cordoned
-from tests.simulation.catalogue import BY_NAME, course
-from tests.simulation.companion_operations import AFTER, CONTAINERD_2, upstream
+from tests.simulation.catalogue import BY_NAME, undisturbed
+from tests.simulation.dependency_operations import AFTER, CONTAINERD_2, upstream
 from tests.simulation.end_state import check_matches
-from tests.simulation.mishaps import doomed, killed, stopped
+from tests.simulation.events import doomed, killed, stopped
 from tests.simulation.operations import CONTROL_PLANES, THREE
-from tests.simulation.stories import built, refusal, succeed, told_as
+from tests.simulation.scenarios import built, labelled, refusal, succeed
 from tests.simulation.upgrades import NEW, running
 
 NODES = [*CONTROL_PLANES, "w1"]
@@ -32,7 +32,7 @@ def shims(world):
     ],
 )
 def test_each_node_is_drained_and_no_pod_keeps_the_old_shim(name, release):
-    world, outcome = course(name)
+    world, outcome = undisturbed(name)
     assert outcome.hosts_of(steps.Drain) == NODES
     assert shims(world) == {release}
 
@@ -49,7 +49,7 @@ def test_a_build_that_is_named_after_debian_counts_as_its_minor_in_both_directio
 @pytest.mark.parametrize("name", ["change the only node's containerd", "change the only node's containerd, as pods"])
 def test_the_only_node_is_finished_after_a_kill_at_any_moment(name):
     for index, moment in enumerate(BY_NAME[name].moments(0)):
-        with told_as(f"killed at moment {index}"):
+        with labelled(f"killed at moment {index}"):
             BY_NAME[name].resume(moment, index)
 
 

@@ -9,17 +9,18 @@ from keelwright.model import steps
 from keelwright.model.services import ETCD
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.observe.status.report import status_of
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from tests.simulation.cluster_files import cluster
-from tests.simulation.mishaps import altered, damaged, dead, found_corrupt, in_turn, stopped
+from tests.simulation.events import altered, damaged, dead, found_corrupt, in_turn, stopped
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import FIVE, THREE, USUAL
-from tests.simulation.stories import built, refusal, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built, refusal, succeed
 
 
-def after(*mishaps, spec=THREE):
+def after(*events, spec=THREE):
     world = built(spec)
-    in_turn(*mishaps)(world)
+    in_turn(*events)(world)
     return world
 
 
@@ -42,7 +43,7 @@ def test_status_names_the_damaged_member_and_apply_rebuilds_only_that(damage, na
 
 
 def test_the_plan_shows_the_whole_rebuilding():
-    planned = plan(Request(THREE, "run"), gather_facts(after(altered("cp1")), THREE))
+    planned = plan(ApplyRequest(THREE, "run"), gather_facts(after(altered("cp1")), THREE))
     own = [step.action for step in planned.steps if step.host == "cp1"]
     assert own[:2] == ["stop", "remove-member"]
     assert {"set-aside-etcd", "add-learner", "promote"} <= set(own)
@@ -103,7 +104,7 @@ def planned_with(*pairs):
     """cp2 does not start, since etcd's own check has found a difference."""
     snapshot = gather_facts(after(stopped(ETCD, "cp2")), THREE)
     evidence = Evidence(frozenset({"cp3"}), frozenset(map(frozenset, pairs)))
-    return plan(Request(THREE, "run"), replace(snapshot, etcd=replace(snapshot.etcd, evidence=evidence)))
+    return plan(ApplyRequest(THREE, "run"), replace(snapshot, etcd=replace(snapshot.etcd, evidence=evidence)))
 
 
 def test_a_sound_member_that_a_damaged_one_keeps_from_starting_is_not_blamed():

@@ -8,9 +8,10 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_rules import default_etcd, etcd_path
-from keelwright.plan import Request, plan
-from tests.simulation.catalogue import BY_NAME, course
-from tests.simulation.companion_operations import (
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
+from tests.simulation.catalogue import BY_NAME, undisturbed
+from tests.simulation.dependency_operations import (
     A_PATCH_BEFORE,
     AFTER,
     BEFORE,
@@ -21,11 +22,11 @@ from tests.simulation.companion_operations import (
 )
 from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.end_state import check_matches
-from tests.simulation.engine import Engine
-from tests.simulation.mishaps import crashing, idle, wiped
+from tests.simulation.events import crashing, idle, wiped
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import CONTROL_PLANES, OUTAGE
-from tests.simulation.stories import built, refusal, succeed, told_as
-from tests.simulation.survey import gather_facts
+from tests.simulation.run import Run
+from tests.simulation.scenarios import built, labelled, refusal, succeed
 from tests.simulation.upgrades import BEHIND, NEW, OLD, OLD_ETCD, running
 
 
@@ -65,7 +66,7 @@ def test_the_default_comes_once_all_of_kubernetes_is_upgraded(name, etcd):
     _, first = releases(moments[0])
     assert first != {etcd}
     assert all(kubernetes == {NEW} for kubernetes, now in map(releases, moments) if now - first)
-    assert releases(course(name)[0]) == ({NEW}, {etcd})
+    assert releases(undisturbed(name)[0]) == ({NEW}, {etcd})
 
 
 def test_it_comes_by_way_of_the_patch_that_etcd_demands():
@@ -76,7 +77,7 @@ def test_it_comes_by_way_of_the_patch_that_etcd_demands():
 
 
 def test_the_plan_shows_it_and_its_point_of_no_return_is_after_that_of_kubernetes():
-    planned = plan(Request(AFTER, "look"), gather_facts(built(BEFORE), AFTER))
+    planned = plan(ApplyRequest(AFTER, "look"), gather_facts(built(BEFORE), AFTER))
     first, second = (step.reason for step in planned.steps if step.point_of_no_return)
     assert first.startswith(f"Kubernetes {OLD} to {NEW}")
     assert second.startswith(f"etcd {FIRST_ETCD} to {NEXT_ETCD}")
@@ -86,7 +87,7 @@ def test_the_plan_shows_it_and_its_point_of_no_return_is_after_that_of_kubernete
 def test_a_minor_goes_back_whole_from_every_stage_before_its_commit():
     early = [world for (_, stage), world in stages("bring etcd with a minor")[:3]]
     assert record_of(early[-1]).journal.upgrade.stage in ("api-servers", "controller-canary")
-    for world in (*early, course("pause before etcd")[0]):
+    for world in (*early, undisturbed("pause before etcd")[0]):
         succeed(world, AFTER, "rollback")
         assert releases(world) == ({OLD}, {FIRST_ETCD})
 
@@ -105,14 +106,14 @@ def test_a_patch_goes_back_from_every_stage_of_the_etcd_that_follows_it(command,
     assert (f"etcd {FIRST_ETCD} to {NEXT_ETCD}", "etcd") in dict(of_etcd)
     for stage, world in of_etcd:
         is_committed = record_of(world).journal.upgrade.is_committed
-        with told_as(str(stage)):
+        with labelled(str(stage)):
             succeed(world, file, command)
             check_matches(world, A_PATCH_BEFORE)
             assert (versions(world, named.ETCD) == {NEXT_ETCD}) == is_committed
 
 
 def test_a_finished_patch_goes_back_and_the_minor_of_etcd_stays():
-    world, _ = course("roll back a patch that brought etcd")
+    world, _ = undisturbed("roll back a patch that brought etcd")
     assert releases(world) == ({"1.34.1"}, {NEXT_ETCD})
     assert refusal(world, AFTER).code == "rolled-back"
 
@@ -159,20 +160,20 @@ def test_etcd_stays(start, file):
 
 
 def test_naming_the_present_etcd_in_a_pause_keeps_it():
-    world, _ = course("pause before etcd")
+    world, _ = undisturbed("pause before etcd")
     succeed(world, upstream(NEW, etcd={"version": FIRST_ETCD}))
     assert releases(world) == ({NEW}, {FIRST_ETCD})
 
 
 def test_a_recovery_in_a_pause_keeps_the_way_back():
-    world, _ = course("recover before etcd")
+    world, _ = undisturbed("recover before etcd")
     succeed(world, AFTER, "rollback")
     assert releases(world) == ({OLD}, {FIRST_ETCD})
 
 
 @pytest.mark.parametrize("lost", [(), CONTROL_PLANES], ids=["in place", "on wiped masters"])
 def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernetes(lost):
-    world, _ = course("bring etcd with a minor")
+    world, _ = undisturbed("bring etcd with a minor")
     backup = record_of(world).journal.backup
     wiped(*lost)(world)
     succeed(world, BEFORE, "restore", backup=backup)
@@ -180,14 +181,14 @@ def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernete
 
 
 def test_a_restore_that_keeps_kubernetes_keeps_etcd():
-    world, _ = course("bring etcd with a minor")
-    assert Engine(world).run(AFTER, "restore", **FROM_BACKUP).code == "done"
+    world, _ = undisturbed("bring etcd with a minor")
+    assert Run(world).run(AFTER, "restore", **FROM_BACKUP).code == "done"
     assert releases(world) == ({NEW}, {NEXT_ETCD})
 
 
 def test_two_minors_of_etcd_come_one_after_the_other():
     world, file = built(upstream("1.36.3", "cp1", etcd={"version": FIRST_ETCD})), upstream("1.37.0", "cp1")
     seen = []
-    outcome = Engine(world, on_progress=lambda now: seen.extend(versions(now, named.ETCD))).run(file, **OUTAGE)
+    outcome = Run(world, on_progress=lambda now: seen.extend(versions(now, named.ETCD))).run(file, **OUTAGE)
     assert outcome.code == "done"
     assert [version[:3] for version, _ in groupby(seen)] == ["3.5", "3.6", "3.7"]

@@ -10,14 +10,15 @@ from keelwright.errors import RefusedError
 from keelwright.model.services import ETCD
 from keelwright.model.state.backups import GoodBackup, LastBackup
 from keelwright.model.steps import etcd as store_steps
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.recover import RecoverRequest
 from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, fenced
+from tests.simulation.events import BACKUP, backed_up, dead, in_turn, killed, stopped, wiped
 from tests.simulation.handlers.precautions import keep_backup
-from tests.simulation.mishaps import BACKUP, backed_up, dead, in_turn, killed, stopped, wiped
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import CONTROL_PLANES, SSH, THREE
-from tests.simulation.stories import built, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built, succeed
 
 FIVE_BY_SSH = cluster("cp1 cp2 cp3 cp4 cp5 w1", provider=SSH)
 
@@ -29,7 +30,7 @@ def recovery_beside_a_backup(backup_age):
     note = LastBackup(1, GoodBackup(seen.taken - backup_age, "s3://ops/last"))
     etcd = replace(seen.etcd, written={"cp1": seen.taken - timedelta(hours=2)})
     hosts = {**seen.hosts, "cp1": replace(seen.hosts["cp1"], last_backup=note)}
-    return plan(Request(THREE, "run", command="recover"), replace(seen, etcd=etcd, hosts=hosts))
+    return plan(RecoverRequest(THREE, "run"), replace(seen, etcd=etcd, hosts=hosts))
 
 
 def test_a_survivors_age_is_shown_and_a_newer_backup_is_preferred():
@@ -55,7 +56,7 @@ def test_a_stored_lease_gives_its_renewal_and_anything_else_gives_none():
 def test_a_recovery_whose_chosen_host_dies_goes_on_from_the_other_survivor(moment):
     world, lost = built(FIVE_BY_SSH), ("cp3", "cp4", "cp5")
     in_turn(dead(*lost), killed(FIVE_BY_SSH, "recover", moment, **fenced(*lost)), dead("cp1"))(world)
-    writes = world.ledger.acknowledged
+    writes = world.client_writes.acknowledged
     outcome = succeed(world, FIVE_BY_SSH, "recover", **fenced("cp1", *lost))
     assert outcome.hosts_of(store_steps.RestoreEtcd) == outcome.hosts_of(store_steps.AnnounceEtcd) == ["cp2"]
     assert world.store.contents.holds(writes)
@@ -64,7 +65,7 @@ def test_a_recovery_whose_chosen_host_dies_goes_on_from_the_other_survivor(momen
 def test_a_restore_is_undone_by_restoring_the_backup_that_it_took():
     world = built(THREE)
     in_turn(backed_up)(world)
-    writes = world.ledger.acknowledged
+    writes = world.client_writes.acknowledged
     succeed(world, THREE, "restore", **FROM_BACKUP)
     assert not world.store.contents.holds(writes)
     (way_back,) = world.backups.keys() - {BACKUP}
@@ -82,7 +83,7 @@ def test_a_store_without_a_quorum_is_restored_without_a_backup():
 def test_a_key_that_was_shelved_between_the_snapshot_and_the_record_comes_back(blank):
     world = built(THREE)
     snapshot, (old,) = world.store.contents, world["cp1"].record.record.keys.encryption
-    succeed(world, THREE, "rotate", rotation="encryption-key")
+    succeed(world, THREE, "rotate", subject="encryption-key")
     keep_backup(world, BACKUP, world["cp1"].record.record, snapshot)
     assert old in world["cp1"].record.record.keys.shelved_encryption
     in_turn(wiped(*blank))(world)

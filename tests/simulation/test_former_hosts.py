@@ -5,7 +5,7 @@ from keelwright.model.steps.keys import CheckPodTrust, EraseKeys
 from keelwright.observe.status.findings import key_findings
 from keelwright.render.objects import removed_nodes
 from tests.simulation.cluster_files import cluster
-from tests.simulation.stories import built, succeed
+from tests.simulation.scenarios import built, succeed
 
 SSH = {"provider": {"type": "ssh"}}
 BEFORE, AFTER = cluster("cp1 cp2:c cp3:c w1", **SSH), cluster("cp1 cp2:w", **SSH)
@@ -31,8 +31,8 @@ def test_a_master_that_left_uncleared_asks_for_a_rotation_of_all_keys():
     succeed(world, without)
     old = world["cp1"].record.record.keys
     assert advice(world) == ["keelwright rotate all"]
-    succeed(world, without, "rotate", rotation="all", allow_outage=True, ends="paused")
-    outcome = succeed(world, without, "rotate", rotation="all", allow_outage=True, finish=True)
+    succeed(world, without, "rotate", subject="all", allow_outage=True, ends="paused")
+    outcome = succeed(world, without, "rotate", subject="all", allow_outage=True, finish=True)
     assert isinstance(next(step for step in outcome.steps if step.action != "baseline"), CheckPodTrust)
     new = world["cp1"].record.record.keys
     secrets = (*(pair.private for pair in (*old.authorities.values(), old.service_account)), old.leaf_seed)

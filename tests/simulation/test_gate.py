@@ -5,16 +5,16 @@ import pytest
 from keelwright.model import services as named
 from keelwright.model import steps
 from tests.simulation.cluster_files import cluster, flag, kubernetes
-from tests.simulation.mishaps import dead, failing, stopped
-from tests.simulation.stories import built, refusal, succeed
+from tests.simulation.events import dead, failing, stopped
+from tests.simulation.scenarios import built, refusal, succeed
 
 HOSTS = "cp1 cp2 cp3 w1"
 FILE, EDITED = cluster(HOSTS), cluster(HOSTS, kubernetes=kubernetes(scheduler=flag("v")))
 
 
-def after(mishap):
+def after(event):
     world = built(FILE)
-    mishap(world)
+    event(world)
     return world
 
 

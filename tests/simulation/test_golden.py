@@ -15,7 +15,7 @@ from keelwright.plan.desired_files import desired_services
 from keelwright.render.context import RenderContext
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import VIP, cluster, kubernetes
-from tests.simulation.stories import built
+from tests.simulation.scenarios import built
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 OPERATIONS = (

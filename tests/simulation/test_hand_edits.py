@@ -11,12 +11,13 @@ from keelwright.model.state.addons import CHANGED_BY_HAND
 from keelwright.model.steps import ApplyObjects
 from keelwright.model.steps.addons import ApplyAddon
 from keelwright.observe.diffs.objects import object_changes
-from keelwright.plan import Request
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.maintenance import RebootRequest
 from keelwright.render.objects.cluster import DNS_CONFIG
 from tests.simulation.addon_operations import chart, with_addons
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import ONE
-from tests.simulation.stories import built
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built
 
 
 @pytest.fixture
@@ -28,15 +29,15 @@ def edited():
 
 
 def test_an_edited_corefile_is_reported_and_is_no_work_for_apply_or_reboot(edited):
-    plan = planned(Request(ONE, "run"), edited)
+    plan = planned(ApplyRequest(ONE, "run"), edited)
     assert plan.steps == ()
     assert any("--overwrite configmap/coredns" in warning for warning in plan.warnings)
-    reboot = planned(Request(ONE, "run", command="reboot", hosts=("w1",)), edited)
+    reboot = planned(RebootRequest(ONE, "run", hosts=("w1",)), edited)
     assert ApplyObjects not in map(type, reboot.steps)
 
 
 def test_it_is_overwritten_by_name_and_the_plan_shows_what_goes(edited):
-    plan = planned(Request(ONE, "run", overwrite=frozenset({"configmap/coredns"})), edited)
+    plan = planned(ApplyRequest(ONE, "run", overwrite=frozenset({"configmap/coredns"})), edited)
     (step,) = (step for step in plan.steps if isinstance(step, ApplyObjects))
     (change,) = object_changes(step, edited.kube)
     assert (change.path, "-corp.example {" in change.diff.splitlines()) == ("configmap/coredns", True)
@@ -47,6 +48,6 @@ def test_a_release_that_was_upgraded_by_hand_is_reset_only_by_name(overwrite):
     spec = with_addons([chart("db")])
     snapshot = gather_facts(built(spec), spec)
     addons = replace(snapshot.kube.addons, flaws={"db": CHANGED_BY_HAND})
-    request = Request(spec, "run", overwrite=overwrite, addon_contents=read_addons(spec))
+    request = ApplyRequest(spec, "run", overwrite=overwrite, addon_contents=read_addons(spec))
     plan = planned(request, replace(snapshot, kube=replace(snapshot.kube, addons=addons)))
     assert (ApplyAddon in map(type, plan.steps)) == bool(overwrite)

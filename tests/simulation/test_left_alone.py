@@ -3,8 +3,8 @@
 from keelwright.model import services as named
 from keelwright.plan.operations.rotate import lifetime_of
 from tests.simulation.cluster_files import cluster
-from tests.simulation.mishaps import aged
-from tests.simulation.stories import built, refusal, succeed
+from tests.simulation.events import aged
+from tests.simulation.scenarios import built, refusal, succeed
 
 PLAIN = cluster("cp1 cp2:c")
 

@@ -14,11 +14,13 @@ from keelwright.errors import RefusedError
 from keelwright.model import ports
 from keelwright.model.steps import DeleteNode
 from keelwright.observe import liveness
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.maintenance import ReplaceRequest
 from tests.simulation.cluster_files import VIP, cluster
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import THREE
-from tests.simulation.stories import built
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built
 
 WITHOUT_W1, WITHOUT_CP1 = cluster("cp1 cp2 cp3"), cluster("cp2 cp3 w1")
 
@@ -45,7 +47,7 @@ def ready_w1(monkeypatch):
 
 @pytest.mark.parametrize(
     "asked",
-    [Request(WITHOUT_W1, "run"), Request(THREE, "run", command="replace", hosts=("w1",))],
+    [ApplyRequest(WITHOUT_W1, "run"), ReplaceRequest(THREE, "run", hosts=("w1",))],
     ids=["remove", "replace"],
 )
 def test_a_node_whose_kubelet_renews_its_lease_is_not_given_up(ready_w1, asked):
@@ -54,7 +56,9 @@ def test_a_node_whose_kubelet_renews_its_lease_is_not_given_up(ready_w1, asked):
 
 
 def test_a_node_that_is_only_not_yet_marked_as_dead_can_be_removed(ready_w1):
-    removal = asyncio.run(plan_for(fleet_with_lease(repeat(0)), ready_w1, partial(plan, Request(WITHOUT_W1, "run"))))
+    removal = asyncio.run(
+        plan_for(fleet_with_lease(repeat(0)), ready_w1, partial(plan, ApplyRequest(WITHOUT_W1, "run")))
+    )
     assert DeleteNode in map(type, removal.steps)
 
 
@@ -77,4 +81,4 @@ def test_a_master_whose_member_or_vip_answers_is_not_removed(listening, sign):
     if sign:
         for file in (WITHOUT_CP1, cluster("cp1:e cp2 cp3 w1")):
             with pytest.raises(RefusedError, match=f"but {sign} answers"):
-                plan(Request(file, "run"), snapshot)
+                plan(ApplyRequest(file, "run"), snapshot)

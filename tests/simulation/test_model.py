@@ -14,20 +14,18 @@ from tests.simulation.failures import BrokenInvariantError
 from tests.simulation.handlers import HANDLERS
 from tests.simulation.machine import Permit
 from tests.simulation.operations import ONE, THREE
-from tests.simulation.rogues import force, stop
-from tests.simulation.stories import built
+from tests.simulation.scenarios import built
+from tests.simulation.unsafe_plans import force, stop
 
 
 def test_every_kind_of_step_has_a_handler():
     modules = [import_module(each.name) for each in pkgutil.walk_packages(model.__path__, f"{model.__name__}.")]
-    # kubeadm is not modelled. tests/long/test_adoption.py kills a takeover of the real one.
-    modules.remove(model.takeover_steps)
     classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
     assert HANDLERS.keys() == {kind for kind in classes if issubclass(kind, steps.Step) and hasattr(kind, "action")}
 
 
 @pytest.mark.parametrize(
-    ("spec", "rogue", "error_text"),
+    ("spec", "unsafe", "error_text"),
     [
         (THREE, [stop("cp1", named.ETCD), stop("cp2", named.ETCD)], "lost its quorum"),
         (ONE, [stop("cp1", named.API_SERVER)], "no API server"),
@@ -39,9 +37,9 @@ def test_every_kind_of_step_has_a_handler():
         (THREE, [steps.DropRecord(host=name, reason="") for name in ("cp1", "cp2", "cp3")], "majority lacks"),
     ],
 )
-def test_a_rogue_plan_is_caught(spec, rogue, error_text):
+def test_a_rogue_plan_is_caught(spec, unsafe, error_text):
     with pytest.raises(BrokenInvariantError, match=error_text):
-        force(built(spec), spec, *rogue)
+        force(built(spec), spec, *unsafe)
 
 
 def test_an_outage_that_the_plan_states_is_let_through():

@@ -8,12 +8,13 @@ from keelwright.errors import RefusedError
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.state.record import seal
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.render.objects import cluster as objects
 from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches
-from tests.simulation.stories import built, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.observer import gather_facts
+from tests.simulation.scenarios import built, succeed
 
 
 def file(**network):
@@ -56,5 +57,11 @@ def test_its_stored_policies_need_consent_and_are_listed():
     snapshot = gather_facts(older(), file())
     snapshot = replace(snapshot, kube=replace(snapshot.kube, network_policies=("shop/deny-all",)))
     with pytest.raises(RefusedError, match="shop/deny-all"):
-        plan(Request(file(), "run"), snapshot)
-    assert "shop/deny-all" in "".join(plan(Request(file(policy="enforce"), "run"), snapshot).warnings)
+        plan(ApplyRequest(file(), "run"), snapshot)
+    assert "shop/deny-all" in "".join(plan(ApplyRequest(file(policy="enforce"), "run"), snapshot).warnings)
+
+
+def test_only_apply_gives_an_older_cluster_the_default():
+    world = older()
+    succeed(world, file(), "reboot", hosts=("w1",))
+    assert gather_facts(world, file()).record.record.spec.network.policy is None

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from tests.simulation.catalogue import BY_NAME
-from tests.simulation.stories import Operation, power_cuts, told_as
+from tests.simulation.scenarios import Operation, labelled, power_cuts
 
 SEED = 0
 # Each takes long, and much of its way is another's too.
@@ -44,12 +44,12 @@ def test_an_undisturbed_operation_converges(operation):
 def test_an_interrupted_operation_is_finished_by_the_next_run(operation):
     moments = operation.moments(SEED)
     index = Random(operation.name).randrange(len(moments))
-    with told_as(f"killed at moment {index}"):
+    with labelled(f"killed at moment {index}"):
         operation.resume(moments[index], index)
 
 
 @pytest.mark.parametrize("operation", share("power", 0.1), ids=str)
 def test_an_operation_converges_once_a_host_that_lost_power_is_back(operation):
     index, host = Random(operation.name).choice(power_cuts(operation.moments(SEED)))
-    with told_as(f"{host} lost its power at moment {index}"):
+    with labelled(f"{host} lost its power at moment {index}"):
         operation.lose_power(SEED, index, host)

@@ -11,9 +11,9 @@ from keelwright.model.steps import upgrade as upgrade_steps
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.failures import BrokenInvariantError
 from tests.simulation.operations import THREE
-from tests.simulation.rogues import force, tamper, without
-from tests.simulation.stories import built
-from tests.simulation.upgrades import BEHIND, NEW, WITH_OLD_ETCD, running
+from tests.simulation.scenarios import built
+from tests.simulation.unsafe_plans import force, tamper, without
+from tests.simulation.upgrades import BEFORE_COMMIT, BEHIND, NEW, WITH_OLD_ETCD, running
 
 
 def restart_of(name, host, component, turn=-1):
@@ -73,9 +73,9 @@ def test_dropping_a_key_that_secrets_are_still_under_is_caught():
 
 
 def test_deleting_a_program_that_runs_is_caught():
-    rogue = upgrade_steps.PruneBinaries(host="w1", reason="", artifacts=(Artifact(named.KUBELET, NEW),))
+    unsafe = upgrade_steps.PruneBinaries(host="w1", reason="", artifacts=(Artifact(named.KUBELET, NEW),))
     with pytest.raises(BrokenInvariantError, match="program that runs"):
-        force(built(THREE), THREE, rogue)
+        force(built(THREE), THREE, unsafe)
 
 
 def test_an_idle_scheduler_that_does_not_lead_passes_the_canarys_gate():
@@ -85,6 +85,6 @@ def test_an_idle_scheduler_that_does_not_lead_passes_the_canarys_gate():
         world.leases = {**world.leases, named.SCHEDULER: "cp2"}
         upgrade.first(world)
 
-    operation = replace(upgrade, first=led_from_elsewhere, options={"pause_before_commit": True})
+    operation = replace(upgrade, first=led_from_elsewhere, options=BEFORE_COMMIT)
     assert operation.begin().leases[named.SCHEDULER] != "cp1"
     assert tamper(operation, step=without(upgrade_steps.TakeLead)).code == "paused"

@@ -4,15 +4,15 @@ import pytest
 
 from keelwright.model import services as named
 from tests.simulation.cluster_files import cluster, flag
-from tests.simulation.engine import Engine
-from tests.simulation.mishaps import dead, locked, reinstalled, stopped
+from tests.simulation.events import dead, locked, reinstalled, stopped
 from tests.simulation.operations import CONTROL_PLANES, FIVE, FLAGGED, ONE, SSH, SWAPPED, THREE, THREE_BY_SSH, USUAL
-from tests.simulation.stories import built, succeed, supply
+from tests.simulation.run import Run
+from tests.simulation.scenarios import built, succeed, supply
 from tests.simulation.world import World
 
 
 def refusal(world, spec, command="apply", **options):
-    outcome = Engine(world).run(spec, command, **options)
+    outcome = Run(world).run(spec, command, **options)
     assert not outcome.steps, outcome
     return outcome
 

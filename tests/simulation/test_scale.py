@@ -9,7 +9,7 @@ import pytest
 from keelwright import config
 from keelwright.errors import ClusterFileError
 from keelwright.render.context import RenderContext
-from tests.simulation import crowd
+from tests.simulation import large_clusters
 
 FEW, MANY = 6, 18
 
@@ -26,10 +26,10 @@ def load(tmp_path):
 def planning(load, hosts):
     """The plans of a creation, of nothing and of an upgrade, and how often each of our functions ran for them."""
     with cProfile.Profile() as profile:
-        old, new = (load(crowd.cluster_file(hosts, version)) for version in ("1.33.4", "1.34.3"))
-        blank = crowd.blank(old)
-        running = crowd.founded(blank, creation := crowd.planned(old, blank, "first"))
-        plans = creation, crowd.planned(old, running, "second"), crowd.planned(new, running, "third")
+        old, new = (load(large_clusters.cluster_file(hosts, version)) for version in ("1.33.4", "1.34.3"))
+        blank = large_clusters.blank(old)
+        running = large_clusters.founded(blank, creation := large_clusters.planned(old, blank, "first"))
+        plans = creation, large_clusters.planned(old, running, "second"), large_clusters.planned(new, running, "third")
     stats = pstats.Stats(profile).stats
     return plans, {place: each[1] for place, each in stats.items() if "/keelwright/" in place[0]}
 
@@ -53,16 +53,16 @@ def test_each_further_worker_takes_the_same_steps_and_the_same_work(load):
 
 
 def test_a_forecast_is_the_same_if_every_stage_is_rendered_afresh(load, monkeypatch):
-    old, new = (load(crowd.cluster_file(4, version)) for version in ("1.32.4", "1.34.3"))
-    running = crowd.founded(blank := crowd.blank(old), crowd.planned(old, blank, "first"))
-    sparing = crowd.planned(new, running, "second")
+    old, new = (load(large_clusters.cluster_file(4, version)) for version in ("1.32.4", "1.34.3"))
+    running = large_clusters.founded(blank := large_clusters.blank(old), large_clusters.planned(old, blank, "first"))
+    sparing = large_clusters.planned(new, running, "second")
     assert [step.title for step in sparing.steps].count("w3: restart kubelet") == 2
     monkeypatch.setattr(RenderContext, "for_workers", property(lambda _: object()))
-    assert crowd.planned(new, running, "second") == sparing
+    assert large_clusters.planned(new, running, "second") == sparing
 
 
 def test_the_default_range_for_pods_is_said_to_be_too_small(load):
     with pytest.raises(ClusterFileError) as raised:
-        load(crowd.cluster_file(257).replace("network: {pods: 10.0.0.0/11}\n", ""))
+        load(large_clusters.cluster_file(257).replace("network: {pods: 10.0.0.0/11}\n", ""))
     (problem,) = raised.value.problems
     assert "room for 256 of 257" in problem.message and "network.pods" in problem.remedy

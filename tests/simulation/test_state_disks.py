@@ -7,9 +7,9 @@ from keelwright.model.services import SCHEDULER
 from keelwright.model.steps.etcd import ReleaseReserve
 from keelwright.observe.status.report import status_of
 from keelwright.plan.phases.state_disks import expired
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import THREE
-from tests.simulation.stories import built, refusal, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built, refusal, succeed
 
 
 def with_full_disks(*names, has_reserve):

@@ -3,12 +3,13 @@
 from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.plan.request import UpgradeOptions
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.disasters import FROM_BACKUP
-from tests.simulation.mishaps import aged, applied, backed_up, crashing, dead, idle, in_turn, powered_on, wiped
+from tests.simulation.etcd_operations import AUXILIARY, LONE
+from tests.simulation.events import aged, applied, backed_up, crashing, dead, idle, in_turn, powered_on, wiped
 from tests.simulation.operations import ONE, OUTAGE, THREE, USUAL
-from tests.simulation.store_operations import AUXILIARY, LONE
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 
 OLD, NEW = "1.33.4", "1.34.3"
 HOOKS = {"beforeDrain": ["true"], "afterReady": ["true"], "batchSize": 2}
@@ -21,7 +22,8 @@ def running(version: str, hosts: str = USUAL, **sections: object):
 BEHIND, A_PATCH_BEHIND = running(OLD), running("1.34.1")
 OLD_ETCD, NEW_ETCD = ({"version": version} for version in ("3.4.23", "3.5.16"))
 WITH_OLD_ETCD, WITH_NEW_ETCD = cluster(USUAL, etcd=OLD_ETCD), cluster(USUAL, etcd=NEW_ETCD)
-AFTER_CANARY, BEFORE_COMMIT = {"pause_after_canary": True}, {"pause_before_commit": True}
+AFTER_CANARY = {"upgrade": UpgradeOptions(pause_after_canary=True)}
+BEFORE_COMMIT = {"upgrade": UpgradeOptions(pause_before_commit=True)}
 _REPLACING = {"upgrade": {"strategy": "replace"}, "provider": {"type": "lab", "image": "new"}}
 
 
@@ -31,7 +33,7 @@ def _paused(name: str, start, file, options) -> tuple[Operation, Operation]:
 
 
 def rotating(what: str, **options: object) -> dict[str, object]:
-    return {"rotation": what, **options}
+    return {"subject": what, **options}
 
 
 def _rotated_in_two_halves(what: str) -> list[Operation]:

@@ -12,11 +12,11 @@ from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.member_names import SLOTS, member_name_of, slot_of
 from keelwright.model.state.record import Record
 from tests.simulation import consensus
+from tests.simulation.client_writes import ClientWrites
 from tests.simulation.cluster_files import EPOCH
+from tests.simulation.etcd import Contents, EtcdCluster, Place
 from tests.simulation.failures import StepError
-from tests.simulation.ledger import Ledger
 from tests.simulation.machine import Machine
-from tests.simulation.store import Contents, Place, Store
 
 _ELECTED = (named.CONTROLLER_MANAGER, named.SCHEDULER)
 # The others are probed over plain HTTP, and seem well whatever their certificates.
@@ -27,10 +27,10 @@ _UNREADY_ONCE_EXPIRED = (*SLOTS, named.ETCD_BALANCER, named.API_SERVER, *_ELECTE
 class World:
     machines: dict[str, Machine] = field(default_factory=dict)
     # By token.
-    stores: dict[str, Store] = field(default_factory=dict)
+    stores: dict[str, EtcdCluster] = field(default_factory=dict)
     # By location.
     backups: dict[str, tuple[OpenBackup, Contents]] = field(default_factory=dict)
-    ledger: Ledger = field(default_factory=Ledger)
+    client_writes: ClientWrites = field(default_factory=ClientWrites)
     # Counts runs, to name them.
     runs: int = 0
     # The time that has passed, besides a minute for each run.
@@ -64,6 +64,7 @@ class World:
     poisoned: frozenset[str] = frozenset()
     # Whether the cluster was verified since something last left it.
     is_verified: bool = False
+    was_kubeadms: bool = False
 
     # What follows from the rest. `settle` keeps it current.
     # By each master whose API server is ready: the tokens of the stores that it writes to.
@@ -105,22 +106,25 @@ class World:
         return name in self.machines and component in self.machines[name].processes
 
     @property
-    def store(self) -> Store:
+    def store(self) -> EtcdCluster:
         """The one that clients last wrote to."""
-        return self.stores[self.ledger.store]
+        return self.stores[self.client_writes.store]
 
     @property
     def nodes(self) -> Mapping[str, KubeObject]:
         return self.store.contents.nodes
 
-    def store_at(self, member: str) -> Store | None:
+    def store_at(self, member: str) -> EtcdCluster | None:
         """That of the member that answers there."""
         return next((store for store in self.stores.values() if member in store.up), None)
 
-    def external(self, etcd: ExternalEtcd) -> Store | None:
+    def external(self, etcd: ExternalEtcd) -> EtcdCluster | None:
         return next((store for store in self.stores.values() if store.endpoints.intersection(etcd.endpoints)), None)
 
-    def store_of(self, record: Record) -> Store | None:
+    def store_of(self, record: Record) -> EtcdCluster | None:
+        if self.was_kubeadms and not record.least_revision:
+            # The record gives kubeadm's etcd a new token. The model knows it by its first.
+            return next(iter(self.stores.values()))
         external = record.spec.etcd.external
         return self.external(external) if external else self.stores.get(record.etcd_token)
 
@@ -165,6 +169,9 @@ class World:
 
     def settle(self) -> None:
         """Let all happen that happens by itself: first starts, elections, scheduling, and a client's write."""
+        for machine in self.machines.values():
+            if machine.of_kubeadm:
+                machine.run_kubeadms_components()
         for machine in self.machines.values() if self.crashing else ():
             for component in [name for name, process in machine.processes.items() if process.binary in self.crashing]:
                 machine.stop(component)
@@ -183,7 +190,9 @@ class World:
 
     def _elected(self, component: str) -> str | None:
         def can_lead(name: str | None) -> bool:
-            return name not in self.written_off and self.is_ready(name, component) and bool(self.behind_balancer(name))
+            if name in self.written_off or not self.is_ready(name, component):
+                return False
+            return name in self.backends if component in self[name].of_kubeadm else bool(self.behind_balancer(name))
 
         if can_lead(leader := self.leases.get(component)):
             return leader
@@ -207,6 +216,10 @@ class World:
     def _stores_behind(self, control_plane: Machine) -> frozenset[str]:
         if control_plane.has_expired(named.API_SERVER, self.now):
             return frozenset()
+        if named.API_SERVER in control_plane.of_kubeadm:
+            # kubeadm's API server knows only the member on its own host.
+            local = self.store_at(control_plane.name)
+            return frozenset({local.token} if local and local.has_quorum else ())
         if endpoints := control_plane.processes[named.API_SERVER].endpoints:
             return frozenset(token for token, store in self.stores.items() if store.endpoints & endpoints)
         return frozenset(token for token in self._behind_etcd_balancer(control_plane) if self.stores[token].has_quorum)
@@ -225,7 +238,7 @@ class World:
             servers.update(*map(self.behind_balancer, self.machines.keys() - self.written_off))
         reached = [self.stores[token] for token in {token for name in servers for token in self.backends[name]}]
         if reached and not any(store.alarms for store in reached):
-            self.ledger = self.ledger.after_a_write(reached)
+            self.client_writes = self.client_writes.after_a_write(reached)
             writers, contents = [self[name].processes[named.API_SERVER] for name in servers], self.store.contents
             self.store.contents = contents._replace(
                 form=max(contents.form, *(each.effective_minor for each in writers)),

@@ -7,8 +7,7 @@ from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Keys, Record, Sealed, Trust, seal
-from keelwright.plan import Request
-from keelwright.plan.desired_state import desired_record
+from keelwright.plan.operations.apply import ApplyRequest, desired_record
 
 # The real time, because OpenSSL and etcd judge certificates by the real clock.
 NOW = datetime.now(UTC).replace(microsecond=0)
@@ -29,7 +28,7 @@ def record(nonce: str = "one", **sections: object) -> Record:
         "artifacts": {"source": "packages"},
         "hosts": [{"name": "cp1", "address": "192.0.2.11", "roles": ["control-plane", "etcd"]}],
     }
-    return desired_record(Request(ClusterSpec.model_validate(written | sections), nonce, keys=keys()), None)
+    return desired_record(ApplyRequest(ClusterSpec.model_validate(written | sections), nonce, keys=keys()), None)
 
 
 def founded(nonce: str = "one", token: int = 1) -> Sealed:

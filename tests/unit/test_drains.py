@@ -7,6 +7,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from keelwright.clients.kube import ApiError
+from keelwright.engine.executor import FleetExecutor
 from keelwright.engine.loop import Engine
 from keelwright.errors import KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.execute import HANDLERS, Context
@@ -20,6 +21,7 @@ from keelwright.model.steps import ConfigureNode, Cordon, DesiredNode, Drain, Pl
 from keelwright.model.steps.upgrade import AwaitNode
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.evictions import SAFE_TO_EVICT
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.sequence import one_at_a_time
 from tests.unit import samples
 
@@ -74,25 +76,29 @@ class Api:
 class Run:
     def __init__(self, api, consent=None, timeout=60):
         record = samples.record().model_copy(update={"stage": Stage.SETTLED})
-        fleet, lock = AsyncMock(), Mock(release=AsyncMock())
+        fleet, lock = AsyncMock(), Mock()
         fleet.any_api_server.return_value = api
         self.events = []
         self.context = Context(
             fleet, lock, None, seal(record, None, 1), emit=self.events.append, drain_patience=timeout
         )
-        self._engine = Engine(self.context, record.spec, SimpleNamespace(checks=()), consent or Consent())
-        self._engine._observe = AsyncMock(
-            return_value=Snapshot(samples.NOW, {}, record=self.context.sealed, kube=KubeState())
-        )
+        snapshot = Snapshot(samples.NOW, {}, record=self.context.sealed, kube=KubeState())
+        self._observer = AsyncMock(hosts={})
+        self._observer.observe.return_value = self._observer.inspect.return_value = snapshot
+        self._observer.review.return_value = [], None
+        self._consent, self._timeout = consent or Consent(), timeout
 
     def __call__(self, *steps):
         steps = steps or [kind(host=node, reason="") for node in ("w1", "w2") for kind in (Cordon, Drain)]
-        return asyncio.run(self._engine.run(lambda _: Plan.of(one_at_a_time(steps)), None))
+        planner = AsyncMock(return_value=Plan.of(one_at_a_time(steps)))
+        executor = FleetExecutor(self.context, SimpleNamespace(checks=()), self._consent)
+        engine = Engine(self._observer, planner, executor, self.context.stop, self.events.append, self._timeout)
+        return asyncio.run(engine.run(ApplyRequest(self.context.record.spec, "run"), self._consent))
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting_and_no_downloads(monkeypatch):
-    monkeypatch.setattr("keelwright.engine.loop.fetch_artifacts", AsyncMock())
+    monkeypatch.setattr("keelwright.engine.executor.fetch_artifacts", AsyncMock())
     monkeypatch.setattr(drain, "POLL_SECONDS", 0)
 
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -11,8 +10,9 @@ from keelwright import config, hostscripts
 from keelwright.errors import ClusterFileError, RefusedError
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
-from keelwright.plan import Request, network_policy
-from keelwright.plan.desired_state import desired_record
+from keelwright.plan import network_policy
+from keelwright.plan.checks.refusals import require_applied_file
+from keelwright.plan.operations.apply import ApplyRequest, desired_record
 from keelwright.plan.recording import identity_of
 from keelwright.render.components.kube_router import kube_router
 from keelwright.render.context import RenderContext
@@ -25,7 +25,7 @@ def with_network(spec, **settings):
     return spec.model_copy(update={"network": spec.network.model_copy(update=settings)})
 
 
-def applied(stored, *, had=None, written=None, source="upstream", is_well=True, bundle=None, command="apply"):
+def applied(stored, *, had=None, written=None, source="upstream", is_well=True, bundle=None):
     """The value that a cluster from before the field has after this run, and the run's warnings."""
     record = samples.record(artifacts={"source": source})
     defaults = {name: value for name, value in record.defaults.items() if name != "network.policy"}
@@ -34,11 +34,9 @@ def applied(stored, *, had=None, written=None, source="upstream", is_well=True, 
     hosts = {"cp1": HostState(Facts(), identity=identity_of(record, "cp1"), files={"/a": "b"})} if is_well else {}
     file = with_network(spec, policy=written)
     file = file.model_copy(update={"artifacts": file.artifacts.model_copy(update={"bundle": bundle})})
-    request = Request(file, "run", command=command)
-    desired = desired_record(
-        request, network_policy.with_default(request, Snapshot(samples.NOW, hosts), record, stored)
-    )
-    assert desired_record(replace(request, command="reboot"), desired) == desired
+    request = ApplyRequest(file, "run")
+    desired = desired_record(request, network_policy.with_default(file, Snapshot(samples.NOW, hosts), record, stored))
+    assert require_applied_file(request, desired) == desired
     return desired.spec.network.policy, "".join(network_policy.warnings(record, desired, stored))
 
 
@@ -66,7 +64,7 @@ def test_stored_policies_that_nothing_can_enforce_are_listed():
 
 
 def test_a_repair_neither_waits_for_consent_nor_goes_without():
-    assert applied(STORED, is_well=False) == applied(None) == applied(STORED, command="reboot") == (None, "")
+    assert applied(STORED, is_well=False) == applied(None) == (None, "")
 
 
 @pytest.mark.parametrize("rest", ["artifacts: {source: packages}\nnetwork: {", "network: {cni: none, "])

@@ -14,8 +14,8 @@ from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot, Unobserved
 from keelwright.model.steps import CreateMachine, InstallPackages, Step, Upload
 from keelwright.model.steps.addons import ApplyAddon
+from keelwright.plan import recording
 from keelwright.plan.context import PlanContext
-from keelwright.plan.desired_state import desired_record
 from keelwright.plan.phases.bring_up import BringUp
 from keelwright.plan.phases.join import Joins
 from keelwright.plan.request import Request
@@ -25,7 +25,7 @@ from keelwright.render.context import RenderContext
 
 def bootstrap_record(spec: ClusterSpec) -> Record:
     """With keys that are thrown away."""
-    return desired_record(Request(spec, "bundle", keys=pki.new_keys(datetime.now(UTC), spec.pki)), None)
+    return recording.bootstrap_record(Request(spec, "bundle"), pki.new_keys(datetime.now(UTC), spec.pki))
 
 
 def artifacts_of(record: Record) -> set[Artifact]:

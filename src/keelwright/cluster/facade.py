@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -11,26 +10,30 @@ from keelwright import config, pki
 from keelwright.clients.etcd import EtcdClient
 from keelwright.clients.ssh import AskPassword
 from keelwright.cluster.monitoring import prometheus_files
-from keelwright.cluster.old_pods import pods_older_than_the_trust
-from keelwright.cluster.preview import preview
-from keelwright.cluster.runner import Confirm, Runner, planned
+from keelwright.cluster.runner import Runner, planned
 from keelwright.engine.facts import gather_facts
+from keelwright.engine.interfaces import Confirm
 from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
-from keelwright.model.reports.events import Emit, ignore
+from keelwright.model.reports.events import Emit, activity, ignore
 from keelwright.model.reports.results import Audit, EtcdStatus, History, Outcome, PastRun, PlanReport, Status, Verdict
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Trust
-from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Plan
 from keelwright.model.timeouts import DRAIN_PATIENCE
 from keelwright.observe.status.audit import audit
 from keelwright.observe.status.etcd import etcd_status
 from keelwright.observe.status.report import status_of
-from keelwright.plan.checks.consent import Consent, require_cluster_name
-from keelwright.plan.operations.defrag import plan_defrag
-from keelwright.plan.operations.destroy import plan_destroy
-from keelwright.plan.request import Rotated
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.defrag import DefragRequest
+from keelwright.plan.operations.destroy import DestroyRequest
+from keelwright.plan.operations.maintenance import RebootRequest, ReplaceRequest
+from keelwright.plan.operations.migrate import MigrateRequest
+from keelwright.plan.operations.recover import RecoverRequest
+from keelwright.plan.operations.restore import RestoreRequest
+from keelwright.plan.operations.rollback import RollbackRequest
+from keelwright.plan.operations.rotate import RotateRequest
+from keelwright.plan.request import Rotated, UpgradeOptions
 from keelwright.render.credentials import portable_kubeconfig
 
 if TYPE_CHECKING:
@@ -103,13 +106,14 @@ class Cluster:
         overwrite: Collection[str] = (),
     ) -> PlanReport:
         request = self._runner.request(
+            ApplyRequest,
             fenced=frozenset(fenced),
             retry=retry,
             overwrite=frozenset(overwrite),
             drop_old_endpoint=drop_old_endpoint,
             addon_contents=await self._runner.addon_contents(),
         )
-        return await preview(self._runner, request)
+        return await self._runner.preview(request)
 
     async def apply(
         self,
@@ -130,13 +134,12 @@ class Cluster:
         overwrite: Collection[str] = (),
     ) -> Outcome:
         request = self._runner.request(
+            ApplyRequest,
             fenced=frozenset(fenced),
             retry=retry,
             overwrite=frozenset(overwrite),
             drop_old_endpoint=drop_old_endpoint,
-            pause_after_canary=pause_after_canary,
-            pause_before_commit=pause_before_commit,
-            allow_removed_apis=allow_removed_apis,
+            upgrade=UpgradeOptions(pause_after_canary, pause_before_commit, allow_removed_apis),
             addon_contents=await self._runner.addon_contents(),
         )
         consent = Consent(
@@ -147,7 +150,7 @@ class Cluster:
             force_drain=force_drain,
             delete_emptydir_data=delete_emptydir_data,
         )
-        return await self._runner.change(request, consent, confirm, drain_patience)
+        return await self._runner.run(request, confirm, consent, drain_patience)
 
     async def rollback(
         self,
@@ -161,7 +164,7 @@ class Cluster:
         delete_emptydir_data: bool = False,
         overwrite: Collection[str] = (),
     ) -> Outcome:
-        request = self._runner.request(command="rollback", fenced=frozenset(fenced), overwrite=frozenset(overwrite))
+        request = self._runner.request(RollbackRequest, fenced=frozenset(fenced), overwrite=frozenset(overwrite))
         consent = Consent(
             frozenset(allow_remove),
             allow_outage,
@@ -169,7 +172,7 @@ class Cluster:
             force_drain=force_drain,
             delete_emptydir_data=delete_emptydir_data,
         )
-        return await self._runner.change(request, consent, confirm, drain_patience)
+        return await self._runner.run(request, confirm, consent, drain_patience)
 
     async def reboot(
         self,
@@ -181,9 +184,9 @@ class Cluster:
         force_drain: bool = False,
         delete_emptydir_data: bool = False,
     ) -> Outcome:
-        request = self._runner.request(command="reboot", hosts=tuple(hosts))
+        request = self._runner.request(RebootRequest, hosts=tuple(hosts))
         consent = Consent(outage=allow_outage, force_drain=force_drain, delete_emptydir_data=delete_emptydir_data)
-        return await self._runner.change(request, consent, confirm, drain_patience)
+        return await self._runner.run(request, confirm, consent, drain_patience)
 
     async def replace(
         self,
@@ -196,9 +199,9 @@ class Cluster:
         force_drain: bool = False,
         delete_emptydir_data: bool = False,
     ) -> Outcome:
-        request = self._runner.request(command="replace", hosts=(host,), discard_data=discard_data)
+        request = self._runner.request(ReplaceRequest, hosts=(host,), discard_data=discard_data)
         consent = Consent(outage=allow_outage, force_drain=force_drain, delete_emptydir_data=delete_emptydir_data)
-        return await self._runner.change(request, consent, confirm, drain_patience)
+        return await self._runner.run(request, confirm, consent, drain_patience)
 
     async def rotate(
         self, what: Rotated, *, confirm: Confirm | None = None, finish: bool = False, allow_outage: bool = False
@@ -208,21 +211,20 @@ class Cluster:
             raise InputError(f"{what!r} cannot be rotated.", f"Choose from {', '.join(get_args(Rotated))}.")
         makes_cas = what in ("ca", "all")
         keys = pki.new_keys(datetime.now(UTC), self._spec.pki) if makes_cas else pki.new_keys(datetime.now(UTC))
-        request = self._runner.request(command="rotate", rotation=what, finish=finish, keys=keys)
+        request = self._runner.request(RotateRequest, subject=what, finish=finish, keys=keys)
         try:
-            return await self._runner.change(request, Consent(outage=allow_outage), confirm)
+            return await self._runner.run(request, confirm, Consent(outage=allow_outage))
         except PausedError as pause:
             if pause.code == Code.STOPPED:
                 raise
-            pods = await pods_older_than_the_trust(self._runner)
+            pods = await self._runner.pods_with_old_credentials()
             raise PausedError(f"{pause.message} {pods}".strip(), pause.remedy) from None
 
     async def migrate_etcd(self, *, confirm: Confirm | None = None, allow_remove: Collection[str] = ()) -> Outcome:
-        request = self._runner.request(command="migrate")
-        return await self._runner.change(request, Consent(frozenset(allow_remove), outage=True), confirm)
+        return await self._runner.run(self._runner.request(MigrateRequest), confirm, Consent(frozenset(allow_remove)))
 
     async def defragment_etcd(self, *, confirm: Confirm | None = None) -> Outcome:
-        return await self._runner.converge("etcd defrag", partial(plan_defrag, self._spec), confirm)
+        return await self._runner.run(self._runner.request(DefragRequest), confirm)
 
     async def recover(
         self,
@@ -232,8 +234,8 @@ class Cluster:
         distrust: Collection[str] = (),
         allow_remove: Collection[str] = (),
     ) -> Outcome:
-        request = self._runner.request(command="recover", fenced=frozenset(fenced), distrusted=frozenset(distrust))
-        return await self._runner.change(request, Consent(frozenset({*allow_remove, *fenced}), outage=True), confirm)
+        request = self._runner.request(RecoverRequest, fenced=frozenset(fenced), distrusted=frozenset(distrust))
+        return await self._runner.run(request, confirm, Consent(frozenset({*allow_remove, *fenced})))
 
     async def restore(
         self,
@@ -244,12 +246,16 @@ class Cluster:
         fenced: Collection[str] = (),
         allow_remove: Collection[str] = (),
     ) -> Outcome:
-        from keelwright.cluster.restoration import restoration
+        from keelwright.cluster.backups import open_backup
 
-        consent = Consent(frozenset({*allow_remove, *fenced}), outage=True)
-        async with restoration(self._runner, location, identities) as found:
-            request = self._runner.request(command="restore", restoration=found, fenced=frozenset(fenced))
-            return await self._runner.change(request, consent, confirm)
+        async with self._runner.fleet() as fleet:
+            # The backup is read to its end first, so that a bad one is refused while everything still runs.
+            with activity(self._runner.emit, "Read the backup"):
+                backup = await open_backup(location, identities, self._spec, fleet)
+            former = await self._runner.observe_former_hosts(backup.record)
+            request = self._runner.request(RestoreRequest, backup=backup, former=former, fenced=frozenset(fenced))
+            consent = Consent(frozenset({*allow_remove, *fenced}))
+            return await self._runner.run(request, confirm, consent, restoring=backup)
 
     async def destroy(
         self,
@@ -260,20 +266,16 @@ class Cluster:
         discard_data: bool = False,
     ) -> Outcome:
         """It is refused unless `name` is the cluster's."""
-
-        def planner(snapshot: Snapshot) -> Plan:
-            plan = plan_destroy(self._spec, snapshot, fenced=fenced, discard_data=discard_data)
-            return require_cluster_name(plan, self.name, name)
-
-        return await self._runner.converge("destroy", planner, confirm)
+        request = self._runner.request(DestroyRequest, name=name, fenced=frozenset(fenced), discard_data=discard_data)
+        return await self._runner.run(request, confirm)
 
     async def status(self) -> Status:
         async with self._runner.fleet() as fleet:
             snapshot = await gather_facts(fleet, self._spec)
-        request = self._runner.request()
+        request = self._runner.request(ApplyRequest)
         # Without their files, the add-ons are judged by the record.
         with suppress(KeelwrightError):
-            request = self._runner.request(addon_contents=await self._runner.addon_contents())
+            request = self._runner.request(ApplyRequest, addon_contents=await self._runner.addon_contents())
         try:
             return status_of(self._spec, snapshot, planned(request, snapshot))
         except RefusedError as refusal:

@@ -8,38 +8,52 @@ import getpass
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
 from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.clients.ssh import AskPassword, SudoPasswords
-from keelwright.engine.facts import gather_facts, require_record
-from keelwright.errors import Code, RefusedError
+from keelwright.engine.drains import drained_by
+from keelwright.engine.facts import FleetObserver, gather_facts, plan_for, require_record, require_trusted
+from keelwright.engine.interfaces import Confirm
+from keelwright.errors import RefusedError
 from keelwright.fleet import Fleet
+from keelwright.hoststate.lock import Lock
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import Outcome, PlanReport, Verdict
-from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.addons import Contents
 from keelwright.model.state.backups import OpenBackup
+from keelwright.model.state.pod_trust import listed, older_pods
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan
 from keelwright.model.timeouts import DRAIN_PATIENCE
 from keelwright.observe import observe
-from keelwright.plan import Request, plan
-from keelwright.plan.checks.consent import Consent, require_consent
-from keelwright.plan.checks.hand_edits import plan_keeping_edits
+from keelwright.observe.evictions import drain_blockers
+from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.losses import losses_of
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.restore import former_hosts
+from keelwright.plan.planner import plan
+from keelwright.plan.request import Request
 from keelwright.providers import load_provider
 
-# Is shown the plan before anything changes, and answers whether to go on.
-Confirm = Callable[[PlanReport], Awaitable[bool]]
+P = ParamSpec("P")
+R = TypeVar("R", bound=Request)
+
+
+def planned(request: Request, snapshot: Snapshot) -> Plan:
+    # Keys take time to generate, so they are made only for a cluster that does not exist yet.
+    if isinstance(request, ApplyRequest) and not snapshot.record:
+        request = replace(request, keys=pki.new_keys(snapshot.taken, request.spec.pki))
+    return plan(request, snapshot)
 
 
 class Runner:
@@ -51,8 +65,10 @@ class Runner:
         self.stop = asyncio.Event()
         self.passwords = SudoPasswords(ask)
 
-    def request(self, **options: Any) -> Request:
-        return Request(self.spec, secrets.token_hex(16), _operator(), **options)
+    def request(
+        self, kind: Callable[Concatenate[ClusterSpec, str, str, P], R], *args: P.args, **options: P.kwargs
+    ) -> R:
+        return kind(self.spec, secrets.token_hex(16), _operator(), *args, **options)
 
     @asynccontextmanager
     async def fleet(self, spec: ClusterSpec | None = None) -> AsyncIterator[Fleet]:
@@ -88,74 +104,89 @@ class Runner:
             checks = (await verify(fleet, snapshot, timeout, probe=self.spec.verify.pod)).checks
         return Verdict.of((*checks, *await UserChecks(self.spec, self._folder).run(record, "verify")))
 
-    async def change(
-        self, request: Request, consent: Consent, confirm: Confirm | None, drain_patience: float = DRAIN_PATIENCE
-    ) -> Outcome:
-        rollback = self.request(command="rollback", fenced=request.fenced, is_undo=True)
-        joining: set[str] = set()
+    async def preview(self, request: Request) -> PlanReport:
+        """The plan, with a warning for each thing that `apply` would refuse to destroy without consent."""
+        consent = Consent(overwrites=request.overwrite).with_standing(self.spec.upgrade)
+        async with self.fleet() as fleet:
+            observer, snapshot = FleetObserver(fleet), await gather_facts(fleet, self.spec)
+            require_trusted(fleet)
+            snapshot = await observer.inspect(self.spec, snapshot)
+            wanted = await plan_for(fleet, snapshot, partial(planned, request))
+            overwritten, report = await observer.review(self.spec, snapshot, wanted)
+            losses = (*losses_of(request, wanted, snapshot), *overwritten)
+            warnings = [loss.warning for loss in losses if not consent.covers(loss)]
+            if (nodes := drained_by(wanted.steps)) and snapshot.kube and snapshot.record:
+                client = await fleet.any_api_server(snapshot.record.record.state_replicas)
+                blockers = sorted(await drain_blockers(client, nodes, consent))
+                warnings += (f"{blocker}. That stands in the way of the drain." for blocker in blockers)
+        return replace(report, warnings=(*report.warnings, *warnings))
 
-        def planner(snapshot: Snapshot) -> Plan:
-            if snapshot.record:
-                joining.update({host.name for host in self.spec.hosts} - snapshot.record.record.hosts.keys())
-            wanted = planned(request, snapshot)
-            return require_consent(wanted, snapshot, consent, losses_of(request, wanted, snapshot))
-
-        def undo(snapshot: Snapshot) -> Plan:
-            # A host that an earlier run brought may be in service by now, and is the operator's to remove.
-            return require_consent(planned(rollback, snapshot), snapshot, replace(consent, removals=frozenset(joining)))
-
-        restoring = request.restoration.backup if request.restoration else None
-        return await self.converge(request.command, planner, confirm, undo, drain_patience, restoring, consent)
-
-    async def converge(
+    async def run(
         self,
-        command: str,
-        planner: Callable[[Snapshot], Plan],
+        request: Request,
         confirm: Confirm | None,
-        undo: Callable[[Snapshot], Plan] | None = None,
-        drain_patience: float = DRAIN_PATIENCE,
-        restoring: OpenBackup | None = None,
         consent: Consent | None = None,
+        drain_timeout: float = DRAIN_PATIENCE,
+        *,
+        restoring: OpenBackup | None = None,
+        planner: Callable[[Request, Snapshot], Plan] = planned,
     ) -> Outcome:
         from keelwright.bundle.opened import bundle_of
+        from keelwright.engine.executor import FleetExecutor
         from keelwright.engine.gate import Gate
         from keelwright.engine.loop import Engine
         from keelwright.execute import Context
-        from keelwright.hoststate.lock import Lock
         from keelwright.verify import UserChecks
 
-        async def approve(report: PlanReport) -> None:
-            if confirm and not await confirm(report):
-                raise RefusedError("The plan was declined.", code=Code.DECLINED)
-
-        holder = f"{_operator()} (`{command}`, process {os.getpid()}, since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
+        def note(line: str) -> None:
+            self.emit(Note(line))
 
         def recorded() -> Record | None:
-            known = restoring or context.sealed
-            return known.record if known else None
+            return restoring.record if restoring else executor.record
 
-        cache = cache_for(self.spec, lambda line: self.emit(Note(line)), recorded)
+        async def plan_in_thread(request: Request, snapshot: Snapshot) -> Plan:
+            return await plan_for(fleet, snapshot, partial(planner, request))
+
+        since = f"since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        lock = Lock(f"{_operator()} (`{request.command}`, process {os.getpid()}, {since})", emit=self.emit)
+        cache, consent = cache_for(self.spec, note, recorded), (consent or Consent()).with_standing(self.spec.upgrade)
         self.stop.clear()
         async with self.fleet() as fleet:
-            context: Context = Context(
-                fleet,
-                Lock(holder, emit=self.emit),
-                cache,
-                emit=self.emit,
-                drain_patience=drain_patience,
-                stop=self.stop,
-                restoring=restoring,
-            )
-            context.bundle = bundle_of(self.spec, lambda line: self.emit(Note(line)))
+            context = Context(fleet, lock, cache, emit=self.emit, drain_patience=drain_timeout, stop=self.stop)
+            context.restoring, context.bundle = restoring, bundle_of(self.spec, note)
             gate = Gate(fleet, UserChecks(self.spec, self._folder), self.emit)
-            given = (consent or Consent()).with_standing(self.spec.upgrade)
-            return await Engine(context, self.spec, gate, given).run(planner, approve, undo)
+            executor: FleetExecutor = FleetExecutor(context, gate, consent)
+            engine = Engine(FleetObserver(fleet, lock), plan_in_thread, executor, self.stop, self.emit, drain_timeout)
+            try:
+                return await engine.run(request, consent, confirm)
+            finally:
+                await context.relay.close()
+                await lock.release()
 
+    async def observe_former_hosts(self, saved: Record) -> Snapshot:
+        """Through the provider that the backup's file names, with this operator's login."""
+        login = {name: getattr(self.spec.ssh, name) for name in ("user", "identity_file", "sudo_password")}
+        login["jump"] = saved.spec.ssh.jump if self.spec.ssh.jump is None else self.spec.ssh.jump
+        async with self.fleet(saved.spec.model_copy(update={"ssh": saved.spec.ssh.model_copy(update=login)})) as fleet:
 
-def planned(request: Request, snapshot: Snapshot) -> Plan:
-    if request.command == "apply" and not snapshot.record:
-        request = replace(request, keys=pki.new_keys(snapshot.taken, request.spec.pki))
-    return plan_keeping_edits(partial(plan, request), snapshot, request.overwrite)
+            async def reach(host: Host) -> None:
+                # The provider refuses if it has given the name or the address to another machine. This one is gone.
+                with suppress(RefusedError):
+                    await fleet.reach([host])
+
+            await asyncio.gather(*map(reach, former_hosts(self.spec, saved)))
+            return await observe(fleet, hosts_only=True)
+
+    async def pods_with_old_credentials(self) -> str:
+        """A sentence that names the pods that a rotation waits for."""
+        async with self.fleet() as fleet:
+            record = self.require_record(fleet, await gather_facts(fleet, self.spec))
+            client = await fleet.any_api_server(record.state_replicas)
+            pods = await client.items("/api/v1/pods", fieldSelector="status.phase=Running")
+        if not ((rotation := record.journal.rotation) and rotation.trusted_since):
+            return ""
+        names = older_pods(pods, rotation.trusted_since, has_own_dns=record.spec.network.dns.enabled)
+        return f"Older than the new trust: {listed(names) or 'no pod'}."
 
 
 def _operator() -> str:

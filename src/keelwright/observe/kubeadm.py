@@ -1,11 +1,16 @@
 """Reading what kubeadm has put on a host. It changes nothing."""
 
+import asyncio
 from collections import defaultdict
 
+from keelwright.fleet import Fleet
 from keelwright.model import paths
 from keelwright.model.shell import Shell
-from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.state.kubeadm import POD_NAMES, Inheritance, KubeadmHost, manifest_path
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe.host import by_tag, decoded
+from keelwright.plan.checks.refusals import require_bootstrap_is_safe
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
 _SCRIPT = f"""\
@@ -50,3 +55,16 @@ async def read_kubeadm(shell: Shell) -> KubeadmHost:
         kubelet_config=named["kubelet"].get(config, ""),
         server_url=next(iter(output["server"]), "").strip("\"' "),
     )
+
+
+async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) -> Inheritance | None:
+    """Of a cluster that the file is to take over, and that is still all kubeadm's."""
+    if not spec.takeover or snapshot.record or not any(state.of_kubeadm for state in snapshot.hosts.values()):
+        return None
+    # The reading of kubeadm's manifests takes time to import.
+    from keelwright.importers.live import inheritance_of
+
+    require_bootstrap_is_safe(spec, snapshot)
+    names = [host.name for host in spec.nodes if host.name in snapshot.hosts]
+    found = await asyncio.gather(*(read_kubeadm(fleet.shell(name)) for name in names))
+    return inheritance_of(dict(zip(names, found, strict=True)))

@@ -6,22 +6,21 @@ from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.plan.gating import ailing_hosts
+from keelwright.plan.phases.baseline import unhealthy_hosts
 from keelwright.plan.recording import with_journal
-from keelwright.plan.request import Request
 
 _FIELD = "network.policy"
 _MOST_NAMES = 100
 
 
-def with_default(request: Request, snapshot: Snapshot, record: Record, stored: Collection[str] | None) -> Record:
+def with_default(file: ClusterSpec, snapshot: Snapshot, record: Record, stored: Collection[str] | None) -> Record:
     """`record`, with a default if it is from before the field. `stored` is None when the API could not be asked."""
     network = record.spec.network
-    if request.command != "apply" or request.spec.network.policy or network.cni != "builtin":
+    if file.network.policy or network.cni != "builtin":
         return record
     if network.policy is None and _FIELD not in record.defaults and not _can_choose(record, snapshot, stored):
         return record
-    default = record.defaults.get(_FIELD) or _default(request, record)
+    default = record.defaults.get(_FIELD) or _default(file, record)
     if default == "enforce" != network.policy and (stored is None or stored):
         listed = _listed(stored) if stored else " the API could not be asked which."
         raise RefusedError(
@@ -53,12 +52,12 @@ def warnings(current: Record | None, desired: Record, stored: Collection[str] | 
 def _can_choose(record: Record, snapshot: Snapshot, stored: Collection[str] | None) -> bool:
     """A repair must wait neither for consent nor for a download."""
     is_at_rest = record.stage == Stage.SETTLED and record.journal.upgrade is None
-    return is_at_rest and stored is not None and not ailing_hosts(record, snapshot)
+    return is_at_rest and stored is not None and not unhealthy_hosts(record, snapshot)
 
 
-def _default(request: Request, record: Record) -> str:
+def _default(file: ClusterSpec, record: Record) -> str:
     # The bundle of a cluster this old may well lack kube-router, and an air gap has no other way to it.
-    is_to_be_had = record.spec.artifacts.source == "upstream" and request.spec.artifacts.bundle is None
+    is_to_be_had = record.spec.artifacts.source == "upstream" and file.artifacts.bundle is None
     return "enforce" if is_to_be_had or record.spec.network.policy == "enforce" else "reject"
 
 

@@ -1,116 +1,126 @@
 """From a request and a snapshot to a plan. Resuming is planning again."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import takewhile
+from functools import partial
+from typing import Any, TypeVar
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Baseline, Plan, Verify
-from keelwright.plan import network_policy, recording, safe_defaults
+from keelwright.model.steps import Baseline, Plan
+from keelwright.plan import network_policy, safe_defaults
 from keelwright.plan.checks import refusals
+from keelwright.plan.checks.hand_edits import plan_keeping_edits
 from keelwright.plan.checks.preflight import require_fit_hosts
 from keelwright.plan.checks.releases import warnings_or_refusal
-from keelwright.plan.desired_state import desired_record
-from keelwright.plan.operations import etcd_rebuild, maintenance, migrate, rotate, takeover
-from keelwright.plan.operations.recover import plan_recovery
-from keelwright.plan.operations.restore import plan_restore
-from keelwright.plan.phases import endpoints, quarantine, state_disks
-from keelwright.plan.phases.addons import with_digests
+from keelwright.plan.operations import (
+    apply,
+    defrag,
+    destroy,
+    etcd_rebuild,
+    maintenance,
+    migrate,
+    recover,
+    restore,
+    rollback,
+    rotate,
+    takeover,
+)
+from keelwright.plan.phases import quarantine, state_disks
 from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
-from keelwright.plan.phases.precautions import ways_in
-from keelwright.plan.reconcile import ReconcilePlan
-from keelwright.plan.request import Request
+from keelwright.plan.phases.precautions import VERIFY, access_steps
+from keelwright.plan.recording import recorded, with_stamped_uids
+from keelwright.plan.request import Goal, Request, Undo
 from keelwright.plan.stages import plan_stages
 
-_PROOF = (Verify(reason="every change is proved by behaviour"),)
+R = TypeVar("R", bound=Request)
 
 
 def plan(request: Request, snapshot: Snapshot) -> Plan:
     """Raises RefusedError when no safe plan exists."""
     refusals.require_one_cluster(request.spec, snapshot)
-    if first := ways_in(request, snapshot):
-        # Nothing can be judged until it is known what is on those hosts.
-        return Plan((first, _PROOF))
-    current = snapshot.record.record if snapshot.record else None
-    if current and (release := state_disks.releasing(snapshot)):
-        return _after(release, request)
-    request = safe_defaults.with_leaf_lifetime(with_digests(request, current), snapshot)
-    safe_defaults.require_sealed_destination(request, snapshot)
-    if request.command in ("restore", "recover"):
-        # One that answers after all is stopped like the others.
-        request = replace(request, fenced=request.fenced - snapshot.hosts.keys() if current else request.fenced)
-        if new_store := _new_store(request, snapshot, current):
-            return new_store
-    if between := takeover.plan_if_under_way(request, snapshot, current):
-        return between
-    if current is None or current.stage == Stage.BOOTSTRAP:
-        refusals.require_bootstrap_is_safe(request.spec, snapshot)
-    if current and not (current.stage == Stage.BOOTSTRAP or current.journal.rebuild):
-        leaving = current.hosts.keys() - {host.name for host in request.spec.hosts}
-        snapshot = state_disks.without_the_full(current, snapshot, {*leaving, *request.hosts, *request.fenced})
+    return plan_keeping_edits(partial(OPERATIONS[type(request)], request), snapshot, request.overwrite)
+
+
+def undo_after(record: Record, error_code: str) -> Undo | None:
+    """Whether a run that fails with this code rolls back by itself. The operation in progress decides."""
+    return takeover.undo(record, error_code) or migrate.undo(record, error_code) or apply.undo(record, error_code)
+
+
+def converging(
+    goal_of: Callable[[R, Snapshot], Goal], first: Callable[[R, Snapshot], Plan | None] | None = None
+) -> Callable[[R, Snapshot], Plan]:
+    """The common pipeline. `first` may plan steps that cannot wait for a healthy cluster, until it returns None."""
+
+    def planner(request: R, snapshot: Snapshot) -> Plan:
+        if steps := access_steps(request, snapshot):
+            # Nothing can be decided until those hosts have been observed.
+            return Plan.of(steps, [VERIFY])
+        current = recorded(snapshot)
+        if current and (release := state_disks.release_reserves(snapshot)):
+            return after(release, request)
+        request = safe_defaults.with_leaf_lifetime(request.resolved(snapshot), snapshot)
+        if own := (first and first(request, snapshot)) or takeover.plan_in_progress(request, snapshot):
+            return own
+        if current is None or current.stage == Stage.BOOTSTRAP:
+            refusals.require_bootstrap_is_safe(request.spec, snapshot)
+        elif not current.journal.rebuild:
+            departing = current.hosts.keys() - {host.name for host in request.spec.hosts}
+            needed = {*departing, *request.named_hosts, *request.fenced}
+            snapshot = state_disks.without_the_full(current, snapshot, needed)
+        if current:
+            refusals.require_record_majority(current, snapshot, request.fenced)
+            if current.journal.rebuild:
+                return etcd_rebuild.plan_in_progress(request, snapshot, current)
+            if repair := member_repair(current, snapshot):
+                planned = after(repair, request)
+                has_baseline = any(isinstance(step, Baseline) for step in planned.steps)
+                return after(with_rejoining(repair, current, snapshot), request) if has_baseline else planned
+        return _plan_towards(goal_of(request, snapshot), request, snapshot)
+
+    def after(repair: Repair, request: R) -> Plan:
+        """The rest of the run is forecast behind the repair, so that the operator sees it and consents to it."""
+        try:
+            rest = planner(request, repair.expected)
+        except RefusedError as refusal:
+            # A damaged member must go even if no other can join yet, or a new default waits for consent.
+            if refusal.code not in (Code.QUORUM, Code.NETWORK_POLICY):
+                raise
+            rest = Plan()
+        return replace(rest, rounds=(repair.steps, *(rest.rounds or [(VERIFY,)])))
+
+    return planner
+
+
+def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
+    current, desired = recorded(snapshot), maintenance.without_finished_hosts(goal.record, snapshot)
     if current:
-        refusals.require_record_majority(current, snapshot, request.fenced)
-        if current.journal.rebuild:
-            return etcd_rebuild.plan_resumption(request, snapshot, current)
-        if repair := member_repair(current, snapshot):
-            planned = _after(repair, request)
-            is_judged = any(isinstance(step, Baseline) for step in planned.steps)
-            return _after(with_rejoining(repair, current, snapshot), request) if is_judged else planned
-    policies = snapshot.kube.network_policies if snapshot.kube else None
-    defaulted = current and network_policy.with_default(request, snapshot, current, policies)
-    desired = maintenance.with_maintenance(desired_record(request, defaulted), request, snapshot)
-    if current:
-        if not migrate.is_before_cut_over(desired) and request.command != "migrate":
-            desired = rotate.with_rotation(desired, request, snapshot.taken)
-        desired = takeover.forgotten_once_changed(recording.with_stamped_uids(desired, current, snapshot), current)
+        desired = takeover.forgotten_once_changed(with_stamped_uids(desired, current, snapshot), current)
         refusals.require_permitted_change(current, desired)
         if quarantine.returned(current, snapshot):
-            return Plan((tuple(quarantine.readmission(current, desired, snapshot)), _PROOF))
+            return Plan.of(quarantine.readmission(current, desired, snapshot), [VERIFY])
         refusals.require_joining_nodes_answer(current, desired, snapshot)
         refusals.require_departing_can_be_reset(desired, snapshot)
-    warnings = require_fit_hosts(desired.spec, snapshot)
-    if migrate.is_before_cut_over(desired):
-        return migrate.plan_migration(request, snapshot, desired)
-
+    warnings, goal = require_fit_hosts(desired.spec, snapshot), replace(goal, record=desired)
+    if desired.is_migrating:
+        return migrate.plan_in_progress(request, snapshot, goal)
     warnings += warnings_or_refusal(desired, snapshot) + safe_defaults.backup_warnings(desired.spec)
-    warnings += network_policy.warnings(current, desired, policies)
-    course = ReconcilePlan(request, snapshot, desired)
-    if not course.has_work and (fewer := endpoints.without_idle_endpoints(desired, request, snapshot)) != desired:
-        course = ReconcilePlan(request, snapshot, fewer)
-    planned = plan_stages(request, course)
+    warnings += network_policy.warnings(current, desired, snapshot.kube.network_policies if snapshot.kube else None)
+    planned = plan_stages(request, snapshot, goal)
     return replace(planned, warnings=(*warnings, *planned.warnings))
 
 
-def _after(repair: Repair, request: Request) -> Plan:
-    """What the request goes on to do is shown, and consented to, with the repair."""
-    try:
-        rest = plan(request, repair.expected)
-    except RefusedError as refusal:
-        # A damaged member must go even if no other can join yet, or a new default waits for consent.
-        if refusal.code not in (Code.QUORUM, Code.NETWORK_POLICY):
-            raise
-        rest = Plan()
-    return replace(rest, rounds=(repair.steps, *(rest.rounds or (_PROOF,))))
-
-
-def _new_store(request: Request, snapshot: Snapshot, current: Record | None) -> Plan | None:
-    """None once it is decided. From there on it is a repair like any other."""
-    if current and (recording.is_by(current, request) or _is_resumed(request, snapshot, current)):
-        return None
-    if request.command == "restore":
-        return plan_restore(request, snapshot)
-    if current is None:
-        raise refusals.no_record_to_recover(snapshot)
-    return plan_recovery(request, snapshot, current)
-
-
-def _is_resumed(request: Request, snapshot: Snapshot, current: Record) -> bool:
-    """Its store may have taken writes by now, which beginning again would set aside."""
-    if request.restoration:
-        wanted = recording.restoration_summary(request.restoration)
-        unended = takewhile(lambda run: not run.ended, reversed(current.journal.history))
-        last = next((run for run in unended if run.command in ("restore", "recover")), None)
-        return last is not None and last.summary == wanted and etcd_rebuild.can_go_on(snapshot, current)
-    is_unfinished = any(run.command == "recover" and not run.ended for run in current.journal.history[-1:])
-    return (is_unfinished or current.journal.rebuild is not None) and etcd_rebuild.can_go_on(snapshot, current)
+# Every operation: its request type, and its planner.
+OPERATIONS: dict[type[Request], Callable[[Any, Snapshot], Plan]] = {
+    apply.ApplyRequest: converging(apply.goal),
+    rollback.RollbackRequest: converging(rollback.goal),
+    maintenance.RebootRequest: converging(maintenance.goal),
+    maintenance.ReplaceRequest: converging(maintenance.goal),
+    rotate.RotateRequest: converging(rotate.goal),
+    migrate.MigrateRequest: converging(migrate.goal),
+    restore.RestoreRequest: converging(etcd_rebuild.goal, first=restore.plan),
+    recover.RecoverRequest: converging(etcd_rebuild.goal, first=recover.plan),
+    defrag.DefragRequest: defrag.plan,
+    destroy.DestroyRequest: destroy.plan,
+}

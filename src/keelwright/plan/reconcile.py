@@ -1,221 +1,203 @@
-"""The usual course of a run.
+"""The rounds that take a cluster to its desired record.
 
-The rounds, each only if it has steps: machines; all that disturbs nothing; restarts; departures;
-reboots and replacements; the proof.
+In order, each only if it has steps: machines; bring-up, which disturbs nothing; restarts; departures; reboots and
+replacements; add-ons; verification.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot, Unobserved
-from keelwright.model.steps import (
-    Baseline,
-    DeleteMachine,
-    Plan,
-    RemoveMember,
-    ResetNode,
-    Step,
-    Upload,
-    Verify,
-    WriteRecord,
-)
+from keelwright.model.steps import Baseline, DeleteMachine, Plan, RemoveMember, ResetNode, Step
 from keelwright.plan import recording
 from keelwright.plan.context import PlanContext
-from keelwright.plan.operations import maintenance, upgrade
-from keelwright.plan.phases import endpoints, precautions, state_disks, state_writes
+from keelwright.plan.operations import maintenance, migrate, upgrade
+from keelwright.plan.phases import precautions, remove, state_disks, state_writes
 from keelwright.plan.phases.addons import AddonWork
+from keelwright.plan.phases.baseline import baseline
 from keelwright.plan.phases.bring_up import BringUp
 from keelwright.plan.phases.former_hosts import erasing_steps
 from keelwright.plan.phases.join import Joins, joins
-from keelwright.plan.phases.remove import emptying_steps, leaving_steps, pruning_steps
 from keelwright.plan.phases.rolling_restart import rolling_steps
-from keelwright.plan.request import Request
+from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.stage_transition import StageTransition
 
 
-class ReconcilePlan:
-    def __init__(
-        self, request: Request, snapshot: Snapshot, desired: Record, transition: StageTransition | None = None
-    ) -> None:
-        self._request, self.desired, self.snapshot, self._transition = request, desired, snapshot, transition
-        self._current = snapshot.record.record if snapshot.record else None
-        self._handed_back = maintenance.awaits_reinstall(desired)
-        self._snapshot = snapshot = _leaving_out(snapshot, self._handed_back)
-        self._record = recording.opened(desired, request, snapshot)
-        self.context = context = PlanContext(self._record, snapshot)
-        self._pause = endpoints.old_endpoint_advice(desired, snapshot)
-        self._later: list[list[Step]] = []
-        # The record as the later rounds leave it.
-        self._final = self._record
-        if self._handed_back and desired.journal.maintenance:
-            self._pause = maintenance.reinstall_advice(self._handed_back, desired.journal.maintenance)
-        if self._is_waiting_for_a_reinstall():
-            self._quiet: list[Step] = []
-        elif context.members.has_quorum or desired.stage == Stage.BOOTSTRAP:
-            self._plan_with_quorum()
-        else:
-            self._quiet = list(BringUp(context, Joins()).steps_to_quorum())
-            if not self._quiet:
-                context.members.require_majority([], context.members.revivable, "etcd has no leader")
-        # They come last, after all stages, and so hold none of those up.
-        self._addons = AddonWork(request, context)
-        self.is_converged = not (self._quiet or self._later or self._handed_back)
-        self.has_work = bool(self._quiet or self._later or precautions.machines(context)) or desired != self._current
-        self.has_work |= bool(self._addons.steps)
+@dataclass(frozen=True)
+class Work:
+    """The steps that separate the cluster from a goal, before they are put into rounds."""
 
-    def plan(self, onward: Sequence[list[Step]] = (), *, settles: bool = True) -> Plan:
-        """`onward` is what later stages will do. Unless it `settles`, the run ends with those."""
-        context = self.context
-        machines = precautions.machines(context)
-        is_unfinished = self.desired.stage != Stage.SETTLED and not self._handed_back
-        is_running = self.has_work or is_unfinished
-        opening = self._opening(is_running)
-        if machines:
-            # The baseline can refuse the change, and then no machine must have been made.
-            first = [step for step in opening if isinstance(step, Baseline)]
-            machines = in_turn(first, machines)
-            opening = [step for step in opening if step not in first]
-        # Nothing may depend on a record that a majority does not hold. Unpacked programs depend on none.
-        recorded = [step.key for step in opening]
-        checked = [step.key for step in opening if step.harmless and not isinstance(step, Baseline)]
-        quiet = [step.waiting_for(checked if isinstance(step, Upload) else recorded) for step in self._quiet]
-        later = list(self._later)
-        if later and not (quiet or machines):
-            # Nothing is changed that would need another look.
-            quiet = [step.waiting_for(recorded) for step in later.pop(0)]
-        will_close = settles and is_running and not maintenance.awaits_reinstall(self._final)
-        last = (self._addons.steps, self._closing()) if will_close else ()
-        ending = [steps for steps in (*onward, *last) if steps]
-        if len(ending) == 1 and not (quiet or machines) and self.desired == self._current:
-            # The cluster is as it should be, and was just seen to be.
-            rounds = [one_at_a_time(opening + ending[0])]
-        else:
-            rounds = [machines, opening + quiet, *later, *ending]
-        expected = {self._handed_back, *(self._record.fenced & self._request.fenced)}
-        unreachable = [name for name in context.in_file if self._snapshot.is_unreachable(name) and name not in expected]
-        return Plan(
-            rounds=Plan.of(*rounds).rounds,
-            unreachable=tuple((name, self._snapshot.unobserved[name].reason) for name in unreachable),
-            pause=self._pause,
-            warnings=tuple(self._addons.warnings),
-        )
+    goal: Goal
+    context: PlanContext
+    # The record that the run writes first, and the record as the later rounds leave it.
+    first: Record
+    final: Record
+    machines: list[Step]
+    bring_up: list[Step]
+    later: list[list[Step]]
+    addons: AddonWork
 
-    def _is_waiting_for_a_reinstall(self) -> bool:
-        """Without the host that was handed back there may be no etcd or no API, and so nothing to repair."""
-        has_api = self.context.members.has_quorum and self._snapshot.kube is not None
-        return self._handed_back is not None and not has_api
+    @property
+    def is_converged(self) -> bool:
+        """Add-ons come after all stages, so they hold none up."""
+        return not (self.bring_up or self.later or self.goal.record.awaiting_reinstall)
 
-    def _plan_with_quorum(self) -> None:
-        context = self.context
+    @property
+    def is_empty(self) -> bool:
+        has_steps = self.machines or self.bring_up or self.later or self.addons.steps
+        return not has_steps and self.goal.record == recording.recorded(self.context.snapshot)
+
+
+def work_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Work:
+    if away := goal.record.awaiting_reinstall:
+        hosts = {name: state for name, state in snapshot.hosts.items() if name != away}
+        unobserved = {**snapshot.unobserved, away: Unobserved("it waits to be reinstalled")}
+        snapshot = replace(snapshot, hosts=hosts, unobserved=unobserved)
+    first = final = recording.opened(goal.record, request, snapshot)
+    context, bring_up, later = PlanContext(first, snapshot), list[Step](), list[list[Step]]()
+    members = context.members
+    # Without the host that is being reinstalled there may be no etcd or no API, and then nothing can be repaired.
+    can_repair = not away or (members.has_quorum and snapshot.kube is not None)
+    if can_repair and (members.has_quorum or first.stage == Stage.BOOTSTRAP):
         joining = joins(context)
-        self._quiet = list(BringUp(context, joining).steps())
-        for index, step in enumerate(self._quiet):
-            if isinstance(step, RemoveMember) and self._is_first_loss(step.host):
-                self._quiet[index] = replace(step, point_of_no_return=True)
-                self._final = self._record = recording.with_journal(self._record, past_return=True)
-        self._later = [steps for steps in (rolling_steps(context), self._departures(joining)) if steps]
-        self._later += self._maintenance()
-
-    def _is_first_loss(self, host: str) -> bool:
-        journal = self._record.journal
-        if journal.past_return or not (journal.previous and journal.changing_file):
-            return False
-        return host in recording.takes_away(journal.previous, self._record.spec)
-
-    def _departures(self, joining: Joins) -> list[Step]:
-        context = self.context
-        steps = emptying_steps(context)
-        leaving = list(leaving_steps(context, joining))
-        if leaving and self._record.journal.migration:
-            steps.insert(0, Verify(reason="the old members are retired only once the new store is proved"))
-        if any(self._is_first_loss(name) for name in self._losers()):
-            self._final = recording.with_journal(self._final, past_return=True)
-            mark = self._write(self._final, "from here on the change cannot be rolled back", "no-return")
-            steps.append(precautions.point_of_no_return(mark))
-        for step in leaving:
-            if isinstance(step, ResetNode) and step.host in self._final.state_replicas:
-                steps += self._without_unreachable_replicas()
-            steps.append(step)
-        unreachable = [name for name in context.departing if self._snapshot.is_unreachable(name)]
-        if (without := recording.without_departing(self._final, unreachable)) != self._final:
-            self._final = without
-            reason = "what has left is forgotten"
-            if unreachable:
-                reason += f"; {', '.join(unreachable)} cannot be cleared, and is quarantined if it comes back"
-            steps.append(self._write(without, reason, "departed"))
-        return one_at_a_time(steps)
-
-    def _without_unreachable_replicas(self) -> list[Step]:
-        """Each master that is cleared takes a copy of the record along, and silent ones could outnumber the rest."""
-        before = self._final
-        state_replicas = tuple(
-            name
-            for name in before.state_replicas
-            if name in self.context.in_file or not self._snapshot.is_unreachable(name)
-        )
-        if state_replicas == before.state_replicas:
-            return []
-        self._final = before.model_copy(update={"state_replicas": state_replicas})
-        return [self._write(self._final, "masters that are dead and have left no longer count", "dead-masters")]
-
-    def _losers(self) -> list[str]:
-        previous = self._record.journal.previous
-        return recording.takes_away(previous, self._record.spec)[:1] if previous else []
-
-    def _maintenance(self) -> list[list[Step]]:
-        work = maintenance.due(self.context)
-        if work is None or work.handed_back:
-            return []
-        rounds = [list(maintenance.maintenance_steps(self.context, work, name)) for name in work.hosts]
-        if work.kind == "replace" and self._record.spec.provider.type == "ssh":
-            name = next(iter(work.hosts))
-            self._pause = maintenance.reinstall_advice(name, work)
-            self._final = recording.with_journal(self._final, maintenance=work.model_copy(update={"handed_back": True}))
-            rounds = [[*rounds[0], self._write(self._final, f"{name} is ready to be reinstalled", "handed-back")]]
-        else:
-            self._final = recording.with_journal(self._final, maintenance=None)
-        return [one_at_a_time(steps) for steps in rounds]
-
-    def _opening(self, is_running: bool) -> list[Step]:
-        snapshot = self._snapshot
-        steps = state_writes.copies(snapshot, self._record)
-        if is_running and self._record != self._current:
-            steps += precautions.of_change(self.context) + precautions.baseline(self._request, snapshot, self.desired)
-            if self._current is None:
-                begin = self._write(self._record, "no host belongs to a cluster: found one")
-            elif transition := self._transition:
-                steps = in_turn(steps, one_at_a_time(transition.gates))
-                begin = self._write(self._record, transition.reason, transition.name)
-                begin = replace(begin, point_of_no_return=transition.is_past_return)
-            else:
-                steps += upgrade.first_checks(self.context, self._request)
-                begin = self._write(self._record, self._record.journal.history[-1].summary, "begun")
-            steps = in_turn(steps, [begin])
-        return steps
-
-    def _closing(self) -> list[Step]:
-        steps: list[Step] = [Verify(reason="every change is proved by behaviour"), *pruning_steps(self.context)]
-        steps += self._addons.pruning()
-        steps += state_disks.tidying(self.context)
-        steps += erasing_steps(self._final, self._snapshot)
-        if self._final.spec.provider.type != "ssh":
-            reason = "the cluster works without it"
-            steps += [
-                DeleteMachine(host=host.name, reason=reason, machine=host) for host in self._final.journal.departed
-            ]
-        done = self._write(recording.settled(self._final, self._snapshot), "the change is complete")
-        return one_at_a_time([*steps, done])
-
-    def _write(self, record: Record, reason: str, label: str = "") -> WriteRecord:
-        return state_writes.write(self._snapshot, record, reason, label)
+        bring_up, first = _bring_up(context, joining)
+        restarts = rolling_steps(context)
+        departures, final = _departures(context, joining, first)
+        replacements, final = maintenance.rounds(context, final)
+        later = [steps for steps in (restarts, departures) if steps] + replacements
+    elif can_repair and not (bring_up := list(BringUp(context, Joins()).steps_to_quorum())):
+        members.require_majority([], members.revivable, "etcd has no leader")
+    addons = AddonWork(request, context, goal.addon_contents)
+    return Work(goal, context, first, final, precautions.machines(context), bring_up, later, addons)
 
 
-def _leaving_out(snapshot: Snapshot, name: str | None) -> Snapshot:
-    if name is None:
-        return snapshot
-    hosts = {other: state for other, state in snapshot.hosts.items() if other != name}
-    return replace(
-        snapshot, hosts=hosts, unobserved={**snapshot.unobserved, name: Unobserved("it waits to be reinstalled")}
+def plan_of(
+    work: Work, request: Request, transition: StageTransition | None, forecast: Sequence[list[Step]], *, settles: bool
+) -> Plan:
+    """`forecast` is what later stages will do. Unless the run `settles`, it ends with those."""
+    desired, snapshot = work.goal.record, work.context.snapshot
+    is_running = not work.is_empty or (desired.stage != Stage.SETTLED and not desired.awaiting_reinstall)
+    machines, opening = work.machines, state_writes.copies(snapshot, work.first)
+    if is_running and work.first != recording.recorded(snapshot):
+        opening = _opening(work, request, transition, opening)
+    if machines:
+        # The baseline can refuse the change, and by then no machine may have been created.
+        checks = [step for step in opening if isinstance(step, Baseline)]
+        machines, opening = in_turn(checks, machines), [step for step in opening if step not in checks]
+    # Nothing may depend on a record that a majority does not hold yet. Uploads depend on none.
+    recorded = [step.key for step in opening]
+    checked = [step.key for step in opening if step.harmless and not isinstance(step, Baseline)]
+    steps, later = [step.waiting_for(checked if step.uploads else recorded) for step in work.bring_up], work.later
+    if later and not (steps or machines):
+        # Nothing changes before that round, so the hosts need not be observed again.
+        steps, later = [step.waiting_for(recorded) for step in later[0]], later[1:]
+    will_close = settles and is_running and not work.final.awaiting_reinstall
+    ending = [each for each in (*forecast, *((work.addons.steps, _closing(work)) if will_close else ())) if each]
+    if len(ending) == 1 and not (steps or machines) and desired == recording.recorded(snapshot):
+        # The cluster was just observed to be in its desired state.
+        rounds = [one_at_a_time(opening + ending[0])]
+    else:
+        rounds = [machines, opening + steps, *later, *ending]
+    expected = {desired.awaiting_reinstall, *(work.first.fenced & request.fenced)}
+    unreachable = [name for name in work.context.in_file if snapshot.is_unreachable(name) and name not in expected]
+    return Plan(
+        rounds=Plan.of(*rounds).rounds,
+        unreachable=tuple((name, snapshot.unobserved[name].reason) for name in unreachable),
+        pause=maintenance.reinstall_advice(work.final) or _old_endpoint_advice(desired, snapshot),
+        warnings=tuple(work.addons.warnings),
     )
+
+
+def _opening(work: Work, request: Request, transition: StageTransition | None, copies: list[Step]) -> list[Step]:
+    """The checks that can still refuse the change, and then the first write of the record."""
+    snapshot, record = work.context.snapshot, work.first
+    steps = copies + precautions.etcd_checks(work.context) + baseline(request, snapshot, work.goal)
+    if snapshot.record is None:
+        begin = state_writes.write(snapshot, record, "no host belongs to a cluster: bootstrap one")
+    elif transition:
+        steps, begin = in_turn(steps, one_at_a_time(transition.gates)), transition.write(snapshot, record)
+    else:
+        steps += upgrade.first_checks(work.context, work.goal.upgrade) if work.goal.upgrade else []
+        begin = state_writes.write(snapshot, record, record.journal.history[-1].summary, "begun")
+    return in_turn(steps, [begin])
+
+
+def _bring_up(context: PlanContext, joining: Joins) -> tuple[list[Step], Record]:
+    """Removing the dead member of a host that the file drops is already the point of no return."""
+    steps, record = list(BringUp(context, joining).steps()), context.record
+    for index, step in enumerate(steps):
+        if isinstance(step, RemoveMember) and step.host in _undoable_losses(record):
+            steps[index] = replace(step, point_of_no_return=True)
+            return steps, recording.with_journal(record, past_return=True)
+    return steps, record
+
+
+def _departures(context: PlanContext, joining: Joins, record: Record) -> tuple[list[Step], Record]:
+    """The steps, and `record` as they leave it."""
+    snapshot, steps, removals = (
+        context.snapshot,
+        remove.drain_steps(context),
+        list(remove.removal_steps(context, joining)),
+    )
+    if removals and record.journal.migration:
+        steps.insert(0, migrate.VERIFY_FIRST)
+    if _undoable_losses(record):
+        record = recording.with_journal(record, past_return=True)
+        mark = state_writes.write(snapshot, record, "from here on the change cannot be rolled back", "no-return")
+        steps.append(precautions.point_of_no_return(mark))
+    live = tuple(name for name in record.state_replicas if name in context.in_file or not snapshot.is_unreachable(name))
+    for step in removals:
+        if isinstance(step, ResetNode) and step.host in record.state_replicas and live != record.state_replicas:
+            # Each reset takes a copy of the record away, and the unreachable replicas could outnumber the rest.
+            record = record.model_copy(update={"state_replicas": live})
+            reason = "dead control-plane nodes that have left no longer count towards the record's majority"
+            steps.append(state_writes.write(snapshot, record, reason, "dead-masters"))
+        steps.append(step)
+    unreachable = list(filter(snapshot.is_unreachable, context.departing))
+    if (without := recording.without_departing(record, unreachable)) != record:
+        reason = "the removed hosts and roles leave the record"
+        if unreachable:
+            reason += f"; {', '.join(unreachable)} cannot be reset, and is quarantined if it comes back"
+        steps.append(state_writes.write(snapshot, without, reason, "departed"))
+    return one_at_a_time(steps), without
+
+
+def _undoable_losses(record: Record) -> list[str]:
+    """The hosts that lose a role in this change, as long as the change can be rolled back."""
+    journal = record.journal
+    if journal.past_return or not (journal.previous and journal.changing_file):
+        return []
+    return recording.takes_away(journal.previous, record.spec)
+
+
+def _closing(work: Work) -> list[Step]:
+    context, record = work.context, work.final
+    steps = [precautions.VERIFY, *remove.pruning_steps(context), *work.addons.pruning()]
+    steps += [*state_disks.pruning_steps(context), *erasing_steps(record, context.snapshot)]
+    for host in record.journal.departed if record.spec.provider.type != "ssh" else ():
+        steps.append(DeleteMachine(host=host.name, reason="the cluster works without it", machine=host))
+    settled = recording.settled(record, context.snapshot)
+    return one_at_a_time([*steps, state_writes.write(context.snapshot, settled, "the change is complete")])
+
+
+def without_idle_endpoints(goal: Goal, snapshot: Snapshot) -> Goal:
+    """A former endpoint is served until its clients have left. Those of an external balancer cannot be counted."""
+    former = () if goal.drop_old_endpoint else goal.record.journal.former_endpoints
+    in_use = tuple(endpoint for endpoint in former if not endpoint.is_vip or _clients_at(snapshot, str(endpoint)))
+    return replace(goal, record=recording.with_journal(goal.record, former_endpoints=in_use))
+
+
+def _old_endpoint_advice(record: Record, snapshot: Snapshot) -> tuple[str, str] | None:
+    for endpoint in record.journal.former_endpoints:
+        if clients := _clients_at(snapshot, str(endpoint)):
+            return (
+                f"The old endpoint {endpoint} still has {clients} connections, and is kept for them.",
+                "Give its clients a new `keelwright kubeconfig` and apply again, or pass --drop-old-endpoint.",
+            )
+    return None
+
+
+def _clients_at(snapshot: Snapshot, endpoint: str) -> int:
+    return sum(state.clients.get(endpoint, 0) for state in snapshot.hosts.values())

@@ -1,18 +1,20 @@
 """The record that the cluster should have."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import JsonValue
 
 from keelwright.errors import Code, RefusedError
-from keelwright.model.catalog.version_rules import default_etcd, source_of
+from keelwright.model.catalog.version_rules import default_etcd, dependencies, source_of
 from keelwright.model.dual_stack import with_port
 from keelwright.model.spec.cluster import ClusterSpec, Kubernetes, Network
-from keelwright.model.state.record import Enrolled, Identity, Record, Run, Stage
+from keelwright.model.state.record import Enrolled, Identity, Keys, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.phases.former_hosts import after_erasing, with_former_hosts
-from keelwright.plan.request import Request, Restoration
+from keelwright.plan.request import Request
 from keelwright.render.context import endpoints_of
 
 REMEMBERED_RUNS = 100
@@ -55,6 +57,31 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
     return filled
 
 
+def bootstrap_record(request: Request, keys: Keys) -> Record:
+    defaults = todays_defaults(request.spec)
+    spec = resolved(request.spec, defaults)
+    record = Record(
+        cluster_uid=request.uid("cluster"),
+        stage=Stage.BOOTSTRAP,
+        spec=spec,
+        defaults=defaults,
+        dependencies=dependencies(spec.kubernetes.version, spec.artifacts.source),
+        hosts={},
+        state_replicas=(),
+        etcd_token=request.uid("etcd"),
+        keys=keys,
+    )
+    return with_spec(record, spec, request)
+
+
+def recorded(snapshot: Snapshot) -> Record | None:
+    return snapshot.record.record if snapshot.record else None
+
+
+def digest_of(spec: ClusterSpec) -> str:
+    return hashlib.sha256(json.dumps(spec.model_dump(mode="json"), sort_keys=True).encode()).hexdigest()
+
+
 def with_stamped_uids(desired: Record, current: Record, snapshot: Snapshot) -> Record:
     """A newcomer that was forgotten while it was silent still has the UID that it was given then."""
     hosts = dict(desired.hosts)
@@ -73,12 +100,17 @@ def is_by(record: Record, request: Request) -> bool:
     return any(run.id == request.uid("run") for run in record.journal.history[-1:])
 
 
-def opened(desired: Record, request: Request, snapshot: Snapshot) -> Record:
+def is_resumed(record: Record, request: Request) -> bool:
+    """Whether the last run was the same command, and did not end."""
+    return any(run.command == request.title for run in record.journal.unfinished_runs[:1])
+
+
+def opened(desired: Record, request: Request, snapshot: Snapshot, summary: str = "") -> Record:
     """`wished`, marked as being worked on by this run."""
     record = at_stage(desired, Stage.CHANGING) if desired.stage == Stage.SETTLED else desired
     if is_by(record, request):
         return record
-    summary = "; ".join(_summary(snapshot.record.record if snapshot.record else None, desired, request))
+    summary = summary or request.summary or _summary(recorded(snapshot), desired)
     run = Run(
         id=request.uid("run"), command=request.title, operator=request.operator, started=snapshot.taken, summary=summary
     )
@@ -159,47 +191,25 @@ def state_replicas_for(record: Record, present: Iterable[str] = ()) -> tuple[str
     )
 
 
-def restoration_summary(restoration: Restoration) -> str:
-    return f"restore {restoration.backup.location}"
-
-
-def _summary(current: Record | None, desired: Record, request: Request) -> Iterator[str]:
-    if request.restoration:
-        yield restoration_summary(request.restoration)
-    elif request.command == "recover":
-        yield "recover from the most advanced member"
-    elif request.rotation:
-        yield request.title + " --finish" * request.finish
-    elif desired.journal.upgrade and current and not current.journal.upgrade:
-        yield f"upgrade {', '.join(map(str, desired.journal.upgrade.hops))}"
-    elif desired.journal.migration:
-        yield "migrate etcd"
-    elif desired.shares_hosts_with_kubeadm:
-        yield f"take {len(desired.hosts)} hosts over from kubeadm"
-    elif current is None:
-        yield f"found a cluster of {len(desired.hosts)} hosts"
-    elif request.hosts:
-        yield f"{request.command} {', '.join(request.hosts)}"
-    elif current.spec == desired.spec:
-        is_renewed = desired.keys.leaf_seed != current.keys.leaf_seed
-        yield (
-            "renew the certificates"
-            if is_renewed
-            else "repair"
-            if current.stage == Stage.SETTLED
-            else "go on with an unfinished run"
-        )
-    else:
-        before, after = ({host.name: host for host in each.spec.hosts} for each in (current, desired))
-        sections = [name for name, value in desired.spec if name != "hosts" and value != getattr(current.spec, name)]
-        edited = [name for name in sorted(before.keys() & after.keys()) if before[name] != after[name]]
-        for verb, names in (
-            ("add", sorted(after.keys() - before.keys())),
-            ("remove", sorted(before.keys() - after.keys())),
-            ("change", edited + sections),
-        ):
-            if names:
-                yield f"{verb} {', '.join(names[:10])}{' and more' * (len(names) > 10)}"
+def _summary(current: Record | None, desired: Record) -> str:
+    if current is None:
+        return f"bootstrap a cluster of {len(desired.hosts)} hosts"
+    if desired.journal.upgrade and not current.journal.upgrade:
+        return f"upgrade {', '.join(map(str, desired.journal.upgrade.hops))}"
+    if desired.journal.migration:
+        return "migrate etcd"
+    if current.spec == desired.spec:
+        if desired.keys.leaf_seed != current.keys.leaf_seed:
+            return "renew the certificates"
+        return "repair" if current.stage == Stage.SETTLED else "resume an unfinished run"
+    before, after = ({host.name: host for host in each.spec.hosts} for each in (current, desired))
+    sections = [name for name, value in desired.spec if name != "hosts" and value != getattr(current.spec, name)]
+    edited = [name for name in sorted(before.keys() & after.keys()) if before[name] != after[name]]
+    added, removed = sorted(after.keys() - before.keys()), sorted(before.keys() - after.keys())
+    changes = {"add": added, "remove": removed, "change": edited + sections}.items()
+    return "; ".join(
+        f"{verb} {', '.join(names[:10])}{' and more' * (len(names) > 10)}" for verb, names in changes if names
+    )
 
 
 def identity_of(record: Record, host: str) -> Identity:

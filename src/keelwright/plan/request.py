@@ -1,63 +1,95 @@
-"""What the operator asks for."""
+"""What all operations have in common: the base of their request types, and the values that they return."""
 
 import hmac
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.addons import Contents
-from keelwright.model.state.backups import OpenBackup
-from keelwright.model.state.record import Keys
+from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 
 Rotated = Literal["certs", "ca", "service-account-key", "encryption-key", "all"]
 
 
 @dataclass(frozen=True)
-class Restoration:
-    backup: OpenBackup
-    # The masters and etcd hosts of the backup's time that the file does not name.
-    former_hosts: Snapshot
-
-
-@dataclass(frozen=True)
 class Request:
-    """The same for every plan of one run."""
+    """One run of a command. Each operation subclasses this, adds its options and overrides the rules that differ."""
+
+    command: ClassVar[str]
+    # Whether it takes the cluster to the file as written, and whether it takes it back to the previous file.
+    applies_file: ClassVar[bool] = False
+    goes_back: ClassVar[bool] = False
+    # Running the command is consent to an API outage.
+    implies_outage: ClassVar[bool] = False
+    # Whether a failed run may start a rollback by itself.
+    may_undo: ClassVar[bool] = True
 
     spec: ClusterSpec
-    # Random, and handed in so that planning stays a pure function. It seeds new UIDs and keys, so it is kept secret.
+    # Random, and passed in so that planning stays pure. New UIDs and keys derive from it, so it is secret.
     run_id: str
     operator: str = ""
-    command: Literal["apply", "rollback", "reboot", "replace", "migrate", "restore", "recover", "rotate"] = "apply"
-    # Fresh ones, for a founding or a rotation to take what it needs from.
-    keys: Keys | None = None
-    # For `reboot` and `replace`.
-    hosts: tuple[str, ...] = ()
-    discard_data: bool = False
-    # Hosts that are off for good, and so hold no newer record and no other writer.
+    _: KW_ONLY
+    # Hosts that the operator has declared off for good, so they hold no newer record and run no other writer.
     fenced: frozenset[str] = frozenset()
-    retry: bool = False
-    drop_old_endpoint: bool = False
-    # A rollback that a failed run starts by itself.
-    is_undo: bool = False
-    restoration: Restoration | None = None
-    # For `recover`: hosts whose etcd data is damaged.
-    distrusted: frozenset[str] = frozenset()
-    rotation: Rotated | None = None
-    finish: bool = False
-    pause_after_canary: bool = False
-    pause_before_commit: bool = False
-    allow_removed_apis: bool = False
-    # The objects and add-ons whose hand edits may be discarded.
+    # The objects and add-ons whose manual edits may be discarded.
     overwrite: frozenset[str] = frozenset()
-    # By name, for `apply`. None: the add-ons stay as they are recorded.
-    addon_contents: Mapping[str, Contents] | None = None
 
     @property
     def title(self) -> str:
-        """As the history has it."""
-        return f"{self.command} {self.rotation}" if self.rotation else self.command
+        """The command, as the history stores it."""
+        return self.command
+
+    @property
+    def summary(self) -> str:
+        """For the history. If it is empty, the change to the record is described instead."""
+        return ""
+
+    @property
+    def named_hosts(self) -> tuple[str, ...]:
+        return ()
+
+    def resolved(self, snapshot: Snapshot) -> Self:
+        """By default the add-on files are not read, so the add-ons stay as recorded, whatever the file says."""
+        return self.with_spec(addons=snapshot.record.record.spec.addons) if snapshot.record else self
+
+    def may_renew_certificates(self, current: Record, snapshot: Snapshot) -> bool:
+        return False
+
+    def with_spec(self, **sections: object) -> Self:
+        return replace(self, spec=self.spec.model_copy(update=sections))
 
     def uid(self, purpose: str) -> str:
         return hmac.digest(self.run_id.encode(), purpose.encode(), "sha256").hex()[:32]
+
+
+@dataclass(frozen=True)
+class UpgradeOptions:
+    pause_after_canary: bool = False
+    pause_before_commit: bool = False
+    allow_removed_apis: bool = False
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The desired state that an operation hands to the common pipeline."""
+
+    record: Record
+    # The baseline checks may refuse a planned change. They may not refuse a repair.
+    is_planned: bool = True
+    # None: an upgrade in progress stays at its stage.
+    upgrade: UpgradeOptions | None = None
+    # The add-on files that were read, by add-on name. Others come from the copies that the cluster keeps.
+    addon_contents: Mapping[str, Contents] = field(default_factory=dict)
+    drop_old_endpoint: bool = False
+
+
+@dataclass(frozen=True)
+class Undo:
+    """An operation's decision that a failed run rolls back by itself."""
+
+    # Given the record after the rollback, it tells the operator what happened.
+    report: Callable[[Record | None], str]
+    # Roll back even if this run has changed nothing.
+    even_if_unchanged: bool = False

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Step
-from keelwright.plan.checks.refusals import described, remedy_for
+from keelwright.model.steps import Step, WriteRecord
+from keelwright.plan.phases import state_writes
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class StageTransition:
         gates = {step.key: step for step in (*earlier.gates, *self.gates)}
         return replace(self, gates=tuple(gates.values()), is_past_return=self.is_past_return or earlier.is_past_return)
 
+    def write(self, snapshot: Snapshot, record: Record) -> WriteRecord:
+        step = state_writes.write(snapshot, record, self.reason, self.name)
+        return replace(step, point_of_no_return=self.is_past_return)
+
 
 @dataclass(frozen=True)
 class Pause:
@@ -36,13 +39,3 @@ class Pause:
     gates: tuple[Step, ...] = ()
     # The cluster may stay like this, so the run is verified and settled.
     is_at_rest: bool = False
-
-
-def require_control_plane(record: Record, snapshot: Snapshot, danger: str) -> None:
-    hosts = [host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd]
-    if unreachable := [name for name in hosts if snapshot.is_unreachable(name) and name not in record.fenced]:
-        raise RefusedError(
-            f"{danger} {described(snapshot, unreachable)}.",
-            remedy_for(snapshot, unreachable, "Bring these hosts back, or take them out of the file."),
-            code=Code.UNREACHABLE,
-        )

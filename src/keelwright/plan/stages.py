@@ -2,53 +2,51 @@
 
 from dataclasses import replace
 
-from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import Plan, Step
 from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.operations import rotate, upgrade
-from keelwright.plan.phases import state_writes
 from keelwright.plan.phases.rolling_restart import rolling_steps
-from keelwright.plan.reconcile import ReconcilePlan
-from keelwright.plan.request import Request
+from keelwright.plan.reconcile import plan_of, without_idle_endpoints, work_towards
+from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import one_at_a_time
 from keelwright.plan.stage_transition import Pause, StageTransition
 
 
-def plan_stages(request: Request, course: ReconcilePlan) -> Plan:
+def plan_stages(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
     """The first stage that has work, and a forecast of the others."""
-    snapshot, transition = course.snapshot, None
-    while course.is_converged and isinstance(
-        onward := _onward(request, course.desired, course.context), StageTransition
-    ):
-        transition = onward.after(transition)
-        course = ReconcilePlan(request, snapshot, transition.record, transition)
-    later, pause = _forecast(request, course.desired, course.context)
+    work, transition = work_towards(goal, request, snapshot), None
+    if work.is_empty and (fewer := without_idle_endpoints(goal, snapshot)) != goal:
+        work = work_towards(fewer, request, snapshot)
+    while work.is_converged and isinstance(move := _next_stage(request, work.goal, work.context), StageTransition):
+        transition = move.after(transition)
+        work = work_towards(replace(goal, record=transition.record), request, snapshot)
+    later, pause = _forecast(request, work.goal, work.context)
     if pause is None:
-        return course.plan(later)
-    return replace(
-        course.plan([*later, one_at_a_time(pause.gates)], settles=pause.is_at_rest), pause=(pause.cause, pause.remedy)
+        return plan_of(work, request, transition, later, settles=True)
+    planned = plan_of(work, request, transition, [*later, one_at_a_time(pause.gates)], settles=pause.is_at_rest)
+    return replace(planned, pause=(pause.cause, pause.remedy))
+
+
+def _next_stage(request: Request, goal: Goal, context: PlanContext) -> StageTransition | Pause | None:
+    """Asked once the cluster has reached the record of `goal`, which `context` is for."""
+    record = goal.record
+    return upgrade.next_stage(record, context, goal.upgrade, request.title) or rotate.next_stage(
+        record, context, request
     )
 
 
-def _onward(request: Request, record: Record, context: PlanContext) -> StageTransition | Pause | None:
-    return upgrade.onward(record, context, request) or rotate.onward(record, context, request)
-
-
-def _forecast(request: Request, record: Record, context: PlanContext) -> tuple[list[list[Step]], Pause | None]:
-    """The gates and the restarts. They are what the operator has to know of, and to consent to."""
+def _forecast(request: Request, goal: Goal, context: PlanContext) -> tuple[list[list[Step]], Pause | None]:
+    """Only the gates and the restarts, which the operator must see and consent to."""
     rounds: list[list[Step]] = []
-    while record.journal.upgrade or record.journal.rotation:
+    while goal.record.journal.upgrade or goal.record.journal.rotation:
         snapshot = _as_if_done(context)
-        onward = _onward(request, record, PlanContext(record, snapshot))
-        if not isinstance(onward, StageTransition):
-            return rounds, onward
-        record, context = onward.record, PlanContext(onward.record, snapshot, context)
-        mark = replace(
-            state_writes.write(snapshot, record, onward.reason, onward.name), point_of_no_return=onward.is_past_return
-        )
-        rounds.append([*onward.gates, mark, *rolling_steps(context)])
+        move = _next_stage(request, goal, PlanContext(goal.record, snapshot))
+        if not isinstance(move, StageTransition):
+            return rounds, move
+        goal, context = replace(goal, record=move.record), PlanContext(move.record, snapshot, context)
+        rounds.append([*move.gates, move.write(snapshot, move.record), *rolling_steps(context)])
     return rounds, None
 
 

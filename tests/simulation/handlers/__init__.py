@@ -8,19 +8,20 @@ from keelwright.model.steps import Step
 from tests.simulation.failures import StepError
 from tests.simulation.handlers import (
     addons,
-    fencing,
+    defrag,
     gate,
+    isolation,
     keys,
     machines,
     membership,
-    mirroring,
+    migration,
     objects,
     precautions,
-    seeds,
+    snapshots,
     state,
-    tending,
+    takeover,
     units,
-    upgrading,
+    upgrades,
     vip,
 )
 from tests.simulation.handlers.context import Context, Progress
@@ -29,19 +30,20 @@ __all__ = ["HANDLERS", "Context", "Progress", "carry_out"]
 
 _MODULES = (
     addons,
-    fencing,
+    isolation,
     gate,
     keys,
     machines,
     membership,
-    mirroring,
+    migration,
     objects,
     precautions,
-    seeds,
+    snapshots,
     state,
-    tending,
+    takeover,
+    defrag,
     units,
-    upgrading,
+    upgrades,
     vip,
 )
 HANDLERS = {each.handled: each for module in _MODULES for each in vars(module).values() if hasattr(each, "handled")}

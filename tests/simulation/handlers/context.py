@@ -9,9 +9,9 @@ from keelwright.model.state.record import Record, Sealed
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import HostStep, Step
 from keelwright.render.context import RenderContext
+from tests.simulation.etcd import Contents, EtcdCluster
 from tests.simulation.failures import StepError
 from tests.simulation.machine import Machine
-from tests.simulation.store import Contents, Store
 from tests.simulation.world import World
 
 Progress = Iterator[StepError | None]
@@ -30,7 +30,7 @@ class Context:
     for_the_journal: dict[str, object] = field(default_factory=dict)
     restoring: Contents | None = None
     # The two ends of a migration's copy.
-    mirror: tuple[Store, Store] | None = None
+    mirror: tuple[EtcdCluster, EtcdCluster] | None = None
 
     @property
     def record(self) -> Record:
@@ -46,12 +46,12 @@ class Context:
             raise StepError(f"{machine.name} is another machine")
         return machine
 
-    def member(self, member_name: str) -> Store | None:
+    def member(self, member_name: str) -> EtcdCluster | None:
         """The store of the member in this seat, if it answers, votes and has a leader."""
         store = self.world.store_at(member_name) if self.world.answers(host_of(member_name)) else None
         return store if store and store.has_quorum and member_name in store.voters else None
 
-    def store(self, record: Record) -> Store:
+    def store(self, record: Record) -> EtcdCluster:
         """Whichever answers at the places that this record names."""
         if external := record.spec.etcd.external:
             found = [self.world.external(external)] if any(map(self.world.answers, record.state_replicas)) else []

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 from keelwright.model import steps
 from keelwright.model.state.member_names import host_of, slot_of
 from tests.simulation.consensus import enlist
+from tests.simulation.etcd import EtcdCluster, Place, majority
 from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import Context, handles
 from tests.simulation.handlers.precautions import is_cut_off
 from tests.simulation.handlers.units import bounce
 from tests.simulation.machine import Permit
-from tests.simulation.store import Place, Store, majority
 
 
 def place_of(peer_url: str) -> Place:
@@ -97,5 +97,5 @@ def _license(
     machine.permits[step.component] = Permit(frozenset(places), initial_cluster_token)
 
 
-def _asked(context: Context, step: steps.MemberStep) -> Store | None:
+def _asked(context: Context, step: steps.MemberStep) -> EtcdCluster | None:
     return next(filter(None, map(context.member, step.voters)), None)

@@ -5,12 +5,12 @@ from collections.abc import Generator
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.render.objects import node as node_object
+from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
-from tests.simulation.store import Store
 
 
-def any_api_server(context: Context) -> Generator[StepError | None, None, Store]:
+def any_api_server(context: Context) -> Generator[StepError | None, None, EtcdCluster]:
     """The store behind the first master that is ready, of those that stay if possible."""
     world, record = context.world, context.record
 

@@ -7,9 +7,9 @@ from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.record import Record
 from keelwright.model.steps import etcd as steps
 from keelwright.render.context import RenderContext
+from tests.simulation.etcd import Contents
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
-from tests.simulation.store import Contents
 from tests.simulation.world import World
 
 

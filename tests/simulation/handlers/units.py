@@ -12,7 +12,7 @@ from tests.simulation.world import World
 
 
 @handles(steps.Upload)
-def _deliver(context, step):
+def _upload(context, step):
     context.machine(step).artifacts |= {step.artifact}
 
 
@@ -40,7 +40,7 @@ def _start(context, step):
 
 
 @handles(steps.Restart)
-def _restart(context, step):
+def restart(context, step):
     machine = context.machine(step)
     _rewrite(context.world, machine, step.rewrite)
     machine.change(step.component, starts_at_boot=True)
@@ -63,11 +63,11 @@ def _stop(context, step):
     machine = context.machine(step)
     if step.for_good:
         machine.change(step.component, starts_at_boot=False)
-    _pause(context.world, machine, step.component)
+    pause(context.world, machine, step.component)
 
 
 @handles(steps.RemoveComponent)
-def _retire(context, step):
+def _remove_component(context, step):
     machine = context.machine(step)
     machine.stop(step.component)
     machine.units.pop(step.component, None)
@@ -76,7 +76,7 @@ def _retire(context, step):
 
 
 def bounce(world: World, machine: Machine, component: str) -> Progress:
-    _pause(world, machine, component)
+    pause(world, machine, component)
     yield
     world.reach(machine.name).load(component)
     yield from _ready(world, machine.name, component)
@@ -99,7 +99,7 @@ def _ready(world: World, name: str, component: str) -> Progress:
             world.settle()
 
 
-def _pause(world: World, machine: Machine, component: str) -> None:
+def pause(world: World, machine: Machine, component: str) -> None:
     if component in SLOTS and (store := world.store_at(member := member_name_of(machine.name, component))):
         store.move_leader_off(member)
     machine.stop(component)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from ipaddress import IPv4Network
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import Field, JsonValue
@@ -198,6 +199,15 @@ class Journal(Stored):
     backup: str | None = None
     history: tuple[Run, ...] = ()
 
+    @property
+    def unfinished_runs(self) -> list[Run]:
+        """The runs since the last one that ended, newest first."""
+        return list(takewhile(lambda run: not run.ended, reversed(self.history)))
+
+    @property
+    def is_rolling_back(self) -> bool:
+        return self.history[-1].command == "rollback"
+
 
 class Record(Stored):
     cluster_uid: str
@@ -226,16 +236,19 @@ class Record(Stored):
         """Changes whenever a run has moved on, so that a step may well be needed again."""
         journal = self.journal
         upgrade = journal.upgrade and (journal.upgrade.hops, journal.upgrade.stage)
-        return repr(
-            (
-                self.state_replicas,
-                self.etcd_token,
-                journal.maintenance,
-                journal.former_endpoints,
-                upgrade,
-                journal.rotation,
-            )
-        )
+        operations = journal.maintenance, journal.former_endpoints, upgrade, journal.rotation
+        return repr((self.state_replicas, self.etcd_token, operations))
+
+    @property
+    def is_migrating(self) -> bool:
+        """Whether an etcd migration has begun and has not reached its cut-over."""
+        return self.journal.migration is not None and not self.journal.migration.is_cut_over
+
+    @property
+    def awaiting_reinstall(self) -> str | None:
+        """The host that `replace` has drained and handed to its owner."""
+        work = self.journal.maintenance
+        return next(iter(work.hosts)) if work and work.handed_back else None
 
     @property
     def shares_hosts_with_kubeadm(self) -> bool:

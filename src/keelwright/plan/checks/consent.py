@@ -7,8 +7,7 @@ from typing import Self
 from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.operations import Upgrade
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Plan, WriteRecord
-from keelwright.model.steps.etcd import BlockApiServer, Quarantine
+from keelwright.model.steps import Plan
 from keelwright.plan.checks.losses import Loss
 
 
@@ -44,21 +43,9 @@ def require_named(losses: Iterable[Loss], consent: Consent) -> None:
         )
 
 
-def require_cluster_name(plan: Plan, name: str, given: str | None) -> Plan:
-    if plan.steps and given != name:
-        cause = "it was not named" if given is None else f"the name given is {given!r}"
-        raise RefusedError(
-            f"This would destroy the cluster {name}, and {cause}.",
-            f"If that is meant, pass --name {name}.",
-            code=Code.REMOVAL,
-        )
-    return plan
-
-
 def require_consent(plan: Plan, snapshot: Snapshot, consent: Consent, losses: Iterable[Loss] = ()) -> Plan:
     require_named((*_removed_hosts(plan, snapshot), *losses), consent)
-    # To ask for a migration, a restore or a recovery is to accept its outage.
-    outages = [step.title for step in plan.steps if step.outage and not isinstance(step, BlockApiServer | Quarantine)]
+    outages = [step.title for step in plan.steps if step.outage and not step.outage_is_implied]
     if outages and not consent.outage:
         raise RefusedError(
             f"The API would be down during {', '.join(outages)}: no other host can stand in.",
@@ -70,8 +57,9 @@ def require_consent(plan: Plan, snapshot: Snapshot, consent: Consent, losses: It
 
 def _removed_hosts(plan: Plan, snapshot: Snapshot) -> Iterator[Loss]:
     """A removal that the record already holds was consented to by the run that wrote it."""
-    written = [step.record for step in plan.steps if isinstance(step, WriteRecord)]
-    if written and snapshot.record:
-        kept = set.intersection(*({host.name for host in record.spec.hosts} for record in written))
-        for name in sorted({host.name for host in snapshot.record.record.spec.hosts} - kept):
+    names = sorted(host.name for host in snapshot.record.record.spec.hosts) if snapshot.record else []
+    # Only a few steps belong to no host, so this stays linear for thousands of hosts.
+    steps = [step for step in plan.steps if step.host is None]
+    for name in names:
+        if any(step.removes_host(name) for step in steps):
             yield Loss(name, f"remove {name} from the cluster")

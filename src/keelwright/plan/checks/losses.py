@@ -41,11 +41,11 @@ def losses_of(request: Request, plan: Plan, snapshot: Snapshot) -> list[Loss]:
         found += _services(current.spec, record.spec)
         found += _backups(current.spec, record.spec)
         # The other commands are asked for in order to move etcd, or to go back to what a backup holds.
-        if request.command in ("apply", "rollback"):
+        if request.applies_file or request.goes_back:
             if not (current.journal.migration or record.journal.migration):
                 found += _replicas(current.spec, record.spec)
             found += _addons(request, snapshot, current.spec, record.spec)
-        if request.command == "apply":
+        if request.applies_file:
             found += _downgrades(request.spec, current, record)
     if current.stage == Stage.SETTLED:
         # A restore brings back add-ons that no recorded file names.
@@ -91,7 +91,7 @@ def _addons(request: Request, snapshot: Snapshot, before: ClusterSpec, after: Cl
         new, is_ours = wanted.get(old.name), not old.bootstrap_only
         if snapshot.kube:
             entry = snapshot.kube.addons.entries.get(old.name)
-            is_handed_back = entry and entry.found_revision and request.command == "rollback"
+            is_handed_back = entry and entry.found_revision and request.goes_back
             is_ours = bool(entry and (entry.digest or entry.attempt) and not (entry.bootstrap_only or is_handed_back))
         is_moved = new and (bool(old.chart) != bool(new.chart) or (old.chart and old.namespace != new.namespace))
         if is_ours and (new is None or (is_moved and not new.bootstrap_only)):

@@ -6,7 +6,9 @@ from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
+from keelwright.plan.etcd_version import to_apply
 from keelwright.plan.recording import takes_away
+from keelwright.plan.request import Request
 from keelwright.render.objects.node import not_ready_because
 
 BRING_BACK_OR_FENCE = "Bring these hosts back, or name each that is off for good with --fenced HOST."
@@ -103,13 +105,52 @@ def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozense
         )
 
 
-def no_record_to_recover(snapshot: Snapshot) -> RefusedError:
-    if running := sorted(name for name, unobserved in snapshot.unobserved.items() if unobserved.remedy):
-        message = f"These hosts could not be asked for the cluster's keys. {described(snapshot, running)}."
-        return RefusedError(message, remedy_for(snapshot, running, ""), code=Code.UNREACHABLE)
+def require_cluster(snapshot: Snapshot) -> Record:
+    if snapshot.record is None:
+        raise RefusedError("No host holds a cluster.", "`keelwright apply` creates one.", code=Code.NO_CLUSTER)
+    return snapshot.record.record
+
+
+def require_applied_file(request: Request, current: Record, spec: ClusterSpec | None = None) -> Record:
+    """For a command that applies no changes. `spec` is the request's file, resolved. Returns `current`."""
+    spec = spec or to_apply(request.spec, current)
+    if current.is_migrating:
+        raise unfinished_migration()
+    require_same_ca(current.spec, spec)
+    if spec != current.spec:
+        raise RefusedError(
+            f"The file differs from the one that was applied, and `{request.command}` applies no changes.",
+            "Apply the file first, or use the one that was applied.",
+            code=Code.FILE_DIFFERS,
+        )
+    return current
+
+
+def unfinished_migration() -> RefusedError:
     return RefusedError(
-        "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code=Code.NO_CLUSTER
+        "A migration of etcd is unfinished.",
+        "Finish it with `keelwright etcd migrate` and its file, or cancel it with `keelwright rollback`.",
+        code=Code.UNFINISHED,
     )
+
+
+def require_same_ca(before: ClusterSpec, after: ClusterSpec) -> None:
+    if before.pki.ca != after.pki.ca:
+        raise RefusedError(
+            "pki.ca: the cluster's CA changes only in a rotation.",
+            "Run `keelwright rotate ca` with this file, once any other rotation is finished.",
+            code=Code.NEEDS_ROTATION,
+        )
+
+
+def require_control_plane(record: Record, snapshot: Snapshot, danger: str) -> None:
+    hosts = [host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd]
+    if unreachable := [name for name in hosts if snapshot.is_unreachable(name) and name not in record.fenced]:
+        raise RefusedError(
+            f"{danger} {described(snapshot, unreachable)}.",
+            remedy_for(snapshot, unreachable, "Bring these hosts back, or take them out of the file."),
+            code=Code.UNREACHABLE,
+        )
 
 
 def require_permitted_change(before: Record, after: Record) -> None:

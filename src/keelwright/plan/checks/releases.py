@@ -10,8 +10,8 @@ from keelwright.model.catalog.versions import KUBELET_MAY_TRAIL, Version
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.state.upgrades import Upgrade, version_in
+from keelwright.plan.checks.refusals import require_control_plane
 from keelwright.plan.context import PlanContext
-from keelwright.plan.stage_transition import require_control_plane
 
 # More than any of the programs takes once it is unpacked.
 _BYTES_FOR_A_BINARY = 130 << 20

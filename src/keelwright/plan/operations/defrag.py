@@ -1,51 +1,50 @@
 """The plan of `etcd defrag`. It needs no API server and writes no record, so it works on a full store."""
 
 from keelwright.errors import Code, RefusedError
-from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.member_names import component_of, host_of
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, Step
 from keelwright.model.steps.etcd import ClearAlarm, Compact, Defragment
 from keelwright.plan.checks import refusals
 from keelwright.plan.context import PlanContext
+from keelwright.plan.request import Request
 from keelwright.plan.sequence import one_at_a_time
 
 
-def plan_defrag(spec: ClusterSpec, snapshot: Snapshot) -> Plan:
-    refusals.require_one_cluster(spec, snapshot)
+class DefragRequest(Request):
+    command = "etcd defrag"
+    may_undo = False
+
+
+def plan(request: DefragRequest, snapshot: Snapshot) -> Plan:
     if snapshot.record is None:
         refusals.require_all_were_asked(snapshot)
         raise RefusedError("No host holds a cluster.", "Check the addresses in the file.", code=Code.NO_CLUSTER)
-    refusals.require_record_majority(snapshot.record.record, snapshot, frozenset())
+    refusals.require_record_majority(snapshot.record.record, snapshot, request.fenced)
     members, statuses = PlanContext(snapshot.record.record, snapshot).members, snapshot.etcd.statuses
     if members.is_external:
         raise RefusedError("The etcd is external, and is its owner's to tend.", code=Code.EXTERNAL_ETCD)
-    if learners := [member_name for member_name, member in members.listed.items() if member.learner]:
+    if learners := [name for name, member in members.listed.items() if member.learner]:
         raise RefusedError(
             f"{learners[0]} is still catching up, and defragmenting meanwhile can damage its data.",
             "Let `keelwright apply` finish first.",
             code=Code.CATCHING_UP,
         )
-    if down := [
-        member_name
-        for member_name in members.voters or members.wanted
-        if not (members.is_up(member_name) and member_name in statuses)
-    ]:
+    if down := [name for name in members.voters or members.wanted if not (members.is_up(name) and name in statuses)]:
         raise RefusedError(
             f"A member serves nothing while it is defragmented, so all others must be well. {members.ailments(down)}",
             "Run `keelwright apply` first.",
             code=Code.QUORUM,
         )
-    order = tuple(sorted(members.voters, key=lambda member_name: (member_name == members.leader, member_name)))
+    order = tuple(sorted(members.voters, key=lambda name: (name == members.leader, name)))
     steps: list[Step] = [
         Defragment(
-            host=host_of(member_name),
-            component=component_of(member_name),
-            reason=f"{statuses[member_name].used_bytes >> 20} of its "
-            f"{statuses[member_name].database_bytes >> 20} MiB are in use",
+            host=host_of(name),
+            component=component_of(name),
+            reason=f"{statuses[name].used_bytes >> 20} of its {statuses[name].database_bytes >> 20} MiB are in use",
             members=order,
         )
-        for member_name in order
+        for name in order
     ]
     # Otherwise the API servers compact by themselves, and leave watchers the history that they need.
     if any("NOSPACE" in status.alarms for status in statuses.values()):

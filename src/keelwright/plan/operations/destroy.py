@@ -1,19 +1,42 @@
 """The plan of `destroy`."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, ResetNode, Step, WriteRecord
-from keelwright.plan.checks.refusals import BRING_BACK_OR_FENCE, described, remedy_for, require_one_cluster
+from keelwright.plan.checks.refusals import BRING_BACK_OR_FENCE, described, remedy_for
 from keelwright.plan.phases.cloud import clearing
 from keelwright.plan.recording import at_stage
+from keelwright.plan.request import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class DestroyRequest(Request):
+    command = "destroy"
+    may_undo = False
+
+    # The cluster's name, which the operator gives as consent.
+    name: str | None = None
+    discard_data: bool = False
+
+
+def plan(request: DestroyRequest, snapshot: Snapshot) -> Plan:
+    planned = plan_destroy(request.spec, snapshot, fenced=request.fenced, discard_data=request.discard_data)
+    if planned.steps and request.name != (name := request.spec.name):
+        cause = "it was not named" if request.name is None else f"the name given is {request.name!r}"
+        raise RefusedError(
+            f"This would destroy the cluster {name}, and {cause}.",
+            f"If that is meant, pass --name {name}.",
+            code=Code.REMOVAL,
+        )
+    return planned
 
 
 def plan_destroy(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[str], discard_data: bool) -> Plan:
-    require_one_cluster(spec, snapshot)
     unreachable = sorted(
         name for name, unobserved in snapshot.unobserved.items() if not unobserved.absent and name not in fenced
     )
@@ -29,20 +52,13 @@ def plan_destroy(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[st
         if state.holds_anything or (discard_data and spec.name in state.set_aside_clusters)
     }
     state_replicas = tuple(name for name, state in ours.items() if state.record)
-    rounds: list[tuple[Step, ...]] = []
+    mark: list[Step] = []
     if snapshot.record and snapshot.record.record.stage != Stage.DESTROYING:
-        record = at_stage(snapshot.record.record, Stage.DESTROYING)
-        rounds.append(
-            (WriteRecord(reason="no apply may revive half a cluster", record=record, holders=state_replicas),)
-        )
+        record, reason = at_stage(snapshot.record.record, Stage.DESTROYING), "`apply` must not revive half a cluster"
+        mark = [WriteRecord(reason=reason, record=record, holders=state_replicas)]
     reason = "its data is deleted" if discard_data else "its data is set aside"
-    # The record goes last: it is what tells a rerun which hosts there are.
-    for names in ([name for name in ours if name not in state_replicas], state_replicas):
-        rounds.append(
-            tuple(
-                ResetNode(host=name, reason=reason, host_uid=ours[name].uid, discard_data=discard_data)
-                for name in names
-            )
-        )
-    rounds.append(clearing(snapshot, keep_disks=not discard_data))
-    return Plan.of(*rounds)
+    resets = [ResetNode(host=name, reason=reason, host_uid=ours[name].uid, discard_data=discard_data) for name in ours]
+    # The record goes last, because it tells a rerun which hosts there are.
+    first = [step for step in resets if step.host not in state_replicas]
+    last = [step for step in resets if step.host in state_replicas]
+    return Plan.of(mark, first, last, clearing(snapshot, keep_disks=not discard_data))

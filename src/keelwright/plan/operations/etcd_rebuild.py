@@ -5,26 +5,28 @@ aside. The seed becomes a cluster of one, and the other members join that as the
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Self
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model import paths
 from keelwright.model.catalog.versions import Version
 from keelwright.model.services import API_SERVER, ETCD, KUBELET, PROXY
 from keelwright.model.state.member_names import component_of, host_of
-from keelwright.model.state.record import EtcdRebuild, Journal, Record, Stage
+from keelwright.model.state.record import EtcdRebuild, Journal, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop, Verify
+from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop
 from keelwright.model.steps.etcd import AnnounceEtcd
 from keelwright.plan.checks.preflight import require_fit_hosts
-from keelwright.plan.checks.refusals import described, remedy_for
+from keelwright.plan.checks.refusals import described, remedy_for, require_applied_file, require_cluster
 from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import restored_member
 from keelwright.plan.operations.rotate import renewed
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.phases.quarantine import quarantine
 from keelwright.plan.recording import opened, state_replicas_for, with_journal, with_spec
-from keelwright.plan.request import Request
+from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.render.context import RenderContext
 
@@ -35,6 +37,24 @@ _EPOCH, _WRITES_A_SECOND = datetime(2025, 1, 1, tzinfo=UTC), 100_000
 _LEAST_BUMP = 1_000_000
 # A master that comes back may have generations that the survivors never saw. This far ahead, ours counts.
 _GENERATIONS_AHEAD = 1_000_000
+
+
+class RebuildRequest(Request):
+    implies_outage = True
+
+    def resolved(self, snapshot: Snapshot) -> Self:
+        # A fenced host that answers after all is stopped like the others.
+        fenced = self.fenced - snapshot.hosts.keys() if snapshot.record else self.fenced
+        return replace(super().resolved(snapshot), fenced=fenced)
+
+
+def goal(request: RebuildRequest, snapshot: Snapshot) -> Goal:
+    """Once the first member runs, the rest is an ordinary repair."""
+    return Goal(require_applied_file(request, require_cluster(snapshot)), is_planned=False)
+
+
+def unfinished_run(record: Record) -> Run | None:
+    return next((run for run in record.journal.unfinished_runs if run.command in ("restore", "recover")), None)
 
 
 def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
@@ -111,7 +131,7 @@ def can_go_on(snapshot: Snapshot, record: Record) -> bool:
         return False
 
 
-def plan_resumption(request: Request, snapshot: Snapshot, current: Record) -> Plan:
+def plan_in_progress(request: Request, snapshot: Snapshot, current: Record) -> Plan:
     rebuild = current.journal.rebuild
     assert rebuild
     if not can_go_on(snapshot, current):
@@ -186,4 +206,4 @@ def _forecast(context: PlanContext) -> list[list[Step]]:
     starts = [
         Start(host=name, component=API_SERVER, reason="it was stopped") for name in context.hosts_running(API_SERVER)
     ]
-    return [[*joins, *starts], [Verify(reason="every change is proved by behaviour")]]
+    return [[*joins, *starts], [precautions.VERIFY]]

@@ -5,31 +5,63 @@ from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER
 from keelwright.model.spec.cluster import ClusterSpec, Role
 from keelwright.model.state.record import Migration, Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Plan, Restart, SetAsideEtcd, Start, Step, Verify
+from keelwright.model.steps import Plan, Restart, SetAsideEtcd, Start, Step, Verify, WriteFiles
 from keelwright.model.steps.etcd import BlockApiServer, CheckDestination, CompareKeys, CopyKeys, UnblockApiServer
+from keelwright.plan import etcd_version
 from keelwright.plan.checks.preflight import require_fit_hosts
-from keelwright.plan.checks.refusals import described, remedy_for
+from keelwright.plan.checks.refusals import (
+    described,
+    remedy_for,
+    require_cluster,
+    require_same_ca,
+    unfinished_migration,
+)
 from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import restored_member
 from keelwright.plan.phases import precautions, state_writes
+from keelwright.plan.phases.baseline import baseline
 from keelwright.plan.recording import opened, with_journal, with_spec
-from keelwright.plan.request import Request
+from keelwright.plan.request import Goal, Request, Undo
 from keelwright.plan.sequence import in_turn, one_at_a_time
 
 # The source goes on taking writes during the copy. What it gains beyond this is made up for by writes.
 # It is small, because going back to an external source takes as many writes to it.
 REVISION_HEADROOM = 10_000
+# Any other error before the cut-over cancels the migration.
+_UNRELATED_ERRORS = {
+    *(Code.BAD_INPUT, Code.DECLINED, Code.EVICTION, Code.LOCKED),
+    *(Code.NO_MAJORITY, Code.OVERWRITE, Code.REMOVAL, Code.UNFINISHED),
+}
+VERIFY_FIRST = Verify(reason="the old members are removed only after the new etcd cluster is verified")
 
 
-def is_before_cut_over(record: Record) -> bool:
-    return record.journal.migration is not None and not record.journal.migration.is_cut_over
+class MigrateRequest(Request):
+    command = "migrate"
+    implies_outage = True
+
+
+def goal(request: MigrateRequest, snapshot: Snapshot) -> Goal:
+    current = require_cluster(snapshot)
+    spec = etcd_version.to_apply(request.spec, current)
+    if current.is_migrating:
+        return Goal(resumed(current, spec))
+    if spec != current.spec:
+        require_same_ca(current.spec, spec)
+        return Goal(begun(request, current, spec))
+    if not current.journal.migrated:
+        raise RefusedError(
+            "The file names the etcd that the API servers use now.",
+            "Name the destination in it: give the etcd role to other hosts, or set etcd.external.",
+            code=Code.SAME_STORE,
+        )
+    return Goal(current)
 
 
 def begun(request: Request, current: Record, destination: ClusterSpec) -> Record:
     """The destination's hosts are enrolled, so that they are cleared if it is called off."""
     if current.stage != Stage.SETTLED:
         raise RefusedError("The last run is unfinished.", "Finish it with `keelwright apply`.", code=Code.UNFINISHED)
-    if _without_store(current.spec) != _without_store(destination):
+    if _without_etcd(current.spec) != _without_etcd(destination):
         raise RefusedError(
             "The file changes more than where etcd runs, and a migration changes nothing else.",
             "Apply the other changes before or after it.",
@@ -46,37 +78,42 @@ def begun(request: Request, current: Record, destination: ClusterSpec) -> Record
     return with_journal(current.model_copy(update={"hosts": hosts}), migration=Migration(destination=destination))
 
 
-def called_off(record: Record) -> Record:
+def resumed(current: Record, spec: ClusterSpec) -> Record:
+    if not (current.journal.migration and spec == current.journal.migration.destination):
+        raise unfinished_migration()
+    return current
+
+
+def cancelled(record: Record) -> Record:
     return with_journal(record, migration=None)
 
 
-def resumed_or_called_off(request: Request, current: Record, spec: ClusterSpec) -> Record:
-    assert current.journal.migration
-    if request.command in ("apply", "migrate") and spec == current.journal.migration.destination:
-        return current
-    if request.command == "apply" and spec == current.spec:
-        return called_off(current)
-    raise RefusedError(
-        "A migration of etcd is unfinished.",
-        "Finish it with `keelwright etcd migrate` and its file, or call it off with `keelwright rollback`.",
-        code=Code.UNFINISHED,
-    )
+def undo(record: Record, error_code: str) -> Undo | None:
+    def report(after: Record | None) -> str:
+        if after is None or after.etcd_token == record.etcd_token:
+            return "The change was undone."
+        return "The cut-over had been recorded, so the migration was finished instead."
+
+    # An earlier run may have left the API servers blocked.
+    return Undo(report, even_if_unchanged=True) if record.is_migrating and error_code not in _UNRELATED_ERRORS else None
 
 
-def plan_migration(request: Request, snapshot: Snapshot, desired: Record) -> Plan:
-    record = opened(desired, request, snapshot)
+def plan_in_progress(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
+    record = opened(goal.record, request, snapshot)
     source = PlanContext(record, snapshot)
     reader = _reader(source)
     destination = PlanContext(_cut_over(request, record, snapshot), snapshot)
-    _require_everyone(destination)
+    _require_all_reachable(destination)
     after, control_planes = destination.record, list(record.state_replicas)
 
-    checks = precautions.of_migration(destination)
     if after.spec.etcd.external:
-        checks.append(CheckDestination(reason="it must be empty", destination=after, source=reader))
+        is_empty = CheckDestination(reason="it must be empty", destination=after, source=reader)
+        checks = [precautions.external_check(destination, is_new=None), is_empty]
+    else:
+        checks = precautions.route_checks(destination, [host.name for host in after.spec.etcd_hosts], [])
     opening = [*state_writes.copies(snapshot, record), *checks]
     opening = one_at_a_time([*opening, *precautions.backup(source, "every migration takes one first")])
-    opening += precautions.baseline(request, snapshot, desired)
+    opening += baseline(request, snapshot, goal)
     begin = state_writes.write(snapshot, record, record.journal.history[-1].summary, "begun")
     steps = in_turn(opening, [begin])
     steps += _bootstrap(destination, after_key=begin.key)
@@ -96,13 +133,12 @@ def plan_migration(request: Request, snapshot: Snapshot, desired: Record) -> Pla
         # The first has the processor to itself, which is what ends the pause.
         switch = _switch(destination, name)
         steps += [step.waiting_for({steps[-1].key}) for step in switch[:1]] + one_at_a_time(switch)[1:]
-    proof = Verify(reason="the old members are retired only once the new store is proved")
-    rounds = (_lifting(source), precautions.machines(destination), steps, [proof])
+    rounds = (_unblocking(source), precautions.machines(destination), steps, [VERIFY_FIRST])
     warning = f"Only the keys under {source.render_context.etcd_prefix} are copied. Any others stay with the old etcd."
     return Plan.of(*rounds, warnings=(warning,))
 
 
-def _lifting(source: PlanContext) -> list[Step]:
+def _unblocking(source: PlanContext) -> list[Step]:
     """Of a fence that a killed run left. The copy begins anew, and clients need not wait for it."""
     copies, steps = state_writes.copies(source.snapshot, source.record), list[Step]()
     for name in (name for name, state in source.hosts.items() if state.is_fenced):
@@ -111,7 +147,7 @@ def _lifting(source: PlanContext) -> list[Step]:
     return in_turn(copies, steps) if steps else []
 
 
-def _without_store(spec: ClusterSpec) -> object:
+def _without_etcd(spec: ClusterSpec) -> object:
     roles = {host.name: tuple(role for role in host.roles if role != Role.ETCD) for host in spec.nodes}
     nodes = [host.model_copy(update={"roles": roles[host.name]}) for host in spec.nodes]
     return nodes, spec.model_dump(exclude={"hosts", "etcd", "backup", "verify"})
@@ -136,18 +172,17 @@ def _cut_over(request: Request, record: Record, snapshot: Snapshot) -> Record:
     assert migration
     revision = max(status.revision for status in snapshot.etcd.statuses.values()) + REVISION_HEADROOM
     after = with_spec(record, migration.destination, request)
-    is_way_back = record.journal.history[-1].command == "rollback"
     return with_journal(
         after.model_copy(update={"etcd_token": request.uid("store"), "least_revision": revision}),
         migration=migration.model_copy(update={"is_cut_over": True}),
-        previous=None if is_way_back else record.spec,
+        previous=None if request.goes_back else record.spec,
         changing_file=True,
         past_return=True,
         migrated=True,
     )
 
 
-def _require_everyone(destination: PlanContext) -> None:
+def _require_all_reachable(destination: PlanContext) -> None:
     snapshot, spec = destination.snapshot, destination.record.spec
     if unreachable := [host.name for host in spec.control_planes if host.name not in snapshot.hosts]:
         raise RefusedError(
@@ -191,5 +226,6 @@ def _switch(destination: PlanContext, name: str) -> list[Step]:
 
     balancer = [restart(ETCD_BALANCER)] if destination.keeps(name, ETCD_BALANCER) else []
     # The files come before the fence goes, so that not even a reboot starts it on the old store.
-    files = precautions.files_of(destination, name, API_SERVER)
+    rewrites = (destination.drift(name, API_SERVER).rewrite,)
+    files = WriteFiles(host=name, reason="they name the new etcd", rewrites=rewrites, label=API_SERVER)
     return [*balancer, files, UnblockApiServer(host=name, reason="the cut-over is recorded"), restart(API_SERVER)]

@@ -1,7 +1,7 @@
 """`recover`: a new store from the most advanced member that is left."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import takewhile
 
 from keelwright.errors import Code, InputError, RefusedError
 from keelwright.model import paths
@@ -20,14 +20,32 @@ from keelwright.plan.checks import refusals
 from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import etcd_rebuild, restored_member
 from keelwright.plan.phases import precautions
-from keelwright.plan.recording import with_journal, with_spec, with_stamped_uids
-from keelwright.plan.request import Request
+from keelwright.plan.recording import is_by, is_resumed, recorded, with_journal, with_spec, with_stamped_uids
 
 # The lease that dates a member's data is renewed every two seconds, perhaps by another clock than the backup's.
 _AS_OLD_AS_A_BACKUP = timedelta(seconds=5)
 
 
-def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan:
+@dataclass(frozen=True, kw_only=True)
+class RecoverRequest(etcd_rebuild.RebuildRequest):
+    command = "recover"
+
+    # Hosts whose etcd data the operator knows to be damaged.
+    distrusted: frozenset[str] = frozenset()
+
+    @property
+    def summary(self) -> str:
+        return "recover from the most advanced member"
+
+
+def plan(request: RecoverRequest, snapshot: Snapshot) -> Plan | None:
+    """None once the record holds the decision."""
+    if (current := recorded(snapshot)) is None:
+        raise _no_record(snapshot)
+    # The recovered etcd may have taken writes by now, which starting again would set aside.
+    is_unfinished = is_resumed(current, request) or current.journal.rebuild
+    if is_by(current, request) or (is_unfinished and etcd_rebuild.can_go_on(snapshot, current)):
+        return None
     desired = with_spec(current, etcd_version.with_present_etcd(request.spec, current), request)
     desired = with_stamped_uids(desired, current, snapshot)
     refusals.require_same_places(current, desired)
@@ -74,6 +92,15 @@ def plan_recovery(request: Request, snapshot: Snapshot, current: Record) -> Plan
     return Plan.of(precautions.machines(context), *rounds, warnings=(warning,))
 
 
+def _no_record(snapshot: Snapshot) -> RefusedError:
+    if running := sorted(name for name, unobserved in snapshot.unobserved.items() if unobserved.remedy):
+        message = f"These hosts could not be asked for the cluster's keys. {refusals.described(snapshot, running)}."
+        return RefusedError(message, refusals.remedy_for(snapshot, running, ""), code=Code.UNREACHABLE)
+    return RefusedError(
+        "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code=Code.NO_CLUSTER
+    )
+
+
 def _when(moment: datetime, snapshot: Snapshot) -> str:
     ago = timedelta(seconds=max(0, int((snapshot.taken - moment).total_seconds())))
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC ({ago} ago)"
@@ -93,10 +120,10 @@ def _require_no_newer_backup(snapshot: Snapshot, member: str, revision: int, wri
         )
 
 
-def _earlier_seeds(request: Request, before: PlanContext) -> dict[str, str]:
+def _earlier_seeds(request: RecoverRequest, before: PlanContext) -> dict[str, str]:
     """By seat. A recovery whose chosen host has died may have set the other survivors' data aside, and left these."""
-    unended = takewhile(lambda run: not run.ended, reversed(before.record.journal.history))
-    if next((run.command for run in unended if run.command in ("restore", "recover")), None) != "recover":
+    last = etcd_rebuild.unfinished_run(before.record)
+    if last is None or last.command != request.command:
         return {}
     found = {}
     for name, state in before.hosts.items():
@@ -135,7 +162,7 @@ def _what_is_left(current: Record, desired: Record) -> Upgrade | None:
     return upgrade.model_copy(update={"hops": hops, "stage": stage})
 
 
-def _survivors(request: Request, before: PlanContext) -> list[str]:
+def _survivors(request: RecoverRequest, before: PlanContext) -> list[str]:
     members = before.members
     if unknown := sorted(request.distrusted - before.record.hosts.keys()):
         raise InputError(f"--distrust: the cluster has no host {unknown[0]}.", "Check the name.")

@@ -1,8 +1,13 @@
 """`backup restore`: in place, or onto machines that hold no record."""
 
+from dataclasses import dataclass
+from typing import Self
+
 from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.versions import Version
 from keelwright.model.services import API_SERVER, ETCD
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.etcd_damage import CORRUPT
 from keelwright.model.state.record import Journal, Keys, Record
 from keelwright.model.state.snapshot import Snapshot
@@ -13,19 +18,43 @@ from keelwright.plan.checks import refusals
 from keelwright.plan.context import PlanContext
 from keelwright.plan.operations import etcd_rebuild, restored_member
 from keelwright.plan.phases import precautions, state_disks
-from keelwright.plan.recording import with_spec, with_stamped_uids
-from keelwright.plan.request import Request, Restoration
+from keelwright.plan.recording import is_by, recorded, with_spec, with_stamped_uids
 from keelwright.render.components.backup import backup_tools
 from keelwright.render.context import RenderContext
 
 
-def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
-    assert request.restoration
-    backup = request.restoration.backup
+@dataclass(frozen=True, kw_only=True)
+class RestoreRequest(etcd_rebuild.RebuildRequest):
+    command = "restore"
+
+    backup: OpenBackup
+    # What was observed on the hosts that `former_hosts` lists.
+    former: Snapshot
+
+    @property
+    def summary(self) -> str:
+        return f"restore {self.backup.location}"
+
+    def resolved(self, snapshot: Snapshot) -> Self:
+        return super().resolved(snapshot) if snapshot.record else self.with_spec(addons=self.backup.record.spec.addons)
+
+
+def former_hosts(spec: ClusterSpec, saved: Record) -> list[Host]:
+    """The backup's control-plane nodes and etcd hosts that the file does not name."""
+    places = {(host.name, host.address) for host in spec.hosts}
+    known = (each.host for name, each in saved.hosts.items() if each.host.is_etcd or name in saved.state_replicas)
+    return [host for host in known if (host.name, host.address) not in places]
+
+
+def plan(request: RestoreRequest, snapshot: Snapshot) -> Plan | None:
+    """None once the record holds the decision."""
+    backup, current = request.backup, recorded(snapshot)
+    if current and (is_by(current, request) or _is_resumed(request, snapshot, current)):
+        return None
     _require_same_cluster(backup.record, snapshot)
     base = _in_place(request, snapshot, backup.record) if snapshot.record else _elsewhere(request, snapshot)
     refusals.require_same_network(backup.record.spec, base.spec)
-    _require_readable(request.restoration, base)
+    _require_readable(backup, base)
     record = etcd_rebuild.successor(request, snapshot, base)
     candidates = [member for member in PlanContext(record, snapshot).members.wanted if member in record.hosts]
     if not candidates:
@@ -38,10 +67,10 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
     )
     when = f"{backup.taken:%Y-%m-%d %H:%M:%S} UTC"
     reason = f"{backup.record.spec.name} goes back to {when}"
-    way_back = _way_back(snapshot)
-    preparation = {step.key: step for step in (*way_back, *restored_member.etcd_upload(context, origin), upload)}
+    safety_backup = _safety_backup(snapshot)
+    preparation = {step.key: step for step in (*safety_backup, *restored_member.etcd_upload(context, origin), upload)}
     rounds = etcd_rebuild.decision(context, list(preparation.values()), reason)
-    fate = "is backed up first" if way_back else "cannot be backed up, and is only set aside"
+    fate = "is backed up first" if safety_backup else "cannot be backed up, and is only set aside"
     return Plan.of(
         precautions.machines(context),
         *rounds,
@@ -49,7 +78,13 @@ def plan_restore(request: Request, snapshot: Snapshot) -> Plan:
     )
 
 
-def _way_back(snapshot: Snapshot) -> list[Step]:
+def _is_resumed(request: RestoreRequest, snapshot: Snapshot, current: Record) -> bool:
+    """The restored etcd may have taken writes by now, which starting again would set aside."""
+    last = etcd_rebuild.unfinished_run(current)
+    return last is not None and last.summary == request.summary and etcd_rebuild.can_go_on(snapshot, current)
+
+
+def _safety_backup(snapshot: Snapshot) -> list[Step]:
     """A backup of the present store, if that still serves and is sound."""
     if snapshot.record is None or snapshot.record.record.journal.rebuild:
         return []
@@ -82,7 +117,7 @@ def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
             )
 
 
-def _in_place(request: Request, snapshot: Snapshot, saved: Record) -> Record:
+def _in_place(request: RestoreRequest, snapshot: Snapshot, saved: Record) -> Record:
     assert snapshot.record
     current = snapshot.record.record
     desired = with_spec(current, etcd_version.to_restore(request.spec, saved, current), request)
@@ -102,11 +137,10 @@ def _able_to_read(present: Keys, saved: Keys) -> Keys:
     return present.model_copy(update={"encryption": encryption, "shelved_encryption": shelved})
 
 
-def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
+def _elsewhere(request: RestoreRequest, snapshot: Snapshot) -> Record:
     """A host that keeps its name keeps its pods' range, which its Node in the backup names."""
-    assert request.restoration
-    saved = request.restoration.backup.record
-    _require_old_control_planes_gone(request, saved, request.restoration.former_hosts)
+    saved = request.backup.record
+    _require_old_control_planes_gone(request, saved, request.former)
     # Masters that came after the backup are known only to the hosts that are left.
     in_file = {host.name for host in request.spec.hosts}
     later = [name for name in sorted(snapshot.unobserved.keys() - in_file) if snapshot.is_unreachable(name)]
@@ -119,7 +153,7 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
         )
     spec = etcd_version.to_restore(request.spec, saved, None)
     hosts = {host.name: saved.hosts[host.name] for host in spec.hosts if host.name in saved.hosts}
-    former = request.restoration.former_hosts
+    former = request.former
     fenced = (*saved.journal.fenced, *(saved.hosts[name] for name in former.unobserved if former.is_unreachable(name)))
     journal = Journal(
         history=saved.journal.history,
@@ -135,7 +169,7 @@ def _elsewhere(request: Request, snapshot: Snapshot) -> Record:
     return with_stamped_uids(with_spec(empty, spec, request), empty.model_copy(update={"hosts": {}}), snapshot)
 
 
-def _require_old_control_planes_gone(request: Request, saved: Record, former: Snapshot) -> None:
+def _require_old_control_planes_gone(request: RestoreRequest, saved: Record, former: Snapshot) -> None:
     for name, state in sorted(former.hosts.items()):
         units = (state.unit(ETCD), state.unit(API_SERVER))
         is_ours = state.identity is not None and state.identity.cluster_uid == saved.cluster_uid
@@ -150,8 +184,7 @@ def _require_old_control_planes_gone(request: Request, saved: Record, former: Sn
     )
 
 
-def _require_readable(restoration: Restoration, record: Record) -> None:
-    backup = restoration.backup
+def _require_readable(backup: OpenBackup, record: Record) -> None:
     written = RenderContext(backup.record).stored_version
     if not 0 <= Version.parse(record.spec.kubernetes.version).minor - Version.parse(written).minor <= 1:
         raise RefusedError(

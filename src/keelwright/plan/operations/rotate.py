@@ -3,18 +3,28 @@
 Every file on a host follows from the keys, so the usual rounds do the rest.
 """
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from keelwright import pki
 from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Keys, Record, Rotation, Stage, Trust
+from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Step
 from keelwright.model.steps.keys import CheckPodTrust
 from keelwright.model.steps.upgrade import RewriteSecrets
+from keelwright.plan import etcd_version
+from keelwright.plan.checks.refusals import (
+    require_applied_file,
+    require_cluster,
+    require_control_plane,
+    require_same_ca,
+)
 from keelwright.plan.context import PlanContext
-from keelwright.plan.recording import is_by, with_journal
-from keelwright.plan.request import Request
-from keelwright.plan.stage_transition import Pause, StageTransition, require_control_plane
+from keelwright.plan.phases.baseline import unhealthy_hosts
+from keelwright.plan.recording import is_by, is_resumed, with_journal, with_spec
+from keelwright.plan.request import Goal, Request, Rotated
+from keelwright.plan.stage_transition import Pause, StageTransition
 
 _WHO_MUST_FOLLOW = {
     "ca": "Both authorities are trusted, and the new one signs. Outside clients need a new `keelwright kubeconfig`, "
@@ -26,17 +36,49 @@ _WHO_MUST_FOLLOW = {
 }
 
 
-def with_rotation(record: Record, request: Request, now: datetime) -> Record:
-    """`record` with the rotation that the request begins, and with new certificates if they are due."""
-    if is_by(record, request) or record.stage == Stage.BOOTSTRAP:
-        return record
-    is_resumed = any(run.command == request.title and not run.ended for run in record.journal.history[-1:])
-    if request.command in ("apply", "rotate"):
-        record = renewed(record, request, now, in_any_case=request.rotation == "certs" and not is_resumed)
-    if request.rotation in (None, "certs"):
+@dataclass(frozen=True, kw_only=True)
+class RotateRequest(Request):
+    command = "rotate"
+
+    subject: Rotated
+    # New keys, of which the rotation takes those that it needs.
+    keys: Keys
+    finish: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.command} {self.subject}"
+
+    @property
+    def summary(self) -> str:
+        return self.title + " --finish" * self.finish
+
+    def may_renew_certificates(self, current: Record, snapshot: Snapshot) -> bool:
+        return self.subject in ("certs", "ca", "all") and current.journal.rotation is None
+
+
+def goal(request: RotateRequest, snapshot: Snapshot) -> Goal:
+    record = require_cluster(snapshot)
+    spec = etcd_version.to_apply(request.spec, record)
+    require_applied_file(request, record, spec.model_copy(update={"pki": record.spec.pki}))
+    if request.subject not in ("ca", "all") or record.journal.rotation or request.finish:
+        require_same_ca(record.spec, spec)
+    if spec != record.spec:
+        # There is no rollback to a file that names the old CA.
+        record = with_journal(with_spec(record, spec, request), previous=None)
+    if not (is_by(record, request) or record.stage == Stage.BOOTSTRAP):
+        record = _begun(record, request, snapshot.taken)
+    # New credentials may be what an unhealthy cluster needs.
+    return Goal(record, is_planned=request.subject != "certs" and not unhealthy_hosts(record, snapshot))
+
+
+def _begun(record: Record, request: RotateRequest, now: datetime) -> Record:
+    resumes = is_resumed(record, request)
+    record = renewed(record, request, now, in_any_case=request.subject == "certs" and not resumes)
+    if request.subject == "certs":
         return record
     under_way = record.journal.rotation
-    if under_way and under_way.subject != request.rotation:
+    if under_way and under_way.subject != request.subject:
         raise RefusedError(
             f"A rotation of the {noun_of(under_way.subject)} is unfinished.",
             f"Finish it first: `keelwright rotate {under_way.subject}`.",
@@ -48,13 +90,13 @@ def with_rotation(record: Record, request: Request, now: datetime) -> Record:
             f"Run `keelwright rotate {under_way.subject}` without --finish first.",
             code=Code.UNFINISHED,
         )
-    if under_way or is_resumed or request.finish:
+    if under_way or resumes or request.finish:
         return record
     if record.journal.upgrade or record.journal.changing_file:
         raise RefusedError("A change is unfinished.", "Finish it with `keelwright apply`.", code=Code.UNFINISHED)
-    keys = _trusting_both(record, request, _parts_of(request.rotation))
-    uncleared = len(record.journal.uncleared) if request.rotation == "all" else 0
-    rotation = Rotation(subject=request.rotation, stage="trusting", uncleared_before=uncleared)
+    keys = _trusting_both(record, request, _parts_of(request.subject))
+    uncleared = len(record.journal.uncleared) if request.subject == "all" else 0
+    rotation = Rotation(subject=request.subject, stage="trusting", uncleared_before=uncleared)
     return with_journal(record.model_copy(update={"keys": keys}), rotation=rotation)
 
 
@@ -76,8 +118,7 @@ def is_due(keys: Keys, now: datetime) -> bool:
     return keys.leaves_valid_until - now < lifetime_of(keys) / 3
 
 
-def onward(record: Record, context: PlanContext, request: Request) -> StageTransition | Pause | None:
-    """`situation` is that of `record`, and nothing in it is left to do."""
+def next_stage(record: Record, context: PlanContext, request: Request) -> StageTransition | Pause | None:
     rotation, keys, snapshot = record.journal.rotation, record.keys, context.snapshot
     if rotation is None:
         return None
@@ -89,9 +130,10 @@ def onward(record: Record, context: PlanContext, request: Request) -> StageTrans
         return StageTransition(
             with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone"
         )
-    if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not request.finish:
+    asked = request if isinstance(request, RotateRequest) else None
+    if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not (asked and asked.finish):
         remedy = f"Then run `keelwright rotate {subject} --finish`."
-        return Pause(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if request.rotation == subject else None
+        return Pause(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if asked and asked.subject == subject else None
     require_control_plane(record, snapshot, "A master or a member that is left behind could not follow the rotation.")
     if rotation.stage == "trusting":
         later = rotation.model_copy(update={"stage": "switched", "trusted_since": snapshot.taken})
@@ -129,9 +171,8 @@ def _parts_of(subject: str) -> tuple[str, ...]:
     return ("ca", "service-account-key", "encryption-key") if subject == "all" else (subject,)
 
 
-def _trusting_both(record: Record, request: Request, parts: tuple[str, ...]) -> Keys:
+def _trusting_both(record: Record, request: RotateRequest, parts: tuple[str, ...]) -> Keys:
     keys, fresh = record.keys, request.keys
-    assert fresh, "a rotation needs keys"
     changes: dict[str, object] = {}
     if "service-account-key" in parts:
         changes["next_service_account"] = fresh.service_account

@@ -14,7 +14,7 @@ from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.state.kubeadm import POD_NAMES
 from keelwright.model.state.record import Record, Stage, Takeover
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import ApplyObjects, Enroll, LoadImages, PeersReady, Plan, Start, Step, Verify, WriteFiles
+from keelwright.model.steps import ApplyObjects, Enroll, LoadImages, PeersReady, Plan, Start, Step, WriteFiles
 from keelwright.model.steps.takeover import GiveBack, ParkCertificates, TakeOver, Withdraw
 from keelwright.plan import recording
 from keelwright.plan.checks.preflight import require_fit_hosts
@@ -28,10 +28,9 @@ from keelwright.plan.checks.refusals import (
     require_record_majority,
 )
 from keelwright.plan.context import PlanContext
-from keelwright.plan.desired_state import founded
 from keelwright.plan.etcd_version import with_present_etcd
 from keelwright.plan.phases import precautions, state_writes
-from keelwright.plan.request import Request
+from keelwright.plan.request import Request, Undo
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.render.objects import cluster
 
@@ -44,11 +43,12 @@ _ORDER = (named.KUBELET, *POD_NAMES)
 _BESIDE_KUBEADM = (named.POD_NETWORK, named.CONTAINERD, named.ETCD_BALANCER, named.API_BALANCER)
 
 
-def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | None) -> Plan | None:
-    if current is None:
+def plan_in_progress(request: Request, snapshot: Snapshot) -> Plan | None:
+    """None unless kubeadm has a part of the cluster, or is to get it back."""
+    if (current := recording.recorded(snapshot)) is None:
         return _first_plan(request, snapshot) if request.spec.takeover else None
     takeover = current.journal.takeover
-    if takeover is None or (takeover.stage == "taken" and request.command != "rollback"):
+    if takeover is None or (takeover.stage == "taken" and not request.goes_back):
         return None
     if unreachable := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
         raise RefusedError(
@@ -57,7 +57,7 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
             code=Code.UNREACHABLE,
         )
     require_record_majority(current, snapshot, request.fenced)
-    if request.command == "rollback":
+    if request.goes_back:
         if takeover.stage != "giving-back" and snapshot.taken > takeover.way_back_ends:
             raise RefusedError(
                 f"kubeadm's certificates may have expired since {takeover.way_back_ends:%Y-%m-%d}, "
@@ -66,12 +66,19 @@ def plan_if_under_way(request: Request, snapshot: Snapshot, current: Record | No
                 code=Code.PAST_RETURN,
             )
         return _giving_back(snapshot, current)
-    is_same = request.command == "apply" and with_present_etcd(request.spec, current) == current.spec
+    is_same = request.applies_file and with_present_etcd(request.spec, current) == current.spec
     if takeover.stage == "giving-back" or not is_same:
         onward = "Or finish the takeover: `keelwright apply`, with the file that it began with."
         remedy = f"`keelwright rollback` gives it back. {onward * (takeover.stage == 'taking')}"
         raise RefusedError("The cluster is half kubeadm's.", remedy.strip(), code=Code.UNFINISHED)
-    return _taking(snapshot, recording.opened(current, request, snapshot), current)
+    return _taking(request, snapshot, current)
+
+
+def undo(record: Record, error_code: str) -> Undo | None:
+    is_taking = record.journal.takeover and record.journal.takeover.stage == "taking"
+    return (
+        Undo(lambda _: "The cluster was given back to kubeadm.") if is_taking and error_code == Code.NOT_READY else None
+    )
 
 
 def forgotten_once_changed(desired: Record, current: Record) -> Record:
@@ -82,10 +89,10 @@ def forgotten_once_changed(desired: Record, current: Record) -> Record:
 
 
 def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
-    if request.command == "rollback" and any(state.of_kubeadm for state in snapshot.hosts.values()):
+    if request.goes_back and any(state.of_kubeadm for state in snapshot.hosts.values()):
         return Plan()
     found = snapshot.inheritance
-    if found is None or request.command != "apply":
+    if found is None or not request.applies_file:
         require_all_were_asked(snapshot)
         is_live = any(state.of_kubeadm for state in snapshot.hosts.values())
         raise RefusedError(
@@ -102,19 +109,20 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
             "Run `keelwright adopt` again. Add and remove hosts after the takeover.",
             code=Code.FILE_DIFFERS,
         )
-    record = recording.at_stage(founded(replace(request, keys=found.keys)), Stage.CHANGING)
+    record = recording.at_stage(recording.bootstrap_record(request, found.keys), Stage.CHANGING)
     ends = min(found.first_expiry, snapshot.taken + _KUBELETS_CERTIFICATES_LAST)
     record = recording.with_journal(
         record, takeover=Takeover(stage="taking", etcd_data=found.etcd_data, way_back_ends=ends)
     )
-    return _taking(snapshot, recording.opened(record, request, snapshot), None)
+    return _taking(request, snapshot, record)
 
 
-def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
+def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
+    record = recording.opened(record, request, snapshot, f"take {len(record.hosts)} hosts over from kubeadm")
     warnings = require_fit_hosts(record.spec, snapshot)
     context = PlanContext(record, snapshot)
     opening = state_writes.copies(snapshot, record)
-    if record != current:
+    if record != recording.recorded(snapshot):
         begin = state_writes.write(snapshot, record, "kubeadm's keys go into the record", "begun")
         opening = in_turn(opening, [begin])
     groundwork = [step for name in context.hosts for step in one_at_a_time(_groundwork(context, name))]
@@ -140,7 +148,7 @@ def _taking(snapshot: Snapshot, record: Record, current: Record | None) -> Plan:
         precautions.machines(context),
         in_turn(opening, groundwork),
         one_at_a_time([*(replace(step, guard=None) for step in halfway), bindings, *others, *ending]),
-        [Verify(reason="every change is proved by behaviour")],
+        [precautions.VERIFY],
     )
     return Plan.of(*rounds, warnings=warnings)
 

@@ -12,11 +12,12 @@ from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.upgrades import STAGES, Hop, Subject, Upgrade, UpgradeStage, version_in
 from keelwright.model.steps import Step, Verify
 from keelwright.model.steps.upgrade import CheckRemovedApis, CheckV2Store, TakeLead
+from keelwright.plan.checks.refusals import require_control_plane
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import precautions
 from keelwright.plan.recording import with_journal
-from keelwright.plan.request import Request
-from keelwright.plan.stage_transition import Pause, StageTransition, require_control_plane
+from keelwright.plan.request import UpgradeOptions
+from keelwright.plan.stage_transition import Pause, StageTransition
 from keelwright.render.context import RenderContext
 
 _SUBJECTS: tuple[Subject, ...] = ("etcd", "kubernetes")
@@ -49,7 +50,7 @@ def with_upgrade(current: Record, changed: Record, *, etcd_follows: bool = False
         return with_journal(changed, upgrade=under_way.model_copy(update={"after": spec, "going_back": False}))
     if shortened := _without_pending_etcd(under_way, spec):
         return with_journal(changed, upgrade=shortened)
-    first, resting = under_way.hops[0], current.model_copy(update={"spec": at_rest(current.spec, under_way)})
+    first, resting = under_way.hops[0], current.model_copy(update={"spec": between_hops(current.spec, under_way)})
     if under_way.is_committed:
         return with_journal(changed, upgrade=_back_after_etcd(resting, under_way, spec))
     if version_in(spec, first.subject) not in (first.old, version_in(under_way.before, first.subject)) or any(
@@ -98,7 +99,7 @@ def no_way_back(record: Record, cause: str) -> RefusedError:
     )
 
 
-def at_rest(spec: ClusterSpec, upgrade: Upgrade) -> ClusterSpec:
+def between_hops(spec: ClusterSpec, upgrade: Upgrade) -> ClusterSpec:
     """`spec` with the versions and the settings that all components have between two legs."""
     sections: dict[str, object] = {}
     for subject in _SUBJECTS:
@@ -107,25 +108,24 @@ def at_rest(spec: ClusterSpec, upgrade: Upgrade) -> ClusterSpec:
     return spec.model_copy(update=sections)
 
 
-def onward(record: Record, context: PlanContext, request: Request) -> StageTransition | Pause | None:
-    """`situation` is that of `record`, and nothing in it is left to do."""
+def next_stage(
+    record: Record, context: PlanContext, options: UpgradeOptions | None, title: str
+) -> StageTransition | Pause | None:
     upgrade = record.journal.upgrade
     if upgrade is None:
         return None
     hop, stage = upgrade.hops[0], upgrade.stage
-    if request.command not in ("apply", "rollback"):
-        cause = f"The upgrade of {hop} is unfinished, and `{request.title}` has left it as it was."
-        return Pause(
-            cause, "`keelwright apply` goes on with it.", (Verify(reason="every change is proved by behaviour"),)
-        )
+    if options is None:
+        cause = f"The upgrade of {hop} is unfinished, and `{title}` has left it as it was."
+        return Pause(cause, "`keelwright apply` resumes it.", (precautions.VERIFY,))
     stages = _stages(record, upgrade)
     position = stages.index(stage)
     if upgrade.going_back:
         earlier = upgrade.model_copy(update={"stage": stages[position - 1]}) if position else None
         return StageTransition(with_journal(record, upgrade=earlier), f"back from {stage}", f"{hop} goes back")
 
-    gates = _gates(context, upgrade, request)
-    if pause := _pause(request, upgrade, gates):
+    gates = _gates(context, upgrade, options)
+    if pause := _pause(options, upgrade, gates):
         return pause
     if position + 1 == len(stages):
         return _next_hop(record, upgrade)
@@ -133,7 +133,7 @@ def onward(record: Record, context: PlanContext, request: Request) -> StageTrans
     later = upgrade.model_copy(update={"stage": stages[position + 1], "is_prepared": True})
     if stage == UpgradeStage.STAGING and record.journal.past_return:
         # What came before cannot be undone. This leg can.
-        record = with_journal(record, previous=at_rest(record.spec, upgrade), past_return=False)
+        record = with_journal(record, previous=between_hops(record.spec, upgrade), past_return=False)
     commits = later.is_committed and not upgrade.is_committed
     record, reason = with_journal(record, upgrade=later), f"{hop}: {_MEANING[later.stage]}"
     if commits and (previous := _previous_with_new_etcd(record, later)):
@@ -155,13 +155,13 @@ def _previous_with_new_etcd(record: Record, upgrade: Upgrade) -> ClusterSpec | N
     return previous.model_copy(update={"etcd": settings.model_copy(update={"version": hop.new})})
 
 
-def first_checks(context: PlanContext, request: Request) -> list[Step]:
+def first_checks(context: PlanContext, options: UpgradeOptions) -> list[Step]:
     """Before the file is recorded, so that a refusal leaves nothing behind. They are made again after the staging."""
     upgrade, sealed = context.record.journal.upgrade, context.snapshot.record
     if upgrade is None or sealed is None or sealed.record.journal.upgrade:
         return []
     control_planes = tuple(name for name in context.hosts if context.runs(name, named.API_SERVER))
-    steps = _preparation(context, upgrade, request)
+    steps = _preparation(context, upgrade, options)
     return [replace(step, control_planes=control_planes) for step in steps if isinstance(step, CheckRemovedApis)]
 
 
@@ -200,13 +200,13 @@ def _next_hop(record: Record, upgrade: Upgrade) -> StageTransition:
     return StageTransition(record, f"after {upgrade.hops[0].new}", f"{upgrade.hops[0]} is done", tuple(gates))
 
 
-def _gates(context: PlanContext, upgrade: Upgrade, request: Request) -> tuple[Step, ...]:
+def _gates(context: PlanContext, upgrade: Upgrade, options: UpgradeOptions) -> tuple[Step, ...]:
     control_planes, canary = context.hosts_running(named.API_SERVER), context.render_context.canary(named.API_SERVER)
     if upgrade.stage == UpgradeStage.STAGING:
         checks = _v2_checks(context, upgrade)
         if upgrade.etcd_follows and upgrade.hops[0].subject == "etcd":
             checks.insert(0, Verify(reason="what came before is proved before etcd changes"))
-        return (*checks, *_preparation(context, upgrade, request))
+        return (*checks, *_preparation(context, upgrade, options))
     proof = Verify(reason="the canary is judged by behaviour before any other host follows")
     if upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
         rivals = tuple(name for name in control_planes if name != canary)
@@ -218,11 +218,11 @@ def _gates(context: PlanContext, upgrade: Upgrade, request: Request) -> tuple[St
     return (proof,) if upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY) else ()
 
 
-def _preparation(context: PlanContext, upgrade: Upgrade, request: Request) -> list[Step]:
+def _preparation(context: PlanContext, upgrade: Upgrade, options: UpgradeOptions) -> list[Step]:
     if upgrade.is_prepared:
         return []
     steps = precautions.backup(context, "every upgrade takes one first")
-    if any(hop.subject == "kubernetes" and hop.is_minor for hop in upgrade.hops) and not request.allow_removed_apis:
+    if any(hop.subject == "kubernetes" and hop.is_minor for hop in upgrade.hops) and not options.allow_removed_apis:
         control_planes, target = context.hosts_running(named.API_SERVER), upgrade.after.kubernetes.version
         steps.insert(
             0, CheckRemovedApis(reason="their clients would break", control_planes=control_planes, target=target)
@@ -240,10 +240,10 @@ def _v2_checks(context: PlanContext, upgrade: Upgrade) -> list[Step]:
     return [CheckV2Store(host=name, reason=reason) for name in context.hosts_running(named.ETCD)]
 
 
-def _pause(request: Request, upgrade: Upgrade, gates: tuple[Step, ...]) -> Pause | None:
+def _pause(options: UpgradeOptions, upgrade: Upgrade, gates: tuple[Step, ...]) -> Pause | None:
     remedy = "`keelwright apply` without that option goes on, and `keelwright rollback` goes back."
-    if request.pause_after_canary and upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY):
+    if options.pause_after_canary and upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY):
         return Pause(f"The canary has gone from {upgrade.hops[0]}, and has passed its gate.", remedy, gates)
-    if request.pause_before_commit and upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
+    if options.pause_before_commit and upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
         return Pause(f"All API servers and the leading controllers have gone from {upgrade.hops[0]}.", remedy, gates)
     return None

@@ -1,11 +1,10 @@
 """Which add-ons to install, upgrade and remove: the digests in the record against those in the cluster."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 from keelwright.model.spec.addons import Addon, AddonGroup, addons_in
 from keelwright.model.state.addons import CHANGED_BY_HAND, AddonsState, Attempt, Contents, Entry
-from keelwright.model.state.record import Record, Stage
+from keelwright.model.state.record import Stage
 from keelwright.model.steps import Step, Upload
 from keelwright.model.steps.addons import AddonStep, ApplyAddon, PrunePackages, RecordAddon, RemoveAddon
 from keelwright.plan.context import PlanContext
@@ -14,33 +13,19 @@ from keelwright.render.addons.manifests import without_version
 from keelwright.render.addons.storage import entry_name
 
 
-def with_digests(request: Request, current: Record | None) -> Request:
-    """A request that has not read the add-ons' files keeps those of the record, whatever its own file says."""
-    contents, groups = request.addon_contents, request.spec.addons
-    known = current or (request.restoration.backup.record if request.restoration else None)
-    if contents is not None:
-        groups = tuple(
-            group.model_copy(
-                update={
-                    "items": tuple(
-                        each.model_copy(update={"digest": contents[each.name].digest}) for each in group.items
-                    )
-                }
-            )
-            for group in groups
-        )
-    elif known:
-        groups = known.spec.addons
-    if groups == request.spec.addons:
-        return request
-    return replace(request, spec=request.spec.model_copy(update={"addons": groups}))
+def with_digests(groups: tuple[AddonGroup, ...], contents: Mapping[str, Contents]) -> tuple[AddonGroup, ...]:
+    def items(group: AddonGroup) -> tuple[Addon, ...]:
+        return tuple(addon.model_copy(update={"digest": contents[addon.name].digest}) for addon in group.items)
+
+    return tuple(group.model_copy(update={"items": items(group)}) for group in groups)
 
 
 class AddonWork:
-    """One round. Only `apply` and `rollback` have it."""
+    """The add-on round. It is empty unless the request takes the cluster to another file."""
 
-    def __init__(self, request: Request, context: PlanContext) -> None:
-        self._request, self._context, self._record = request, context, context.record
+    def __init__(self, request: Request, context: PlanContext, contents: Mapping[str, Contents]) -> None:
+        self._request, self._context, self._record, self._contents = request, context, context.record, contents
+        self._is_enabled = request.applies_file or request.goes_back
         kube = context.snapshot.kube
         self._state = kube.addons if kube else AddonsState()
         self._helm = context.render_context.dependency("helm")
@@ -49,7 +34,7 @@ class AddonWork:
         control_planes = [host.name for host in self._record.spec.control_planes if host.name in context.staying]
         # Without an API there is nothing to go by, but a new cluster certainly has none.
         is_known = kube is not None or self._record.stage == Stage.BOOTSTRAP
-        if request.command in ("apply", "rollback") and control_planes and is_known:
+        if self._is_enabled and control_planes and is_known:
             self._control_plane = min(
                 control_planes, key=lambda name: self._helm not in context.staying[name].artifacts
             )
@@ -63,7 +48,7 @@ class AddonWork:
 
     def pruning(self) -> list[Step]:
         """The packages of this file and of the one before it stay, so that going back needs no file."""
-        if self._request.command not in ("apply", "rollback"):
+        if not self._is_enabled:
             return []
         specs = filter(None, (self._record.spec, self._record.journal.previous))
         kept = {(addon.name, addon.digest) for spec in specs for addon in addons_in(spec.addons)}
@@ -119,7 +104,7 @@ class AddonWork:
                 f"The add-on {addon.name} is left as it is: {cause}. --overwrite addon/{addon.name} discards that."
             )
             return
-        contents = (self._request.addon_contents or {}).get(addon.name)
+        contents = self._contents.get(addon.name)
         if contents is None and not self._state.packages.get((addon.name, addon.digest)):
             self.warnings.append(
                 f"The add-on {addon.name} is left as it is: the cluster holds no copy of the version to go to. "
@@ -161,14 +146,14 @@ class AddonWork:
     def _removal(self, entry: Entry, reason: str) -> RemoveAddon:
         if entry.bootstrap_only:
             reason = "it is only forgotten, since it was left to others"
-        elif entry.found_revision and self._request.command == "rollback":
+        elif entry.found_revision and self._request.goes_back:
             reason = f"its release was taken over, and goes back to revision {entry.found_revision}"
             entry = entry.model_copy(update={"digest": None, "attempt": Attempt(revision=entry.found_revision)})
         return RemoveAddon(reason=reason, entry=self._sparing(entry), control_plane=self._control_plane)
 
     def _sparing(self, entry: Entry) -> Entry:
         """Going back must not cost what the cluster had before."""
-        if self._request.command != "rollback":
+        if not self._request.goes_back:
             return entry
         own = tuple(path for path in entry.paths if without_version(path) not in entry.found_paths)
         return entry.model_copy(update={"paths": own})
@@ -177,4 +162,4 @@ class AddonWork:
         for other in addons_in(self._record.spec.addons):
             entry = self._state.entries.get(other.name)
             if not (addon.chart or other.chart or other is addon or (entry and entry.digest == other.digest)):
-                yield other, (self._request.addon_contents or {}).get(other.name)
+                yield other, self._contents.get(other.name)

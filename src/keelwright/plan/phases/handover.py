@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model import services as named
+from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.steps import (
     DrainConnections,
     EndHandover,
@@ -13,11 +14,13 @@ from keelwright.model.steps import (
     HostStep,
     NotHolding,
     PeersReady,
+    Restart,
     Step,
     Stop,
 )
 from keelwright.plan.checks.refusals import described, majority
 from keelwright.plan.context import PlanContext
+from keelwright.plan.drift import Drift
 
 S = TypeVar("S", bound=HostStep)
 
@@ -113,3 +116,12 @@ def leave_control_plane(context: PlanContext, name: str, reason: str, *, for_goo
             yield spared_by_api_servers(context, stop) if component == named.API_SERVER else stop
     if context.hosts[name].handover is not None or any(isinstance(step, HandOverVip) for step in vip_steps):
         yield end_handover(context, name)
+
+
+def guarded_restart(context: PlanContext, drift: Drift, reason: str = "") -> Restart:
+    step = Restart(host=drift.host, component=drift.component, reason=reason or drift.reason, rewrite=drift.rewrite)
+    if drift.component in SLOTS:
+        return spared_by_etcd(context, step, {member_name_of(drift.host, drift.component)})
+    if drift.component in (named.API_SERVER, named.ETCD_BALANCER):
+        return spared_by_api_servers(context, step)
+    return step

@@ -11,7 +11,7 @@ from keelwright.model.steps import ConfigureNode, Cordon, Drain, Restart, Step
 from keelwright.model.steps.upgrade import AwaitNode, RestartPods, RunHooks
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import containerd_minor
-from keelwright.plan.phases.restarts import guarded_restart
+from keelwright.plan.phases.handover import guarded_restart
 from keelwright.plan.sequence import one_at_a_time
 from keelwright.render.objects.node import desired_node, is_cordoned_by_us
 

@@ -6,17 +6,23 @@ from dataclasses import replace
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.member_names import host_of
-from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Baseline, CreateMachine, RepairBaseline, Step, Upload, WriteFiles, WriteRecord
+from keelwright.model.steps import (
+    CreateMachine,
+    Step,
+    Upload,
+    Verify,
+    WriteRecord,
+)
 from keelwright.model.steps.etcd import CheckExternalEtcd, CheckRoutes, TakeBackup
-from keelwright.plan import gating
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import cloud
 from keelwright.plan.phases.os_packages import installations
 from keelwright.plan.request import Request
 from keelwright.plan.sequence import in_turn
 from keelwright.render.components.backup import backup_tools
+
+VERIFY = Verify(reason="every change ends with a check that the cluster works")
 
 
 def machines(context: PlanContext) -> list[Step]:
@@ -30,9 +36,9 @@ def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
     return CreateMachine(host=host.name, reason=reason, machine=host, settings=spec.provider)
 
 
-def ways_in(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
+def access_steps(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
     """What it takes to see hosts at all: machines on the disks that have none, and a firewall that admits us."""
-    spec = snapshot.record.record.spec if snapshot.record and request.command != "apply" else request.spec
+    spec = snapshot.record.record.spec if snapshot.record and not request.applies_file else request.spec
     unobserved = [
         (host, snapshot.unobserved[host.name]) for host in spec.sorted_hosts if host.name in snapshot.unobserved
     ]
@@ -41,46 +47,22 @@ def ways_in(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
     return (*steps, *(cloud.admission(spec, snapshot) if is_needed else ()))
 
 
-def baseline(request: Request, snapshot: Snapshot, desired: Record) -> list[Step]:
-    """Before a cluster is changed on purpose. Nothing holds up a repair."""
-    current = snapshot.record.record if snapshot.record else None
-    if current is None or desired == current or not gating.is_at_rest(current, request):
-        return []
-    reason, ailing = "the change is judged against it", gating.ailing_hosts(current, snapshot)
-    if gating.is_planned(request, snapshot, current, desired):
-        is_repair = ailing and gating.may_repair(request, current, desired, ailing)
-        return [] if is_repair else [Baseline(reason=reason, with_user_checks=not ailing)]
-    if ailing or current.stage != Stage.SETTLED:
-        return []
-    return [RepairBaseline(reason=reason, with_user_checks=request.command != "rollback")]
-
-
-def of_change(context: PlanContext) -> list[Step]:
+def etcd_checks(context: PlanContext) -> list[Step]:
     """For what the file newly says about etcd."""
     snapshot, spec, members = context.snapshot, context.record.spec, context.members
     before = snapshot.record.record.spec if snapshot.record else None
     if spec.etcd.external and not (before and before.etcd.external == spec.etcd.external):
         known = min((status.cluster_id for status in snapshot.etcd.statuses.values()), default=None)
-        return [_external_check(context, is_new=before is None, cluster_id=known)]
+        return [external_check(context, is_new=before is None, cluster_id=known)]
     old = {host.name for host in before.etcd_hosts} if before else None
     joining = [] if old is None else [host.name for host in spec.etcd_hosts if host.name not in old]
     voters = [host_of(member) for member in members.voters if members.is_up(member)]
-    return _route_checks(context, joining, voters)
-
-
-def of_migration(destination: PlanContext) -> list[Step]:
-    if destination.record.spec.etcd.external:
-        return [_external_check(destination, is_new=None)]
-    return _route_checks(destination, [host.name for host in destination.record.spec.etcd_hosts], [])
+    return route_checks(context, joining, voters)
 
 
 def backup(context: PlanContext, reason: str) -> list[Step]:
     """In their order."""
-    name = next(
-        control_plane.name
-        for control_plane in context.record.spec.control_planes
-        if control_plane.name in context.snapshot.hosts
-    )
+    name = next(host.name for host in context.record.spec.control_planes if host.name in context.snapshot.hosts)
     tools = (context.render_context.etcd_binary, *backup_tools(context.render_context))
     return [*uploads(context, name, tools, "the backup needs it"), TakeBackup(host=name, reason=reason)]
 
@@ -99,20 +81,11 @@ def point_of_no_return(step: WriteRecord) -> WriteRecord:
     return replace(step, point_of_no_return=True)
 
 
-def files_of(context: PlanContext, name: str, component: str) -> WriteFiles:
-    rewrites = (context.drift(name, component).rewrite,)
-    return WriteFiles(host=name, reason="they name the new etcd", rewrites=rewrites, label=component)
-
-
 def _control_planes(context: PlanContext) -> tuple[str, ...]:
-    return tuple(
-        control_plane.name
-        for control_plane in context.record.spec.control_planes
-        if control_plane.name in context.hosts
-    )
+    return tuple(host.name for host in context.record.spec.control_planes if host.name in context.hosts)
 
 
-def _route_checks(context: PlanContext, joining: list[str], members: list[str]) -> list[Step]:
+def route_checks(context: PlanContext, joining: list[str], members: list[str]) -> list[Step]:
     present = [name for name in dict.fromkeys((*members, *joining)) if name in context.hosts]
     return [
         CheckRoutes(
@@ -126,7 +99,7 @@ def _route_checks(context: PlanContext, joining: list[str], members: list[str]) 
     ]
 
 
-def _external_check(context: PlanContext, *, is_new: bool | None, cluster_id: str | None = None) -> CheckExternalEtcd:
+def external_check(context: PlanContext, *, is_new: bool | None, cluster_id: str | None = None) -> CheckExternalEtcd:
     external = context.record.spec.etcd.external
     assert external
     return CheckExternalEtcd(

@@ -30,15 +30,15 @@ from keelwright.render.objects.node import was_made_by_us
 _REASON = "the file no longer asks for it"
 
 
-def emptying_steps(context: PlanContext) -> list[Step]:
+def drain_steps(context: PlanContext) -> list[Step]:
     """These can be undone, and may stall on a disruption budget."""
-    nodes = [name for name in _leaving_nodes(context) if name in context.hosts]
+    nodes = [name for name in _departing_nodes(context) if name in context.hosts]
     # All are cordoned first, so that no pod has to move twice.
     cordons: list[Step] = [Cordon(host=name, reason=_REASON) for name in nodes]
     return cordons + [Drain(host=name, reason=_REASON) for name in nodes]
 
 
-def leaving_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
+def removal_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
     control_planes = [name for name in context.hosts if not context.keeps(name, named.API_SERVER)]
     # The VIP must go to a master that stays, so the others stop competing for it first.
     control_planes.sort(key=lambda name: handover.holds_vip(context, name))
@@ -50,8 +50,8 @@ def leaving_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
         stopped.add(name)
     yield from _member_removals(context, joins)
     for name in context.hosts:
-        yield from _clearing(context, name)
-    for name in _leaving_nodes(context):
+        yield from _cleanup(context, name)
+    for name in _departing_nodes(context):
         yield DeleteNode(host=name, reason=_REASON)
     kube = context.snapshot.kube
     for name, node in sorted(kube.nodes.items()) if kube else ():
@@ -71,7 +71,7 @@ def pruning_steps(context: PlanContext) -> Iterator[Step]:
             yield PruneBinaries(host=name, reason="no file names these versions any more", artifacts=tuple(old))
 
 
-def _leaving_nodes(context: PlanContext) -> list[str]:
+def _departing_nodes(context: PlanContext) -> list[str]:
     kube = context.snapshot.kube
     return [
         name
@@ -107,7 +107,7 @@ def _member_removals(context: PlanContext, joins: Joins) -> Iterator[Step]:
         voters = staying
 
 
-def _clearing(context: PlanContext, name: str) -> Iterator[Step]:
+def _cleanup(context: PlanContext, name: str) -> Iterator[Step]:
     state = context.hosts[name]
     if name not in context.in_file:
         if state.holds_anything:

@@ -11,8 +11,8 @@ from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.operations.maintenance import maintenance_steps
 from keelwright.plan.phases import handover
+from keelwright.plan.phases.handover import guarded_restart
 from keelwright.plan.phases.node_upgrades import due_nodes, node_steps, restarted_with_node
-from keelwright.plan.phases.restarts import guarded_restart
 from keelwright.plan.sequence import PAIRED, in_turn, one_at_a_time
 
 

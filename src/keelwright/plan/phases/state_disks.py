@@ -26,7 +26,7 @@ def full(state: HostState) -> str | None:
     return f"its state disk is full: {free >> 20} MiB are free in {paths.STATE}" if free < FULL_BYTES else None
 
 
-def releasing(snapshot: Snapshot) -> Repair | None:
+def release_reserves(snapshot: Snapshot) -> Repair | None:
     hosts, steps = dict(snapshot.hosts), []
     for name, state in snapshot.hosts.items():
         if state.has_reserve and (reason := full(state)):
@@ -52,7 +52,7 @@ def without_the_full(record: Record, snapshot: Snapshot, needed: Collection[str]
     return replace(snapshot, hosts=hosts, unobserved={**snapshot.unobserved, **left_out})
 
 
-def tidying(context: PlanContext) -> Iterator[Step]:
+def pruning_steps(context: PlanContext) -> Iterator[Step]:
     """For the end of a run, when the cluster is proved to work without what is deleted."""
     for name, state in context.staying.items():
         host, old = context.in_file[name], expired(state.copies, context.snapshot.taken)

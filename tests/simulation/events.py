@@ -7,29 +7,29 @@ from datetime import timedelta
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import ETCD
 from keelwright.model.spec.cluster import ClusterSpec
-from tests.simulation.engine import Engine
 from tests.simulation.failures import require
 from tests.simulation.handlers.precautions import keep_backup
-from tests.simulation.stories import succeed, supply
+from tests.simulation.run import Run
+from tests.simulation.scenarios import succeed, supply
 from tests.simulation.world import World
 
-Mishap = Callable[[World], object]
+Event = Callable[[World], object]
 
 BACKUP = "/backups/last"
 
 
-def in_turn(*mishaps: Mishap) -> Mishap:
+def in_turn(*events: Event) -> Event:
     """Clients write in between."""
 
     def happen(world: World) -> None:
-        for mishap in mishaps:
-            mishap(world)
+        for event in events:
+            event(world)
             world.settle()
 
     return happen
 
 
-def _to_each(hosts: tuple[str, ...], act: Callable[[World, str], object]) -> Mishap:
+def _to_each(hosts: tuple[str, ...], act: Callable[[World, str], object]) -> Event:
     def happen(world: World) -> None:
         for name in hosts:
             act(world, name)
@@ -37,27 +37,27 @@ def _to_each(hosts: tuple[str, ...], act: Callable[[World, str], object]) -> Mis
     return happen
 
 
-def stopped(component: str, *hosts: str) -> Mishap:
+def stopped(component: str, *hosts: str) -> Event:
     return _to_each(hosts, lambda world, name: world[name].stop(component))
 
 
-def reinstalled(*hosts: str, keep_disk: bool = True) -> Mishap:
+def reinstalled(*hosts: str, keep_disk: bool = True) -> Event:
     return _to_each(hosts, lambda world, name: world[name].reinstall(keep_disk=keep_disk))
 
 
-def wiped(*hosts: str) -> Mishap:
+def wiped(*hosts: str) -> Event:
     return reinstalled(*hosts, keep_disk=False)
 
 
-def dead(*hosts: str) -> Mishap:
+def dead(*hosts: str) -> Event:
     return _to_each(hosts, World.cut_power)
 
 
-def powered_on(*hosts: str) -> Mishap:
+def powered_on(*hosts: str) -> Event:
     return _to_each(hosts, lambda world, name: world[name].power_on())
 
 
-def scrapped(*hosts: str) -> Mishap:
+def scrapped(*hosts: str) -> Event:
     def scrap(world: World, name: str) -> None:
         del world.machines[name]
         world.busy -= {name}
@@ -65,7 +65,7 @@ def scrapped(*hosts: str) -> Mishap:
     return _to_each(hosts, scrap)
 
 
-def back(*hosts: str) -> Mishap:
+def back(*hosts: str) -> Event:
     """Hosts that the cluster has gone on without."""
 
     def come_back(world: World, name: str) -> None:
@@ -75,7 +75,7 @@ def back(*hosts: str) -> Mishap:
     return _to_each(hosts, come_back)
 
 
-def damaged(*hosts: str) -> Mishap:
+def damaged(*hosts: str) -> Event:
     def damage(world: World, name: str) -> None:
         world[name].stop(ETCD)
         world[name].data[ETCD] = world[name].data[ETCD]._replace(is_damaged=True)
@@ -83,7 +83,7 @@ def damaged(*hosts: str) -> Mishap:
     return _to_each(hosts, damage)
 
 
-def altered(*hosts: str) -> Mishap:
+def altered(*hosts: str) -> Event:
     def alter(world: World, name: str) -> None:
         world[name].data[ETCD] = world[name].data[ETCD]._replace(is_altered=True)
 
@@ -94,31 +94,31 @@ def found_corrupt(world: World) -> None:
     world.store.alarms = ("CORRUPT",)
 
 
-def locked(*hosts: str) -> Mishap:
+def locked(*hosts: str) -> Event:
     return _to_each(hosts, lambda world, name: setattr(world[name], "refuses_login", True))
 
 
-def firewalled(*hosts: str) -> Mishap:
+def firewalled(*hosts: str) -> Event:
     return lambda world: setattr(world, "firewalled", frozenset(hosts))
 
 
-def failing(*checks: str) -> Mishap:
+def failing(*checks: str) -> Event:
     return lambda world: setattr(world, "failing_checks", frozenset(checks))
 
 
-def crashing(*binaries: Artifact) -> Mishap:
+def crashing(*binaries: Artifact) -> Event:
     return lambda world: setattr(world, "crashing", frozenset(binaries))
 
 
-def idle(*binaries: Artifact) -> Mishap:
+def idle(*binaries: Artifact) -> Event:
     return lambda world: setattr(world, "idle", frozenset(binaries))
 
 
-def aged(*, days: int) -> Mishap:
+def aged(*, days: int) -> Event:
     return lambda world: setattr(world, "age", timedelta(days=days))
 
 
-def doomed(step_key: str, code: str = "failed") -> Mishap:
+def doomed(step_key: str, code: str = "failed") -> Event:
     return lambda world: world.doomed.update({step_key: code})
 
 
@@ -135,7 +135,7 @@ def backed_up(world: World) -> None:
     keep_backup(world, BACKUP, record.record, world.store.contents)
 
 
-def applied(spec: ClusterSpec, command: str = "apply", **options) -> Mishap:
+def applied(spec: ClusterSpec, command: str = "apply", **options) -> Event:
     return lambda world: succeed(world, spec, command, **options)
 
 
@@ -143,7 +143,7 @@ class _KilledError(Exception):
     pass
 
 
-def killed(spec: ClusterSpec, command: str, when: Callable[[World], object], **options) -> Mishap:
+def killed(spec: ClusterSpec, command: str, when: Callable[[World], object], **options) -> Event:
     def kill(world: World) -> None:
         if when(world):
             raise _KilledError
@@ -151,7 +151,7 @@ def killed(spec: ClusterSpec, command: str, when: Callable[[World], object], **o
     def happen(world: World) -> None:
         supply(world, spec)
         with suppress(_KilledError):
-            outcome = Engine(world, on_progress=kill).run(spec, command, **options)
+            outcome = Run(world, on_progress=kill).run(spec, command, **options)
             require(False, f"the moment to kill it never came: {outcome}")
 
     return happen

@@ -7,57 +7,58 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.plan import Request, plan
-from tests.simulation.catalogue import BY_NAME, course
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
+from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import cluster, keys, kubernetes
+from tests.simulation.observer import gather_facts
 from tests.simulation.operations import BADLY_FLAGGED, CONTROL_PLANES, THREE
-from tests.simulation.stories import built, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.scenarios import built, succeed
 from tests.simulation.world import World
 
 
 @pytest.mark.parametrize("name", ["give the API server a bad flag", "give etcd a bad flag"])
 def test_a_bad_flag_never_reaches_a_second_host(name):
-    world, _ = course(name)
+    world, _ = undisturbed(name)
     assert len(world.poisoned) == 1
 
 
 def test_a_file_that_was_undone_is_applied_again_only_with_retry():
-    world, _ = course("give the API server a bad flag")
+    world, _ = undisturbed("give the API server a bad flag")
     assert not succeed(world, BADLY_FLAGGED, ends="rolled-back").steps
     assert succeed(world, BADLY_FLAGGED, ends="undone", retry=True).steps
 
 
 def test_a_flag_restarts_its_component_once_on_each_host_and_nothing_else():
-    _, outcome = course("change a flag")
+    _, outcome = undisturbed("change a flag")
     assert outcome.hosts_of(steps.Restart) == outcome.hosts_of(steps.Restart, named.API_SERVER)
     assert sorted(outcome.hosts_of(steps.Restart)) == list(CONTROL_PLANES)
 
 
 @pytest.mark.parametrize("name", ["create three masters", "replace a master"])
 def test_a_new_node_runs_no_pod_before_its_services_work(name):
-    _, outcome = course(name)
+    _, outcome = undisturbed(name)
     starts = [step for step in outcome.steps if type(step) is steps.Start and step.component == named.KUBELET]
     assert starts
     assert all(steps.Start.key_of(step.host, named.PROXY) in step.after for step in starts)
 
 
 def test_new_api_names_restart_nothing():
-    _, outcome = course("add API names")
+    _, outcome = undisturbed("add API names")
     assert sorted(outcome.hosts_of(steps.Reload, named.API_SERVER)) == list(CONTROL_PLANES)
     assert not outcome.hosts_of(steps.Restart)
 
 
 @pytest.mark.parametrize("name", ["replace a master", "replace the only master", "change the image"])
 def test_a_replaced_host_comes_back_as_the_same_member(name):
-    world, outcome = course(name)
+    world, outcome = undisturbed(name)
     assert "cp1" in outcome.hosts_of(steps.CreateMachine)
     assert world.store.members == BY_NAME[name].begin().store.members
 
 
 @pytest.mark.parametrize("name", ["repair a wiped master", "replace a master and its data", "swap a dead master"])
 def test_a_member_without_data_is_removed_before_its_successor_joins(name):
-    _, outcome = course(name)
+    _, outcome = undisturbed(name)
     changes = [type(step) for step in outcome.steps if isinstance(step, steps.MemberStep)]
     assert changes == [steps.RemoveMember, steps.AddLearner, steps.Promote]
 
@@ -70,7 +71,7 @@ def test_the_snapshot_is_taken_on_the_member_that_neither_leads_nor_serves_the_e
 
 
 def test_each_host_is_rebooted_once_and_the_holder_of_the_vip_last():
-    _, outcome = course("reboot all hosts")
+    _, outcome = undisturbed("reboot all hosts")
     assert outcome.hosts_of(steps.Reboot) == ["cp2", "cp3", "w1", "cp1"]
 
 
@@ -110,7 +111,7 @@ def test_what_begins_to_fail_during_a_change_is_held_against_it():
 
 
 def test_a_second_apply_does_nothing():
-    world, _ = course("grow from one to three")
+    world, _ = undisturbed("grow from one to three")
     assert not succeed(world, THREE).steps
 
 
@@ -124,7 +125,7 @@ def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
     for world in (operation.begin(), *random.sample(operation.moments(0), 2)):
         orders = (spec.hosts, spec.hosts[::-1], tuple(random.sample(spec.hosts, len(spec.hosts))))
         files = [spec.model_copy(update={"hosts": hosts}) for hosts in orders]
-        first, *others = (plan(Request(each, "run", keys=keys()), gather_facts(world, each)) for each in files)
+        first, *others = (plan(ApplyRequest(each, "run", keys=keys()), gather_facts(world, each)) for each in files)
         assert others == [first, first]
 
 

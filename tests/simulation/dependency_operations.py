@@ -6,10 +6,10 @@ from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_rules import default_etcd
 from tests.simulation.disasters import FROM_BACKUP
-from tests.simulation.mishaps import applied, backed_up, crashing, dead, in_turn, powered_on, stopped, wiped
+from tests.simulation.events import applied, backed_up, crashing, dead, in_turn, powered_on, stopped, wiped
 from tests.simulation.operations import OUTAGE, THREE, USUAL
 from tests.simulation.pod_operations import as_pods
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 from tests.simulation.upgrades import BEFORE_COMMIT, BEHIND, HOOKS, NEW, OLD, OLD_ETCD, running
 
 

@@ -3,9 +3,9 @@
 from keelwright.clients.etcd.mirror import MOST_REVISIONS_TO_RAISE
 from keelwright.errors import RefusedError
 from keelwright.model.steps import etcd as steps
+from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
-from tests.simulation.store import Store
 
 
 @handles(steps.CheckDestination)
@@ -32,14 +32,14 @@ def _compare_keys(context, step):
         source.owner = context.record.cluster_uid
 
 
-def _ends(context: Context, step: steps.MirrorStep) -> tuple[Store, Store]:
+def _ends(context: Context, step: steps.MirrorStep) -> tuple[EtcdCluster, EtcdCluster]:
     source = context.member(step.source) if step.source else context.store(context.record)
     if source is None:
         raise StepError(f"{step.source} cannot be read", "unreachable")
     return source, context.store(step.destination)
 
 
-def _require_room(context: Context, source: Store, destination: Store) -> None:
+def _require_room(context: Context, source: EtcdCluster, destination: EtcdCluster) -> None:
     if source is destination:
         raise RefusedError("the destination is the source", code="same-etcd")
     if destination.contents.writes and destination.owner != context.record.cluster_uid:
@@ -48,7 +48,7 @@ def _require_room(context: Context, source: Store, destination: Store) -> None:
         raise RefusedError(f"the destination's revision is {gap} below the source's", code="revision-gap")
 
 
-def _carry_over(source: Store, destination: Store) -> None:
+def _carry_over(source: EtcdCluster, destination: EtcdCluster) -> None:
     revision = max(source.contents.revision, destination.contents.revision) + 1
     destination.contents = source.contents._replace(revision=revision)
     destination.source, destination.is_verified = source.token, False

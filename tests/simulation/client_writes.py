@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import require
-from tests.simulation.store import Store
 
 
-class Ledger(NamedTuple):
+class ClientWrites(NamedTuple):
     # The token of the store that took the last write, and that write's revision.
     store: str | None = None
     revision: int = 0
@@ -16,7 +16,7 @@ class Ledger(NamedTuple):
     count: int = 0
     former_stores: frozenset[str] = frozenset()
 
-    def after_a_write(self, reached: Collection[Store]) -> "Ledger":
+    def after_a_write(self, reached: Collection[EtcdCluster]) -> "ClientWrites":
         """`reached`: the stores in which a client's write may land now."""
         require(len(reached) == 1, f"clients write to two stores: {[store.token for store in reached]}")
         (store,) = reached
@@ -32,4 +32,4 @@ class Ledger(NamedTuple):
         )
         write = 1 << self.count
         store.contents = contents._replace(revision=contents.revision + 1, writes=contents.writes | write)
-        return Ledger(store.token, store.contents.revision, acknowledged | write, self.count + 1, former)
+        return ClientWrites(store.token, store.contents.revision, acknowledged | write, self.count + 1, former)

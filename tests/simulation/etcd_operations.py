@@ -2,9 +2,9 @@
 
 from keelwright.model.steps.etcd import BlockApiServer, CompareKeys, CopyKeys
 from tests.simulation.cluster_files import cluster, flag
-from tests.simulation.mishaps import doomed, firewalled, killed, out_of_space
+from tests.simulation.events import doomed, firewalled, killed, out_of_space
 from tests.simulation.operations import CONTROL_PLANES, DEDICATED, SSH, THREE, THREE_BY_SSH, USUAL
-from tests.simulation.stories import Operation
+from tests.simulation.scenarios import Operation
 from tests.simulation.world import World
 
 AUXILIARY = {"auxiliary": True}

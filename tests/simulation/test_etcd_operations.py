@@ -5,14 +5,14 @@ import pytest
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.steps import etcd
-from tests.simulation.catalogue import BY_NAME, course
-from tests.simulation.mishaps import BACKUP
+from tests.simulation.catalogue import BY_NAME, undisturbed
+from tests.simulation.events import BACKUP
 from tests.simulation.operations import CONTROL_PLANES
 
 
 def keeps_all_writes(name):
-    world, _ = course(name)
-    return world.store.contents.holds(BY_NAME[name].begin().ledger.acknowledged)
+    world, _ = undisturbed(name)
+    return world.store.contents.holds(BY_NAME[name].begin().client_writes.acknowledged)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_auxiliaries_spare_a_growing_cluster_the_moment_of_two_voters():
 
 def test_a_firewalled_newcomer_is_refused_with_nothing_changed():
     name = "move etcd behind a firewall"
-    world, outcome = course(name)
+    world, outcome = undisturbed(name)
     assert outcome.is_refusal
     assert world["cp1"].record == BY_NAME[name].begin()["cp1"].record
     assert not any(world[name].artifacts for name in ("etcd1", "etcd2", "etcd3"))
@@ -47,7 +47,7 @@ def test_a_firewalled_newcomer_is_refused_with_nothing_changed():
 
 def test_a_migration_takes_a_backup_and_sets_the_old_data_aside():
     name = "migrate to dedicated hosts"
-    (world, _), old = course(name), BY_NAME[name].begin().store.token
+    (world, _), old = undisturbed(name), BY_NAME[name].begin().store.token
     assert world.store.token != old
     assert world["cp1"].record.record.journal.backup in world.backups
     assert [data.store for name in CONTROL_PLANES for data in world[name].aside] == [old] * 3
@@ -64,33 +64,37 @@ def test_a_migration_takes_a_backup_and_sets_the_old_data_aside():
     ],
 )
 def test_a_migration_that_is_given_up_returns_to_the_untouched_source(name):
-    (world, _), source = course(name), BY_NAME[name].begin().store
+    (world, _), source = undisturbed(name), BY_NAME[name].begin().store
     assert (world.store.token, world.store.members) == (source.token, source.members)
 
 
 def test_going_back_from_a_migration_makes_a_third_store_with_the_new_writes():
-    world, _ = course("roll back a migration")
-    assert len(world.ledger.former_stores - {world.store.token}) == 2
+    world, _ = undisturbed("roll back a migration")
+    assert len(world.client_writes.former_stores - {world.store.token}) == 2
     assert keeps_all_writes("roll back a migration")
 
 
 def test_a_restore_goes_back_to_the_backup_and_keeps_the_later_writes_aside():
-    (world, _), before = course("restore in place"), BY_NAME["restore in place"].begin()
+    (world, _), before = undisturbed("restore in place"), BY_NAME["restore in place"].begin()
     _, saved = world.backups[BACKUP]
-    assert world.store.contents.writes & before.ledger.acknowledged == saved.writes != before.ledger.acknowledged
-    assert all(world[name].aside[0].contents.holds(before.ledger.acknowledged) for name in CONTROL_PLANES)
+    assert (
+        world.store.contents.writes & before.client_writes.acknowledged
+        == saved.writes
+        != before.client_writes.acknowledged
+    )
+    assert all(world[name].aside[0].contents.holds(before.client_writes.acknowledged) for name in CONTROL_PLANES)
 
 
 def test_a_worker_that_outlives_its_masters_keeps_its_identity_and_its_kubelet():
     name = "restore on new masters beside an old worker"
-    world, outcome = course(name)
+    world, outcome = undisturbed(name)
     assert world["w1"].identity == BY_NAME[name].begin()["w1"].identity
     assert "w1" not in outcome.hosts_of(steps.Start, named.KUBELET) + outcome.hosts_of(steps.Restart, named.KUBELET)
 
 
 def test_a_recovery_goes_on_from_the_most_advanced_survivor():
     name = "recover from the more advanced of two survivors"
-    _, outcome = course(name)
+    _, outcome = undisturbed(name)
     assert outcome.hosts_of(etcd.RestoreEtcd) == ["cp2"]
     assert keeps_all_writes(name)
 
@@ -99,17 +103,17 @@ def test_a_recovery_goes_on_from_the_most_advanced_survivor():
 def test_an_old_majority_that_returns_runs_its_own_store_until_it_is_quarantined(name):
     before = BY_NAME[name].begin()
     (old,) = before.backends["cp2"]
-    world, _ = course(name)
+    world, _ = undisturbed(name)
     assert old != before.store.token == world.store.token
     assert [data.store for host in ("cp2", "cp3") for data in world[host].aside] == [old, old]
 
 
 def test_the_leader_is_defragmented_last():
-    _, outcome = course("defragment")
+    _, outcome = undisturbed("defragment")
     assert outcome.hosts_of(etcd.Defragment) == ["cp2", "cp3", BY_NAME["defragment"].begin().store.leader]
     assert not outcome.hosts_of(etcd.Compact)
 
 
 def test_a_full_store_is_compacted_first_and_its_alarm_cleared_last():
-    _, outcome = course("defragment a full store")
+    _, outcome = undisturbed("defragment a full store")
     assert [step.action for step in outcome.steps] == ["compact", *["defragment"] * 3, "clear-alarm"]

@@ -6,10 +6,10 @@ from keelwright.model.services import ETCD
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, ONE_MASTER, TWO_MASTERS, fenced
-from tests.simulation.mishaps import backed_up, damaged, dead, firewalled, in_turn, killed, stopped, wiped
+from tests.simulation.etcd_operations import APART, APART_BY_SSH, EXTERNAL, all_are_fenced, external
+from tests.simulation.events import backed_up, damaged, dead, firewalled, in_turn, killed, stopped, wiped
 from tests.simulation.operations import CONTROL_PLANES, FLAGGED, SSH, THREE, THREE_BY_SSH
-from tests.simulation.store_operations import APART, APART_BY_SSH, EXTERNAL, all_are_fenced, external
-from tests.simulation.stories import built, refusal, succeed, supply
+from tests.simulation.scenarios import built, refusal, succeed, supply
 
 ELSEWHERE = cluster("cp4 cp5 cp6 w2", provider=SSH)
 OTHER_EXTERNAL = external("https://198.51.100.9:2379")
@@ -53,11 +53,11 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize(("start", "mishap", "spec", "command", "options", "code"), REFUSALS.values(), ids=REFUSALS)
-def test_what_is_unsafe_is_refused(start, mishap, spec, command, options, code):
+@pytest.mark.parametrize(("start", "event", "spec", "command", "options", "code"), REFUSALS.values(), ids=REFUSALS)
+def test_what_is_unsafe_is_refused(start, event, spec, command, options, code):
     world = built(start)
     supply(world, spec)
-    mishap(world)
+    event(world)
     outcome = refusal(world, spec, command, **options, **(FROM_BACKUP if command == "restore" else {}))
     assert outcome.code == code, outcome
 

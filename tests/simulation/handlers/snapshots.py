@@ -5,11 +5,11 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import ETCD
 from keelwright.model.steps import etcd as steps
 from tests.simulation.consensus import enlist, mark_started
+from tests.simulation.etcd import Contents, EtcdCluster
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
 from tests.simulation.handlers.membership import place_of
 from tests.simulation.machine import Machine
-from tests.simulation.store import Contents, Store
 
 
 def _ready_for_a_seed(context: Context, step: steps.UploadSnapshot | steps.SnapshotSurvivor) -> Machine:
@@ -51,7 +51,7 @@ def _restore_etcd(context, step):
     machine = context.machine(step)
     if not any(data.store == step.token for each in world.machines.values() for data in each.data.values()):
         contents = seed._replace(revision=seed.revision + step.bump)
-        store = world.stores[step.token] = Store(step.token, contents=contents, is_from_seed=bool(step.seed))
+        store = world.stores[step.token] = EtcdCluster(step.token, contents=contents, is_from_seed=bool(step.seed))
         for member, url in step.members:
             enlist(store, member, place_of(url), learner=False)
     machine.data[ETCD], machine.seeds = mark_started(world.stores[step.token], step.host), {}

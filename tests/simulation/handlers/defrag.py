@@ -2,12 +2,12 @@
 
 from keelwright.model import paths
 from keelwright.model.steps import etcd as steps
+from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import Context, handles
-from tests.simulation.store import Store
 
 
-def _store(context: Context, member: str) -> Store:
+def _store(context: Context, member: str) -> EtcdCluster:
     if store := context.member(member):
         return store
     raise StepError(f"{member} does not answer", "unreachable")

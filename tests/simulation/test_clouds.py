@@ -23,10 +23,11 @@ from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps.cloud import ClearCloud, ReconcileCloud
 from keelwright.render import route_marks
 from tests.clouds.backing import host_key_of
-from tests.simulation import engine, gather_facts, observer
+from tests.simulation import executor, observer
 from tests.simulation.cluster_files import cluster, flag, kubernetes
 from tests.simulation.handlers import carry_out
-from tests.simulation.stories import refusal, succeed
+from tests.simulation.observer import observe
+from tests.simulation.scenarios import refusal, succeed
 from tests.simulation.world import World
 
 THREE = "cp1 cp2 cp3 w1"
@@ -53,7 +54,7 @@ class ModelledCloud:
         return {each for each in self.resources if isinstance(each, kind)}
 
     def observe(self, world, hosts, _):
-        snapshot = observer.observe(world, hosts, "lab")
+        snapshot = observe(world, hosts, "lab")
         if Opening(Group.HOSTS, self.operator, 22) not in self.resources:
             shut_out = dict.fromkeys(snapshot.hosts, Unobserved("no SSH answer"))
             snapshot = replace(
@@ -114,8 +115,8 @@ class ModelledCloud:
 @pytest.fixture
 def cloud(monkeypatch):
     cloud = ModelledCloud()
-    monkeypatch.setattr(gather_facts, "observe", cloud.observe)
-    monkeypatch.setattr(engine, "carry_out", cloud.carry_out)
+    monkeypatch.setattr(observer, "observe", cloud.observe)
+    monkeypatch.setattr(executor, "carry_out", cloud.carry_out)
     cloud.run(on_cloud())
     return cloud
 

@@ -7,9 +7,10 @@ from keelwright.model import steps
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.plan import Request, plan
-from tests.simulation.engine import Engine, Outcome
-from tests.simulation.stories import Operation
+from keelwright.plan import plan
+from keelwright.plan.request import Request
+from tests.simulation.run import Outcome, Run
+from tests.simulation.scenarios import Operation
 from tests.simulation.world import World
 
 Edit = Callable[[steps.Step], steps.Step]
@@ -19,8 +20,8 @@ def stop(host: str, component: str, **more) -> steps.Stop:
     return steps.Stop(host=host, component=component, reason="", for_good=False, **more)
 
 
-def force(world: World, spec: ClusterSpec, *rogue: steps.Step) -> Outcome:
-    return Engine(world, planner=lambda *_: steps.Plan((rogue,))).run(spec, allow_outage=True)
+def force(world: World, spec: ClusterSpec, *unsafe: steps.Step) -> Outcome:
+    return Run(world, planner=lambda *_: steps.Plan((unsafe,))).run(spec, allow_outage=True)
 
 
 def tamper(
@@ -35,7 +36,7 @@ def tamper(
         sound = plan(request, view(snapshot))
         return replace(sound, rounds=tuple(_edited(each, step) for each in sound.rounds))
 
-    return Engine(operation.begin(), planner=planner).run(operation.spec, operation.command, **operation.options)
+    return Run(operation.begin(), planner=planner).run(operation.spec, operation.command, **operation.options)
 
 
 def without(kind: type[steps.Step], host: str | None = None) -> Edit:

@@ -8,11 +8,11 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps import etcd
-from tests.simulation.catalogue import BY_NAME, course
+from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.end_state import check_matches
+from tests.simulation.etcd_operations import APART
 from tests.simulation.failures import BrokenInvariantError
-from tests.simulation.rogues import force, tamper, with_fields, without
-from tests.simulation.store_operations import APART
+from tests.simulation.unsafe_plans import force, tamper, with_fields, without
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_balancer_that_leads_to_an_old_master_is_caught():
 
 
 def test_a_migration_that_leaves_the_old_store_running_does_not_pass_for_finished():
-    world, _ = course("migrate to dedicated hosts")
+    world, _ = undisturbed("migrate to dedicated hosts")
     world.machines["cp9"] = old = BY_NAME["migrate to dedicated hosts"].begin()["cp1"]
     old.processes = {named.ETCD: old.processes[named.ETCD]}
     old.address = "192.0.2.99"
@@ -76,6 +76,6 @@ def test_a_migration_that_leaves_the_old_store_running_does_not_pass_for_finishe
 def test_defragmenting_beside_a_learner_is_caught():
     moments = BY_NAME["move etcd back to the masters"].moments(0)
     world = next(each.copy() for each in moments if len(each.store.members) > len(each.store.voters))
-    rogue = etcd.Defragment(host="etcd1", reason="", members=("etcd1",))
+    unsafe = etcd.Defragment(host="etcd1", reason="", members=("etcd1",))
     with pytest.raises(BrokenInvariantError, match="learner catches up"):
-        force(world, BY_NAME["move etcd back to the masters"].spec, rogue)
+        force(world, BY_NAME["move etcd back to the masters"].spec, unsafe)

@@ -7,10 +7,10 @@ import pytest
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.steps import etcd
-from tests.simulation.catalogue import BY_NAME, course
-from tests.simulation.mishaps import BACKUP, dead, failing
+from tests.simulation.catalogue import BY_NAME, undisturbed
+from tests.simulation.events import BACKUP, dead, failing
 from tests.simulation.operations import CONTROL_PLANES, THREE
-from tests.simulation.stories import built, refusal, succeed
+from tests.simulation.scenarios import built, refusal, succeed
 from tests.simulation.upgrades import BEHIND, NEW, OLD, WITH_NEW_ETCD, WITH_OLD_ETCD, rotating, running
 
 
@@ -24,15 +24,15 @@ def releases(world, component):
 
 
 def test_a_minor_upgrade_takes_a_backup_and_stages_every_program_before_any_restart():
-    _, outcome = course("upgrade by a minor")
+    _, outcome = undisturbed("upgrade by a minor")
     kinds = [type(step) for step in outcome.steps]
     assert etcd.TakeBackup in kinds[: kinds.index(steps.Restart)]
     assert steps.Upload not in kinds[kinds.index(steps.Restart) :]
 
 
 def test_nodes_are_drained_for_a_minor_and_not_for_a_patch():
-    assert course("upgrade by a minor")[1].hosts_of(steps.Drain) == [*CONTROL_PLANES, "w1"]
-    assert not course("upgrade by a patch")[1].hosts_of(steps.Drain)
+    assert undisturbed("upgrade by a minor")[1].hosts_of(steps.Drain) == [*CONTROL_PLANES, "w1"]
+    assert not undisturbed("upgrade by a patch")[1].hosts_of(steps.Drain)
 
 
 def test_several_minors_are_crossed_by_way_of_each():
@@ -46,19 +46,19 @@ def test_several_minors_are_crossed_by_way_of_each():
 
 def test_workers_go_in_batches_between_the_users_commands():
     name = "upgrade workers in batches, with hooks"
-    world, _ = course(name)
+    world, _ = undisturbed(name)
     assert max(sum(map(each.is_cordoned, each.nodes)) for each in BY_NAME[name].moments(0)) == 2
     for host in ("cp1", "w1", "w2", "w3"):
         assert [moment for moment, each in world.hooks if each == host] == ["beforeDrain", "afterReady"]
 
 
 def test_the_replace_strategy_gives_each_host_one_new_machine():
-    _, outcome = course("upgrade by replacing the masters")
+    _, outcome = undisturbed("upgrade by replacing the masters")
     assert outcome.hosts_of(steps.CreateMachine) == [*CONTROL_PLANES, "w1"]
 
 
 def test_an_unreachable_worker_is_reported_and_the_rest_is_upgraded():
-    world, outcome = course("upgrade without a worker")
+    world, outcome = undisturbed("upgrade without a worker")
     assert "w1" in outcome.message
     assert releases(world, named.KUBELET) == dict.fromkeys(CONTROL_PLANES, (NEW, 34))
 
@@ -79,7 +79,7 @@ def test_a_bad_release_reaches_only_the_canary_and_clients_are_served_throughout
 
 
 def test_a_pause_after_the_canary_leaves_one_server_that_behaves_as_the_old_release():
-    world, _ = course("pause an upgrade after its canary")
+    world, _ = undisturbed("pause an upgrade after its canary")
     assert releases(world, named.API_SERVER) == {"cp1": (NEW, 33), "cp2": (OLD, 33), "cp3": (OLD, 33)}
 
 
@@ -87,7 +87,7 @@ def test_a_pause_after_the_canary_leaves_one_server_that_behaves_as_the_old_rele
     ("name", "file"), [("upgrade by a minor", THREE), ("upgrade etcd by a minor", WITH_NEW_ETCD)], ids=["k8s", "etcd"]
 )
 def test_a_finished_minor_upgrade_is_not_rolled_back_and_the_backup_is_named(name, file):
-    world, _ = course(name)
+    world, _ = undisturbed(name)
     outcome = refusal(world, file, "rollback")
     assert outcome.code == "past-return"
     assert any(location in outcome.remedy for location in world.backups if location != BACKUP)
@@ -126,7 +126,7 @@ def all_credentials(world):
 
 
 def test_rotating_certs_replaces_every_certificate_and_keeps_every_authority():
-    before, (after, _) = BY_NAME["rotate certs"].begin(), course("rotate certs")
+    before, (after, _) = BY_NAME["rotate certs"].begin(), undisturbed("rotate certs")
     for old, new in zip(*(sorted(all_credentials(each), key=_paths) for each in (before, after)), strict=True):
         assert new.trusted == old.trusted
         assert set(new.certificates).isdisjoint(old.certificates)
@@ -140,7 +140,7 @@ def test_expired_certificates_are_renewed_although_they_have_taken_the_api_down(
     name = "rotate certs that have expired"
     before = BY_NAME[name].begin()
     assert not (before.api_servers or before.store.has_quorum)
-    assert course(name)[0].api_servers == set(CONTROL_PLANES)
+    assert undisturbed(name)[0].api_servers == set(CONTROL_PLANES)
 
 
 def test_a_client_that_knows_only_the_old_authority_is_served_until_the_rotation_is_finished():
@@ -148,21 +148,21 @@ def test_a_client_that_knows_only_the_old_authority_is_served_until_the_rotation
     for world in BY_NAME["rotate ca"].moments(0):
         for server in processes(world, named.API_SERVER).values():
             assert all(each.authorities & old for each in server.credentials.certificates if each.serves)
-    world, _ = course("finish rotating ca")
+    world, _ = undisturbed("finish rotating ca")
     assert all(each.trusted.isdisjoint(old) for each in all_credentials(world))
 
 
 def test_old_tokens_are_accepted_until_the_rotation_is_finished():
     old = built(THREE)["cp1"].processes[named.API_SERVER].credentials.signs_tokens_with
     for name, is_accepted in (("rotate service-account-key", True), ("finish rotating service-account-key", False)):
-        servers = [each.credentials for each in processes(course(name)[0], named.API_SERVER).values()]
+        servers = [each.credentials for each in processes(undisturbed(name)[0], named.API_SERVER).values()]
         assert [(each.signs_tokens_with == old, old in each.token_keys) for each in servers] == [
             (False, is_accepted)
         ] * 3
 
 
 def test_after_a_rotation_of_the_encryption_key_no_secret_and_no_server_has_the_old_one():
-    old, (world, _) = built(THREE).store.contents.secret_keys, course("rotate encryption-key")
+    old, (world, _) = built(THREE).store.contents.secret_keys, undisturbed("rotate encryption-key")
     held = {key for each in all_credentials(world) for key in each.encryption_keys}
     assert held == world.store.contents.secret_keys
     assert held.isdisjoint(old)
@@ -177,6 +177,6 @@ def test_a_rotation_does_not_switch_while_a_master_is_silent():
 
 
 def test_a_rotation_is_not_rolled_back_and_no_other_begins_beside_it():
-    world, _ = course("rotate ca")
+    world, _ = undisturbed("rotate ca")
     assert refusal(world, THREE, "rollback").code == "past-return"
     assert refusal(world, THREE, "rotate", **rotating("encryption-key")).code == "unfinished"

@@ -6,14 +6,16 @@ from keelwright.config.addon_files import read_addons
 from keelwright.model.steps import LoadImages, Restart
 from keelwright.model.steps.addons import AddonStep, ApplyAddon, RecordAddon, RemoveAddon
 from keelwright.observe.status.report import status_of
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.rollback import RollbackRequest
 from tests.simulation.addon_operations import BASE, CHANGED, FAILED, INSTALLED, chart, with_addons
-from tests.simulation.catalogue import BY_NAME, course
+from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches
-from tests.simulation.mishaps import BACKUP, backed_up
-from tests.simulation.stories import built, succeed
-from tests.simulation.survey import gather_facts
+from tests.simulation.events import BACKUP, backed_up
+from tests.simulation.observer import gather_facts
+from tests.simulation.scenarios import built, succeed
 
 
 def touched(outcome, kind=AddonStep):
@@ -21,7 +23,7 @@ def touched(outcome, kind=AddonStep):
 
 
 def planned(world, spec):
-    return plan(Request(spec, "run", addon_contents=read_addons(spec)), gather_facts(world, spec))
+    return plan(ApplyRequest(spec, "run", addon_contents=read_addons(spec)), gather_facts(world, spec))
 
 
 def errors(world, spec):
@@ -36,7 +38,7 @@ def test_a_group_waits_for_the_one_before_and_only_a_sequenced_one_for_itself():
 
 
 def test_only_what_changed_is_touched_and_removals_come_last_in_reverse():
-    _, outcome = course("change add-ons")
+    _, outcome = undisturbed("change add-ons")
     assert touched(outcome) == ["net", "new", "a", "last", "b"]
     assert touched(outcome, RemoveAddon) == ["last", "b"]
 
@@ -80,9 +82,9 @@ def test_the_cluster_keeps_the_packages_of_two_files():
 
 
 def test_a_rollback_without_the_earlier_package_says_so():
-    world, _ = course("change add-ons")
+    world, _ = undisturbed("change add-ons")
     world.store.contents = world.store.contents._replace(packages=frozenset())
-    back = plan(Request(CHANGED, "run", command="rollback"), gather_facts(world, CHANGED))
+    back = plan(RollbackRequest(CHANGED, "run"), gather_facts(world, CHANGED))
     assert [warning.split()[2] for warning in back.warnings if "add-on" in warning] == ["net", "a", "b", "last"]
     assert touched(succeed(world, CHANGED, "rollback")) == ["new"]
 

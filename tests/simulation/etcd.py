@@ -48,7 +48,7 @@ class Data(NamedTuple):
 
 
 @dataclass
-class Store:
+class EtcdCluster:
     # For an external one, its first endpoint.
     token: str
     # By seat.
@@ -81,7 +81,7 @@ class Store:
     up: frozenset[str] = frozenset()
     has_quorum: bool = False
 
-    def copy(self) -> "Store":
+    def copy(self) -> "EtcdCluster":
         return replace(self, members=dict(self.members))
 
     @property

@@ -8,12 +8,12 @@ from itertools import count
 from random import Random
 
 from keelwright.model.spec.cluster import ClusterSpec
-from tests.simulation.end_state import check_matches, is_blank
-from tests.simulation.engine import Engine, Outcome
+from tests.simulation.end_state import check_matches
+from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import require
 from tests.simulation.machine import Machine
-from tests.simulation.store import Store
-from tests.simulation.survey import gather_facts
+from tests.simulation.observer import gather_facts
+from tests.simulation.run import Outcome, Run
 from tests.simulation.world import World
 
 # The codes with which a command says that it has nothing to do, although a host may have missed its end.
@@ -25,7 +25,9 @@ def supply(world: World, spec: ClusterSpec) -> None:
     for host in spec.hosts if spec.provider.type == "ssh" else ():
         world.machines.setdefault(host.name, Machine(host.name, str(host.address)))
     if (external := spec.etcd.external) and not world.external(external):
-        world.stores[external.endpoints[0]] = Store(external.endpoints[0], endpoints=frozenset(external.endpoints))
+        world.stores[external.endpoints[0]] = EtcdCluster(
+            external.endpoints[0], endpoints=frozenset(external.endpoints)
+        )
 
 
 def built(spec: ClusterSpec) -> World:
@@ -44,20 +46,20 @@ def _built(text: str) -> World:
 
 def refusal(world: World, spec: ClusterSpec, command: str = "apply", **options) -> Outcome:
     """Nothing but checks and copies may come before it."""
-    outcome = Engine(world).run(spec, command, **options)
+    outcome = Run(world).run(spec, command, **options)
     require(outcome.is_refusal, str(outcome))
     return outcome
 
 
 def succeed(world: World, spec: ClusterSpec, command: str = "apply", ends: str = "done", **options) -> Outcome:
     supply(world, spec)
-    outcome = Engine(world).run(spec, command, **options)
+    outcome = Run(world).run(spec, command, **options)
     require(outcome.code == ends, str(outcome))
     return outcome
 
 
 @dataclass(frozen=True)
-class Telling:
+class Trace:
     """An undisturbed run."""
 
     # The world at each point at which the run could be killed.
@@ -85,7 +87,9 @@ class Operation:
     leaves: ClusterSpec | None = None
     # What the operator mends after a power cut, besides the power.
     repair: Callable[[World], object] = lambda _: None
-    _told: dict[int, Telling] = field(default_factory=dict, init=False, repr=False)
+    # What must hold in the end, if not that the cluster matches its file.
+    check: Callable[[World], None] | None = None
+    _told: dict[int, Trace] = field(default_factory=dict, init=False, repr=False)
 
     def __str__(self) -> str:
         return self.name
@@ -113,16 +117,17 @@ class Operation:
     def begin(self) -> World:
         return self._beginning.copy()
 
-    def run(self, world: World, seed: object, on_progress=lambda _: None, **more) -> Outcome:
-        return Engine(world, seed, on_progress).run(self.spec, self.command, **self.options, **more)
+    def run(self, world: World, seed: object, on_progress=lambda _: None, *, retry: bool = False) -> Outcome:
+        options = {**self.options, "retry": retry} if self.command == "apply" else self.options
+        return Run(world, seed, on_progress).run(self.spec, self.command, **options)
 
-    def told(self, seed: int) -> Telling:
+    def told(self, seed: int) -> Trace:
         if seed not in self._told:
             world, seen = self.begin(), []
             outcome = self.run(world, seed, lambda now: seen.append(now.copy()))
             require(outcome.code == self.ends, str(outcome))
             self._check_end(world.copy())
-            self._told[seed] = Telling(seen, world, outcome)
+            self._told[seed] = Trace(seen, world, outcome)
         return self._told[seed]
 
     def moments(self, seed: int) -> list[World]:
@@ -164,8 +169,8 @@ class Operation:
         if (self.command, outcome.code) == ("migrate", "unfinished"):
             succeed(world, self.start)
             outcome = self.run(world, seed, **more)
-        if self.ends == "undone" and outcome.code in ("rolled-back", "half-undone"):
-            outcome = Engine(world, seed).run(self.spec, "rollback")
+        if self.ends == "undone" and outcome.code in ("rolled-back", "half-undone", "unfinished"):
+            outcome = Run(world, seed).run(self.spec, "rollback")
             require(outcome.code in ("done", "no-change"), str(outcome))
         elif outcome.code != _NOTHING_TO_DO.get(self.command):
             require(outcome.code == self.ends, str(outcome))
@@ -178,8 +183,8 @@ class Operation:
 
     def _check_end(self, world: World) -> None:
         self.then(world)
-        if self.command == "destroy":
-            require(all(map(is_blank, world.machines.values())), "something of the cluster is left")
+        if self.check:
+            self.check(world)
         else:
             check_matches(world, self.end)
 
@@ -189,7 +194,7 @@ def power_cuts(moments: list[World]) -> list[tuple[int, str]]:
 
 
 @contextmanager
-def told_as(story: str) -> Iterator[None]:
+def labelled(story: str) -> Iterator[None]:
     """Says in a failure how to tell the same story again."""
     try:
         yield

@@ -9,8 +9,9 @@ from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.record import Stage, seal
 from keelwright.model.state.snapshot import EtcdState, Facts, HostState, Member, MemberStatus, Snapshot, Unit
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
 from keelwright.plan.context import PlanContext
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.recording import identity_of
 from keelwright.render.objects.node import new_node
 from tests.simulation.cluster_files import EPOCH, keys
@@ -39,7 +40,7 @@ def blank(spec) -> Snapshot:
 
 
 def planned(spec, snapshot: Snapshot, run: str) -> steps.Plan:
-    return plan(Request(spec, run, keys=None if snapshot.record else keys()), snapshot)
+    return plan(ApplyRequest(spec, run, keys=None if snapshot.record else keys()), snapshot)
 
 
 def founded(snapshot: Snapshot, creation: steps.Plan) -> Snapshot:

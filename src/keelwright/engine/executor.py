@@ -1,0 +1,58 @@
+"""The executor that changes real hosts."""
+
+from collections.abc import Sequence
+
+from keelwright.engine.gate import Gate
+from keelwright.execute import Context, execute, failed_precondition, fetch_artifacts
+from keelwright.execute.kubernetes.objects import retrying, uncordon
+from keelwright.model.reports.results import Check
+from keelwright.model.services import API_SERVER
+from keelwright.model.state.record import Record
+from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.steps import Baseline, Plan, Step, Verify
+from keelwright.model.steps.upgrade import RunHooks
+from keelwright.observe.evictions import drain_blockers
+from keelwright.plan.checks.consent import Consent
+from keelwright.plan.checks.evictions import Blocker
+
+
+class FleetExecutor:
+    def __init__(self, context: Context, gate: Gate, consent: Consent) -> None:
+        self._context, self._gate, self._consent = context, gate, consent
+
+    @property
+    def record(self) -> Record | None:
+        return self._context.sealed.record if self._context.sealed else None
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self._gate.checks
+
+    def update(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._context.sealed = snapshot, snapshot.record
+        self._context.may_have_clients = any(host.runs(API_SERVER) for host in snapshot.hosts.values())
+
+    async def prepare(self, plan: Plan) -> None:
+        await fetch_artifacts(self._context, plan.steps)
+
+    async def failed_precondition(self, step: Step) -> str | None:
+        return await failed_precondition(self._context, step)
+
+    async def execute(self, step: Step) -> None:
+        self._context.lock.require_kept()
+        # These three need `verify`, which the handlers in `execute` may not import.
+        if isinstance(step, Baseline):
+            self._context.for_the_journal["failed_before"] = await self._gate.take_baseline(self._snapshot, step)
+        elif isinstance(step, RunHooks):
+            await self._gate.run_hooks(self._context.record, step)
+        elif isinstance(step, Verify):
+            await self._gate.judge(self._snapshot)
+        else:
+            await execute(self._context, step)
+
+    @retrying
+    async def drain_blockers(self, nodes: Sequence[str]) -> list[Blocker]:
+        return await drain_blockers(await self._context.any_api_server(), nodes, self._consent)
+
+    async def uncordon(self, node: str) -> None:
+        await uncordon(self._context, node)
