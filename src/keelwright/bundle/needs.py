@@ -51,11 +51,11 @@ def takes_anything(planned: Iterable[Step]) -> bool:
 
 
 def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index) -> set[Key]:
-    unborn: dict[str, set[Artifact]] = {step.host: set() for step in planned if isinstance(step, CreateMachine)}
+    uncreated: dict[str, set[Artifact]] = {step.host: set() for step in planned if isinstance(step, CreateMachine)}
     keys = set()
     for step in planned:
-        if isinstance(step, Upload) and step.host in unborn:
-            unborn[step.host].add(step.artifact)
+        if isinstance(step, Upload) and step.host in uncreated:
+            uncreated[step.host].add(step.artifact)
         elif isinstance(step, Upload):
             keys.add(Key.of_artifact(step.artifact, step.architecture))
         elif isinstance(step, InstallPackages) and step.packages and index.distributions:
@@ -65,10 +65,10 @@ def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index)
         elif chart := _chart_of(step):
             keys.add(Key.of_chart(chart))
     # The plan for a replacement ends with the new machine, and by then the old one is gone.
-    if record and (replaced := [name for name, artifacts in unborn.items() if not artifacts]):
+    if record and (replaced := [name for name, artifacts in uncreated.items() if not artifacts]):
         blank = _of_blank_hosts(record)
-        unborn |= {name: blank[name] for name in replaced}
-    return keys.union(*(_for_some_architecture(artifacts, index) for artifacts in unborn.values()))
+        uncreated |= {name: blank[name] for name in replaced}
+    return keys.union(*(_for_some_architecture(artifacts, index) for artifacts in uncreated.values()))
 
 
 def _chart_of(step: Step) -> Chart | None:
@@ -86,6 +86,6 @@ def _of_blank_hosts(record: Record) -> dict[str, set[Artifact]]:
 
 
 def _for_some_architecture(artifacts: Collection[Artifact], index: Index) -> set[Key]:
-    """That of a machine is known only once it exists."""
+    """A machine's architecture is known only once it exists."""
     choices = ({Key.of_artifact(each, arch) for each in artifacts} for arch in index.architectures or ["amd64"])
     return min(choices, key=lambda keys: len(keys - index.by_key.keys()))

@@ -44,21 +44,21 @@ async def adopt(
     folder = file.with_name(f"{file.stem}-files")
     if taken := next((path for path in (file, folder) if path.exists()), None):
         raise InputError(f"{taken} exists already.", "Name another file with -f.")
-    user, _, entrance = login.rpartition("@")
-    entrance = option("--host", entrance, values.ssh_host)
+    user, _, first_host = login.rpartition("@")
+    first_host = option("--host", first_host, values.ssh_host)
     ssh: dict[str, Any] = {"user": option("--host", user, values.ssh_user)} if user else {}
     ssh |= {"identityFile": str(identity_file.absolute())} if identity_file else {}
     given = {"name": option("--name", name, values.cluster_name)} if name else {}
 
     runner = Runner(
-        _spec(ssh, {"first": {"address": _NOWHERE, "ssh": {"host": entrance}}}),
+        _spec(ssh, {"first": {"address": _NOWHERE, "ssh": {"host": first_host}}}),
         file.parent,
         emit,
         trust_new_host_keys,
         ask,
     )
     async with runner.fleet() as fleet:
-        nodes = await _nodes(fleet, entrance, (await _read_all(fleet, runner.spec))["first"])
+        nodes = await _nodes(fleet, first_host, (await _read_all(fleet, runner.spec))["first"])
     places = {each: {"address": min(addresses_of(node), key=is_v6, default="")} for each, node in nodes.items()}
     for each, place in places.items():
         option(f"The node {each} has the address", place["address"], values.address)
@@ -90,12 +90,14 @@ async def _read_all(fleet: Fleet, spec: ClusterSpec) -> dict[str, KubeadmHost]:
     return {host.name: each for host, each in zip(spec.hosts, found, strict=True)}
 
 
-async def _nodes(fleet: Fleet, entrance: str, control_plane: KubeadmHost) -> dict[str, KubeObject]:
+async def _nodes(fleet: Fleet, first_host: str, control_plane: KubeadmHost) -> dict[str, KubeObject]:
     if API_SERVER not in control_plane.running:
-        raise InputError(f"{entrance}: no API server of kubeadm's runs there.", "Name a master with --host.")
-    keys, server = inheritance_of({entrance: control_plane}).keys, pods_of(entrance, control_plane, [])[API_SERVER]
+        raise InputError(
+            f"{first_host}: no API server of kubeadm's runs there.", "Name a control-plane node with --host."
+        )
+    keys, server = inheritance_of({first_host: control_plane}).keys, pods_of(first_host, control_plane, [])[API_SERVER]
     port = await fleet.shell("first").tunnel(server.flag("advertise-address"), int(server.flag("secure-port", "6443")))
-    client = KubeClient(entrance, f"https://127.0.0.1:{port}", client_context(keys, Trust.KUBERNETES))
+    client = KubeClient(first_host, f"https://127.0.0.1:{port}", client_context(keys, Trust.KUBERNETES))
     try:
         return {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
     finally:

@@ -1,6 +1,6 @@
 """The wiring behind the facade: a fleet, a lock and an engine for each call.
 
-What only a change or a proof needs is imported then, so that `plan` and `status` do not wait for it.
+What only a change or a verification needs is imported then, so that `plan` and `status` do not wait for it.
 """
 
 import asyncio
@@ -186,7 +186,7 @@ class Runner:
         if not ((rotation := record.journal.rotation) and rotation.trusted_since):
             return ""
         names = older_pods(pods, rotation.trusted_since, has_own_dns=record.spec.network.dns.enabled)
-        return f"Older than the new trust: {listed(names) or 'no pod'}."
+        return f"Pods that started before the new keys were trusted: {listed(names) or 'none'}."
 
 
 def _operator() -> str:

@@ -1,4 +1,4 @@
-"""Which nodes a run may drain, and which of them it owes an uncordon if it stops."""
+"""Which nodes a run may drain, and which of them it must uncordon if it stops."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class Drains:
         self._executor, self._emit, self._stop, self._timeout = executor, emit, stop, timeout
         self._checked: set[str] = set()
         self._cordoned: set[str] = set()
-        # Cordoned nodes whose upgrade has begun. Only the cordon says that the rest of it is owed.
+        # Cordoned nodes whose upgrade has begun. Only the cordon tells the next run to finish it.
         self._midway: set[str] = set()
 
     async def check_plan(self, plan: Plan, snapshot: Snapshot) -> None:
@@ -43,7 +43,7 @@ class Drains:
         self._checked |= nodes
 
     async def check_node(self, node: str) -> None:
-        """Once more when it is cordoned. A webhook that an earlier drain has moved gets time to come back."""
+        """Check again once the node is cordoned. A webhook that an earlier drain has moved gets time to come back."""
         deadline = time.monotonic() + self._timeout
         is_told = False
         while (blockers := await self._executor.drain_blockers([node])) and not self._stop.is_set():

@@ -31,7 +31,7 @@ class Gate:
         if not own.passed:
             raise RefusedError(
                 f"Your checks fail before the change:\n{own.failures}",
-                "Mend the cluster or the check, or take the check out of verify.commands.",
+                "Fix the cluster or the check, or take the check out of verify.commands.",
                 code=Code.VERIFY,
             )
         checks = await self._verify(snapshot, BASELINE_TIMEOUT)
@@ -51,7 +51,7 @@ class Gate:
         if not verdict.passed:
             raise KeelwrightError(
                 f"{step.host}: upgrade.{step.moment}: {verdict.failures}",
-                "Mend that, and run this again.",
+                "Fix that, and run this again.",
                 code=Code.HOOK,
             )
 
@@ -73,6 +73,6 @@ class Gate:
             self._emit(Note(f"Warning: what failed before the change left these unchecked: {'; '.join(unchecked)}."))
 
     async def _verify(self, snapshot: Snapshot, timeout: float) -> tuple[Check, ...]:
-        """With the probe pods of the file in hand, since no change could otherwise bring them past a policy."""
+        """The probe pods come from the file, not the record, or no change could get them past an admission policy."""
         probe = self._user_checks.settings.pod
         return (await verify(self._fleet, snapshot, timeout, under_lock=True, probe=probe)).checks

@@ -1,4 +1,4 @@
-"""One round of a plan: every step as soon as those that it waits for are done."""
+"""One round of a plan: every step starts as soon as those that it waits for are done."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,4 +1,4 @@
-"""The wish and the snapshot side by side: what every part of the planner works from."""
+"""The desired record and the snapshot side by side, which every part of the planner works from."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -25,7 +25,7 @@ _SIGNS_OF_ROLE = {
 
 class PlanContext:
     def __init__(self, record: Record, snapshot: Snapshot, earlier: "PlanContext | None" = None) -> None:
-        """What an `earlier` one has rendered, and still holds, is not rendered again."""
+        """Workers' files that an `earlier` context rendered are reused if they still apply."""
         self.record, self.snapshot, self.render_context = record, snapshot, RenderContext(record)
         self.in_file = {host.name: host for host in record.spec.hosts}
         # The hosts in the file that have no machine yet. The plan for them is a forecast.
@@ -38,10 +38,10 @@ class PlanContext:
         self.departing = sorted(record.hosts.keys() - self.in_file.keys())
         self.members = Members(self.render_context, snapshot, self.hosts)
         self._wanted = {name: component_names(self.render_context, host) for name, host in self.in_file.items()}
-        self._state_replicas: dict[str, list[str]] = defaultdict(list)
+        self._hosts_by_component: dict[str, list[str]] = defaultdict(list)
         for name in self.staying:
             for component in self._wanted[name]:
-                self._state_replicas[component].append(name)
+                self._hosts_by_component[component].append(name)
         self._of_workers: dict[tuple[str, Facts], tuple[named.Service, ...]] = {}
         if earlier and earlier.render_context.for_workers == self.render_context.for_workers:
             self._of_workers = earlier._of_workers
@@ -57,17 +57,17 @@ class PlanContext:
         return host in self.hosts and self.hosts[host].unit(component).running
 
     def hosts_running(self, component: str, *, other_than: str = "") -> tuple[str, ...]:
-        """The hosts that answer, and on which `component` is ready once the first round is done."""
-        return tuple(name for name in self._state_replicas[component] if name != other_than)
+        """The reachable hosts on which `component` is ready once the first round is done."""
+        return tuple(name for name in self._hosts_by_component[component] if name != other_than)
 
     def must_join(self, member: str) -> bool:
-        """Whether the member is to start without data, in a cluster that exists."""
+        """Whether the member must start without data and join an existing etcd cluster."""
         members = self.members
         if not (members.has_quorum and member in members.wanted and members.is_seen(member)):
             return False
         if member not in members.listed or members.is_lost(member):
             return True
-        # A founder that has never run is a voter with no name and no data.
+        # An initial member that has never run is a voter with no name and no data.
         is_initial_member = self.record.stage == Stage.BOOTSTRAP and not members.listed[member].learner
         return not (members.has_data(member) or is_initial_member)
 
@@ -75,7 +75,7 @@ class PlanContext:
     def drifts(self) -> dict[str, list[Drift]]:
         found = {}
         for name, state in self.hosts.items():
-            # Whatever runs in the seat of a member that must join will have been stopped.
+            # The old process of a member that must join will have been stopped.
             stopped = {
                 component: replace(state.unit(component), running=False, ready=False)
                 for component in SLOTS
@@ -102,7 +102,7 @@ class PlanContext:
         return next(each for each in self.drifts[host] if each.component == component)
 
     def _as_it_runs(self, name: str) -> Host:
-        """With the roles that it is giving up, for as long as it has their components."""
+        """The host, including the roles that it is giving up for as long as it has their components."""
         host, state = self.record.hosts[name].host, self.hosts[name]
         roles = {role for role, signs in _SIGNS_OF_ROLE.items() if any(state.unit(each).manifest for each in signs)}
         if self.record.hosts[name].pod_range is None and self.record.spec.network.cni == "builtin":

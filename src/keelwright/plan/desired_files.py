@@ -46,10 +46,10 @@ def _files(render_context: RenderContext, host: Host, component: Component) -> I
 
 
 def _issuers(render_context: RenderContext) -> str:
-    """What a server shows for clients that trust only the company's root, or only the former authority."""
+    """The chain that a server sends for clients that trust only the company's root CA, or only the former CA."""
     keys, corporate = render_context.record.keys, render_context.spec.pki.ca
     signer, former = keys.authorities[Trust.KUBERNETES], keys.former_authorities.get(Trust.KUBERNETES)
-    # OpenSSL tries only the first way up, and the former authority's clients have no other.
+    # OpenSSL tries only the first path to a root, and clients of the former CA have no other.
     chain = pki.bridge(former, signer) if former else ""
     if signer.anchor:
         chain += signer.public + (corporate.issuers if corporate and corporate.certificate == signer.public else "")

@@ -1,4 +1,4 @@
-"""How a host differs from what it should be."""
+"""How a host differs from its desired state."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Drift:
     host: str
     unit: Unit
     rewrite: Rewrite
-    # The files of which the running process has read another version, and what it takes to mend that.
+    # The files that the running process read in another version, and whether that takes a reload or a restart.
     outdated: tuple[str, ...]
     effect: Effect
 
@@ -35,10 +35,10 @@ class Drift:
     @property
     def reason(self) -> str:
         if newer := [artifact for artifact in self.artifacts if paths.current(artifact.name) in self.outdated]:
-            return f"it is to run {newer[0]}"
+            return f"it should run {newer[0]}"
         names = [path.rsplit("/", 1)[1] for path in self.outdated]
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        return f"it has not read the wanted {', '.join(names[:3])}{more}"
+        return f"it has not loaded the current {', '.join(names[:3])}{more}"
 
 
 def drifts(host: str, state: HostState, services: tuple[Service, ...]) -> list[Drift]:
@@ -64,7 +64,7 @@ def _drift(host: str, state: HostState, service: Service, wanted_on_host: frozen
             for file in service.files
             if file.effect and unit.loaded.get(file.path) != file.fingerprint
         }
-        # What was noted at its start can be wrong only about this, and the kernel knows.
+        # The digests noted at its start can be wrong about the binary, so the running process decides.
         for artifact in service.artifacts:
             if any(each.name == artifact.name and each != artifact for each in state.binaries):
                 outdated[paths.current(artifact.name)] = Effect.RESTART

@@ -34,7 +34,7 @@ def _is_behind(copy: Sealed, newest: Sealed) -> bool:
     if copy.checksum == newest.checksum or copy.checksum in ancestors:
         return True
     if newest.record.generation - copy.record.generation > len(ancestors):
-        # Too far back to be remembered.
+        # It is older than the list of ancestors reaches.
         return copy.record.lock_token <= newest.record.lock_token
     if copy.record.lock_token >= newest.record.lock_token:
         return False

@@ -1,4 +1,4 @@
-"""Which etcd a file means that names none: the one that the cluster has, until Kubernetes is upgraded."""
+"""The etcd version of a file that names none: the cluster's own, until Kubernetes is upgraded."""
 
 from keelwright.model.catalog.version_rules import can_bump_revision, default_etcd
 from keelwright.model.catalog.versions import Version
@@ -10,12 +10,12 @@ from keelwright.render.context import RenderContext
 
 
 def with_present_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:
-    """`file` as the record would hold it, with the etcd that the cluster has or is on its way to."""
+    """`file` as the record would hold it, with the etcd version that the cluster has or is upgrading to."""
     return _resolved(file, record, version_in(record.spec, "etcd"))
 
 
 def with_default_etcd(file: ClusterSpec, record: Record) -> ClusterSpec:
-    """Likewise with the default of the file's Kubernetes, unless the cluster's own is newer or is external."""
+    """`file` with the default etcd of its Kubernetes version, unless the cluster's etcd is newer or external."""
     version = _settled_version(record)
     if not (file.etcd.external or record.spec.etcd.external):
         version = max(version, default_etcd(file.kubernetes.version, record.spec.artifacts.source), key=Version.parse)
@@ -35,7 +35,7 @@ def to_apply(file: ClusterSpec, record: Record) -> ClusterSpec:
 
 def to_restore(file: ClusterSpec, saved: Record, current: Record | None) -> ClusterSpec:
     """A restore that takes Kubernetes back is the way out of a bad upgrade, so it takes etcd back too."""
-    # A backup that an upgrade took has the upgrade's goal in its file.
+    # A backup that an upgrade took has the target versions in its file.
     version = RenderContext(saved).etcd_binary.version
     if current:
         is_going_back = Version.parse(file.kubernetes.version) < Version.parse(current.spec.kubernetes.version)
@@ -47,7 +47,7 @@ def to_restore(file: ClusterSpec, saved: Record, current: Record | None) -> Clus
 
 
 def _settled_version(record: Record) -> str:
-    """What the members run once the upgrade under way is called off."""
+    """What the members run once the upgrade in progress is rolled back."""
     upgrade = record.journal.upgrade
     for hop in upgrade.hops if upgrade else ():
         if upgrade and hop.subject == "etcd":

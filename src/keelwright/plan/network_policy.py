@@ -1,4 +1,4 @@
-"""How a cluster that exists comes by its default for `network.policy`, and when that needs consent."""
+"""How an existing cluster gets its default for `network.policy`, and when that needs consent."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ _MOST_NAMES = 100
 
 
 def with_default(file: ClusterSpec, snapshot: Snapshot, record: Record, stored: Collection[str] | None) -> Record:
-    """`record`, with a default if it is from before the field. `stored` is None when the API could not be asked."""
+    """`record`, with a default if it is older than the field. `stored` is None when the API could not be asked."""
     network = record.spec.network
     if file.network.policy or network.cni != "builtin":
         return record
@@ -25,7 +25,7 @@ def with_default(file: ClusterSpec, snapshot: Snapshot, record: Record, stored: 
         listed = _listed(stored) if stored else " the API could not be asked which."
         raise RefusedError(
             f"This would begin to enforce the NetworkPolicies that the cluster stores, which may cut traffic:{listed}",
-            "Review them, and write `network.policy: enforce` in the cluster file. `ignore` leaves them idle.",
+            "Review them, and write `network.policy: enforce` in the cluster file. `ignore` leaves them unenforced.",
             code=Code.NETWORK_POLICY,
         )
     if _FIELD in record.defaults:
@@ -35,7 +35,7 @@ def with_default(file: ClusterSpec, snapshot: Snapshot, record: Record, stored: 
         chosen = spec.network.model_copy(update={"policy": spec.network.policy or default})
         return spec.model_copy(update={"network": chosen})
 
-    # It is no change of the file, so no rollback takes it away again.
+    # This is not a change of the file, so a rollback keeps it.
     record = with_journal(record, previous=record.journal.previous and filled(record.journal.previous))
     return record.model_copy(update={"spec": filled(record.spec), "defaults": {**record.defaults, _FIELD: default}})
 
@@ -57,8 +57,8 @@ def _can_choose(record: Record, snapshot: Snapshot, stored: Collection[str] | No
 
 def _default(file: ClusterSpec, record: Record) -> str:
     # The bundle of a cluster this old may well lack kube-router, and an air gap has no other way to it.
-    is_to_be_had = record.spec.artifacts.source == "upstream" and file.artifacts.bundle is None
-    return "enforce" if is_to_be_had or record.spec.network.policy == "enforce" else "reject"
+    is_available = record.spec.artifacts.source == "upstream" and file.artifacts.bundle is None
+    return "enforce" if is_available or record.spec.network.policy == "enforce" else "reject"
 
 
 def _listed(names: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""etcd's membership, as its own member list and the hosts tell it together. Members go by their seats."""
+"""etcd's membership, from its member list and from what the hosts report. Members are identified by name."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -23,13 +23,13 @@ class Members:
         self.listed: dict[str, Member] = {self._member_name(member): member for member in ours}
 
     def _member_name(self, member: Member) -> str:
-        """A member that is on none of our hosts goes by its address."""
+        """A member that is on none of our hosts is named by its address."""
         host = self._host_at.get(member.address)
         return (host and member_name_at(host, member.peer_port)) or f"{member.address}:{member.peer_port}"
 
     @cached_property
     def has_quorum(self) -> bool:
-        """Only then is the list known to be current. That of an external etcd is not ours to restore."""
+        """Only then is the member list known to be current. An external etcd is assumed to have one."""
         statuses = self._snapshot.etcd.statuses
         return self.is_external or (
             bool(self.listed)
@@ -43,16 +43,16 @@ class Members:
     @property
     def leader(self) -> str | None:
         leaders = {status.leader_id for status in self._snapshot.etcd.statuses.values()}
-        return next((member_name for member_name, member in self.listed.items() if member.id in leaders), None)
+        return next((name for name, member in self.listed.items() if member.id in leaders), None)
 
     @cached_property
     def voters(self) -> list[str]:
-        return sorted(member_name for member_name, member in self.listed.items() if not member.learner)
+        return sorted(name for name, member in self.listed.items() if not member.learner)
 
     @cached_property
     def with_data(self) -> list[str]:
-        member_names = (member_name_of(name, component) for name in self._hosts for component in SLOTS)
-        return [member for member in member_names if self.has_data(member)]
+        names = (member_name_of(name, component) for name in self._hosts for component in SLOTS)
+        return [member for member in names if self.has_data(member)]
 
     def is_seen(self, member: str) -> bool:
         return host_of(member) in self._hosts
@@ -64,7 +64,7 @@ class Members:
         return self._hosts[host_of(member)].unit(component_of(member)) if self.is_seen(member) else Unit()
 
     def has_data(self, member: str) -> bool:
-        """That of another store does not count."""
+        """Data of another etcd cluster does not count."""
         state = self._hosts.get(host_of(member))
         return state is not None and component_of(member) in state.etcd_data and state.is_of_store(self._token)
 
@@ -80,7 +80,7 @@ class Members:
         """Without a quorum: the members to start in order to have one. Refuses if they are too few."""
         expected = self.voters or sorted({*self.with_data, *filter(self.is_unreachable, self.wanted)})
         found = [member for member in expected if self.has_data(member) and member not in self._snapshot.etcd.damaged]
-        self.require_majority(found, expected, "etcd has no quorum and cannot regain it", _BEYOND_REPAIR)
+        self.require_majority(found, expected, "etcd has no quorum and cannot regain it", _NO_QUORUM_REMEDY)
         staying = [member for member in found if member in self.wanted]
         return staying if self.voters and len(staying) >= majority(len(expected)) else found
 
@@ -93,26 +93,22 @@ class Members:
                 remedy = remedy_for(self._snapshot, running, "")
             raise RefusedError(
                 f"{what}: {len(healthy)} of {len(voters)} voters are too few. "
-                f"{self.ailments([member for member in voters if member not in healthy])}",
+                f"{self.problems([member for member in voters if member not in healthy])}",
                 remedy or "Bring these members back, or take those that are dead for good out of the file first.",
                 code=Code.QUORUM,
             )
 
-    def ailments(self, member_names: Collection[str]) -> str:
-        def ailment(member: str) -> str:
+    def problems(self, names: Collection[str]) -> str:
+        def problem(member: str) -> str:
             if host_of(member) in self._snapshot.unobserved:
                 return described(self._snapshot, [host_of(member)])
             if cause := self._snapshot.etcd.damaged.get(member):
                 return f"{member}: {cause}"
             return f"{member}: {'its member is down' if self.has_data(member) else 'it has no data'}"
 
-        return (
-            "; ".join(dict.fromkeys(map(ailment, sorted(member_names)))) + "."
-            if member_names
-            else "No host has etcd's data."
-        )
+        return "; ".join(dict.fromkeys(map(problem, sorted(names)))) + "." if names else "No host has etcd's data."
 
 
-_BEYOND_REPAIR = (
+_NO_QUORUM_REMEDY = (
     "Bring these members back. If they are gone for good, run `keelwright recover` or `keelwright backup restore`."
 )

@@ -1,4 +1,4 @@
-"""The record that the cluster should have."""
+"""Functions that derive one record from another."""
 
 import hashlib
 import json
@@ -48,10 +48,10 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
     for host in document["hosts"]:
         host.get("ssh", {}).pop("identityFile", None)
     filled = ClusterSpec.model_validate(document)
-    if filled.artifacts.source != (founded := defaults.get("artifacts.source", filled.artifacts.source)):
+    if filled.artifacts.source != (original := defaults.get("artifacts.source", filled.artifacts.source)):
         raise RefusedError(
-            f"artifacts.source: the cluster was founded with {founded}, and runs builds that no other source has.",
-            f"Write `source: {founded}`, or leave the field out.",
+            f"artifacts.source: the cluster was created with {original}, and runs builds that no other source has.",
+            f"Write `source: {original}`, or leave the field out.",
             code=Code.OTHER_SOURCE,
         )
     return filled
@@ -83,7 +83,7 @@ def digest_of(spec: ClusterSpec) -> str:
 
 
 def with_stamped_uids(desired: Record, current: Record, snapshot: Snapshot) -> Record:
-    """A newcomer that was forgotten while it was silent still has the UID that it was given then."""
+    """A joining host that was dropped while unreachable keeps the UID that it was given then."""
     hosts = dict(desired.hosts)
     for name in hosts.keys() - current.hosts.keys():
         if name in snapshot.hosts and (identity := snapshot.hosts[name].identity):
@@ -106,7 +106,7 @@ def is_resumed(record: Record, request: Request) -> bool:
 
 
 def opened(desired: Record, request: Request, snapshot: Snapshot, summary: str = "") -> Record:
-    """`wished`, marked as being worked on by this run."""
+    """`desired`, with this run in its history and marked as changing."""
     record = at_stage(desired, Stage.CHANGING) if desired.stage == Stage.SETTLED else desired
     if is_by(record, request):
         return record
@@ -163,12 +163,12 @@ def takes_away(before: ClusterSpec, after: ClusterSpec) -> list[str]:
 
 
 def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
-    """Hosts and masters that `spec` drops stay in the record until they have left."""
+    """Hosts and state replicas that `spec` drops stay in the record until they have left."""
     endpoints = dict.fromkeys((*current.journal.former_endpoints, *endpoints_of(current.spec)))
     served = {*map(str, endpoints_of(spec)), with_port(*spec.main_endpoint)}
     record = current.model_copy(update={"spec": spec, "hosts": _enrolled(spec, current, request)})
     names, addresses = {host.name for host in spec.hosts}, {host.address for host in spec.hosts}
-    # A fenced host whose name or address has gone to another machine can no longer be looked for.
+    # A fenced host whose name or address has gone to another machine can no longer be found.
     places = {(host.name, host.address) for host in spec.hosts}
     fenced = (
         each
@@ -186,9 +186,7 @@ def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
 
 
 def state_replicas_for(record: Record, present: Iterable[str] = ()) -> tuple[str, ...]:
-    return tuple(
-        sorted({*present, *(control_plane.name for control_plane in record.spec.control_planes)} - record.fenced)
-    )
+    return tuple(sorted({*present, *(host.name for host in record.spec.control_planes)} - record.fenced))
 
 
 def _summary(current: Record | None, desired: Record) -> str:

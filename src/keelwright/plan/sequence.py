@@ -1,11 +1,11 @@
-"""Putting steps in a row."""
+"""Ordering steps within a round."""
 
 from collections.abc import Iterable
 
 from keelwright.model import services as named
 from keelwright.model.steps import Step
 
-# Neither of a pair needs the other, so on one host they go together. Each is mapped to the first.
+# Neither of a pair needs the other, so on one host they run together. Each is mapped to the first.
 PAIRED = {named.SCHEDULER: named.CONTROLLER_MANAGER, named.PROXY: named.KUBELET}
 
 
@@ -19,7 +19,7 @@ def in_turn(*groups: Iterable[Step]) -> list[Step]:
 
 
 def one_at_a_time(steps: Iterable[Step]) -> list[Step]:
-    """But for two in a row that do the same to a pair of components."""
+    """Each step waits for the one before it, except that the same action on a pair of components runs together."""
     ordered: list[Step] = []
     earlier: set[str] = set()
     present: set[str] = set()

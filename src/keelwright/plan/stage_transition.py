@@ -1,4 +1,4 @@
-"""How an upgrade or a rotation moves on, once the cluster is as its present stage wants it."""
+"""What an upgrade or a rotation does next, once the cluster has reached its present stage."""
 
 from dataclasses import dataclass, replace
 
@@ -14,12 +14,12 @@ class StageTransition:
     record: Record
     name: str
     reason: str
-    # They run first, in their order.
+    # Checks that run first, in order.
     gates: tuple[Step, ...] = ()
     is_past_return: bool = False
 
     def after(self, earlier: "StageTransition | None") -> "StageTransition":
-        """A stage that needs no work is passed through, and its gates are not lost."""
+        """A stage that needs no work is skipped, but its gates still run."""
         if earlier is None:
             return self
         gates = {step.key: step for step in (*earlier.gates, *self.gates)}
@@ -32,7 +32,7 @@ class StageTransition:
 
 @dataclass(frozen=True)
 class Pause:
-    """The operator's turn."""
+    """The run ends here and waits for the operator."""
 
     cause: str
     remedy: str

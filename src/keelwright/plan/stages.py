@@ -1,4 +1,4 @@
-"""Runs that go through stages. The record names the stage, and the usual course brings the cluster to it."""
+"""Upgrades and rotations go through stages. The record names the stage, and reconciling takes the cluster there."""
 
 from dataclasses import replace
 
@@ -65,7 +65,7 @@ def _repaired(state: HostState, drifts: list[Drift], context: PlanContext) -> Ho
         )
         files |= loaded
     artifacts = state.artifacts | {context.render_context.etcd_binary}
-    # Which programs run follows from the links that were loaded.
+    # Which binaries run follows from the links that were loaded.
     facts = replace(state.facts, containerd=None)
     return replace(
         state, facts=facts, units=units, files=files, artifacts=artifacts, binaries=frozenset(), handover=None

@@ -1,4 +1,4 @@
-"""The evidence that a member's data is damaged, and what follows from it. Members go by their seats."""
+"""The evidence that a member's data is damaged, and what follows from it. Members are identified by name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Evidence:
     agreeing: frozenset[str] = frozenset()
     # Each is two members whose data was seen to differ, which does not say which of them is right.
     differences: frozenset[frozenset[str]] = frozenset()
-    # What etcd said, of those that exit because they cannot read their own files.
+    # etcd's error, for each member that exits because it cannot read its own files.
     unreadable: Mapping[str, str] = field(default_factory=dict)
 
     @property

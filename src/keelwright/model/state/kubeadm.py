@@ -45,7 +45,7 @@ class Inheritance:
 
 
 def digest_of(hosts: Mapping[str, KubeadmHost]) -> str:
-    """Of all that a cluster file was written from."""
+    """A digest of everything that `adopt` wrote the cluster file from."""
     read = [
         (
             name,

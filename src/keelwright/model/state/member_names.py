@@ -1,4 +1,4 @@
-"""Where an etcd member runs. A seat is a host's name, or `HOST_aux1` for one of its auxiliary members."""
+"""Where an etcd member runs. A member has its host's name, or `HOST_aux1` if it is an auxiliary member."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class Slot:
 
     @property
     def first_start(self) -> str:
-        """Holds the member list for a first start, and is the only licence to start without data."""
+        """Holds the member list for a first start, and without it the member does not start with no data."""
         return f"{paths.STATE}/{self.component}-first-start.env"
 
 
@@ -45,7 +45,6 @@ SLOTS = {
 
 
 def member_name_of(host: str, component: str) -> str:
-    """It is also the member's name."""
     return host if component == ETCD else f"{host}{_SEPARATOR}{component.removeprefix(f'{ETCD}-')}"
 
 

@@ -1,4 +1,4 @@
-"""The record: all that a cluster knows about itself and that cannot be observed."""
+"""The record: the cluster's stored state, which holds everything that cannot be observed."""
 
 import hashlib
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class KeyPair(Stored):
 
     public: str
     private: str = Field(repr=False)
-    # For an intermediate authority: a self-signed certificate of the same key, for programs that trust only roots.
+    # For an intermediate CA: a self-signed certificate of the same key, for clients that trust only roots.
     anchor: str | None = None
 
 
@@ -71,7 +71,7 @@ class Keys(Stored):
 
     @property
     def token_keys(self) -> tuple[KeyPair, ...]:
-        """Likewise, those whose tokens are accepted."""
+        """The service-account keys whose tokens are accepted, the oldest first."""
         return tuple(filter(None, (self.former_service_account, self.service_account, self.next_service_account)))
 
 
@@ -103,20 +103,20 @@ class ApiEndpoint(Stored):
 
 
 class Maintenance(Stored):
-    """A `reboot` or a `replace` that is under way."""
+    """A `reboot` or a `replace` in progress."""
 
     kind: Literal["reboot", "replace"]
     # The hosts that are still to do, in their order, each with the boot id that it had.
     hosts: Mapping[str, str]
     discard_data: bool = False
-    # The first host has been emptied, and waits for its owner to reinstall it.
+    # The first host is drained and stopped, and waits for its owner to reinstall it.
     handed_back: bool = False
 
 
 class EtcdRebuild(Stored):
     """A restore or a recovery that is decided, and whose first member does not run yet."""
 
-    # The host that holds the seed, and the component that the seed is named after.
+    # The host that holds the snapshot, and the component that the snapshot is named after.
     origin: str
     seed: str
     bump: int
@@ -145,7 +145,7 @@ class Uncleared(Stored):
 
 
 class Takeover(Stored):
-    """From kubeadm. It is forgotten at the first change afterwards, and the way back with it."""
+    """A takeover from kubeadm. The first change afterwards drops it, and with it the chance to roll back."""
 
     stage: Literal["taking", "taken", "giving-back"]
     # Where kubeadm's members keep their data.
@@ -166,7 +166,7 @@ class Run(Stored):
 
 
 class Journal(Stored):
-    # The file as it was before the last change, and whether that change is still under way.
+    # The file as it was before the last change, and whether that change is still in progress.
     previous: ClusterSpec | None = None
     changing_file: bool = False
     # The last change has taken a host or a role away.
@@ -180,7 +180,7 @@ class Journal(Stored):
     maintenance: Maintenance | None = None
     # Machines that have left the cluster. They are deleted once it is verified without them.
     departed: tuple[Host, ...] = ()
-    # Hosts that were silent while the cluster went on without them. One that answers again is quarantined.
+    # Hosts that were unreachable while the cluster went on without them. One that answers again is quarantined.
     fenced: tuple[Enrolled, ...] = ()
     # Former control-plane nodes. Their copies of the keys are erased once the cluster is verified without them.
     keys_to_erase: tuple[Enrolled, ...] = ()
@@ -217,16 +217,16 @@ class Record(Stored):
     lock_token: int = 0
     stage: Stage
     spec: ClusterSpec
-    # What each field meant, by its dotted path, when left out at the founding.
+    # What each field meant, by its dotted path, when it was left out at bootstrap.
     defaults: Mapping[str, JsonValue]
     # The versions of the container runtime, the CNI plugins and the images, by artifact.
     dependencies: Mapping[str, str] = Field(alias="companions")
     hosts: Mapping[str, Enrolled]
     # The hosts that hold the record, a majority of which decides.
     state_replicas: tuple[str, ...] = Field(alias="keepers")
-    # Names the store. A restore, a recovery and a migration each make a new one.
+    # Identifies the etcd cluster. A restore, a recovery and a migration each create a new one.
     etcd_token: str
-    # No client of an earlier store has seen a revision much above this.
+    # No client of an earlier etcd cluster has seen a revision much above this.
     least_revision: int = 0
     keys: Keys
     journal: Journal = Journal()

@@ -1,4 +1,4 @@
-"""An upgrade that is under way, and what each component runs at each of its stages."""
+"""An upgrade in progress, and what each component runs at each of its stages."""
 
 import re
 from collections.abc import Mapping
@@ -19,12 +19,12 @@ _PACKAGED_CONTAINERD = {"debian12": "1.6", "debian13": "1.7"}
 
 
 class UpgradeStage(StrEnum):
-    """Each names what has reached the new version once the cluster is as the stage wants it."""
+    """Each names what has reached the new version once the cluster has reached the stage."""
 
     STAGING = "staging"
     ETCD_CANARY = "etcd-canary"
     ETCD = "etcd"
-    # In a minor upgrade these three emulate the old minor, so that the old programs can still come back.
+    # In a minor upgrade these three emulate the old minor, so that the old binaries can still come back.
     API_CANARY = "api-server-canary"
     API_SERVERS = "api-servers"
     CONTROLLER_CANARY = "controller-canary"
@@ -62,7 +62,7 @@ class Release(NamedTuple):
 
 
 class Upgrade(Stored):
-    # Those that are still to do. The first is under way.
+    # Those that are still to do. The first is in progress.
     hops: tuple[Hop, ...] = Field(alias="legs")
     stage: UpgradeStage = UpgradeStage.STAGING
     # A flag may suit only one of two releases, so a component keeps its old settings until it has its last version.
@@ -76,12 +76,12 @@ class Upgrade(Stored):
 
     @property
     def is_committed(self) -> bool:
-        """Whether the data may have taken a form that the old release does not know."""
+        """Whether the data may have taken a format that the old release does not know."""
         return self.hops[0].is_minor and (self.stage == UpgradeStage.ETCD or self.has_reached(UpgradeStage.COMMIT))
 
     @property
     def etcd_follows(self) -> bool:
-        """Whether etcd's legs come after those of Kubernetes, as they do when the file names no etcd."""
+        """Whether etcd's hops come after those of Kubernetes, as they do when the file names no etcd."""
         return self.hops[-1].subject == "etcd" and self.before.kubernetes.version != self.after.kubernetes.version
 
     def release(self, component: str, *, is_canary: bool) -> Release | None:

@@ -20,7 +20,7 @@ class TakeOver(ComponentStep):
 
 @dataclass(frozen=True, kw_only=True)
 class GiveBack(ComponentStep):
-    """The reverse."""
+    """Stop our form of a component, and put kubeadm's back. Done when that is ready."""
 
     action = "give-back"
 

@@ -1,4 +1,4 @@
-"""What `--yes` does not cover: a stale file must not cost a machine, data, a service or the API."""
+"""Consent that `--yes` does not give. A stale file must not cost a machine, data, a service or the API."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -74,7 +74,7 @@ def _ufw(spec: ClusterSpec, host: Host, facts: Facts) -> Iterator[str]:
     for protocol in ("tcp", "udp") if host.is_node else ():
         yield f"ufw allow {shlex.quote(_node_ports(spec).replace('-', ':'))}/{protocol}"
     if _speaks_vrrp(spec, host) and facts.distribution in _WITH_AN_OLDER_UFW:
-        peers = (control_plane for control_plane in spec.control_planes if control_plane.name != host.name)
+        peers = (peer for peer in spec.control_planes if peer.name != host.name)
         yield from (f"ufw allow from {address}" for peer in peers for address in peer.addresses.texts)
     elif _speaks_vrrp(spec, host):
         yield "ufw allow proto vrrp from any"

@@ -1,4 +1,4 @@
-"""What speaks against one host for the roles that it is about to take. Each finding follows the host's name."""
+"""Preflight checks of one host for the roles that it is about to take. Each finding is printed after its name."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from keelwright.plan.checks.requirements import bound_by, new_roles
 from keelwright.plan.phases import os_packages
 
 PERMISSIVE_AT_BOOT = "set SELINUX=permissive in /etc/selinux/config, with no enforcing=1 on the kernel's command line"
-# etcd's own advice, which is for the slowest hundredth.
+# etcd's own advice, for the 99th percentile.
 _SLOW_SYNC_SECONDS = 0.010
 _BYTES_FOR_ETCD, _BYTES_FOR_BINARIES, _CONTROL_PLANE_MEMORY = 1 << 30, 1 << 30, 1700 << 20
 
@@ -51,7 +51,7 @@ def warnings(spec: ClusterSpec, host: Host, state: HostState, seen: Inspection) 
             f"{_SLOW_SYNC_SECONDS * 1000:.0f}. Put {paths.STATE} on a faster one."
         )
     if Role.CONTROL_PLANE in roles and seen.memory_bytes < _CONTROL_PLANE_MEMORY:
-        yield f"it has {seen.memory_bytes >> 20} MiB of memory. Give a master 2 GiB."
+        yield f"it has {seen.memory_bytes >> 20} MiB of memory. Give a control-plane node 2 GiB."
     if seen.has_swap:
         yield "it has swap. Pods get none, but etcd and the API server stall if they are swapped out. Turn it off."
     if seen.is_slow_to_resolve_itself:

@@ -1,4 +1,4 @@
-"""What a file would take from a cluster, apart from whole hosts. Each loss has a name by which to accept it."""
+"""What a file would take from a cluster, apart from whole hosts. Each loss has a name for consenting to it."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Whether the hosts are fit for their roles. Everything that speaks against any of them is told at once."""
+"""Preflight checks: whether the hosts are fit for their roles. All problems of all hosts are reported at once."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
     seen = {host.name: (host, snapshot.hosts[host.name]) for host in spec.sorted_hosts if host.name in snapshot.hosts}
     problems, warnings = [], []
     for name, (host, state) in seen.items():
-        problems += [f"{name}: {problem}" for problem in _shortcomings(spec, host, state, snapshot)]
+        problems += [f"{name}: {problem}" for problem in _problems(spec, host, state, snapshot)]
         if inspection := snapshot.inspections.get(name):
             problems += [f"{name}: {each}" for each in joining_node.problems(spec, host, state, inspection)]
             warnings += [f"{name}: {each}" for each in joining_node.warnings(spec, host, state, inspection)]
@@ -36,7 +36,7 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
             (warnings if snapshot.record else problems).extend(f"{name}: {each}" for each in overlaps)
     if spec.network.policy == "enforce" and spec.artifacts.source == "packages":
         problems.append("network.policy: `source: packages` has nothing that enforces it. Write reject or ignore.")
-    problems += (*_twins(seen), *_across_subnets(spec, seen))
+    problems += (*_duplicate_machine_ids(seen), *_across_subnets(spec, seen))
     problems += () if cloud.will_open_ports(spec, snapshot) else _blocked(snapshot, seen)
     served = {endpoint.address for endpoint in RenderContext(snapshot.record.record).vips} if snapshot.record else set()
     for vip in spec.endpoint.addresses.texts if spec.vip and spec.endpoint else ():
@@ -48,10 +48,10 @@ def require_fit_hosts(spec: ClusterSpec, snapshot: Snapshot, own_vips: Collectio
     if snapshot.inspections:
         warnings += _differences(seen)
     if problems:
-        lines = [*problems, *(f"Also worth mending: {warning}" for warning in warnings)]
+        lines = [*problems, *(f"Also worth fixing: {warning}" for warning in warnings)]
         more = [f"And {len(lines) - _MOST_LINES} more."] * (len(lines) > _MOST_LINES)
         raise RefusedError(
-            "\n".join(lines[:_MOST_LINES] + more), "Mend these and run the command again.", code=Code.PREFLIGHT
+            "\n".join(lines[:_MOST_LINES] + more), "Fix these and run the command again.", code=Code.PREFLIGHT
         )
     return tuple(warnings)
 
@@ -63,7 +63,7 @@ def _is_being_taken_over(snapshot: Snapshot) -> bool:
     return snapshot.record.record.shares_hosts_with_kubeadm if snapshot.record else snapshot.inheritance is not None
 
 
-def _shortcomings(spec: ClusterSpec, host: Host, state: HostState, snapshot: Snapshot) -> Iterator[str]:
+def _problems(spec: ClusterSpec, host: Host, state: HostState, snapshot: Snapshot) -> Iterator[str]:
     facts = state.facts
     if facts.architecture not in ARCHITECTURES.values():
         yield f"its processor is {facts.architecture}. Use a machine with {' or '.join(ARCHITECTURES.values())}."
@@ -95,8 +95,8 @@ def _subnet(host: Host, state: HostState) -> IPv4Network:
     return IPv4Network((host.address, state.facts.prefix_length), strict=False)
 
 
-def _twins(seen: _Seen) -> Iterator[str]:
-    """Only where a newcomer is among them: an old fault must not stand in the way of a repair."""
+def _duplicate_machine_ids(seen: _Seen) -> Iterator[str]:
+    """Only if a joining host is among them, since an old fault must not block a repair."""
     by_id = defaultdict(list)
     for name, (_, state) in seen.items():
         by_id[state.facts.machine_id].append(name)
@@ -147,6 +147,6 @@ def _differences(seen: _Seen) -> Iterator[str]:
     own_names = [state.facts.hostname for host, state in seen.values() if host.is_control_plane]
     if repeated := sorted({name for name in own_names if own_names.count(name) > 1}):
         yield (
-            f"Several masters call themselves {repeated[0]}, so a restart of the leading controllers costs 15 s. "
-            "Give each a hostname of its own."
+            f"Several control-plane nodes have the hostname {repeated[0]}, so a restart of the leading controllers "
+            "costs 15 s. Give each a hostname of its own."
         )

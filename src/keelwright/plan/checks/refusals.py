@@ -1,4 +1,4 @@
-"""The reasons for which nothing may be changed."""
+"""Preconditions of a change. Each raises RefusedError."""
 
 from collections.abc import Iterable, Iterator
 
@@ -24,12 +24,12 @@ def described(snapshot: Snapshot, names: list[str]) -> str:
 
 
 def remedy_for(snapshot: Snapshot, names: Iterable[str], if_down: str) -> str:
-    """A host that turned us away is running, and must not be brought back, fenced or recovered from."""
+    """A host that refused the login is running, so the advice for a dead host does not apply to it."""
     return " ".join(dict.fromkeys(snapshot.unobserved[name].remedy or if_down for name in names))
 
 
 def require_all_were_asked(snapshot: Snapshot) -> None:
-    """To be called before anything is made of the absence of a cluster."""
+    """Call this before concluding that there is no cluster."""
     if unknown := sorted(filter(snapshot.is_unreachable, snapshot.unobserved)):
         raise RefusedError(
             f"These hosts could not be asked, and may hold a cluster. {described(snapshot, unknown)}.",
@@ -78,8 +78,8 @@ def require_bootstrap_is_safe(spec: ClusterSpec, snapshot: Snapshot) -> None:
     for name, state in sorted(snapshot.hosts.items()):
         if state.identity or state.record_damaged or state.etcd_data:
             raise RefusedError(
-                f"{name}: it belongs to a cluster, but no master in the file holds that cluster's record.",
-                "Put a master that has it back into the file. Or run `keelwright backup restore`, or `destroy`.",
+                f"{name}: it belongs to a cluster, but no control-plane node in the file holds its record.",
+                "Put a node that has it back into the file. Or run `keelwright backup restore`, or `destroy`.",
                 code=Code.RECORD_LOST,
             )
 
@@ -94,7 +94,7 @@ def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozense
     unreachable = [name for name in record.state_replicas if snapshot.is_unreachable(name) and name not in fenced]
     if len(holding) < majority(len(holding) + len(unreachable)):
         raise RefusedError(
-            f"Only {len(holding)} of the {len(holding) + len(unreachable)} masters that hold the record answer, "
+            f"Only {len(holding)} of the {len(holding) + len(unreachable)} hosts that hold the record answer, "
             f"and a change needs a majority. {described(snapshot, unreachable)}.",
             remedy_for(
                 snapshot,
@@ -206,11 +206,11 @@ def _unsupported_changes(before: Record, after: Record) -> Iterator[str]:
     old, new = before.spec, after.spec
     versions = {(spec.kubernetes.version, spec.etcd.version) for spec in (old, new)}
     if before.stage == Stage.BOOTSTRAP and len(versions) > 1:
-        yield "change the versions of a cluster whose founding is unfinished"
+        yield "change the versions of a cluster whose bootstrap is unfinished"
     if old.kubernetes.api_server.port != new.kubernetes.api_server.port:
         yield "move the API servers to another port"
     if before.stage == Stage.BOOTSTRAP and _layout(old) != _layout(new):
-        yield "change the hosts of a cluster whose founding is unfinished"
+        yield "change the hosts of a cluster whose bootstrap is unfinished"
 
 
 def _layout(spec: ClusterSpec) -> dict[str, tuple[str, ...]]:
@@ -222,7 +222,7 @@ def require_departing_can_be_reset(record: Record, snapshot: Snapshot) -> None:
     departing = record.hosts.keys() - {host.name for host in record.spec.hosts}
     if record.journal.changing_file and record.journal.previous:
         departing |= set(takes_away(record.journal.previous, record.spec)) & record.hosts.keys()
-    require_no_life(snapshot, sorted(filter(snapshot.is_unreachable, departing)), "removed, or to lose a role,")
+    require_dead(snapshot, sorted(filter(snapshot.is_unreachable, departing)), "removed, or to lose a role,")
 
 
 def has_ready_node(snapshot: Snapshot, name: str) -> bool:
@@ -230,9 +230,9 @@ def has_ready_node(snapshot: Snapshot, name: str) -> bool:
     return node is not None and not_ready_because(node) is None
 
 
-def require_no_life(snapshot: Snapshot, unreachable: list[str], fate: str) -> None:
+def require_dead(snapshot: Snapshot, unreachable: list[str], fate: str) -> None:
     """Without SSH a host cannot hand anything over, and its pods would run on beside their successors."""
-    start = f"A host that is to be {fate} is running, but cannot be drained and cleared."
+    start = f"A host that is to be {fate} is running, but cannot be drained and reset."
     if running := [name for name in unreachable if snapshot.unobserved[name].alive]:
         remedy = remedy_for(snapshot, running, RESTORE_SSH_OR_POWER_OFF)
         raise RefusedError(
@@ -246,7 +246,7 @@ def require_no_life(snapshot: Snapshot, unreachable: list[str], fate: str) -> No
 
 
 def require_joining_nodes_answer(before: Record, after: Record, snapshot: Snapshot) -> None:
-    """A silent one would count against the record's majority and etcd's."""
+    """An unreachable one would count against the record's majority and etcd's."""
     known = {name: each.host.roles for name, each in before.hosts.items()}
     joining = [host.name for host in after.spec.hosts if not set(host.roles) <= set(known.get(host.name, ()))]
     if unreachable := [name for name in joining if snapshot.is_unreachable(name)]:

@@ -1,4 +1,4 @@
-"""What speaks against a release, before anything is changed for it."""
+"""Checks of the Kubernetes and etcd versions, before anything is changed for them."""
 
 from collections.abc import Iterator
 
@@ -13,28 +13,28 @@ from keelwright.model.state.upgrades import Upgrade, version_in
 from keelwright.plan.checks.refusals import require_control_plane
 from keelwright.plan.context import PlanContext
 
-# More than any of the programs takes once it is unpacked.
+# More than any of the binaries takes once it is unpacked.
 _BYTES_FOR_A_BINARY = 130 << 20
 
 
 def warnings_or_refusal(desired: Record, snapshot: Snapshot) -> tuple[str, ...]:
-    """For a founding, and for an upgrade that has not touched a component yet. All hosts' shortcomings at once."""
+    """For a bootstrap, and for an upgrade that has not touched a component yet. All problems are reported at once."""
     upgrade = desired.journal.upgrade
     if snapshot.record and (upgrade is None or upgrade.is_prepared or upgrade.going_back):
         return ()
-    problems = list(_of_the_releases(desired, snapshot))
+    problems = list(_version_problems(desired, snapshot))
     if upgrade:
-        require_control_plane(desired, snapshot, "An upgrade needs every master and every etcd host.")
-        problems += _of_the_way(PlanContext(desired, snapshot), upgrade)
+        require_control_plane(desired, snapshot, "An upgrade needs every control-plane node and every etcd host.")
+        problems += _upgrade_problems(PlanContext(desired, snapshot), upgrade)
     if refusals := [each for each in problems if each.severity == "refuse"]:
         if len(refusals) == 1:
             raise RefusedError(refusals[0].message, refusals[0].remedy, code=Code.PREFLIGHT)
         listing = "\n".join(dict.fromkeys(f"{each.message} {each.remedy}" for each in refusals))
-        raise RefusedError(listing, "Mend these and run the command again.", code=Code.PREFLIGHT)
+        raise RefusedError(listing, "Fix these and run the command again.", code=Code.PREFLIGHT)
     return tuple(dict.fromkeys(f"{each.message} {each.remedy}" for each in problems))
 
 
-def _of_the_releases(desired: Record, snapshot: Snapshot) -> Iterator[FailedPrecondition]:
+def _version_problems(desired: Record, snapshot: Snapshot) -> Iterator[FailedPrecondition]:
     spec, upgrade = desired.spec, desired.journal.upgrade
     kubernetes, etcd = spec.kubernetes.version, version_in(spec, "etcd")
     if not spec.etcd.external:
@@ -49,7 +49,7 @@ def _of_the_releases(desired: Record, snapshot: Snapshot) -> Iterator[FailedPrec
                 yield each if each.severity == "warn" else _on(host.name, each.message, each.remedy)
 
 
-def _of_the_way(context: PlanContext, upgrade: Upgrade) -> Iterator[FailedPrecondition]:
+def _upgrade_problems(context: PlanContext, upgrade: Upgrade) -> Iterator[FailedPrecondition]:
     snapshot, spec = context.snapshot, context.record.spec
     running = {status.version for status in snapshot.etcd.statuses.values() if status.version}
     for hop in (hop for hop in upgrade.hops if hop.subject == "etcd"):

@@ -10,7 +10,7 @@ from keelwright.model.state.snapshot import HostState
 
 
 def new_roles(host: Host, state: HostState) -> set[Role]:
-    """Those of whose components it has no files yet. Here every node counts as a worker."""
+    """The roles whose components are not on the host yet. Here every node counts as a worker."""
     wanted = (
         (Role.ETCD, host.is_etcd, ETCD),
         (Role.CONTROL_PLANE, host.is_control_plane, API_SERVER),
@@ -38,7 +38,7 @@ def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | 
 
 
 def ways_of(spec: ClusterSpec, hosts: Sequence[Host], joining: Collection[str]) -> Iterator[Way]:
-    """Those among `hosts` that begin or end at a newcomer."""
+    """The connections among `hosts` that begin or end at a joining host."""
     control_planes = [host for host in hosts if host.is_control_plane]
     members = [host for host in hosts if host.is_etcd]
     nodes = [host for host in hosts if host.is_node]

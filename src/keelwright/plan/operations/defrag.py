@@ -1,4 +1,4 @@
-"""The plan of `etcd defrag`. It needs no API server and writes no record, so it works on a full store."""
+"""`etcd defrag`. It needs no API server and writes no record, so it works when etcd is out of space."""
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.state.member_names import component_of, host_of
@@ -23,7 +23,7 @@ def plan(request: DefragRequest, snapshot: Snapshot) -> Plan:
     refusals.require_record_majority(snapshot.record.record, snapshot, request.fenced)
     members, statuses = PlanContext(snapshot.record.record, snapshot).members, snapshot.etcd.statuses
     if members.is_external:
-        raise RefusedError("The etcd is external, and is its owner's to tend.", code=Code.EXTERNAL_ETCD)
+        raise RefusedError("The etcd is external, so its owner must defragment it.", code=Code.EXTERNAL_ETCD)
     if learners := [name for name, member in members.listed.items() if member.learner]:
         raise RefusedError(
             f"{learners[0]} is still catching up, and defragmenting meanwhile can damage its data.",
@@ -32,7 +32,7 @@ def plan(request: DefragRequest, snapshot: Snapshot) -> Plan:
         )
     if down := [name for name in members.voters or members.wanted if not (members.is_up(name) and name in statuses)]:
         raise RefusedError(
-            f"A member serves nothing while it is defragmented, so all others must be well. {members.ailments(down)}",
+            f"A member serves nothing while it is defragmented, so all must be healthy. {members.problems(down)}",
             "Run `keelwright apply` first.",
             code=Code.QUORUM,
         )

@@ -1,4 +1,4 @@
-"""The plan of `destroy`."""
+"""`destroy`: reset every host, and delete what the provider created."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ def plan_destroy(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[st
     )
     if unreachable:
         raise RefusedError(
-            f"Part of the cluster would live on. {described(snapshot, unreachable)}.",
+            f"Part of the cluster would keep running. {described(snapshot, unreachable)}.",
             remedy_for(snapshot, unreachable, BRING_BACK_OR_FENCE),
             code=Code.UNREACHABLE,
         )

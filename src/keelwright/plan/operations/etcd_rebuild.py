@@ -1,7 +1,7 @@
-"""Putting a new store in the old one's place: what `backup restore` and `recover` have in common.
+"""Replacing the etcd cluster with a new one, which is what `backup restore` and `recover` have in common.
 
-One host holds a snapshot, the seed. Once the record names it, every control plane is stopped and all data is set
-aside. The seed becomes a cluster of one, and the other members join that as they would any other.
+One host holds a snapshot. Once the record names it, every control plane is stopped and all etcd data is set aside.
+The snapshot is restored as a cluster of one member, which the others then join as usual.
 """
 
 from collections.abc import Collection
@@ -30,13 +30,17 @@ from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.render.context import RenderContext
 
-# A new store begins at a revision that follows the clock, faster than any etcd takes writes. So it is above every
-# earlier store, also one of which nothing is left.
+# A new etcd cluster begins at a revision that follows the clock, faster than any etcd takes writes. So it is above
+# that of every earlier one, even one of which nothing is left.
 _EPOCH, _WRITES_A_SECOND = datetime(2025, 1, 1, tzinfo=UTC), 100_000
 # For a clock that is behind.
 _LEAST_BUMP = 1_000_000
-# A master that comes back may have generations that the survivors never saw. This far ahead, ours counts.
+# A returning host may hold generations of the record that the survivors never saw. Ours must be higher.
 _GENERATIONS_AHEAD = 1_000_000
+_KEPT_IN_JOURNAL = (
+    *("history", "former_endpoints", "rotation", "backup"),
+    *("departed", "fenced", "keys_to_erase", "uncleared", "removed_nodes"),
+)
 
 
 class RebuildRequest(Request):
@@ -58,52 +62,37 @@ def unfinished_run(record: Record) -> Run | None:
 
 
 def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
-    """`base` with a new store, without the silent hosts of its control plane, and with no change under way."""
+    """`base` with a new etcd cluster, its unreachable control-plane hosts fenced, and no change in progress."""
     spec = base.spec
     if spec.etcd.external:
         raise RefusedError(
-            "The file names an external etcd, which is its owner's to bring back.",
+            "The file names an external etcd, which its owner must bring back.",
             "Or give hosts the etcd role, restore onto them, and then run `keelwright etcd migrate`.",
             code=Code.EXTERNAL_ETCD,
         )
     restored_member.require_fit_etcd(RenderContext(base))
     require_fit_hosts(spec, snapshot, own_vips={endpoint.address for endpoint in RenderContext(base).vips})
     base = _without_unreachable(request, snapshot, base)
-    old = base.journal
-    journal = Journal(
-        history=old.history,
-        former_endpoints=old.former_endpoints,
-        departed=old.departed,
-        rotation=old.rotation,
-        fenced=old.fenced,
-        keys_to_erase=old.keys_to_erase,
-        uncleared=old.uncleared,
-        removed_nodes=old.removed_nodes,
-        backup=old.backup,
-    )
-    record = base.model_copy(
-        update={
-            "journal": journal,
-            "etcd_token": request.uid("store"),
-            "stage": Stage.CHANGING,
-            "generation": base.generation + _GENERATIONS_AHEAD,
-        }
-    )
+    journal = Journal(**{name: getattr(base.journal, name) for name in _KEPT_IN_JOURNAL})
+    changes = {"etcd_token": request.uid("store"), "generation": base.generation + _GENERATIONS_AHEAD}
+    record = base.model_copy(update={"journal": journal, "stage": Stage.CHANGING, **changes})
     return opened(renewed(with_spec(record, spec, request), request, snapshot.taken), request, snapshot)
 
 
 def require_fenced(snapshot: Snapshot, unreachable: list[str], fenced: Collection[str]) -> None:
     if unfenced := [name for name in unreachable if name not in fenced]:
-        if_down = f"Bring these hosts back. Or see that they stay off, and pass --fenced {' --fenced '.join(unfenced)}."
+        if_down = (
+            f"Bring these hosts back. Or make sure that they stay off, and pass --fenced {' --fenced '.join(unfenced)}."
+        )
         raise RefusedError(
-            f"The old cluster may live on, and then there would be two. {described(snapshot, unfenced)}.",
+            f"The old cluster may still be running, and then there would be two. {described(snapshot, unfenced)}.",
             remedy_for(snapshot, unfenced, if_down),
             code=Code.NOT_FENCED,
         )
 
 
 def seeded(record: Record, snapshot: Snapshot, member: str, revision: int) -> Record:
-    """`record`, deciding that its store is made from the seed of `seat`, which is at `revision`."""
+    """`record`, with the decision to restore etcd from the snapshot on `member`, which is at `revision`."""
     seen = max([revision, record.least_revision, *(status.revision for status in snapshot.etcd.statuses.values())])
     first = max(seen + _LEAST_BUMP, int((snapshot.taken - _EPOCH).total_seconds()) * _WRITES_A_SECOND)
     rebuild = EtcdRebuild(origin=host_of(member), seed=component_of(member), bump=first - revision)
@@ -111,7 +100,7 @@ def seeded(record: Record, snapshot: Snapshot, member: str, revision: int) -> Re
 
 
 def decision(context: PlanContext, preparation: list[Step], reason: str) -> list[list[Step]]:
-    """The rounds from the record that decides it onwards."""
+    """The rounds from the write of that decision onwards."""
     snapshot, record = context.snapshot, context.record
     decide = precautions.point_of_no_return(state_writes.write(snapshot, record, reason, "decided"))
     first = one_at_a_time([*state_writes.copies(snapshot, record), *preparation, decide])
@@ -119,7 +108,7 @@ def decision(context: PlanContext, preparation: list[Step], reason: str) -> list
 
 
 def can_go_on(snapshot: Snapshot, record: Record) -> bool:
-    """Whether the store that an unfinished restore or recovery decided on is there, or can still be made."""
+    """Whether the etcd cluster that an unfinished restore or recovery decided on exists, or can still be restored."""
     members = PlanContext(record, snapshot).members
     if rebuild := record.journal.rebuild:
         state = snapshot.hosts.get(rebuild.origin)
@@ -165,12 +154,12 @@ def _without_unreachable(request: Request, snapshot: Snapshot, record: Record) -
 def _replacement(context: PlanContext) -> list[Step]:
     record, origin = context.record, context.record.journal.rebuild
     assert origin
-    is_born = context.members.has_data(origin.origin) and context.hosts[origin.origin].etcd_store is not None
+    is_restored = context.members.has_data(origin.origin) and context.hosts[origin.origin].etcd_store is not None
     stops: list[Step] = [
-        quarantine(name, state, "nothing of the old store may run", outage=True)
+        quarantine(name, state, "nothing of the old etcd cluster may run", outage=True)
         for name, state in context.hosts.items()
         if (state.etcd_data or state.unit(API_SERVER).manifest or state.unit(ETCD).manifest)
-        and not (is_born and name == origin.origin)
+        and not (is_restored and name == origin.origin)
     ]
     # The file may go back to an older release, and no node may be ahead of its API servers.
     series = Version.parse(record.spec.kubernetes.version).series
@@ -181,10 +170,12 @@ def _replacement(context: PlanContext) -> list[Step]:
         if (running := state.version_of(component)) and Version.parse(running).series > series
     ]
     own = restored_member.preparation(context, origin.origin)
-    if not is_born:
-        own.append(restored_member.birth(context, origin.origin, [origin.origin], origin.bump, origin.seed))
-    done = state_writes.write(context.snapshot, with_journal(record, rebuild=None), "the new store runs", "refounded")
-    announce = AnnounceEtcd(host=origin.origin, reason="members of the old store that come back must stay down")
+    if not is_restored:
+        own.append(restored_member.restore_step(context, origin.origin, [origin.origin], origin.bump, origin.seed))
+    done = state_writes.write(
+        context.snapshot, with_journal(record, rebuild=None), "the new etcd cluster runs", "refounded"
+    )
+    announce = AnnounceEtcd(host=origin.origin, reason="members of the old etcd cluster that come back must stay down")
     own = one_at_a_time([*own, restored_member.first_start(origin.origin), announce, done])
     return in_turn(stops, own)
 
@@ -196,7 +187,7 @@ def _forecast(context: PlanContext) -> list[list[Step]]:
         AddLearner(
             host=host_of(member),
             component=component_of(member),
-            reason="it joins the new store",
+            reason="it joins the new etcd cluster",
             address=render_context.address_of(member),
             voters=(origin.origin,),
         )

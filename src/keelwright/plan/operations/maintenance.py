@@ -1,4 +1,4 @@
-"""`reboot` and `replace`: one host at a time, and only while all the others are as they should be."""
+"""`reboot` and `replace`: one host at a time, and only while all the others are healthy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from keelwright.model.state.member_names import SLOTS, host_of, member_name_of
 from keelwright.model.state.record import Maintenance, Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Cordon, DeleteMachine, Drain, Reboot, Step, Stop
-from keelwright.plan.checks.refusals import described, require_applied_file, require_cluster, require_no_life
+from keelwright.plan.checks.refusals import described, require_applied_file, require_cluster, require_dead
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import handover, state_writes
 from keelwright.plan.phases.baseline import unhealthy_hosts
@@ -63,19 +63,21 @@ def _requested(record: Record, request: _MaintenanceRequest, snapshot: Snapshot)
             return under_way
         raise RefusedError(
             f"A `{under_way.kind}` of {', '.join(under_way.hosts)} is unfinished.",
-            "Finish it with `keelwright apply`, or call it off with `keelwright rollback`.",
+            "Finish it with `keelwright apply`, or cancel it with `keelwright rollback`.",
             code=Code.UNFINISHED,
         )
     if request.discard_data and set(record.state_replicas) <= set(request.hosts):
         raise RefusedError(
-            "That would discard the only copy of the cluster's keys.", "Add a master first.", code=Code.ONLY_COPY
+            "That would discard the only copy of the cluster's keys.",
+            "Add a control-plane node first.",
+            code=Code.ONLY_COPY,
         )
     unreachable = [name for name in request.hosts if name not in snapshot.hosts]
     if isinstance(request, RebootRequest) and unreachable:
         raise RefusedError(
             f"{described(snapshot, unreachable)}.", "Only a host that answers can be rebooted.", code=Code.UNREACHABLE
         )
-    require_no_life(snapshot, list(filter(snapshot.is_unreachable, unreachable)), "replaced")
+    require_dead(snapshot, list(filter(snapshot.is_unreachable, unreachable)), "replaced")
     hosts = {
         name: snapshot.hosts[name].facts.boot_id if name in snapshot.hosts else ""
         for name in _in_order(list(request.hosts), snapshot)
@@ -103,7 +105,7 @@ def _due(context: PlanContext) -> Maintenance | None:
     if context.record.journal.maintenance:
         return context.record.journal.maintenance
     if context.record.journal.upgrade:
-        # Masters may get the image with their new versions. The others get it afterwards.
+        # Control-plane nodes may get the image with their new versions. The other hosts get it afterwards.
         return None
     settings, images = context.record.spec.provider, context.snapshot.images
     builds = {name: wanted_build(settings, context.in_file[name]) for name in context.staying}
@@ -137,7 +139,7 @@ def reinstall_advice(record: Record) -> tuple[str, str] | None:
 
 
 def maintenance_steps(context: PlanContext, work: Maintenance, name: str) -> Iterator[Step]:
-    """With `provider: ssh` a replacement ends once the host is empty."""
+    """With `provider: ssh` a replacement ends once the host is drained and stopped."""
     enrolled, provider = context.record.hosts[name], context.record.spec.provider
     reason = "it is to be rebooted" if work.kind == "reboot" else "it is to be replaced"
     if work.discard_data and enrolled.host.is_etcd:
@@ -185,6 +187,6 @@ def _is_done(work: Maintenance, name: str, snapshot: Snapshot) -> bool:
         return False
     if work.kind == "reboot":
         return state.facts.boot_id != work.hosts[name]
-    # A fresh root file system has no component on it. The record learns that before any is put there.
+    # A fresh root file system has no component on it. That is recorded before any is installed.
     is_fresh = not any(unit.manifest for unit in state.units.values())
     return is_fresh and not (work.discard_data and state.identity)

@@ -1,4 +1,4 @@
-"""`etcd migrate`, up to the cut-over. Until then the source is only read, and going back is lifting the fence."""
+"""`etcd migrate`. Until the cut-over the source is only read, so to cancel is to unblock the API servers."""
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER
@@ -58,7 +58,7 @@ def goal(request: MigrateRequest, snapshot: Snapshot) -> Goal:
 
 
 def begun(request: Request, current: Record, destination: ClusterSpec) -> Record:
-    """The destination's hosts are enrolled, so that they are cleared if it is called off."""
+    """The destination's hosts are enrolled, so that they are reset if the migration is cancelled."""
     if current.stage != Stage.SETTLED:
         raise RefusedError("The last run is unfinished.", "Finish it with `keelwright apply`.", code=Code.UNFINISHED)
     if _without_etcd(current.spec) != _without_etcd(destination):
@@ -118,7 +118,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
     steps = in_turn(opening, [begin])
     steps += _bootstrap(destination, after_key=begin.key)
 
-    cut_over = state_writes.write(snapshot, after, "from here on the way is forward", "cut-over")
+    cut_over = state_writes.write(snapshot, after, "from here on the migration can only be finished", "cut-over")
     steps = in_turn(
         steps,
         [CopyKeys(reason="the bulk is copied while clients still write", destination=after, source=reader)],
@@ -130,7 +130,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
         [precautions.point_of_no_return(cut_over)],
     )
     for name in control_planes:
-        # The first has the processor to itself, which is what ends the pause.
+        # One at a time: the first API server ends the outage, and starts sooner without the others.
         switch = _switch(destination, name)
         steps += [step.waiting_for({steps[-1].key}) for step in switch[:1]] + one_at_a_time(switch)[1:]
     rounds = (_unblocking(source), precautions.machines(destination), steps, [VERIFY_FIRST])
@@ -139,11 +139,11 @@ def plan_in_progress(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
 
 
 def _unblocking(source: PlanContext) -> list[Step]:
-    """Of a fence that a killed run left. The copy begins anew, and clients need not wait for it."""
+    """For API servers that a killed run left blocked. The copy starts again, and clients need not wait for it."""
     copies, steps = state_writes.copies(source.snapshot, source.record), list[Step]()
     for name in (name for name, state in source.hosts.items() if state.is_fenced):
-        lift = UnblockApiServer(host=name, reason="the copy begins anew")
-        steps += one_at_a_time([lift, Start(host=name, component=API_SERVER, reason="it was fenced")])
+        lift = UnblockApiServer(host=name, reason="the copy starts again")
+        steps += one_at_a_time([lift, Start(host=name, component=API_SERVER, reason="it was blocked")])
     return in_turn(copies, steps) if steps else []
 
 
@@ -161,7 +161,7 @@ def _reader(source: PlanContext) -> str | None:
             "Repair it first: `keelwright apply` with the file as it was.",
             code=Code.QUORUM,
         )
-    # A follower that reads the whole store does not hold up the leader's heartbeats.
+    # A follower that reads all the data does not hold up the leader's heartbeats.
     return min(
         filter(members.is_up, members.voters), key=lambda member: (member == members.leader, member), default=None
     )
@@ -205,16 +205,18 @@ def _require_all_reachable(destination: PlanContext) -> None:
 
 
 def _bootstrap(destination: PlanContext, after_key: str) -> list[Step]:
-    """Afresh in every run: it holds nothing of value before the cut-over."""
+    """Every run creates the destination again, since it holds nothing of value before the cut-over."""
     initial_members = [host.name for host in destination.record.spec.etcd_hosts]
     steps: list[Step] = []
     for name in initial_members:
         state, uid = destination.hosts[name], destination.record.hosts[name].uid
         own = restored_member.etcd_upload(destination, name)
         if state.identity and (state.etcd_data or state.unit(ETCD).manifest):
-            own.append(SetAsideEtcd(host=name, reason="it is left from an earlier try", host_uid=uid))
+            own.append(SetAsideEtcd(host=name, reason="it is left from an earlier attempt", host_uid=uid))
         own += restored_member.preparation(destination, name)
-        own.append(restored_member.birth(destination, name, initial_members, destination.record.least_revision, None))
+        own.append(
+            restored_member.restore_step(destination, name, initial_members, destination.record.least_revision, None)
+        )
         steps += [step.waiting_for({after_key}) for step in one_at_a_time(own)]
     return in_turn(steps, map(restored_member.first_start, initial_members))
 
@@ -222,10 +224,10 @@ def _bootstrap(destination: PlanContext, after_key: str) -> list[Step]:
 def _switch(destination: PlanContext, name: str) -> list[Step]:
     def restart(component: str) -> Restart:
         rewrite = destination.drift(name, component).rewrite
-        return Restart(host=name, component=component, reason="it is to use the new etcd", rewrite=rewrite)
+        return Restart(host=name, component=component, reason="it must use the new etcd", rewrite=rewrite)
 
     balancer = [restart(ETCD_BALANCER)] if destination.keeps(name, ETCD_BALANCER) else []
-    # The files come before the fence goes, so that not even a reboot starts it on the old store.
+    # The files are written before the block is lifted, so that not even a reboot starts it on the old etcd.
     rewrites = (destination.drift(name, API_SERVER).rewrite,)
     files = WriteFiles(host=name, reason="they name the new etcd", rewrites=rewrites, label=API_SERVER)
     return [*balancer, files, UnblockApiServer(host=name, reason="the cut-over is recorded"), restart(API_SERVER)]

@@ -1,4 +1,4 @@
-"""`recover`: a new store from the most advanced member that is left."""
+"""`recover`: rebuild etcd from the most advanced surviving member."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -51,19 +51,19 @@ def plan(request: RecoverRequest, snapshot: Snapshot) -> Plan | None:
     refusals.require_same_places(current, desired)
     _require_same_versions(current, desired)
     before = PlanContext(current, snapshot)
-    earlier = _earlier_seeds(request, before)
+    earlier = _earlier_snapshots(request, before)
     survivors = [*_survivors(request, before), *earlier]
-    upgrade = _what_is_left(current, desired)
+    upgrade = _remaining_upgrade(current, desired)
     record = etcd_rebuild.successor(request, snapshot, with_journal(desired, upgrade=None))
     if upgrade:
         kept = {name: getattr(current.journal, name) for name in ("previous", "changing_file", "past_return")}
         if (previous := kept["previous"]) and all(hop.subject != "etcd" for hop in upgrade.hops):
-            # Kubernetes can still go back, and the new store's etcd cannot.
+            # Kubernetes can still go back, and the rebuilt etcd cannot.
             kept["previous"] = previous.model_copy(update={"etcd": desired.spec.etcd})
         record = with_journal(record, upgrade=upgrade, **kept)
     context = PlanContext(record, snapshot)
 
-    # Seeds bear this run's token, so none is older than the run.
+    # The snapshots bear this run's token, so none is older than the run.
     seeds = {member: paths.seed(record.etcd_token, component_of(member)) for member in survivors}
     untried = [member for member, path in seeds.items() if path not in snapshot.hosts[host_of(member)].seeds]
     if untried:
@@ -80,7 +80,7 @@ def plan(request: RecoverRequest, snapshot: Snapshot) -> Plan | None:
         _require_no_newer_backup(snapshot, best, revisions[best], written)
 
     decided = PlanContext(etcd_rebuild.seeded(record, snapshot, best, revisions[best]), snapshot)
-    reason = f"the most advanced survivor is {best}" + (", unless salvaging shows another" if untried else "")
+    reason = f"the most advanced survivor is {best}" + (", unless their snapshots show another" if untried else "")
     rounds = etcd_rebuild.decision(decided, [], reason)
     if untried:
         rounds.insert(0, _snapshot_survivor(context, untried, earlier))
@@ -97,7 +97,9 @@ def _no_record(snapshot: Snapshot) -> RefusedError:
         message = f"These hosts could not be asked for the cluster's keys. {refusals.described(snapshot, running)}."
         return RefusedError(message, refusals.remedy_for(snapshot, running, ""), code=Code.UNREACHABLE)
     return RefusedError(
-        "No master that answers holds the cluster's keys.", "Run `keelwright backup restore`.", code=Code.NO_CLUSTER
+        "No control-plane node that answers holds the cluster's keys.",
+        "Run `keelwright backup restore`.",
+        code=Code.NO_CLUSTER,
     )
 
 
@@ -120,8 +122,8 @@ def _require_no_newer_backup(snapshot: Snapshot, member: str, revision: int, wri
         )
 
 
-def _earlier_seeds(request: RecoverRequest, before: PlanContext) -> dict[str, str]:
-    """By seat. A recovery whose chosen host has died may have set the other survivors' data aside, and left these."""
+def _earlier_snapshots(request: RecoverRequest, before: PlanContext) -> dict[str, str]:
+    """By member. A recovery whose chosen host died may have set the other survivors' data aside, and left these."""
     last = etcd_rebuild.unfinished_run(before.record)
     if last is None or last.command != request.command:
         return {}
@@ -131,12 +133,12 @@ def _earlier_seeds(request: RecoverRequest, before: PlanContext) -> dict[str, st
             component = path.rpartition(".")[2]
             if component in SLOTS and name not in request.distrusted and name not in before.record.fenced:
                 found[member_name_of(name, component)] = path
-    # The new store's own data is later than any of them.
+    # The new etcd cluster's own data is newer than any of them.
     return {} if before.members.with_data else found
 
 
 def _require_same_versions(current: Record, desired: Record) -> None:
-    """But for an etcd that is new enough to raise the revision."""
+    """Only etcd may be newer, by one minor version, so that it can raise the revision."""
     old, new = (Version.parse(version_in(each.spec, "etcd")) for each in (current, desired))
     if desired.spec.kubernetes.version != current.spec.kubernetes.version or not 0 <= new.minor - old.minor <= 1:
         raise RefusedError(
@@ -146,8 +148,8 @@ def _require_same_versions(current: Record, desired: Record) -> None:
         )
 
 
-def _what_is_left(current: Record, desired: Record) -> Upgrade | None:
-    """Kubernetes stays as far as it had come. The new store gets the file's etcd at once, unless that is to follow."""
+def _remaining_upgrade(current: Record, desired: Record) -> Upgrade | None:
+    """Kubernetes keeps its progress. etcd gets the file's version at once, unless that must follow Kubernetes."""
     upgrade = current.journal.upgrade
     if upgrade is None:
         return None
@@ -178,7 +180,7 @@ def _survivors(request: RecoverRequest, before: PlanContext) -> list[str]:
             code=Code.QUORUM,
         )
     survivors = [member for member in members.with_data if host_of(member) not in request.distrusted]
-    # One that could not read its files is salvaged all the same, which shows whether they are of any use.
+    # One that could not read its files is snapshotted all the same, which shows whether they are usable.
     survivors = [member for member in survivors if member not in etcd.damaged or member in etcd.evidence.unreadable]
     if disputing := [member for member in survivors if etcd.evidence.opponents(member).intersection(survivors)]:
         raise RefusedError(

@@ -85,7 +85,7 @@ def _is_resumed(request: RestoreRequest, snapshot: Snapshot, current: Record) ->
 
 
 def _safety_backup(snapshot: Snapshot) -> list[Step]:
-    """A backup of the present store, if that still serves and is sound."""
+    """A backup of the present etcd cluster, if that still serves and is undamaged."""
     if snapshot.record is None or snapshot.record.record.journal.rebuild:
         return []
     present, etcd = PlanContext(snapshot.record.record, snapshot), snapshot.etcd
@@ -131,7 +131,7 @@ def _able_to_read(present: Keys, saved: Keys) -> Keys:
     # A backup's record is copied after its snapshot, and a rotation may have shelved a key in between.
     needed = dict.fromkeys((*saved.encryption, *saved.shelved_encryption))
     lacking = tuple(key for key in needed if key not in present.encryption)
-    # A rotation that is under way has its new key last.
+    # A rotation in progress has its new key last.
     encryption = (present.encryption[0], *lacking, *present.encryption[1:])
     shelved = tuple(key for key in present.shelved_encryption if key not in lacking)
     return present.model_copy(update={"encryption": encryption, "shelved_encryption": shelved})
@@ -141,7 +141,7 @@ def _elsewhere(request: RestoreRequest, snapshot: Snapshot) -> Record:
     """A host that keeps its name keeps its pods' range, which its Node in the backup names."""
     saved = request.backup.record
     _require_old_control_planes_gone(request, saved, request.former)
-    # Masters that came after the backup are known only to the hosts that are left.
+    # Control-plane nodes that joined after the backup are known only to the hosts that are left.
     in_file = {host.name for host in request.spec.hosts}
     later = [name for name in sorted(snapshot.unobserved.keys() - in_file) if snapshot.is_unreachable(name)]
     etcd_rebuild.require_fenced(snapshot, later, request.fenced)
@@ -175,7 +175,7 @@ def _require_old_control_planes_gone(request: RestoreRequest, saved: Record, for
         is_ours = state.identity is not None and state.identity.cluster_uid == saved.cluster_uid
         if is_ours and any(unit.running or unit.starts_at_boot for unit in units):
             raise RefusedError(
-                f"The old cluster lives on: {name} at {saved.hosts[name].host.address} runs it, or will at boot.",
+                f"The old cluster is still there: {name} at {saved.hosts[name].host.address} runs it, or will at boot.",
                 "Run `keelwright destroy` with the old file, or restore in place with it.",
                 code=Code.NOT_FENCED,
             )

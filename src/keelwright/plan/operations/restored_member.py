@@ -1,4 +1,4 @@
-"""A member whose data is made from a snapshot: the first of a restored store, or one of a migration's."""
+"""A member whose data is restored from a snapshot: the first of a rebuilt etcd, or one of a migration's destination."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,12 @@ from keelwright.render.context import RenderContext
 
 def require_fit_etcd(render_context: RenderContext) -> None:
     version = render_context.etcd_binary.version
-    for failed_precondition in (each for each in etcd_problems(version) if each.severity == "refuse"):
-        raise RefusedError(failed_precondition.message, failed_precondition.remedy, code=Code.OLD_ETCD)
+    for problem in (each for each in etcd_problems(version) if each.severity == "refuse"):
+        raise RefusedError(problem.message, problem.remedy, code=Code.OLD_ETCD)
     # 3.4 has no etcdutl.
     if Version.parse(version).series < (3, 5) or not can_bump_revision(version):
         raise RefusedError(
-            f"etcd {version} cannot raise a new store's revision, so clients would keep what they saw in the old one.",
+            f"etcd {version} cannot raise the revision of restored data, so clients would keep stale caches.",
             "Set etcd.version to 3.5.10 or later in the file.",
             code=Code.OLD_ETCD,
         )
@@ -32,18 +32,17 @@ def etcd_upload(context: PlanContext, name: str) -> list[Step]:
 
 
 def preparation(context: PlanContext, name: str) -> list[Step]:
-    """In their order. No etcd runs on the host by then."""
+    """In order. No etcd runs on the host by then."""
     steps: list[Step] = []
     if context.hosts[name].identity is None:
         steps.append(Enroll(host=name, reason="its state disk is blank", identity=identity_of(context.record, name)))
     if context.render_context.runs_pods(name):
-        steps += _ground_for_pods(context, name)
+        steps += _pod_runtime_steps(context, name)
     rewrites = (context.drift(name, ETCD).rewrite,)
     return [*steps, WriteFiles(host=name, reason="its member needs them", rewrites=rewrites)]
 
 
-def _ground_for_pods(context: PlanContext, name: str) -> Iterator[Step]:
-    """In their order."""
+def _pod_runtime_steps(context: PlanContext, name: str) -> Iterator[Step]:
     state, images = context.hosts[name], context.images(name)
     reason = "the member is a pod"
     needed = [artifact for component in UNDER_PODS for artifact in context.drift(name, component).artifacts]
@@ -56,18 +55,16 @@ def _ground_for_pods(context: PlanContext, name: str) -> Iterator[Step]:
             yield Restart(host=name, component=component, reason=reason, rewrite=drift.rewrite)
 
 
-def birth(context: PlanContext, name: str, initial_members: list[str], bump: int, seed: str | None) -> RestoreEtcd:
+def restore_step(context: PlanContext, name: str, members: list[str], bump: int, seed: str | None) -> RestoreEtcd:
     return RestoreEtcd(
         host=name,
-        reason=f"the new store begins at revision {context.record.least_revision}, and old watches relist",
+        reason=f"the new etcd cluster begins at revision {context.record.least_revision}, and old watches relist",
         token=context.record.etcd_token,
-        members=tuple(
-            (initial_member, context.render_context.peer_url(initial_member)) for initial_member in initial_members
-        ),
+        members=tuple((member, context.render_context.peer_url(member)) for member in members),
         bump=bump,
         seed=seed,
     )
 
 
 def first_start(name: str) -> Start:
-    return Start(host=name, component=ETCD, reason="it is a member of the new store")
+    return Start(host=name, component=ETCD, reason="it is a member of the new etcd cluster")

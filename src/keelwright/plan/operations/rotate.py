@@ -1,6 +1,6 @@
-"""What a rotation does to the keys, stage by stage: trust both, switch, retire the old.
+"""`rotate`: trust the old and the new keys, switch to the new, then retire the old.
 
-Every file on a host follows from the keys, so the usual rounds do the rest.
+Every file on a host follows from the keys, so reconciling does the rest.
 """
 
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ from keelwright.plan.recording import is_by, is_resumed, with_journal, with_spec
 from keelwright.plan.request import Goal, Request, Rotated
 from keelwright.plan.stage_transition import Pause, StageTransition
 
-_WHO_MUST_FOLLOW = {
-    "ca": "Both authorities are trusted, and the new one signs. Outside clients need a new `keelwright kubeconfig`, "
+_CLIENT_ADVICE = {
+    "ca": "Both CAs are trusted, and the new one signs. Outside clients need a new `keelwright kubeconfig`, "
     "and pods that started earlier need a restart.",
     "service-account-key": "Both keys are trusted, and the new one signs. Tokens in Secrets and outside the cluster "
     "need to be made again, and pods that started earlier need a restart or an hour to get a new token.",
@@ -131,29 +131,29 @@ def next_stage(record: Record, context: PlanContext, request: Request) -> StageT
             with_journal(record, rotation=None, uncleared=uncleared), "rotated", f"the old {what} is gone"
         )
     asked = request if isinstance(request, RotateRequest) else None
-    if rotation.stage == "switched" and subject in _WHO_MUST_FOLLOW and not (asked and asked.finish):
+    if rotation.stage == "switched" and subject in _CLIENT_ADVICE and not (asked and asked.finish):
         remedy = f"Then run `keelwright rotate {subject} --finish`."
-        return Pause(_WHO_MUST_FOLLOW[subject], remedy, is_at_rest=True) if asked and asked.subject == subject else None
-    require_control_plane(record, snapshot, "A master or a member that is left behind could not follow the rotation.")
+        return Pause(_CLIENT_ADVICE[subject], remedy, is_at_rest=True) if asked and asked.subject == subject else None
+    require_control_plane(record, snapshot, "A control-plane node or an etcd member would miss the rotation.")
     if rotation.stage == "trusting":
         later = rotation.model_copy(update={"stage": "switched", "trusted_since": snapshot.taken})
         if "ca" in parts:
-            # Or whoever has an old record could derive the keys of the new certificates.
+            # Otherwise whoever has an old record could derive the keys of the new certificates.
             keys = renewed(record, request, snapshot.taken, in_any_case=True).keys
         return StageTransition(
-            _at(record, later, _switched(keys, parts)), "switch", f"all trust the new {what}, so it can be used"
+            _at(record, later, _switched(keys, parts)), "switch", f"every host trusts the new {what}, so it can be used"
         )
     gates: tuple[Step, ...] = ()
     if "ca" in parts and rotation.trusted_since:
         reason, command = "a pod reads the CA bundle only as it starts", f"rotate {subject} --finish"
         gates += (CheckPodTrust(reason=reason, trusted_since=rotation.trusted_since, command=command),)
     if "encryption-key" in parts:
-        gates += (RewriteSecrets(reason="none may need the old key any more", key_name=keys.encryption[0].name),)
+        gates += (RewriteSecrets(reason="no Secret may still need the old key", key_name=keys.encryption[0].name),)
     later = rotation.model_copy(update={"stage": "retiring"})
     return StageTransition(
         _at(record, later, _retired(keys, parts)),
         "retire",
-        f"the old {what} is trusted no more",
+        f"the old {what} is no longer trusted",
         gates,
         is_past_return=True,
     )
@@ -181,8 +181,8 @@ def _trusting_both(record: Record, request: RotateRequest, parts: tuple[str, ...
     if "ca" in parts:
         if fresh.authorities[Trust.KUBERNETES].public == keys.authorities[Trust.KUBERNETES].public:
             raise RefusedError(
-                "pki.ca: this authority signs already, so a rotation would retire nothing.",
-                "Put its successor into the file, or remove the field to get an authority of the cluster's own.",
+                "pki.ca: this CA signs already, so a rotation would retire nothing.",
+                "Put its successor into the file, or remove the field to get a generated CA.",
                 code=Code.SAME_AUTHORITY,
             )
         changes["next_authorities"] = fresh.authorities

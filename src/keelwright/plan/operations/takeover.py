@@ -1,4 +1,4 @@
-"""Taking a cluster over from kubeadm, one component of one host at a time, and giving it back.
+"""The takeover from kubeadm, one component of one host at a time. `apply` begins it, and `rollback` reverses it.
 
 The kubelets go first, since our API servers check the certificates that kubelets show, and kubeadm's sign their own.
 """
@@ -52,7 +52,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot) -> Plan | None:
         return None
     if unreachable := sorted(current.hosts.keys() - snapshot.hosts.keys() - request.fenced):
         raise RefusedError(
-            f"Between kubeadm and Keelwright, every host must answer. {described(snapshot, unreachable)}.",
+            f"Every host must answer during a takeover or its rollback. {described(snapshot, unreachable)}.",
             remedy_for(snapshot, unreachable, BRING_BACK_OR_FENCE),
             code=Code.UNREACHABLE,
         )
@@ -82,7 +82,7 @@ def undo(record: Record, error_code: str) -> Undo | None:
 
 
 def forgotten_once_changed(desired: Record, current: Record) -> Record:
-    """What is parked describes the cluster as it was taken over."""
+    """kubeadm's parked files describe the cluster as it was taken over, so any change ends the chance to go back."""
     work = desired.journal.maintenance
     is_same = (desired.spec, desired.keys) == (current.spec, current.keys) and not (work and work.kind == "replace")
     return desired if is_same and not desired.journal.migration else recording.with_journal(desired, takeover=None)
@@ -99,7 +99,7 @@ def _first_plan(request: Request, snapshot: Snapshot) -> Plan:
             "The cluster is kubeadm's."
             if is_live
             else "takeover: no host in the file belongs to a cluster of kubeadm.",
-            "`keelwright apply` takes it over." if is_live else "To found a new cluster, remove that line.",
+            "`keelwright apply` takes it over." if is_live else "To create a new cluster, remove that line.",
             code=Code.NO_CLUSTER,
         )
     require_bootstrap_is_safe(request.spec, snapshot)
@@ -129,7 +129,7 @@ def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
     wanted = cluster.cluster_objects(context.render_context)
     bindings = ApplyObjects(reason="our API servers need a role to reach kubelets", apply=tuple(wanted.items()))
     turns = [
-        _guarded(context, TakeOver(host=name, component=component, reason="it is kubeadm's", rewrite=drift.rewrite))
+        _guarded(context, TakeOver(host=name, component=component, reason="kubeadm runs it", rewrite=drift.rewrite))
         for component, name in _turns(context, _ORDER)
         for drift in [context.drift(name, component)]
         if component in context.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
@@ -141,7 +141,9 @@ def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
         ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in context.hosts
     ]
     ending.append(
-        state_writes.write(snapshot, _at(record, "taken"), "all is ours, and `rollback` gives it back", "taken")
+        state_writes.write(
+            snapshot, _at(record, "taken"), "the takeover is complete, and `rollback` can reverse it", "taken"
+        )
     )
     others = (step for step in turns if step not in halfway)
     rounds = (
@@ -154,7 +156,7 @@ def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
 
 
 def _groundwork(context: PlanContext, name: str) -> Iterator[Step]:
-    """All that can stand beside kubeadm's."""
+    """Everything that can be installed while kubeadm's components run."""
     state, drifts = context.hosts[name], context.drifts[name]
     if state.identity is None:
         yield Enroll(host=name, reason="its state disk is blank", identity=recording.identity_of(context.record, name))
@@ -189,7 +191,7 @@ def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
         if _PKI in states[name].parked
     ]
     turns = [
-        _guarded(context, GiveBack(host=name, component=component, reason="it was kubeadm's"))
+        _guarded(context, GiveBack(host=name, component=component, reason="kubeadm ran it before"))
         for component, name in _turns(context, _ORDER[::-1])
         if component in states[name].parked
     ]
@@ -197,11 +199,11 @@ def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     steps += [*(replace(step, guard=None) for step in halfway), *(step for step in turns if step not in halfway)]
     ours = (path for path, each in (snapshot.kube.objects if snapshot.kube else {}).items() if cluster.is_ours(each))
     if bindings := tuple(ours):
-        steps.append(ApplyObjects(reason="they were for Keelwright", apply=(), delete=bindings))
-    # The record goes last: it is what tells a rerun that there is more to do.
+        steps.append(ApplyObjects(reason="only Keelwright needed them", apply=(), delete=bindings))
+    # The record goes last, because it tells a rerun that there is more to do.
     for name in sorted(context.hosts, key=lambda name: name in record.state_replicas):
         if states[name].holds_anything:
-            steps.append(Withdraw(host=name, reason="it is kubeadm's again", host_uid=states[name].uid))
+            steps.append(Withdraw(host=name, reason="kubeadm runs it again", host_uid=states[name].uid))
     return Plan((tuple(one_at_a_time(steps)),))
 
 

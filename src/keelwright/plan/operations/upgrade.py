@@ -1,4 +1,4 @@
-"""What a changed version does to the record, and the way from each stage of an upgrade to the next."""
+"""Upgrades, which `apply` begins when a version changes: their hops, their stages and the gates between those."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -70,7 +70,7 @@ def with_upgrade(current: Record, changed: Record, *, etcd_follows: bool = False
 
 
 def _without_pending_etcd(upgrade: Upgrade, spec: ClusterSpec) -> Upgrade | None:
-    """For a file that has come to name the etcd that still runs, while Kubernetes is under way."""
+    """For a file that is edited during the Kubernetes upgrade to pin the etcd version that still runs."""
     hops = tuple(hop for hop in upgrade.hops if hop.subject == "kubernetes")
     if not (upgrade.etcd_follows and hops):
         return None
@@ -92,7 +92,7 @@ def _back_after_etcd(resting: Record, upgrade: Upgrade, spec: ClusterSpec) -> Up
 def no_way_back(record: Record, cause: str) -> RefusedError:
     backup = record.journal.backup or "BACKUP"
     return RefusedError(
-        f"{cause}: the data may have a form that the older release does not know.",
+        f"{cause}: the data may have a format that the older release does not know.",
         f"Go forward. Or put the old version into the file and run `keelwright backup restore {backup}`, "
         "which loses what was written since.",
         code=Code.PAST_RETURN,
@@ -100,7 +100,7 @@ def no_way_back(record: Record, cause: str) -> RefusedError:
 
 
 def between_hops(spec: ClusterSpec, upgrade: Upgrade) -> ClusterSpec:
-    """`spec` with the versions and the settings that all components have between two legs."""
+    """`spec` with the versions and the settings that all components have between two upgrade hops."""
     sections: dict[str, object] = {}
     for subject in _SUBJECTS:
         if hop := next((hop for hop in upgrade.hops if hop.subject == subject), None):
@@ -129,10 +129,14 @@ def next_stage(
         return pause
     if position + 1 == len(stages):
         return _next_hop(record, upgrade)
-    require_control_plane(record, context.snapshot, "A master or a member that is left behind would break the skew.")
+    require_control_plane(
+        record,
+        context.snapshot,
+        "A control-plane node or an etcd member that misses the upgrade would break the version skew policy.",
+    )
     later = upgrade.model_copy(update={"stage": stages[position + 1], "is_prepared": True})
     if stage == UpgradeStage.STAGING and record.journal.past_return:
-        # What came before cannot be undone. This leg can.
+        # What came before cannot be undone. This hop can.
         record = with_journal(record, previous=between_hops(record.spec, upgrade), past_return=False)
     commits = later.is_committed and not upgrade.is_committed
     record, reason = with_journal(record, upgrade=later), f"{hop}: {_MEANING[later.stage]}"
@@ -166,7 +170,7 @@ def first_checks(context: PlanContext, options: UpgradeOptions) -> list[Step]:
 
 
 def _stages(record: Record, upgrade: Upgrade) -> list[UpgradeStage]:
-    """A lone member is no canary: there is nobody to keep the cluster at the old minor."""
+    """A single member cannot be a canary, since no other would keep the cluster at the old minor."""
     has_canary = len(RenderContext(record).member_names) > 1 or upgrade.stage == UpgradeStage.ETCD_CANARY
     return [each for each in STAGES[upgrade.hops[0].subject] if has_canary or each != UpgradeStage.ETCD_CANARY]
 
@@ -205,17 +209,17 @@ def _gates(context: PlanContext, upgrade: Upgrade, options: UpgradeOptions) -> t
     if upgrade.stage == UpgradeStage.STAGING:
         checks = _v2_checks(context, upgrade)
         if upgrade.etcd_follows and upgrade.hops[0].subject == "etcd":
-            checks.insert(0, Verify(reason="what came before is proved before etcd changes"))
+            checks.insert(0, Verify(reason="the Kubernetes upgrade is verified before etcd changes"))
         return (*checks, *_preparation(context, upgrade, options))
-    proof = Verify(reason="the canary is judged by behaviour before any other host follows")
+    verify = Verify(reason="the canary is verified before any other host follows")
     if upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
         rivals = tuple(name for name in control_planes if name != canary)
         leads = (
-            TakeLead(host=canary, component=component, reason="one that stands by proves nothing", rivals=rivals)
+            TakeLead(host=canary, component=component, reason="a standby cannot be verified", rivals=rivals)
             for component in (named.CONTROLLER_MANAGER, named.SCHEDULER)
         )
-        return (*(leads if rivals else ()), proof)
-    return (proof,) if upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY) else ()
+        return (*(leads if rivals else ()), verify)
+    return (verify,) if upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY) else ()
 
 
 def _preparation(context: PlanContext, upgrade: Upgrade, options: UpgradeOptions) -> list[Step]:
@@ -231,7 +235,7 @@ def _preparation(context: PlanContext, upgrade: Upgrade, options: UpgradeOptions
 
 
 def _v2_checks(context: PlanContext, upgrade: Upgrade) -> list[Step]:
-    """Just before etcd's leg. If that is the next of etcd's, also at the very start, while nothing has changed."""
+    """Just before the etcd hop, and for the first etcd hop also at the very start, while nothing has changed."""
     hops = upgrade.hops[:1] if upgrade.is_prepared else upgrade.hops
     hop = next((hop for hop in hops if hop.subject == "etcd"), None)
     if not (hop and hop.is_minor and ETCD_SERIES[Version.parse(hop.new).series].drops_v2_store):

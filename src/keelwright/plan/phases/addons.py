@@ -38,9 +38,9 @@ class AddonWork:
             self._control_plane = min(
                 control_planes, key=lambda name: self._helm not in context.staying[name].artifacts
             )
-            # No refusal, which would hold up every repair of the hosts.
+            # A refusal would hold up every repair of the hosts.
             self.warnings += (
-                f"The add-on {name} is left as it is: what the cluster notes of it is damaged, or from a newer "
+                f"The add-on {name} is left as it is: its stored state is damaged, or from a newer "
                 f"Keelwright. Upgrade Keelwright, or delete the ConfigMap {entry_name(name)} in kube-system."
                 for name in sorted(self._state.unreadable)
             )
@@ -75,11 +75,11 @@ class AddonWork:
         state = self._context.staying[self._control_plane]
         if needs_helm and self._helm not in state.artifacts:
             architecture = state.facts.architecture
-            delivery = Upload(
+            upload = Upload(
                 host=self._control_plane, reason="it runs helm", artifact=self._helm, architecture=architecture
             )
             # All wait for it, so that those of a parallel group begin together.
-            self.steps = [delivery, *(step.waiting_for({delivery.key}) for step in self.steps)]
+            self.steps = [upload, *(step.waiting_for({upload.key}) for step in self.steps)]
 
     def _add(self, steps: list[AddonStep], after: set[str]) -> set[str]:
         for step in steps:
@@ -95,7 +95,7 @@ class AddonWork:
         cause = self._cause(addon, entry)
         if cause is None:
             if entry.bootstrap_only != addon.bootstrap_only:
-                reason = "it is left to others from now on" if addon.bootstrap_only else "the file governs it again"
+                reason = "others manage it from now on" if addon.bootstrap_only else "the file manages it again"
                 noted = entry.model_copy(update={"bootstrap_only": addon.bootstrap_only})
                 yield RecordAddon(reason=reason, entry=noted, control_plane=self._control_plane)
             return
@@ -127,7 +127,7 @@ class AddonWork:
 
     def _cause(self, addon: Addon, entry: Entry) -> str | None:
         if entry.attempt:
-            return "its last change was cut short"
+            return "its last change was interrupted"
         if addon.bootstrap_only and entry.digest:
             return None
         if entry.digest == addon.digest:
@@ -145,14 +145,14 @@ class AddonWork:
 
     def _removal(self, entry: Entry, reason: str) -> RemoveAddon:
         if entry.bootstrap_only:
-            reason = "it is only forgotten, since it was left to others"
+            reason = "others manage it, so only its stored state is deleted"
         elif entry.found_revision and self._request.goes_back:
             reason = f"its release was taken over, and goes back to revision {entry.found_revision}"
             entry = entry.model_copy(update={"digest": None, "attempt": Attempt(revision=entry.found_revision)})
         return RemoveAddon(reason=reason, entry=self._sparing(entry), control_plane=self._control_plane)
 
     def _sparing(self, entry: Entry) -> Entry:
-        """Going back must not cost what the cluster had before."""
+        """A rollback must not delete objects that the cluster had before the add-on."""
         if not self._request.goes_back:
             return entry
         own = tuple(path for path in entry.paths if without_version(path) not in entry.found_paths)

@@ -1,4 +1,4 @@
-"""The steps that disturb nothing that works: deliver, write, start, reload. They run side by side."""
+"""The steps that disturb no working component: upload, write, start, reload. They run in parallel."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -51,8 +51,8 @@ _AFTER_OWN = {
 }
 _AFTER_ALL = {named.ETCD_BALANCER: named.ETCD, named.API_BALANCER: named.API_SERVER}
 
-# Ends the founding. From here on a write can be acknowledged, so no member may start empty.
-_FOUNDED = WriteRecord.key_of(None, Stage.CHANGING)
+# Ends the bootstrap. From here on a write can be acknowledged, so no member may start empty.
+_BOOTSTRAPPED = WriteRecord.key_of(None, Stage.CHANGING)
 
 
 class BringUp:
@@ -61,22 +61,22 @@ class BringUp:
         self._render_context, self._record = context.render_context, context.record
         self._hosts, self._kube = context.staying, context.snapshot.kube
         # By component, then by host: the step after which it is ready.
-        self._risers: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
+        self._starts: dict[str, dict[str, ComponentStep]] = defaultdict(dict)
         for host, drifts in context.drifts.items():
             for drift in drifts:
-                step = _riser(drift)
+                step = _start_step(drift)
                 if self._awaits_drain(drift):
                     step = Start(host=host, component=drift.component, reason="the node cannot be drained without it")
-                # What is leaving is kept informed, and is never started.
-                # Its haproxy is not: every server that it learns of may have to be restarted after a handover.
-                is_news = isinstance(step, Reload) and drift.component != named.API_BALANCER
-                if step and (context.keeps(host, drift.component) or is_news):
-                    self._risers[drift.component][host] = step
+                # A departing component is reloaded, but never started.
+                # Its haproxy is not reloaded: every server that it learns of may have to be restarted after a handover.
+                is_reload = isinstance(step, Reload) and drift.component != named.API_BALANCER
+                if step and (context.keeps(host, drift.component) or is_reload):
+                    self._starts[drift.component][host] = step
 
     def steps(self) -> Iterator[Step]:
         yield from self._groundwork()
         for component in named.COMPONENTS:
-            yield from self._rising(component)
+            yield from self._starting(component)
             if component == named.AUXILIARIES[-1]:
                 yield from self._joins.steps
                 yield from self._end_of_bootstrap()
@@ -86,19 +86,17 @@ class BringUp:
                 yield from self._images(self._nodes())
 
     def steps_to_quorum(self) -> Iterator[Step]:
-        """Nothing else can be judged or become ready until etcd has a leader."""
-        member_names = self._context.members.revivable
+        """Nothing else can be checked or become ready until etcd has a leader."""
+        members = self._context.members.revivable
         yield from self._groundwork()
-        carriers = [
-            name for name in self._hosts if self._render_context.runs_pods(name) and name in map(host_of, member_names)
+        pod_hosts = [
+            name for name in self._hosts if self._render_context.runs_pods(name) and name in map(host_of, members)
         ]
-        yield from (step for each in named.UNDER_PODS for step in self._rising(each) if step.host in carriers)
-        yield from self._images(carriers)
+        yield from (step for each in named.UNDER_PODS for step in self._starting(each) if step.host in pod_hosts)
+        yield from self._images(pod_hosts)
         for component in SLOTS:
-            yield from (
-                step for step in self._rising(component) if member_name_of(step.host, component) in member_names
-            )
-        for member in member_names:
+            yield from (step for step in self._starting(component) if member_name_of(step.host, component) in members)
+        for member in members:
             if member not in self._context.members.wanted:
                 reason = "it is leaving, but the quorum needs it"
                 yield Start(host=host_of(member), component=component_of(member), reason=reason)
@@ -109,9 +107,9 @@ class BringUp:
         yield from self._uploads()
         yield from self._empty_starts()
 
-    def _rising(self, component: str) -> Iterator[ComponentStep]:
-        for step in self._risers[component].values():
-            if component in named.AUXILIARIES and self._is_unborn(member_name_of(step.host, component)):
+    def _starting(self, component: str) -> Iterator[ComponentStep]:
+        for step in self._starts[component].values():
+            if component in named.AUXILIARIES and self._waits_to_join(member_name_of(step.host, component)):
                 continue
             guard = step.guard
             if isinstance(step, Reload) and (backend := _AFTER_ALL.get(component)):
@@ -123,8 +121,8 @@ class BringUp:
     def _awaits_drain(self, drift: Drift) -> bool:
         return drift.component == named.CONTAINERD and must_start_unchanged(self._context, drift.host)
 
-    def _is_unborn(self, member: str) -> bool:
-        """An auxiliary member is no founder. It joins once its host's own member leads."""
+    def _waits_to_join(self, member: str) -> bool:
+        """An auxiliary member is not an initial member. It joins once its host's own member leads."""
         return not (self._context.members.has_data(member) or member in self._joins.gates)
 
     def _identity_and_files(self, name: str) -> Iterator[Step]:
@@ -136,12 +134,12 @@ class BringUp:
                 host=name, reason="it should know who holds the record", state_replicas=state_replicas, after=enrolled
             )
         if (state.record or state.record_damaged) and name not in self._record.state_replicas:
-            yield DropRecord(host=name, reason="only masters hold the keys")
+            yield DropRecord(host=name, reason="only control-plane nodes hold the keys")
         if state.is_fenced:
-            # Until its files are written and its balancer has read them, they may name another store.
-            balancer = self._risen(named.ETCD_BALANCER, name)
+            # Until its files are written and its balancer has read them, they may name another etcd cluster.
+            balancer = self._ready(named.ETCD_BALANCER, name)
             yield UnblockApiServer(
-                host=name, reason="no migration is under way", after=balancer | {WriteFiles.key_of(name)}
+                host=name, reason="no migration is in progress", after=balancer | {WriteFiles.key_of(name)}
             )
         writable = (drift for drift in self._kept(name) if not (drift.effect or self._awaits_drain(drift)))
         quiet = [drift.rewrite for drift in writable if drift.needs_writing]
@@ -164,7 +162,7 @@ class BringUp:
         ]
         rank = named.COMPONENTS.index(named.CONTAINERD)
         wanted += [(rank, artifact, name) for name in self._nodes() for artifact in self._context.images(name)]
-        # For backups, which a master takes wherever etcd runs.
+        # For backups, which a control-plane node takes wherever etcd runs.
         control_planes = self._context.hosts_running(named.API_SERVER)
         wanted += [(len(named.COMPONENTS), self._render_context.etcd_binary, name) for name in control_planes]
         for name in self._hosts:
@@ -188,13 +186,10 @@ class BringUp:
             if not (named.ETCD in state.etcd_data | state.may_start_empty or host.name in self._joins.gates):
                 yield AllowEmptyStart(
                     host=host.name,
-                    reason="it is a founding member",
-                    members=tuple(
-                        (initial_member.name, self._render_context.peer_url(initial_member.name))
-                        for initial_member in initial_members
-                    ),
+                    reason="it is an initial member",
+                    members=tuple((each.name, self._render_context.peer_url(each.name)) for each in initial_members),
                     token=self._record.etcd_token,
-                    after=frozenset(Enroll.key_of(initial_member.name) for initial_member in initial_members),
+                    after=frozenset(Enroll.key_of(each.name) for each in initial_members),
                 )
 
     def _end_of_bootstrap(self) -> Iterator[Step]:
@@ -204,25 +199,25 @@ class BringUp:
             name, component = host_of(member), component_of(member)
             is_initial_member = component == named.ETCD and not members.has_data(member)
             if is_initial_member or component in self._hosts[name].may_start_empty or member in self._joins.gates:
-                reason, after = "its member has data of its own", self._risen(component, name)
+                reason, after = "its member has data of its own", self._ready(component, name)
                 forbidding.append(ForbidEmptyStart(host=name, component=component, reason=reason, after=after))
         yield from forbidding
         if bootstrap:
             yield WriteRecord(
-                reason="etcd is founded",
+                reason="etcd is bootstrapped",
                 record=at_stage(self._record, Stage.CHANGING),
                 holders=self._record.state_replicas,
-                after=self._risen(named.ETCD) | {step.key for step in forbidding},
+                after=self._ready(named.ETCD) | {step.key for step in forbidding},
             )
 
     def _objects(self) -> Iterator[Step]:
-        after = self._risen(named.API_SERVER)
+        after = self._ready(named.API_SERVER)
         live = self._kube.objects if self._kube else {}
         wanted = cluster.cluster_objects(self._render_context, (state.facts for state in self._hosts.values()))
         apply = tuple((path, each) for path, each in wanted.items() if not cluster.holds(live.get(path), each))
         delete = tuple(path for path, each in live.items() if path not in wanted and cluster.is_ours(each))
         if apply or delete:
-            reason = "role bindings and DNS are not as they should be"
+            reason = "role bindings or DNS differ from the desired state"
             # DNS that is serving must not be told to use an image that the nodes lack.
             loaded = {LoadImages.key_of(name) for name in self._nodes()} if cluster.DNS_DEPLOYMENT in live else set()
             yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after | loaded)
@@ -239,8 +234,8 @@ class BringUp:
             present = self._hosts[name].images
             lacking = tuple(each for each in self._context.images(name) if not present >= set(images_in(each)))
             if lacking:
-                delivered = {Upload.key_of(name, str(each)) for each in lacking}
-                after = self._risen(named.CONTAINERD, name) | delivered
+                uploaded = {Upload.key_of(name, str(each)) for each in lacking}
+                after = self._ready(named.CONTAINERD, name) | uploaded
                 yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking, after=after)
 
     def _prerequisites(self, step: ComponentStep) -> frozenset[str]:
@@ -250,37 +245,37 @@ class BringUp:
         carries_pods = self._render_context.runs_pods(host)
         if carries_pods and component == named.KUBELET:
             # The control plane waits for it, so it waits for no API.
-            return frozenset(keys | {LoadImages.key_of(host)} | self._node_risen(host, named.UNDER_PODS[:-1]))
+            return frozenset(keys | {LoadImages.key_of(host)} | self._ready_on(host, named.UNDER_PODS[:-1]))
         if carries_pods and component in named.POD_COMPONENTS:
-            keys |= {LoadImages.key_of(host), *self._node_risen(host, named.UNDER_PODS)}
-        keys |= self._node_risen(host, _AFTER_OWN.get(component, ()))
+            keys |= {LoadImages.key_of(host), *self._ready_on(host, named.UNDER_PODS)}
+        keys |= self._ready_on(host, _AFTER_OWN.get(component, ()))
         if component in _AFTER_ALL:
-            keys |= self._risen(_AFTER_ALL[component])
+            keys |= self._ready(_AFTER_ALL[component])
         if component in SLOTS:
             keys.add(self._joins.gates.get(member_name_of(host, component), AllowEmptyStart.key_of(host)))
         elif component == named.API_SERVER:
-            keys |= {_FOUNDED, UnblockApiServer.key_of(host)}
+            keys |= {_BOOTSTRAPPED, UnblockApiServer.key_of(host)}
         elif component == named.KUBELET:
             keys |= {LoadImages.key_of(host), ConfigureNode.key_of(host)}
             if not self._hosts[host].unit(component).starts_at_boot:
                 # A connection to a Service that opens before kube-proxy has its rules hangs, CoreDNS's for 30 s.
-                keys |= self._risen(named.PROXY, host)
+                keys |= self._ready(named.PROXY, host)
         elif component == named.PROXY:
             keys.add(ConfigureNode.key_of(host))
         elif component == named.KEEPALIVED and isinstance(step, Start):
             # One that its peers do not know of hears nothing from them, and takes the address too.
-            keys |= {peer.key for peer in self._risers[component].values() if isinstance(peer, Reload)}
+            keys |= {peer.key for peer in self._starts[component].values() if isinstance(peer, Reload)}
         return frozenset(keys)
 
-    def _node_risen(self, host: str, components: Iterable[str]) -> set[str]:
-        return {key for component in components for key in self._risen(component, host)}
+    def _ready_on(self, host: str, components: Iterable[str]) -> set[str]:
+        return {key for component in components for key in self._ready(component, host)}
 
-    def _risen(self, component: str, host: str | None = None) -> frozenset[str]:
-        risers = self._risers[component]
+    def _ready(self, component: str, host: str | None = None) -> frozenset[str]:
+        starts = self._starts[component]
         if host is None:
             joined = self._joins.steps if component == named.ETCD else ()
-            return frozenset(step.key for step in (*risers.values(), *joined))
-        return frozenset({risers[host].key} if host in risers else ())
+            return frozenset(step.key for step in (*starts.values(), *joined))
+        return frozenset({starts[host].key} if host in starts else ())
 
     def _kept(self, name: str) -> list[Drift]:
         return [drift for drift in self._context.drifts[name] if self._context.keeps(name, drift.component)]
@@ -289,7 +284,7 @@ class BringUp:
         return [name for name in self._hosts if self._record.hosts[name].host.is_node]
 
 
-def _riser(drift: Drift) -> ComponentStep | None:
+def _start_step(drift: Drift) -> ComponentStep | None:
     """The step that makes a component ready and up to date, unless that would interrupt its work."""
     host, component, unit = drift.host, drift.component, drift.unit
     if drift.effect == Effect.RELOAD:

@@ -1,4 +1,4 @@
-"""What a cloud must hold around the machines, and the steps that bring it there."""
+"""The cloud resources around the machines: firewall rules, the load balancer, routes and login keys."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -31,12 +31,12 @@ _SIGNS = {Group.CONTROL_PLANES: named.API_SERVER, Group.ETCD: named.ETCD, Group.
 _MOST_NAMED = 12
 
 
-def arrangements(context: PlanContext) -> list[Step]:
+def reconcile_steps(context: PlanContext) -> list[Step]:
     inventory, current = context.snapshot.inventory, context.snapshot.record
     if inventory is None or not context.record.spec.provider.is_cloud:
         return []
     groups = _groups(context, inventory)
-    # The record of a store that is only planned says nothing of what the present one needs.
+    # The record of an etcd cluster that is only planned says nothing about the ports that the present one needs.
     may_close = current is None or current.record.etcd_token == context.record.etcd_token
     firewall = _firewall(context, inventory, groups, may_close=may_close)
     # The balancer's checks must get through before a backend can be seen to serve.
@@ -63,7 +63,7 @@ def clearing(snapshot: Snapshot, *, keep_disks: bool) -> tuple[Step, ...]:
     inventory = snapshot.inventory
     if inventory is None or not (inventory.machines or inventory.resources or (inventory.disks and not keep_disks)):
         return ()
-    reason = f"the machines ({', '.join(sorted(inventory.machines)) or 'none'}) and all around them are deleted"
+    reason = f"the machines ({', '.join(sorted(inventory.machines)) or 'none'}) and their cloud resources are deleted"
     if inventory.disks:
         reason += f"; the state disks ({', '.join(sorted(inventory.disks))}) {'are kept' if keep_disks else 'too'}"
     return (ClearCloud(reason=reason, keep_disks=keep_disks),)
@@ -156,10 +156,10 @@ def _balancer(spec: ClusterSpec, inventory: CloudInventory) -> list[Step]:
 def _backends(context: PlanContext, inventory: CloudInventory, groups: Mapping[str, set[Group]]) -> Iterator[Step]:
     """Also those that a killed run took out. One that is not ready is left as it is."""
     record, present = context.record, inventory.of_kind(Backend)
-    for control_plane in record.spec.control_planes if record.spec.endpoint else ():
-        state = context.snapshot.hosts.get(control_plane.name)
-        if state and state.unit(named.API_SERVER).ready and control_plane.name not in record.fenced:
-            yield from _step("backend", {Backend(control_plane.name)} - present, (), host=control_plane.name)
+    for host in record.spec.control_planes if record.spec.endpoint else ():
+        state = context.snapshot.hosts.get(host.name)
+        if state and state.unit(named.API_SERVER).ready and host.name not in record.fenced:
+            yield from _step("backend", {Backend(host.name)} - present, (), host=host.name)
     for each in sorted(present, key=str) if record.spec.endpoint else ():
         if each.host in record.fenced or Group.CONTROL_PLANES not in groups.get(each.host, ()):
             yield from _step("backend", (), {each}, host=each.host)

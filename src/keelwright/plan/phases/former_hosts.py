@@ -31,7 +31,7 @@ def with_former_hosts(before: Record, after: Record, unreachable: Collection[str
 
 
 def erasing_steps(record: Record, snapshot: Snapshot) -> Iterator[EraseKeys]:
-    """They follow the proof: until then the copies are a way back."""
+    """They follow the verification, because until then the copies are needed for going back."""
     for each in record.journal.keys_to_erase:
         name = each.host.name
         if not (_is_control_plane_again(record, each) or _must_wait(record, snapshot, each)):

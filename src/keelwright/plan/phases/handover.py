@@ -40,7 +40,7 @@ def spared_by_api_servers(context: PlanContext, step: S) -> S:
 
 
 def spared_by_etcd(context: PlanContext, step: S, away: Collection[str]) -> S:
-    """`step` takes the seats `away` for a while. The others must be a majority, or else it is an outage."""
+    """`step` takes the members `away` down for a while. The others must be a majority, or else it is an outage."""
     members = context.members
     # Those that are to join will have done so by then.
     voters = sorted({*members.wanted, *(member for member in members.voters if members.unit(member).running)})
@@ -50,7 +50,7 @@ def spared_by_etcd(context: PlanContext, step: S, away: Collection[str]) -> S:
     peers = tuple(filter(members.is_seen, others))
     if len(peers) < majority(len(voters)):
         raise RefusedError(
-            f"{step.title} would cost etcd its quorum. {members.ailments(set(others) - set(peers))}",
+            f"{step.title} would cost etcd its quorum. {members.problems(set(others) - set(peers))}",
             "Bring these members back first.",
             code=Code.QUORUM,
         )
@@ -67,26 +67,26 @@ def holds_vip(context: PlanContext, name: str) -> bool:
 def leave_vip(context: PlanContext, name: str, reason: str, *, for_good: bool) -> Iterator[Step]:
     """Afterwards the host runs no keepalived, and what still flows through it goes to its own API server."""
     successors, vips = context.hosts_running(named.KEEPALIVED, other_than=name), context.render_context.vips
-    recycled = context.hosts[name].handover
+    drained = context.hosts[name].handover
     if successors and holds_vip(context, name):
         guard = PeersReady(named.KEEPALIVED, successors, 1)
         yield HandOverVip(host=name, reason=reason, successors=successors, api_endpoints=vips, guard=guard)
-        recycled = frozenset()
+        drained = frozenset()
     elif context.runs(name, named.KEEPALIVED):
         stop = Stop(host=name, component=named.KEEPALIVED, reason=reason, for_good=for_good)
         if successors:
             yield replace(stop, guard=NotHolding(vips[0].address))
         else:
             yield replace(stop, outage=context.keeps(name, named.KEEPALIVED))
-    if recycled is not None:
+    if drained is not None:
         yield from drain_connections(
-            context, name, [each for each in api_servers(context) if each not in {name, *recycled}]
+            context, name, [each for each in api_servers(context) if each not in {name, *drained}]
         )
 
 
 def api_servers(context: PlanContext) -> list[str]:
-    state_replicas = context.hosts_running(named.API_SERVER)
-    return [name for name in context.hosts if name in state_replicas or context.runs(name, named.API_SERVER)]
+    staying = context.hosts_running(named.API_SERVER)
+    return [name for name in context.hosts if name in staying or context.runs(name, named.API_SERVER)]
 
 
 def drain_connections(context: PlanContext, old_holder: str, servers: list[str]) -> Iterator[Step]:
@@ -95,7 +95,7 @@ def drain_connections(context: PlanContext, old_holder: str, servers: list[str])
             # To restart the only one would fail every client, for the sake of a few connections.
             continue
         step = DrainConnections(
-            host=server, old_holder=old_holder, reason="if connections still reach it by the old way"
+            host=server, old_holder=old_holder, reason="connections may still reach it through the VIP's former holder"
         )
         yield spared_by_api_servers(context, step)
 

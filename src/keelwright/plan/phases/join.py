@@ -1,4 +1,4 @@
-"""Changes to etcd's membership that take no working member away: clearing out the dead, and joining."""
+"""Changes to etcd's membership that take no working member away: removing dead members, and joining new ones."""
 
 from dataclasses import dataclass, field
 
@@ -26,7 +26,7 @@ from keelwright.plan.sequence import one_at_a_time
 @dataclass(frozen=True)
 class Joins:
     steps: tuple[Step, ...] = ()
-    # By seat: the key of the step after which its member may start.
+    # By member: the key of the step after which it may start.
     gates: dict[str, str] = field(default_factory=dict)
 
 
@@ -34,35 +34,29 @@ def joins(context: PlanContext) -> Joins:
     members = context.members
     if not members.has_quorum:
         return Joins()
-    dead = [member_name for member_name in sorted(members.listed) if _is_dead(context, member_name)]
-    voters = [member_name for member_name in members.voters if member_name not in dead]
-    healthy = [member_name for member_name in voters if members.has_data(member_name)]
-    steps: list[Step] = [
-        removal(context, member_name, _cause_of_death(context, member_name), tuple(healthy)) for member_name in dead
-    ]
+    dead = [name for name in sorted(members.listed) if _is_dead(context, name)]
+    voters = [name for name in members.voters if name not in dead]
+    healthy = [name for name in voters if members.has_data(name)]
+    steps: list[Step] = [removal(context, name, _removal_reason(context, name), tuple(healthy)) for name in dead]
     if dead:
         members.require_majority(healthy, voters, f"Removing {', '.join(dead)} would cost etcd its quorum")
 
-    learners = [
-        member_name for member_name, member in members.listed.items() if member.learner and member_name not in dead
-    ]
-    joiners = [
-        member_name for member_name in members.wanted if context.must_join(member_name) and member_name not in learners
-    ]
+    learners = [name for name, member in members.listed.items() if member.learner and name not in dead]
+    joiners = [name for name in members.wanted if context.must_join(name) and name not in learners]
     gates = {}
     # etcd takes one learner at a time, so one that is half way goes first.
-    for member_name in learners + joiners:
-        _require_room(context, member_name, healthy, voters)
-        steps += _admission(context, member_name, healthy, is_listed=member_name in learners)
-        if context.must_join(member_name):
-            gates[member_name] = AddLearner.key_at(member_name)
-        voters, healthy = [*voters, member_name], [*healthy, member_name]
+    for name in learners + joiners:
+        _require_room(context, name, healthy, voters)
+        steps += _admission(context, name, healthy, is_listed=name in learners)
+        if context.must_join(name):
+            gates[name] = AddLearner.key_at(name)
+        voters, healthy = [*voters, name], [*healthy, name]
     if not steps:
         return Joins()
     first = one_at_a_time([snapshot_step(context, required=not dead), *steps])
-    # Members that are merely stopped come back first: etcd changes its membership only when all is well.
-    risen = frozenset(key for member_name in members.voters if member_name not in gates for key in _risers(member_name))
-    return Joins((first[0].waiting_for(risen), *first[1:]), gates)
+    # Members that are merely stopped come back first: etcd changes its membership only when all are healthy.
+    started = frozenset(key for name in members.voters if name not in gates for key in _start_keys(name))
+    return Joins((first[0].waiting_for(started), *first[1:]), gates)
 
 
 def snapshot_step(context: PlanContext, *, required: bool) -> SnapshotEtcd:
@@ -79,12 +73,12 @@ def snapshot_step(context: PlanContext, *, required: bool) -> SnapshotEtcd:
 
 
 def removal(
-    context: PlanContext, member_name: str, reason: str, voters: tuple[str, ...], guard: Guard | None = None
+    context: PlanContext, name: str, reason: str, voters: tuple[str, ...], guard: Guard | None = None
 ) -> RemoveMember:
-    member = context.members.listed[member_name]
+    member = context.members.listed[name]
     return RemoveMember(
-        host=host_of(member_name),
-        component=component_of(member_name),
+        host=host_of(name),
+        component=component_of(name),
         reason=reason,
         address=member.address,
         member_id=member.id,
@@ -93,7 +87,7 @@ def removal(
     )
 
 
-def _risers(member: str) -> list[str]:
+def _start_keys(member: str) -> list[str]:
     return [kind.key_of(host_of(member), component_of(member)) for kind in (Start, Restart)]
 
 
@@ -102,26 +96,26 @@ def _is_dead(context: PlanContext, member: str) -> bool:
     members = context.members
     is_learner = members.listed[member].learner
     if member in members.wanted:
-        is_unborn_voter = context.must_join(member) and not is_learner
-        return members.is_lost(member) or is_unborn_voter or (is_learner and not members.is_seen(member))
+        is_unstarted_voter = context.must_join(member) and not is_learner
+        return members.is_lost(member) or is_unstarted_voter or (is_learner and not members.is_seen(member))
     if host_of(member) not in context.record.hosts and not is_learner:
         raise RefusedError(
-            f"etcd has a voter at {member}, which is no host of this cluster.",
+            f"etcd has a voter at {member}, which is not a host of this cluster.",
             "Add that machine to the file, or remove the member with etcdctl.",
             code=Code.UNKNOWN_MEMBER,
         )
     return is_learner or not (members.has_data(member) and members.unit(member).running)
 
 
-def _cause_of_death(context: PlanContext, member: str) -> str:
+def _removal_reason(context: PlanContext, member: str) -> str:
     return "it has lost its data" if context.members.is_lost(member) else "it does not run, and cannot stay"
 
 
 def _require_room(context: PlanContext, member: str, healthy: list[str], voters: list[str]) -> None:
-    """With every voter healthy, a majority is left even if the newcomer fails, unless there is only one."""
+    """With every voter healthy, a majority is left even if the joining member fails, unless there is only one."""
     if unhealthy := [voter for voter in voters if voter not in healthy and context.members.is_unreachable(voter)]:
         raise RefusedError(
-            f"{member} cannot join etcd while a voter is missing. {context.members.ailments(unhealthy)}",
+            f"{member} cannot join etcd while a voter is missing. {context.members.problems(unhealthy)}",
             "Bring that member back, or take it out of the file if it is dead for good.",
             code=Code.QUORUM,
         )
@@ -138,11 +132,11 @@ def _admission(context: PlanContext, member: str, voters: list[str], *, is_liste
             steps.append(aside.waiting_for({Enroll.key_of(name)}))
         prepared = {Enroll.key_of(name), WriteFiles.key_of(name)}
         prepared |= {Upload.key_of(name, str(each)) for each in context.drift(name, component).artifacts}
-        reason = "it is a learner that has not started" if is_listed else "it is no member"
+        reason = "it is a learner that has not started" if is_listed else "it is not a member"
         addition = AddLearner(host=name, component=component, reason=reason, address=address, voters=asked)
         steps.append(addition.waiting_for(prepared))
     reason = "it should vote once it has caught up"
     if len(voters) == 1:
         reason += "; two voters need each other until a third has joined"
     promotion = Promote(host=name, component=component, reason=reason, address=address, voters=asked)
-    return [*steps, promotion.waiting_for(_risers(member))]
+    return [*steps, promotion.waiting_for(_start_keys(member))]

@@ -18,7 +18,7 @@ from keelwright.plan.sequence import in_turn, one_at_a_time
 @dataclass(frozen=True)
 class Repair:
     steps: tuple[Step, ...]
-    # What the next look should see, from which the rest of the plan is forecast.
+    # What the next observation should show, from which the rest of the plan is forecast.
     expected: Snapshot
 
 
@@ -85,7 +85,7 @@ def _towards_a_majority(context: PlanContext, damaged: dict[str, str]) -> list[S
     in_the_way = [_stop(member, cause, outage=True) for member, cause in damaged.items() if member in etcd.statuses]
     untried = down if in_the_way else [member for member in down if not etcd.evidence.opponents(member)]
     if untried:
-        reason = "a majority must show whose data is sound"
+        reason = "a majority must show whose data is intact"
         starts = [Start(host=host_of(member), component=component_of(member), reason=reason) for member in untried]
         return in_turn(one_at_a_time(in_the_way), starts)
     if undecided := etcd.undecided:
@@ -108,11 +108,11 @@ def _stop(member: str, cause: str, *, outage: bool = False) -> Step:
 
 def _without(context: PlanContext, removed: set[str]) -> Snapshot:
     etcd = context.snapshot.etcd
-    gone = {context.members.listed[member_name].id for member_name in removed}
+    gone = {context.members.listed[name].id for name in removed}
     listed = tuple(member for member in etcd.members or () if member.id not in gone)
     statuses = {
-        member_name: replace(status, alarms=tuple(alarm for alarm in status.alarms if alarm != CORRUPT))
-        for member_name, status in etcd.statuses.items()
-        if member_name not in removed
+        name: replace(status, alarms=tuple(alarm for alarm in status.alarms if alarm != CORRUPT))
+        for name, status in etcd.statuses.items()
+        if name not in removed
     }
     return replace(context.snapshot, etcd=EtcdState(listed, statuses, Evidence(etcd.evidence.agreeing)))

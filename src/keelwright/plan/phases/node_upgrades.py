@@ -1,4 +1,4 @@
-"""Giving nodes another kubelet, or another minor of containerd: masters one at a time, then workers in batches."""
+"""Upgrading the kubelet or containerd's minor version: control-plane nodes one by one, then workers in batches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,7 @@ _NODE_BINARIES = (named.CONTAINERD, named.KUBELET, named.PROXY)
 
 
 def due_nodes(context: PlanContext) -> list[str]:
-    """Also a node that an upgrade has left behind, and one whose upgrade was cut short before its uncordoning."""
+    """Also a node that an upgrade has left behind, and one whose upgrade was interrupted before its uncordoning."""
     upgrade, kube = context.record.journal.upgrade, context.snapshot.kube
     is_their_turn = upgrade is not None and upgrade.stage == UpgradeStage.NODES and kube is not None
 
@@ -63,7 +63,7 @@ def _outdated_kubelet(context: PlanContext, name: str) -> str | None:
 
 
 def _pods_on_old_shims(context: PlanContext, name: str) -> list[str]:
-    """Of the control plane, under `runtime: pods`."""
+    """The control-plane components, under `runtime: pods`."""
     if not (context.render_context.runs_pods(name) and containerd_minor.has_old_shims(context, name)):
         return []
     return [component for component in named.POD_COMPONENTS if context.keeps(name, component)]
@@ -75,7 +75,7 @@ def _procedure(context: PlanContext, name: str) -> Iterator[Step]:
     runtime = containerd_minor.minor_change(context, name)
     changes = [f"its kubelet goes from {old} to {new}"] if old else []
     changes += [f"its containerd goes from {runtime.old} to {runtime.new}"] if runtime else []
-    reason = ", and ".join(changes) or "its upgrade was cut short"
+    reason = ", and ".join(changes) or "its upgrade was interrupted"
     is_drained = runtime is not None or (old is not None and Version.parse(old).series != Version.parse(new).series)
     # The cordon is also how a later run knows that the commands for afterwards are still owed.
     is_cordoned = is_drained or not changes or bool(settings.after_ready)

@@ -1,4 +1,4 @@
-"""What comes before a change: machines, checks that can still refuse it, a baseline and a backup."""
+"""What comes before a change: machines, checks that can still refuse it, and a backup."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -26,10 +26,10 @@ VERIFY = Verify(reason="every change ends with a check that the cluster works")
 
 
 def machines(context: PlanContext) -> list[Step]:
-    """Those that do not exist, the packages that the others lack, and what a cloud must set up around them."""
+    """Create the missing machines and their cloud resources, and install the packages that the others lack."""
     spec = context.record.spec
     missing = [creation(spec, context.in_file[name], "it does not exist") for name in context.absent]
-    return [*in_turn(missing, cloud.arrangements(context)), *installations(context)]
+    return [*in_turn(missing, cloud.reconcile_steps(context)), *installations(context)]
 
 
 def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
@@ -37,7 +37,7 @@ def creation(spec: ClusterSpec, host: Host, reason: str) -> CreateMachine:
 
 
 def access_steps(request: Request, snapshot: Snapshot) -> tuple[Step, ...]:
-    """What it takes to see hosts at all: machines on the disks that have none, and a firewall that admits us."""
+    """What it takes to observe hosts at all: machines for state disks that have none, and a firewall that admits us."""
     spec = snapshot.record.record.spec if snapshot.record and not request.applies_file else request.spec
     unobserved = [
         (host, snapshot.unobserved[host.name]) for host in spec.sorted_hosts if host.name in snapshot.unobserved
@@ -61,14 +61,13 @@ def etcd_checks(context: PlanContext) -> list[Step]:
 
 
 def backup(context: PlanContext, reason: str) -> list[Step]:
-    """In their order."""
     name = next(host.name for host in context.record.spec.control_planes if host.name in context.snapshot.hosts)
     tools = (context.render_context.etcd_binary, *backup_tools(context.render_context))
     return [*uploads(context, name, tools, "the backup needs it"), TakeBackup(host=name, reason=reason)]
 
 
 def uploads(context: PlanContext, name: str, artifacts: Iterable[Artifact], reason: str) -> list[Step]:
-    """Of those that the host lacks."""
+    """Only of the artifacts that the host lacks."""
     state = context.hosts[name]
     return [
         Upload(host=name, reason=reason, artifact=artifact, architecture=state.facts.architecture)
@@ -103,7 +102,7 @@ def external_check(context: PlanContext, *, is_new: bool | None, cluster_id: str
     external = context.record.spec.etcd.external
     assert external
     return CheckExternalEtcd(
-        reason="every master must reach it",
+        reason="every control-plane node must reach it",
         etcd=external,
         control_planes=_control_planes(context),
         prefix=context.render_context.etcd_prefix,

@@ -15,7 +15,7 @@ def quarantine(name: str, state: HostState, reason: str, *, outage: bool = False
 
 
 def returned(record: Record, snapshot: Snapshot) -> list[str]:
-    """Or, for a host of the file, known to be gone, so that a new machine can take its place."""
+    """The fenced hosts that answer again, and those of the file whose machines are gone and can be created again."""
     in_file = {host.name for host in record.spec.hosts}
     return [
         name
@@ -26,13 +26,13 @@ def returned(record: Record, snapshot: Snapshot) -> list[str]:
 
 
 def readmission(record: Record, desired: Record, snapshot: Snapshot) -> list[Step]:
-    """A host that the file wants is silenced, and may then join like a blank one. Any other is cleared."""
+    """A host that the file wants is quarantined, and may then join like a blank one. Any other is reset."""
     names, wanted = returned(record, snapshot), {host.name for host in desired.spec.hosts}
     reason = "it has come back, and the cluster has gone on without it"
     states = {name: snapshot.hosts[name] for name in names if name in snapshot.hosts}
     steps: list[Step] = [quarantine(name, state, reason) for name, state in states.items()]
-    # Until then the API may be that of the old store.
-    silenced = [step.key for step in steps]
+    # Until then the API may be that of the old etcd cluster.
+    quarantined = [step.key for step in steps]
     for name in sorted(states.keys() - wanted - record.hosts.keys()):
         # Its kubelet may have registered it again. Once the host is blank, no later run would look for that Node.
         node = [EndPods(host=name, reason=reason), DeleteNode(host=name, reason=reason)] if snapshot.kube else []
@@ -40,7 +40,7 @@ def readmission(record: Record, desired: Record, snapshot: Snapshot) -> list[Ste
         if states[name].record or states[name].record_damaged:
             former = next(each for each in record.journal.fenced if each.host.name == name)
             clearing.append(EraseKeys(host=name, reason=reason, former=former, has_left=True))
-        steps += [step.waiting_for(silenced) for step in one_at_a_time(clearing)]
+        steps += [step.waiting_for(quarantined) for step in one_at_a_time(clearing)]
     after = with_journal(record, fenced=tuple(each for each in record.journal.fenced if each.host.name not in names))
     after = after.model_copy(update={"state_replicas": state_replicas_for(after, after.state_replicas)})
     lifting = state_writes.write(snapshot, after, f"{', '.join(names)} can do no harm any more", "readmitted")

@@ -1,4 +1,4 @@
-"""Taking hosts, roles and components out of the cluster. Their successors are at work by then."""
+"""Taking hosts, roles and components out of the cluster. Their successors are running by then."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def drain_steps(context: PlanContext) -> list[Step]:
 
 def removal_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
     control_planes = [name for name in context.hosts if not context.keeps(name, named.API_SERVER)]
-    # The VIP must go to a master that stays, so the others stop competing for it first.
+    # The VIP must go to a control-plane node that stays, so the others stop competing for it first.
     control_planes.sort(key=lambda name: handover.holds_vip(context, name))
     stopped: set[str] = set()
     for name in control_planes:
@@ -60,7 +60,7 @@ def removal_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
 
 
 def pruning_steps(context: PlanContext) -> Iterator[Step]:
-    """The programs of this file and of the one before it stay, so that going back needs no download."""
+    """The binaries of this file and of the one before it stay, so that going back needs no download."""
     record = context.record
     specs = [spec for spec in (record.spec, record.journal.previous) if spec]
     kept = {(subject, version_in(spec, subject)) for spec in specs for subject in ("etcd", "kubernetes")}

@@ -1,4 +1,4 @@
-"""The restarts of what works. They run one at a time, each behind a guard."""
+"""Rolling restarts of working components. They run one at a time, each behind a guard."""
 
 from collections.abc import Iterator
 
@@ -34,7 +34,7 @@ def rolling_steps(context: PlanContext) -> list[Step]:
     steps: list[Step] = []
     for drift in disruptive:
         if drift.component in (named.API_BALANCER, named.KEEPALIVED) and _can_hand_over(context, drift.host):
-            # The next look sees who has the VIP now, and plans the rest.
+            # The next observation shows who has the VIP now, and plans the rest.
             return one_at_a_time(steps or handover.leave_vip(context, drift.host, drift.reason, for_good=False))
         if _comes_with_a_new_machine(context, drift):
             work = Maintenance(kind="replace", hosts={drift.host: ""})
@@ -68,13 +68,13 @@ def _can_hand_over(context: PlanContext, name: str) -> bool:
 
 
 def _is_left_over(context: PlanContext, name: str) -> bool:
-    """A handover from a master that stays. That of one that leaves ends with its API server."""
+    """An unfinished VIP handover from a node that stays. That of a departing node ends with its API server."""
     return context.hosts[name].handover is not None and context.keeps(name, named.API_SERVER)
 
 
 def _finish_handover(context: PlanContext, name: str) -> Iterator[Step]:
-    recycled = context.hosts[name].handover or frozenset()
+    drained = context.hosts[name].handover or frozenset()
     yield from handover.drain_connections(
-        context, name, [each for each in handover.api_servers(context) if each not in recycled]
+        context, name, [each for each in handover.api_servers(context) if each not in drained]
     )
     yield handover.end_handover(context, name)

@@ -1,4 +1,4 @@
-"""Room on the state disks: a reserve for the day that one is full, and an end to the copies that runs leave there."""
+"""Space on the state disks: a reserve for when one is full, and pruning of the copies that runs leave there."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -21,7 +21,7 @@ _STAMP = re.compile(r"\d{8}T\d{6}")
 
 
 def full(state: HostState) -> str | None:
-    """In words, if it is."""
+    """A sentence that says so, if the state disk is full."""
     free = state.facts.free_state_bytes
     return f"its state disk is full: {free >> 20} MiB are free in {paths.STATE}" if free < FULL_BYTES else None
 
@@ -53,7 +53,7 @@ def without_the_full(record: Record, snapshot: Snapshot, needed: Collection[str]
 
 
 def pruning_steps(context: PlanContext) -> Iterator[Step]:
-    """For the end of a run, when the cluster is proved to work without what is deleted."""
+    """For the end of a run, when the cluster is verified to work without what is deleted."""
     for name, state in context.staying.items():
         host, old = context.in_file[name], expired(state.copies, context.snapshot.taken)
         old += (paths.SEEDS,) if state.seeds else ()

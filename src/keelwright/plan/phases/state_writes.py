@@ -25,7 +25,7 @@ def copies(snapshot: Snapshot, desired: Record) -> list[Step]:
 
 
 def _holders(snapshot: Snapshot, record: Record) -> tuple[str, ...]:
-    """A master that is leaving and has been cleared is not given the keys again."""
+    """A departing control-plane node that has been reset is not given the keys again."""
     in_file = {host.name for host in record.spec.hosts}
 
     def takes_a_copy(name: str) -> bool:
