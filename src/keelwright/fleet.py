@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
+from keelwright import hostscripts
 from keelwright.clients.etcd import EtcdClient
 from keelwright.clients.kube import KubeClient
 from keelwright.clients.ssh import Connection, Dialer, SudoPasswords
@@ -27,8 +28,6 @@ from keelwright.model.state.snapshot import Unobserved
 from keelwright.render.context import RenderContext
 
 DIALS_AT_ONCE = 32
-# $1 is a probe script. One that `timeout` or curl gave up on may only have been starved, and says nothing yet.
-_READY_FUNCTION = 'is_ready() { sh "$1" ready || case $? in 124 | 28) sh "$1" ready ;; *) false ;; esac; }'
 
 
 class Fleet:
@@ -87,14 +86,7 @@ class Fleet:
         """
         if component == ETCD:
             name, component = host_of(name), component_of(name)
-        script = f"""\
-{_READY_FUNCTION}
-end=$(($(date +%s) + {within}))
-until is_ready {paths.probe(component)}; do
-  [ "$(date +%s)" -lt $end ] || exit 1
-  sleep 1
-done
-"""
+        script = hostscripts.call("observe/ready.sh", PROBE=paths.probe(component), WITHIN=within)
         try:
             await self.shell(name).run(script, f"probe {component}", timeout=20 + within)
         except KeelwrightError:

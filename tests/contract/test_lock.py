@@ -22,8 +22,8 @@ pytestmark = pytest.mark.timeout(90)
 HOLDER = """
 import asyncio, json, sys
 from keelwright.model.access import Access
-from keelwright.ssh import Dialer
-from keelwright.store.lock import Lock
+from keelwright.clients.ssh import Dialer
+from keelwright.hoststate.lock import Lock
 
 async def hold():
     lock = Lock("another process", expiry=float(sys.argv[2]))

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import shutil
+import socket
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -16,17 +17,21 @@ from keelwright.fleet import Fleet
 from keelwright.hoststate import records
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.os_packages import TRIED
 from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script
 from keelwright.model.spec.cluster import Host
+from keelwright.model.state import kubeadm
+from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.snapshot import Facts, HostState, Unit
 from keelwright.model.steps import Rewrite
 from keelwright.model.steps.etcd import PruneStateDisk
-from keelwright.observe import kernel, observe
-from keelwright.observe.host import look_at, parse
+from keelwright.observe import observe
+from keelwright.observe.host import KERNEL_SCRIPT, look_at, parse
 from keelwright.observe.inspection import inspect
 from keelwright.plan.phases.state_disks import expired
 from keelwright.plan.recording import identity_of
+from keelwright.render.handover import RECYCLED
 from tests.contract.bare_processes import HOST
 from tests.unit.samples import founded
 
@@ -178,7 +183,7 @@ def look(host):
 
 def test_a_version_is_that_of_the_process_whatever_its_unit_noted():
     state = parsed(
-        "program /opt/keelwright/kubelet/1.33.4/kubelet (deleted)",
+        "binary /opt/keelwright/kubelet/1.33.4/kubelet (deleted)",
         "loaded /run/keelwright/loaded/kubelet:link /opt/keelwright/kubelet/current 1.34.3",
         "containerd ctr github.com/containerd/containerd 1.7.24~ds1",
     )
@@ -230,6 +235,39 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
     assert state.unit("etcd") == Unit(running=True, ready=True, manifest=rewrites[0].service.manifest)
     assert state.unit("kubelet") == Unit(running=True, manifest=rewrites[1].service.manifest)
     assert (state.etcd_data, state.may_start_empty) == ({"etcd"}, set())
+
+
+def test_clients_are_counted_at_the_address_that_they_called(booted):
+    booted.put(paths.manifest("api-balancer"), "")
+    with socket.create_server(("127.0.0.1", 0)) as busy, socket.create_server(("127.0.0.1", 0)) as idle:
+        with socket.create_connection(busy.getsockname()), socket.create_connection(busy.getsockname()):
+            clients = look(booted).clients
+        assert [clients.get(f"127.0.0.1:{each.getsockname()[1]}", 0) for each in (busy, idle)] == [2, 0]
+
+
+def test_the_script_finds_each_kind_of_state_where_the_steps_put_it(booted):
+    files = {
+        SLOTS["etcd-aux1"].first_start: "",
+        paths.ETCD_STORE: "token\n",
+        paths.FENCE: "",
+        paths.seed("token", "etcd") + ".revision": "7",
+        paths.loaded_files("etcd"): "link /etc/a b\n",
+        f"{paths.SET_ASIDE}/a/identity.json": '{"format": 2, "clusterName": "old"}',
+        f"{paths.SET_ASIDE}/b/identity.json": "damaged",
+        f"{kubeadm.PARKED}/etcd.yaml": "",
+        kubeadm.manifest_path("kube-scheduler"): "",
+        f"{RECYCLED}/cp2": "",
+        f"{TRIED}/apparmor": "",
+    }
+    for path, content in files.items():
+        booted.put(path, content)
+    booted.run(f"mkdir -p $(dirname {paths.boot_link('etcd')}); ln -s unit {paths.boot_link('etcd')}")
+    state = look(booted)
+    assert (state.may_start_empty, state.etcd_store, state.is_fenced) == ({"etcd-aux1"}, "token", True)
+    assert (state.seeds, state.set_aside_clusters) == ({paths.seed("token", "etcd"): 7}, {"old"})
+    assert (state.parked, state.of_kubeadm, state.handover) == ({"etcd"}, {"kube-scheduler"}, {"cp2"})
+    assert state.unit("etcd") == Unit(starts_at_boot=True, loaded={"/etc/a": "link:b"})
+    assert state.facts.tried_packages == {"apparmor"}
 
 
 def test_old_copies_are_found_and_deleted_and_what_a_cleared_host_held_stays(booted):
@@ -317,13 +355,13 @@ def test_a_host_whose_state_disk_is_not_mounted_is_not_taken_for_blank(booted):
 
 
 def test_a_host_without_systemd_is_told_so(host):
-    with pytest.raises(KeelwrightError, match=r"^cp1: could not look at the host: it does not run systemd"):
+    with pytest.raises(KeelwrightError, match=r"^cp1: could not gather its facts: it does not run systemd"):
         look(host)
 
 
 def kernel_facts(host, files):
     """With these in place of the kernel's own files."""
-    script = kernel.SCRIPT
+    script = KERNEL_SCRIPT
     for path, content in files.items():
         host.put(f"/run/kernel{path}".replace("RELEASE", os.uname().release), content)
     for folder in ("/proc/", "/lib/modules/", "/etc/selinux/"):

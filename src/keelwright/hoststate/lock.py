@@ -8,11 +8,11 @@ needs more than it would after a power cut.
 """
 
 import asyncio
-import shlex
 import time
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 
+from keelwright import hostscripts
 from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model import paths
 from keelwright.model.reports.events import Emit, Note, ignore
@@ -24,51 +24,7 @@ EXPIRY_SECONDS = 30
 _RIVAL_SECONDS = 2
 # Those that have answered wait for the slowest, and only until the expiry.
 TAKEN_AT_ONCE = 64
-_TOKEN, _GATE = f"{paths.RUN}/token", f"{paths.RUN}/gate"
 _SECONDS_TO_DIE = 5
-
-# A fenced script and its children have the gate open, and no lock beside it as a holder or its rival has.
-# A package manager is not killed, since the host would need a repair by hand.
-_END_LEFTOVERS = f"""\
-leftovers() {{
-  for process in /proc/[0-9]*; do
-    if [ $process/fd/9 -ef {_GATE} ] && ! [ $process/fd/8 -ef {paths.RUN}/lock ]; then
-      echo "${{process#/proc/}} ($(tr -cd '[:alnum:]._-' 2>/dev/null <$process/comm))"
-    fi
-  done
-}}
-end_leftovers() {{
-  for _ in $(seq {_SECONDS_TO_DIE}); do
-    found=$(leftovers)
-    case $found in *'(apt'* | *'(dpkg'* | *'(dnf'* | *'(rpm'*) break ;; esac
-    kill -KILL $(echo "$found" | cut -d ' ' -f 1) 2>/dev/null || true
-    killed="$killed $found"
-    if flock -w 1 9; then return; fi
-  done
-  echo stuck $found
-  exit
-}}
-"""
-
-
-def _holding_script(holder: str, expiry: float) -> str:
-    return f"""\
-mkdir -p {paths.RUN}
-exec 8>>{paths.RUN}/lock 9>>{_GATE}
-if ! flock -w {_RIVAL_SECONDS} 8; then printf 'held %s\\n' "$(cat {paths.RUN}/holder)"; exit; fi
-printf %s {shlex.quote(holder)} >{paths.RUN}/holder
-echo "free $(cat {_TOKEN} 2>/dev/null || echo 0)"
-next_line() {{ timeout {expiry} head -n 1 8>&- 9>&-; }}
-token=$(next_line)
-[ -n "$token" ]
-{_END_LEFTOVERS}killed=
-flock -w {expiry} 9 || end_leftovers
-echo "$token" >{_TOKEN}
-flock -u 9
-echo locked $killed
-while [ -n "$(next_line)" ]; do :; done
-echo "$token ended" >{_TOKEN}
-"""
 
 
 class Lock:
@@ -109,11 +65,7 @@ class Lock:
 
     def fenced(self, script: str) -> str:
         """`script`, made to do nothing unless this run holds the lock on the host where it runs."""
-        return f"""\
-exec 9>>{_GATE}
-flock -s 9
-[ "$(cat {_TOKEN})" = {self.token} ] || {{ echo "this run has lost the lock" >&2; exit 1; }}
-{script}"""
+        return hostscripts.call("observe/check-token.sh", LOCK_FOLDER=paths.RUN, LOCK_TOKEN=self.token) + script
 
     def require_kept(self) -> None:
         """For changes that no host can fence. A run that was suspended has lost the lock, and not its connections."""
@@ -136,7 +88,14 @@ flock -s 9
         await self._stack.aclose()
 
     async def _take(self, shell: Shell) -> tuple[Dialogue, int]:
-        script = _holding_script(self._holder, self._expiry)
+        script = hostscripts.call(
+            "observe/hold-lock.sh",
+            EXPIRY=self._expiry,
+            HOLDER=self._holder,
+            RIVAL_SECONDS=_RIVAL_SECONDS,
+            RUN=paths.RUN,
+            SECONDS_TO_DIE=_SECONDS_TO_DIE,
+        )
         # The hosts that have answered wait for their token no longer than the expiry.
         timeout = _RIVAL_SECONDS + self._expiry / 2
         try:

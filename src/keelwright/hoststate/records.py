@@ -49,6 +49,13 @@ def decode_identity(text: str, host: str) -> Identity:
         raise KeelwrightError(f"{host}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
 
 
+def cluster_name_in(identity: str) -> str | None:
+    """Read only the name, so that an identity in another format still gives it."""
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(identity)["clusterName"])
+    return None
+
+
 def _newer(host: str, what: str) -> RefusedError:
     remedy = "Upgrade Keelwright on this workstation."
     return RefusedError(f"{host}: {what} was written by a newer Keelwright.", remedy, code=Code.NEWER_RECORD)

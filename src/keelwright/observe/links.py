@@ -1,25 +1,13 @@
-"""A host's addresses and routes. One that has no `ip` yet is read through /proc."""
+"""Parses a host's addresses and routes, from the output of `ip` or from /proc."""
 
 from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
 from keelwright.model.state.inspection import Route
 
-ROUTES_SCRIPT = "sed 1d /proc/net/route | tag route"
-SCRIPT = f"""\
-if command -v ip >/dev/null; then
-  addresses=$(ip -o address show)
-  echo "$addresses" | grep -v ' scope link' | tag address
-else
-  {ROUTES_SCRIPT}
-  awk '/32 host LOCAL/ {{ print last }} {{ last = $2 }}' /proc/net/fib_trie | tag local
-  cat /proc/net/if_inet6 2>/dev/null | tag inet6
-fi
-"""
-
 
 def parse_links(tagged: Mapping[str, list[str]]) -> dict[str, tuple[str, int]]:
-    """By address, its interface and the length of its prefix."""
+    """Map each address to its interface and prefix length."""
     links = {}
     for line in filter(None, tagged["address"]):
         _, interface, _, with_prefix, *_ = line.split()

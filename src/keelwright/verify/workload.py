@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from keelwright import hostscripts
 from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.model.dual_stack import is_v6, with_port
@@ -19,13 +20,6 @@ from keelwright.verify.network_policy import NETWORKING, ONLY_DNS, OPEN, POLICIE
 from keelwright.verify.probe_pod import NODE_LABEL, PORT, SERVED, probe_pod
 
 MOST_PODS = 8
-
-# busybox's TLS client. Unlike wget, it can take the token without showing it in a command line.
-_CALL_THE_API = """\
-token=$(cat /var/run/secrets/kubernetes.io/serviceaccount/token)
-case $KUBERNETES_SERVICE_HOST in *:*) host=[$KUBERNETES_SERVICE_HOST] ;; *) host=$KUBERNETES_SERVICE_HOST ;; esac
-printf 'GET /api HTTP/1.0\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' "$token" |
-  ssl_client "$host:443" | head -n 1"""
 
 
 @dataclass(frozen=True)
@@ -138,7 +132,7 @@ class Workload:
             "each pod's token was accepted through the kubernetes Service",
             "is not let into the API",
         )
-        calls.append(Call("token", _CALL_THE_API, " 200 ", proves, failure, None))
+        calls.append(Call("token", hostscripts.call("observe/call-api.sh"), " 200 ", proves, failure, None))
         if spec.network.dns.enabled:
             proves, failure = "each pod resolved the new Service", "gets no answer from CoreDNS"
             address = min(self._service_addresses, key=is_v6)
@@ -254,8 +248,8 @@ def _fetch_from_each(addresses: list[str], port: int) -> str:
 def _script(calls: list[Call]) -> str:
     """Prints `done`, or the position of the first call that fails and what that printed."""
     lines = [
-        f"said=$(timeout 2 sh -c {shlex.quote(call.command)} 2>&1)\n"
-        f'case $said in *{shlex.quote(call.expected)}*) ;; *) echo "{position} $said"; exit ;; esac\n'
+        f"output=$(timeout 2 sh -c {shlex.quote(call.command)} 2>&1)\n"
+        f'case $output in *{shlex.quote(call.expected)}*) ;; *) echo "{position} $output"; exit ;; esac\n'
         for position, call in enumerate(calls)
     ]
     return "".join(lines) + "echo done"

@@ -5,13 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from keelwright import hostscripts
 from keelwright.model.reports.terminal import last_line
 from keelwright.model.shell import Shell
 from keelwright.model.state.member_names import Slot
 
 _SERVING = "serving client traffic"
 _DIFFERS = "found different hash values from remote peer"
-_LAST_WORDS = '"level":"(fatal|panic)"|^panic: |^fatal error: '
+_FATAL = '"level":"(fatal|panic)"|^panic: |^fatal error: '
 # Only what etcd and bbolt say of the content of their files. A bad flag or a full disk is no reason to rebuild.
 _DAMAGE = re.compile(
     r"crc mismatch|wal: (max entry size limit exceeded|slice bounds out of range|snapshot (not found|mismatch))"
@@ -23,29 +24,19 @@ _DAMAGE = re.compile(
     # All that it says if the head of its log is gone, or the end of its database.
     r"|cannot use none as id|nil pointer dereference|^fatal error: fault"
 )
-# systemd starts it again every second, so one that still fails has said so lately.
-_RECENT_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class FailedStart:
-    # etcd's words, if it cannot read its own files.
+    # etcd's error, if it cannot read its own files.
     unreadable: str | None = None
     # The peer URLs of the members whose hash differed from its own. The ids in those lines are 0.
     differs_from: frozenset[str] = frozenset()
 
 
 async def why_it_fails(shell: Shell, slot: Slot) -> FailedStart:
-    """Lines that are older than the data are about data that has since been set aside."""
-    script = f"""\
-since=$(($(date +%s) - {_RECENT_SECONDS}))
-# Its birth, since etcd touches the folder at every start. Where that is unknown, damage is missed and never invented.
-made=$(stat -c %W {slot.data}/member)
-[ "$made" -gt 0 ] 2>/dev/null || made=$(stat -c %Y {slot.data}/member)
-[ $made -lt $since ] || since=$((made + 1))
-journalctl -q -o cat -n 2000 --since @$since _SYSTEMD_UNIT={slot.component}.service |
-  grep -aE '{_SERVING}|{_DIFFERS}|{_LAST_WORDS}' | tail -n 40
-"""
+    pattern = f"{_SERVING}|{_DIFFERS}|{_FATAL}"
+    script = hostscripts.call("observe/etcd-log.sh", DATA=slot.data, UNIT=slot.component, PATTERN=pattern)
     return parse(await shell.run(script, "read etcd's log", timeout=20))
 
 
@@ -54,12 +45,12 @@ def parse(log: str) -> FailedStart:
     for line in log.rpartition(_SERVING)[2].splitlines():
         if _DIFFERS in line:
             peers.update(re.findall(r'"remote-peer-endpoints":\["([^"]+)"', line))
-        elif re.search(_LAST_WORDS, line) and _DAMAGE.search(output := _words(line)):
+        elif re.search(_FATAL, line) and _DAMAGE.search(output := _message(line)):
             unreadable = last_line(output)[:200]
     return FailedStart(unreadable, frozenset(peers))
 
 
-def _words(line: str) -> str:
+def _message(line: str) -> str:
     with suppress(ValueError, KeyError, TypeError):
         entry = json.loads(line)
         return f"{entry['msg']}: {entry['error']}" if "error" in entry else str(entry["msg"])
