@@ -1,4 +1,4 @@
-"""The open lines to a cluster's hosts: shells, and through them etcd and the API servers.
+"""The SSH connections to a cluster's hosts, and the etcd and API clients that are tunnelled through them.
 
 Nothing here needs the endpoint, or any route from the workstation but SSH.
 """
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from keelwright import hostscripts
 from keelwright.clients.etcd import EtcdClient
 from keelwright.clients.kube import KubeClient
+from keelwright.clients.log import cause_of, log_handled, tolerating
 from keelwright.clients.ssh import Connection, Dialer, SudoPasswords
 from keelwright.clients.ssh.pool import allow_connections
 from keelwright.clients.tls import client_context, read_only, tls_context
@@ -38,16 +39,16 @@ class Fleet:
         self.hosts: dict[str, Host] = {}
         self.shells: dict[str, Connection] = {}
         self.unobserved: dict[str, Unobserved] = {}
-        # Hosts that answered with a key that cannot be trusted. They are among the unseen.
+        # Hosts that answered with a key that cannot be trusted. They are also in `unobserved`.
         self.untrusted: dict[str, RefusedError] = {}
         self.images: dict[str, str] = {}
-        # Of unreachable hosts whose kubelets were seen to have stopped, the last renewal of their leases.
+        # The last lease renewal of each unreachable host whose kubelet was seen to have stopped.
         self.last_heartbeats: dict[str, str] = {}
         self._dialer = Dialer(trust_new_keys=trust_new_keys, passwords=passwords)
         self._record: Record | None = None
         self._tls: dict[Trust, ssl.SSLContext] = {}
         self._etcd: dict[int, EtcdClient] = {}
-        self._outdated: list[EtcdClient | KubeClient] = []
+        self._to_close: list[EtcdClient | KubeClient] = []
         self._external: dict[tuple[int, str | None, str | None], EtcdClient] = {}
         self._kube: dict[int, KubeClient] = {}
 
@@ -68,43 +69,38 @@ class Fleet:
             connection.close()
 
     def forget(self, name: str) -> None:
-        self.lose(name, Unobserved("it is no part of the cluster"))
+        self.lose(name, Unobserved("it is not part of the cluster"))
         for known in (self.hosts, self.unobserved, self.untrusted, self.images):
             known.pop(name, None)
 
     def shell(self, name: str) -> Connection:
         if name not in self.shells:
-            raise UnreachableError(
-                f"{name}: {self.unobserved[name].reason if name in self.unobserved else 'it is unknown'}."
-            )
+            reason = self.unobserved[name].reason if name in self.unobserved else "it is unknown"
+            raise UnreachableError(f"{name}: {reason}.")
         return self.shells[name]
 
     async def is_ready(self, name: str, component: str, *, within: int = 0) -> bool:
-        """By the component's own readiness probe, and for etcd by seat. One that cannot be asked is not ready.
-
-        One that says no is asked again for `within` seconds.
-        """
+        """Run the component's readiness probe, for up to `within` seconds. For etcd, `name` is the member's."""
         if component == ETCD:
             name, component = host_of(name), component_of(name)
         script = hostscripts.call("observe/ready.sh", PROBE=paths.probe(component), WITHIN=within)
-        try:
+        with tolerating(KeelwrightError):
             await self.shell(name).run(script, f"probe {component}", timeout=20 + within)
-        except KeelwrightError:
-            return False
-        return True
+            return True
+        return False
 
     async def holders(self, names: Sequence[str], address: str) -> list[str]:
-        """Those of these hosts that answer for `address` on a network. Loopback does not count."""
+        """Return the hosts that hold `address` on a network. Loopback does not count."""
         script = f"ip -o -4 address show to {address} | awk '$2 != \"lo\"'"
         held = await asyncio.gather(*(self.shell(name).run(script, "list its addresses") for name in names))
         return [name for name, lines in zip(names, held, strict=True) if lines]
 
     def adopt_record(self, record: Record) -> None:
-        """Its authorities sign the credentials with which etcd and the API servers are called."""
+        """Use its CAs to sign the credentials with which etcd and the API servers are called."""
         before, self._record = self._record, record
         if before and any(_trust(before, trust) != _trust(record, trust) for trust in Trust):
             # Steps that are running may still hold them.
-            self._outdated += [*self._etcd.values(), *self._kube.values()]
+            self._to_close += [*self._etcd.values(), *self._kube.values()]
             self._tls, self._etcd, self._kube = {}, {}, {}
 
     async def etcd(self, member: str) -> EtcdClient:
@@ -114,7 +110,7 @@ class Fleet:
         return self._etcd[port]
 
     async def external_etcd(self, etcd: ExternalEtcd, endpoint: str, control_plane: str) -> EtcdClient:
-        """As this master's API server reaches it."""
+        """Connect to the endpoint as this control-plane node's API server does."""
         url = urlsplit(endpoint)
         port = await self.shell(control_plane).tunnel(url.hostname or "", url.port or ports.ETCD_CLIENT)
         key = port, etcd.ca, etcd.cert
@@ -132,42 +128,43 @@ class Fleet:
     async def store(self, record: Record) -> EtcdClient:
         """A member, with a leader, of the etcd that this record names."""
         if external := record.spec.etcd.external:
-            control_plane = next(
-                (name for name in record.state_replicas if name in self.shells), record.state_replicas[0]
-            )
-            return await self.any_external_etcd(external, control_plane)
+            reached = (name for name in record.state_replicas if name in self.shells)
+            return await self.any_external_etcd(external, next(reached, record.state_replicas[0]))
         return await _first_with_a_leader(partial(self.etcd, member) for member in RenderContext(record).member_names)
 
     async def kube(self, name: str) -> KubeClient:
-        """This master's own API server."""
-        port = await self._api_tunnel(name)
+        """Connect to this control-plane node's own API server."""
+        assert self._record
+        port = await self.shell(name).tunnel(
+            str(self.hosts[name].address), self._record.spec.kubernetes.api_server.port
+        )
         if port not in self._kube:
             self._kube[port] = KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
         return self._kube[port]
 
     async def served_certificate(self, name: str, port: int) -> bytes:
-        """The certificate, as DER, that a server on this host shows a new client. It is not judged here."""
+        """The certificate, as DER, that a server on this host shows a new client. It is not verified here."""
         near_end = await self.shell(name).tunnel(str(self.hosts[name].address), port)
         try:
             async with asyncio.timeout(10):
                 _, writer = await asyncio.open_connection("127.0.0.1", near_end, ssl=read_only())
         except OSError as error:
-            raise UnreachableError(f"{name}: nothing answered at port {port} ({type(error).__name__}).") from error
+            raise UnreachableError(f"{name}: nothing answered at port {port} ({cause_of(error)}).") from error
         certificate: bytes = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-        # A polite close reads etcd's alert that no certificate was shown, and leaves it in OpenSSL's queue of errors.
+        # A graceful close reads etcd's alert that no certificate was shown, and leaves it in OpenSSL's queue of errors.
         # That queue is the thread's, so the next read on any other connection would fail with it.
         writer.transport.abort()
         return certificate
 
     async def any_api_server(self, control_planes: Sequence[str]) -> KubeClient:
-        """The first of these that is ready."""
+        """Connect to the first of these API servers that is ready."""
         errors = []
         for name in control_planes:
             try:
                 client = await self.kube(name)
                 await client.text("/readyz")
             except KeelwrightError as error:
-                errors.append(error.message.splitlines()[0])
+                errors.append(noted(error))
             else:
                 return client
         raise UnreachableError(" ".join(("No API server is ready.", *errors)))
@@ -177,19 +174,9 @@ class Fleet:
         port = await self.shell(name).tunnel(address, port)
         return KubeClient(name, f"https://127.0.0.1:{port}", self._context(Trust.KUBERNETES))
 
-    async def _api_tunnel(self, name: str) -> int:
-        assert self._record
-        shell = self.shell(name)
-        return await shell.tunnel(str(self.hosts[name].address), self._record.spec.kubernetes.api_server.port)
-
     async def close(self) -> None:
-        clients: list[EtcdClient | KubeClient] = [
-            *self._etcd.values(),
-            *self._external.values(),
-            *self._outdated,
-            *self._kube.values(),
-        ]
-        await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
+        self._to_close += [*self._etcd.values(), *self._external.values(), *self._kube.values()]
+        await asyncio.gather(*(client.close() for client in self._to_close), return_exceptions=True)
         for connection in self.shells.values():
             connection.close()
         self._dialer.close()
@@ -221,11 +208,18 @@ def _trust(record: Record, trust: Trust) -> tuple[str, str]:
     return record.keys.bundle(trust), record.keys.authorities[trust].public
 
 
+def noted(error: KeelwrightError) -> str:
+    """Log an error that is handled, and return its message as one sentence for a snapshot or another message."""
+    log_handled(error)
+    return " ".join(error.message.split()).rstrip(".") + "."
+
+
 def unobserved_because(name: str, message: str) -> Unobserved:
     return Unobserved(message.removeprefix(f"{name}: ").rstrip("."))
 
 
 def unobserved_after(name: str, error: KeelwrightError) -> Unobserved:
+    log_handled(error)
     unobserved = unobserved_because(name, error.message)
     if error.code == Code.LOGIN:
         # Each of these ends with its own advice.
@@ -243,9 +237,9 @@ async def _first_with_a_leader(candidates: Iterable[Callable[[], Awaitable[EtcdC
             client = await connect()
             status = await client.status()
         except KeelwrightError as error:
-            errors.append(error.message)
+            errors.append(noted(error))
             continue
         if status.leader_id and not status.learner:
             return client
         errors.append(f"{client.host}: it has no leader, or does not vote.")
-    raise UnreachableError(" ".join(("No member of etcd can serve.", *errors)))
+    raise UnreachableError(" ".join(("No etcd member can serve requests.", *errors)))

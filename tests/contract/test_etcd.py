@@ -16,6 +16,7 @@ from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.cli import app
 from keelwright.clients.etcd import EtcdClient, EtcdError
+from keelwright.clients.etcd.agreement import compare
 from keelwright.clients.tls import client_context
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
@@ -255,3 +256,18 @@ def test_a_look_at_a_members_certificate_does_not_break_another_connection(etcd,
 
     wanted = pki.as_der((etcd.folder / "crt").read_text())
     asyncio.run(scenario())
+
+
+def test_a_comparison_says_why_a_member_could_not_be_asked(etcd):
+    errors = {}
+    etcd.ask(lambda client: compare({"cp1": client}, errors), server_name="another-name")
+    assert "cp1: etcd did not answer" in errors["cp1"] and "CERTIFICATE_VERIFY_FAILED" in errors["cp1"]
+
+
+def test_calls_are_logged_by_route_and_status_without_their_keys(etcd, caplog):
+    caplog.set_level("DEBUG", "keelwright")
+    etcd.ask(lambda client: client.value("a-private-key"))
+    with pytest.raises(EtcdError):
+        etcd.ask(lambda client: client.hash_at(99))
+    ends = [message.partition(" (")[0] for message in caplog.messages if not message.endswith("...")]
+    assert ends == ["cp1: etcd kv/range: 200", "cp1: etcd maintenance/hashkv: 400"]

@@ -1,6 +1,7 @@
 """The command line, as far as it goes without a host. No command that dials is given a file that loads."""
 
 import json
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -14,7 +15,8 @@ from typer.testing import CliRunner
 
 import keelwright
 from keelwright.cli import app
-from keelwright.cli.cluster_commands import duration
+from keelwright.cli.options import duration
+from scripts.reference import commands
 
 FILE = Path("cluster.yaml")
 READERS = ["validate", "plan", "apply", "status", "verify", "kubeconfig", "destroy"]
@@ -178,3 +180,15 @@ def test_without_root_a_lab_command_says_so_in_one_line():
     assert done.returncode == 0, done.stderr
     answers = [(code, out, output.count("\n"), "needs root" in output) for code, out, output in json.loads(done.stdout)]
     assert answers == [(2, "", 1, True)] * len(LAB_COMMANDS)
+
+
+def test_every_command_takes_debug():
+    lacking = [
+        name for name, command in commands() if "--debug" not in {o for each in command.params for o in each.opts}
+    ]
+    assert lacking == []
+
+
+def test_debug_shows_where_an_error_arose_and_is_off_again_afterwards():
+    assert re.search(r'handled InputError\n(  File .*\n)*  File ".*config', run("validate", "--debug").stderr)
+    assert "handled" not in run("validate").stderr

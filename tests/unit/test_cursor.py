@@ -5,8 +5,8 @@ from bisect import bisect_left
 
 import pytest
 
-from keelwright.clients.etcd.cursor import Cursor
 from keelwright.clients.etcd.keyspace import Span, after
+from keelwright.clients.etcd.reading import Cursor
 
 KEYS, PAGE = 300_000, 1000
 NAMES = {

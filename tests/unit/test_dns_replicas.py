@@ -9,7 +9,7 @@ from keelwright.model.state.kube import KubeState
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.status.findings import dns_findings
 from keelwright.verify.context import CheckContext, UnmetError
-from keelwright.verify.dns import replicas_are_ready
+from keelwright.verify.control_plane import dns_replicas_are_ready
 from tests.unit.samples import NOW, record
 
 NODES = {
@@ -61,6 +61,9 @@ class Api:
     def __init__(self, *answers):
         self.answers = list(answers)
 
+    async def find(self, path):
+        return None
+
     async def items(self, path, **_):
         if path.endswith("nodes"):
             return list(NODES.values())
@@ -68,7 +71,7 @@ class Api:
 
 
 def verify(*answers, timeout=0):
-    asyncio.run(replicas_are_ready(CheckContext(None, snapshot([]), record(), timeout, False), Api(*answers)))
+    asyncio.run(dns_replicas_are_ready(CheckContext(None, snapshot([]), record(), timeout, False), Api(*answers)))
 
 
 @pytest.mark.parametrize(("pods", "severity", "waits"), CASES.values(), ids=CASES)

@@ -15,7 +15,7 @@ from keelwright.model.state.record import Run, seal
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import Baseline, RepairBaseline
 from keelwright.plan.recording import with_journal
-from keelwright.verify import UserChecks, certificates, context, control_plane, login, workload
+from keelwright.verify import UserChecks, context, control_plane, login, workload
 from keelwright.verify.context import CheckContext, UnmetError
 from keelwright.verify.network_policy import ONLY_DNS, wider_policies
 from tests.unit import samples
@@ -82,10 +82,10 @@ def _a_sound_control_plane(monkeypatch):
 
     checks = {
         control_plane: (
+            "servers_show_their_certificates",
             *("hosts_run_their_components", "endpoint_answers", "etcd_members_agree"),
             *("each_server_writes_and_decrypts", "leases_are_renewed"),
         ),
-        certificates: ("servers_show_their_certificates",),
         login: ("servers_know_the_issuers",),
     }
     for module, names in checks.items():

@@ -120,7 +120,8 @@ def test_a_killed_merge_leaves_nothing_in_the_way(path, tmp_path):
     (tmp_path / ".config.new").write_text("half")
     (tmp_path / ".config.new").chmod(0o644)
     merge_into(path, ours())
-    assert [(each.name, stat.S_IMODE(each.stat().st_mode)) for each in tmp_path.iterdir()] == [("config", 0o600)]
+    assert (stat.S_IMODE(path.stat().st_mode), "admin@prod" in path.read_text()) == (0o600, True)
+    assert {each.name for each in tmp_path.iterdir()} == {"config", ".config.new"}
 
 
 @pytest.mark.parametrize(

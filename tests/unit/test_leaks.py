@@ -5,7 +5,7 @@ import io
 import pytest
 import typer
 
-from keelwright.cli.console import command
+from keelwright.cli.console import Console, reporting_errors
 from keelwright.cli.options import Format
 from keelwright.cli.progress import Progress
 from keelwright.errors import KeelwrightError
@@ -61,8 +61,7 @@ def test_a_pods_log_cannot_steer_the_terminal():
 
 
 def test_nor_can_it_in_a_result_or_an_error(capsys):
-    with command(Format.TEXT) as console:
-        console.result("\x1b]0;a\x07", str)
-    with pytest.raises(typer.Exit), command(Format.TEXT):
+    Console(Format.TEXT).result("\x1b]0;a\x07", str)
+    with pytest.raises(typer.Exit), reporting_errors(Format.TEXT):
         raise KeelwrightError("\x1b]0;b\x07")
     assert tuple(capsys.readouterr()) == ("\\x1b]0;a\\x07\n", "error: \\x1b]0;b\\x07\n")

@@ -6,13 +6,10 @@ from typing import Annotated
 import typer
 
 from keelwright.cli import (
-    adopt_command,
     backup_commands,
     bundle_commands,
     change_commands,
     cluster_commands,
-    disaster_commands,
-    drill_command,
     etcd_commands,
     file_commands,
     import_commands,
@@ -33,17 +30,14 @@ app = typer.Typer(
 )
 app.add_typer(file_commands.app)
 app.add_typer(change_commands.app)
-app.add_typer(disaster_commands.app)
 app.add_typer(cluster_commands.app)
 app.add_typer(backup_commands.app, name="backup")
 app.add_typer(bundle_commands.app, name="bundle")
 app.add_typer(rotate_commands.app, name="rotate")
 app.add_typer(monitoring_commands.app, name="monitoring")
 app.add_typer(witness_command.app)
-app.add_typer(drill_command.app)
 app.add_typer(etcd_commands.app, name="etcd")
 app.add_typer(import_commands.app, name="import")
-app.add_typer(adopt_command.app)
 app.add_typer(lab_commands.app, name="lab")
 
 

@@ -1,4 +1,4 @@
-"""Commands that take backups and look at them."""
+"""Commands that take, list, verify and restore backups."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keelwright.cli import text
-from keelwright.cli.cluster_commands import load
 from keelwright.cli.console import Console, command
-from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys
+from keelwright.cli.options import (
+    DEFAULT_FILE,
+    AllowRemove,
+    Fenced,
+    ImpliedOutage,
+    Yes,
+)
 from keelwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,12 +30,12 @@ Identities = Annotated[
         "--identity", metavar="FILE", help="An age or SSH key. Repeatable. Default: $KEELWRIGHT_AGE_IDENTITY."
     ),
 ]
-_PLACES = "A folder on this workstation, s3://BUCKET/PREFIX or host://NAME/PATH. Default: where the masters put theirs."
+_PLACES = "A folder on this workstation, s3://BUCKET/PREFIX or host://NAME/PATH. Default: the backup destination."
 
 
-@app.command()
+@command(app)
 def create(
-    file: File = DEFAULT_FILE,
+    console: Console,
     to: Annotated[str | None, typer.Option(metavar="DIR_OR_URL", help=_PLACES)] = None,
     keep: Annotated[
         int | None, typer.Option(metavar="N", help="Then delete all but this cluster's newest N there.")
@@ -38,66 +43,75 @@ def create(
     recipient: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY_OR_FILE", help="An age or SSH public key to encrypt for, beside the file's. Repeatable."
+            metavar="KEY_OR_FILE",
+            help="An age or SSH public key to encrypt for, in addition to the file's. Repeatable.",
         ),
     ] = None,
     unencrypted: Annotated[
         bool,
-        typer.Option("--unencrypted", help="With no recipient, let it leave the masters' state folders all the same."),
+        typer.Option("--unencrypted", help="Allow an unencrypted backup outside the control plane's state folders."),
     ] = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Take a backup, and print its location."""
-    with command(output) as console:
-        backups = load(file, console, trust_new_host_keys).backups
-        work = backups.create(to, keep=keep, recipients=recipient or (), unencrypted=unencrypted)
-        console.result(console.run(work), lambda created: created.location)
+    backups = console.cluster.backups
+    work = backups.create(to, keep=keep, recipients=recipient or (), unencrypted=unencrypted)
+    console.result(console.run(work), lambda created: created.location)
 
 
-@app.command("list")
+@command(app, "list")
 def list_backups(
+    console: Console,
     place: Annotated[str | None, typer.Argument(metavar="[DIR_OR_URL]", help="The same as --from.")] = None,
-    file: File = DEFAULT_FILE,
     source: Annotated[str | None, typer.Option("--from", "--to", metavar="DIR_OR_URL", help=_PLACES)] = None,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """List backups, the newest first."""
-    with command(output) as console:
-        if place is not None and source is not None:
-            raise InputError("Two places were named.", "Give the argument or --from, not both.")
-        source = source if place is None else place
-        backups = _backups_for(source, file, console, trust_new_host_keys)
-        console.result(console.run(backups.list(source)), _list_text)
+    if place is not None and source is not None:
+        raise InputError("Two places were named.", "Give the argument or --from, not both.")
+    source = source if place is None else place
+    backups = _backups_for(source, console)
+    console.result(console.run(backups.list(source)), _list_text)
 
 
-@app.command()
-def verify(
-    location: BackupLocation,
-    file: File = DEFAULT_FILE,
-    identity: Identities = None,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
-) -> None:
+@command(app)
+def verify(console: Console, location: BackupLocation, identity: Identities = None) -> None:
     """Restore a backup into a scratch etcd on this workstation, and decrypt every Secret."""
-    with command(output) as console:
-        backups = _backups_for(location, file, console, trust_new_host_keys)
-        # A file that can be read may name the bundle or the mirror that the scratch etcd comes from.
-        with suppress(InputError):
-            backups = load(file, console, trust_new_host_keys).backups
-        console.result(console.run(backups.verify(location, identity or ())), _verified_text)
+    backups = _backups_for(location, console)
+    # A file that can be read may name the bundle or the mirror that the scratch etcd comes from.
+    with suppress(InputError):
+        backups = console.cluster.backups
+    console.result(console.run(backups.verify(location, identity or ())), _verified_text)
 
 
-def _backups_for(location: str | None, file: Path, console: Console, trust_new_host_keys: bool) -> "Backups":
+@command(app)
+def restore(
+    console: Console,
+    location: BackupLocation,
+    yes: Yes = False,
+    identity: Identities = None,
+    fenced: Fenced = None,
+    allow_remove: AllowRemove = None,
+    allow_outage: ImpliedOutage = False,
+) -> None:
+    """Restore the cluster from a backup, in place or on blank machines."""
+    work = console.cluster.restore(
+        location,
+        confirm=console.confirm_change(yes),
+        identities=identity or (),
+        fenced=fenced or (),
+        allow_remove=allow_remove or (),
+    )
+    console.change(work)
+
+
+def _backups_for(location: str | None, console: Console) -> "Backups":
     """The cluster file may be lost with the cluster, so it is read only where it is needed."""
     from keelwright.backup.locations import Location
     from keelwright.cluster.backups import Backups
 
     kind = "host" if location is None else Location.parse(location).kind
-    if kind == "local" or (kind == "s3" and file == DEFAULT_FILE and not file.exists()):
+    if kind == "local" or (kind == "s3" and console.file == DEFAULT_FILE and not console.file.exists()):
         return Backups(emit=console.progress)
-    return load(file, console, trust_new_host_keys).backups
+    return console.cluster.backups
 
 
 def _list_text(listing: "BackupList") -> str:

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keelwright.cli import text
-from keelwright.cli.console import command
-from keelwright.cli.options import DEFAULT_FILE, File, Format, Output, TrustNewKeys
+from keelwright.cli.console import Console, command
 from keelwright.errors import InputError
 
 if TYPE_CHECKING:
     from keelwright.cluster.bundles import BundleReport
 
-app = typer.Typer(help="One file with everything, for an air gap.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Build and verify bundles for clusters without internet access.", no_args_is_help=True, rich_markup_mode=None
+)
 
 _NO_DISTRIBUTION = "none"
 
@@ -26,10 +27,10 @@ class Architecture(StrEnum):
     ARM64 = "arm64"
 
 
-@app.command()
+@command(app)
 def build(
+    console: Console,
     out: Annotated[Path, typer.Option("--out", metavar="BUNDLE", help="The file to write.")],
-    file: File = DEFAULT_FILE,
     arch: Annotated[
         list[Architecture] | None, typer.Option(help="The hosts' architecture. Repeatable. Default: amd64.")
     ] = None,
@@ -40,52 +41,45 @@ def build(
         ),
     ] = None,
     kubernetes: Annotated[
-        list[str] | None, typer.Option(metavar="VERSION", help="A release beside the file's. Repeatable.")
+        list[str] | None, typer.Option(metavar="VERSION", help="A release in addition to the file's. Repeatable.")
     ] = None,
     from_kubernetes: Annotated[
         str | None, typer.Option("--from", metavar="VERSION", help="Add what an upgrade from this release needs.")
     ] = None,
     from_etcd: Annotated[str | None, typer.Option(metavar="VERSION", help="The same for a release of etcd.")] = None,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Write a bundle with all that the cluster file needs. No host is contacted."""
     from keelwright.cluster.bundles import Extent, build_bundle
     from keelwright.config import load
     from keelwright.model.spec.syntax.values import etcd_version, kubernetes_version
 
-    with command(output) as console:
-        extent = Extent(
-            architectures=tuple(each.value for each in arch or [Architecture.AMD64]),
-            distributions=_distributions(distribution),
-            more_kubernetes=tuple(_read("--kubernetes", kubernetes_version, each) for each in kubernetes or ()),
-            from_kubernetes=None if from_kubernetes is None else _read("--from", kubernetes_version, from_kubernetes),
-            from_etcd=None if from_etcd is None else _read("--from-etcd", etcd_version, from_etcd),
-        )
-        console.result(console.run(build_bundle(load(file), out, extent, console.progress)), _report_text)
+    extent = Extent(
+        architectures=tuple(each.value for each in arch or [Architecture.AMD64]),
+        distributions=_distributions(distribution),
+        more_kubernetes=tuple(_read("--kubernetes", kubernetes_version, each) for each in kubernetes or ()),
+        from_kubernetes=None if from_kubernetes is None else _read("--from", kubernetes_version, from_kubernetes),
+        from_etcd=None if from_etcd is None else _read("--from-etcd", etcd_version, from_etcd),
+    )
+    console.result(console.run(build_bundle(load(console.file), out, extent, console.progress)), _report_text)
 
 
-@app.command()
+@command(app)
 def verify(
+    console: Console,
     bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="The file that `bundle build` wrote.")],
     file: Annotated[
         Path | None, typer.Option("--file", "-f", metavar="FILE", help="A cluster file whose needs it must meet.")
     ] = None,
     sha256: Annotated[str | None, typer.Option(metavar="DIGEST", help="The digest that it must have.")] = None,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Check every byte of a bundle, and list what it holds."""
     from keelwright.cluster.bundles import verify_bundle
     from keelwright.config import load
     from keelwright.model.spec import bundle as bundle_spec
 
-    with command(output) as console:
-        digest = None if sha256 is None else _read("--sha256", bundle_spec.sha256, sha256)
-        spec = load(file) if file else None
-        console.result(
-            console.run(verify_bundle(bundle, sha256=digest, spec=spec, emit=console.progress)), _report_text
-        )
+    digest = None if sha256 is None else _read("--sha256", bundle_spec.sha256, sha256)
+    spec = load(file) if file else None
+    console.result(console.run(verify_bundle(bundle, sha256=digest, spec=spec, emit=console.progress)), _report_text)
 
 
 def _read(option: str, syntax: Callable[[object], str], written: str) -> str:

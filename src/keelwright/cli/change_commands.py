@@ -1,34 +1,25 @@
 """Commands that change a cluster."""
 
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from keelwright.cli.changing import change
-from keelwright.cli.cluster_commands import duration
+from keelwright.cli.console import Console, command
 from keelwright.cli.options import (
-    DEFAULT_FILE,
     AllowDowngrade,
     AllowOutage,
     AllowRemove,
     DeleteEmptyDirData,
     DropOldEndpoint,
     Fenced,
-    File,
     ForceDrain,
-    Format,
-    Output,
+    ImpliedOutage,
     Overwrite,
     Retry,
-    TrustNewKeys,
     Yes,
+    duration,
 )
 from keelwright.model.timeouts import DRAIN_PATIENCE
-
-if TYPE_CHECKING:
-    from keelwright.cluster.facade import Cluster, Confirm
-    from keelwright.model.reports.results import Outcome
 
 app = typer.Typer()
 
@@ -38,9 +29,9 @@ DrainPatience = Annotated[
 ]
 
 
-@app.command()
+@command(app)
 def apply(
-    file: File = DEFAULT_FILE,
+    console: Console,
     yes: Yes = False,
     allow_remove: AllowRemove = None,
     overwrite: Overwrite = None,
@@ -50,10 +41,13 @@ def apply(
     retry: Retry = False,
     drop_old_endpoint: DropOldEndpoint = False,
     pause_after_canary: Annotated[
-        bool, typer.Option("--pause-after-canary", help="Stop an upgrade once its first host has passed the gate.")
+        bool, typer.Option("--pause-after-canary", help="Stop an upgrade once its first host has passed the checks.")
     ] = False,
     pause_before_commit: Annotated[
-        bool, typer.Option("--pause-before-commit", help="Stop an upgrade at the last point that it can go back from.")
+        bool,
+        typer.Option(
+            "--pause-before-commit", help="Stop an upgrade at the last point from which it can be rolled back."
+        ),
     ] = False,
     allow_removed_apis: Annotated[
         bool, typer.Option("--allow-removed-apis", help="Upgrade although clients have used APIs that will be gone.")
@@ -61,93 +55,76 @@ def apply(
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
     force_drain: ForceDrain = False,
     delete_emptydir_data: DeleteEmptyDirData = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
-    """Make the cluster what the file says. Safe to kill and run again."""
-
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        return cluster.apply(
-            confirm=confirm,
-            allow_remove=allow_remove or (),
-            allow_downgrade=allow_downgrade or (),
-            allow_outage=allow_outage,
-            fenced=fenced or (),
-            retry=retry,
-            drop_old_endpoint=drop_old_endpoint,
-            pause_after_canary=pause_after_canary,
-            pause_before_commit=pause_before_commit,
-            allow_removed_apis=allow_removed_apis,
-            drain_patience=_seconds(drain_patience),
-            overwrite=overwrite or (),
-            force_drain=force_drain,
-            delete_emptydir_data=delete_emptydir_data,
-        )
-
-    change(work, file, yes, output, trust_new_host_keys)
+    """Bring the cluster to the state that the file describes. Safe to kill and run again."""
+    work = console.cluster.apply(
+        confirm=console.confirm_change(yes),
+        allow_remove=allow_remove or (),
+        allow_downgrade=allow_downgrade or (),
+        allow_outage=allow_outage,
+        fenced=fenced or (),
+        retry=retry,
+        drop_old_endpoint=drop_old_endpoint,
+        pause_after_canary=pause_after_canary,
+        pause_before_commit=pause_before_commit,
+        allow_removed_apis=allow_removed_apis,
+        drain_patience=_seconds(drain_patience),
+        overwrite=overwrite or (),
+        force_drain=force_drain,
+        delete_emptydir_data=delete_emptydir_data,
+    )
+    console.change(work)
 
 
-@app.command()
+@command(app)
 def replace(
+    console: Console,
     host: str,
-    file: File = DEFAULT_FILE,
     yes: Yes = False,
     discard_data: Annotated[bool, typer.Option("--discard-data", help="Start it with a blank state disk.")] = False,
     allow_outage: AllowOutage = False,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
     force_drain: ForceDrain = False,
     delete_emptydir_data: DeleteEmptyDirData = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
-    """Put a fresh machine under a host's name, address and state disk."""
-
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        patience = _seconds(drain_patience)
-        return cluster.replace(
-            host,
-            confirm=confirm,
-            discard_data=discard_data,
-            allow_outage=allow_outage,
-            drain_patience=patience,
-            force_drain=force_drain,
-            delete_emptydir_data=delete_emptydir_data,
-        )
-
-    change(work, file, yes, output, trust_new_host_keys)
+    """Replace a host's machine, and keep its name, address and state disk."""
+    work = console.cluster.replace(
+        host,
+        confirm=console.confirm_change(yes),
+        discard_data=discard_data,
+        allow_outage=allow_outage,
+        drain_patience=_seconds(drain_patience),
+        force_drain=force_drain,
+        delete_emptydir_data=delete_emptydir_data,
+    )
+    console.change(work)
 
 
-@app.command()
+@command(app)
 def reboot(
+    console: Console,
     hosts: Annotated[list[str], typer.Argument(metavar="HOST...")],
-    file: File = DEFAULT_FILE,
     yes: Yes = False,
     allow_outage: AllowOutage = False,
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
     force_drain: ForceDrain = False,
     delete_emptydir_data: DeleteEmptyDirData = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Drain and reboot hosts, one at a time."""
-
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        patience = _seconds(drain_patience)
-        return cluster.reboot(
-            hosts,
-            confirm=confirm,
-            allow_outage=allow_outage,
-            drain_patience=patience,
-            force_drain=force_drain,
-            delete_emptydir_data=delete_emptydir_data,
-        )
-
-    change(work, file, yes, output, trust_new_host_keys)
+    work = console.cluster.reboot(
+        hosts,
+        confirm=console.confirm_change(yes),
+        allow_outage=allow_outage,
+        drain_patience=_seconds(drain_patience),
+        force_drain=force_drain,
+        delete_emptydir_data=delete_emptydir_data,
+    )
+    console.change(work)
 
 
-@app.command()
+@command(app)
 def rollback(
-    file: File = DEFAULT_FILE,
+    console: Console,
     yes: Yes = False,
     allow_remove: AllowRemove = None,
     overwrite: Overwrite = None,
@@ -156,29 +133,24 @@ def rollback(
     drain_patience: DrainPatience = DRAIN_PATIENCE_TEXT,
     force_drain: ForceDrain = False,
     delete_emptydir_data: DeleteEmptyDirData = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Undo the last or the unfinished change."""
-
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        return cluster.rollback(
-            confirm=confirm,
-            allow_remove=allow_remove or (),
-            allow_outage=allow_outage,
-            fenced=fenced or (),
-            drain_patience=_seconds(drain_patience),
-            overwrite=overwrite or (),
-            force_drain=force_drain,
-            delete_emptydir_data=delete_emptydir_data,
-        )
-
-    change(work, file, yes, output, trust_new_host_keys)
+    work = console.cluster.rollback(
+        confirm=console.confirm_change(yes),
+        allow_remove=allow_remove or (),
+        allow_outage=allow_outage,
+        fenced=fenced or (),
+        drain_patience=_seconds(drain_patience),
+        overwrite=overwrite or (),
+        force_drain=force_drain,
+        delete_emptydir_data=delete_emptydir_data,
+    )
+    console.change(work)
 
 
-@app.command()
+@command(app)
 def destroy(
-    file: File = DEFAULT_FILE,
+    console: Console,
     yes: Yes = False,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The cluster's name. Required with --yes.")
@@ -187,17 +159,35 @@ def destroy(
     discard_data: Annotated[
         bool, typer.Option("--discard-data", help="Delete etcd's data and the keys, instead of setting them aside.")
     ] = False,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
-    """Take the cluster off all its hosts."""
+    """Remove the cluster from all its hosts."""
+    # Without --yes, the question is answered only by typing the name.
+    given = console.cluster.name if name is None and not yes else name
+    work = console.cluster.destroy(
+        name=given, confirm=console.confirm_change(yes, by_name=True), fenced=fenced or (), discard_data=discard_data
+    )
+    console.change(work)
 
-    def work(cluster: "Cluster", confirm: "Confirm") -> Awaitable["Outcome"]:
-        # Without --yes, the question is answered only by typing the name.
-        given = cluster.name if name is None and not yes else name
-        return cluster.destroy(name=given, confirm=confirm, fenced=fenced or (), discard_data=discard_data)
 
-    change(work, file, yes, output, trust_new_host_keys, asks_for_name=True)
+@command(app)
+def recover(
+    console: Console,
+    yes: Yes = False,
+    fenced: Fenced = None,
+    distrust: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="A host whose etcd data is damaged. Repeatable.")
+    ] = None,
+    allow_remove: AllowRemove = None,
+    allow_outage: ImpliedOutage = False,
+) -> None:
+    """Restore etcd's quorum from the surviving member with the newest data."""
+    work = console.cluster.recover(
+        confirm=console.confirm_change(yes),
+        fenced=fenced or (),
+        distrust=distrust or (),
+        allow_remove=allow_remove or (),
+    )
+    console.change(work)
 
 
 def _seconds(drain_patience: str) -> float:

@@ -1,34 +1,53 @@
-"""How a command talks: results on stdout, progress and errors on stderr, and an exit code."""
+"""What all commands share: their common options, results on stdout, progress and errors on stderr, and exit codes."""
 
+import inspect
 import json
+import logging
+import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property, update_wrapper
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from keelwright.cli.options import Format
+from keelwright.cli import text
+from keelwright.cli.options import DEFAULT_FILE, Debug, File, Format, Output, TrustNewKeys
 from keelwright.cli.progress import Progress
+from keelwright.clients.log import LOG, log_handled
 from keelwright.errors import ClusterFileError, InputError, KeelwrightError
+from keelwright.model.reports.events import Note
 from keelwright.model.reports.json_form import as_json
 from keelwright.model.reports.terminal import printable
 
 if TYPE_CHECKING:
-    from keelwright.model.reports.results import PlanReport
+    from keelwright.cluster.facade import Cluster, Confirm
+    from keelwright.model.reports.results import Outcome, PlanReport
 
 T = TypeVar("T")
-INTERRUPTED = 130
+UNHEALTHY, INTERRUPTED = 1, 130
 
 
 class Console:
-    def __init__(self, output: Format) -> None:
-        self.output = output
+    def __init__(self, output: Format, file: Path = DEFAULT_FILE, trust_new_host_keys: bool = False) -> None:
+        self.output, self.file, self.trust_new_host_keys = output, file, trust_new_host_keys
         self.progress = Progress(sys.stderr)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from keelwright.cluster.facade import Cluster
+
+        return Cluster.load(
+            self.file,
+            emit=self.progress,
+            trust_new_host_keys=self.trust_new_host_keys,
+            ask_sudo_password=self.ask_sudo_password,
+        )
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         import asyncio
-        import logging
 
         # The libraries log retries and dropped connections, which we handle and report ourselves.
         logging.getLogger().addHandler(logging.NullHandler())
@@ -40,13 +59,32 @@ class Console:
     def result(self, value: T, as_text: Callable[[T], str]) -> None:
         typer.echo(json.dumps(as_json(value), indent=2) if self.output == Format.JSON else printable(as_text(value)))
 
-    def confirmation(self, yes: bool, name: str | None = None) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
-        """With a `name`, only that is taken for a yes."""
+    def change(self, work: Coroutine[Any, Any, "Outcome"]) -> None:
+        self.result(self.run(work), text.outcome_text)
+
+    def confirm_change(self, yes: bool, *, by_name: bool = False) -> "Confirm":
+        """Ask for confirmation. From then on, the first Ctrl-C stops the change at a safe point."""
+        import asyncio
+
+        ask = self.confirmation(yes, self.cluster.name if by_name else None)
+
+        def stop_safely() -> None:
+            self.progress(Note("Stopping once the running steps have ended. Ctrl-C again stops at once."))
+            asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
+            self.cluster.stop()
 
         async def confirm(plan: "PlanReport") -> bool:
-            from keelwright.cli.text import plan_text
+            agreed = await ask(plan)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop_safely)
+            return agreed
 
-            typer.echo(printable(plan_text(plan)), err=True)
+        return confirm
+
+    def confirmation(self, yes: bool, name: str | None = None) -> Callable[["PlanReport"], Coroutine[Any, Any, bool]]:
+        """Show the plan and ask. With `name`, only typing that name confirms."""
+
+        async def confirm(plan: "PlanReport") -> bool:
+            typer.echo(printable(text.plan_text(plan)), err=True)
             if yes:
                 return True
             if not _has_terminal():
@@ -67,8 +105,8 @@ class Console:
             return None
         self.progress.close()
         before = termios.tcgetattr(sys.stdin)
-        unreachable = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, unreachable)
+        without_echo = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, without_echo)
         try:
             typer.echo(f"sudo password of {user} (asked by {host}): ", err=True, nl=False)
             return (await _typed_line()).rstrip("\r\n")
@@ -83,7 +121,7 @@ def _has_terminal() -> bool:
 
 
 async def _typed_line() -> str:
-    """The event loop must go on meanwhile: it keeps the lock alive."""
+    """Read a line without blocking the event loop, which sends the lock's heartbeats."""
     import asyncio
 
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
@@ -95,27 +133,77 @@ async def _typed_line() -> str:
     return sys.stdin.readline()
 
 
+def _shared_options(
+    *,
+    file: File = DEFAULT_FILE,
+    output: Output = Format.TEXT,
+    trust_new_host_keys: TrustNewKeys = False,
+    debug: Debug = False,
+) -> None:
+    """Its signature declares the options that every command takes."""
+
+
+def command(app: typer.Typer, name: str | None = None, **settings: Any) -> Callable[[Callable[..., None]], None]:
+    """Register a function that takes a `Console` and its own options. It may declare a `file` of its own."""
+
+    def register(function: Callable[..., None]) -> None:
+        own = dict(list(inspect.signature(function).parameters.items())[1:])
+        shared = [each for each in inspect.signature(_shared_options).parameters.values() if each.name not in own]
+
+        def run(*, output: Format, trust_new_host_keys: bool, debug: bool, **arguments: Any) -> None:
+            file = DEFAULT_FILE if "file" in own else arguments.pop("file")
+            with _debug_log() if debug else nullcontext(), reporting_errors(output):
+                function(Console(output, file, trust_new_host_keys), **arguments)
+
+        # Typer reads the options from the signature, and the name and the help from the function.
+        vars(update_wrapper(run, function))["__signature__"] = inspect.Signature([*own.values(), *shared])
+        app.command(name, **settings)(run)
+
+    return register
+
+
+class _DebugHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # `sys.stderr` is looked up each time, since the live progress list replaces it to keep lines above itself.
+        with suppress(OSError):
+            sys.stderr.write(f"[debug {record.relativeCreated / 1000:.3f} s] {printable(record.getMessage())}\n")
+
+
 @contextmanager
-def command(output: Format) -> Iterator[Console]:
-    """Turns every foreseen error into a message and its exit code."""
+def _debug_log() -> Iterator[None]:
+    """Only Keelwright's own logger is turned on: those of asyncssh and httpx print commands and queries."""
+    LOG.addHandler(handler := _DebugHandler())
+    LOG.setLevel(logging.DEBUG)
     try:
-        yield Console(output)
+        yield
+    finally:
+        LOG.removeHandler(handler)
+        LOG.setLevel(logging.NOTSET)
+
+
+@contextmanager
+def reporting_errors(output: Format) -> Iterator[None]:
+    """Turn every foreseen error into a message and its exit code."""
+    try:
+        yield
     except KeelwrightError as error:
+        log_handled(error)
         _fail(error, output)
     except BrokenPipeError:
         raise
     except OSError as error:
+        log_handled(error)
         _fail(KeelwrightError(f"{error.filename or 'This workstation'}: {error.strerror or error}."), output)
     except KeyboardInterrupt:
-        typer.echo("Interrupted. Run the same command again to go on.", err=True)
+        typer.echo("Interrupted. Run the same command again to continue.", err=True)
         raise typer.Exit(INTERRUPTED) from None
 
 
 def _fail(error: KeelwrightError, output: Format) -> None:
     is_listing = isinstance(error, ClusterFileError)
     separator = " " if error.message.endswith(".") and "\n" not in error.message else "\n"
-    text = f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip()
-    typer.echo(printable(text), err=True)
+    message = f"{'' if is_listing else 'error: '}{error.message}{separator}{error.remedy}".rstrip()
+    typer.echo(printable(message), err=True)
     if output == Format.JSON:
         report: dict[str, object] = {"code": error.code, "message": error.message, "remedy": error.remedy}
         if isinstance(error, ClusterFileError):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keelwright.cli.console import Console, command
-from keelwright.cli.options import DEFAULT_FILE, Format, Output, TrustNewKeys
+from keelwright.cli.options import DEFAULT_FILE
 from keelwright.model.reports.terminal import printable
 
 if TYPE_CHECKING:
@@ -24,14 +24,15 @@ class Mode(StrEnum):
 Name = Annotated[str | None, typer.Option(help="The cluster's name.")]
 Kubernetes = Annotated[str | None, typer.Option(metavar="VERSION", help="The Kubernetes release, as x.y.z.")]
 Endpoint = Annotated[
-    str | None, typer.Option(metavar="HOST[:PORT]", help="Where clients connect: a VIP, or your balancer's name.")
+    str | None, typer.Option(metavar="HOST[:PORT]", help="Where clients connect: a VIP, or your load balancer's name.")
 ]
-EndpointMode = Annotated[Mode | None, typer.Option(help="Whether the masters or your balancer hold the endpoint.")]
+EndpointMode = Annotated[Mode | None, typer.Option(help="Whether a VIP or your own load balancer serves the endpoint.")]
 UnusedFile = Annotated[Path, typer.Option("--file", "-f", hidden=True)]
 
 
-@app.command()
+@command(app)
 def ansible(
+    console: Console,
     inventory: Annotated[Path, typer.Argument(metavar="INVENTORY", help="An INI or YAML file, or a folder of them.")],
     name: Name = None,
     kubernetes: Kubernetes = None,
@@ -41,18 +42,16 @@ def ansible(
         list[str] | None, typer.Option(metavar="HOST=ADDRESS", help="A host's IPv4 address. Repeatable.")
     ] = None,
     file: UnusedFile = DEFAULT_FILE,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Print a cluster file from an Ansible inventory."""
     from keelwright.importers import Choices, from_ansible
 
-    with command(output) as console:
-        _show(console, from_ansible(inventory, Choices.parse(name, kubernetes, endpoint, endpoint_mode), address or ()))
+    _show(console, from_ansible(inventory, Choices.parse(name, kubernetes, endpoint, endpoint_mode), address or ()))
 
 
-@app.command()
+@command(app)
 def kubeadm(
+    console: Console,
     configuration: Annotated[Path, typer.Argument(metavar="CONFIG", help="A v1beta3 or v1beta4 file.")],
     name: Name = None,
     kubernetes: Kubernetes = None,
@@ -63,15 +62,12 @@ def kubeadm(
         typer.Option(metavar="NAME=ADDRESS[:ROLES]", help="A host, with roles such as control-plane,etcd. Repeatable."),
     ] = None,
     file: UnusedFile = DEFAULT_FILE,
-    output: Output = Format.TEXT,
-    trust_new_host_keys: TrustNewKeys = False,
 ) -> None:
     """Print a cluster file from a kubeadm configuration file."""
     from keelwright.importers import Choices, from_kubeadm
 
-    with command(output) as console:
-        choices = Choices.parse(name, kubernetes, endpoint, endpoint_mode)
-        _show(console, from_kubeadm(configuration, choices, host or ()))
+    choices = Choices.parse(name, kubernetes, endpoint, endpoint_mode)
+    _show(console, from_kubeadm(configuration, choices, host or ()))
 
 
 def _show(console: Console, imported: "Imported") -> None:

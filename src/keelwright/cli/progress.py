@@ -76,7 +76,7 @@ class Progress:
 
 
 def _append(log: Path, event: Started | Ended) -> None:
-    """For the witness or the drill that runs this command: `drill.step_log` reads it. It must never stop a change."""
+    """Log a step for the witness or the drill that runs this command. A failure here must not stop a change."""
     entry = {"format": 1, "at": time.monotonic(), "process": os.getpid(), **vars(event)}
     with suppress(OSError), log.open("a") as stream:
         stream.write(json.dumps(entry) + "\n")

@@ -9,20 +9,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from keelwright.model.reports.results import (
-        Audit,
-        Check,
-        EtcdStatus,
-        History,
-        HostStatus,
-        LabReport,
-        Outcome,
-        PlanReport,
-        Status,
-        StepReport,
-        Verdict,
-    )
-
+    from keelwright.model.reports import results
 
 _MOST_NAMES = 6
 
@@ -32,9 +19,9 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def plan_text(plan: PlanReport) -> str:
-    """Steps that differ only in their host share a line, unless the record moves on between them."""
-    groups: dict[tuple[int, StepReport], list[str]] = {}
+def plan_text(plan: results.PlanReport) -> str:
+    """Steps that differ only in their host share a line, unless the record is written between them."""
+    groups: dict[tuple[int, results.StepReport], list[str]] = {}
     stage = 0
     for step in plan.steps:
         stage += step.action == "write-record"
@@ -56,21 +43,21 @@ def plan_text(plan: PlanReport) -> str:
     return "\n".join(lines)
 
 
-def checks_text(checks: Iterable[Check]) -> str:
+def checks_text(checks: Iterable[results.Check]) -> str:
     marks = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
     return "\n".join(table([(marks[check.outcome], check.name, check.detail) for check in checks]))
 
 
-def verdict_text(verdict: Verdict) -> str:
+def verdict_text(verdict: results.Verdict) -> str:
     return f"{checks_text(verdict.checks)}\nThe cluster {'works' if verdict.passed else 'does not work'}."
 
 
-def outcome_text(outcome: Outcome) -> str:
+def outcome_text(outcome: results.Outcome) -> str:
     summary = f"Done: {len(outcome.steps)} steps." if outcome.steps else "Nothing to do."
     return f"{checks_text(outcome.checks)}\n{summary}".lstrip()
 
 
-def status_text(status: Status) -> str:
+def status_text(status: results.Status) -> str:
     heading = ("HOST", "ADDRESS", "ROLES", "COMPONENTS", "NODE", "VERSIONS", "DISK FREE", "CLOCK")
     lines = [f"{status.name}: {'healthy' if status.healthy else 'NOT HEALTHY'}", ""]
     lines += [*table([heading, *map(_host_row, status.hosts)]), ""]
@@ -82,15 +69,9 @@ def status_text(status: Status) -> str:
     )
     address = f"[{endpoint.address}]" if ":" in endpoint.address else endpoint.address
     facts = [
-        (
-            "endpoint",
-            f"{address}:{endpoint.port}, held by {', '.join(endpoint.holders) or 'no host here'}",
-        ),
+        ("endpoint", f"{address}:{endpoint.port}, held by {', '.join(endpoint.holders) or 'no host here'}"),
         ("etcd", f"cluster {etcd.cluster_id}, members {members}" if etcd.cluster_id else "no member answers"),
-        (
-            "etcd leader",
-            f"{leader.name} ({leader.version}, {size(leader.database_bytes)})" if leader else "none",
-        ),
+        ("etcd leader", f"{leader.name} ({leader.version}, {size(leader.database_bytes)})" if leader else "none"),
         ("controller manager", status.leaders.controller_manager or "no leader"),
         ("scheduler", status.leaders.scheduler or "no leader"),
     ]
@@ -108,7 +89,7 @@ def status_text(status: Status) -> str:
     return "\n".join(lines)
 
 
-def members_text(etcd: EtcdStatus) -> str:
+def members_text(etcd: results.EtcdStatus) -> str:
     rows = [
         (
             member.name or "-",
@@ -121,31 +102,33 @@ def members_text(etcd: EtcdStatus) -> str:
         for member in etcd.members
     ]
     if not rows:
-        return "No member answers."
+        return "\n".join(("No member answers.", *etcd.errors))
     lines = table([("NAME", "ID", "ROLE", "HEALTH", "VERSION", "SIZE"), *rows])
-    return "\n".join((f"cluster {etcd.cluster_id}", *lines, *(f"ALARM: {alarm}" for alarm in etcd.alarms)))
+    return "\n".join(
+        (f"cluster {etcd.cluster_id}", *lines, *etcd.errors, *(f"ALARM: {alarm}" for alarm in etcd.alarms))
+    )
 
 
-def lab_text(lab: LabReport, binary: str) -> str:
+def lab_text(lab: results.LabReport, own_command: str) -> str:
     hosts = ", ".join(f"{name} ({address})" for name, address in lab.hosts.items())
     lines = [checks_text(lab.checks), ""] if lab.checks else []
     lines += [f"The lab {lab.name} is up: {hosts}.", ""]
     if lab.kubectl and lab.kubeconfig:
         lines += ["Look around:", f"  {shlex.join((lab.kubectl, '--kubeconfig', lab.kubeconfig))} get nodes"]
-        lines.append(f"  {shlex.join((binary, 'status', '-f', lab.file))}")
+        lines.append(f"  {shlex.join((own_command, 'status', '-f', lab.file))}")
     else:
-        lines += ["Make the cluster:", f"  {shlex.join((binary, 'apply', '-f', lab.file))}"]
-    return "\n".join([*lines, "Take it down:", f"  {shlex.join((binary, 'lab', 'down', '-f', lab.file))}"])
+        lines += ["Make the cluster:", f"  {shlex.join((own_command, 'apply', '-f', lab.file))}"]
+    return "\n".join([*lines, "Take it down:", f"  {shlex.join((own_command, 'lab', 'down', '-f', lab.file))}"])
 
 
-def audit_text(audit: Audit) -> str:
+def audit_text(audit: results.Audit) -> str:
     lines = table([(file.host, file.path, file.reason) for file in audit.files])
     lines += ["Put these into the cluster file, under `files` or `extraArgs`."] if lines else []
-    lines += [f"Not seen: {each.host}: {each.reason}." for each in audit.unreachable]
+    lines += [f"Unreachable: {each.host}: {each.reason}." for each in audit.unreachable]
     return "\n".join(lines) or "Every root file system is disposable."
 
 
-def history_text(history: History) -> str:
+def history_text(history: results.History) -> str:
     rows = [
         (
             f"{run.started:%Y-%m-%d %H:%M:%S}",
@@ -159,11 +142,11 @@ def history_text(history: History) -> str:
     return "\n".join(table([("STARTED (UTC)", "COMMAND", "BY", "RESULT", "WHAT"), *rows]))
 
 
-def _marks(step: StepReport) -> str:
+def _marks(step: results.StepReport) -> str:
     return " (API OUTAGE)" * step.outage + " (POINT OF NO RETURN)" * step.point_of_no_return
 
 
-def _host_row(host: HostStatus) -> tuple[str, ...]:
+def _host_row(host: results.HostStatus) -> tuple[str, ...]:
     known = (host.name, host.address, ",".join(host.roles))
     if not host.reachable:
         return (*known, "unreachable", "-", "-", "-", "-")

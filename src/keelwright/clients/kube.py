@@ -9,6 +9,7 @@ from ssl import SSLContext
 
 import httpx2
 
+from keelwright.clients.log import cause_of, logged
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.model.state.kube import KubeObject
 
@@ -21,7 +22,7 @@ _ONLY_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1
 
 
 class ApiError(KeelwrightError):
-    """The server answered, and said no."""
+    """The server answered with an error status."""
 
     def __init__(self, host: str, status: int, output: str) -> None:
         super().__init__(f"{host}: the API server said {status}: {output}")
@@ -50,7 +51,7 @@ class KubeClient:
         return await self._list(path, selectors, "*/*")
 
     async def metadata(self, path: str, labels: str) -> list[KubeObject]:
-        """Of each object that this selector matches. Their contents stay on the server."""
+        """Return the metadata of each object that matches. Their contents stay on the server."""
         listed = await self._list(path, {"labelSelector": labels}, _ONLY_METADATA.format("List"))
         return [each["metadata"] for each in listed]
 
@@ -92,16 +93,15 @@ class KubeClient:
         query = [("stdout", "true"), ("stderr", "true"), *(("command", word) for word in command)]
         streams: dict[int, bytes] = defaultdict(bytes)
         try:
-            async with (
-                asyncio.timeout(3 * TIMEOUT),
-                self._http.websocket(f"{pod}/exec", params=tuple(query), subprotocols=["v4.channel.k8s.io"]) as socket,
-            ):
-                with suppress(websockets.WebSocketDisconnect, websockets.WebSocketNetworkError):
-                    while not streams[_STATUS]:
-                        frame = await socket.receive_bytes()
-                        streams[frame[0]] += frame[1:]
+            with logged(self.host, f"API GET {pod}/exec"):
+                opening = self._http.websocket(f"{pod}/exec", params=tuple(query), subprotocols=["v4.channel.k8s.io"])
+                async with asyncio.timeout(3 * TIMEOUT), opening as socket:
+                    with suppress(websockets.WebSocketDisconnect, websockets.WebSocketNetworkError):
+                        while not streams[_STATUS]:
+                            frame = await socket.receive_bytes()
+                            streams[frame[0]] += frame[1:]
         except* (httpx2.HTTPError, websockets.HTTPXWSException, OSError) as errors:
-            cause = type(errors.exceptions[0]).__name__
+            cause = cause_of(errors.exceptions[0])
             raise UnreachableError(f"{self.host}: exec in {pod.rsplit('/', 1)[1]} failed ({cause}).") from None
         succeeded = json.loads(streams[_STATUS] or "{}").get("status") == "Success"
         return succeeded, (streams[_STDOUT] + streams[_STDERR]).decode(errors="replace")
@@ -119,25 +119,23 @@ class KubeClient:
         accept: str = "*/*",
     ) -> httpx2.Response:
         content = None if body is None else json.dumps(body)
+        headers = {"Content-Type": content_type, "Accept": accept}
         try:
-            response = await self._http.request(
-                method,
-                path,
-                params=query,
-                content=content,
-                headers={"Content-Type": content_type, "Accept": accept},
-                extensions=_SERVER_NAME,
-            )
+            with logged(self.host, f"API {method} {path.partition('?')[0]}") as call:
+                response = await self._http.request(
+                    method, path, params=query, content=content, headers=headers, extensions=_SERVER_NAME
+                )
+                call.status = str(response.status_code)
         except (httpx2.HTTPError, OSError) as error:
-            cause = f"{type(error).__name__} {error}".strip()
-            raise UnreachableError(f"{self.host}: the API server did not answer ({cause}).") from error
+            raise UnreachableError(f"{self.host}: the API server did not answer ({cause_of(error)}).") from error
         if response.is_error:
             try:
                 status = response.json()
                 causes = (each.get("message", "") for each in (status.get("details") or {}).get("causes", ()))
                 output = " ".join((status["message"], *(cause for cause in causes if cause not in status["message"])))
             except (ValueError, KeyError):
-                output = response.text.strip()[:300]
+                # A failed /readyz lists the checks that passed too, and they would crowd out the cause.
+                output = "; ".join(line for line in response.text.splitlines() if line and line[:3] != "[+]")[:300]
             raise ApiError(self.host, response.status_code, output)
         return response
 

@@ -37,8 +37,10 @@ def log_handled(error: BaseException) -> None:
     if not LOG.isEnabledFor(logging.DEBUG):
         return
     lines: list[str] = []
+    seen: list[BaseException] = []
     link: BaseException | None = error
-    while link is not None:
+    while link is not None and link not in seen:
+        seen.append(link)
         lines.append(f"{'caused by' if lines else 'handled'} {type(link).__name__}")
         for frame, number in traceback.walk_tb(link.__traceback__):
             lines.append(f'  File "{frame.f_code.co_filename}", line {number}, in {frame.f_code.co_name}')

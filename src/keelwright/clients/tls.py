@@ -19,9 +19,9 @@ def client_context(keys: Keys, trust: Trust) -> ssl.SSLContext:
     return tls_context(keys.bundle(trust), pair.public, pair.private)
 
 
-def tls_context(authorities: str, certificate: str | None, key: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=authorities)
-    # As for the Go programs that use the same files: an authority need not be a root, nor follow every RFC.
+def tls_context(cas: str, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=cas)
+    # As for the Go programs that use the same files: a CA need not be a root, nor follow every RFC.
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN | ssl.VERIFY_X509_TRUSTED_FIRST
     if certificate and key:
         # `ssl` reads keys only from files. This one is useless without a password that stays in memory.

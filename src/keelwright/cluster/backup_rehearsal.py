@@ -1,4 +1,4 @@
-"""The proof of a backup: it is restored into a scratch etcd on the workstation, and read."""
+"""Verifies a backup by restoring it into a scratch etcd on the workstation and reading it."""
 
 import asyncio
 import base64
@@ -32,13 +32,13 @@ _MEMBER = ("--name=scratch", "--data-dir=data", f"--initial-cluster=scratch={_PE
 _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
 # A Secret may have a megabyte.
 _PAGE = 100
-_ELSEWHERE = "The backup itself is whole. Run `keelwright backup verify` on a Linux machine that can run etcd."
+_ELSEWHERE = "The backup itself is intact. Run `keelwright backup verify` on a Linux machine that can run etcd."
 
 
 async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> VerifiedBackup:
     """`spec` is the operator's file, which may name a mirror."""
     if platform.system() != "Linux" or platform.machine() not in ARCHITECTURES:
-        raise _cannot_run(f"its programs are not for {platform.system()} on {platform.machine()}")
+        raise _cannot_run(f"its binaries are not for {platform.system()} on {platform.machine()}")
     etcd, cache = _etcd_for(backup), default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
@@ -58,7 +58,7 @@ def _etcd_for(backup: OpenBackup) -> Artifact:
     able = [version for version in PACKAGED_ETCD if Version.parse(version).series >= series]
     if not able:
         raise KeelwrightError(
-            f"{backup.location} is whole, but there is no etcd to try it in: it is from {backup.etcd_version}, "
+            f"{backup.location} is intact, but there is no etcd to try it in: it is from {backup.etcd_version}, "
             f"and Keelwright has {', '.join(PACKAGED_ETCD)}.",
             "Restore its snapshot with that release's etcdutl.",
             code=Code.CANNOT_RUN_ETCD,

@@ -66,8 +66,8 @@ class Backups:
     ) -> CreatedBackup:
         """It takes no lock, since it changes nothing that a plan looks at, and it needs no API server.
 
-        `recipients` are public keys or files of them, beside the file's. With none at all, the backup leaves the
-        masters' state folders only if `unencrypted`.
+        `recipients` are public keys or files of them, added to the file's. Without any, the backup leaves the control
+        plane's state folders only if `unencrypted`.
         """
         if not (self._spec and self._fleets):
             raise InputError("A backup is taken of a cluster.", "Name its file with -f.")
@@ -107,18 +107,14 @@ class Backups:
         )
 
     async def list(self, source: str | None = None) -> BackupList:
-        """Those of every cluster, the newest first. By default at the file's destination, on all masters."""
+        """List every cluster's backups, newest first. The default place is the file's, on all control-plane nodes."""
         if source is not None:
             locations = [Location.parse(source)]
         elif self._spec:
-            locations = [
-                *dict.fromkeys(self._own_folder(control_plane.name) for control_plane in self._spec.control_planes)
-            ]
+            names = [host.name for host in self._spec.control_planes]
+            locations = [*dict.fromkeys(map(self._own_folder, names))]
             if (stored := destination_of(self._spec.backup)) != (self._spec.backup.to or stored):
-                locations += [
-                    Location("host", control_plane.name, PurePosixPath(stored))
-                    for control_plane in self._spec.control_planes
-                ]
+                locations += [Location("host", name, PurePosixPath(stored)) for name in names]
         else:
             raise InputError("There is no place to list.", "Pass --from, or name a cluster file with -f.")
         if locations[0].kind == "local" and not Path(locations[0].path).is_dir():
@@ -172,18 +168,16 @@ class Backups:
             async with AsyncExitStack() as stack:
                 try:
                     with activity(self._emit, f"Take a snapshot on {name}"):
-                        control_plane = await stack.enter_async_context(
-                            fleet.shell(name).converse(script, "take a backup")
-                        )
-                        while await control_plane.read_line() != ARCHIVE_FOLLOWS:
+                        running = await stack.enter_async_context(fleet.shell(name).converse(script, "take a backup"))
+                        while await running.read_line() != ARCHIVE_FOLLOWS:
                             pass
                 except KeelwrightError as error:
                     errors.append(error.message)
                     continue
-                yield name, _output_of(control_plane)
+                yield name, _output_of(running)
                 return
         raise KeelwrightError(
-            "\n".join(("No master could take a backup.", *errors)),
+            "\n".join(("No control-plane node could take a backup.", *errors)),
             "No backup was written or deleted. `keelwright status` shows the state of etcd and the disks.",
             code=Code.NO_SNAPSHOT,
         )
@@ -212,7 +206,7 @@ class Backups:
 
 
 async def _record_and_holders(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, list[str]]:
-    """Only the masters with the newest record: a copy that lags may lack a key."""
+    """Return the control-plane nodes with the newest record: a copy that lags may lack a key."""
     await fleet.reach(spec.control_planes)
     snapshot = await observe(fleet, hosts_only=True)
     if not snapshot.record:
@@ -227,10 +221,12 @@ async def _output_of(script: Dialogue) -> Stream:
         yield chunk
 
 
-async def _prune(folder: Folder, newest: BackupName, keep: int, way_back: str | None) -> tuple[str, ...]:
+async def _prune(folder: Folder, newest: BackupName, keep: int, rollback_backup: str | None) -> tuple[str, ...]:
     try:
         names = [
-            name for name in surplus(await folder.sizes(), newest, keep) if str(folder.location / name) != way_back
+            name
+            for name in surplus(await folder.sizes(), newest, keep)
+            if str(folder.location / name) != rollback_backup
         ]
         for name in names:
             await folder.delete(name)

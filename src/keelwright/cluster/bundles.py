@@ -1,4 +1,4 @@
-"""Building and verifying bundles, and taking programs for the workstation out of one."""
+"""Building and verifying bundles, and taking binaries for the workstation out of one."""
 
 import tempfile
 from collections.abc import Callable
@@ -86,7 +86,7 @@ async def verify_bundle(
 def binaries_for(
     spec: ClusterSpec, emit: Emit, recorded: Callable[[], Record | None] = lambda: None
 ) -> Bundle | ArtifactCache:
-    """Whichever of the two the workstation is to `unpack` programs from."""
+    """Whichever of the two the workstation is to `unpack` binaries from."""
 
     def note(line: str) -> None:
         emit(Note(line))
@@ -109,7 +109,7 @@ async def addon_contents(spec: ClusterSpec, emit: Emit) -> dict[str, Contents]:
     if absent and (bundle := bundle_of(spec, lambda line: emit(Note(line)))):
         require_members(await bundle.index(), absent, bundle.place)
         for key, addon in absent.items():
-            emit(Note(f"Taking {key} from the bundle, for want of the files here"))
+            emit(Note(f"Taking {key} from the bundle, since the files are not on this workstation"))
             if (files := local_files_in(await bundle.read(key))) is None:
                 raise damaged(bundle.place, f"its copy of {key} {UNSOUND_FILES}")
             found[addon.name] = contents_with(spec, addon, files)
@@ -117,7 +117,7 @@ async def addon_contents(spec: ClusterSpec, emit: Emit) -> dict[str, Contents]:
 
 
 def _require_replaceable(out: Path) -> None:
-    """A slip of the hand, such as `--out cluster.yaml`, must not cost a file."""
+    """A typing mistake, such as `--out cluster.yaml`, must not cost a file."""
     if not out.exists():
         return
     if out.is_file():

@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from keelwright.errors import Code, InputError, RefusedError
+from keelwright.files import write_atomically
 
 _LISTS = ("clusters", "users", "contexts")
 # kubectl reads YAML 1.1, in which these are not text.
@@ -32,7 +33,7 @@ def merge_into(path: Path, addition: dict[str, Any], *, overwrite: bool = False)
     """This cluster's entries are replaced, all others are kept, and the new context becomes current."""
     path, addition = path.resolve(), _quoted(addition)
     # The parser's message would quote the file, which holds keys.
-    refusal = InputError(f"{path} is not a kubeconfig, and was left as it is.", "Mend it or move it away.")
+    refusal = InputError(f"{path} is not a kubeconfig, and was left as it is.", "Fix it or move it away.")
     if path.exists() and not path.is_file():
         raise InputError(refusal.message, "Set KUBECONFIG to a regular file.")
     try:
@@ -51,11 +52,7 @@ def merge_into(path: Path, addition: dict[str, Any], *, overwrite: bool = False)
         raise refusal from None
     document.update({key: value for key, value in addition.items() if key not in _LISTS})
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
-    draft.touch(0o600)
-    draft.write_text(_dump(document), encoding="utf-8")
-    draft.replace(path)
+    write_atomically(path, _dump(document).encode())
 
 
 def _foreign_namesake(document: dict[str, Any], addition: dict[str, Any]) -> str | None:

@@ -15,12 +15,12 @@ from keelwright.bundle.opened import Bundle
 from keelwright.cluster.bundles import checked_binaries
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import ClusterFileError, Code, InputError, KeelwrightError, RefusedError
+from keelwright.files import write_atomically
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import LabReport
-from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.providers.lab.cluster_file import Shape, cluster_file
-from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab, free_subnet
 from keelwright.providers.lab.programs import require_binaries, require_root
@@ -30,7 +30,7 @@ _FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes", "provi
 
 
 async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, emit: Emit) -> LabReport:
-    """`options` are those fields of `Shape` that the user gave. Running it again goes on where it was."""
+    """`options` are those fields of `Shape` that the user gave. Running it again resumes where it stopped."""
     require_root()
     require_binaries()
     spec = _ensure_file(path, options)
@@ -42,21 +42,15 @@ async def lab_up(path: Path, options: Mapping[str, Any], *, hosts_only: bool, em
         for kind in {host.machine_type for host in spec.hosts}
     }
     emit(Note(f"Booting {len(spec.hosts)} hosts on {lab.subnet}."))
-    await asyncio.gather(
-        *(
-            asyncio.to_thread(lab.start, host.name)
-            if lab.machine(host.name).has_booted
-            else asyncio.to_thread(
-                lab.create,
-                host.name,
-                host.address,
-                images[host.machine_type],
-                spec.provider.image,
-                machine_type=host.machine_type,
-            )
-            for host in spec.hosts
-        )
-    )
+
+    def boot(host: Host) -> None:
+        if lab.machine(host.name).has_booted:
+            lab.start(host.name)
+        else:
+            kind = host.machine_type
+            lab.create(host.name, host.address, images[kind], spec.provider.image, machine_type=kind)
+
+    await asyncio.gather(*(asyncio.to_thread(boot, host) for host in spec.hosts))
     addresses = {host.name: str(host.address) for host in spec.hosts}
     report = LabReport(spec.name, str(path), addresses, spec.server_url)
     return await _with_cluster(lab, spec, report, binaries, emit) if binaries else report
@@ -106,7 +100,7 @@ async def _with_cluster(
             raise KeelwrightError(f"The cluster does not work:\n{verdict.failures}", code=Code.VERIFY)
         checks = verdict.checks
     kubeconfig, kubectl = lab.folder / "kubeconfig", lab.folder / "bin/kubectl"
-    write_whole(kubeconfig, as_yaml(await cluster.kubeconfig()), 0o600)
+    write_atomically(kubeconfig, as_yaml(await cluster.kubeconfig()).encode())
     # The workstation may have no kubectl, or one too far from this version.
     shutil.rmtree(kubectl.parent, ignore_errors=True)
     await binaries.unpack(Artifact("kubectl", spec.kubernetes.version), kubectl.parent)
@@ -138,7 +132,7 @@ def _ensure_file(path: Path, options: Mapping[str, Any]) -> ClusterSpec:
     _require_valid(cluster_file(shape, subnet, Path("/key")))
     _require_own(lab, path)
     try:
-        write_whole(path, cluster_file(shape, lab.subnet if lab.exists else subnet, lab.login_key))
+        write_atomically(path, cluster_file(shape, lab.subnet if lab.exists else subnet, lab.login_key).encode(), 0o644)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.", "Name another file with -f.") from error
     return config.load(path)

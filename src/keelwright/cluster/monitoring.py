@@ -1,12 +1,14 @@
 """The files with which Prometheus watches a cluster."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from keelwright import pki
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.errors import Code, InputError, RefusedError
+from keelwright.files import open_atomically
 from keelwright.model.certificates import Leaf
 from keelwright.model.spec.operations import SCRAPERS
 from keelwright.model.state.record import Record, Trust
@@ -33,13 +35,15 @@ def prometheus_files(record: Record, ttl: timedelta) -> dict[str, str]:
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> list[str]:
     """All are written before any is renamed, so that a full disk leaves no certificate beside another's key."""
-    drafts = {name: folder / f".{name}.new" for name in texts}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, draft in drafts.items():
-            draft.unlink(missing_ok=True)
-            draft.touch(0o600 if name == prometheus.KEY_FILE else 0o644)
-            draft.write_text(texts[name], encoding="utf-8")
-        return [str(draft.replace(folder / name)) for name, draft in drafts.items()]
+        with ExitStack() as stack:
+            for name, text in texts.items():
+                out = stack.enter_context(
+                    open_atomically(folder / name, 0o600 if name == prometheus.KEY_FILE else 0o644)
+                )
+                out.write(text.encode())
+                out.flush()
+        return [str(folder / name) for name in texts]
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.", "Name another folder with --to.") from None

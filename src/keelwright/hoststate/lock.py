@@ -1,10 +1,10 @@
-"""One writer at a time.
+"""The cluster lock, which allows one writer at a time.
 
 On each host a shell holds `flock` for as long as heartbeats reach it. A killed holder's connections
 close, which frees the lock at once; one that is cut off loses it when the heartbeats stop. Each script
 that changes a host checks the holder's token first, and the next holder waits for the scripts that are
-still running, so a dead run's commands cannot land late. One that hangs is killed: no script of ours
-needs more than it would after a power cut.
+still running, so a dead run's commands cannot land late. A script that hangs is killed, which is safe
+because every script must survive a power cut.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 30
 # How long a holder that has just ended is given to let go.
 _RIVAL_SECONDS = 2
-# Those that have answered wait for the slowest, and only until the expiry.
+# Hosts that have answered wait for the slowest in their batch, and only until the expiry.
 TAKEN_AT_ONCE = 64
 _SECONDS_TO_DIE = 5
 
@@ -33,7 +33,7 @@ class Lock:
         self._held: dict[Shell, Dialogue] = {}
         self._stack = AsyncExitStack()
         self._heartbeats: dict[Shell, asyncio.Task[None]] = {}
-        self._last_beat = self._longest_silence = 0.0
+        self._last_beat = self._longest_gap = 0.0
         self.token = 0
 
     async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
@@ -64,12 +64,12 @@ class Lock:
         return failed | {shell.name: error for shell, error in zip(taken, errors, strict=True) if error}
 
     def fenced(self, script: str) -> str:
-        """`script`, made to do nothing unless this run holds the lock on the host where it runs."""
+        """Prefix `script` with the token check, so that it does nothing unless this run holds the host's lock."""
         return hostscripts.call("observe/check-token.sh", LOCK_FOLDER=paths.RUN, LOCK_TOKEN=self.token) + script
 
     def require_kept(self) -> None:
-        """For changes that no host can fence. A run that was suspended has lost the lock, and not its connections."""
-        if self._last_beat and max(self._longest_silence, time.time() - self._last_beat) > self._expiry:
+        """Call it before a change that checks no token. A suspended run loses the lock but keeps its connections."""
+        if self._last_beat and max(self._longest_gap, time.time() - self._last_beat) > self._expiry:
             raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code=Code.LOCKED)
 
     def write_off(self, name: str) -> None:
@@ -140,10 +140,10 @@ class Lock:
         return None
 
     async def _beat(self, dialogue: Dialogue) -> None:
-        # A lost lock shows itself in the next fenced script.
+        # A lost lock shows itself in the next token check.
         with suppress(KeelwrightError):
             while True:
                 await asyncio.sleep(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS)
-                self._longest_silence = max(self._longest_silence, time.time() - self._last_beat)
+                self._longest_gap = max(self._longest_gap, time.time() - self._last_beat)
                 self._last_beat = time.time()
                 await dialogue.send(b"alive\n")

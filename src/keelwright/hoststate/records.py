@@ -34,7 +34,7 @@ def decode(text: str, host: str) -> Sealed | None:
         if version <= FORMAT:
             return Sealed(record=Record.model_validate_json(body), checksum=checksum, body=body)
     except ValidationError:
-        # It is intact, so what we cannot read in it is something that we do not know yet.
+        # It is intact, so a field that cannot be read must come from a newer release.
         pass
     raise _newer(host, "the cluster's record")
 
@@ -46,7 +46,7 @@ def decode_identity(text: str, host: str) -> Identity:
     try:
         return Identity.model_validate_json(text)
     except ValidationError:
-        raise KeelwrightError(f"{host}: {paths.IDENTITY} is damaged, so it is not known what it is.") from None
+        raise KeelwrightError(f"{host}: {paths.IDENTITY} is damaged, so it is not known which host this is.") from None
 
 
 def cluster_name_in(identity: str) -> str | None:
@@ -75,7 +75,7 @@ def state_replicas_script(state_replicas: tuple[Host, ...]) -> str:
 
 
 def decode_state_replicas(text: str) -> tuple[Host, ...]:
-    """It is only a hint, so one that cannot be read is as good as none."""
+    """It is only a hint, so a file that cannot be read counts as empty."""
     try:
         return _StateReplicas.model_validate_json(text).hosts
     except ValidationError:

@@ -1,4 +1,4 @@
-"""How a host is logged in to."""
+"""How to log in to a host."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,10 +18,10 @@ class Access:
     self_contained: bool = False
     # What the machine booted, if its provider made it.
     image: str | None = None
-    # The nearest first. Empty: straight there, whatever the SSH configuration says.
+    # The nearest first. Empty: connect directly, whatever the SSH configuration says.
     jumps: tuple["Access", ...] | None = None
     sudo_password: str | None = field(default=None, repr=False)
-    # Whom to try if `user` is turned away.
+    # The user to try if the login of `user` is refused.
     second_user: str | None = None
 
 
@@ -40,11 +40,11 @@ def access_from(ssh: Ssh, address: str) -> Access:
 
 
 def access_to(spec: ClusterSpec, host: Host, address: str | None = None) -> Access:
-    """Likewise, for a host of the file or one that only the record still names."""
+    """Return the access to a host of the file, or to one that only the record still names."""
     ssh, address = spec.ssh_for(host), address or str(host.address)
     if not (host.ssh.jump or host.ssh.user) or any(host.name == each.name for each in spec.hosts):
         return access_from(ssh, address)
-    # The record knows the way to it. This operator's logins on that way are in the file.
+    # The record has its jump hosts. This operator's logins to them are in the file.
     known = [hop for section in (spec.ssh, *(each.ssh for each in spec.hosts)) for hop in section.jump or ()]
     ssh = ssh.model_copy(update={"jump": ssh.jump and tuple(_with_login(hop, known) for hop in ssh.jump)})
     return replace(access_from(ssh, address), second_user=spec.ssh.user if spec.ssh.user != ssh.user else None)

@@ -1,4 +1,4 @@
-"""Secrets that nobody told us of, recognised by their looks or by what they are called."""
+"""Recognises undeclared secrets by their format or by the name of their setting."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _SECRET_NAME = re.compile(f"{_SECRET_WORD}|(?:{_SECRET_END})$", re.IGNORECASE)
 _HARMLESS_NAME = re.compile("(?:file|path|dir|ttl|expiration|timeout|name|ref|mode|topologykey)$", re.IGNORECASE)
 _HARMLESS_VALUE = re.compile(r"|true|false|null|/(?:etc|var|run|opt|usr)/[-\w./]+|\[redacted\]")
 
-# The name is cut short at its telling word, so that no long run of letters is scanned twice.
+# The name is cut short at the word that marks it as secret, so that no long run of letters is scanned twice.
 _SETTING = re.compile(
     rf"""(?P<name>(?:{_SECRET_WORD})[-\w.]{{0,40}}|{_SECRET_END})\\?["']?(?:[ \t]*[=:]|(?<=_pass) )[ \t]*\[?"""
     r"""(?:(?:bearer|basic)[ ])?"""
@@ -21,7 +21,7 @@ _SETTING = re.compile(
 _QUOTED_FLAG = re.compile(r'"--(?P<name>[-\w.]+)=(?P<a>(?:\\.|[^"\\\n])*)"')
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]{0,256}:(?P<a>[^\s/]{1,1024})(?=@)")
 _URL_TOKEN = re.compile(r"(?:(?<=https://)(?=[^\s/:@]{1,1024}@)|[?&][-\w]{0,20}[Ss]ig(?:nature)?=)(?P<a>[^\s&@\"']+)")
-_BY_LOOKS = re.compile(
+_BY_FORMAT = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY-----(?:(?s:.{0,20000}?)-----END [A-Z0-9 ]{1,40}-----|.*)"
     r"|eyJ[-\w]{8,1000}+(?:\.[-\w]*){2,4}"
     r"|(?:[Bb]earer|Basic) (?!token\b|auth)[-\w.~+/=]{8,}"
@@ -36,13 +36,13 @@ def is_secret_setting(name: str, value: str) -> bool:
 
 
 def credentials_in(text: str) -> Iterator[str]:
-    """Those that stand after a telling name, or in a URL."""
+    """Yield the values that follow a name such as `password`, or stand in a URL."""
     for pattern in (_SETTING, _URL_PASSWORD, _URL_TOKEN):
         yield from (found[group] for found in pattern.finditer(text) if (group := _secret_group(found)))
 
 
 def without_patterns(text: str) -> str:
-    text = _BOOTSTRAP_TOKEN.sub(REDACTED, _BY_LOOKS.sub(REDACTED, text))
+    text = _BOOTSTRAP_TOKEN.sub(REDACTED, _BY_FORMAT.sub(REDACTED, text))
     for pattern in (_URL_PASSWORD, _URL_TOKEN, _QUOTED_FLAG, _SETTING):
         text = pattern.sub(_without_value, text)
     # Digests are in one case, paths have few capitals, and Go's long names no digits.

@@ -1,10 +1,10 @@
 """The hand edits that applying an add-on again would discard."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from urllib.parse import quote
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.state.addons import Entry
@@ -18,7 +18,7 @@ from keelwright.render.addons import storage
 from keelwright.render.addons.manifests import title_of
 from keelwright.render.addons.releases import DEPLOYED, release_secrets, revisions_among
 
-# Field managers that people drive. What a controller sets, such as replicas or a CA bundle, it sets again.
+# Field managers that people use. What a controller sets, such as replicas or a CA bundle, it sets again.
 _EDITORS = ("kubectl", "k9s")
 
 
@@ -32,7 +32,7 @@ async def addon_edits(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> list[Loss
     for entry in entries:
         edited: list[str] = []
         # Secrets that cannot be read stop the add-on's own step too, and must not hold up the repair of the hosts.
-        with suppress(ApiError):
+        with tolerating(ApiError):
             edited = await edits_of(client, entry)
         if edited:
             effect = f"discard what was changed by hand in the add-on {entry.name}: {', '.join(edited)}"
@@ -73,7 +73,7 @@ async def _with_live(
     for body in bodies:
         root, metadata = f"/{'apis' if '/' in body['apiVersion'] else 'api'}/{body['apiVersion']}", body["metadata"]
         # The add-on's own API may be what is to be repaired.
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             if root not in served:
                 served[root] = (await client.find(root) or {}).get("resources", [])
             for resource in (each for each in served[root] if each["kind"] == body["kind"] and "/" not in each["name"]):

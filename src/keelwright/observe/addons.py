@@ -1,11 +1,12 @@
-"""The add-ons that the cluster remembers, and whether their releases and objects are still there."""
+"""Observes the add-ons that the cluster has on record, and whether their releases and objects are still there."""
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import UnreachableError
+from keelwright.fleet import noted
 from keelwright.model.reports.results import Finding
 from keelwright.model.spec.addons import addons_in
 from keelwright.model.spec.cluster import ClusterSpec
@@ -22,22 +23,27 @@ async def observe_addons(client: KubeClient) -> AddonsState:
     read = {each["metadata"]["labels"][storage.ENTRY_OF]: storage.entry_in(each) for each in listed}
     entries = {name: entry for name, entry in read.items() if entry}
     packages = {}
-    # Secrets that cannot be decrypted are no reason to take the API for dead.
-    with suppress(ApiError):
+    # Secrets that cannot be decrypted do not mean that the API is down.
+    with tolerating(ApiError):
         packages = storage.packages_among(await client.metadata(storage.SECRETS, storage.PACKAGE_OF))
     turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-    governed = [entry for entry in entries.values() if entry.digest and not (entry.bootstrap_only or entry.attempt)]
+    managed = [entry for entry in entries.values() if entry.digest and not (entry.bootstrap_only or entry.attempt)]
+    errors: dict[str, str] = {}
     found = await asyncio.gather(
-        *(_release_flaw(client, entry) if entry.is_chart else _missing(client, entry, turn) for entry in governed)
+        *(
+            _release_flaw(client, entry, errors) if entry.is_chart else _missing(client, entry, turn, errors)
+            for entry in managed
+        )
     )
-    flaws = {entry.name: flaw for entry, flaw in zip(governed, found, strict=True) if flaw}
-    return AddonsState(entries, flaws, frozenset(read.keys() - entries.keys()), packages)
+    flaws = {entry.name: flaw for entry, flaw in zip(managed, found, strict=True) if flaw}
+    return AddonsState(entries, flaws, frozenset(read.keys() - entries.keys()), packages, errors)
 
 
-async def _release_flaw(client: KubeClient, entry: Entry) -> str | None:
+async def _release_flaw(client: KubeClient, entry: Entry, errors: dict[str, str]) -> str | None:
     try:
         revisions = revisions_among(await client.metadata(*release_secrets(entry)))
-    except ApiError:
+    except ApiError as error:
+        errors[entry.name] = noted(error)
         return None
     if not revisions:
         return "its release is missing"
@@ -46,7 +52,7 @@ async def _release_flaw(client: KubeClient, entry: Entry) -> str | None:
     return None if revisions[-1].number == entry.revision else CHANGED_BY_HAND
 
 
-async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore) -> str | None:
+async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore, errors: dict[str, str]) -> str | None:
     hangs = False
 
     async def is_missing(path: str) -> bool:
@@ -55,11 +61,10 @@ async def _missing(client: KubeClient, entry: Entry, turn: asyncio.Semaphore) ->
         try:
             async with turn:
                 return not hangs and await client.find(path, only_metadata=True) is None
-        except UnreachableError:
-            # The add-on's own webhook or API may be what hangs, which is no reason to take the cluster's for dead.
-            hangs = True
-        except ApiError:
-            pass
+        except (UnreachableError, ApiError) as error:
+            # The add-on's own webhook or API may be what hangs, while the cluster's API works.
+            hangs |= isinstance(error, UnreachableError)
+            errors[entry.name] = noted(error)
         return False
 
     paths = [path for path in entry.paths if not is_transient(path)]
@@ -77,11 +82,11 @@ def addon_findings(spec: ClusterSpec, state: AddonsState) -> Iterator[Finding]:
         if entry and entry.digest and addon.bootstrap_only:
             continue
         if addon.name in state.unreadable:
-            trouble: str | None = "what the cluster notes of it is damaged, or from a newer Keelwright"
+            trouble: str | None = "its stored state is damaged, or from a newer Keelwright"
             remedy = f"upgrade Keelwright, or delete the ConfigMap {storage.entry_name(addon.name)} in kube-system"
         elif entry and entry.failure and entry.failure.digest == addon.digest:
             trouble = f"it failed: {entry.failure.cause}"
-            remedy = "mend it, then keelwright apply; or keelwright rollback"
+            remedy = "fix it, then keelwright apply; or keelwright rollback"
         elif entry and entry.attempt:
             trouble = "a change of it is under way, or was cut short"
         else:
@@ -92,3 +97,6 @@ def addon_findings(spec: ClusterSpec, state: AddonsState) -> Iterator[Finding]:
             )
         if trouble:
             yield Finding("error", "addon", None, f"the add-on {addon.name}: {trouble}", remedy)
+        elif error := state.errors.get(addon.name):
+            message = f"the add-on {addon.name} could not be checked: {error.rstrip('.')}"
+            yield Finding("warning", "addon", None, message, "fix that, then keelwright status")

@@ -1,9 +1,8 @@
-"""What a member's status does not show: whether its data is sound, and how old it is."""
+"""Finds out what an etcd member's status does not show: whether its data is intact, and how old it is."""
 
 import asyncio
 import base64
 import time
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from weakref import WeakKeyDictionary
@@ -12,6 +11,7 @@ from keelwright.clients.etcd.agreement import compare
 from keelwright.clients.etcd.client import encoded
 from keelwright.clients.etcd.failed_starts import why_it_fails
 from keelwright.clients.etcd.last_write import lease_key, renewed_at
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.state.etcd_damage import Evidence
@@ -20,7 +20,7 @@ from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import EtcdState, Snapshot
 from keelwright.render.context import RenderContext
 
-# A hash reads the whole database and holds up the member's commits, and a run looks many times a minute.
+# A hash reads the whole database and holds up the member's commits, and a run observes many times a minute.
 _SECONDS_AN_AGREEMENT_HOLDS = 60
 # By run: the ids of the members that last agreed, and when.
 _agreements: WeakKeyDictionary[Fleet, tuple[frozenset[str], float]] = WeakKeyDictionary()
@@ -34,7 +34,7 @@ async def with_evidence(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     member_names, differences, unreadable = _names_by_peer_url(record, etcd), set(evidence.differences), {}
 
     async def read_log(member: str) -> None:
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             failure = await why_it_fails(fleet.shell(host_of(member)), slot_of(member))
             differences.update(
                 frozenset((member, member_names[each])) for each in failure.differs_from & member_names.keys()
@@ -54,7 +54,7 @@ async def _written(fleet: Fleet, record: Record, etcd: EtcdState) -> dict[str, d
     found = {}
     for member in (member for member, status in etcd.statuses.items() if not status.leader_id):
         request = {"key": encoded(lease_key(RenderContext(record).etcd_prefix).encode()), "serializable": True}
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             for pair in (await (await fleet.etcd(member)).call("kv/range", request, timeout=3)).get("kvs", ()):
                 if renewed := renewed_at(base64.b64decode(pair.get("value", ""))):
                     found[member] = renewed
@@ -62,7 +62,7 @@ async def _written(fleet: Fleet, record: Record, etcd: EtcdState) -> dict[str, d
 
 
 async def _compared(fleet: Fleet, etcd: EtcdState) -> Evidence:
-    # One that was just removed may still answer.
+    # A member that was just removed may still answer.
     listed = {member.id for member in etcd.members or () if not member.learner}
     voters = {member_name: status for member_name, status in etcd.statuses.items() if status.member_id in listed}
     ids = frozenset(status.member_id for status in voters.values())
@@ -72,7 +72,7 @@ async def _compared(fleet: Fleet, etcd: EtcdState) -> Evidence:
         return Evidence(frozenset(voters))
     clients = {}
     for member_name in voters:
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             clients[member_name] = await fleet.etcd(member_name)
     evidence = await compare(clients)
     _agreements[fleet] = (ids if evidence.agreeing == voters.keys() else frozenset()), time.monotonic()

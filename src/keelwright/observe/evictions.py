@@ -1,10 +1,11 @@
-"""The pods that stand in the way of draining some nodes."""
+"""Finds the pods that would block a drain."""
 
 import asyncio
 from collections.abc import Iterable
 
 from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import UnreachableError
+from keelwright.fleet import noted
 from keelwright.model.reports.terminal import last_line
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.consent import Consent
@@ -38,11 +39,11 @@ async def drain_blockers(client: KubeClient, nodes: Iterable[str], consent: Cons
     # A pod that serves nobody is no loss, so it never holds up the repair of its node.
     serving = [(pod, owner) for pod in pods if (owner := controller_of(pod)) and has_condition(pod, "Ready")]
     samples = {owner["uid"]: (pod, owner) for pod, owner in serving}
-    output = dict(zip(samples, await asyncio.gather(*(rejection_of(*each) for each in samples.values())), strict=True))
+    causes = dict(zip(samples, await asyncio.gather(*(rejection_of(*each) for each in samples.values())), strict=True))
     return blockers + [
-        Blocker(pod["spec"]["nodeName"], name_of(pod), "admission", f"could not be made again: {cause}")
+        Blocker(pod["spec"]["nodeName"], name_of(pod), "admission", f"could not be recreated: {cause}")
         for pod, owner in serving
-        if (cause := output[owner["uid"]])
+        if (cause := causes[owner["uid"]])
     ]
 
 
@@ -57,6 +58,6 @@ async def _rejection(client: KubeClient, pod: KubeObject, owner: KubeObject) -> 
         await client.create(f"/api/v1/namespaces/{namespace}/pods", successor(pod, template), dry_run=True)
     except ApiError as error:
         return None if any(words in error.output for words in _HARMLESS) else last_line(" ".join(error.output.split()))
-    except UnreachableError:
-        return "admission gave no answer, as when a webhook hangs"
+    except UnreachableError as error:
+        return f"admission gave no answer, as when a webhook hangs ({noted(error).rstrip('.')})"
     return None

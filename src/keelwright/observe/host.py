@@ -5,6 +5,8 @@ import math
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
 from keelwright import hostscripts
 from keelwright.clients.etcd.last_write import renewed_at
@@ -18,9 +20,9 @@ from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, KUBERNET
 from keelwright.model.shell import Shell
 from keelwright.model.state import kubeadm
 from keelwright.model.state.backups import LAST_BACKUP, parse_last_backup
+from keelwright.model.state.inspection import Route
 from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.snapshot import Facts, HostState, Unit
-from keelwright.observe import links
 from keelwright.render import lifecycle, pod
 from keelwright.render.components import node, resolver
 from keelwright.render.components.containerd import CTR, PINNED
@@ -139,7 +141,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
 
 def _facts(tagged: dict[str, list[str]], address: str, asked_at: float, answered_at: float) -> Facts:
     hostname, machine = tagged["system"][0].split()
-    held = links.parse_links(tagged)
+    held = _parse_links(tagged)
     link, prefix_length = held.get(address, (None, 32))
     mtus = _by_component(tagged["mtu"], -2)
     clock = int(tagged["clock"][0])
@@ -179,6 +181,38 @@ def _facts(tagged: dict[str, list[str]], address: str, asked_at: float, answered
         stray_manifests=tuple(tagged["stray"]),
         remains=tuple(tagged["remains"]),
     )
+
+
+def _parse_links(tagged: Mapping[str, list[str]]) -> dict[str, tuple[str, int]]:
+    """Map each address to its interface and prefix length."""
+    links = {}
+    for line in filter(None, tagged["address"]):
+        _, interface, _, with_prefix, *_ = line.split()
+        held, _, length = with_prefix.partition("/")
+        if interface != "lo" or held not in links:
+            links[held] = interface, int(length or 32)
+    direct = [route for route in parse_routes(tagged["route"]) if not route.has_gateway]
+    for address in map(IPv4Address, tagged["local"]):
+        around = [(route.destination.prefixlen, route.interface) for route in direct if address in route.destination]
+        prefix_length, interface = max(around, default=(32, "lo"))
+        links[str(address)] = interface, prefix_length
+    for digits, _, length, _, _, interface in map(str.split, tagged["inet6"]):
+        links[str(IPv6Address(int(digits, 16)))] = interface, int(length, 16)
+    return links
+
+
+def parse_routes(lines: Iterable[str]) -> tuple[Route, ...]:
+    routes = []
+    for interface, first, gateway, _, _, _, _, mask, *_ in map(str.split, lines):
+        destination = IPv4Network((kernel_address(first), int(mask, 16).bit_count()), strict=False)
+        routes.append(Route(destination, interface, has_gateway=bool(int(gateway, 16))))
+    return tuple(routes)
+
+
+def kernel_address(digits: str) -> IPv4Address | IPv6Address:
+    """/proc prints each four bytes in the processor's order, which is little-endian on amd64 and arm64."""
+    packed = b"".join(bytes.fromhex(digits[start : start + 8])[::-1] for start in range(0, len(digits), 8))
+    return IPv4Address(packed) if len(packed) == 4 else IPv6Address(packed)
 
 
 def _by_component(lines: list[str], position: int) -> dict[str, list[str]]:

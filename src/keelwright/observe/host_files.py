@@ -13,7 +13,7 @@ from keelwright.render.originals import extra_paths
 
 
 async def replaced_files(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> dict[str, list[str]]:
-    """By path, the hosts that have a file with other content there. An entry that is recorded was accepted."""
+    """Map each path to the hosts that have other content there. An entry in the record was accepted before."""
     new = set(extra_paths(spec)) - set(extra_paths(snapshot.record.record.spec) if snapshot.record else ())
     written: dict[str, dict[str, File]] = defaultdict(dict)
     for step in plan.steps if new else ():

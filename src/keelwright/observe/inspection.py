@@ -13,8 +13,7 @@ from keelwright.model.shell import Shell
 from keelwright.model.spec.cluster import ClusterSpec, Role
 from keelwright.model.state.inspection import Inspection, Listener, Override, Way
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.observe import links
-from keelwright.observe.host import by_tag
+from keelwright.observe.host import by_tag, kernel_address, parse_routes
 from keelwright.plan.checks.requirements import new_roles, ways_of
 
 _DIALS_AT_ONCE, _DIAL_SECONDS = 128, 5
@@ -66,12 +65,12 @@ async def inspect(shell: Shell, holds_etcd: bool) -> Inspection:
 def parse(output: str) -> Inspection:
     tagged = by_tag(output)
     binaries = dict(re.findall(r':(\d+) +\S+ +users:\(\("([^"]*)"', "\n".join(tagged["socket"])))
-    bound = [(links.kernel_address(line[:-5]), int(line[-4:], 16)) for line in tagged["listening"]]
+    bound = [(kernel_address(line[:-5]), int(line[-4:], 16)) for line in tagged["listening"]]
     mounts = {folder: options.split(",") for folder, _, options in (line.partition(" ") for line in tagged["mount"])}
     syncs = [int(nanoseconds) / 1e9 / max(int(count), 1) for nanoseconds, count in map(str.split, tagged["sync"])]
     return Inspection(
         listeners=tuple(Listener(address, port, binaries.get(str(port), "")) for address, port in bound),
-        routes=links.parse_routes(tagged["route"]),
+        routes=parse_routes(tagged["route"]),
         sync_seconds=syncs[0] if syncs else None,
         memory_bytes=int(tagged["memory"][0].split()[1]) << 10,
         is_slow_to_resolve_itself=bool(tagged["name"]),

@@ -1,4 +1,4 @@
-"""Whether a host that SSH cannot reach still shows life to the rest of the cluster."""
+"""Checks whether a host that SSH cannot reach is still running, as seen from the rest of the cluster."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError
-from keelwright.fleet import Fleet
+from keelwright.fleet import Fleet, noted
 from keelwright.model import ports
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import Record
@@ -20,18 +20,18 @@ _HEARTBEAT_SECONDS, _POLL_SECONDS = 22, 1
 
 
 async def with_signs_of_life(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
-    """Marks the unreachable hosts whose components accept a connection from a master."""
+    """Marks the unreachable hosts whose components accept a connection from a control-plane node."""
     record = snapshot.record.record if snapshot.record else None
     control_plane = next((name for name in record.state_replicas if name in fleet.shells), None) if record else None
     if record is None or control_plane is None:
         return snapshot
 
     async def sign_of(name: str) -> str | None:
-        places = _places(record, snapshot, name)
+        probes = _probes(record, snapshot, name)
         answers = await asyncio.gather(
-            *(fleet.shell(control_plane).dial(*each, _DIAL_SECONDS) for each in places.values())
+            *(fleet.shell(control_plane).dial(*each, _DIAL_SECONDS) for each in probes.values())
         )
-        return next((sign for sign, answer in zip(places, answers, strict=True) if answer == "accepted"), None)
+        return next((sign for sign, answer in zip(probes, answers, strict=True) if answer == "accepted"), None)
 
     unreachable = [
         name for name in record.hosts if snapshot.is_unreachable(name) and not snapshot.unobserved[name].alive
@@ -39,25 +39,23 @@ async def with_signs_of_life(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     unobserved = dict(snapshot.unobserved)
     for name, sign in zip(unreachable, await asyncio.gather(*map(sign_of, unreachable)), strict=True):
         if sign:
-            reason, remedy = (
-                f"{unobserved[name].reason}, but {sign}",
-                unobserved[name].remedy or RESTORE_SSH_OR_POWER_OFF,
-            )
+            reason = f"{unobserved[name].reason}, but {sign}"
+            remedy = unobserved[name].remedy or RESTORE_SSH_OR_POWER_OFF
             unobserved[name] = replace(unobserved[name], reason=reason, alive=True, remedy=remedy)
     return replace(snapshot, unobserved=unobserved)
 
 
-def _places(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[str, int]]:
+def _probes(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[str, int]]:
     address, spec = str(record.hosts[name].host.address), record.spec
-    places = {
+    probes = {
         "its kubelet answers": (address, ports.KUBELET),
         "its etcd member answers": (address, ports.ETCD_PEER),
         "its API server answers": (address, spec.kubernetes.api_server.port),
     }
     unreachable_control_planes = [each for each in record.state_replicas if snapshot.is_unreachable(each)]
     if spec.vip and unreachable_control_planes == [name] and not snapshot.holders_of(spec.vip):
-        places["the VIP answers, and no other host holds it"] = spec.main_endpoint
-    return places
+        probes["the VIP answers, and no other host holds it"] = spec.main_endpoint
+    return probes
 
 
 async def without_stale_readiness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
@@ -68,8 +66,11 @@ async def without_stale_readiness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     try:
         client = await fleet.any_api_server(snapshot.record.record.state_replicas)
         beating = await asyncio.gather(*(_has_heartbeat(client, name, fleet.last_heartbeats) for name in names))
-    except KeelwrightError:
-        return snapshot
+    except KeelwrightError as error:
+        cause = f", and its lease could not be read ({noted(error).rstrip('.')})"
+        known = snapshot.unobserved
+        unknown = {name: replace(known[name], reason=known[name].reason + cause) for name in names}
+        return replace(snapshot, unobserved={**known, **unknown})
     dead: dict[str, KubeObject] = {
         name: {**snapshot.kube.nodes[name], "status": {}}
         for name, beats in zip(names, beating, strict=True)
@@ -79,7 +80,7 @@ async def without_stale_readiness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
 
 
 async def _has_heartbeat(client: KubeClient, node: str, last: dict[str, str]) -> bool:
-    """Watches for a renewal, so that no clock need be trusted. `last` spares the next look the wait."""
+    """Watches for a renewal, so that no clock need be trusted. `last` saves the next call the wait."""
 
     async def renewal() -> str:
         return str((await client.find(f"{_NODE_LEASES}/{node}") or {}).get("spec", {}).get("renewTime"))

@@ -1,4 +1,4 @@
-"""Proof by behaviour that a cluster works. A health endpoint can be green on one that does not."""
+"""Tests a cluster with real requests and pods, since a health endpoint can be green on a broken one."""
 
 from keelwright.verify.commands import UserChecks
 from keelwright.verify.suite import verify

@@ -19,7 +19,7 @@ from keelwright.render.credentials import portable_kubeconfig
 
 
 class UserChecks:
-    """Always those of the file in hand: nothing that a host says is run on the workstation."""
+    """The commands always come from the local file. Nothing that a host returns is run on the workstation."""
 
     def __init__(self, spec: ClusterSpec, folder: Path) -> None:
         self._spec, self._timeout, self._folder = spec, spec.verify.timeout_seconds, folder
@@ -32,7 +32,7 @@ class UserChecks:
         return await self._run_all(self._spec.verify.commands, record, {"KEELWRIGHT_MOMENT": moment})
 
     async def run_hooks(self, record: Record, moment: str, host: str) -> list[Check]:
-        """Those of an upgrade, for one node. They stop at the first that fails."""
+        """Run an upgrade's hooks for one node, until one fails."""
         commands = self._spec.upgrade.before_drain if moment == "beforeDrain" else self._spec.upgrade.after_ready
         address = str(record.hosts[host].host.address)
         about = {"KEELWRIGHT_MOMENT": moment, "KEELWRIGHT_HOST": host, "KEELWRIGHT_HOST_ADDRESS": address}

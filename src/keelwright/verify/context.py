@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import log_handled
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.spec.cluster import Host
@@ -44,20 +45,25 @@ class CheckContext:
     def seen(self, hosts: tuple[Host, ...]) -> list[str]:
         return [host.name for host in hosts if host.name in self.snapshot.hosts]
 
+    @property
+    def control_planes(self) -> list[str]:
+        return self.seen(self.record.spec.control_planes)
+
     def metadata(self, suffix: str = "") -> KubeObject:
         labels = {**self.probe.labels, RUN_LABEL: self.name, LOCKED_LABEL: str(self.under_lock).lower()}
         return {"name": self.name + suffix, "labels": labels, "annotations": dict(self.probe.annotations)}
 
     async def eventually(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Try until it works. Patience runs out only while the complaint is one heard before."""
-        heard: set[str] = set()
+        """Retry until it works. Each new error counts as progress and restarts the timeout."""
+        seen_errors: set[str] = set()
         deadline = limit = time.monotonic() + 5 * self.timeout
         while True:
             try:
                 return await attempt()
             except KeelwrightError as error:
-                if error.message not in heard:
-                    heard.add(error.message)
+                if error.message not in seen_errors:
+                    log_handled(error)
+                    seen_errors.add(error.message)
                     deadline = min(limit, time.monotonic() + self.timeout)
                 if time.monotonic() > deadline:
                     raise

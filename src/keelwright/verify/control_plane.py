@@ -1,21 +1,32 @@
-"""Checks that need no pod. Each returns what it proved, or raises what it found."""
+"""Checks that need no probe pod. Each returns what it proved, or raises what it found."""
 
 import base64
+import random
 import secrets
+from collections.abc import Iterator
 from functools import partial
 
+from keelwright import pki
 from keelwright.clients.etcd.agreement import can_hash, compare
 from keelwright.clients.kube import LEASES, KubeClient
+from keelwright.model import ports
+from keelwright.model.certificates import Leaf
 from keelwright.model.dual_stack import with_port
-from keelwright.model.services import CONTROLLER_MANAGER, KEEPALIVED, SCHEDULER
+from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KEEPALIVED, KUBELET, SCHEDULER
 from keelwright.model.state.etcd_damage import Evidence, undecided_message
 from keelwright.model.state.member_names import host_of
+from keelwright.model.state.snapshot import with_causes
 from keelwright.plan.checks.refusals import described, remedy_for
 from keelwright.plan.phases.state_disks import full
 from keelwright.render.components.apiserver import ENCRYPTED_PREFIX
 from keelwright.render.context import RenderContext
-from keelwright.render.hosts import awaits_installation, component_names
+from keelwright.render.hosts import awaits_installation, component_names, components
+from keelwright.render.objects.cluster import DNS_DEPLOYMENT
+from keelwright.render.objects.dns_replicas import PODS, SELECTOR, unready_replicas
 from keelwright.verify.context import NAMESPACE, CheckContext, UnmetError, all_of
+
+# The certificates of a larger cluster's workers are sampled, differently each time.
+MOST_WORKERS = 8
 
 
 async def hosts_run_their_components(context: CheckContext) -> str:
@@ -37,14 +48,14 @@ async def hosts_run_their_components(context: CheckContext) -> str:
         for component in component_names(render_context, context.record.hosts[name].host)
         if not awaits_installation(snapshot.hosts[name], component)
     ]
-    doubtful = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
-    await all_of(*(context.eventually(partial(becomes_ready, *each)) for each in doubtful))
+    unready = [(name, component) for name, component in wanted if not snapshot.hosts[name].unit(component).ready]
+    await all_of(*(context.eventually(partial(becomes_ready, *each)) for each in unready))
     return f"{len(wanted)} components are ready"
 
 
 async def each_server_writes_and_decrypts(context: CheckContext) -> str:
     """Every server writes a Secret, and every server reads all of them."""
-    control_planes = context.seen(context.record.spec.control_planes)
+    control_planes = context.control_planes
     clients = [await context.fleet.kube(name) for name in control_planes]
     plain = secrets.token_hex(16)
     data = {"proof": base64.b64encode(plain.encode()).decode()}
@@ -63,9 +74,9 @@ async def each_server_writes_and_decrypts(context: CheckContext) -> str:
     await all_of(*(context.eventually(partial(read_all, client)) for client in clients))
     is_encrypted = context.record.keys.encryption[0].provider != "identity"
     prefix = RenderContext(context.record).etcd_prefix
-    store = await context.eventually(partial(context.fleet.store, context.record))
+    etcd = await context.eventually(partial(context.fleet.store, context.record))
     for index, writer in enumerate(control_planes):
-        stored = await context.eventually(partial(store.value, f"{prefix}secrets/kube-system/{context.name}-{index}"))
+        stored = await context.eventually(partial(etcd.value, f"{prefix}secrets/kube-system/{context.name}-{index}"))
         if stored is None:
             raise UnmetError(f"the Secret that {writer} wrote is not in this cluster's etcd")
         if is_encrypted and (not stored.startswith(ENCRYPTED_PREFIX) or plain.encode() in stored):
@@ -85,7 +96,7 @@ async def endpoint_answers(context: CheckContext) -> str:
         if spec.vip:
             holders = await context.fleet.holders(names, spec.vip)
             if len(holders) != 1:
-                hint = context.condition_of(KEEPALIVED, context.seen(spec.control_planes))
+                hint = context.condition_of(KEEPALIVED, context.control_planes)
                 raise UnmetError(f"{spec.vip} is held by {' and '.join(holders) or 'no host'}: {hint}")
         # The holder itself would reach the address even if nobody else could.
         origin = next((name for name in reversed(context.seen(spec.nodes)) if name not in holders), names[0])
@@ -110,7 +121,7 @@ async def leases_are_renewed(context: CheckContext, client: KubeClient) -> str:
             if spec.get("holderIdentity"):
                 renewals.add(spec["renewTime"])
             if len(renewals) < 2:
-                hint = context.condition_of(component, context.seen(context.record.spec.control_planes))
+                hint = context.condition_of(component, context.control_planes)
                 raise UnmetError(f"nobody renews the lease of {component}: {hint}")
             return f"{component} on {spec['holderIdentity'].rpartition('_')[0]}"
 
@@ -123,16 +134,14 @@ async def etcd_members_agree(context: CheckContext) -> str:
     if context.record.spec.etcd.external:
         return await context.eventually(partial(_external_etcd_serves, context))
     render_context = RenderContext(context.record)
-    declared = {
-        render_context.peer_url(member_name).removeprefix("https://") for member_name in render_context.member_names
-    }
+    declared = {render_context.peer_url(name).removeprefix("https://") for name in render_context.member_names}
     clients = [
-        await context.fleet.etcd(member_name)
-        for member_name in render_context.member_names
-        if host_of(member_name) in context.snapshot.hosts
+        await context.fleet.etcd(name)
+        for name in render_context.member_names
+        if host_of(name) in context.snapshot.hosts
     ]
     if not clients:
-        raise UnmetError("no host of etcd answers")
+        raise UnmetError("no etcd host answers")
     _require_sound(context.snapshot.etcd.evidence, len(declared))
 
     async def attempt() -> str:
@@ -148,10 +157,12 @@ async def etcd_members_agree(context: CheckContext) -> str:
         if odd := declared ^ voters or members.keys() - voters:
             raise UnmetError(f"etcd's voters and the file disagree about {', '.join(sorted(odd))}")
         revision = min(status.revision for status in statuses)
-        evidence = await compare({client.host: client for client in clients})
+        errors: dict[str, str] = {}
+        evidence = await compare({client.host: client for client in clients}, errors)
         _require_sound(evidence, len(voters))
         if uncompared := [client.host for client in clients if client.host not in evidence.agreeing]:
-            raise UnmetError(f"the data of {', '.join(uncompared)} could not be compared with that of the others")
+            message = f"the data of {', '.join(uncompared)} could not be compared with that of the others"
+            raise UnmetError(with_causes(message, errors))
         compared = "hashes" if all(map(can_hash, statuses)) else "counts"
         return f"cluster {ids.pop()}: {len(clients)} members have equal {compared} at revision {revision}"
 
@@ -171,3 +182,59 @@ async def _external_etcd_serves(context: CheckContext) -> str:
     if status.alarms:
         raise UnmetError(f"etcd has raised {', '.join(status.alarms)}")
     return f"the external cluster {status.cluster_id} has a leader"
+
+
+async def servers_show_their_certificates(context: CheckContext) -> str:
+    record = context.record
+
+    async def compare(host: str, component: str, port: int, leaf: Leaf) -> None:
+        wanted = pki.derive(leaf, record.keys, record.hosts[host].uid).public
+        served = await context.fleet.served_certificate(host, port)
+        if served != pki.as_der(wanted):
+            raise UnmetError(f"{component} on {host} serves another certificate than it was given")
+        if pki.expiry_of(wanted) < context.snapshot.taken:
+            raise UnmetError(f"the certificate of {component} on {host} has expired")
+
+    servers = list(_servers(context))
+    await all_of(*(context.eventually(partial(compare, *each)) for each in servers))
+    return f"{len(servers)} servers show the certificates that they were given"
+
+
+def _servers(context: CheckContext) -> Iterator[tuple[str, str, int, Leaf]]:
+    spec, render_context = context.record.spec, RenderContext(context.record)
+    listening = {ETCD: ports.ETCD_CLIENT, API_SERVER: spec.kubernetes.api_server.port, KUBELET: ports.KUBELET}
+    hosts = [host for host in spec.sorted_hosts if host.name in context.snapshot.hosts]
+    workers = [host for host in hosts if not (host.is_control_plane or host.is_etcd)]
+    skipped = random.sample(workers, max(0, len(workers) - MOST_WORKERS))
+    for host in (host for host in hosts if host not in skipped):
+        state = context.snapshot.hosts[host.name]
+        for component in components(render_context, host, state.facts):
+            if component.name in listening and state.unit(component.name).running:
+                leaf = next(leaf for leaf in component.leaves if leaf.serves)
+                # The file may have told it to serve one of the user's own.
+                settings = (*component.command, *(file.content for file in component.files))
+                if any(leaf.certificate_path in text for text in settings):
+                    yield host.name, component.name, listening[component.name], leaf
+
+
+async def dns_replicas_are_ready(context: CheckContext, client: KubeClient) -> None:
+    """A lookup through the Service hides the replicas that are not ready. This waits for a rollout to end."""
+
+    async def are_ready() -> None:
+        pods = await client.items(PODS, labelSelector=SELECTOR)
+        nodes = {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
+        unready = unready_replicas(pods, nodes, context.seen(context.record.spec.nodes))
+        # A replica for which no node has room is not a fault of the cluster.
+        if faults := [str(replica) for replica in unready if replica.state != "unplaced"]:
+            raise UnmetError("; ".join(faults))
+
+    async def are_admitted() -> None:
+        """A replica that a policy rejects leaves no pod to look at."""
+        deployment = await client.find(DNS_DEPLOYMENT) or {}
+        for condition in deployment.get("status", {}).get("conditions", ()):
+            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
+                cause = condition.get("message", "")
+                hint = ": set `network.dns.hostPath: false`" if "hostpath" in cause.lower() else ""
+                raise UnmetError(f"a replica of CoreDNS cannot be created ({cause}){hint}")
+
+    await all_of(context.eventually(are_ready), context.eventually(are_admitted))

@@ -1,4 +1,4 @@
-"""What the checks before a change mean for it: whether it may start, and which failures are not its fault."""
+"""Decides from the checks before a change whether it may start, and which failures existed before it."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -18,7 +18,7 @@ def hosts_named_in(message: str, hosts: Collection[str]) -> tuple[str, ...]:
 
 
 def excuses_from(checks: Iterable[Check]) -> tuple[str, ...]:
-    """For the record, each as CHECK@HOST. Older records hold bare names, which match no failure."""
+    """List the existing failures as CHECK@HOST. Older records hold bare names, which match no failure."""
     return tuple(key for check in checks if check.name not in _VITAL for key in _failures(check))
 
 
@@ -38,9 +38,9 @@ def require_sound_store(checks: Iterable[Check]) -> None:
 
 def require_judgeable(checks: Collection[Check], probed: int) -> None:
     """One bad node must not hold up every change, so it takes most of the `probed` ones."""
-    if blind := [check.name for check in checks if 2 * len(check.skipped_on) > probed]:
+    if unchecked := [check.name for check in checks if 2 * len(check.skipped_on) > probed]:
         raise RefusedError(
-            f"The change could not be judged, since {', '.join(blind)} cannot be checked on most nodes:\n"
+            f"The change could not be judged, since {', '.join(unchecked)} cannot be checked on most nodes:\n"
             + Verdict.of(checks).failures,
             f"{_REPAIR_FIRST} If this very change is the repair, set `verify.allowSkipped: true` with it.",
             code=Code.CANNOT_VERIFY,

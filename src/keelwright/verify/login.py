@@ -1,6 +1,6 @@
 """Whether the API servers can check the tokens of the file's OIDC issuers.
 
-A server that cannot reach an issuer, or does not trust it, is ready all the same, and only turns its users away.
+A server that cannot reach an issuer, or does not trust it, is ready all the same, and only rejects its users.
 """
 
 import base64
@@ -19,27 +19,23 @@ _WRONG_SIGNATURE = "failed to verify id token signature"
 
 
 async def servers_know_the_issuers(context: CheckContext) -> str:
-    spec = context.record.spec
-    issuers = [each.issuer for each in spec.kubernetes.authentication.jwt]
-    clients = [await context.fleet.kube(name) for name in context.seen(spec.control_planes)]
+    issuers = [each.issuer for each in context.record.spec.kubernetes.authentication.jwt]
+    clients = [await context.fleet.kube(name) for name in context.control_planes]
     attempts = (partial(require_keys, client, issuer) for client in clients for issuer in issuers)
     await all_of(*map(context.eventually, attempts))
     return f"every API server has the keys of {', '.join(issuer.url for issuer in issuers)}"
 
 
 async def require_keys(client: KubeClient, issuer: Issuer) -> None:
-    """Has a token reviewed that nobody has signed."""
+    """Submit a token with a random signature for review."""
     claims = {
         "iss": issuer.url,
         "aud": issuer.audiences[0],
         "sub": "keelwright-verify",
         "exp": int(time.time()) + 86400,
     }
-    parts = (
-        json.dumps({"alg": "RS256", "kid": "none"}).encode(),
-        json.dumps(claims).encode(),
-        secrets.token_bytes(256),
-    )
+    header = {"alg": "RS256", "kid": "none"}
+    parts = (json.dumps(header).encode(), json.dumps(claims).encode(), secrets.token_bytes(256))
     token = ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
     output = (await client.create(_REVIEWS, {"spec": {"token": token}}))["status"].get("error", "")
     if _WRONG_SIGNATURE not in output:

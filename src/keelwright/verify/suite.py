@@ -1,17 +1,17 @@
-"""All checks, side by side where they do not need each other, and the cleaning up after them."""
+"""Runs all checks, in parallel where they are independent, and cleans up after them."""
 
 import asyncio
 from collections.abc import Awaitable, Collection, Mapping
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from keelwright.clients.kube import KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.reports.results import Check, Verdict
 from keelwright.model.spec.operations import ProbePod
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.verify import certificates, control_plane, dns, login, network_policy, workload
+from keelwright.verify import control_plane, login, network_policy, workload
 from keelwright.verify.context import LOCKED_LABEL, NAMESPACE, RUN_LABEL, CheckContext, all_of
 from keelwright.verify.excuses import hosts_named_in
 
@@ -25,12 +25,11 @@ _ABANDONED_AFTER = timedelta(minutes=15)
 async def verify(
     fleet: Fleet, snapshot: Snapshot, timeout: float, *, under_lock: bool = False, probe: ProbePod | None = None
 ) -> Verdict:
-    """`patience` is how long a check may go without progress, in seconds. `probe` stands in for the record's."""
+    """`timeout` is how long a check may go without progress, in seconds. `probe` replaces the record's."""
     assert snapshot.record
     record = snapshot.record.record
-    return await _Suite(
-        CheckContext(fleet, snapshot, record, timeout, under_lock, probe or record.spec.verify.pod)
-    ).run()
+    context = CheckContext(fleet, snapshot, record, timeout, under_lock, probe or record.spec.verify.pod)
+    return await _Suite(context).run()
 
 
 class _Suite:
@@ -45,7 +44,7 @@ class _Suite:
             self._check("components", control_plane.hosts_run_their_components(context)),
             self._check("endpoint", control_plane.endpoint_answers(context)),
             self._check("etcd", control_plane.etcd_members_agree(context)),
-            self._check("certificates", certificates.servers_show_their_certificates(context)),
+            self._check("certificates", control_plane.servers_show_their_certificates(context)),
             self._through_the_api(),
         )
         names = [name for name in CHECKS if name != "network-policy" or self._policy in ("enforce", "reject")]
@@ -65,9 +64,7 @@ class _Suite:
     async def _through_the_api(self) -> None:
         context = self._context
         try:
-            client = await context.eventually(
-                lambda: context.fleet.any_api_server(context.seen(context.record.spec.control_planes))
-            )
+            client = await context.eventually(lambda: context.fleet.any_api_server(context.control_planes))
         except KeelwrightError as error:
             self._results["api"] = Check("api", "failed", error.message)
             return
@@ -88,7 +85,7 @@ class _Suite:
 
     async def _with_pods(self, client: KubeClient) -> None:
         context = self._context
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             if await workload.awaits_a_pod_network(context, client):
                 self._skipped_because = "no pod network is installed yet"
                 return
@@ -145,9 +142,7 @@ class _Suite:
     async def _unready_replicas(self, client: KubeClient) -> str | None:
         try:
             if self._context.record.spec.network.dns.enabled:
-                await all_of(
-                    dns.replicas_are_ready(self._context, client), dns.replicas_are_admitted(self._context, client)
-                )
+                await control_plane.dns_replicas_are_ready(self._context, client)
         except KeelwrightError as error:
             return error.message
         return None
@@ -163,7 +158,7 @@ def _by_node(name: str, proves: str, errors: Mapping[str, str], skipped: Collect
 
 
 async def _clean_up(context: CheckContext, client: KubeClient) -> str:
-    """Also what killed runs left. A run under the lock knows that any other such run is dead."""
+    """Delete the probe objects, also those of killed runs. Under the lock, any other locked run must be dead."""
 
     def is_finished(labels: dict[str, str], created: str) -> bool:
         superseded = context.under_lock and labels.get(LOCKED_LABEL) == "true"

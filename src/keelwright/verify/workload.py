@@ -43,7 +43,7 @@ def probed_nodes(context: CheckContext) -> list[str]:
 
 
 class Workload:
-    """Its checks return the complaints by node, since one bad node must not hide what happens on the others."""
+    """Its checks return the errors by node, since one bad node must not hide what happens on the others."""
 
     def __init__(self, context: CheckContext, client: KubeClient) -> None:
         self._context, self._client = context, client
@@ -52,10 +52,6 @@ class Workload:
         self.running: list[str] = []
         self._addresses: dict[str, list[str]] = {}
         self._service_addresses: list[str] = []
-
-    @property
-    def _server_addresses(self) -> list[str]:
-        return self._addresses[self.running[0]]
 
     async def run_pods(self) -> dict[str, str]:
         context, client = self._context, self._client
@@ -102,36 +98,19 @@ class Workload:
         return {"apiVersion": "v1", "kind": "Service", "metadata": self._context.metadata(), "spec": spec}
 
     def calls(self) -> list[Call]:
-        """Each needs the ones before it."""
+        """Each call depends on the ones before it."""
         name, spec, server = self._context.name, self._context.record.spec, self.running[0]
         fqdn = f"{name}.kube-system.svc.{spec.network.dns_domain}"
-        calls = [
-            Call("exec", f"cat {SERVED}/index.html", name, "a command ran in each pod", "runs no command", KUBELET),
-            Call(
-                "pod-network",
-                _fetch_from_each(self._server_addresses, PORT),
-                name,
-                f"each pod reached the pod on {server}",
-                f"cannot reach the pod on {server}",
-                POD_NETWORK,
-            ),
-        ]
+        run = f"cat {SERVED}/index.html"
+        calls = [Call("exec", run, name, "a command ran in each pod", "runs no command", KUBELET)]
+        run = _fetch_from_each(self._addresses[server], PORT)
+        proves, failure = f"each pod reached the pod on {server}", f"cannot reach the pod on {server}"
+        calls.append(Call("pod-network", run, name, proves, failure, POD_NETWORK))
         if not spec.kubernetes.proxy.enabled and spec.network.cni == "builtin":
             return calls
-        calls.append(
-            Call(
-                "service",
-                _fetch_from_each(self._service_addresses, 80),
-                name,
-                "each pod reached a new Service",
-                "reaches other pods, but not a new Service",
-                PROXY,
-            )
-        )
-        proves, failure = (
-            "each pod's token was accepted through the kubernetes Service",
-            "is not let into the API",
-        )
+        proves, failure = "each pod reached a new Service", "reaches other pods, but not a new Service"
+        calls.append(Call("service", _fetch_from_each(self._service_addresses, 80), name, proves, failure, PROXY))
+        proves, failure = "each pod's token was accepted through the kubernetes Service", "is rejected by the API"
         calls.append(Call("token", hostscripts.call("observe/call-api.sh"), " 200 ", proves, failure, None))
         if spec.network.dns.enabled:
             proves, failure = "each pod resolved the new Service", "gets no answer from CoreDNS"
@@ -140,7 +119,7 @@ class Workload:
         return calls
 
     async def make_calls(self) -> dict[str, dict[str, str]]:
-        """By the name of a call, the complaints of the pods that got no further than that one."""
+        """Return, for each call, the errors of the pods that failed at it."""
         calls = self.calls()
         stuck: dict[str, tuple[Call, str]] = {}
 
@@ -195,9 +174,7 @@ class Workload:
     async def _require_ca_is_published(self) -> None:
         """A pod that starts before this exists waits out the kubelet's back-off."""
         if await self._client.find(f"{NAMESPACE}/configmaps/kube-root-ca.crt") is None:
-            hint = self._context.condition_of(
-                CONTROLLER_MANAGER, self._context.seen(self._context.record.spec.control_planes)
-            )
+            hint = self._context.condition_of(CONTROLLER_MANAGER, self._context.control_planes)
             raise UnmetError(f"no controller has published the cluster's CA: {hint}")
 
     async def _require_running(self, node: str) -> None:
@@ -215,28 +192,26 @@ class Workload:
         if not pod["spec"].get("nodeName"):
             for condition in status.get("conditions", []):
                 return f"the scheduler finds no room on {node}: {condition.get('message')}"
-            schedulers = context.seen(context.record.spec.control_planes)
-            return f"no scheduler placed the pods: {context.condition_of(SCHEDULER, schedulers)}"
+            return f"no scheduler placed the pods: {context.condition_of(SCHEDULER, context.control_planes)}"
         states = [state for each in status.get("containerStatuses", []) for state in each["state"].values()]
         doing = states[0].get("reason") if states else status.get("message", "not picked up")
         return f"the kubelet on {node} does not run its pod ({doing}): {context.condition_of(KUBELET, [node])}"
 
-    def _name(self, node: str) -> str:
-        return f"{self._context.name}-{self.nodes.index(node)}"
-
     def _path(self, node: str) -> str:
-        return f"{NAMESPACE}/pods/{self._name(node)}"
+        return f"{NAMESPACE}/pods/{self._context.name}-{self.nodes.index(node)}"
 
 
 async def _errors(nodes: Iterable[str], check: Callable[[str], Awaitable[None]]) -> dict[str, str]:
-    async def error_text(node: str) -> tuple[str, str]:
+    errors = dict.fromkeys(nodes, "")
+
+    async def attempt(node: str) -> None:
         try:
             await check(node)
         except KeelwrightError as error:
-            return node, error.message.rstrip(".")
-        return node, ""
+            errors[node] = error.message.rstrip(".")
 
-    return {node: text for node, text in await asyncio.gather(*map(error_text, nodes)) if text}
+    await asyncio.gather(*map(attempt, errors))
+    return {node: text for node, text in errors.items() if text}
 
 
 def _fetch_from_each(addresses: list[str], port: int) -> str:
@@ -277,7 +252,7 @@ async def unready_nodes(context: CheckContext, client: KubeClient) -> dict[str, 
 
 
 async def _may_come_with_an_addon(context: CheckContext, client: KubeClient) -> bool:
-    """Nodes take a while to notice a network. Whichever it is, it begins with a pod on the host's own."""
+    """Nodes take a while to notice a network. Whichever it is, it starts with a pod on the host network."""
     kube = context.snapshot.kube
     if not (kube and any(entry.digest for entry in kube.addons.entries.values())):
         return False

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from itertools import combinations
+from typing import TypeVar
 
 from keelwright.clients.etcd.client import OWN_PREFIX, EtcdClient, EtcdError, encoded
+from keelwright.clients.log import log_handled
 from keelwright.errors import KeelwrightError
 from keelwright.model.catalog.versions import Version
 from keelwright.model.state.etcd_damage import Evidence
@@ -18,6 +20,7 @@ _FUTURE = "required revision is a future revision"
 _BEHIND = (-1, -1)
 _ROUNDS = 3
 
+T = TypeVar("T")
 Digest = tuple[int, int]
 
 
@@ -25,21 +28,34 @@ def can_hash(status: MemberStatus) -> bool:
     return Version.parse(status.version.partition("-")[0]) >= _GATEWAY_HASHES_FROM
 
 
-async def compare(clients: Mapping[str, EtcdClient]) -> Evidence:
-    """A difference counts only if two rounds in a row show it, since a member may be rebuilt on it."""
-    before = await _round(clients)
+async def compare(clients: Mapping[str, EtcdClient], errors: dict[str, str] | None = None) -> Evidence:
+    """A difference counts only if two rounds in a row show it, since a member may be rebuilt on it.
+
+    `errors` is filled with the reason for each member that could not be asked in the last round.
+    """
+    errors = {} if errors is None else errors
+    before = await _round(clients, errors)
     for _ in range(_ROUNDS - 1):
         if len(before.agreeing) == len(clients):
             return before
-        now = await _round(clients)
+        now = await _round(clients, errors)
         if now == before:
             return now
         earlier, before = before, now
     return Evidence(before.agreeing, before.differences & earlier.differences)
 
 
-async def _round(clients: Mapping[str, EtcdClient]) -> Evidence:
-    answers = await asyncio.gather(*map(_status, clients.values()))
+async def _round(clients: Mapping[str, EtcdClient], errors: dict[str, str]) -> Evidence:
+    async def ask(member: str, question: Awaitable[T]) -> T | None:
+        try:
+            return await question
+        except KeelwrightError as error:
+            log_handled(error)
+            errors[member] = error.message
+            return None
+
+    errors.clear()
+    answers = await asyncio.gather(*(ask(member, client.status()) for member, client in clients.items()))
     statuses = {
         member: status for member, status in zip(clients, answers, strict=True) if status and not status.learner
     }
@@ -50,7 +66,7 @@ async def _round(clients: Mapping[str, EtcdClient]) -> Evidence:
     is_led = all(status.leader_id for status in statuses.values())
     revision = revisions[(len(revisions) - 1) // 2 if is_led else 0]
     by_hash = all(map(can_hash, statuses.values()))
-    found = await asyncio.gather(*(_digest(clients[member], revision, by_hash=by_hash) for member in statuses))
+    found = await asyncio.gather(*(ask(each, _digest(clients[each], revision, by_hash=by_hash)) for each in statuses))
     digests = {member: digest for member, digest in zip(statuses, found, strict=True) if digest}
     groups: dict[Digest, list[str]] = defaultdict(list)
     for member, digest in digests.items():
@@ -66,23 +82,13 @@ def _differ(one: Digest, other: Digest) -> bool:
     return one != other and (one[0] == other[0] or _BEHIND in (one, other))
 
 
-async def _status(client: EtcdClient) -> MemberStatus | None:
-    try:
-        return await client.status()
-    except KeelwrightError:
-        return None
-
-
-async def _digest(client: EtcdClient, revision: int, *, by_hash: bool) -> Digest | None:
+async def _digest(client: EtcdClient, revision: int, *, by_hash: bool) -> Digest:
     ask = client.hash_at if by_hash else client.count_at
     try:
-        try:
-            return await ask(revision)
-        except EtcdError as error:
-            if _FUTURE not in error.output:
-                raise
-        # A linearizable read returns once the member has applied all that was committed before it.
-        caught_up = await client.call("kv/range", {"key": encoded(OWN_PREFIX)}, timeout=3)
-        return await ask(revision) if int(caught_up["header"]["revision"]) >= revision else _BEHIND
-    except KeelwrightError:
-        return None
+        return await ask(revision)
+    except EtcdError as error:
+        if _FUTURE not in error.output:
+            raise
+    # A linearizable read returns once the member has applied all that was committed before it.
+    caught_up = await client.call("kv/range", {"key": encoded(OWN_PREFIX)}, timeout=3)
+    return await ask(revision) if int(caught_up["header"]["revision"]) >= revision else _BEHIND

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic_core import from_json, to_json
 
+from keelwright.clients.log import cause_of, logged
 from keelwright.errors import KeelwrightError, UnreachableError
 from keelwright.model import ports
 from keelwright.model.state.snapshot import Member, MemberStatus
@@ -19,12 +20,12 @@ Json = dict[str, Any]
 # Keelwright's own keys. No copy includes them.
 OWN_PREFIX = b"/keelwright/"
 COMPACTED = "required revision has been compacted"
-# etcd says nothing while it rewrites its file, which may hold 8 GiB.
+# etcd sends nothing while it rewrites its file, which may hold 8 GiB.
 _REWRITE_TIMEOUT = 900
 
 
 class EtcdError(KeelwrightError):
-    """The member answered, and said no. `said` is etcd's own message."""
+    """The member answered with an error. `output` is etcd's own message."""
 
     def __init__(self, host: str, output: str) -> None:
         super().__init__(f"{host}: etcd said: {output}")
@@ -44,7 +45,9 @@ class EtcdClient:
 
     def __init__(self, host: str, url: str, tls: SSLContext | None, server_name: str | None = None) -> None:
         self.host = host
-        self._http = httpx2.AsyncClient(base_url=f"{url}/v3/", verify=tls or _trusting_nobody(), trust_env=False)
+        self._http = httpx2.AsyncClient(
+            base_url=f"{url}/v3/", verify=tls or SSLContext(PROTOCOL_TLS_CLIENT), trust_env=False
+        )
         self._extensions = {"sni_hostname": server_name} if server_name else {}
 
     async def status(self) -> MemberStatus:
@@ -112,7 +115,7 @@ class EtcdClient:
         await self.call("maintenance/defragment", {}, _REWRITE_TIMEOUT)
 
     async def disarm_alarms(self, kind: str = "NOSPACE") -> None:
-        """Those of every member."""
+        """Disarm this kind of alarm on every member."""
         for alarm in (await self.call("maintenance/alarm", {"action": "GET"})).get("alarms", ()):
             if alarm.get("alarm") == kind:
                 await self.call("maintenance/alarm", {**alarm, "action": "DEACTIVATE"})
@@ -126,7 +129,7 @@ class EtcdClient:
         await self._http.aclose()
 
     async def call(self, route: str, request: Json, timeout: float = 10, *, most_bytes: float = math.inf) -> Json:
-        """`patience` is the longest silence, so an answer that keeps coming may take any time."""
+        """`timeout` limits the wait for each chunk, so an answer that keeps coming may take any time."""
         body = bytearray()
         async with self._answer(route, request, timeout) as response:
             async for chunk in response.aiter_bytes():
@@ -146,15 +149,17 @@ class EtcdClient:
     @asynccontextmanager
     async def _answer(self, route: str, request: Json, timeout: float) -> AsyncIterator[httpx2.Response]:
         try:
-            async with self._http.stream(
-                "POST", route, content=to_json(request), timeout=timeout, extensions=self._extensions
-            ) as response:
-                if response.is_error:
-                    output = self._parsed(await response.aread()).get("message", response.reason_phrase)
-                    raise EtcdError(self.host, output)
-                yield response
+            with logged(self.host, f"etcd {route}") as call:
+                async with self._http.stream(
+                    "POST", route, content=to_json(request), timeout=timeout, extensions=self._extensions
+                ) as response:
+                    call.status = str(response.status_code)
+                    if response.is_error:
+                        output = self._parsed(await response.aread()).get("message", response.reason_phrase)
+                        raise EtcdError(self.host, output)
+                    yield response
         except (httpx2.HTTPError, OSError) as error:
-            raise UnreachableError(f"{self.host}: etcd did not answer ({type(error).__name__}).") from error
+            raise UnreachableError(f"{self.host}: etcd did not answer ({cause_of(error)}).") from error
 
     def _parsed(self, body: bytes | bytearray, *, partial: bool = False) -> Json:
         with suppress(ValueError):
@@ -165,10 +170,6 @@ class EtcdClient:
 
 def encoded(raw: bytes) -> str:
     return base64.b64encode(raw).decode()
-
-
-def _trusting_nobody() -> SSLContext:
-    return SSLContext(PROTOCOL_TLS_CLIENT)
 
 
 def _hex(decimal: str) -> str:

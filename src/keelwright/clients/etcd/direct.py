@@ -68,10 +68,7 @@ async def _require_answer(client: EtcdClient) -> None:
     )
     try:
         await client.status()
-    except UnreachableError as error:
-        cause = str(error.__cause__) or type(error.__cause__).__name__
-        raise UnreachableError(f"{client.host}: etcd did not answer ({cause}).", remedy) from error
-    except EtcdError as error:
+    except (UnreachableError, EtcdError) as error:
         error.remedy = remedy
         raise
     except KeyError as error:

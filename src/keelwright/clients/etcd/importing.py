@@ -8,15 +8,14 @@ from keelwright.clients.etcd.client import EtcdClient
 from keelwright.clients.etcd.comparing import MismatchError, absent_from, require_equal
 from keelwright.clients.etcd.key_file import KeyFileReader, LeaseRecord
 from keelwright.clients.etcd.keyspace import Entry, Span, after, as_folder, leases_of, shown
-from keelwright.clients.etcd.ownership import is_marked, mark_as_ours, unmark
 from keelwright.clients.etcd.reading import PAGE_BYTES, PAGE_KEYS, Page, current_revision, first_key, read_back
 from keelwright.clients.etcd.tasks import for_each, read_ahead
-from keelwright.clients.etcd.writing import Writer
+from keelwright.clients.etcd.writing import Writer, is_marked, mark_as_ours, unmark
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
 from keelwright.model.reports.events import Emit, Note, activity
 from keelwright.model.reports.results import Tally
 
-# Is told the prefix and what would go there, after every check and before the first write. It raises to decline.
+# Called with the prefix and what would go there, after every check and before the first write. It raises to decline.
 Approve = Callable[[bytes, Tally], Awaitable[None]]
 
 
@@ -35,7 +34,7 @@ async def import_keys(
         with activity(emit, f"Import {shown(export.prefix)}"):
             await _write(client, export, resuming)
         with activity(emit, "Read it back"):
-            async with read_ahead(_beside_store(client, export)) as pairs:
+            async with read_ahead(_paired_with_etcd(client, export)) as pairs:
                 async for expected, found in pairs:
                     await require_equal(client, found, expected)
     if (revision := await current_revision(client)) < export.tally.revision:
@@ -45,7 +44,7 @@ async def import_keys(
 
 
 class _Export:
-    """The chosen part of a file that has been read to its end and found whole."""
+    """The chosen part of a file that has been read to its end and found intact."""
 
     def __init__(self, content: BinaryIO, name: Path, prefix: bytes | None) -> None:
         self._content, self.name = content, name
@@ -103,7 +102,7 @@ async def _require_empty_or_unfinished(client: EtcdClient, export: _Export, owne
         return False
     if await is_marked(client, export.prefix, owner):
         try:
-            async for expected, found in _beside_store(client, export):
+            async for expected, found in _paired_with_etcd(client, export):
                 absent_from(client.host, found, expected)
         except MismatchError as mismatch:
             key = mismatch.key
@@ -129,6 +128,6 @@ async def _write(client: EtcdClient, export: _Export, resuming: bool) -> None:
         await writer.put(entries)
 
 
-async def _beside_store(client: EtcdClient, export: _Export) -> AsyncIterator[tuple[list[Entry], list[Entry]]]:
+async def _paired_with_etcd(client: EtcdClient, export: _Export) -> AsyncIterator[tuple[list[Entry], list[Entry]]]:
     for span, entries, _ in export.pages():
         yield entries, await read_back(client, span, len(entries))

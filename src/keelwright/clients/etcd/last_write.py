@@ -6,7 +6,7 @@ from keelwright.model.services import CONTROLLER_MANAGER
 
 _MAGIC = b"k8s\0"
 # The field numbers of Unknown.raw, Lease.spec, LeaseSpec.renewTime and MicroTime.seconds.
-_WAY = (2, 2, 4, 1)
+_FIELD_PATH = (2, 2, 4, 1)
 _VARINT, _BYTES = 0, 2
 
 
@@ -18,7 +18,7 @@ def renewed_at(stored: bytes) -> datetime | None:
     """None if the lease is missing, encrypted or damaged."""
     found: bytes | int = stored.removeprefix(_MAGIC)
     try:
-        for number in _WAY:
+        for number in _FIELD_PATH:
             found = _fields(found)[number] if isinstance(found, bytes) else b""
         return datetime.fromtimestamp(found, UTC) if isinstance(found, int) else None
     except (LookupError, ValueError, OverflowError, OSError):

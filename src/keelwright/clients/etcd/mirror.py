@@ -1,16 +1,24 @@
-"""Copying a prefix into another etcd cluster: the bulk while the source takes writes, the rest once it is fenced."""
+"""Copies a prefix into another etcd cluster: the bulk while the source takes writes, the rest once they stop."""
 
+import time
 from collections import Counter
 
 from keelwright.clients.etcd.client import EtcdClient
-from keelwright.clients.etcd.comparing import MismatchError, require_equal
-from keelwright.clients.etcd.history import StillWrittenError, require_only_expiry
-from keelwright.clients.etcd.keyspace import Entry, Span, as_folder, shown
-from keelwright.clients.etcd.lease_mirror import LeaseMirror
-from keelwright.clients.etcd.ownership import is_marked, mark_as_ours
-from keelwright.clients.etcd.reading import Page, contents, current_revision, fetch, first_key, listing, read_back
-from keelwright.clients.etcd.tasks import read_ahead
-from keelwright.clients.etcd.writing import Writer
+from keelwright.clients.etcd.comparing import MismatchError, StillWrittenError, require_equal, require_only_expiry
+from keelwright.clients.etcd.keyspace import Entry, Span, as_folder, leases_of, shown
+from keelwright.clients.etcd.reading import (
+    Page,
+    contents,
+    current_revision,
+    fetch,
+    first_key,
+    listing,
+    living,
+    read_back,
+    seconds_left,
+)
+from keelwright.clients.etcd.tasks import for_each, read_ahead
+from keelwright.clients.etcd.writing import Writer, is_marked, mark_as_ours
 from keelwright.errors import Code, RefusedError
 from keelwright.model.reports.events import Emit, activity
 from keelwright.model.reports.results import Tally
@@ -25,6 +33,8 @@ _LISTING_KEYS = 5000
 # etcd loads the values even for a listing without them.
 _LISTING_BYTES = 64 << 20
 _FINAL_PASSES = 3
+# Rounding, and etcd's shortest lease, make a lease's copy outlast its original by a little.
+_SECONDS_TO_SPARE = 3
 
 
 async def require_room(source: EtcdClient, destination: EtcdClient, prefix: bytes, owner: str) -> None:
@@ -59,6 +69,46 @@ async def require_room(source: EtcdClient, destination: EtcdClient, prefix: byte
         )
 
 
+class LeaseMirror:
+    """Recreates the source's leases in the destination, for one pass over the keys."""
+
+    def __init__(self, source: EtcdClient, destination: EtcdClient, writer: Writer, prefix: bytes) -> None:
+        self._source, self._destination, self._writer, self._prefix = source, destination, writer, prefix
+        self._seen: set[int] = set()
+        # By the monotonic clock, the earliest end in the destination of each lease that was alive in the source.
+        self._ends: dict[int, float] = {}
+
+    async def provide_for(self, entries: list[Entry]) -> list[Entry]:
+        """Returns those whose lease is not over.
+
+        etcd cannot change what is left of a lease. One that has drifted is made anew, and its keys go with the old one.
+        So the destination is to be read after this.
+        """
+        new = leases_of(entries) - self._seen
+        self._seen |= new
+        await for_each(new, self._align)
+        return [entry for entry in entries if not entry.lease or entry.lease in self._ends]
+
+    async def ended_early(self) -> list[int]:
+        """Those that the source has renewed during this pass, and that have run out in the destination."""
+        now = time.monotonic()
+        due = {lease for lease, end in self._ends.items() if end <= now}
+        ended = due - (await living(self._destination, due)).keys()
+        return [lease for lease, seconds in (await living(self._source, ended)).items() if seconds]
+
+    async def _align(self, lease: int) -> None:
+        asked = time.monotonic()
+        copy = await seconds_left(self._destination, lease)
+        original = await seconds_left(self._source, lease)
+        if original is None:
+            return
+        fits = copy is not None and original <= copy <= original + _SECONDS_TO_SPARE
+        if not fits and not await self._writer.grant(lease, original):
+            await self._writer.revoke(lease, self._prefix)
+            await self._writer.grant(lease, original)
+        self._ends[lease] = asked + min(original, original if copy is None else copy)
+
+
 class Mirror:
     """After an error, or in a new process, start over with `copy`. The source is only ever read."""
 
@@ -73,12 +123,12 @@ class Mirror:
         self._leased: dict[bytes, Entry] = {}
         # The destination has everything that the source took up to this revision.
         self._caught_up_to = 0
-        self._keys_carried = self._bytes_carried = 0
+        self._keys_copied = self._bytes_copied = 0
 
     async def copy(self) -> None:
         await require_room(self._source, self._destination, self._prefix, self._owner)
         await mark_as_ours(self._destination, self._prefix, self._owner)
-        self._caught_up_to = self._keys_carried = self._bytes_carried = 0
+        self._caught_up_to = self._keys_copied = self._bytes_copied = 0
         self._origins.clear()
         self._leased.clear()
         if await first_key(self._destination, self._prefix):
@@ -88,12 +138,12 @@ class Mirror:
             await self._writer.raise_revision_to(await current_revision(self._source) + _LEAD)
         with activity(self._emit, f"Copy {shown(self._prefix)} and read it back"):
             await self._copy_everything()
-        with activity(self._emit, "Carry over what changed meanwhile"):
+        with activity(self._emit, "Copy what changed meanwhile"):
             await self._catch_up(self._lease_mirror())
 
     async def finish(self) -> Tally:
         assert self._caught_up_to, "`copy` comes first"
-        with activity(self._emit, "Carry over the last changes and compare both sides"):
+        with activity(self._emit, "Copy the last changes and compare both sides"):
             for _ in range(_FINAL_PASSES):
                 leases, since = self._lease_mirror(), await current_revision(self._destination)
                 keys_by_lease = await self._catch_up(leases)
@@ -108,7 +158,7 @@ class Mirror:
             await self._destination.compact(newest, physical=False)
         for entry in expired:
             del keys_by_lease[entry.lease]
-        return Tally(keys_by_lease.total(), self._bytes_carried, len(keys_by_lease.keys() - {0}), revision)
+        return Tally(keys_by_lease.total(), self._bytes_copied, len(keys_by_lease.keys() - {0}), revision)
 
     async def require_source_unchanged(self) -> None:
         """Since `finish`. That is over too soon to be sure of meeting a writer that seldom writes."""
@@ -141,13 +191,13 @@ class Mirror:
         revision = await current_revision(self._source)
         await self._writer.raise_revision_to(revision + _LEAD)
         keys_by_lease: Counter[int] = Counter()
-        limit = max(1, min(_LISTING_KEYS, _LISTING_BYTES * (self._keys_carried + 1) // (self._bytes_carried + 1)))
+        limit = max(1, min(_LISTING_KEYS, _LISTING_BYTES * (self._keys_copied + 1) // (self._bytes_copied + 1)))
         async with read_ahead(listing(self._source, Span.under(self._prefix), limit, revision)) as pages:
             async for page in pages:
                 entries = await leases.provide_for(list(map(self._with_lease, page.entries)))
-                await self._carry(await self._stale_keys(page._replace(entries=entries), limit), leases)
-                carried = await leases.provide_for(list(map(self._with_lease, entries)))
-                keys_by_lease.update(entry.lease for entry in carried)
+                await self._copy_keys(await self._stale_keys(page._replace(entries=entries), limit), leases)
+                copied = await leases.provide_for(list(map(self._with_lease, entries)))
+                keys_by_lease.update(entry.lease for entry in copied)
         self._caught_up_to = revision
         return keys_by_lease
 
@@ -155,12 +205,12 @@ class Mirror:
         self._leased |= {entry.key: entry._replace(value=b"") for entry in entries if entry.lease}
 
     def _with_lease(self, listed: Entry) -> Entry:
-        """Only a write changes a key's lease. One that was written since it was read has none until it is carried."""
+        """Only a write changes a key's lease. One that was written since it was read has none until it is copied."""
         known = self._leased.get(listed.key)
         return known if known and known.revision == listed.revision else listed._replace(lease=0)
 
     async def _stale_keys(self, page: Page, limit: int) -> list[bytes]:
-        """Those that have changed, appeared or vanished in the source since they were carried."""
+        """Those that have changed, appeared or vanished in the source since they were copied."""
         originals = {entry.key: entry for entry in page.entries}
         stale = []
         async for copies in listing(self._destination, page.span, limit):
@@ -175,7 +225,7 @@ class Mirror:
                 raise MismatchError(self._destination.host, original.key, "is missing")
         return [*stale, *originals]
 
-    async def _carry(self, keys: list[bytes], leases: LeaseMirror) -> None:
+    async def _copy_keys(self, keys: list[bytes], leases: LeaseMirror) -> None:
         async for asked, existing, revision in fetch(self._source, keys):
             self._note_leases(existing)
             entries = await leases.provide_for(existing)
@@ -187,6 +237,6 @@ class Mirror:
 
     async def _put(self, entries: list[Entry]) -> list[int]:
         await self._writer.raise_revision_to(max((entry.revision for entry in entries), default=0))
-        self._keys_carried += len(entries)
-        self._bytes_carried += sum(entry.size for entry in entries)
+        self._keys_copied += len(entries)
+        self._bytes_copied += sum(entry.size for entry in entries)
         return await self._writer.put(entries)

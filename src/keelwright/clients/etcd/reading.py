@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
 from keelwright.clients.etcd.client import COMPACTED, OWN_PREFIX, EtcdClient, EtcdError, Json, OversizeError, encoded
-from keelwright.clients.etcd.cursor import Cursor
 from keelwright.clients.etcd.keyspace import Entry, Span, after
+from keelwright.clients.etcd.tasks import for_each
 
 PAGE_BYTES = 2 << 20
 PAGE_KEYS = 1000
@@ -24,6 +24,8 @@ _GROWTH = 4
 _SMALL_STARTS = 200
 # etcd assembles a whole page before it sends the first byte.
 _TIMEOUT = 60
+# Counting this many keys costs etcd a fraction of what sending a page does.
+_CHEAP_COUNT = 30_000
 
 
 class Page(NamedTuple):
@@ -32,6 +34,43 @@ class Page(NamedTuple):
     span: Span
     entries: list[Entry]
     revision: int
+
+
+class Cursor:
+    """Chooses the next range to read.
+
+    For each page etcd counts all keys up to the range's end, so always asking for the whole rest takes quadratic time.
+    While many are left, the cursor asks only for those that begin like the last one, and adapts the stem's length.
+    """
+
+    def __init__(self, whole: Span) -> None:
+        self._start, self._end = whole
+        self._bound = whole.end
+        self._stem_bits = 8 * len(whole.start)
+        self._just_narrowed = False
+
+    def ahead(self) -> Span | None:
+        return Span(self._start, self._bound) if self._start < self._end else None
+
+    def advance(self, start: bytes, count: int) -> None:
+        """All before `start` is read. `count` is how many keys the last request's range held."""
+        self._start = start
+        just_narrowed, self._just_narrowed = self._just_narrowed, False
+        if start >= self._bound:
+            if just_narrowed:
+                self._stem_bits = max(8, self._stem_bits - 2)
+            self._bound = self._end
+        elif count > _CHEAP_COUNT:
+            if just_narrowed or self._bound < self._end:
+                self._stem_bits += 8
+            self._stem_bits = min(self._stem_bits, 8 * len(start) - 1)
+            self._bound = min(self._end, _end_of_stem(start, self._stem_bits))
+            self._just_narrowed = True
+
+
+def _end_of_stem(key: bytes, bits: int) -> bytes:
+    length, spare_bits = divmod(bits, 8)
+    return Span.under(key[:length] + bytes([key[length] | 0xFF >> spare_bits])).end
 
 
 async def current_revision(client: EtcdClient) -> int:
@@ -104,6 +143,24 @@ async def fetch(client: EtcdClient, keys: Sequence[bytes]) -> AsyncIterator[tupl
         found = _entries(pair for each in answer["responses"] for pair in each["response_range"].get("kvs", ()))
         yield asked, found, int(answer["header"]["revision"])
         keys = keys[limit:]
+
+
+async def seconds_left(client: EtcdClient, lease: int) -> int | None:
+    """Rounded down. None: it has expired or was revoked."""
+    seconds = int((await client.call("lease/timetolive", {"ID": str(lease)})).get("TTL", 0))
+    return seconds if seconds >= 0 else None
+
+
+async def living(client: EtcdClient, leases: Iterable[int]) -> dict[int, int]:
+    """The seconds left of those that have not ended."""
+    found: dict[int, int] = {}
+
+    async def ask(lease: int) -> None:
+        if (seconds := await seconds_left(client, lease)) is not None:
+            found[lease] = seconds
+
+    await for_each(leases, ask)
+    return found
 
 
 def is_too_much(error: OversizeError | EtcdError) -> bool:

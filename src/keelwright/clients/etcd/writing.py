@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
 from keelwright.clients.etcd.client import OWN_PREFIX, EtcdClient, EtcdError, Json, encoded
-from keelwright.clients.etcd.keyspace import Entry, leases_of, shown
-from keelwright.clients.etcd.leases import living
-from keelwright.clients.etcd.reading import TRANSACTION_KEYS, current_revision, is_too_much
+from keelwright.clients.etcd.keyspace import Entry, as_folder, leases_of, shown
+from keelwright.clients.etcd.reading import TRANSACTION_KEYS, current_revision, is_too_much, living
 from keelwright.clients.etcd.tasks import for_each
 from keelwright.errors import KeelwrightError
 
@@ -21,7 +20,7 @@ _TIMEOUT = 30
 class Writer:
     def __init__(self, client: EtcdClient) -> None:
         self._client = client
-        # Those that this writer made, which tell its writes from anyone else's.
+        # The revisions that this writer made, which tell its writes from anyone else's.
         self.revisions: set[int] = set()
         # The revision at which it last granted each lease.
         self.granted_at: dict[int, int] = {}
@@ -53,7 +52,7 @@ class Writer:
                     await delete_batch(part)
             else:
                 if any("deleted" in each["response_delete_range"] for each in answer["responses"]):
-                    self._note(answer)
+                    self._remember(answer)
 
         await for_each(_batches(Entry(key, b"") for key in keys), delete_batch)
 
@@ -81,13 +80,13 @@ class Writer:
                 raise
         else:
             if keys:
-                self._note(answer)
+                self._remember(answer)
 
     async def raise_revision_to(self, revision: int) -> None:
-        """A running etcd has no other way to that than one write for each revision."""
+        """The only way to raise a running etcd's revision is one write for each step."""
 
         async def fill(route: str) -> None:
-            self._note(await self._client.call(route, _FILLER, _TIMEOUT))
+            self._remember(await self._client.call(route, _FILLER, _TIMEOUT))
 
         if self._newest < revision:
             self._newest = await current_revision(self._client)
@@ -99,9 +98,9 @@ class Writer:
         puts = [{"key": encoded(each.key), "value": encoded(each.value), "lease": str(each.lease)} for each in batch]
         if len(puts) == 1:
             # A transaction adds a few bytes, which a value at the limit cannot spare.
-            return self._note(await self._client.call("kv/put", puts[0], _TIMEOUT))
+            return self._remember(await self._client.call("kv/put", puts[0], _TIMEOUT))
         request = {"success": [{"request_put": put} for put in puts]}
-        return self._note(await self._client.call("kv/txn", request, _TIMEOUT))
+        return self._remember(await self._client.call("kv/txn", request, _TIMEOUT))
 
     async def _parts_to_retry(self, batch: list[Entry], error: EtcdError) -> Sequence[list[Entry]]:
         if is_too_much(error) and len(batch) > 1:
@@ -119,11 +118,29 @@ class Writer:
                 return ([entry for entry in batch if entry.lease not in ended],)
         raise error
 
-    def _note(self, answer: Json) -> int:
+    def _remember(self, answer: Json) -> int:
         revision = int(answer["header"]["revision"])
         self.revisions.add(revision)
         self._newest = max(self._newest, revision)
         return revision
+
+
+async def mark_as_ours(client: EtcdClient, prefix: bytes, owner: str) -> None:
+    """Record that a copy for `owner` may replace the keys under the prefix, so that one cut short can be repeated."""
+    await client.call("kv/put", {"key": _marker(prefix), "value": encoded(owner.encode())})
+
+
+async def is_marked(client: EtcdClient, prefix: bytes, owner: str) -> bool:
+    markers = (await client.call("kv/range", {"key": _marker(prefix)})).get("kvs", ())
+    return any(marker.get("value") == encoded(owner.encode()) for marker in markers)
+
+
+async def unmark(client: EtcdClient, prefix: bytes) -> None:
+    await client.call("kv/deleterange", {"key": _marker(prefix)})
+
+
+def _marker(prefix: bytes) -> str:
+    return encoded(OWN_PREFIX + b"owner:" + as_folder(prefix))
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
+from keelwright.clients.log import LOG, logged
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.obstacles import ShellRefusedError, forwarding_is_forbidden, is_prohibition
 from keelwright.clients.ssh.pool import Pool
@@ -20,26 +21,22 @@ class Connection:
     def __init__(
         self, name: str, ssh: asyncssh.SSHClientConnection, log_in_again: Login | None = None, pool: Pool | None = None
     ) -> None:
-        self._name, self._ssh, self._user = name, ssh, ssh.get_extra_info("username")
+        self.name, self._ssh, self._user = name, ssh, ssh.get_extra_info("username")
         self._sessions = Sessions(name, ssh, log_in_again)
         self._password: Password | None = None
         self._tunnels: dict[tuple[str, int], asyncio.Future[asyncssh.SSHListener]] = {}
         self._log_in_again, self._pool = log_in_again, pool or Pool()
         self._users = self._dialogues = 0
-        self._is_resting = False
+        self._is_parked = False
         self._waking = asyncio.Lock()
 
     @property
-    def name(self) -> str:
-        return self._name
-
-    @property
     def is_open(self) -> bool:
-        """Also one that the pool has closed: nothing says that its host is gone."""
-        return self._is_resting or not self._ssh.is_closed()
+        """True also if the pool has closed it, since that says nothing about the host."""
+        return self._is_parked or not self._ssh.is_closed()
 
     async def require_usable(self, passwords: SudoPasswords, password: str | None) -> None:
-        """Without tunnels, a healthy etcd would look dead. So that is found out here, as is all about sudo."""
+        """Check sudo and TCP forwarding at once. Without tunnels, a healthy etcd would look dead."""
         async with self._in_use():
             may_forward = await self._may_forward()
         # An account that is shut out has no tunnels either, and then its shell tells the cause.
@@ -49,10 +46,10 @@ class Connection:
             except ShellRefusedError as refusal:
                 if not refusal.wants_password:
                     raise
-                self._password = await passwords.find(self._user, self._name, password, refusal)
+                self._password = await passwords.find(self._user, self.name, password, refusal)
                 await self._password.prove(self._require_root)
         if not may_forward:
-            raise UnreachableError(f"{self._name}: {forwarding_is_forbidden('its sshd')}.", code=Code.LOGIN)
+            raise UnreachableError(f"{self.name}: {forwarding_is_forbidden('its sshd')}.", code=Code.LOGIN)
 
     async def run(self, script: str, activity: str, *, timeout: float = 180) -> str:
         try:
@@ -64,7 +61,7 @@ class Connection:
             ):
                 return await running.finish()
         except TimeoutError:
-            raise UnreachableError(f"{self._name}: could not {activity} within {timeout:.0f} s.") from None
+            raise UnreachableError(f"{self.name}: could not {activity} within {timeout:.0f} s.") from None
 
     @asynccontextmanager
     async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
@@ -86,43 +83,47 @@ class Connection:
             finally:
                 self._users -= 1
                 if not (self._users or self._tunnels or self._ssh.is_closed()):
-                    self._pool.give(self, self._rest)
+                    self._pool.give(self, self._park)
 
-    def _rest(self) -> None:
+    def _park(self) -> None:
         if self._log_in_again and not self._ssh.is_closed():
-            self._is_resting = True
+            self._is_parked = True
             self._sessions.close()
 
     async def _wake(self) -> None:
         async with self._waking:
-            if not (self._is_resting and self._log_in_again):
+            if not (self._is_parked and self._log_in_again):
                 return
             try:
                 ssh = await self._log_in_again()
             except KeelwrightError as error:
                 # The next dial finds out what has become of it, also if it shows another key.
-                self._is_resting = False
-                raise UnreachableError(f"{self._name}: {error.message.rstrip('.')}.") from error
-            is_wanted, self._is_resting = self._is_resting, False
-            self._ssh, self._sessions = ssh, Sessions(self._name, ssh, self._log_in_again)
+                self._is_parked = False
+                raise UnreachableError(f"{self.name}: {error.message.rstrip('.')}.") from error
+            is_wanted, self._is_parked = self._is_parked, False
+            self._ssh, self._sessions = ssh, Sessions(self.name, ssh, self._log_in_again)
             if not is_wanted:
                 self.close()
 
     @asynccontextmanager
     async def _start(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
         command = self._password.command() if self._password else AS_ROOT if self._user == "root" else WITHOUT_PASSWORD
-        async with self._sessions.open(command, activity) as process:
-            if self._password:
-                with naming_losses(self._name, activity):
-                    await self._password.answer(process)
-            running = RunningScript(process, self._user, self._name, activity)
-            await running.begin(script)
-            yield running
+        with logged(self.name, f"script to {activity}") as call:
+            async with self._sessions.open(command, activity) as process:
+                if self._password:
+                    with naming_losses(self.name, activity):
+                        await self._password.answer(process)
+                running = RunningScript(process, self._user, self.name, activity)
+                try:
+                    await running.begin(script)
+                    yield running
+                finally:
+                    call.status = "" if process.returncode is None else f"exit status {process.returncode}"
 
     async def _require_root(self) -> None:
         if (await self.run("id -u", "start a root shell", timeout=_LOGIN_TIMEOUT)).split()[:1] != ["0"]:
             cause = f"the login of {self._user} starts another shell in place of the command: correct its rc files"
-            raise UnreachableError(f"{self._name}: {cause}.", code=Code.LOGIN)
+            raise UnreachableError(f"{self.name}: {cause}.", code=Code.LOGIN)
 
     async def _may_forward(self) -> bool:
         try:
@@ -137,13 +138,14 @@ class Connection:
         """A port on the workstation's loopback that leads to `address`, as this host sees it."""
         async with self._in_use():
             if (address, port) not in self._tunnels:
+                LOG.debug("%s: SSH tunnel to %s:%d", self.name, address, port)
                 listening = self._ssh.forward_local_port("127.0.0.1", 0, address, port)
                 self._tunnels[address, port] = asyncio.ensure_future(listening)
-        with naming_losses(self._name, f"open a tunnel to {address}:{port}"):
+        with naming_losses(self.name, f"open a tunnel to {address}:{port}"):
             return (await asyncio.shield(self._tunnels[address, port])).get_port()
 
     async def dial(self, address: str, port: int, timeout: float) -> Literal["accepted", "refused", "silent"]:
-        """What becomes of a connection from this host. One that is refused has reached its goal too."""
+        """Try a TCP connection from this host. A refusal also proves that the target is reachable."""
         try:
             async with self._in_use(), asyncio.timeout(timeout):
                 (await self._ssh.open_connection(address, port))[1].close()
@@ -154,6 +156,6 @@ class Connection:
         return "accepted"
 
     def close(self) -> None:
-        self._is_resting = False
+        self._is_parked = False
         self._pool.take(self)
         self._sessions.close()

@@ -1,4 +1,4 @@
-"""Finding the way to each host, and sharing the jump hosts on it."""
+"""Finds the route to each host, and shares the connections to jump hosts."""
 
 import asyncio
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from keelwright.clients.ssh.connection import Connection
-from keelwright.clients.ssh.hop import Gate, Hop
+from keelwright.clients.ssh.hop import Hop, JumpHost
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.pool import Pool
 from keelwright.clients.ssh.settings import Settings, settings_for
@@ -29,7 +29,7 @@ class Dialer:
         self._trust_new_keys, self._passwords = trust_new_keys, passwords or SudoPasswords()
         self._pool = Pool()
         self._settings: dict[tuple[Access, Access | None], asyncio.Task[Settings]] = {}
-        self._gates: dict[_Route, asyncio.Task[Gate]] = {}
+        self._jump_hosts: dict[_Route, asyncio.Task[JumpHost]] = {}
         self._commands: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(DIALS_THROUGH_A_COMMAND))
 
     async def dial(self, name: str, access: Access) -> Connection:
@@ -42,10 +42,10 @@ class Dialer:
             return await self._dial(name, replace(access, user=access.second_user))
 
     def close(self) -> None:
-        for task in (*self._settings.values(), *self._gates.values()):
+        for task in (*self._settings.values(), *self._jump_hosts.values()):
             task.cancel()
-        for gate in filter(None, map(_result, reversed(self._gates.values()))):
-            gate.ssh.close()
+        for via in filter(None, map(_result, reversed(self._jump_hosts.values()))):
+            via.ssh.close()
 
     async def _dial(self, name: str, access: Access) -> Connection:
         settings = await self._settings_for(name, access, None)
@@ -82,45 +82,45 @@ class Dialer:
     async def _log_in(
         self, name: str, settings: Settings, route: _Route, *, is_jump: bool = False
     ) -> asyncssh.SSHClientConnection:
-        gate = await self._gate(name, route) if route else None
+        via = await self._jump_host(name, route) if route else None
         try:
-            return await self._hop(name, settings, gate, is_jump)
+            return await self._hop(name, settings, via, is_jump)
         except UnreachableError as error:
-            if gate and "SSH connection closed" in error.message:
+            if via and "SSH connection closed" in error.message:
                 # asyncssh refuses new channels a moment before it counts as closed.
-                await gate.ssh.wait_closed()
-            if not (gate and gate.ssh.is_closed()):
+                await via.ssh.wait_closed()
+            if not (via and via.ssh.is_closed()):
                 raise
         # That says nothing of this host: a jump host's reboot may show only when its connection is next used.
-        return await self._hop(name, settings, await self._gate(name, route), is_jump)
+        return await self._hop(name, settings, await self._jump_host(name, route), is_jump)
 
     async def _hop(
-        self, name: str, settings: Settings, gate: Gate | None, is_jump: bool
+        self, name: str, settings: Settings, via: JumpHost | None, is_jump: bool
     ) -> asyncssh.SSHClientConnection:
         turn: AbstractAsyncContextManager[None] = nullcontext()
-        if gate or settings.proxy_template:
-            turn = gate.turn if gate else self._commands[settings.proxy_template or ""]
+        if via or settings.proxy_template:
+            turn = via.turn if via else self._commands[settings.proxy_template or ""]
         async with turn:
-            return await Hop(settings, gate, is_jump=is_jump).log_in(name, trust_new_key=self._trust_new_keys)
+            return await Hop(settings, via, is_jump=is_jump).log_in(name, trust_new_key=self._trust_new_keys)
 
-    async def _gate(self, name: str, route: _Route) -> Gate:
-        async def open_gate() -> Gate:
+    async def _jump_host(self, name: str, route: _Route) -> JumpHost:
+        async def connect() -> JumpHost:
             ssh = await self._log_in(name, route[-1], route[:-1], is_jump=True)
-            return Gate(f"the jump host {route[-1].access.address}", ssh, asyncio.Semaphore(DIALS_THROUGH_A_JUMP))
+            return JumpHost(f"the jump host {route[-1].access.address}", ssh, asyncio.Semaphore(DIALS_THROUGH_A_JUMP))
 
-        if route not in self._gates or _deserves_another_try(self._gates[route]):
-            self._gates[route] = asyncio.create_task(open_gate())
-        return await asyncio.shield(self._gates[route])
+        if route not in self._jump_hosts or _deserves_another_try(self._jump_hosts[route]):
+            self._jump_hosts[route] = asyncio.create_task(connect())
+        return await asyncio.shield(self._jump_hosts[route])
 
 
-def _result(opening: asyncio.Task[Gate]) -> Gate | None:
+def _result(opening: asyncio.Task[JumpHost]) -> JumpHost | None:
     return opening.result() if opening.done() and not opening.cancelled() and not opening.exception() else None
 
 
-def _deserves_another_try(opening: asyncio.Task[Gate]) -> bool:
-    """A jump host that has turned us away is not asked again: it may ban those who keep trying."""
-    if gate := _result(opening):
-        return gate.ssh.is_closed()
+def _deserves_another_try(opening: asyncio.Task[JumpHost]) -> bool:
+    """A jump host that has refused the login is not tried again: it may ban those who keep trying."""
+    if via := _result(opening):
+        return via.ssh.is_closed()
     if not opening.done() or opening.cancelled():
         return opening.done()
     error = opening.exception()

@@ -1,23 +1,27 @@
-"""One login: to a host or to a jump host, straight or through the hop before."""
+"""One login: to a host or to a jump host, directly or through the previous hop."""
 
 import asyncio
 import errno
 import os
 import re
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import stamina
 
+from keelwright.clients.log import logged
 from keelwright.clients.ssh.identities import identities
 from keelwright.clients.ssh.known_hosts import KnownHosts, Trusted
 from keelwright.clients.ssh.library import asyncssh
-from keelwright.clients.ssh.obstacles import forwarding_is_forbidden, is_prohibition
-from keelwright.clients.ssh.proxy_command import ProxyCommand
+from keelwright.clients.ssh.obstacles import forwarding_is_forbidden, is_prohibition, last_lines
 from keelwright.clients.ssh.settings import Settings
 from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 
-# AES-GCM first: it is several times as fast as the default here, and delivery is bound by it.
+# AES-GCM first: it is several times as fast as the default here, and limits the speed of uploads.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 _KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), "rsa-sha2-512", "rsa-sha2-256")
 # A busy sshd drops some of the logins that arrive at once.
@@ -27,12 +31,41 @@ _REFUSAL = re.compile("Permission denied|Too many authentication failures|Host k
 
 
 @dataclass(frozen=True)
-class Gate:
+class JumpHost:
     """A jump host that we are logged in to."""
 
     title: str
     ssh: asyncssh.SSHClientConnection
     turn: asyncio.Semaphore
+
+
+class ProxyCommand:
+    """asyncssh would run the command without a shell, and take its stderr for the host's output."""
+
+    def __init__(self, command: str) -> None:
+        self.socket, far_end = socket.socketpair()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts until `close`
+        with far_end:
+            # In a session of its own, since the first Ctrl-C lets running steps finish.
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", f"exec {command}"],
+                stdin=far_end.fileno(),
+                stdout=far_end.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
+            )
+
+    def error_text(self) -> str:
+        self._errors.seek(0)
+        return last_lines(self._errors.read(65536).decode(errors="replace"))
+
+    def close(self) -> None:
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.1)
+        self._process.kill()
+        self._process.wait()
+        self._errors.close()
 
 
 class _Client(asyncssh.SSHClient):
@@ -54,7 +87,7 @@ class _Client(asyncssh.SSHClient):
 class Hop:
     """Its errors do not name the cluster's host: a jump host's are those of all the hosts behind it."""
 
-    def __init__(self, settings: Settings, through: Gate | None, *, is_jump: bool) -> None:
+    def __init__(self, settings: Settings, through: JumpHost | None, *, is_jump: bool) -> None:
         self._settings, self._through = settings, through
         address = settings.access.address
         self.title = f"the jump host {address}" if is_jump else address
@@ -85,14 +118,14 @@ class Hop:
         async for attempt in stamina.retry_context(on=self._was_dropped, attempts=_ATTEMPTS, wait_jitter=0.3):
             with attempt:
                 async with asyncio.timeout(self._settings.timeout), identities(name, self._settings) as keys:
-                    return await self._attempt(client, self._options(trusted) | {"client_keys": keys or None})
+                    return await self._attempt(name, client, self._options(trusted) | {"client_keys": keys or None})
         raise AssertionError("the last attempt raises")
 
     def _was_dropped(self, error: BaseException) -> bool:
         """A ProxyCommand's own jump host may ban those who keep trying a login that it has refused."""
         return isinstance(error, _DROPPED) and not _REFUSAL.search(self._proxy_output)
 
-    async def _attempt(self, client: _Client, options: dict[str, Any]) -> asyncssh.SSHClientConnection:
+    async def _attempt(self, name: str, client: _Client, options: dict[str, Any]) -> asyncssh.SSHClientConnection:
         settings, proxy = self._settings, None
         if self._through:
             options["tunnel"] = self._through.ssh
@@ -100,7 +133,8 @@ class Hop:
             proxy = ProxyCommand(settings.proxy_command)
             options["sock"] = proxy.socket
         try:
-            ssh = await asyncssh.connect(settings.host, settings.port, client_factory=lambda: client, **options)
+            with logged(name, f"SSH to {settings.user}@{settings.host}:{settings.port}"):
+                ssh = await asyncssh.connect(settings.host, settings.port, client_factory=lambda: client, **options)
         except BaseException:
             if proxy:
                 self._proxy_output = proxy.error_text() or "nothing"

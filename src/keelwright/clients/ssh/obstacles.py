@@ -1,4 +1,4 @@
-"""What stands between a login and a root shell, in words. A host's reason for being unseen carries its own remedy."""
+"""Explains why a login gives no root shell or no tunnels. Each message ends with its remedy."""
 
 import re
 
@@ -28,12 +28,12 @@ class ShellRefusedError(UnreachableError):
     def __init__(self, host: str, user: str, output: str, status: int) -> None:
         self.wants_password = bool(re.search(_WANTS_PASSWORD, output))
         known = (cause.format(user=user) for sign, cause in _CAUSES.items() if re.search(sign, output, re.IGNORECASE))
-        words = last_words(output) or f"exit status {status}"
+        words = last_lines(output) or f"exit status {status}"
         other = f"the login of {user} ends without a root shell ({words}): check its shell, sudo and any forced command"
         super().__init__(f"{host}: {next(known, other)}.")
 
 
-def last_words(output: str) -> str:
+def last_lines(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     return "".join(filter(str.isprintable, " / ".join(lines[-3:])))[-300:]
 

@@ -1,4 +1,4 @@
-"""A bound on open connections, however many hosts there are. One that was closed for it logs in again."""
+"""A bound on open connections. A connection that it closes logs in again on its next use."""
 
 import asyncio
 import resource
@@ -20,8 +20,8 @@ class Pool:
     def take(self, connection: object) -> None:
         self._idle.pop(connection, None)
 
-    def give(self, connection: object, rest: Callable[[], None]) -> None:
-        self._idle[connection] = rest
+    def give(self, connection: object, close: Callable[[], None]) -> None:
+        self._idle[connection] = close
         if len(self._idle) > MOST_IDLE:
             self._idle.pop(next(iter(self._idle)))()
 

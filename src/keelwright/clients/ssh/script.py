@@ -1,4 +1,4 @@
-"""One script on a host, from its login shell's first words to its exit status."""
+"""One script on a host, from its login shell's first output to its exit status."""
 
 import re
 import sys
@@ -69,17 +69,15 @@ class RunningScript:
         with naming_losses(self._host, self._activity):
             return self._error(*await self._process.communicate())
 
-    def _error(self, output: bytes, printed: bytes) -> KeelwrightError:
+    def _error(self, output: bytes, stderr: bytes) -> KeelwrightError:
         status = self._process.returncode
         if status is None:
             return UnreachableError(f"{self._host}: the connection was lost while trying to {self._activity}.")
-        has_begun = self._prelude is None or _BEGIN.encode() in output or _SYNTAX_ERROR.search(printed)
+        has_begun = self._prelude is None or _BEGIN.encode() in output or _SYNTAX_ERROR.search(stderr)
         if not has_begun:
-            words = "\n".join(
-                (*(self._prelude or ()), output.decode(errors="replace"), printed.decode(errors="replace"))
-            )
+            words = "\n".join((*(self._prelude or ()), (output + b"\n" + stderr).decode(errors="replace")))
             return ShellRefusedError(self._host, self._user, words, status)
-        text = printed.decode(errors="replace").rpartition(_BEGIN)[2].strip()
+        text = stderr.decode(errors="replace").rpartition(_BEGIN)[2].strip()
         cause = "\n".join(text.splitlines()[-6:]) or f"exit status {status}"
         return KeelwrightError(f"{self._host}: could not {self._activity}: {cause}")
 

@@ -13,11 +13,11 @@ Login = Callable[[], Awaitable[asyncssh.SSHClientConnection]]
 
 # By default sshd allows ten sessions on a connection, and frees one a little after we have seen it end.
 SESSIONS = 7
-_MOST_LINES = 2 * SESSIONS
+_MOST_CONNECTIONS = 2 * SESSIONS
 
 
 @dataclass(eq=False)
-class _Line:
+class _Link:
     ssh: asyncssh.SSHClientConnection
     busy: int = 0
     room: int = SESSIONS
@@ -28,59 +28,59 @@ class Sessions:
 
     def __init__(self, host: str, first: asyncssh.SSHClientConnection, log_in_again: Login | None) -> None:
         self._host, self._log_in_again = host, log_in_again
-        self._lines = [_Line(first)]
-        self._widening = asyncio.Lock()
+        self._links = [_Link(first)]
+        self._connecting = asyncio.Lock()
         self._is_closed = False
         self.turn = asyncio.Semaphore(SESSIONS)
 
     @asynccontextmanager
     async def open(self, command: str, activity: str) -> AsyncIterator[asyncssh.SSHClientProcess[bytes]]:
         with naming_losses(self._host, activity):
-            line, process = await self._start(command)
+            link, process = await self._start(command)
         try:
             yield process
         finally:
-            line.busy -= 1
+            link.busy -= 1
             process.close()
 
     def close(self) -> None:
         self._is_closed = True
-        for line in self._lines:
-            line.ssh.close()
+        for link in self._links:
+            link.ssh.close()
 
-    async def _start(self, command: str) -> tuple[_Line, asyncssh.SSHClientProcess[bytes]]:
-        tried: set[_Line] = set()
+    async def _start(self, command: str) -> tuple[_Link, asyncssh.SSHClientProcess[bytes]]:
+        tried: set[_Link] = set()
         while True:
             is_new = False
-            if (line := self._with_room(tried)) is None:
-                async with self._widening:
-                    if (line := self._with_room(tried)) is None:
-                        line, is_new = await self._new_line(), True
-            line.busy += 1
+            if (link := self._with_room(tried)) is None:
+                async with self._connecting:
+                    if (link := self._with_room(tried)) is None:
+                        link, is_new = await self._new_link(), True
+            link.busy += 1
             try:
-                return line, await line.ssh.create_process(command, encoding=None)
+                return link, await link.ssh.create_process(command, encoding=None)
             except BaseException as error:
-                line.busy -= 1
-                if not isinstance(error, asyncssh.ChannelOpenError) or line.ssh.is_closed():
+                link.busy -= 1
+                if not isinstance(error, asyncssh.ChannelOpenError) or link.ssh.is_closed():
                     raise
             if is_new:
                 raise self._no_session()
-            line.room = max(1, min(line.room, line.busy))
-            tried.add(line)
+            link.room = max(1, min(link.room, link.busy))
+            tried.add(link)
 
-    def _with_room(self, tried: set[_Line]) -> _Line | None:
+    def _with_room(self, tried: set[_Link]) -> _Link | None:
         # The first stays even if it is closed, so that the loss of the host is reported as that.
-        self._lines[1:] = (line for line in self._lines[1:] if not line.ssh.is_closed())
-        return next((line for line in self._lines if line not in tried and line.busy < line.room), None)
+        self._links[1:] = (link for link in self._links[1:] if not link.ssh.is_closed())
+        return next((link for link in self._links if link not in tried and link.busy < link.room), None)
 
-    async def _new_line(self) -> _Line:
-        if not self._log_in_again or len(self._lines) >= _MOST_LINES:
+    async def _new_link(self) -> _Link:
+        if not self._log_in_again or len(self._links) >= _MOST_CONNECTIONS:
             raise self._no_session()
-        line = _Line(await self._log_in_again(), room=self._lines[0].room)
-        self._lines.append(line)
+        link = _Link(await self._log_in_again(), room=self._links[0].room)
+        self._links.append(link)
         if self._is_closed:
-            line.ssh.close()
-        return line
+            link.ssh.close()
+        return link
 
     def _no_session(self) -> UnreachableError:
         return UnreachableError(f"{self._host}: its sshd opens no session: raise MaxSessions.", code=Code.LOGIN)

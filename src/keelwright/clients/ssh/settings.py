@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keelwright.clients.ssh.obstacles import last_words
+from keelwright.clients.ssh.obstacles import last_lines
 from keelwright.errors import InputError
 from keelwright.model.access import Access
 from keelwright.model.spec.syntax import jumps as jump_syntax
@@ -124,7 +124,7 @@ async def _ask_ssh(name: str, access: Access, default_user: str | None) -> dict[
                 with suppress(ProcessLookupError):
                     process.kill()
     if process.returncode != 0:
-        cause = last_words(re.sub(".*terminating, .*", "", error_text.decode(errors="replace"))).rstrip(".")
+        cause = last_lines(re.sub(".*terminating, .*", "", error_text.decode(errors="replace"))).rstrip(".")
         raise InputError(
             f"{name}: cannot use your SSH configuration: {cause}.", f"Correct it until `ssh -G {access.address}` works."
         )

@@ -9,7 +9,7 @@ from keelwright.clients.ssh.obstacles import ShellRefusedError
 from keelwright.clients.ssh.script import PATH
 from keelwright.errors import Code, KeelwrightError, UnreachableError
 
-# Is given a user and the first host whose sudo asks. None: there is no password to be had.
+# Takes a user and the first host whose sudo asks. It returns None if there is no password.
 AskPassword = Callable[[str, str], Awaitable[str | None]]
 
 # These words mean the same to every login shell, and none of its environment gets past them.
@@ -28,8 +28,8 @@ _WITH_PASSWORD = (
 
 
 @dataclass
-class _Standing:
-    """What the hosts have made of one user's password."""
+class _Verdicts:
+    """Which hosts have accepted or rejected one user's password."""
 
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     accepted_by: set[str] = field(default_factory=set)
@@ -43,18 +43,18 @@ class _Standing:
 class Password:
     """A password in use on one host."""
 
-    def __init__(self, user: str, host: str, text: str, standing: _Standing) -> None:
-        self._user, self._host, self._text, self._standing = user, host, text, standing
+    def __init__(self, user: str, host: str, text: str, verdicts: _Verdicts) -> None:
+        self._user, self._host, self._text, self._verdicts = user, host, text, verdicts
 
     async def prove(self, run_something: Callable[[], Awaitable[None]]) -> None:
-        """One host at a time, until one has accepted it."""
-        async with self._standing.turn:
-            if not self._standing.accepted_by:
+        """Try it on one host at a time, until one has accepted it."""
+        async with self._verdicts.turn:
+            if not self._verdicts.accepted_by:
                 return await run_something()
         return await run_something()
 
     def command(self) -> str:
-        if self._standing.is_wrong_for(self._host):
+        if self._verdicts.is_wrong_for(self._host):
             raise self._rejection()
         return _WITH_PASSWORD
 
@@ -83,7 +83,7 @@ class Password:
             await asyncio.wait((asking, admitting), return_when=asyncio.FIRST_COMPLETED)
             if not (asking.done() and asking.result()) and await admitting:
                 if _PROMPT.encode() in output:
-                    self._standing.accepted_by.add(self._host)
+                    self._verdicts.accepted_by.add(self._host)
                 return
             is_wrong = await asking or b"incorrect password attempt" in output
         finally:
@@ -91,10 +91,10 @@ class Password:
             admitting.cancel()
             await asyncio.gather(asking, admitting, return_exceptions=True)
         if is_wrong:
-            if self._host in self._standing.accepted_by:
-                # It has been changed, and what other hosts once said of it no longer holds.
-                self._standing.accepted_by.clear()
-            self._standing.rejected_by.add(self._host)
+            if self._host in self._verdicts.accepted_by:
+                # It has been changed, and its acceptance by other hosts no longer counts.
+                self._verdicts.accepted_by.clear()
+            self._verdicts.rejected_by.add(self._host)
             raise self._rejection()
         await process.wait_closed()
         if process.returncode is None:
@@ -103,7 +103,7 @@ class Password:
         raise ShellRefusedError(self._host, self._user, words, process.returncode)
 
     def _rejection(self) -> KeelwrightError:
-        rejected_by = self._standing.rejected_by
+        rejected_by = self._verdicts.rejected_by
         cause = f"sudo rejected the password of {self._user}"
         if self._host not in rejected_by:
             cause += f" on {min(rejected_by)}, so it was not tried here"
@@ -116,7 +116,7 @@ class SudoPasswords:
     def __init__(self, ask: AskPassword | None = None) -> None:
         self._ask = ask
         self._typed: dict[str, str | None] = {}
-        self._standings: dict[tuple[str, str], _Standing] = {}
+        self._verdicts_by_login: dict[tuple[str, str], _Verdicts] = {}
         self._asking = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -134,11 +134,11 @@ class SudoPasswords:
         text = (given or self._typed.get(user) or "").partition("\n")[0]
         if not text:
             raise otherwise
-        return Password(user, host, text, self._standings.setdefault((user, text), _Standing()))
+        return Password(user, host, text, self._verdicts_by_login.setdefault((user, text), _Verdicts()))
 
     def _follow_the_loop(self) -> None:
         """A lock belongs to one event loop, and a program may make each call in a new one."""
         if self._loop is not asyncio.get_running_loop():
             self._loop, self._asking = asyncio.get_running_loop(), asyncio.Lock()
-            for standing in self._standings.values():
-                standing.turn = asyncio.Lock()
+            for verdicts in self._verdicts_by_login.values():
+                verdicts.turn = asyncio.Lock()

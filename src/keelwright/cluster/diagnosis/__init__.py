@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from keelwright.clients.log import tolerating
 from keelwright.cluster.diagnosis import hosts, objects
 from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, write
 from keelwright.cluster.diagnosis.scrubber import Scrubber
@@ -42,7 +42,7 @@ async def diagnose(runner: Runner, out: Path, reports: _Reports) -> Diagnosis:
                     await asyncio.gather(_report(reports, found), _collect(fleet, spec, found, records))
         secrets = secrets_in(spec, *records)
         secrets.credentials.update(runner.passwords.typed)
-        return await asyncio.to_thread(write, target, found, Scrubber(secrets), spec.name, taken)
+        return await asyncio.to_thread(write, *target, found, Scrubber(secrets), spec.name, taken)
 
 
 async def _report(reports: _Reports, found: Findings) -> None:
@@ -60,19 +60,19 @@ async def _collect(fleet: Fleet, spec: ClusterSpec, found: Findings, records: li
 
     async def note_record(name: str) -> None:
         # Each copy by itself: that of a fork, or of a broken host, holds secrets too.
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             text = await fleet.shell(name).run(f"cat {paths.RECORD}", "read the record", timeout=30)
             if sealed := decode(text, name):
                 records.append(sealed.record)
 
     async def visit() -> None:
-        """Before the survey looks, which drops the very hosts that are broken."""
+        """Collect before the hosts are observed, since that drops the broken ones."""
         names = sorted(fleet.shells.keys() - visited)
         visited.update(names)
         await asyncio.gather(*map(note_record, names))
         await asyncio.gather(*(hosts.collect(fleet.shell(name), len(fleet.hosts), found) for name in names))
 
-    with found.attempting("the survey"):
+    with found.attempting("facts"):
         snapshot = await gather_facts(fleet, spec, before_observing=visit)
     for name in sorted(fleet.unobserved.keys() - visited):
         found.miss(f"hosts/{name}", fleet.unobserved[name].reason)

@@ -3,12 +3,10 @@
 import hashlib
 import io
 import json
-import os
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
@@ -16,8 +14,10 @@ from pathlib import Path
 from platform import platform, python_version
 from typing import IO
 
+from keelwright.clients.log import cause_of, log_handled
 from keelwright.cluster.diagnosis.scrubber import Scrubber
 from keelwright.errors import InputError, KeelwrightError
+from keelwright.files import open_atomically
 from keelwright.model.reports.json_form import as_json
 
 FORMAT = 1
@@ -57,44 +57,32 @@ class Findings:
     def attempting(self, part: str) -> Iterator[None]:
         try:
             yield
-        except KeelwrightError as error:
-            self.miss(part, error.message)
-        except TimeoutError:
-            self.miss(part, "it took too long")
         except Exception as error:
-            # The archive is wanted most when Keelwright itself is at fault.
-            self.miss(part, f"{type(error).__name__}: {error}")
-
-
-@dataclass(frozen=True)
-class Target:
-    path: Path
-    draft: IO[bytes]
+            # Not only our own errors: the archive is wanted most when Keelwright itself is at fault.
+            log_handled(error)
+            reason = error.message if isinstance(error, KeelwrightError) else cause_of(error)
+            self.miss(part, "it took too long" if isinstance(error, TimeoutError) else reason)
 
 
 @contextmanager
-def reserved(out: Path, default_name: str) -> Iterator[Target]:
+def reserved(out: Path, default_name: str) -> Iterator[tuple[Path, IO[bytes]]]:
     """A place that cannot be written is refused before any host is asked. The file appears whole or not at all."""
     path = out
-    try:
-        if out.is_dir():
-            path = out / default_name
-        if path.exists() and not _is_replaceable(path):
-            raise InputError(f"{path} exists and is not a support archive.", "Name another file with --out.")
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".keelwright-diagnosis-")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.", "Name another file with --out.") from None
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            yield Target(path, stream)
-            stream.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with ExitStack() as stack:
+        try:
+            if out.is_dir():
+                path = out / default_name
+            if path.exists() and not _is_replaceable(path):
+                raise InputError(f"{path} exists and is not a support archive.", "Name another file with --out.")
+            draft = stack.enter_context(open_atomically(path))
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.", "Name another file with --out.") from None
+        yield path, draft
 
 
-def write(target: Target, found: Findings, scrubber: Scrubber, cluster: str, taken: datetime) -> Diagnosis:
+def write(
+    file: Path, draft: IO[bytes], found: Findings, scrubber: Scrubber, cluster: str, taken: datetime
+) -> Diagnosis:
     files = {path: _encoded(scrubber.scrub(content)) for path, content in sorted(found.entries.items())}
     gaps = tuple(Gap(gap.part, scrubber.text(gap.reason)) for gap in sorted(found.gaps, key=lambda gap: gap.part))
     index = {
@@ -113,12 +101,12 @@ def write(target: Target, found: Findings, scrubber: Scrubber, cluster: str, tak
         ],
         "gaps": as_json(gaps),
     }
-    with tarfile.open(fileobj=target.draft, mode="w:gz", compresslevel=6) as archive:
+    with tarfile.open(fileobj=draft, mode="w:gz", compresslevel=6) as archive:
         for path, content in {_INDEX: _encoded(index), **files}.items():
             entry = tarfile.TarInfo(f"{_FOLDER}/{path}")
             entry.size, entry.mtime, entry.mode = len(content), int(taken.timestamp()), 0o600
             archive.addfile(entry, io.BytesIO(content))
-    return Diagnosis(str(target.path), len(files), gaps)
+    return Diagnosis(str(file), len(files), gaps)
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -46,7 +46,7 @@ class Scrubber:
 
 
 def _parts(text: str) -> Iterator[str]:
-    """A program that complains of a file quotes a line of it, or one value."""
+    """An error about a file often quotes a line of it, or one value."""
     lines = (line.strip() for line in text.splitlines() if not line.startswith("-----"))
     words = (word for word in _RANDOM_WORD.findall(text) if re.search("[0-9]", word) and re.search("[A-Za-z]", word))
     return (part for part in (text, *lines, *words) if len(part) >= SHORTEST)

@@ -40,9 +40,8 @@ def _gather(value: object, found: Secrets, into: set[str] | None, setting: str =
         if isinstance(value, Host | ClusterSpec):
             found.names.update((value.name, str(value.address)) if isinstance(value, Host) else value.main_endpoint[:1])
         for name, _, is_credential, is_hidden in _fields(type(value)):
-            _gather(
-                getattr(value, name), found, found.credentials if is_credential else found.hidden if is_hidden else into
-            )
+            target = found.credentials if is_credential else found.hidden if is_hidden else into
+            _gather(getattr(value, name), found, target)
     elif isinstance(value, Mapping):
         for key, each in value.items():
             # All below `Authorization` is as secret as its name.

@@ -10,6 +10,7 @@ journal="journalctl -q --no-pager --utc -o short-iso-precise -n $JOURNAL_LINES"
 
 for path in $FILES; do
   ## containerd's configuration ends with the logins to registries.
+  # shellcheck disable=SC2016 # `$d` is sed's.
   if [ ! -L "$path" ] && [ -f "$path" ]; then entry "files$path" sed '/^ *\[.*\.auth\]/,$d' "$path"; fi
 done
 units=

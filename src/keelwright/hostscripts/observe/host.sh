@@ -80,9 +80,10 @@ find "$KUBEADM_PARKED" -maxdepth 1 -mindepth 1 ! -name '.*' -printf 'parked %f\n
 ## The state disk.
 tag_file identity "$IDENTITY"
 tag_file record "$RECORD"
-tag_file state-replicas "$STATE_REPLICAS"
-tag_file backup "$LAST_BACKUP"
-for path in "$SET_ASIDE"/*/identity.json; do tag_file set-aside "$path"; done
+## The rest are only hints.
+tag_file state-replicas "$STATE_REPLICAS" || true
+tag_file backup "$LAST_BACKUP" || true
+for path in "$SET_ASIDE"/*/identity.json; do tag_file set-aside "$path" || true; done
 for name in $ETCD_COMPONENTS; do
   for log in "$STATE/$name"/member/wal/*.wal; do
     if [ -e "$log" ]; then echo "data $name"; break; fi

@@ -126,6 +126,8 @@ class EtcdStatus:
     # There are members, all of them vote and have a leader, and no alarm is raised.
     healthy: bool
     alarms: tuple[str, ...]
+    # Why members that were asked did not answer.
+    errors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,7 @@ class Adoption:
     file: str
     name: str
     hosts: tuple[str, ...]
-    # Those beside the cluster file that it names. They may hold secrets.
+    # The files that were written beside the cluster file. They may hold secrets.
     files: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -215,8 +217,8 @@ class Adoption:
 @dataclass(frozen=True)
 class Tally:
     keys: int
-    # Of the keys and values that were carried.
+    # Of the keys and values that were copied.
     bytes: int
     leases: int
-    # The source's, at which it held these keys.
+    # The source's revision at which it held these keys.
     revision: int

@@ -1,10 +1,10 @@
-"""What other programs printed, made fit for a terminal."""
+"""Makes other programs' output safe for a terminal."""
 
 import re
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-# Control characters, those that turn the direction of text, and halves of characters.
-_OBEYED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, bidirectional overrides, and the surrogates that stand for undecodable bytes in file names.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST = 200
 
 
@@ -15,5 +15,5 @@ def last_line(output: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With whatever a terminal would obey spelt out, but for line ends and tabs."""
-    return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    """Escape every control character except line ends and tabs."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))

@@ -1,4 +1,4 @@
-"""An add-on as the workstation reads it, as it is installed, and as the cluster remembers it."""
+"""An add-on as the workstation reads it, as it is installed, and as the cluster stores it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -47,7 +47,7 @@ class Contents:
 
 
 class Package(Stored):
-    """All that it takes to install one version of an add-on. The cluster keeps it, for diffs and for going back."""
+    """All that it takes to install one version of an add-on. The cluster keeps it, for diffs and rollbacks."""
 
     format: Literal[1] = 1
     # Where a fetched chart came from.
@@ -61,7 +61,7 @@ class Package(Stored):
 
 
 class Attempt(Stored):
-    """Noted before an installation begins, so that whoever comes next can finish or undo it."""
+    """Recorded before an installation begins, so that whoever comes next can finish or undo it."""
 
     # The release's revision before it. 0: there was no release.
     revision: int = 0
@@ -75,7 +75,7 @@ class Failure(Stored):
 
 
 class Entry(Stored):
-    """What the cluster remembers of one add-on."""
+    """The state of one add-on, as stored in the cluster."""
 
     format: Literal[1] = 1
     name: str
@@ -99,9 +99,11 @@ class Entry(Stored):
 @dataclass(frozen=True)
 class AddonsState:
     entries: Mapping[str, Entry] = field(default_factory=dict)
-    # By name, how the cluster departs from an entry.
+    # By name, how the cluster differs from an entry.
     flaws: Mapping[str, str] = field(default_factory=dict)
     # The names of those whose entries cannot be read.
     unreadable: frozenset[str] = frozenset()
     # By name and digest, whether all of a package is there.
     packages: Mapping[tuple[str, str], bool] = field(default_factory=dict)
+    # By name, the API error that kept an add-on from being checked.
+    errors: Mapping[str, str] = field(default_factory=dict)

@@ -91,7 +91,7 @@ def held_back_message(settings: Backup) -> str:
 
 
 def destination_of(settings: Backup) -> str:
-    """Where the masters themselves store backups."""
+    """Where the control-plane nodes themselves store backups."""
     return DEFAULT_FOLDER if is_held_back(settings) else settings.to or DEFAULT_FOLDER
 
 
@@ -124,7 +124,7 @@ class FailedBackup:
 
 @dataclass(frozen=True)
 class LastBackup:
-    """What one master remembers. `failure` is of a run since the good one."""
+    """One control-plane node's last backup. `failure` is of a run since the good one."""
 
     format: Literal[1]
     good: GoodBackup | None = None
@@ -134,7 +134,7 @@ class LastBackup:
 
 
 def parse_last_backup(text: str) -> LastBackup | None:
-    """It is only a hint, so one that is damaged or of a newer format is as good as none."""
+    """It is only a hint, so one that is damaged or of a newer format is ignored."""
     try:
         return TypeAdapter(LastBackup).validate_json(text)
     except ValidationError:
@@ -145,7 +145,7 @@ def parse_last_backup(text: str) -> LastBackup | None:
 class CreatedBackup:
     location: str
     taken: datetime
-    # The master that took it.
+    # The control-plane node that took it.
     host: str
     revision: int
     bytes: int

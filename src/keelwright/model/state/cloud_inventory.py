@@ -39,7 +39,7 @@ class Opening:
     source: str
     port: int | None = None
     destination: str | None = None
-    # Somebody has changed its rule. It then equals none that is wanted, and so is put right or removed.
+    # Somebody has changed its rule. It then equals none that is wanted, and so is repaired or removed.
     is_edited: bool = False
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""What a closer look shows of a host that is about to take a role."""
+"""The preflight facts of a host that is about to take a role."""
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
@@ -26,7 +26,7 @@ class Override(NamedTuple):
 
 
 class Way(NamedTuple):
-    """From one host to a port of another."""
+    """A connection from one host to a port of another."""
 
     source: str
     target: str
@@ -35,7 +35,7 @@ class Way(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """The defaults describe a host against which nothing speaks."""
+    """The defaults describe a host that passes every check."""
 
     # Why it could not be inspected.
     failure: str | None = None

@@ -1,4 +1,4 @@
-"""What was seen on the machines, at one moment."""
+"""The observed state of the hosts, of etcd and of Kubernetes at one moment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from keelwright.model.state.record import Identity, Sealed
 
 @dataclass(frozen=True)
 class Facts:
-    """What a host is like. The defaults describe a machine that is yet to be made."""
+    """A host's operating system and network. The defaults describe a machine that is yet to be made."""
 
     hostname: str = ""
     boot_id: str = ""
@@ -39,7 +39,7 @@ class Facts:
     free_state_bytes: int = 1 << 40
     free_binary_bytes: int = 1 << 40
     cgroups: int = 2
-    # The version of the one that runs.
+    # The version of the containerd that runs.
     containerd: str | None = None
     may_lower_oom_score: bool = True
     may_size_conntrack: bool = True
@@ -54,7 +54,7 @@ class Facts:
     kernel: str = ""
     # Those of `EXTRA_MODULES` that this kernel lacks.
     missing_modules: frozenset[str] = frozenset()
-    # Its kube-proxy was put into nftables mode for want of those.
+    # Its kube-proxy was put into nftables mode because it lacks those.
     chose_nftables: bool = False
     selinux_enforces_at_boot: bool = False
     missing_binaries: frozenset[str] = frozenset()
@@ -88,21 +88,22 @@ class HostState:
     files: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, Unit] = field(default_factory=dict)
     artifacts: frozenset[Artifact] = frozenset()
-    # Those whose programs the components' processes really are.
+    # The artifacts whose binaries the components' processes run.
     binaries: frozenset[Artifact] = frozenset()
     images: frozenset[str] = frozenset()
     # The components whose members have data, and those that may start without.
     etcd_data: frozenset[str] = frozenset()
     may_start_empty: frozenset[str] = frozenset()
-    # The token of the store that this data is of.
+    # The token of the etcd cluster that this data belongs to.
     etcd_store: str | None = None
     # The revision of each seed, by its path. None: the member's data was of no use.
     seeds: Mapping[str, int | None] = field(default_factory=dict)
-    # When each seed's data was last written to, if it tells.
+    # When each seed's data was last written to, if that is known.
     seeds_written: Mapping[str, datetime] = field(default_factory=dict)
     has_reserve: bool = False
     # The paths of the copies of etcd's data that runs have left.
     copies: tuple[str, ...] = ()
+    # A migration has blocked its API server.
     is_fenced: bool = False
     # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
     of_kubeadm: frozenset[str] = frozenset()
@@ -110,9 +111,9 @@ class HostState:
     last_backup: LastBackup | None = None
     # The names of the clusters whose state a reset has set aside here.
     set_aside_clusters: frozenset[str] = frozenset()
-    # Whom it takes for the holders of the record.
+    # The hosts that it lists as holding the record.
     state_replicas: tuple[Host, ...] = ()
-    # The open connections to each endpoint that its haproxy binds, by `address:port`.
+    # The open connections to each address that it listens on, by `address:port`.
     clients: Mapping[str, int] = field(default_factory=dict)
     # Set while it still serves the connections of a VIP that it gave up: the API servers that hold none of them.
     handover: frozenset[str] | None = None
@@ -129,11 +130,11 @@ class HostState:
         return self.units.get(name, Unit())
 
     def runs(self, component: str) -> bool:
-        """In our form or in kubeadm's."""
+        """Whether it runs, as Keelwright or as kubeadm installed it."""
         return self.unit(component).running or component in self.of_kubeadm
 
     def version_of(self, component: str) -> str | None:
-        """Of the process of a component of Kubernetes."""
+        """Return the version of a Kubernetes component's running process."""
         linked = self.unit(component).loaded.get(paths.current(component))
         running = (each.version for each in self.binaries if each.name == component)
         return next(running, linked and linked.removeprefix(link_fingerprint("")))
@@ -150,7 +151,7 @@ class Unobserved:
     absent: bool = False
     # An absent machine's state disk may outlive it.
     has_disk: bool = False
-    # Its sshd answered and turned us away, so it is certainly not dead.
+    # Its sshd answered and refused the login, so it is certainly not dead.
     alive: bool = False
     # What to do about a host that answered and still could not be asked. Empty: it is down, for all we know.
     remedy: str = ""
@@ -169,7 +170,7 @@ class Member:
 
 @dataclass(frozen=True)
 class MemberStatus:
-    """What one etcd member says of itself."""
+    """One etcd member's own status."""
 
     cluster_id: str
     member_id: str
@@ -187,13 +188,15 @@ class MemberStatus:
 
 @dataclass(frozen=True)
 class EtcdState:
-    # None: no member could say.
+    # None: no member returned the list.
     members: tuple[Member, ...] | None = None
-    # By seat, or for an external etcd by endpoint.
+    # By member name, or for an external etcd by endpoint.
     statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=Evidence)
-    # Of members that have no leader: when their data was last written to, if it tells.
+    # Of members that have no leader: when their data was last written to, if that is known.
     written: Mapping[str, datetime] = field(default_factory=dict)
+    # For each member that was asked and failed, the error as a sentence that starts with its name.
+    errors: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def alarms(self) -> list[str]:
@@ -201,7 +204,7 @@ class EtcdState:
 
     @property
     def damaged(self) -> dict[str, str]:
-        """By seat, with the cause."""
+        """The damaged members by name, each with the cause."""
         return self.evidence.damaged(self._voters)
 
     @property
@@ -225,15 +228,17 @@ class Snapshot:
     kube: KubeState | None = None
     # What each machine booted, where its provider knows.
     images: Mapping[str, str] = field(default_factory=dict)
-    # Looked at only when no host has a record: whether something already answers at the VIP.
+    # Checked only when no host has a record: whether something already answers at the VIP.
     endpoint_taken: bool = False
     # Of the hosts that are about to take a role, when a change is being planned.
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
     blocked: tuple[Way, ...] = ()
-    # Looked for only when the file asks for a takeover, and no host has a record.
+    # Read only when the file asks for a takeover, and no host has a record.
     inheritance: Inheritance | None = None
     # None: the provider is no cloud.
     inventory: CloudInventory | None = None
+    # For each API server that was asked and failed, the error as a sentence that starts with its host.
+    api_errors: Mapping[str, str] = field(default_factory=dict)
 
     def is_unreachable(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""
@@ -241,3 +246,8 @@ class Snapshot:
 
     def holders_of(self, address: str) -> list[str]:
         return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)
+
+
+def with_causes(message: str, errors: Mapping[str, str]) -> str:
+    """Append etcd's or the API's errors to a message that has no full stop yet."""
+    return f"{message} ({'; '.join(errors[name].rstrip('.') for name in sorted(errors))})" if errors else message

@@ -1,7 +1,6 @@
 """What a step would do to an add-on, against the package that was installed last."""
 
-from contextlib import suppress
-
+from keelwright.clients.log import tolerating
 from keelwright.config.addon_parsing import package_of
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
@@ -18,7 +17,7 @@ async def addon_changes(fleet: Fleet, snapshot: Snapshot, step: AddonStep) -> tu
 
     async def stored(digest: str | None) -> Package:
         if digest and snapshot.record:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 client = await fleet.any_api_server(snapshot.record.record.state_replicas)
                 parts = await client.items(storage.SECRETS, labelSelector=storage.package_selector(entry.name, digest))
                 return storage.package_in(parts) or Package()

@@ -18,7 +18,7 @@ _FOLDERS = (
     *(paths.CONFIG, "/etc/kubernetes", "/etc/cni/net.d", "/var/lib/etcd", "/var/lib/kubelet/pki"),
     *(f"{paths.UNITS}/{name}.service.d" for name in COMPONENTS),
 )
-# State, or else made anew by the programs themselves.
+# These hold state, or files that the components recreate.
 _SAFE = (f"{paths.STATE}/", f"{paths.BINARIES}/", "/run/", "/var/log/", "/dev/", "/bin/")
 
 

@@ -32,4 +32,5 @@ def etcd_status(snapshot: Snapshot) -> results.EtcdStatus:
         members=tuple(members),
         healthy=bool(members) and not alarms and all(member.healthy and not member.learner for member in members),
         alarms=alarms,
+        errors=tuple(sorted(snapshot.etcd.errors.values())),
     )

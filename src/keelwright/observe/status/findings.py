@@ -1,4 +1,4 @@
-"""What `status` says of the backups, the keys and the cluster's DNS."""
+"""The findings of `status` about the backups, the keys and the cluster's DNS."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -46,7 +46,7 @@ def key_findings(record: Record) -> Iterator[Finding]:
     journal = record.journal
     # The rotation's own finding asks for the rest.
     covered = journal.rotation.uncleared_before if journal.rotation else 0
-    # A worker's certificate opens nothing of note until pods are bound to its name again.
+    # A worker's certificate gives no useful access until pods are bound to its name again.
     exposing = (each.name for each in journal.uncleared[covered:] if not each.was_worker or each.name in record.hosts)
     if names := dict.fromkeys(exposing):
         message = f"the credentials of the former {', '.join(names)} are still valid, and could not be erased"

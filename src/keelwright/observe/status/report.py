@@ -1,8 +1,8 @@
-"""A snapshot as the operator's one screen, with what is wrong and what to do next."""
+"""Turns a snapshot into the report of `status`, with what is wrong and what to do next."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from keelwright import pki
 from keelwright.errors import RefusedError
@@ -14,7 +14,7 @@ from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.etcd_damage import CORRUPT, UNDECIDED_REMEDY, undecided_message
 from keelwright.model.state.member_names import host_of
 from keelwright.model.state.record import Record, Stage
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import Snapshot, with_causes
 from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
 from keelwright.observe.status.end_of_life import end_of_life_findings
@@ -58,6 +58,9 @@ def _host(host: Host, snapshot: Snapshot) -> results.HostStatus:
     if state is None:
         return results.HostStatus(host.name, str(host.address), host.roles, reachable=False)
     node = snapshot.kube.nodes.get(host.name) if snapshot.kube else None
+    versions = {name: state.version_of(name) for name in KUBERNETES_BINARIES if state.unit(name).running}
+    if member := snapshot.etcd.statuses.get(host.name):
+        versions[ETCD] = member.version
     return results.HostStatus(
         host.name,
         str(host.address),
@@ -68,14 +71,7 @@ def _host(host: Host, snapshot: Snapshot) -> results.HostStatus:
             for name in COMPONENTS
             if (unit := state.unit(name)).manifest
         },
-        versions={
-            **{
-                name: version
-                for name in KUBERNETES_BINARIES
-                if state.unit(name).running and (version := state.version_of(name))
-            },
-            **({ETCD: member.version} if (member := snapshot.etcd.statuses.get(host.name)) else {}),
-        },
+        versions={name: version for name, version in versions.items() if version},
         node_ready=not_ready_because(node) is None if node else None,
         kubelet_version=(node or {}).get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None,
         free_state_bytes=state.facts.free_state_bytes,
@@ -84,15 +80,11 @@ def _host(host: Host, snapshot: Snapshot) -> results.HostStatus:
 
 
 def _last_backup(snapshot: Snapshot) -> results.BackupStatus | None:
-    known = [
-        state.last_backup.good for state in snapshot.hosts.values() if state.last_backup and state.last_backup.good
-    ]
-    newest = max(known, key=lambda backup: backup.time, default=None)
-    if newest is None:
+    good = (last.good for state in snapshot.hosts.values() if (last := state.last_backup) and last.good)
+    if (newest := max(good, key=lambda backup: backup.time, default=None)) is None:
         return None
-    return results.BackupStatus(
-        newest.time, max(0, int((snapshot.taken - newest.time).total_seconds())), newest.location
-    )
+    age = max(0, int((snapshot.taken - newest.time).total_seconds()))
+    return results.BackupStatus(newest.time, age, newest.location)
 
 
 def _leader(snapshot: Snapshot, component: str) -> str | None:
@@ -108,8 +100,8 @@ def _leader(snapshot: Snapshot, component: str) -> str | None:
 
 
 def _certificates(record: Record) -> results.CertificateStatus:
-    authorities = min(pki.expiry_of(pair.public) for pair in record.keys.authorities.values())
-    return results.CertificateStatus(min(record.keys.leaves_valid_until, authorities), authorities)
+    cas = min(pki.expiry_of(pair.public) for pair in record.keys.authorities.values())
+    return results.CertificateStatus(min(record.keys.leaves_valid_until, cas), cas)
 
 
 def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedError) -> Iterator[Finding]:
@@ -131,22 +123,24 @@ def _findings(snapshot: Snapshot, record: Record | None, plan: Plan | RefusedErr
         remedy = "keelwright destroy" if record.stage == Stage.DESTROYING else APPLY
         upgrade = record.journal.upgrade
         what = f"{upgrade.hops[0]}, at {upgrade.stage}" if upgrade else record.stage
-        yield Finding("warning", "unfinished", None, f"a run is under way, paused or cut short ({what})", remedy)
+        yield Finding("warning", "unfinished", None, f"a run is under way, paused or interrupted ({what})", remedy)
     elif isinstance(plan, Plan) and plan.steps:
         yield Finding("warning", "pending", None, "the cluster differs from the file", "keelwright plan")
     for name in (name for name in returned(record, snapshot) if name in snapshot.hosts):
         message = "it has come back after the cluster went on without it, and may serve old data"
         yield Finding("error", "returned", name, message, APPLY)
     yield from _host_findings(snapshot, record)
-    yield from _doubted(snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record)))
+    yield from _unless_login_refused(
+        snapshot, record, (*_etcd_findings(snapshot, record), *_kubernetes_findings(snapshot, record))
+    )
     yield from _credential_findings(snapshot, record)
     yield from backup_findings(snapshot, record)
     yield from key_findings(record)
     yield from end_of_life_findings(snapshot, record)
 
 
-def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """What seems to be missing may be on a host that runs and turned us away. `recover` would be the worst advice."""
+def _unless_login_refused(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """What seems missing may be on a running host that refused the login. Then `recover` must not be advised."""
     serving = (host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd)
     closed = [name for name in serving if name in snapshot.unobserved and snapshot.unobserved[name].remedy]
     for finding in findings:
@@ -158,21 +152,16 @@ def _doubted(snapshot: Snapshot, record: Record, findings: Iterable[Finding]) ->
 
 
 def _credential_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
+    def severity(expiry: datetime) -> results.Severity:
+        return "error" if expiry < now else "warning"
+
     ends, now = _certificates(record), snapshot.taken
     if ends.authorities_expire - now < CA_NOTICE:
-        message = f"an authority ends on {ends.authorities_expire:%Y-%m-%d}"
-        yield Finding(
-            "error" if ends.authorities_expire < now else "warning",
-            "authorities",
-            None,
-            message,
-            "keelwright rotate ca",
-        )
+        message = f"a CA expires on {ends.authorities_expire:%Y-%m-%d}"
+        yield Finding(severity(ends.authorities_expire), "authorities", None, message, "keelwright rotate ca")
     if is_due(record.keys, now):
-        message = f"the certificates end on {ends.leaves_expire:%Y-%m-%d %H:%M} UTC"
-        yield Finding(
-            "error" if ends.leaves_expire < now else "warning", "certificates", None, message, "keelwright rotate certs"
-        )
+        message = f"the certificates expire on {ends.leaves_expire:%Y-%m-%d %H:%M} UTC"
+        yield Finding(severity(ends.leaves_expire), "certificates", None, message, "keelwright rotate certs")
     if rotation := record.journal.rotation:
         finish = " --finish" if rotation.stage != "trusting" and rotation.subject != "encryption-key" else ""
         message = f"the old {noun_of(rotation.subject)} is still trusted"
@@ -190,7 +179,7 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             continue
         if state.is_fenced:
             remedy = "keelwright etcd migrate, or keelwright rollback"
-            yield Finding("error", "fenced", name, "a migration has fenced its API server", remedy)
+            yield Finding("error", "fenced", name, "a migration has blocked its API server", remedy)
         for component in component_names(render_context, host):
             unit = state.unit(component)
             if awaits_installation(state, component):
@@ -209,10 +198,10 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
             message = "SELinux is set to enforce from boot on, which is not supported"
             yield Finding("warning", "selinux", name, message, PERMISSIVE_AT_BOOT)
         if (free := state.facts.free_state_bytes) < LOW_DISK_BYTES:
-            is_grave = free < paths.SPARE_BYTES and (host.is_control_plane or host.is_etcd)
+            is_critical = free < paths.SPARE_BYTES and (host.is_control_plane or host.is_etcd)
             message = full(state) or f"{free >> 20} MiB are free on its state disk, {paths.STATE}"
-            remedy = f"free some room, then {APPLY}" if is_grave else "free some room"
-            yield Finding("error" if is_grave else "warning", "disk", name, message, remedy)
+            remedy = f"free some disk space, then {APPLY}" if is_critical else "free some disk space"
+            yield Finding("error" if is_critical else "warning", "disk", name, message, remedy)
         if abs(offset := state.facts.clock_offset) > NOTABLE_CLOCK_OFFSET:
             yield Finding("warning", "clock", name, f"its clock is off by {offset:+.0f} s", "set the clocks by NTP")
 
@@ -222,16 +211,17 @@ def _etcd_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
     if len({status.cluster_id for status in statuses.values()}) > 1:
         yield Finding("error", "etcd-split", None, "the etcd members name different clusters", "keelwright verify")
     led = [name for name, status in statuses.items() if status.leader_id]
-    if record.spec.etcd.external:
-        if not led:
-            yield Finding(
-                "error", "etcd-quorum", None, "the external etcd has no leader, or is silent", "ask its owner"
-            )
-    elif len(led) < majority(expected := len(RenderContext(record).member_names)):
-        message = f"only {len(led)} of {expected} etcd members are seen to have a leader"
-        yield Finding(
-            "error", "etcd-quorum", None, message, f"{APPLY}, or keelwright recover if they are gone for good"
-        )
+    errors, expected = snapshot.etcd.errors, len(RenderContext(record).member_names)
+    if record.spec.etcd.external and not led:
+        message = with_causes("the external etcd has no leader, or is unreachable", errors)
+        yield Finding("error", "etcd-quorum", None, message, "ask its owner")
+    elif not record.spec.etcd.external and len(led) < majority(expected):
+        message = with_causes(f"only {len(led)} of {expected} etcd members are seen to have a leader", errors)
+        remedy = f"{APPLY}, or keelwright recover if they are gone for good"
+        yield Finding("error", "etcd-quorum", None, message, remedy)
+    elif errors:
+        message = with_causes("not every etcd member answers", errors)
+        yield Finding("warning", "etcd-member", None, message, "keelwright verify")
     for member, cause in snapshot.etcd.damaged.items():
         yield Finding("error", "etcd-damaged", host_of(member), f"the etcd member {member} is damaged: {cause}", APPLY)
     if undecided := snapshot.etcd.undecided:
@@ -246,10 +236,13 @@ def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
     spec = record.spec
     if spec.vip and len(holders := snapshot.holders_of(spec.vip)) != 1:
         message = f"{spec.vip} is held by {', '.join(holders) or 'no host that answers'}"
-        yield Finding("error", "vip", None, message, "journalctl -u keepalived on the masters")
+        yield Finding("error", "vip", None, message, "journalctl -u keepalived on the control-plane nodes")
     if snapshot.kube is None:
-        yield Finding("error", "api", None, "no API server answers", APPLY)
+        yield Finding("error", "api", None, with_causes("no API server answers", snapshot.api_errors), APPLY)
         return
+    if snapshot.api_errors:
+        message = with_causes("not every API server answers", snapshot.api_errors)
+        yield Finding("warning", "api-server", None, message, "keelwright verify")
     for component in (CONTROLLER_MANAGER, SCHEDULER):
         if _leader(snapshot, component) is None:
             yield Finding("error", "no-leader", None, f"{component} has no leader", "keelwright verify")
