@@ -110,34 +110,38 @@ copy_record() {
   must "copy the record" cp @RECORD@ record
   head -n 1 record | grep -qF "\"$(sed 1d record | tr -d '\n' | digest)\"" || fail "@RECORD@ is damaged"
   grep -qF "\"clusterUid\":\"$cluster_uid\"" record || fail "@RECORD@ is that of another cluster"
-  awk '
-function line_break(  n) { printf "\n"; for (n = 0; n < depth; n++) printf "  " }
-NR == 2 {
-  size = length($0)
-  for (at = index($0, "\"spec\":{") + 7; at <= size; at++) {
-    c = substr($0, at, 1)
-    if (quoted) {
-      if (c == "\\") c = c substr($0, ++at, 1); else if (c == "\"") quoted = 0
-      printf "%s", c
-    } else if (substr($0, at, 2) == "{}" || substr($0, at, 2) == "[]") printf "%s", substr($0, at++, 2)
-    else if (c == "{" || c == "[") { printf "%s", c; depth++; line_break() }
-    else if (c == "}" || c == "]") { depth--; line_break(); printf "%s", c; if (!depth) break }
-    else if (c == ",") { printf ","; line_break() }
-    else if (c == ":") printf ": "
-    else { printf "%s", c; quoted = c == "\"" }
-  }
-  printf "\n"
+  kubernetes_version=$(split_record) || fail "could not write cluster.yaml"
 }
-' record >cluster.yaml
+
+# Writes the record's `spec` to cluster.yaml with a line for each value (JSON is YAML), and prints the version of
+# Kubernetes that the data is from. During an upgrade that is where the first Kubernetes hop starts.
+split_record() {
+  awk '
+    function line_break() { return sprintf("\n%" 2 * (depth - 1) "s", "") }
+    function unquoted(string) { return substr(string, 2, length(string) - 2) }
+    NR == 2 {
+      # gawk would copy the whole of $0 at every use.
+      json = $0; size = length(json); hop = ".journal.upgrade.legs"
+      for (at = 1; at <= size; at++) {
+        start = at
+        if (substr(json, at, 2) == "{}" || substr(json, at, 2) == "[]") at++
+        else if (substr(json, at, 1) == "\"")
+          while ((c = substr(json, ++at, 1)) != "\"" && at < size) if (c == "\\") at++
+        previous = token; text = token = substr(json, start, at - start + 1)
+        if (token == "{" || token == "[") { depth++; path[depth] = path[depth - 1]; text = token line_break() }
+        else if (token == "}" || token == "]") { depth--; text = line_break() token }
+        else if (token == ",") text = "," line_break()
+        else if (token == ":") { path[depth] = path[depth - 1] "." unquoted(previous); text = ": " }
+        else if (previous == ":") value[path[depth]] = unquoted(token)
+        if (path[1] == ".spec" && depth + (token == "}") > 1) printf "%s", text >"cluster.yaml"
+        if (token == "}" && path[depth] == hop && value[hop ".subject"] == "kubernetes" && !old) old = value[hop ".old"]
+      }
+      print "" >"cluster.yaml"
+      print old ? old : value[".spec.kubernetes.version"]
+    }' record
 }
 
 member() { printf '"%s": {"bytes": %s, "sha256": "%s"}' $1 "$(stat -c %s $1)" "$(digest <$1)"; }
-# While an upgrade is under way, the record's file is ahead of the data.
-kubernetes_version() {
-  for start in '"subject":"kubernetes","old":"' '"kubernetes":{"version":"'; do
-    grep -o "${start}[^\"]*" record || true
-  done | head -n 1 | sed 's/.*"//'
-}
 # shellcheck disable=SC2154 # They are in @SETTINGS@.
 write_manifest() {
   cat >manifest.json <<END
@@ -147,7 +151,7 @@ write_manifest() {
   "clusterName": "$cluster_name",
   "clusterUid": "$cluster_uid",
   "host": "$host",
-  "kubernetesVersion": "$(kubernetes_version)",
+  "kubernetesVersion": "$kubernetes_version",
   "etcdVersion": "$etcd_version",
   "revision": $revision,
   "files": {
