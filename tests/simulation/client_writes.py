@@ -8,7 +8,7 @@ from tests.simulation.failures import require
 
 
 class ClientWrites(NamedTuple):
-    # The token of the store that took the last write, and that write's revision.
+    # The token of the etcd cluster that took the last write, and that write's revision.
     store: str | None = None
     revision: int = 0
     # As `Contents.writes`.
@@ -17,7 +17,7 @@ class ClientWrites(NamedTuple):
     former_stores: frozenset[str] = frozenset()
 
     def after_a_write(self, reached: Collection[EtcdCluster]) -> "ClientWrites":
-        """`reached`: the stores in which a client's write may land now."""
+        """`reached`: the etcd clusters in which a client's write may land now."""
         require(len(reached) == 1, f"clients write to two stores: {[store.token for store in reached]}")
         (store,) = reached
         contents, acknowledged, former = store.contents, self.acknowledged, self.former_stores

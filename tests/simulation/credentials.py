@@ -14,7 +14,7 @@ from keelwright.model import paths
 
 _SIGNING_KEY, _TOKEN_KEYS, _ENCRYPTION = (f"{paths.PKI}/{name}" for name in ("sa.key", "sa.pub", "encryption.json"))
 # It is there to sign with, and nothing is judged by it.
-_SIGNING_AUTHORITY = f"{paths.PKI}/signing-ca.crt"
+_SIGNING_CA = f"{paths.PKI}/signing-ca.crt"
 
 
 class Ca(NamedTuple):
@@ -45,7 +45,7 @@ class Credentials(NamedTuple):
 def credentials_in(texts: Mapping[str, str]) -> Credentials:
     """`texts` are by path."""
     pems = {path: text for path, text in texts.items() if text.startswith("-----BEGIN CERT")}
-    held = [_read(path, text) for path, text in pems.items() if path != _SIGNING_AUTHORITY]
+    held = [_read(path, text) for path, text in pems.items() if path != _SIGNING_CA]
     return Credentials(
         certificates=tuple(each for each in held if isinstance(each, Certificate)),
         trusted=frozenset().union(*(each for each in held if isinstance(each, frozenset))),
@@ -60,13 +60,13 @@ def _read(path: str, text: str) -> Certificate | frozenset[Ca]:
     chain = x509.load_pem_x509_certificates(text.encode())
     extensions = {type(each.value): each.value for each in chain[0].extensions}
     if extensions[x509.BasicConstraints].ca:
-        return frozenset(_authority(each.subject) for each in chain)
+        return frozenset(_ca(each.subject) for each in chain)
     serves = frozenset(str(name.value) for name in extensions.get(x509.SubjectAlternativeName, ()))
-    issuers = frozenset(_authority(each.issuer) for each in chain)
+    issuers = frozenset(_ca(each.issuer) for each in chain)
     return Certificate(path, issuers, chain[0].not_valid_after_utc, serves, chain[0].serial_number)
 
 
-def _authority(subject: x509.Name) -> Ca:
+def _ca(subject: x509.Name) -> Ca:
     name = subject.rfc4514_string().removeprefix("CN=")
     return Ca(name.partition("-ca")[0], name)
 

@@ -1,4 +1,4 @@
-"""What must hold of etcd's data, and of the stores that succeed one another."""
+"""What must hold of etcd's data, and of the etcd clusters that succeed one another."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tests.simulation.world import World
 
 @dataclass(frozen=True)
 class Holdings:
-    # By seat: all data that is not set aside.
+    # By member: all data that is not set aside.
     data: dict[str, Data]
     running: frozenset[str]
     keeps_all_writes: bool
@@ -24,21 +24,21 @@ class Holdings:
     @classmethod
     def of(cls, world: World) -> "Holdings":
         running = frozenset().union(*(store.up for store in world.stores.values()))
-        return cls(dict(_in_seats(world)), running, _is_kept(world, world.client_writes.acknowledged))
+        return cls(dict(_by_member(world)), running, _is_kept(world, world.client_writes.acknowledged))
 
 
-def _in_seats(world: World) -> Iterator[tuple[str, Data]]:
+def _by_member(world: World) -> Iterator[tuple[str, Data]]:
     for name, machine in world.machines.items():
         for component, data in machine.data.items():
             yield member_name_of(name, component), data
 
 
 def _of_members(world: World) -> Iterator[tuple[str, Data]]:
-    return ((member, data) for member, data in _in_seats(world) if world.stores[data.store].counts(member, data))
+    return ((member, data) for member, data in _by_member(world) if world.stores[data.store].counts(member, data))
 
 
 def _is_kept(world: World, writes: int) -> bool:
-    """By a voter of any store, or by an external one."""
+    """By a voter of any etcd cluster, or by an external one."""
     return any(store.endpoints and store.contents.holds(writes) for store in world.stores.values()) or any(
         data.contents.holds(writes) and not world.stores[data.store].members[member].learner
         for member, data in _of_members(world)
@@ -78,7 +78,7 @@ def _check_choice(world: World, record: Record, request: Request) -> None:
 
 
 def check_effect(world: World, step: steps.Step, before: Holdings, recorded: EtcdCluster | None) -> None:
-    """`recorded` is the store that the record names, if that exists yet."""
+    """`recorded` is the etcd cluster that the record names, if that exists yet."""
     now = Holdings.of(world)
     gives_way_to_a_seed = isinstance(step, etcd.Quarantine) and (recorded is None or recorded.is_from_seed)
     if before.keeps_all_writes and world.client_writes.acknowledged and not gives_way_to_a_seed:

@@ -24,17 +24,17 @@ from tests.simulation.world import World
 
 FROM_BACKUP = {"backup": BACKUP}
 REST = cluster("cp1 w1", provider=SSH)
-TWO_MASTERS = cluster("cp1:c cp2:c etcd1 w1", provider=SSH)
-ONE_MASTER = cluster("cp1:c etcd1 w1", provider=SSH)
+TWO_CONTROL_PLANES = cluster("cp1:c cp2:c etcd1 w1", provider=SSH)
+ONE_CONTROL_PLANE = cluster("cp1:c etcd1 w1", provider=SSH)
 WITHOUT_CP1, WITHOUT_CP2 = cluster("cp2 cp3 w1", provider=SSH), cluster("cp1 cp3 w1", provider=SSH)
-NEW_MASTERS = cluster("cp4 cp5 cp6 w1", provider=SSH)
+NEW_CONTROL_PLANES = cluster("cp4 cp5 cp6 w1", provider=SSH)
 
 
 def fenced(*hosts: str) -> dict[str, object]:
     return {"fenced": frozenset(hosts)}
 
 
-def _is_silenced(world: World) -> bool:
+def _is_quarantined(world: World) -> bool:
     return not any(world[name].data for name in CONTROL_PLANES)
 
 
@@ -71,7 +71,7 @@ OPERATIONS = (
     Operation(
         "restore on new masters beside an old worker",
         THREE_BY_SSH,
-        NEW_MASTERS,
+        NEW_CONTROL_PLANES,
         "restore",
         FROM_BACKUP | fenced(*CONTROL_PLANES),
         first=in_turn(backed_up, dead(*CONTROL_PLANES)),
@@ -95,7 +95,7 @@ OPERATIONS = (
     Operation(
         "finish a restore by apply",
         THREE,
-        first=in_turn(backed_up, killed(THREE, "restore", _is_silenced, **FROM_BACKUP)),
+        first=in_turn(backed_up, killed(THREE, "restore", _is_quarantined, **FROM_BACKUP)),
     ),
     Operation("rebuild a member that differs", THREE, first=in_turn(altered("cp1"), found_corrupt)),
     Operation("rebuild a member that cannot read its log", THREE, first=damaged("cp2")),
@@ -141,11 +141,11 @@ OPERATIONS = (
     Operation(
         "clear the masters from before a restore",
         THREE_BY_SSH,
-        NEW_MASTERS,
+        NEW_CONTROL_PLANES,
         first=in_turn(
             backed_up,
             dead(*CONTROL_PLANES),
-            applied(NEW_MASTERS, "restore", **FROM_BACKUP, **fenced(*CONTROL_PLANES)),
+            applied(NEW_CONTROL_PLANES, "restore", **FROM_BACKUP, **fenced(*CONTROL_PLANES)),
             back(*CONTROL_PLANES),
         ),
     ),
@@ -161,6 +161,10 @@ OPERATIONS = (
         first=in_turn(dead("cp1"), applied(WITHOUT_CP1), back("cp1")),
     ),
     Operation(
-        "drop one of two masters with --fenced", TWO_MASTERS, ONE_MASTER, options=fenced("cp2"), first=dead("cp2")
+        "drop one of two masters with --fenced",
+        TWO_CONTROL_PLANES,
+        ONE_CONTROL_PLANE,
+        options=fenced("cp2"),
+        first=dead("cp2"),
     ),
 )

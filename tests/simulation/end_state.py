@@ -16,7 +16,7 @@ from tests.simulation.observer import gather_facts
 from tests.simulation.settings import settings_of
 from tests.simulation.world import World
 
-_OF_MASTERS = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER, named.BACKUP}
+_OF_CONTROL_PLANES = {named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER, named.BACKUP}
 _OF_NODES = {named.API_BALANCER, named.POD_NETWORK, named.POD_RESOLVER, named.CONTAINERD, named.KUBELET, named.PROXY}
 
 
@@ -91,7 +91,7 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     wanted |= _OF_NODES if host.is_node else set()
     is_enforced = (spec.network.policy or {"upstream": "enforce"}.get(source_of(spec))) == "enforce"
     wanted |= {named.KUBE_ROUTER} if host.is_node and is_enforced and spec.network.cni == "builtin" else set()
-    wanted |= _OF_MASTERS | ({named.KEEPALIVED} if world.vips else set()) if host.is_control_plane else set()
+    wanted |= _OF_CONTROL_PLANES | ({named.KEEPALIVED} if world.vips else set()) if host.is_control_plane else set()
     require(machine.processes.keys() == machine.units.keys() == wanted, f"{name} runs {sorted(machine.processes)}")
     for component, unit in machine.units.items():
         require(world.is_ready(name, component) and unit.starts_at_boot, f"{name}: {component} is not in order")
@@ -119,8 +119,8 @@ def _check_processes(world: World, name: str, etcd: str, spec: ClusterSpec) -> N
     for component, process in world[name].processes.items():
         require(not world[name].has_expired(component, world.now), f"{name}: a certificate of {component} has expired")
         if version := process.binary and (etcd if component in SLOTS else spec.kubernetes.version):
-            is_as_wished = process.binary.version == version and process.effective_minor == process.minor
-            require(is_as_wished, f"{name} runs {process.binary} as 1.{process.effective_minor}")
+            is_as_desired = process.binary.version == version and process.effective_minor == process.minor
+            require(is_as_desired, f"{name} runs {process.binary} as 1.{process.effective_minor}")
 
 
 def check_all_blank(world: World) -> None:

@@ -51,7 +51,7 @@ class Data(NamedTuple):
 class EtcdCluster:
     # For an external one, its first endpoint.
     token: str
-    # By seat.
+    # By member.
     members: dict[str, Member] = field(default_factory=dict)
     # Counts its members, to name them.
     enlisted: int = 0
@@ -63,7 +63,7 @@ class EtcdCluster:
     # The minor that all its members have run at once. There is no way back from it.
     minor: int | None = None
     alarms: tuple[str, ...] = ()
-    # The seats whose files hold history that is compacted, or could be.
+    # The members whose files hold history that is compacted, or could be.
     bloated: frozenset[str] = frozenset()
     is_compacted: bool = False
 
@@ -73,7 +73,7 @@ class EtcdCluster:
     owner: str | None = None
 
     is_from_seed: bool = False
-    # The store that a migration has copied into this one.
+    # The etcd cluster that a migration has copied into this one.
     source: str | None = None
     is_verified: bool = False
 
@@ -93,7 +93,7 @@ class EtcdCluster:
         return frozenset((member.address, member.peer_port) for member in self.members.values())
 
     def counts(self, member_name: str, data: Data | None) -> bool:
-        """Whether `data` is that of the member in this seat."""
+        """Whether `data` is that of the member of this name."""
         member = self.members.get(member_name)
         return bool(member and data) and (data.store, data.member) == (self.token, member.id)
 

@@ -22,7 +22,7 @@ def external(*endpoints: str, **sections: object):
 EXTERNAL = external(*URLS[:2])
 
 
-def all_are_fenced(world: World) -> bool:
+def all_are_blocked(world: World) -> bool:
     return all(world[name].is_fenced for name in CONTROL_PLANES)
 
 
@@ -30,7 +30,7 @@ def _failed_migration(name: str, start, file, step_key: str) -> Operation:
     return Operation(f"fail to {name}", start, file, "migrate", first=doomed(step_key), ends="undone")
 
 
-_HALF_MIGRATED = killed(APART_BY_SSH, "migrate", all_are_fenced)
+_HALF_MIGRATED = killed(APART_BY_SSH, "migrate", all_are_blocked)
 
 OPERATIONS = (
     Operation("create a master with auxiliaries", None, LONE),

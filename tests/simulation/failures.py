@@ -1,4 +1,4 @@
-"""The two ways in which a story goes wrong."""
+"""The two ways in which a scenario goes wrong."""
 
 from keelwright.errors import KeelwrightError
 

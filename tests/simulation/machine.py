@@ -30,7 +30,7 @@ _WATCHED = {
 
 @dataclass(frozen=True)
 class Permit:
-    """Leave to start etcd once without data. With a token it founds a cluster, else it joins one."""
+    """Leave to start etcd once without data. With a token it bootstraps a cluster, else it joins one."""
 
     places: frozenset[Place]
     token: str | None = None
@@ -111,15 +111,15 @@ class Machine:
             watched = {path: self.files[path] for path in _WATCHED[component] if path in self.files}
             self.processes[component] = settings_of(tuple((dict(self.processes[component].read) | watched).items()))
 
-    def has_program(self, component: str) -> bool:
+    def has_binary(self, component: str) -> bool:
         return component in self.binaries and self.artifacts.issuperset(self.binaries[component])
 
     def load(self, component: str) -> None:
         """Start the process. It exits if it cannot work with its files."""
         loaded = self._files_of(component)
         settings = settings_of(tuple(loaded.items()))
-        has_program = self.has_program(component) and settings.binary in (None, *self.artifacts)
-        is_whole = len(loaded) == len(self.unit(component).manifest) and has_program
+        has_binary = self.has_binary(component) and settings.binary in (None, *self.artifacts)
+        is_whole = len(loaded) == len(self.unit(component).manifest) and has_binary
         if settings.image:
             is_whole &= settings.image in self.images and {named.CONTAINERD, named.KUBELET} <= self.processes.keys()
         if is_whole and not settings.is_bad and self._may_start(component):

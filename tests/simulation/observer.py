@@ -77,7 +77,7 @@ def observe(world: World, hosts: Iterable[Host], provider: str) -> Snapshot:
     return Snapshot(
         taken=world.now,
         hosts={name: _state(world, machine) for name, machine in seen.items()},
-        unobserved={name: _unseen(machine, provider) for name, machine in found.items() if name not in seen},
+        unobserved={name: _unobserved(machine, provider) for name, machine in found.items() if name not in seen},
         record=sealed,
         etcd=_etcd(world, sealed.record, seen) if sealed else EtcdState(),
         kube=_kube(world, sealed.record, seen) if sealed else None,
@@ -85,7 +85,7 @@ def observe(world: World, hosts: Iterable[Host], provider: str) -> Snapshot:
     )
 
 
-def _unseen(machine: Machine | None, provider: str) -> Unobserved:
+def _unobserved(machine: Machine | None, provider: str) -> Unobserved:
     if provider == "lab" and not (machine and machine.exists):
         return Unobserved("it does not exist", absent=True, has_disk=machine is not None)
     if machine and machine.is_on:

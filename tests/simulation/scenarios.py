@@ -1,4 +1,4 @@
-"""An operation told three ways: undisturbed, killed after a step, and with a host losing its power."""
+"""An operation run in three ways: undisturbed, killed after a step, and with a host losing its power."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -85,7 +85,7 @@ class Operation:
     ends: str = "done"
     # The file that describes the cluster in the end, where that is not obvious.
     leaves: ClusterSpec | None = None
-    # What the operator mends after a power cut, besides the power.
+    # What the operator repairs after a power cut, besides the power.
     repair: Callable[[World], object] = lambda _: None
     # What must hold in the end, if not that the cluster matches its file.
     check: Callable[[World], None] | None = None
@@ -195,7 +195,7 @@ def power_cuts(moments: list[World]) -> list[tuple[int, str]]:
 
 @contextmanager
 def labelled(story: str) -> Iterator[None]:
-    """Says in a failure how to tell the same story again."""
+    """Says in a failure how to run the same scenario again."""
     try:
         yield
     except Exception as error:

@@ -27,7 +27,7 @@ class Settings:
     binary: Artifact | None
     # Set if it is a static pod.
     image: str | None
-    # The minor that its program has, and the one that it behaves as.
+    # The minor that its binary has, and the one that it behaves as.
     minor: int | None
     effective_minor: int | None
     credentials: Credentials
@@ -52,7 +52,7 @@ def settings_of(read: tuple[tuple[str, str], ...]) -> Settings:
     text, credentials = "\n".join(each for each in texts.values() if each[:5] != "-----"), credentials_in(texts)
     certified = frozenset().union(*(each.serves for each in credentials.certificates))
     urls = ",".join(re.findall(r"--etcd-servers=([^\s\"]+)", text)).split(",")
-    binary, emulated = _program(text, texts), re.search(r"--emulated-version=(?:kube=)?1\.(\d+)", text)
+    binary, emulated = _binary(text, texts), re.search(r"--emulated-version=(?:kube=)?1\.(\d+)", text)
     minor = binary and Version.parse(binary.version).minor
     return Settings(
         read=read,
@@ -72,7 +72,7 @@ def settings_of(read: tuple[tuple[str, str], ...]) -> Settings:
     )
 
 
-def _program(text: str, texts: dict[str, str]) -> Artifact | None:
+def _binary(text: str, texts: dict[str, str]) -> Artifact | None:
     if command := re.search(rf'(?:ExecStart=|"value": "){paths.BINARIES}/(etcd|kube[-a-z]+)/([^/]+)/', text):
         name, folder = command.groups()
         version = texts.get(paths.current(name)) if folder == "current" else folder

@@ -43,7 +43,7 @@ def test_only_what_changed_is_touched_and_removals_come_last_in_reverse():
     assert touched(outcome, RemoveAddon) == ["last", "b"]
 
 
-def test_a_failure_stops_later_groups_and_is_reported_until_it_is_mended():
+def test_a_failure_stops_later_groups_and_is_reported_until_it_is_repaired():
     world = built(INSTALLED)
     assert touched(succeed(world, FAILED, ends="addon")) == ["b"]
     assert [world.store.contents.releases[name] for name in ("a", "b", "last")] == ["1.0.0", "2.0.0", "1.0.0"]

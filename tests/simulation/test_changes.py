@@ -129,7 +129,7 @@ def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
         assert others == [first, first]
 
 
-def test_a_masters_kubelet_is_not_taken_for_a_workers():
+def test_a_control_plane_nodes_kubelet_is_not_taken_for_a_workers():
     own = {"name": "own", "roles": ["worker"], "content": "text"}
     world = World()
     steps = succeed(world, cluster("cp1 w1", kubernetes=kubernetes(runtime="pods"), staticPods=[own])).steps

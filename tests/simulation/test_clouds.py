@@ -121,14 +121,14 @@ def cloud(monkeypatch):
     return cloud
 
 
-def test_a_master_is_swapped_and_the_cloud_routes_the_pods(cloud):
+def test_a_control_plane_node_is_swapped_and_the_cloud_routes_the_pods(cloud):
     cloud.run(on_cloud("cp2 cp3 cp4 w1"))
     assert cloud.of(Backend) == {Backend("cp2"), Backend("cp3"), Backend("cp4")}
     assert {each.host for each in cloud.of(PodRoute)} == {"cp2", "cp3", "cp4", "w1"}
     assert cloud.world["w1"].files[route_marks.TABLE] == cloud.world["cp4"].files[route_marks.TABLE]
 
 
-def test_masters_that_were_left_out_of_the_balancer_are_put_back(cloud):
+def test_control_plane_nodes_that_were_left_out_of_the_balancer_are_put_back(cloud):
     outcome = cloud.run(on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v"))}))
     assert sorted(outcome.hosts_of(ReconcileCloud, "backend")) == ["cp1", "cp2", "cp3"]
 

@@ -73,7 +73,7 @@ def test_a_restore_is_undone_by_restoring_the_backup_that_it_took():
     assert world.store.contents.holds(writes)
 
 
-def test_a_store_without_a_quorum_is_restored_without_a_backup():
+def test_an_etcd_cluster_without_a_quorum_is_restored_without_a_backup():
     world = built(THREE)
     in_turn(backed_up, stopped(ETCD, *CONTROL_PLANES))(world)
     assert not succeed(world, THREE, "restore", **FROM_BACKUP).hosts_of(store_steps.BackUpBeforeRestore)

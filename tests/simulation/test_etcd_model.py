@@ -1,4 +1,4 @@
-"""The simulation objects to plans that break an invariant of the store."""
+"""The simulation objects to plans that break an invariant of the etcd cluster."""
 
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ def test_a_plan_that_lacks_a_precaution_is_caught(name, edit, error_text):
         tamper(BY_NAME[name], step=edit)
 
 
-def test_a_second_cluster_beside_silent_masters_is_caught():
+def test_a_second_cluster_beside_unreachable_control_plane_nodes_is_caught():
     operation = replace(BY_NAME["recover onto new masters"], options={})
 
     def taking_silence_for_absence(snapshot):
@@ -55,7 +55,7 @@ def test_a_recovery_from_a_survivor_that_lags_is_caught():
         tamper(BY_NAME["recover from the more advanced of two survivors"], view=overrating_cp1)
 
 
-def test_a_balancer_that_leads_to_an_old_master_is_caught():
+def test_a_balancer_that_leads_to_an_old_control_plane_node_is_caught():
     world = BY_NAME["take back the old majority"].begin()
     balancer = world["w1"].processes[named.API_BALANCER]
     world["w1"].processes[named.API_BALANCER] = replace(balancer, servers=((world["cp2"].address, 6443),))
@@ -63,7 +63,7 @@ def test_a_balancer_that_leads_to_an_old_master_is_caught():
         world.settle()
 
 
-def test_a_migration_that_leaves_the_old_store_running_does_not_pass_for_finished():
+def test_a_migration_that_leaves_the_old_etcd_cluster_running_does_not_pass_for_finished():
     world, _ = undisturbed("migrate to dedicated hosts")
     world.machines["cp9"] = old = BY_NAME["migrate to dedicated hosts"].begin()["cp1"]
     old.processes = {named.ETCD: old.processes[named.ETCD]}

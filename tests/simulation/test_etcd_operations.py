@@ -1,4 +1,4 @@
-"""The way that operations on the store take, and what they leave behind."""
+"""The way that operations on the etcd cluster take, and what they leave behind."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def keeps_all_writes(name):
         "change an external endpoint",
     ],
 )
-def test_clients_are_served_by_the_same_store_at_every_moment(name):
+def test_clients_are_served_by_the_same_etcd_cluster_at_every_moment(name):
     operation = BY_NAME[name]
     token = operation.begin().store.token
     assert all(world.api_endpoints and world.store.token == token for world in operation.moments(0))
@@ -37,7 +37,7 @@ def test_auxiliaries_spare_a_growing_cluster_the_moment_of_two_voters():
     assert min(len(world.store.voters) for world in BY_NAME["grow from auxiliaries to three"].moments(0)) == 3
 
 
-def test_a_firewalled_newcomer_is_refused_with_nothing_changed():
+def test_a_firewalled_joining_member_is_refused_with_nothing_changed():
     name = "move etcd behind a firewall"
     world, outcome = undisturbed(name)
     assert outcome.is_refusal
@@ -68,7 +68,7 @@ def test_a_migration_that_is_given_up_returns_to_the_untouched_source(name):
     assert (world.store.token, world.store.members) == (source.token, source.members)
 
 
-def test_going_back_from_a_migration_makes_a_third_store_with_the_new_writes():
+def test_going_back_from_a_migration_makes_a_third_etcd_cluster_with_the_new_writes():
     world, _ = undisturbed("roll back a migration")
     assert len(world.client_writes.former_stores - {world.store.token}) == 2
     assert keeps_all_writes("roll back a migration")
@@ -85,7 +85,7 @@ def test_a_restore_goes_back_to_the_backup_and_keeps_the_later_writes_aside():
     assert all(world[name].aside[0].contents.holds(before.client_writes.acknowledged) for name in CONTROL_PLANES)
 
 
-def test_a_worker_that_outlives_its_masters_keeps_its_identity_and_its_kubelet():
+def test_a_worker_that_outlives_its_control_plane_nodes_keeps_its_identity_and_its_kubelet():
     name = "restore on new masters beside an old worker"
     world, outcome = undisturbed(name)
     assert world["w1"].identity == BY_NAME[name].begin()["w1"].identity
@@ -100,7 +100,7 @@ def test_a_recovery_goes_on_from_the_most_advanced_survivor():
 
 
 @pytest.mark.parametrize("name", ["take back the old majority", "clear the old majority"])
-def test_an_old_majority_that_returns_runs_its_own_store_until_it_is_quarantined(name):
+def test_an_old_majority_that_returns_runs_its_own_etcd_cluster_until_it_is_quarantined(name):
     before = BY_NAME[name].begin()
     (old,) = before.backends["cp2"]
     world, _ = undisturbed(name)
@@ -114,6 +114,6 @@ def test_the_leader_is_defragmented_last():
     assert not outcome.hosts_of(etcd.Compact)
 
 
-def test_a_full_store_is_compacted_first_and_its_alarm_cleared_last():
+def test_a_full_etcd_cluster_is_compacted_first_and_its_alarm_cleared_last():
     _, outcome = undisturbed("defragment a full store")
     assert [step.action for step in outcome.steps] == ["compact", *["defragment"] * 3, "clear-alarm"]

@@ -1,12 +1,12 @@
-"""What would endanger the store is refused before anything is changed."""
+"""What would endanger the etcd cluster is refused before anything is changed."""
 
 import pytest
 
 from keelwright.model.services import ETCD
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import cluster
-from tests.simulation.disasters import FROM_BACKUP, ONE_MASTER, TWO_MASTERS, fenced
-from tests.simulation.etcd_operations import APART, APART_BY_SSH, EXTERNAL, all_are_fenced, external
+from tests.simulation.disasters import FROM_BACKUP, ONE_CONTROL_PLANE, TWO_CONTROL_PLANES, fenced
+from tests.simulation.etcd_operations import APART, APART_BY_SSH, EXTERNAL, all_are_blocked, external
 from tests.simulation.events import backed_up, damaged, dead, firewalled, in_turn, killed, stopped, wiped
 from tests.simulation.operations import CONTROL_PLANES, FLAGGED, SSH, THREE, THREE_BY_SSH
 from tests.simulation.scenarios import built, refusal, succeed, supply
@@ -27,8 +27,8 @@ def occupied(world):
 REFUSALS = {
     "apply to an external etcd": (THREE, nothing, EXTERNAL, "apply", {}, "needs-migration"),
     "apply to another external etcd": (EXTERNAL, nothing, OTHER_EXTERNAL, "apply", {}, "needs-migration"),
-    "apply with half of the masters": (TWO_MASTERS, dead("cp2"), ONE_MASTER, "apply", {}, "no-majority"),
-    "apply amid a migration": (THREE, killed(APART, "migrate", all_are_fenced), FLAGGED, "apply", {}, "unfinished"),
+    "apply with half of the masters": (TWO_CONTROL_PLANES, dead("cp2"), ONE_CONTROL_PLANE, "apply", {}, "no-majority"),
+    "apply amid a migration": (THREE, killed(APART, "migrate", all_are_blocked), FLAGGED, "apply", {}, "unfinished"),
     "migrate to the same etcd": (THREE, nothing, THREE, "migrate", {}, "same-store"),
     "migrate without a master": (THREE, dead("cp3"), APART, "migrate", {}, "unreachable"),
     "migrate without a leader": (THREE, stopped(ETCD, "cp1", "cp2"), APART, "migrate", {}, "quorum"),

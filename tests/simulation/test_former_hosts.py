@@ -15,7 +15,7 @@ def advice(world):
     return [finding.next for finding in key_findings(world["cp1"].record.record)]
 
 
-def test_keys_are_erased_from_a_removed_and_a_demoted_master_after_the_proof():
+def test_keys_are_erased_from_a_removed_and_a_demoted_control_plane_node_after_the_proof():
     world = built(BEFORE)
     outcome = succeed(world, AFTER)
     kinds = [type(step) for step in outcome.steps]
@@ -25,7 +25,7 @@ def test_keys_are_erased_from_a_removed_and_a_demoted_master_after_the_proof():
     assert "system:node:w1" in str(world.store.contents.objects[removed_nodes.POLICY])
 
 
-def test_a_master_that_left_uncleared_asks_for_a_rotation_of_all_keys():
+def test_a_control_plane_node_that_left_uncleared_asks_for_a_rotation_of_all_keys():
     world, without = built(BEFORE), cluster("cp1 cp2:c w1", **SSH)
     world.cut_power("cp3")
     succeed(world, without)

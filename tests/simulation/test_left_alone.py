@@ -1,4 +1,4 @@
-"""A cluster that nobody touches, and one that was founded with earlier defaults."""
+"""A cluster that nobody touches, and one that was bootstrapped with earlier defaults."""
 
 from keelwright.model import services as named
 from keelwright.plan.operations.rotate import lifetime_of

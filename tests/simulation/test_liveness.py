@@ -9,7 +9,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from keelwright.engine.facts import plan_for
+from keelwright.engine.observer import plan_for
 from keelwright.errors import RefusedError
 from keelwright.model import ports
 from keelwright.model.steps import DeleteNode
@@ -66,7 +66,7 @@ def test_a_node_that_is_only_not_yet_marked_as_dead_can_be_removed(ready_w1):
     ("listening", "sign"),
     [(("192.0.2.11", ports.ETCD_PEER), "its etcd member"), ((VIP, 6443), "the VIP"), (None, None)],
 )
-def test_a_master_whose_member_or_vip_answers_is_not_removed(listening, sign):
+def test_a_control_plane_node_whose_member_or_vip_answers_is_not_removed(listening, sign):
     async def dial(address, port, _):
         return "accepted" if (address, port) == listening else "silent"
 

@@ -37,7 +37,7 @@ def test_every_kind_of_step_has_a_handler():
         (THREE, [steps.DropRecord(host=name, reason="") for name in ("cp1", "cp2", "cp3")], "majority lacks"),
     ],
 )
-def test_a_rogue_plan_is_caught(spec, unsafe, error_text):
+def test_an_unsafe_plan_is_caught(spec, unsafe, error_text):
     with pytest.raises(BrokenInvariantError, match=error_text):
         force(built(spec), spec, *unsafe)
 
@@ -79,7 +79,7 @@ def test_starting_a_remembered_member_empty_is_caught(token, error_text):
         force(world, THREE, steps.Start(host="cp2", component=named.ETCD, reason=""))
 
 
-def test_a_promotion_that_leans_on_the_newcomer_is_caught():
+def test_a_promotion_that_leans_on_the_joining_member_is_caught():
     operation = BY_NAME["grow from three to five"]
     world = next(each.copy() for each in operation.moments(0) if "cp4" in each.store.up)
     world["cp3"].stop(named.ETCD)

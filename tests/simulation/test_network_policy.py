@@ -26,7 +26,7 @@ def enforcing(world):
 
 
 def older():
-    """As if founded before the field."""
+    """As if bootstrapped before the field."""
     world = built(file(policy="ignore"))
     sealed = world["cp1"].record
     spec = sealed.record.spec

@@ -64,7 +64,7 @@ def test_a_minority_is_not_taken_for_the_cluster_when_no_member_can_list_the_oth
     assert "cp2: it has no data" in outcome.message
 
 
-def test_no_cluster_is_founded_while_a_host_is_silent():
+def test_no_cluster_is_founded_while_a_host_is_unreachable():
     world = World()
     supply(world, THREE_BY_SSH)
     world.cut_power("w1")
@@ -73,7 +73,7 @@ def test_no_cluster_is_founded_while_a_host_is_silent():
     assert "w1" in outcome.message
 
 
-def test_no_second_cluster_is_founded_when_all_masters_are_blank():
+def test_no_second_cluster_is_founded_when_all_control_plane_nodes_are_blank():
     world = built(THREE)
     reinstalled(*CONTROL_PLANES, keep_disk=False)(world)
     assert refusal(world, THREE).code == "record-lost"
@@ -91,13 +91,13 @@ def test_hosts_with_swapped_addresses_are_left_alone():
     assert refusal(world, cluster("cp1 cp2 w1", provider=SSH)).code == "wrong-host"
 
 
-def test_a_silent_newcomer_is_not_counted_on():
+def test_an_unreachable_joining_member_is_not_counted_on():
     outcome = refusal(built(THREE_BY_SSH), cluster(f"{USUAL} cp4", provider=SSH))
     assert outcome.code == "unreachable"
     assert "cp4" in outcome.message
 
 
-def test_a_leaver_that_refuses_the_login_is_not_taken_for_dead():
+def test_a_departing_node_that_refuses_the_login_is_not_taken_for_dead():
     world, without = built(THREE_BY_SSH), cluster("cp1 cp2 w1", provider=SSH)
     locked("cp3")(world)
     outcome = refusal(world, without)
@@ -112,7 +112,7 @@ def test_a_host_that_answers_cannot_be_fenced():
 
 
 @pytest.mark.parametrize("command", ["reboot", "replace"])
-def test_taking_the_only_master_down_needs_consent(command):
+def test_taking_the_only_control_plane_node_down_needs_consent(command):
     assert refusal(built(ONE), ONE, command, hosts=("cp1",)).code == "outage"
 
 

@@ -35,7 +35,7 @@ def test_status_fails_and_the_reserve_lets_a_repair_through_and_comes_back():
     assert world["cp1"].has_reserve
 
 
-def test_the_other_masters_are_repaired_beside_one_whose_disk_stays_full():
+def test_the_other_control_plane_nodes_are_repaired_beside_one_whose_disk_stays_full():
     world = with_full_disks("cp1", has_reserve=False)
     assert "its state disk is full" in succeed(world, THREE, ends="incomplete").message
     assert world.is_ready("cp3", SCHEDULER)

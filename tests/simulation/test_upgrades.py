@@ -94,13 +94,13 @@ def test_a_finished_minor_upgrade_is_not_rolled_back_and_the_backup_is_named(nam
 
 
 @pytest.mark.parametrize(("start", "file"), [(BEHIND, THREE), (WITH_OLD_ETCD, WITH_NEW_ETCD)], ids=["k8s", "etcd"])
-def test_an_upgrade_does_not_begin_without_a_master(start, file):
+def test_an_upgrade_does_not_begin_without_a_control_plane_node(start, file):
     world = built(start)
     dead("cp2")(world)
     assert refusal(world, file).code == "unreachable"
 
 
-def test_an_upgrade_that_would_leave_a_silent_worker_too_far_behind_is_refused():
+def test_an_upgrade_that_would_leave_an_unreachable_worker_too_far_behind_is_refused():
     world = built(running("1.31.4"))
     dead("w1")(world)
     outcome = refusal(world, running("1.35.0"))
@@ -168,7 +168,7 @@ def test_after_a_rotation_of_the_encryption_key_no_secret_and_no_server_has_the_
     assert held.isdisjoint(old)
 
 
-def test_a_rotation_does_not_switch_while_a_master_is_silent():
+def test_a_rotation_does_not_switch_while_a_control_plane_node_is_unreachable():
     world = built(THREE)
     dead("cp3")(world)
     before = world["cp1"].processes[named.API_SERVER].credentials.encryption_keys[0]

@@ -40,7 +40,7 @@ def tamper(
 
 
 def without(kind: type[steps.Step], host: str | None = None) -> Edit:
-    """A delivery of something that nobody needs keeps each one's place in the order."""
+    """An upload of something that nobody needs keeps each one's place in the order."""
 
     def edit(step: steps.Step) -> steps.Step:
         if isinstance(step, kind) and host in (None, step.host):

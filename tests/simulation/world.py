@@ -1,4 +1,4 @@
-"""Machines, and what they make together: the stores, the API, the VIP and the nodes."""
+"""Machines, and what they make together: the etcd clusters, the API, the VIP and the nodes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -50,15 +50,15 @@ class World:
     firewalled: frozenset[str] = frozenset()
     # By the key of each step that is bound to fail: the code of its error.
     doomed: dict[str, str] = field(default_factory=dict)
-    # Programs that exit at once, and those that seem well and do nothing.
+    # Binaries that exit at once, and those that seem well and do nothing.
     crashing: frozenset[Artifact] = frozenset()
     idle: frozenset[Artifact] = frozenset()
     uses_removed_apis: bool = False
     # The checks of `verify` that fail for reasons of the cluster's users.
     failing_checks: frozenset[str] = frozenset()
-    # Hosts that have lost their power, now or earlier in this story.
+    # Hosts that have lost their power, now or earlier in this scenario.
     failed: frozenset[str] = frozenset()
-    # Hosts that the operator has declared gone, until they are silenced. They are no part of the cluster.
+    # Hosts that the operator has declared gone, until they are quarantined. They are no part of the cluster.
     written_off: frozenset[str] = frozenset()
     # Hosts that have run with the bad flag.
     poisoned: frozenset[str] = frozenset()
@@ -67,9 +67,9 @@ class World:
     was_kubeadms: bool = False
 
     # What follows from the rest. `settle` keeps it current.
-    # By each master whose API server is ready: the tokens of the stores that it writes to.
+    # By each control-plane node whose API server is ready: the tokens of the etcd clusters that it writes to.
     backends: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    # By where each voter that runs takes clients: the token of its store.
+    # By where each voter that runs takes clients: the token of its etcd cluster.
     _voters_at: Mapping[Place, str] = field(default_factory=dict)
     _api_servers_at: Mapping[str, str] = field(default_factory=dict)
 

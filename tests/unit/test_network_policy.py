@@ -10,7 +10,7 @@ from keelwright import config, hostscripts
 from keelwright.errors import ClusterFileError, RefusedError
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
-from keelwright.plan import network_policy
+from keelwright.plan import safe_defaults
 from keelwright.plan.checks.refusals import require_applied_file
 from keelwright.plan.operations.apply import ApplyRequest, desired_record
 from keelwright.plan.recording import identity_of
@@ -35,9 +35,11 @@ def applied(stored, *, had=None, written=None, source="upstream", is_well=True, 
     file = with_network(spec, policy=written)
     file = file.model_copy(update={"artifacts": file.artifacts.model_copy(update={"bundle": bundle})})
     request = ApplyRequest(file, "run")
-    desired = desired_record(request, network_policy.with_default(file, Snapshot(samples.NOW, hosts), record, stored))
+    desired = desired_record(
+        request, safe_defaults.with_network_policy(file, Snapshot(samples.NOW, hosts), record, stored)
+    )
     assert require_applied_file(request, desired) == desired
-    return desired.spec.network.policy, "".join(network_policy.warnings(record, desired, stored))
+    return desired.spec.network.policy, "".join(safe_defaults.network_policy_warnings(record, desired, stored))
 
 
 def test_a_cluster_without_policies_gets_what_its_source_has():

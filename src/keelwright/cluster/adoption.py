@@ -9,7 +9,7 @@ from keelwright.clients.kube import KubeClient
 from keelwright.clients.ssh import AskPassword
 from keelwright.clients.tls import client_context
 from keelwright.cluster.runner import Runner
-from keelwright.engine.facts import require_trusted
+from keelwright.engine.observer import require_trusted
 from keelwright.errors import InputError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.importers.choices import option

@@ -282,18 +282,15 @@ class Cluster:
             return status_of(self._spec, snapshot, refusal)
 
     async def etcd_members(self) -> EtcdStatus:
-        async with self._runner.fleet() as fleet:
-            snapshot = await gather_facts(fleet, self._spec)
-            self._runner.require_record(fleet, snapshot)
-        return etcd_status(snapshot)
+        async with self._runner.observed() as (_, snapshot, _):
+            return etcd_status(snapshot)
 
     async def verify(self, *, patience: float = 30) -> Verdict:
         return await self._runner.verify(patience)
 
     async def audit(self) -> Audit:
-        async with self._runner.fleet() as fleet:
-            snapshot = await gather_facts(fleet, self._spec)
-            return await audit(fleet, snapshot, self._runner.require_record(fleet, snapshot))
+        async with self._runner.observed() as (fleet, snapshot, record):
+            return await audit(fleet, snapshot, record)
 
     async def diagnose(self, out: str | Path = ".") -> "Diagnosis":
         """Write a support archive without secrets, to a file or into a folder. It takes no lock."""
@@ -331,5 +328,5 @@ class Cluster:
     @asynccontextmanager
     async def etcd_client(self) -> AsyncIterator[EtcdClient]:
         """A voter of the etcd that the API servers use. It takes no lock."""
-        async with self._runner.fleet() as fleet:
-            yield await fleet.store(self._runner.require_record(fleet, await gather_facts(fleet, self._spec)))
+        async with self._runner.observed() as (fleet, _, record):
+            yield await fleet.store(record)

@@ -20,8 +20,9 @@ from keelwright import pki
 from keelwright.artifacts import cache_for, default_cache_folder
 from keelwright.clients.ssh import AskPassword, SudoPasswords
 from keelwright.engine.drains import drained_by
-from keelwright.engine.facts import FleetObserver, gather_facts, plan_for, require_record, require_trusted
+from keelwright.engine.facts import gather_facts, require_record
 from keelwright.engine.interfaces import Confirm
+from keelwright.engine.observer import FleetObserver, plan_for, require_trusted
 from keelwright.errors import RefusedError
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
@@ -79,6 +80,13 @@ class Runner:
         finally:
             await fleet.close()
 
+    @asynccontextmanager
+    async def observed(self) -> AsyncIterator[tuple[Fleet, Snapshot, Record]]:
+        """A cluster that exists, without its lock."""
+        async with self.fleet() as fleet:
+            snapshot = await gather_facts(fleet, self.spec)
+            yield fleet, snapshot, self.require_record(fleet, snapshot)
+
     async def record(self) -> Record:
         async with self.fleet() as fleet:
             await fleet.reach(self.spec.control_planes)
@@ -86,7 +94,7 @@ class Runner:
             return self.require_record(fleet, snapshot if snapshot.record else await gather_facts(fleet, self.spec))
 
     def require_record(self, fleet: Fleet, snapshot: Snapshot) -> Record:
-        return require_record(fleet, self.spec, snapshot, "`keelwright apply` makes one.")
+        return require_record(fleet, self.spec, snapshot, "`keelwright apply` creates one.")
 
     async def addon_contents(self) -> dict[str, Contents]:
         if not self.spec.addons:
@@ -98,9 +106,7 @@ class Runner:
     async def verify(self, timeout: float) -> Verdict:
         from keelwright.verify import UserChecks, verify
 
-        async with self.fleet() as fleet:
-            snapshot = await gather_facts(fleet, self.spec)
-            record = self.require_record(fleet, snapshot)
+        async with self.observed() as (fleet, snapshot, record):
             checks = (await verify(fleet, snapshot, timeout, probe=self.spec.verify.pod)).checks
         return Verdict.of((*checks, *await UserChecks(self.spec, self._folder).run(record, "verify")))
 
@@ -179,8 +185,7 @@ class Runner:
 
     async def pods_with_old_credentials(self) -> str:
         """A sentence that names the pods that a rotation waits for."""
-        async with self.fleet() as fleet:
-            record = self.require_record(fleet, await gather_facts(fleet, self.spec))
+        async with self.observed() as (fleet, _, record):
             client = await fleet.any_api_server(record.state_replicas)
             pods = await client.items("/api/v1/pods", fieldSelector="status.phase=Running")
         if not ((rotation := record.journal.rotation) and rotation.trusted_since):

@@ -1,36 +1,19 @@
 """Finding and observing all hosts of a cluster."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
 from keelwright.engine.interfaces import Observer
+from keelwright.engine.observer import FleetObserver, Hook, require_trusted
 from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
-from keelwright.fleet import Fleet, unobserved_because
-from keelwright.hoststate.lock import Lock
-from keelwright.model.machines import Cloud
-from keelwright.model.reports.results import FileChange, PlanReport, StepReport, UnreachableHost
+from keelwright.fleet import Fleet
 from keelwright.model.spec.cluster import ClusterSpec, Host
-from keelwright.model.state.cloud_inventory import CloudInventory
-from keelwright.model.state.record import Enrolled, Record
+from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import ApplyObjects, Plan, Step
-from keelwright.observe import observe
-from keelwright.observe.addon_edits import addon_edits
-from keelwright.observe.diffs.files import file_changes
-from keelwright.observe.diffs.objects import object_changes
-from keelwright.observe.host import look_at
-from keelwright.observe.host_files import as_losses, replaced_files
-from keelwright.observe.inspection import with_inspections
 from keelwright.observe.kubeadm import read_inheritance as read_inheritance
-from keelwright.observe.liveness import with_signs_of_life, without_stale_readiness
-from keelwright.plan.checks.losses import Loss
 from keelwright.plan.checks.refusals import described, require_all_were_asked, require_one_cluster
-
-_Hook = Callable[[], Awaitable[None]]
 
 
 async def discover(observer: Observer, spec: ClusterSpec) -> Snapshot:
@@ -76,99 +59,8 @@ def _new(candidates: Sequence[Host], known: Sequence[Host]) -> list[Host]:
     return list({host.name: host for host in candidates if not {host.name, host.address} & taken}.values())
 
 
-class FleetObserver:
-    """The observer of real hosts. With a `lock`, it locks each host before it observes it."""
-
-    def __init__(self, fleet: Fleet, lock: Lock | None = None, before_observing: _Hook | None = None) -> None:
-        self._fleet, self._lock, self._before_observing = fleet, lock, before_observing
-
-    @property
-    def hosts(self) -> Mapping[str, Host]:
-        return self._fleet.hosts
-
-    def forget(self, name: str) -> None:
-        self._fleet.forget(name)
-
-    async def observe(self, hosts: Sequence[Host]) -> Snapshot:
-        await self._fleet.reach(hosts)
-        if self._before_observing:
-            await self._before_observing()
-        if self._lock:
-            require_trusted(self._fleet)
-            # The hosts forget their lock tokens when they reboot. The clock keeps the next one higher all the same.
-            failed = await self._lock.cover(self._fleet.shells.values(), least_token=time.time_ns() // 1_000_000)
-            for name, error in failed.items():
-                self._fleet.lose(name, unobserved_because(name, error.message))
-        return await observe(self._fleet)
-
-    async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
-        return await self._fleet.provider.others(spec.hosts)
-
-    async def has_returned(self, gone: Enrolled, record: Record) -> bool:
-        fleet, host = self._fleet, gone.host
-        # Most are dead for good, and must not cost every command the time that a login takes to fail.
-        via = next((fleet.shells[name] for name in record.state_replicas if name in fleet.shells), None)
-        port = record.spec.ssh_for(host).port or 22
-        if via is None or await via.dial(str(host.address), port, timeout=0.3) == "silent":
-            return False
-        with suppress(KeelwrightError):
-            await fleet.reach([host])
-            if (await look_at(fleet.shell(host.name), str(host.address))).uid == gone.uid:
-                return True
-        # The address now belongs to an unrelated machine.
-        fleet.forget(host.name)
-        return False
-
-    async def is_endpoint_taken(self, spec: ClusterSpec) -> bool:
-        shells = [self._fleet.shells[host.name] for host in spec.control_planes if host.name in self._fleet.shells]
-        # The VIP is on the control-plane nodes' own subnet, where its holder answers at once.
-        return bool(spec.vip and shells) and await shells[0].dial(*spec.main_endpoint, timeout=0.25) != "silent"
-
-    async def cloud_inventory(self) -> CloudInventory | None:
-        return await self._fleet.provider.inventory() if isinstance(self._fleet.provider, Cloud) else None
-
-    async def inspect(self, spec: ClusterSpec, snapshot: Snapshot) -> Snapshot:
-        snapshot = replace(snapshot, inheritance=await read_inheritance(self._fleet, spec, snapshot))
-        snapshot = await with_signs_of_life(self._fleet, snapshot)
-        return await with_inspections(self._fleet, spec, snapshot, may_listen=self._lock is not None)
-
-    async def review(self, spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> tuple[list[Loss], PlanReport]:
-        # By path, the hosts on which a new file takes the place of their own.
-        replaced = await replaced_files(self._fleet, spec, snapshot, plan)
-        changes = await file_changes(self._fleet, snapshot, plan)
-        for step in plan.steps:
-            if isinstance(step, ApplyObjects) and snapshot.kube:
-                changes[step.key] = tuple(object_changes(step, snapshot.kube))
-            elif replaced:
-                changes[step.key] = tuple(
-                    replace(file, change="change") if step.host in replaced.get(file.path, ()) else file
-                    for file in changes[step.key]
-                )
-        steps = tuple(step_report(step, changes[step.key]) for step in plan.steps)
-        unreachable = tuple(UnreachableHost(*each) for each in plan.unreachable)
-        report = PlanReport(steps, unreachable, " ".join(plan.pause) if plan.pause else None, plan.warnings)
-        return [*as_losses(replaced), *await addon_edits(self._fleet, snapshot, plan)], report
-
-
-async def gather_facts(fleet: Fleet, spec: ClusterSpec, *, before_observing: _Hook | None = None) -> Snapshot:
+async def gather_facts(fleet: Fleet, spec: ClusterSpec, *, before_observing: Hook | None = None) -> Snapshot:
     return await discover(FleetObserver(fleet, before_observing=before_observing), spec)
-
-
-async def plan_for(fleet: Fleet, snapshot: Snapshot, planner: Callable[[Snapshot], Plan]) -> Plan:
-    """In a thread, since the lock's heartbeats must go on while thousands of hosts are planned."""
-    try:
-        return await asyncio.to_thread(planner, snapshot)
-    except RefusedError as refusal:
-        if refusal.code != Code.NODE_READY:
-            raise
-    # Finding out takes time, so it is done only when the plan depends on it.
-    return await asyncio.to_thread(planner, await without_stale_readiness(fleet, snapshot))
-
-
-def require_trusted(fleet: Fleet) -> None:
-    if refusals := [fleet.untrusted[name] for name in sorted(fleet.untrusted)]:
-        remedy = " ".join(dict.fromkeys(each.remedy for each in refusals))
-        raise RefusedError("\n".join(each.message for each in refusals), remedy, code=refusals[0].code)
 
 
 def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: str) -> Record:
@@ -183,7 +75,3 @@ def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: 
         raise UnreachableError(refusal.message, refusal.remedy) from None
     unreachable = f" {described(snapshot, sorted(snapshot.unobserved))}." if snapshot.unobserved else ""
     raise KeelwrightError(f"No host that answers holds a cluster.{unreachable}", remedy, code=Code.NO_CLUSTER)
-
-
-def step_report(step: Step, files: tuple[FileChange, ...] = ()) -> StepReport:
-    return StepReport(step.action, step.host, step.subject, step.reason, step.outage, step.point_of_no_return, files)

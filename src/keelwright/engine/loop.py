@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from keelwright.engine.drains import Drains
-from keelwright.engine.facts import discover, step_report
+from keelwright.engine.facts import discover
 from keelwright.engine.interfaces import Confirm, Executor, Observer, Planner
+from keelwright.engine.observer import step_report
 from keelwright.engine.rounds import run_round
 from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.model.reports.events import Emit, Ended, Note, Started, ignore

@@ -9,7 +9,7 @@ from keelwright.errors import Code, RefusedError
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, Plan
-from keelwright.plan import network_policy, safe_defaults
+from keelwright.plan import safe_defaults
 from keelwright.plan.checks import refusals
 from keelwright.plan.checks.hand_edits import plan_keeping_edits
 from keelwright.plan.checks.preflight import require_fit_hosts
@@ -106,7 +106,8 @@ def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
     if desired.is_migrating:
         return migrate.plan_in_progress(request, snapshot, goal)
     warnings += warnings_or_refusal(desired, snapshot) + safe_defaults.backup_warnings(desired.spec)
-    warnings += network_policy.warnings(current, desired, snapshot.kube.network_policies if snapshot.kube else None)
+    policies = snapshot.kube.network_policies if snapshot.kube else None
+    warnings += safe_defaults.network_policy_warnings(current, desired, policies)
     planned = plan_stages(request, snapshot, goal)
     return replace(planned, warnings=(*warnings, *planned.warnings))
 

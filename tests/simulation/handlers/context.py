@@ -47,7 +47,7 @@ class Context:
         return machine
 
     def member(self, member_name: str) -> EtcdCluster | None:
-        """The store of the member in this seat, if it answers, votes and has a leader."""
+        """The etcd cluster of the member of this name, if it answers, votes and has a leader."""
         store = self.world.store_at(member_name) if self.world.answers(host_of(member_name)) else None
         return store if store and store.has_quorum and member_name in store.voters else None
 

@@ -1,4 +1,4 @@
-"""The steps of `etcd defrag`, and others that tend the store."""
+"""The steps of `etcd defrag`, and others that tend the etcd cluster."""
 
 from keelwright.model import paths
 from keelwright.model.steps import etcd as steps

@@ -1,4 +1,4 @@
-"""Steps that keep a host from serving a store that it must not serve."""
+"""Steps that keep a host from serving an etcd cluster that it must not serve."""
 
 from keelwright.model import services as named
 from keelwright.model.state.member_names import SLOTS
@@ -6,21 +6,21 @@ from keelwright.model.steps import etcd as steps
 from tests.simulation.failures import StepError
 from tests.simulation.handlers.context import handles
 
-_SILENCED = {
+_STOPPED = {
     *(named.KEEPALIVED, named.BACKUP, named.SCHEDULER, named.CONTROLLER_MANAGER),
     *(named.API_SERVER, named.ETCD_BALANCER, *SLOTS),
 }
 
 
 @handles(steps.BlockApiServer)
-def _fence(context, step):
+def _block_api_server(context, step):
     machine = context.machine(step)
     machine.is_fenced = True
     machine.stop(named.API_SERVER)
 
 
 @handles(steps.UnblockApiServer)
-def _unfence(context, step):
+def _unblock_api_server(context, step):
     context.machine(step).is_fenced = False
 
 
@@ -28,7 +28,7 @@ def _unfence(context, step):
 def _quarantine(context, step):
     machine = context.identified(step)
     machine.permits, machine.handover = {}, None
-    for component in _SILENCED & machine.units.keys():
+    for component in _STOPPED & machine.units.keys():
         machine.change(component, starts_at_boot=False)
         machine.stop(component)
     yield
@@ -38,6 +38,6 @@ def _quarantine(context, step):
 
 
 @handles(steps.AnnounceEtcd)
-def _announce_store(context, step):
+def _announce_etcd(context, step):
     if not context.member(step.host):
         raise StepError(f"{step.host} does not answer", "unreachable")

@@ -36,7 +36,7 @@ def _delete_machine(context, step):
 
 
 @handles(cloud.ReconcileCloud)
-def _arrange(context, step):
+def _reconcile_cloud(context, step):
     raise AssertionError(f"{step.title} was planned for machines that are on no cloud")
 
 
@@ -54,7 +54,7 @@ def _reboot(context, step):
 
 
 @handles(steps.ResetNode)
-def _dismantle(context, step):
+def _reset_node(context, step):
     world, machine = context.world, context.identified(step)
     machine.erase_root()
     if step.discard_data:

@@ -11,7 +11,7 @@ from tests.simulation.handlers.context import Context, handles
 
 
 def any_api_server(context: Context) -> Generator[StepError | None, None, EtcdCluster]:
-    """The store behind the first master that is ready, of those that stay if possible."""
+    """The etcd cluster behind the first control-plane node that is ready, of those that stay if possible."""
     world, record = context.world, context.record
 
     def ready() -> list[str]:

@@ -44,7 +44,7 @@ def _snapshot_survivor(context, step):
 def _restore_etcd(context, step):
     world, machine = context.world, context.machine(step)
     seed = machine.seeds.get(paths.seed(step.token, step.seed)) if step.seed else Contents()
-    if ETCD in machine.data or seed is None or not machine.has_program(ETCD):
+    if ETCD in machine.data or seed is None or not machine.has_binary(ETCD):
         raise StepError(f"{step.host} has data already, or lacks the seed or etcd's programs")
     machine.marker = step.token
     yield

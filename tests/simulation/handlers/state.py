@@ -32,7 +32,7 @@ def _drop_record(context, step):
 
 
 @handles(steps.ListStateReplicas)
-def _note_keepers(context, step):
+def _list_state_replicas(context, step):
     context.machine(step).state_replicas = step.state_replicas
 
 

@@ -1,4 +1,4 @@
-"""Steps that bring a component's programs and files, and run it."""
+"""Steps that bring a component's binaries and files, and run it."""
 
 from keelwright.model import services as named
 from keelwright.model import steps

@@ -71,7 +71,7 @@ def _restart_pods(context, step):
 
 
 @handles(steps.PruneBinaries)
-def _prune_programs(context, step):
+def _prune_binaries(context, step):
     context.machine(step).artifacts -= set(step.artifacts)
 
 

@@ -77,12 +77,11 @@ def plan_keeping_edits(planner: Callable[[Snapshot], Plan], snapshot: Snapshot, 
     if kube and (kept := {p: body for p, body in edited.items() if not without_edited_fields(kube.objects[p], body)}):
         # They count as what they should be, or every run would have work to do.
         plan = planner(replace(snapshot, kube=replace(kube, objects={**kube.objects, **kept})))
-    rounds = tuple(
-        tuple(
-            replace(step, overwrite=frozenset(overwrite)) if isinstance(step, ApplyObjects) else step for step in each
-        )
-        for each in plan.rounds
-    )
+
+    def with_consent(step: Step) -> Step:
+        return replace(step, overwrite=frozenset(overwrite)) if isinstance(step, ApplyObjects) else step
+
+    rounds = tuple(tuple(map(with_consent, steps)) for steps in plan.rounds)
     return replace(plan, rounds=rounds, warnings=(*plan.warnings, *warnings))
 
 

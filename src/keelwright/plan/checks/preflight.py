@@ -130,14 +130,10 @@ def _blocked(snapshot: Snapshot, seen: _Seen) -> Iterator[str]:
         if way.source in seen and way.target in seen:
             sources[way.target, way.port].append(way.source)
     for (target, port), names in sorted(sources.items()):
-        yield (
-            f"{target}: {', '.join(names[:10])} cannot reach it at {seen[target][0].address}:{port}. "
-            + (
-                "Its firewall may be the cause: see below."
-                if snapshot.inspections.get(target, Inspection()).firewalls
-                else "Check the addresses in the file, the routes and the firewalls."
-            )
-        )
+        advice = "Check the addresses in the file, the routes and the firewalls."
+        if snapshot.inspections.get(target, Inspection()).firewalls:
+            advice = "Its firewall may be the cause: see below."
+        yield f"{target}: {', '.join(names[:10])} cannot reach it at {seen[target][0].address}:{port}. {advice}"
 
 
 def _differences(seen: _Seen) -> Iterator[str]:

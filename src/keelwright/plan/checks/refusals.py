@@ -28,14 +28,19 @@ def remedy_for(snapshot: Snapshot, names: Iterable[str], if_down: str) -> str:
     return " ".join(dict.fromkeys(snapshot.unobserved[name].remedy or if_down for name in names))
 
 
+def require_reachable(
+    snapshot: Snapshot, names: Iterable[str], why: str, if_down: str, code: Code = Code.UNREACHABLE
+) -> None:
+    if unreachable := list(filter(snapshot.is_unreachable, names)):
+        raise RefusedError(
+            f"{why} {described(snapshot, unreachable)}.", remedy_for(snapshot, unreachable, if_down), code=code
+        )
+
+
 def require_all_were_asked(snapshot: Snapshot) -> None:
     """Call this before concluding that there is no cluster."""
-    if unknown := sorted(filter(snapshot.is_unreachable, snapshot.unobserved)):
-        raise RefusedError(
-            f"These hosts could not be asked, and may hold a cluster. {described(snapshot, unknown)}.",
-            remedy_for(snapshot, unknown, "Bring these hosts back, or correct the file."),
-            code=Code.UNREACHABLE,
-        )
+    why = "These hosts could not be asked, and may hold a cluster."
+    require_reachable(snapshot, sorted(snapshot.unobserved), why, "Bring these hosts back, or correct the file.")
 
 
 def require_one_cluster(spec: ClusterSpec, snapshot: Snapshot) -> None:
@@ -93,16 +98,10 @@ def require_record_majority(record: Record, snapshot: Snapshot, fenced: frozense
     holding = [name for name in record.state_replicas if name in snapshot.hosts and snapshot.hosts[name].record]
     unreachable = [name for name in record.state_replicas if snapshot.is_unreachable(name) and name not in fenced]
     if len(holding) < majority(len(holding) + len(unreachable)):
-        raise RefusedError(
-            f"Only {len(holding)} of the {len(holding) + len(unreachable)} hosts that hold the record answer, "
-            f"and a change needs a majority. {described(snapshot, unreachable)}.",
-            remedy_for(
-                snapshot,
-                unreachable,
-                f"{BRING_BACK_OR_FENCE} If etcd has lost its majority with them, run `keelwright recover`.",
-            ),
-            code=Code.NO_MAJORITY,
-        )
+        why = f"Only {len(holding)} of the {len(holding) + len(unreachable)} hosts that hold the record answer"
+        if_down = f"{BRING_BACK_OR_FENCE} If etcd has lost its majority with them, run `keelwright recover`."
+        message = f"{why}, and a change needs a majority. {described(snapshot, unreachable)}."
+        raise RefusedError(message, remedy_for(snapshot, unreachable, if_down), code=Code.NO_MAJORITY)
 
 
 def require_cluster(snapshot: Snapshot) -> Record:
@@ -145,12 +144,8 @@ def require_same_ca(before: ClusterSpec, after: ClusterSpec) -> None:
 
 def require_control_plane(record: Record, snapshot: Snapshot, danger: str) -> None:
     hosts = [host.name for host in record.spec.sorted_hosts if host.is_control_plane or host.is_etcd]
-    if unreachable := [name for name in hosts if snapshot.is_unreachable(name) and name not in record.fenced]:
-        raise RefusedError(
-            f"{danger} {described(snapshot, unreachable)}.",
-            remedy_for(snapshot, unreachable, "Bring these hosts back, or take them out of the file."),
-            code=Code.UNREACHABLE,
-        )
+    names = (name for name in hosts if name not in record.fenced)
+    require_reachable(snapshot, names, danger, "Bring these hosts back, or take them out of the file.")
 
 
 def require_permitted_change(before: Record, after: Record) -> None:
@@ -249,9 +244,5 @@ def require_joining_nodes_answer(before: Record, after: Record, snapshot: Snapsh
     """An unreachable one would count against the record's majority and etcd's."""
     known = {name: each.host.roles for name, each in before.hosts.items()}
     joining = [host.name for host in after.spec.hosts if not set(host.roles) <= set(known.get(host.name, ()))]
-    if unreachable := [name for name in joining if snapshot.is_unreachable(name)]:
-        raise RefusedError(
-            f"A host that is to join or to take a role must answer. {described(snapshot, unreachable)}.",
-            remedy_for(snapshot, unreachable, "Bring it up, or correct the file."),
-            code=Code.UNREACHABLE,
-        )
+    why = "A host that is to join or to take a role must answer."
+    require_reachable(snapshot, joining, why, "Bring it up, or correct the file.")

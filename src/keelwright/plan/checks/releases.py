@@ -74,13 +74,10 @@ def _upgrade_problems(context: PlanContext, upgrade: Upgrade) -> Iterator[Failed
     for name, host in context.in_file.items():
         if state := snapshot.hosts.get(name):
             lacking = set(context.render_context.staged(context.components(name))) - state.artifacts
+            copies = 2 * database if host.is_control_plane or host.is_etcd else 0
             for folder, free, needed in (
                 (paths.BINARIES, state.facts.free_binary_bytes, len(lacking) * _BYTES_FOR_A_BINARY),
-                (
-                    paths.STATE,
-                    state.facts.free_state_bytes,
-                    2 * database if host.is_control_plane or host.is_etcd else 0,
-                ),
+                (paths.STATE, state.facts.free_state_bytes, copies),
             ):
                 if needed and free < (least := needed + paths.SPARE_BYTES):
                     message = f"the upgrade needs {least >> 20} MiB in {folder}, and {free >> 20} are free."

@@ -10,7 +10,7 @@ from keelwright.model.state.addons import Contents
 from keelwright.model.state.backups import SEAL_OR_CONSENT, is_held_back
 from keelwright.model.state.record import Keys, Record, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.plan import etcd_version, network_policy
+from keelwright.plan import etcd_version, safe_defaults
 from keelwright.plan.checks.refusals import require_same_ca
 from keelwright.plan.operations import migrate, rotate, upgrade
 from keelwright.plan.phases.addons import with_digests
@@ -59,7 +59,8 @@ class ApplyRequest(Request):
 
 def goal(request: ApplyRequest, snapshot: Snapshot) -> Goal:
     current, policies = recorded(snapshot), snapshot.kube.network_policies if snapshot.kube else None
-    record = desired_record(request, current and network_policy.with_default(request.spec, snapshot, current, policies))
+    defaulted = current and safe_defaults.with_network_policy(request.spec, snapshot, current, policies)
+    record = desired_record(request, defaulted)
     if not (record.stage == Stage.BOOTSTRAP or record.is_migrating or is_by(record, request)):
         record = rotate.renewed(record, request, snapshot.taken)
     is_planned = current is not None and _is_planned(snapshot, current, record)

@@ -8,7 +8,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan, ResetNode, Step, WriteRecord
-from keelwright.plan.checks.refusals import BRING_BACK_OR_FENCE, described, remedy_for
+from keelwright.plan.checks.refusals import BRING_BACK_OR_FENCE, require_reachable
 from keelwright.plan.phases.cloud import clearing
 from keelwright.plan.recording import at_stage
 from keelwright.plan.request import Request
@@ -37,15 +37,8 @@ def plan(request: DestroyRequest, snapshot: Snapshot) -> Plan:
 
 
 def plan_destroy(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[str], discard_data: bool) -> Plan:
-    unreachable = sorted(
-        name for name, unobserved in snapshot.unobserved.items() if not unobserved.absent and name not in fenced
-    )
-    if unreachable:
-        raise RefusedError(
-            f"Part of the cluster would keep running. {described(snapshot, unreachable)}.",
-            remedy_for(snapshot, unreachable, BRING_BACK_OR_FENCE),
-            code=Code.UNREACHABLE,
-        )
+    unfenced = sorted(snapshot.unobserved.keys() - fenced)
+    require_reachable(snapshot, unfenced, "Part of the cluster would keep running.", BRING_BACK_OR_FENCE)
     ours = {
         name: state
         for name, state in sorted(snapshot.hosts.items())

@@ -1,31 +1,32 @@
 """Replacing the etcd cluster with a new one, which is what `backup restore` and `recover` have in common.
 
 One host holds a snapshot. Once the record names it, every control plane is stopped and all etcd data is set aside.
-The snapshot is restored as a cluster of one member, which the others then join as usual.
+The snapshot is restored as a cluster of one member, which the others then join as usual. A migration starts the
+members of its destination with the same steps.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model import paths
+from keelwright.model.catalog.version_rules import can_bump_revision, etcd_problems
 from keelwright.model.catalog.versions import Version
-from keelwright.model.services import API_SERVER, ETCD, KUBELET, PROXY
+from keelwright.model.services import API_SERVER, ETCD, KUBELET, PROXY, UNDER_PODS, Effect
 from keelwright.model.state.member_names import component_of, host_of
 from keelwright.model.state.record import EtcdRebuild, Journal, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import AddLearner, Plan, Start, Step, Stop
-from keelwright.model.steps.etcd import AnnounceEtcd
+from keelwright.model.steps import AddLearner, Enroll, LoadImages, Plan, Restart, Start, Step, Stop, WriteFiles
+from keelwright.model.steps.etcd import AnnounceEtcd, RestoreEtcd
 from keelwright.plan.checks.preflight import require_fit_hosts
-from keelwright.plan.checks.refusals import described, remedy_for, require_applied_file, require_cluster
+from keelwright.plan.checks.refusals import require_applied_file, require_cluster, require_reachable
 from keelwright.plan.context import PlanContext
-from keelwright.plan.operations import restored_member
 from keelwright.plan.operations.rotate import renewed
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.phases.quarantine import quarantine
-from keelwright.plan.recording import opened, state_replicas_for, with_journal, with_spec
+from keelwright.plan.recording import identity_of, opened, state_replicas_for, with_journal, with_spec
 from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.render.context import RenderContext
@@ -70,7 +71,7 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
             "Or give hosts the etcd role, restore onto them, and then run `keelwright etcd migrate`.",
             code=Code.EXTERNAL_ETCD,
         )
-    restored_member.require_fit_etcd(RenderContext(base))
+    require_fit_etcd(RenderContext(base))
     require_fit_hosts(spec, snapshot, own_vips={endpoint.address for endpoint in RenderContext(base).vips})
     base = _without_unreachable(request, snapshot, base)
     journal = Journal(**{name: getattr(base.journal, name) for name in _KEPT_IN_JOURNAL})
@@ -79,16 +80,12 @@ def successor(request: Request, snapshot: Snapshot, base: Record) -> Record:
     return opened(renewed(with_spec(record, spec, request), request, snapshot.taken), request, snapshot)
 
 
-def require_fenced(snapshot: Snapshot, unreachable: list[str], fenced: Collection[str]) -> None:
-    if unfenced := [name for name in unreachable if name not in fenced]:
-        if_down = (
-            f"Bring these hosts back. Or make sure that they stay off, and pass --fenced {' --fenced '.join(unfenced)}."
-        )
-        raise RefusedError(
-            f"The old cluster may still be running, and then there would be two. {described(snapshot, unfenced)}.",
-            remedy_for(snapshot, unfenced, if_down),
-            code=Code.NOT_FENCED,
-        )
+def require_fenced(snapshot: Snapshot, names: Iterable[str], fenced: Collection[str]) -> None:
+    """Each of these hosts answers, or is fenced."""
+    unfenced = [name for name in names if snapshot.is_unreachable(name) and name not in fenced]
+    why = "The old cluster may still be running, and then there would be two."
+    if_down = f"Bring these hosts back. Or keep them off, and pass --fenced {' --fenced '.join(unfenced)}."
+    require_reachable(snapshot, unfenced, why, if_down, Code.NOT_FENCED)
 
 
 def seeded(record: Record, snapshot: Snapshot, member: str, revision: int) -> Record:
@@ -132,7 +129,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot, current: Record) -> P
         )
     record = _without_unreachable(request, snapshot, current)
     context = PlanContext(record, snapshot)
-    first = [*state_writes.copies(snapshot, record), *restored_member.etcd_upload(context, rebuild.origin)]
+    first = [*state_writes.copies(snapshot, record), *etcd_upload(context, rebuild.origin)]
     if record != current:
         fencing = state_writes.write(snapshot, record, "more hosts are fenced", "fenced")
         first = in_turn(first, [fencing])
@@ -169,14 +166,14 @@ def _replacement(context: PlanContext) -> list[Step]:
         for component in (KUBELET, PROXY)
         if (running := state.version_of(component)) and Version.parse(running).series > series
     ]
-    own = restored_member.preparation(context, origin.origin)
+    own = member_preparation(context, origin.origin)
     if not is_restored:
-        own.append(restored_member.restore_step(context, origin.origin, [origin.origin], origin.bump, origin.seed))
+        own.append(restore_step(context, origin.origin, [origin.origin], origin.bump, origin.seed))
     done = state_writes.write(
         context.snapshot, with_journal(record, rebuild=None), "the new etcd cluster runs", "refounded"
     )
     announce = AnnounceEtcd(host=origin.origin, reason="members of the old etcd cluster that come back must stay down")
-    own = one_at_a_time([*own, restored_member.first_start(origin.origin), announce, done])
+    own = one_at_a_time([*own, first_start(origin.origin), announce, done])
     return in_turn(stops, own)
 
 
@@ -198,3 +195,59 @@ def _forecast(context: PlanContext) -> list[list[Step]]:
         Start(host=name, component=API_SERVER, reason="it was stopped") for name in context.hosts_running(API_SERVER)
     ]
     return [[*joins, *starts], [precautions.VERIFY]]
+
+
+def require_fit_etcd(render_context: RenderContext) -> None:
+    version = render_context.etcd_binary.version
+    for problem in (each for each in etcd_problems(version) if each.severity == "refuse"):
+        raise RefusedError(problem.message, problem.remedy, code=Code.OLD_ETCD)
+    # 3.4 has no etcdutl.
+    if Version.parse(version).series < (3, 5) or not can_bump_revision(version):
+        raise RefusedError(
+            f"etcd {version} cannot raise the revision of restored data, so clients would keep stale caches.",
+            "Set etcd.version to 3.5.10 or later in the file.",
+            code=Code.OLD_ETCD,
+        )
+
+
+def etcd_upload(context: PlanContext, name: str) -> list[Step]:
+    return precautions.uploads(context, name, [context.render_context.etcd_binary], "the host lacks it")
+
+
+def member_preparation(context: PlanContext, name: str) -> list[Step]:
+    """In order. No etcd runs on the host by then."""
+    steps: list[Step] = []
+    if context.hosts[name].identity is None:
+        steps.append(Enroll(host=name, reason="its state disk is blank", identity=identity_of(context.record, name)))
+    if context.render_context.runs_pods(name):
+        steps += _pod_runtime_steps(context, name)
+    rewrites = (context.drift(name, ETCD).rewrite,)
+    return [*steps, WriteFiles(host=name, reason="its member needs them", rewrites=rewrites)]
+
+
+def _pod_runtime_steps(context: PlanContext, name: str) -> Iterator[Step]:
+    state, images = context.hosts[name], context.images(name)
+    reason = "the member is a pod"
+    needed = [artifact for component in UNDER_PODS for artifact in context.drift(name, component).artifacts]
+    yield from precautions.uploads(context, name, [*needed, *images], reason)
+    for component in UNDER_PODS:
+        drift = context.drift(name, component)
+        if component == KUBELET:
+            yield LoadImages(host=name, reason=reason, artifacts=images)
+        if not state.unit(component).ready or drift.effect == Effect.RESTART:
+            yield Restart(host=name, component=component, reason=reason, rewrite=drift.rewrite)
+
+
+def restore_step(context: PlanContext, name: str, members: list[str], bump: int, seed: str | None) -> RestoreEtcd:
+    return RestoreEtcd(
+        host=name,
+        reason=f"the new etcd cluster begins at revision {context.record.least_revision}, and old watches relist",
+        token=context.record.etcd_token,
+        members=tuple((member, context.render_context.peer_url(member)) for member in members),
+        bump=bump,
+        seed=seed,
+    )
+
+
+def first_start(name: str) -> Start:
+    return Start(host=name, component=ETCD, reason="it is a member of the new etcd cluster")

@@ -13,11 +13,12 @@ from keelwright.plan.checks.refusals import (
     described,
     remedy_for,
     require_cluster,
+    require_reachable,
     require_same_ca,
     unfinished_migration,
 )
 from keelwright.plan.context import PlanContext
-from keelwright.plan.operations import restored_member
+from keelwright.plan.operations import etcd_rebuild
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.phases.baseline import baseline
 from keelwright.plan.recording import opened, with_journal, with_spec
@@ -193,15 +194,11 @@ def _require_all_reachable(destination: PlanContext) -> None:
             ),
             code=Code.UNREACHABLE,
         )
-    if unreachable := [host.name for host in spec.etcd_hosts if snapshot.is_unreachable(host.name)]:
-        raise RefusedError(
-            f"Every host of the new etcd must answer. {described(snapshot, unreachable)}.",
-            remedy_for(snapshot, unreachable, "Bring it up, or correct the file."),
-            code=Code.UNREACHABLE,
-        )
+    members = (host.name for host in spec.etcd_hosts)
+    require_reachable(snapshot, members, "Every host of the new etcd must answer.", "Bring it up, or correct the file.")
     require_fit_hosts(spec, snapshot)
     if not spec.etcd.external:
-        restored_member.require_fit_etcd(destination.render_context)
+        etcd_rebuild.require_fit_etcd(destination.render_context)
 
 
 def _bootstrap(destination: PlanContext, after_key: str) -> list[Step]:
@@ -210,15 +207,15 @@ def _bootstrap(destination: PlanContext, after_key: str) -> list[Step]:
     steps: list[Step] = []
     for name in initial_members:
         state, uid = destination.hosts[name], destination.record.hosts[name].uid
-        own = restored_member.etcd_upload(destination, name)
+        own = etcd_rebuild.etcd_upload(destination, name)
         if state.identity and (state.etcd_data or state.unit(ETCD).manifest):
             own.append(SetAsideEtcd(host=name, reason="it is left from an earlier attempt", host_uid=uid))
-        own += restored_member.preparation(destination, name)
+        own += etcd_rebuild.member_preparation(destination, name)
         own.append(
-            restored_member.restore_step(destination, name, initial_members, destination.record.least_revision, None)
+            etcd_rebuild.restore_step(destination, name, initial_members, destination.record.least_revision, None)
         )
         steps += [step.waiting_for({after_key}) for step in one_at_a_time(own)]
-    return in_turn(steps, map(restored_member.first_start, initial_members))
+    return in_turn(steps, map(etcd_rebuild.first_start, initial_members))
 
 
 def _switch(destination: PlanContext, name: str) -> list[Step]:

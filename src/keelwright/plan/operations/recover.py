@@ -18,7 +18,7 @@ from keelwright.model.steps.etcd import SnapshotSurvivor
 from keelwright.plan import etcd_version
 from keelwright.plan.checks import refusals
 from keelwright.plan.context import PlanContext
-from keelwright.plan.operations import etcd_rebuild, restored_member
+from keelwright.plan.operations import etcd_rebuild
 from keelwright.plan.phases import precautions
 from keelwright.plan.recording import is_by, is_resumed, recorded, with_journal, with_spec, with_stamped_uids
 
@@ -41,7 +41,10 @@ class RecoverRequest(etcd_rebuild.RebuildRequest):
 def plan(request: RecoverRequest, snapshot: Snapshot) -> Plan | None:
     """None once the record holds the decision."""
     if (current := recorded(snapshot)) is None:
-        raise _no_record(snapshot)
+        running = sorted(name for name, unobserved in snapshot.unobserved.items() if unobserved.remedy)
+        refusals.require_reachable(snapshot, running, "These hosts could not be asked for the cluster's keys.", "")
+        cause = "No control-plane node that answers holds the cluster's keys."
+        raise RefusedError(cause, "Run `keelwright backup restore`.", code=Code.NO_CLUSTER)
     # The recovered etcd may have taken writes by now, which starting again would set aside.
     is_unfinished = is_resumed(current, request) or current.journal.rebuild
     if is_by(current, request) or (is_unfinished and etcd_rebuild.can_go_on(snapshot, current)):
@@ -90,17 +93,6 @@ def plan(request: RecoverRequest, snapshot: Snapshot) -> Plan | None:
         f"The cluster goes on from {best}, at {upto}, {age}. Writes that only the lost members had committed are gone."
     )
     return Plan.of(precautions.machines(context), *rounds, warnings=(warning,))
-
-
-def _no_record(snapshot: Snapshot) -> RefusedError:
-    if running := sorted(name for name, unobserved in snapshot.unobserved.items() if unobserved.remedy):
-        message = f"These hosts could not be asked for the cluster's keys. {refusals.described(snapshot, running)}."
-        return RefusedError(message, refusals.remedy_for(snapshot, running, ""), code=Code.UNREACHABLE)
-    return RefusedError(
-        "No control-plane node that answers holds the cluster's keys.",
-        "Run `keelwright backup restore`.",
-        code=Code.NO_CLUSTER,
-    )
 
 
 def _when(moment: datetime, snapshot: Snapshot) -> str:
@@ -187,11 +179,8 @@ def _survivors(request: RecoverRequest, before: PlanContext) -> list[str]:
             f"No survivor can be chosen: {undecided_message(disputing)}.", UNDECIDED_REMEDY, code=Code.DAMAGED
         )
     voters = members.voters or members.wanted
-    if (
-        voters
-        and len(set(voters) & (set(survivors) - etcd.damaged.keys())) >= refusals.majority(len(voters))
-        and not has_tried
-    ):
+    intact = set(voters) & (set(survivors) - etcd.damaged.keys())
+    if len(intact) >= refusals.majority(len(voters)) and not has_tried:
         raise RefusedError(
             f"A majority of etcd's members still has its data ({', '.join(survivors)}), so nothing need be lost.",
             "Run `keelwright apply`. If you know one of them to be damaged, pass --distrust HOST.",
@@ -220,7 +209,7 @@ def _most_advanced(context: PlanContext, revisions: dict[str, int]) -> str:
 
 def _snapshot_survivor(context: PlanContext, member_names: list[str], earlier: dict[str, str]) -> list[Step]:
     uploads = [
-        step for name in sorted(set(map(host_of, member_names))) for step in restored_member.etcd_upload(context, name)
+        step for name in sorted(set(map(host_of, member_names))) for step in etcd_rebuild.etcd_upload(context, name)
     ]
     return uploads + [
         SnapshotSurvivor(

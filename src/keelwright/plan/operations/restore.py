@@ -16,7 +16,7 @@ from keelwright.model.steps.etcd import BackUpBeforeRestore, UploadSnapshot
 from keelwright.plan import etcd_version
 from keelwright.plan.checks import refusals
 from keelwright.plan.context import PlanContext
-from keelwright.plan.operations import etcd_rebuild, restored_member
+from keelwright.plan.operations import etcd_rebuild
 from keelwright.plan.phases import precautions, state_disks
 from keelwright.plan.recording import is_by, recorded, with_spec, with_stamped_uids
 from keelwright.render.components.backup import backup_tools
@@ -52,7 +52,7 @@ def plan(request: RestoreRequest, snapshot: Snapshot) -> Plan | None:
     if current and (is_by(current, request) or _is_resumed(request, snapshot, current)):
         return None
     _require_same_cluster(backup.record, snapshot)
-    base = _in_place(request, snapshot, backup.record) if snapshot.record else _elsewhere(request, snapshot)
+    base = _in_place(request, snapshot, current) if current else _elsewhere(request, snapshot)
     refusals.require_same_network(backup.record.spec, base.spec)
     _require_readable(backup, base)
     record = etcd_rebuild.successor(request, snapshot, base)
@@ -68,7 +68,7 @@ def plan(request: RestoreRequest, snapshot: Snapshot) -> Plan | None:
     when = f"{backup.taken:%Y-%m-%d %H:%M:%S} UTC"
     reason = f"{backup.record.spec.name} goes back to {when}"
     safety_backup = _safety_backup(snapshot)
-    preparation = {step.key: step for step in (*safety_backup, *restored_member.etcd_upload(context, origin), upload)}
+    preparation = {step.key: step for step in (*safety_backup, *etcd_rebuild.etcd_upload(context, origin), upload)}
     rounds = etcd_rebuild.decision(context, list(preparation.values()), reason)
     fate = "is backed up first" if safety_backup else "cannot be backed up, and is only set aside"
     return Plan.of(
@@ -117,9 +117,8 @@ def _require_same_cluster(saved: Record, snapshot: Snapshot) -> None:
             )
 
 
-def _in_place(request: RestoreRequest, snapshot: Snapshot, saved: Record) -> Record:
-    assert snapshot.record
-    current = snapshot.record.record
+def _in_place(request: RestoreRequest, snapshot: Snapshot, current: Record) -> Record:
+    saved = request.backup.record
     desired = with_spec(current, etcd_version.to_restore(request.spec, saved, current), request)
     desired = with_stamped_uids(desired, current, snapshot)
     refusals.require_same_places(current, desired)
@@ -143,8 +142,7 @@ def _elsewhere(request: RestoreRequest, snapshot: Snapshot) -> Record:
     _require_old_control_planes_gone(request, saved, request.former)
     # Control-plane nodes that joined after the backup are known only to the hosts that are left.
     in_file = {host.name for host in request.spec.hosts}
-    later = [name for name in sorted(snapshot.unobserved.keys() - in_file) if snapshot.is_unreachable(name)]
-    etcd_rebuild.require_fenced(snapshot, later, request.fenced)
+    etcd_rebuild.require_fenced(snapshot, sorted(snapshot.unobserved.keys() - in_file), request.fenced)
     if snapshot.endpoint_taken:
         raise RefusedError(
             f"Something already answers at the endpoint {request.spec.vip}.",
@@ -179,9 +177,7 @@ def _require_old_control_planes_gone(request: RestoreRequest, saved: Record, for
                 "Run `keelwright destroy` with the old file, or restore in place with it.",
                 code=Code.NOT_FENCED,
             )
-    etcd_rebuild.require_fenced(
-        former, [name for name in sorted(former.unobserved) if former.is_unreachable(name)], request.fenced
-    )
+    etcd_rebuild.require_fenced(former, sorted(former.unobserved), request.fenced)
 
 
 def _require_readable(backup: OpenBackup, record: Record) -> None:
@@ -192,12 +188,10 @@ def _require_readable(backup: OpenBackup, record: Record) -> None:
             f"Set kubernetes.version to {written} in the file, and upgrade afterwards.",
             code=Code.VERSION,
         )
-    if (
-        record.spec.etcd.version
-        and Version.parse(record.spec.etcd.version).series < Version.parse(backup.etcd_version).series
-    ):
+    etcd = record.spec.etcd.version
+    if etcd and Version.parse(etcd).series < Version.parse(backup.etcd_version).series:
         raise RefusedError(
-            f"The backup is of etcd {backup.etcd_version}, which {record.spec.etcd.version} cannot read.",
+            f"The backup is of etcd {backup.etcd_version}, which {etcd} cannot read.",
             f"Set etcd.version to {backup.etcd_version} in the file.",
             code=Code.VERSION,
         )

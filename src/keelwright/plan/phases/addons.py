@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from keelwright.model.spec.addons import Addon, AddonGroup, addons_in
 from keelwright.model.state.addons import CHANGED_BY_HAND, AddonsState, Attempt, Contents, Entry
 from keelwright.model.state.record import Stage
-from keelwright.model.steps import Step, Upload
+from keelwright.model.steps import Step
 from keelwright.model.steps.addons import AddonStep, ApplyAddon, PrunePackages, RecordAddon, RemoveAddon
 from keelwright.plan.context import PlanContext
+from keelwright.plan.phases.precautions import uploads
 from keelwright.plan.request import Request
 from keelwright.render.addons.manifests import without_version
 from keelwright.render.addons.storage import entry_name
@@ -74,10 +75,7 @@ class AddonWork:
         ]
         state = self._context.staying[self._control_plane]
         if needs_helm and self._helm not in state.artifacts:
-            architecture = state.facts.architecture
-            upload = Upload(
-                host=self._control_plane, reason="it runs helm", artifact=self._helm, architecture=architecture
-            )
+            (upload,) = uploads(self._context, self._control_plane, [self._helm], "it runs helm")
             # All wait for it, so that those of a parallel group begin together.
             self.steps = [upload, *(step.waiting_for({upload.key}) for step in self.steps)]
 

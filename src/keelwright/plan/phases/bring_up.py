@@ -32,9 +32,8 @@ from keelwright.model.steps import (
 from keelwright.model.steps.etcd import UnblockApiServer
 from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
-from keelwright.plan.phases.containerd_minor import must_start_unchanged
 from keelwright.plan.phases.join import Joins
-from keelwright.plan.phases.node_upgrades import due_nodes
+from keelwright.plan.phases.node_upgrades import due_nodes, must_start_unchanged
 from keelwright.plan.recording import at_stage, identity_of
 from keelwright.render.objects import cluster
 from keelwright.render.objects.node import desired_node, reconciled

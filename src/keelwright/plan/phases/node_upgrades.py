@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from keelwright.model import paths
 from keelwright.model import services as named
 from keelwright.model.catalog.versions import Version
-from keelwright.model.services import Effect
-from keelwright.model.state.upgrades import UpgradeStage
+from keelwright.model.services import CONTAINERD, Effect, link_fingerprint
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.upgrades import UpgradeStage, minor_of_containerd
 from keelwright.model.steps import ConfigureNode, Cordon, Drain, Restart, Step
 from keelwright.model.steps.upgrade import AwaitNode, RestartPods, RunHooks
 from keelwright.plan.context import PlanContext
-from keelwright.plan.phases import containerd_minor
 from keelwright.plan.phases.handover import guarded_restart
 from keelwright.plan.sequence import one_at_a_time
-from keelwright.render.objects.node import desired_node, is_cordoned_by_us
+from keelwright.render.objects.node import desired_node, is_cordoned_by_us, shim_minors
 
 _NODE_BINARIES = (named.CONTAINERD, named.KUBELET, named.PROXY)
+_LINK = paths.current(CONTAINERD)
 
 
 def due_nodes(context: PlanContext) -> list[str]:
@@ -24,7 +27,7 @@ def due_nodes(context: PlanContext) -> list[str]:
     is_their_turn = upgrade is not None and upgrade.stage == UpgradeStage.NODES and kube is not None
 
     def is_due(name: str) -> bool:
-        if containerd_minor.minor_change(context, name) or containerd_minor.is_unfinished(context, name):
+        if _minor_change(context, name) or _noted_minors(context, name):
             return True
         node = kube.nodes.get(name) if kube and is_their_turn else None
         return _outdated_kubelet(context, name) is not None or (node is not None and is_cordoned_by_us(node))
@@ -64,7 +67,7 @@ def _outdated_kubelet(context: PlanContext, name: str) -> str | None:
 
 def _pods_on_old_shims(context: PlanContext, name: str) -> list[str]:
     """The control-plane components, under `runtime: pods`."""
-    if not (context.render_context.runs_pods(name) and containerd_minor.has_old_shims(context, name)):
+    if not (context.render_context.runs_pods(name) and _has_old_shims(context, name)):
         return []
     return [component for component in named.POD_COMPONENTS if context.keeps(name, component)]
 
@@ -72,7 +75,7 @@ def _pods_on_old_shims(context: PlanContext, name: str) -> list[str]:
 def _procedure(context: PlanContext, name: str) -> Iterator[Step]:
     settings, old = context.record.spec.upgrade, _outdated_kubelet(context, name)
     new = context.render_context.release(named.KUBELET, name).version
-    runtime = containerd_minor.minor_change(context, name)
+    runtime = _minor_change(context, name)
     changes = [f"its kubelet goes from {old} to {new}"] if old else []
     changes += [f"its containerd goes from {runtime.old} to {runtime.new}"] if runtime else []
     reason = ", and ".join(changes) or "its upgrade was interrupted"
@@ -96,11 +99,63 @@ def _procedure(context: PlanContext, name: str) -> Iterator[Step]:
     # First these, each behind its guard, so that the step for all other pods finds none of them.
     for component in _pods_on_old_shims(context, name):
         yield guarded_restart(context, context.drift(name, component), "its pod has the old containerd's shim")
-    if containerd_minor.has_old_shims(context, name):
+    if _has_old_shims(context, name):
         reason = "DaemonSets and static pods still have the old containerd's shim"
         yield RestartPods(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
     if settings.after_ready:
         yield RunHooks(host=name, reason="the file asks for them", moment="afterReady")
-    if is_cordoned or containerd_minor.is_unfinished(context, name):
+    if is_cordoned or _noted_minors(context, name):
         desired = replace(desired_node(context.render_context, context.in_file[name]), has_new_shims=True)
         yield ConfigureNode(host=name, reason="it may take pods again", desired=desired)
+
+
+class MinorChange(NamedTuple):
+    """Of containerd. It needs a drain, because a pod keeps the shim that it was started with."""
+
+    old: str
+    new: str
+
+
+def _minor_change(context: PlanContext, name: str) -> MinorChange | None:
+    """Up or down. A build of an unknown minor counts as a minor of its own."""
+    if not context.keeps(name, CONTAINERD) or context.in_file[name].containerd == "system":
+        return None
+    state, wanted = context.hosts[name], context.render_context.dependency(CONTAINERD).version
+    unit = state.unit(CONTAINERD)
+    linked = unit.loaded.get(_LINK) if unit.running else state.files.get(_LINK)
+    old, new = _started_minor(context, name), minor_of_containerd(wanted)
+    return MinorChange(old, new) if old and old != new and linked not in (None, link_fingerprint(wanted)) else None
+
+
+def must_start_unchanged(context: PlanContext, name: str) -> bool:
+    """A containerd that is down still has its pods, and only the old one may end them in a drain.
+
+    One that has failed on a node that was drained for it is replaced at once.
+    """
+    change, state = _minor_change(context, name), context.hosts[name]
+    if change is None or state.unit(CONTAINERD).ready or _noted_minors(context, name) - {change.old}:
+        return False
+    linked = state.files.get(_LINK)
+    return any(each.name == CONTAINERD and link_fingerprint(each.version) == linked for each in state.artifacts) and (
+        linked != link_fingerprint(context.render_context.dependency(CONTAINERD).version)
+    )
+
+
+def _has_old_shims(context: PlanContext, name: str) -> bool:
+    """Whether pods that a drain leaves have the shim of another minor, now or once containerd is restarted."""
+    return bool(_minor_change(context, name) or _noted_minors(context, name) - {_started_minor(context, name)})
+
+
+def _started_minor(context: PlanContext, name: str) -> str | None:
+    """Of the containerd that last started. None: none has since the boot, so there are no pods."""
+    state = context.hosts[name]
+    unit = state.unit(CONTAINERD)
+    linked = unit.loaded.get(_LINK, "").removeprefix(link_fingerprint("")) if unit.running else ""
+    version = state.facts.containerd or linked
+    return minor_of_containerd(version) if version else None
+
+
+def _noted_minors(context: PlanContext, name: str) -> set[str]:
+    kube = context.snapshot.kube
+    node: KubeObject | None = kube.nodes.get(name) if kube else None
+    return shim_minors(node) if node else set()

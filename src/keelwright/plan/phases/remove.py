@@ -125,8 +125,6 @@ def _cleanup(context: PlanContext, name: str) -> Iterator[Step]:
         yield RemoveComponent(host=name, component=component, reason=_REASON, delete=delete)
     for component in sorted(state.etcd_data | state.may_start_empty):
         if not context.keeps(name, component):
-            uid, is_a_copy = (
-                context.record.hosts[name].uid,
-                component in named.AUXILIARIES and name in context.members.wanted,
-            )
+            uid = context.record.hosts[name].uid
+            is_a_copy = component in named.AUXILIARIES and name in context.members.wanted
             yield SetAsideEtcd(host=name, component=component, reason=_REASON, host_uid=uid, discard=is_a_copy)

@@ -45,12 +45,8 @@ def rolling_steps(context: PlanContext) -> list[Step]:
 
 def _comes_with_a_new_machine(context: PlanContext, drift: Drift) -> bool:
     upgrade, spec = context.record.journal.upgrade, context.record.spec
-    if (
-        upgrade is None
-        or upgrade.going_back
-        or spec.upgrade.strategy != "replace"
-        or drift.component != named.API_SERVER
-    ):
+    is_replacing = upgrade and not upgrade.going_back and spec.upgrade.strategy == "replace"
+    if not (is_replacing and drift.component == named.API_SERVER):
         return False
     wanted = context.render_context.release(drift.component, drift.host).version
     return wanted == spec.kubernetes.version != context.hosts[drift.host].version_of(drift.component)
