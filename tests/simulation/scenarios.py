@@ -31,7 +31,7 @@ def supply(world: World, spec: ClusterSpec) -> None:
 
 
 def built(spec: ClusterSpec) -> World:
-    """A running cluster with clients, whose first master holds the VIP and whose first member leads etcd."""
+    """A running cluster with clients, whose first host holds the VIP and whose first member leads etcd."""
     return _built(spec.model_dump_json(exclude_unset=True)).copy()
 
 

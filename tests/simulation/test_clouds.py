@@ -45,7 +45,7 @@ def on_cloud(hosts=THREE, sections=None, **settings):
 
 
 class ModelledCloud:
-    """A master that leaves the balancer is not put back, as when the run is killed. That is left to the planner."""
+    """A node that leaves the balancer is not put back, as when the run is killed. That is left to the planner."""
 
     def __init__(self):
         self.world, self.resources, self.builds, self.operator = World(), set(), {}, "10.8.0.0/16"

@@ -1,7 +1,6 @@
 """`adopt`: the cluster file of a running kubeadm cluster. It changes nothing on the hosts."""
 
 import asyncio
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from keelwright.clients.tls import client_context
 from keelwright.cluster.runner import Runner
 from keelwright.engine.observer import require_trusted
 from keelwright.errors import InputError, UnreachableError
+from keelwright.files import write_atomically
 from keelwright.fleet import Fleet
 from keelwright.importers.choices import option
 from keelwright.importers.live import Description, describe, inheritance_of, pods_of
@@ -108,8 +108,7 @@ def _write(description: Description, file: Path, folder: Path) -> None:
     try:
         for name, content in description.files.items():
             folder.mkdir(0o700, exist_ok=True)
-            with os.fdopen(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as written:
-                written.write(content.encode())
+            write_atomically(folder / name, content.encode())
         with file.open("x", encoding="utf-8") as text:
             text.write(description.text)
     except OSError as error:

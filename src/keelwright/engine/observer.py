@@ -23,7 +23,7 @@ from keelwright.observe.diffs.objects import object_changes
 from keelwright.observe.host import look_at
 from keelwright.observe.host_files import as_losses, replaced_files
 from keelwright.observe.inspection import with_inspections
-from keelwright.observe.kubeadm import read_inheritance as read_inheritance
+from keelwright.observe.kubeadm import read_inheritance
 from keelwright.observe.liveness import with_signs_of_life, without_stale_readiness
 from keelwright.plan.checks.losses import Loss
 

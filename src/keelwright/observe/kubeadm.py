@@ -3,36 +3,23 @@
 import asyncio
 from collections import defaultdict
 
+from keelwright import hostscripts
 from keelwright.fleet import Fleet
 from keelwright.model import paths
 from keelwright.model.shell import Shell
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.model.state.kubeadm import POD_NAMES, Inheritance, KubeadmHost, manifest_path
+from keelwright.model.state.kubeadm import POD_NAMES, Inheritance, KubeadmHost
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe.host import by_tag, decoded
 from keelwright.plan.checks.refusals import require_bootstrap_is_safe
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
-_SCRIPT = f"""\
-{PID_FUNCTIONS}\
-encoded() {{ printf '%s ' "$1"; printf %s "$2" | base64 -w0; printf ' '; base64 -w0 <"$3"; echo; }}
-is_small_text() {{ [ -f "$1" ] && [ $(stat -Lc %s "$1") -le 1000000 ] && grep -qI . "$1"; }}
-for path in {paths.STATIC_PODS}/* {paths.KUBEADM_PKI}/*.* {paths.KUBEADM_PKI}/etcd/*; do
-  if is_small_text "$path"; then encoded file "$path" "$path"; fi
-done
-for name in {" ".join(POD_NAMES)} kubelet; do
-  [ $name = kubelet ] || [ -f {manifest_path("$name")} ] || continue
-  pid=$(kubeadm_pid $name) || continue
-  echo "running $name"
-  [ $name != kubelet ] || encoded command - /proc/$pid/cmdline
-  # As the process sees them, through whatever is mounted for it.
-  tr '\\0' '\\n' </proc/$pid/cmdline | grep -v -e ^--audit-log-path -e ^--log | sed -n 's|^--[^=]*=/|/|p' |
-    while read -r path; do
-      if is_small_text "/proc/$pid/root$path"; then encoded named "$name $path" "/proc/$pid/root$path"; fi
-    done
-done
-sed -n 's/^ *server: */server /p' /etc/kubernetes/admin.conf 2>/dev/null || true
-"""
+_SCRIPT = PID_FUNCTIONS + hostscripts.call(
+    "takeover/read-kubeadm.sh",
+    STATIC_PODS=paths.STATIC_PODS,
+    KUBEADM_PKI=paths.KUBEADM_PKI,
+    POD_NAMES=" ".join(POD_NAMES),
+)
 
 
 async def read_kubeadm(shell: Shell) -> KubeadmHost:
@@ -58,10 +45,10 @@ async def read_kubeadm(shell: Shell) -> KubeadmHost:
 
 
 async def read_inheritance(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) -> Inheritance | None:
-    """Of a cluster that the file is to take over, and that is still all kubeadm's."""
+    """None unless the file asks for a takeover that has not begun."""
     if not spec.takeover or snapshot.record or not any(state.of_kubeadm for state in snapshot.hosts.values()):
         return None
-    # The reading of kubeadm's manifests takes time to import.
+    # The parser of kubeadm's manifests takes time to import.
     from keelwright.importers.live import inheritance_of
 
     require_bootstrap_is_safe(spec, snapshot)
