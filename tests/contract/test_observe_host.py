@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from keelwright import hostscripts
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.execute.host.state import tidy
 from keelwright.execute.host.units import rewrite_script
@@ -33,6 +34,7 @@ from keelwright.plan.phases.state_disks import expired
 from keelwright.plan.recording import identity_of
 from keelwright.render.handover import RECYCLED
 from tests.contract.bare_processes import HOST
+from tests.contract.sshd import free_port
 from tests.unit.samples import founded
 
 BLANK = """\
@@ -391,3 +393,18 @@ def test_modules_are_missing_only_where_the_kernels_lists_say_so(host):
         "/lib/modules/RELEASE/modules.builtin": "kernel/net/bridge/br_netfilter.ko\n",
     }
     assert kernel_facts(host, lists).missing_modules == {"ip_tables", "nft_compat", "xt_conntrack"}
+
+
+def test_ports_are_opened_for_a_preflight_and_closed_with_its_session(host):
+    ports = free_port(), free_port()
+    script = hostscripts.call("observe/listen.sh", ADDRESS="127.0.0.1", PORTS=" ".join(map(str, ports)))
+
+    async def scenario():
+        async with host.login() as shell:
+            async with shell.converse(script, "open its ports") as dialogue:
+                assert await dialogue.read_line() == "listening"
+                assert [await shell.dial("127.0.0.1", port, 30) for port in ports] == ["accepted"] * 2
+                await dialogue.finish()
+            assert [await shell.dial("127.0.0.1", port, 30) for port in ports] == ["refused"] * 2
+
+    asyncio.run(scenario())
