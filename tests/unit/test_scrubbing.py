@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from keelwright.cluster.diagnosis.scrubber import Scrubber
-from keelwright.cluster.diagnosis.secrets import Secrets, secrets_in, without_secrets
+from keelwright.cluster.diagnosis.secrets import Scrubber, Secrets, secrets_in, without_secrets
 from keelwright.model.spec import fields
 from keelwright.model.spec.section import Section
 from keelwright.render import systemd

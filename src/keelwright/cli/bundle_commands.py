@@ -49,7 +49,8 @@ def build(
     from_etcd: Annotated[str | None, typer.Option(metavar="VERSION", help="The same for a release of etcd.")] = None,
 ) -> None:
     """Write a bundle with all that the cluster file needs. No host is contacted."""
-    from keelwright.cluster.bundles import Extent, build_bundle
+    from keelwright.bundle.building import Extent
+    from keelwright.cluster.bundles import build_bundle
     from keelwright.config import load
     from keelwright.model.spec.syntax.values import etcd_version, kubernetes_version
 

@@ -1,6 +1,6 @@
 """Commands that change a cluster."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -44,10 +44,7 @@ def apply(
         bool, typer.Option("--pause-after-canary", help="Stop an upgrade once its first host has passed the checks.")
     ] = False,
     pause_before_commit: Annotated[
-        bool,
-        typer.Option(
-            "--pause-before-commit", help="Stop an upgrade at the last point from which it can be rolled back."
-        ),
+        bool, typer.Option("--pause-before-commit", help="Stop an upgrade while it can still be rolled back.")
     ] = False,
     allow_removed_apis: Annotated[
         bool, typer.Option("--allow-removed-apis", help="Upgrade although clients have used APIs that will be gone.")
@@ -57,6 +54,7 @@ def apply(
     delete_emptydir_data: DeleteEmptyDirData = False,
 ) -> None:
     """Bring the cluster to the state that the file describes. Safe to kill and run again."""
+    drain = _drain_options(drain_patience, force_drain, delete_emptydir_data)
     work = console.cluster.apply(
         confirm=console.confirm_change(yes),
         allow_remove=allow_remove or (),
@@ -68,10 +66,8 @@ def apply(
         pause_after_canary=pause_after_canary,
         pause_before_commit=pause_before_commit,
         allow_removed_apis=allow_removed_apis,
-        drain_patience=_seconds(drain_patience),
         overwrite=overwrite or (),
-        force_drain=force_drain,
-        delete_emptydir_data=delete_emptydir_data,
+        **drain,
     )
     console.change(work)
 
@@ -88,14 +84,9 @@ def replace(
     delete_emptydir_data: DeleteEmptyDirData = False,
 ) -> None:
     """Replace a host's machine, and keep its name, address and state disk."""
+    drain = _drain_options(drain_patience, force_drain, delete_emptydir_data)
     work = console.cluster.replace(
-        host,
-        confirm=console.confirm_change(yes),
-        discard_data=discard_data,
-        allow_outage=allow_outage,
-        drain_patience=_seconds(drain_patience),
-        force_drain=force_drain,
-        delete_emptydir_data=delete_emptydir_data,
+        host, confirm=console.confirm_change(yes), discard_data=discard_data, allow_outage=allow_outage, **drain
     )
     console.change(work)
 
@@ -111,14 +102,8 @@ def reboot(
     delete_emptydir_data: DeleteEmptyDirData = False,
 ) -> None:
     """Drain and reboot hosts, one at a time."""
-    work = console.cluster.reboot(
-        hosts,
-        confirm=console.confirm_change(yes),
-        allow_outage=allow_outage,
-        drain_patience=_seconds(drain_patience),
-        force_drain=force_drain,
-        delete_emptydir_data=delete_emptydir_data,
-    )
+    drain = _drain_options(drain_patience, force_drain, delete_emptydir_data)
+    work = console.cluster.reboot(hosts, confirm=console.confirm_change(yes), allow_outage=allow_outage, **drain)
     console.change(work)
 
 
@@ -135,15 +120,14 @@ def rollback(
     delete_emptydir_data: DeleteEmptyDirData = False,
 ) -> None:
     """Undo the last or the unfinished change."""
+    drain = _drain_options(drain_patience, force_drain, delete_emptydir_data)
     work = console.cluster.rollback(
         confirm=console.confirm_change(yes),
         allow_remove=allow_remove or (),
         allow_outage=allow_outage,
         fenced=fenced or (),
-        drain_patience=_seconds(drain_patience),
         overwrite=overwrite or (),
-        force_drain=force_drain,
-        delete_emptydir_data=delete_emptydir_data,
+        **drain,
     )
     console.change(work)
 
@@ -190,5 +174,6 @@ def recover(
     console.change(work)
 
 
-def _seconds(drain_patience: str) -> float:
-    return duration("--drain-patience", drain_patience).total_seconds()
+def _drain_options(patience: str, force: bool, delete_emptydir_data: bool) -> dict[str, Any]:
+    seconds = duration("--drain-patience", patience).total_seconds()
+    return {"drain_patience": seconds, "force_drain": force, "delete_emptydir_data": delete_emptydir_data}

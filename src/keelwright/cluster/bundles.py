@@ -21,16 +21,6 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.addons import Contents
 from keelwright.model.state.record import Record
 
-__all__ = [
-    "BundleReport",
-    "Extent",
-    "addon_contents",
-    "binaries_for",
-    "build_bundle",
-    "checked_binaries",
-    "verify_bundle",
-]
-
 
 @dataclass(frozen=True)
 class BundleReport:

@@ -28,14 +28,12 @@ def decode(text: str, host: str) -> Sealed | None:
         version, checksum = int(fields["format"]), fields.get("sha256")
     except (ValueError, KeyError, TypeError, OverflowError):
         return None
-    if version <= FORMAT and checksum != checksum_of(body):
-        return None
-    try:
-        if version <= FORMAT:
-            return Sealed(record=Record.model_validate_json(body), checksum=checksum, body=body)
-    except ValidationError:
+    if version <= FORMAT:
+        if checksum != checksum_of(body):
+            return None
         # It is intact, so a field that cannot be read must come from a newer release.
-        pass
+        with suppress(ValidationError):
+            return Sealed(record=Record.model_validate_json(body), checksum=checksum, body=body)
     raise _newer(host, "the cluster's record")
 
 

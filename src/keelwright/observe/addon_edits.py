@@ -16,7 +16,7 @@ from keelwright.plan.checks.hand_edits import spared
 from keelwright.plan.checks.losses import Loss
 from keelwright.render.addons import storage
 from keelwright.render.addons.manifests import title_of
-from keelwright.render.addons.releases import DEPLOYED, release_secrets, revisions_among
+from keelwright.render.addons.releases import DEPLOYED, objects_in, release_secrets, revisions_among
 
 # Field managers that people use. What a controller sets, such as replicas or a CA bundle, it sets again.
 _EDITORS = ("kubectl", "k9s")
@@ -43,9 +43,6 @@ async def addon_edits(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> list[Loss
 async def edits_of(client: KubeClient, entry: Entry) -> list[str]:
     bodies: Iterable[KubeObject] = ()
     if entry.is_chart:
-        # YAML takes time to import, which a plan without charts should not wait for.
-        from keelwright.render.addons.releases import objects_in
-
         revisions = revisions_among(await client.metadata(*release_secrets(entry)))
         for revision in [each for each in revisions if each.status == DEPLOYED][-1:]:
             if revision.number != entry.revision:

@@ -55,11 +55,9 @@ class _Suite:
         try:
             self._results[name] = Check(name, "passed", await proof)
         except KeelwrightError as error:
-            self._results[name] = Check(name, "failed", error.message, self._blamed(error.message))
+            hosts = hosts_named_in(error.message, self._context.record.hosts)
+            self._results[name] = Check(name, "failed", error.message, hosts)
         return self._results[name].outcome == "passed"
-
-    def _blamed(self, message: str) -> tuple[str, ...]:
-        return hosts_named_in(message, self._context.record.hosts)
 
     async def _through_the_api(self) -> None:
         context = self._context
@@ -115,7 +113,7 @@ class _Suite:
         if replicas:
             lookups = self._results.get("dns", Check("dns", "skipped", ""))
             details = [lookups.detail] * (lookups.outcome == "failed") + [replicas]
-            hosts = sorted({*lookups.failed_on, *self._blamed(replicas)})
+            hosts = sorted({*lookups.failed_on, *hosts_named_in(replicas, self._context.record.hosts)})
             self._results["dns"] = Check("dns", "failed", "; ".join(details), tuple(hosts), lookups.skipped_on)
         if self._policy == "enforce":
             without_dns = errors.get("dns", {})

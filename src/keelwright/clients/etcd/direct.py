@@ -19,9 +19,8 @@ async def direct_client(
     if url.scheme == "http" and (cacert or cert or key):
         raise InputError(f"--endpoint: {url} takes no certificates.", "Write https://, or leave them out.")
     address = url.netloc.decode()
-    client = EtcdClient(
-        address, f"{url.scheme}://{address}", _tls(cacert, cert, key) if url.scheme == "https" else None
-    )
+    tls = _tls(cacert, cert, key) if url.scheme == "https" else None
+    client = EtcdClient(address, f"{url.scheme}://{address}", tls)
     try:
         await _require_answer(client)
         yield client

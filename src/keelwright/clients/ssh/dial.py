@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -97,10 +97,8 @@ class Dialer:
     async def _hop(
         self, name: str, settings: Settings, via: JumpHost | None, is_jump: bool
     ) -> asyncssh.SSHClientConnection:
-        turn: AbstractAsyncContextManager[None] = nullcontext()
-        if via or settings.proxy_template:
-            turn = via.turn if via else self._commands[settings.proxy_template or ""]
-        async with turn:
+        command = settings.proxy_template
+        async with via.turn if via else self._commands[command] if command else nullcontext():
             return await Hop(settings, via, is_jump=is_jump).log_in(name, trust_new_key=self._trust_new_keys)
 
     async def _jump_host(self, name: str, route: _Route) -> JumpHost:

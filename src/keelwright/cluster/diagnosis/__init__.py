@@ -8,8 +8,7 @@ from pathlib import Path
 from keelwright.clients.log import tolerating
 from keelwright.cluster.diagnosis import hosts, objects
 from keelwright.cluster.diagnosis.archive import Diagnosis, Findings, reserved, write
-from keelwright.cluster.diagnosis.scrubber import Scrubber
-from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
+from keelwright.cluster.diagnosis.secrets import Scrubber, secrets_in, without_secrets
 from keelwright.cluster.runner import Runner
 from keelwright.engine.facts import gather_facts
 from keelwright.errors import KeelwrightError

@@ -15,7 +15,7 @@ from platform import platform, python_version
 from typing import IO
 
 from keelwright.clients.log import cause_of, log_handled
-from keelwright.cluster.diagnosis.scrubber import Scrubber
+from keelwright.cluster.diagnosis.secrets import Scrubber
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.files import open_atomically
 from keelwright.model.reports.json_form import as_json

@@ -25,9 +25,7 @@ _SAFE = (f"{paths.STATE}/", f"{paths.BINARIES}/", "/run/", "/var/log/", "/dev/",
 async def audit(fleet: Fleet, snapshot: Snapshot, record: Record) -> Audit:
     names = [host.name for host in record.spec.hosts]
     found = await asyncio.gather(*(_host(fleet, snapshot, record, name) for name in names if name in snapshot.hosts))
-    unobserved = (
-        UnreachableHost(name, snapshot.unobserved[name].reason) for name in names if name in snapshot.unobserved
-    )
+    unobserved = (UnreachableHost(name, each.reason) for name in names if (each := snapshot.unobserved.get(name)))
     return Audit(tuple(file for files in found for file in files), tuple(unobserved))
 
 
