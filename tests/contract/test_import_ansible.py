@@ -185,14 +185,22 @@ def test_what_is_missing_is_named_in_the_file_and_on_stderr():
     ("text", "output"),
     [
         (INI.replace('"v1.34.3"', "1.30").replace(".2.11", ".2.311"), ["hosts:3: ip: ", "hosts:13: ", "unquoted 1.30"]),
-        ("[web]\nw1\n", ["no group holds masters", "web"]),
+        (INI.replace("ops", "\u201cops\u201d"), ["hosts:12: ansible_user: "]),
+        ("[web]\nw1\n", ["no group has control-plane nodes", "web"]),
+        ("# soon\n", ["names no host"]),
+        (INI.replace("\nkube_control_plane", "\nkube_controlplane"), ["hosts:6: ", "undefined group"]),
+        (INI.replace("all:vars", "al:vars"), ["hosts:11: ", "undefined group"]),
+        (INI + "[a:children]\nb\n[b:children]\na\n[b:vars]\nip=hunter2\n", ["hosts:18: ", "loop"]),
+        ("a: {children: {b: {children: {a: }}}}\n", ["hosts:1: ", "loop"]),
+        (INI.replace("21:22", "01:100"), ["hosts: ", "equal-length"]),
+        (INI + "[a]\na[1:6000]\nb[1:6000]\n", ["hosts: ", "10,000 hosts"]),
     ],
-    ids=["wrong values", "no masters"],
+    ids=["values", "quotes", "roles", "empty", "child", "vars", "cycle", "yaml cycle", "range", "too many"],
 )
 def test_a_wrong_inventory_is_bad_input(text, output):
     result = run({"hosts": text}, "hosts")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert all(words in result.stderr for words in output), result.stderr
+    assert all(words in result.stderr for words in output) and "hunter2" not in result.stderr, result.stderr
 
 
 def test_nothing_beside_the_inventory_or_in_the_users_settings_is_run(tmp_path, monkeypatch):

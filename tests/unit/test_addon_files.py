@@ -114,9 +114,9 @@ def test_a_bad_file_is_named_but_the_cluster_file_still_loads(checkout, spoil, w
         (config_map("../a"), "no valid metadata.name"),
         (config_map("a") * 2, "a.yaml:9: ConfigMap a is also at"),
         (config_map("a") + config_map("b")[4:], "a.yaml:8: Duplicate key"),
-        (config_map("{{ name }}"), "a.yaml:5: A list or a mapping stands for a key"),
+        (config_map("{{ name }}"), "a.yaml:5: A list or a mapping is used as a key"),
         ("a: !vault hunter2", "tags are not supported"),
-        ("a: &a [*a]", "without end"),
+        ("a: &a [*a]", "no anchor"),
     ],
 )
 def test_a_bad_manifest_is_named_with_its_line(tmp_path, text, words):
@@ -130,6 +130,18 @@ def test_manifests_mean_what_they_mean_to_kubernetes(tmp_path):
     text += "  spec: {<<: *base, b: 2, 80: [0644, no, 'no', 2026-01-01, =, 1:30, 1.5, ~, !!str 7, 100m]}\n"
     (body,) = manifests(tmp_path, text).objects
     assert body["spec"] == {"a": 1, "b": 2, "80": [420, False, "no", "2026-01-01", "=", "1:30", 1.5, None, "7", "100m"]}
+
+
+def test_a_manifest_may_be_deeper_than_a_cluster_file_and_have_any_text(tmp_path):
+    deep = "[" * 60 + "]" * 60
+    (body,) = manifests(tmp_path, f'{config_map("a")}deep: {deep}\nmore: [a\xa0b, "\\0", !!value =, 1e999]\n').objects
+    assert (str(body["deep"]), body["more"]) == (deep, ["a\xa0b", "\0", "=", "1e999"])
+
+
+def test_values_that_powershell_wrote_are_no_change(checkout):
+    before = recorded(checkout, CHART)
+    (checkout / "values.yaml").write_bytes("a: 1\r\n".encode("utf-16"))
+    assert recorded(checkout, CHART) == before
 
 
 def test_a_plan_shows_what_differs_and_no_secret(tmp_path):

@@ -182,7 +182,7 @@ MISTAKES = [
     (
         kubernetes(JWT, apiServer={"extraArgs": {"oidc-client-id": "a"}}),
         "kubernetes.apiServer.extraArgs.oidc-client-id",
-        "cannot stand beside",
+        "conflicts with",
     ),
     (kubernetes(profile="strict"), "kubernetes.profile", "'cis'"),
     ({"monitoring": {"enabled": True, "port": 6443}}, "monitoring.port", "is taken"),

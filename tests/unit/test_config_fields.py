@@ -281,7 +281,7 @@ BEYOND_THE_SCHEMA = [
     (second_host(address="10.0.0.11"), "hosts[1].address", "host cp1"),
     (cluster(hosts="[{name: a, address: 10.0.0.1, roles: [etcd]}]"), "hosts", "role control-plane"),
     (cluster(hosts="[{name: a, address: 10.0.0.1, roles: [master]}]"), "hosts", "role etcd"),
-    (second_host(roles="[master]"), "endpoint", "more than one master"),
+    (second_host(roles="[master]"), "endpoint", "more than one control-plane node"),
     (cluster(endpoint="{address: 10.0.0.11}"), "endpoint.address", "host cp1"),
     (
         cluster(network="{services: 10.244.8.0/24}"),
@@ -306,7 +306,7 @@ BEYOND_THE_SCHEMA = [
     (second_host("taints: ['a:NoExecute']", roles="[etcd]"), "hosts[1].taints", "no kubelet"),
     (second_host("taints: ['a=b:NoExecute', {key: a, effect: NoExecute}]"), "hosts[1].taints[1]", "already"),
     (second_host("zone: a, labels: {topology.kubernetes.io/zone: b}"), "hosts[1].zone", "another zone"),
-    (second_host(ssh="{host: gate}"), "ssh.host", "Every host"),
+    (second_host(ssh="{host: gate}"), "ssh.host", "every host"),
     (flags("v: 1, --v: 2"), "etcd.extraArgs.--v", "already given"),
     (files("path: /a, content: x", "path: /a, content: y"), "etcd.files[1].path", "different content"),
     (files("path: /a, content: x", "path: /a, content: x, mode: 644"), "etcd.files[1].path", "mode"),
@@ -328,7 +328,7 @@ BEYOND_THE_SCHEMA = [
     (endpoints("http://e1", "https://e2"), "etcd.external.endpoints[1]", "one scheme"),
     (endpoints("http://e1:65536"), "etcd.external.endpoints[0]", "1 to 65535"),
     (endpoints("http://10.0.0.300"), "etcd.external.endpoints[0]", "IPv4"),
-    (endpoints("https://e1"), "etcd.external.ca", "authority"),
+    (endpoints("https://e1"), "etcd.external.ca", "the CA"),
     (cluster(etcd="{external: {endpoints: ['http://e1']}}"), "hosts[0].roles", "host cp1 cannot have the role etcd"),
     (external().replace("external", "extrenal"), "etcd.extrenal", "`external`?"),
     (external(beside="auxiliary: true"), "etcd.auxiliary", "does not run"),
@@ -351,7 +351,8 @@ BEYOND_THE_SCHEMA = [
     *((cluster(pki=f"{{leafLifetime: {time}}}"), "pki.leafLifetime", "1m to 3650d") for time in ("59s", "3651d")),
     (cluster(upgrade="{beforeDrain: [' ']}"), "upgrade.beforeDrain[0]", "empty"),
     (schedule("every day"), "backup.schedule", "systemd-analyze"),
-    (schedule("24:00"), "backup.schedule", "0 to 23"),
+    (schedule("02:30 Europe/Atlantis"), "backup.schedule", "time zone"),
+    (schedule("24:00"), "backup.schedule", "bad hour"),
 ]
 MISTAKES = BAD_FIELDS + BEYOND_THE_SCHEMA
 

@@ -78,8 +78,8 @@ def test_the_chain_may_follow_the_certificate_or_stand_apart(read, tmp_path, mon
 
 
 UNFIT = [
-    (issued(), "ca.cert", "not that of a CA"),
-    (issued(x509.BasicConstraints(ca=False, path_length=None)), "ca.cert", "not that of a CA"),
+    (issued(), "ca.cert", "not a CA certificate"),
+    (issued(x509.BasicConstraints(ca=False, path_length=None)), "ca.cert", "not a CA certificate"),
     (issued(IS_CA, x509.KeyUsage(True, *[False] * 8)), "ca.cert", "keyCertSign"),
     (issued(IS_CA, x509.ExtendedKeyUsage([SERVERS])), "ca.cert", "clientAuth"),
     (issued(IS_CA, key=rsa.generate_private_key(65537, 1024)), "ca.cert", "too short"),

@@ -71,14 +71,10 @@ SAME_FILE = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "utf-8 with a mark": CLEAN.encode("utf-8-sig"),
-    **{
-        f"{encoding}{' with a mark' * len(mark)}": (mark + CLEAN.replace("\n", "\r\n")).encode(encoding)
-        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-        for mark in ("", "\ufeff")
-    },
+    **{name: ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(name) for name in ("utf-16-le", "utf-16-be")},
     "document markers": f"%YAML 1.1\n---\n{CLEAN}...\n",
     "a final separator": f"{CLEAN}---\n# end\n",
-    "json": json.dumps(YAML(typ="safe").load(CLEAN), indent=2),
+    "json": json.dumps(YAML(typ="safe").load(CLEAN), indent=2, ensure_ascii=False),
     "aliases": CLEAN.replace("[worker]", "&r [worker]", 1).replace("[worker], zone: a}\ne", "*r, zone: a}\ne"),
     "a merge key": CLEAN.replace("{name: w1", "&w {name: w1").replace(
         "22, roles: [worker], zone: a", "22, <<: [*w, {zone: b}]"
@@ -99,16 +95,20 @@ def nested_aliases(first):
 UNREADABLE = {
     "empty": ("", 1, "empty"),
     "only comments": ("# soon\n---\n", 1, "empty"),
-    "a list": ("- a\n", 1, "holds a list"),
+    "a list": ("- a\n", 1, "contains a list"),
     "duplicate key": (CLEAN + "name: test\n", 16, "already on line 3"),
-    "second document": (CLEAN + "---\n" + CLEAN, 16, "second YAML document"),
+    "second document": (CLEAN + "---\n" + CLEAN, 17, "second YAML document"),
     "tab": (CLEAN.replace("  version", "\tversion"), 5, "tab"),
     "tab after the colon": (CLEAN.replace("name: prod", "name:\tprod"), 3, "tab"),
     "no-break indentation": (CLEAN.replace("  version", "\xa0\xa0version"), 5, "no-break"),
-    "no-break after the colon": (CLEAN.replace("name: prod", "name:\xa0prod"), 3, "no-break"),
-    "typographic quotes": (CLEAN.replace("prod", "\u201cprod\u201d"), 3, "typographic"),
-    "markdown fence": (f"```yaml\n{CLEAN}```\n", 1, "Markdown"),
+    "no-break after the colon": (CLEAN.replace("name: prod", "name:\xa0prod"), 3, "plain space"),
+    "typographic quotes": (CLEAN.replace("prod", "\u201cprod\u201d"), 3, "DNS label"),
+    "markdown fence": (f"```yaml\n{CLEAN}```\n", 1, "not YAML"),
     "latin-1": (CLEAN.encode("latin-1", "ignore"), 14, "UTF-8"),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-be", "ignore")[:200], 1, "UTF-8"),
+    "utf-32": (CLEAN.encode("utf-32"), 1, "UTF-8"),
+    "nul in utf-16": (CLEAN.replace("w2", "w\0").encode("utf-16"), 9, "NUL"),
+    "surrogate escapes": (CLEAN + 'ssh: {identityFile: "\\ud83d\\udea2"}', 16, "the character itself"),
     "nul": (CLEAN.replace("prod", "pr\0d"), 3, "NUL"),
     "open quote": (CLEAN.replace("prod", "'prod"), 3, "never closed"),
     "open bracket": (CLEAN.replace("etcd]", "etcd"), 7, "not closed"),

@@ -43,7 +43,7 @@ def test_the_ranges_order_decides_a_nodes_and_the_endpoint_has_its_own(tmp_path)
         ('[192.0.2.11, "2001:db8::11"]', "192.0.2.11", "hosts[0].address", "no IPv6 address"),
         ('"2001:db8::21"', "192.0.2.22", "hosts[1].address", "not a dual-stack pair"),
         ("2001:db8::21", "2001:db8::11", "hosts[1].address", "already the address of host cp1"),
-        ("2001:db8::21", "fe80::21", "hosts[1].address", "cannot be given"),
+        ("2001:db8::21", "fe80::21", "hosts[1].address", "cannot reach"),
         ("2001:db8::21", "2001:db8::21/64", "hosts[1].address", "not an IPv6 address"),
         ("2001:db8::21", "fd00:244::21", "hosts[1].address", "overlap"),
         ('[10.96.0.0/16, "fd00:96::/112"]', "10.96.0.0/16", "network.services", "Only one"),

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from keelwright.cli import app
-from keelwright.config import load, yaml_tree
+from keelwright.config import load
 from keelwright.errors import InputError
 from keelwright.importers import Choices, from_kubeadm, writing
-from keelwright.importers.findings import Findings, SourceError
 from keelwright.importers.machines import Machine, give_valid_names
-from keelwright.model.spec.syntax.scalars import json_value
+from keelwright.importers.source import Findings, SourceError
+from keelwright.model import yaml_loader
 from keelwright.model.spec.syntax.values import host_name
 from keelwright.model.state.record import Trust
 from tests.contract.awkward import awkward_text, seeded
@@ -215,7 +215,7 @@ def test_options_supply_hosts_and_win_over_the_file():
     assert [host.name for host in spec.etcd_hosts] == ["w1"]
 
 
-def test_a_lone_master_becomes_the_endpoint_to_keep_its_names():
+def test_a_single_control_plane_node_becomes_the_endpoint_to_keep_its_names():
     spec = loaded(imported(KUBEADM + "  certSANs: [k8s.example.com]\n").text)
     assert (spec.main_endpoint, spec.vip, spec.endpoint.names) == (("192.0.2.11", 6443), None, ("k8s.example.com",))
 
@@ -292,10 +292,9 @@ LOOKALIKES = ["no", "010", "1e3", "null", "~", "12:30", "0x1f", "1_000", "-", "a
 @given(st.just(LOOKALIKES) | st.lists(awkward_text, max_size=3))
 def test_any_setting_comes_back_from_the_printed_file_unchanged(texts):
     setting, text = {text: [text, {"plain": text}, [text]] for text in texts}, "".join(texts)
-    tree, mistakes = yaml_tree.parse(
-        writing.comments(text, {"Assumed": [writing.printable(text)]}) + writing.as_yaml(setting)
-    )
-    assert (json_value(tree.plain()), mistakes) == (setting, [])
+    printed = writing.comments(text, {"Assumed": [writing.printable(text)]}) + writing.as_yaml(setting)
+    tree, errors = yaml_loader.parse_one(printed, yaml_loader.CLUSTER_FILE)
+    assert (tree.plain(typed=True), errors) == (setting, [])
 
 
 @seeded(50)

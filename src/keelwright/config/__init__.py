@@ -1,4 +1,4 @@
-"""The cluster file: reading and checking one, describing the format, and writing a first one."""
+"""Loads and validates the cluster file, and writes its JSON Schema and the starter file."""
 
 from keelwright.config.loader import load
 from keelwright.config.schema import json_schema

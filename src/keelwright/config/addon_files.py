@@ -1,4 +1,4 @@
-"""Reading the charts, values and manifests that `addons` names. Only commands that may install them do."""
+"""Reads the charts, values and manifests that `addons` names. Only commands that may install them need this."""
 
 import json
 import os
@@ -7,18 +7,17 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from keelwright.config import encoding
-from keelwright.config.local_files import read_bytes
-from keelwright.config.mistake import UnreadableError
+from keelwright.config.local_files import FileReader
 from keelwright.errors import InputError
 from keelwright.model.spec.addons import Addon, addons_in
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.spec.syntax.scalars import FieldError
 from keelwright.model.state.addons import ARCHIVE, Contents, Text
+from keelwright.model.yaml_loader import YamlError, decode
 
-MOST_MEGABYTES = 20
+_MAX_MEGABYTES = 20
 _SUFFIXES = (".yaml", ".yml", ".json")
-# They differ from one checkout to the next.
+# These differ between checkouts.
 _NEVER_IN_A_CHART = (".git", ".DS_Store")
 _GZIP = b"\x1f\x8b"
 
@@ -30,7 +29,7 @@ def read_addons(spec: ClusterSpec) -> dict[str, Contents]:
 
 class _Reader:
     def __init__(self, addon: Addon) -> None:
-        self._addon, self._room = addon, MOST_MEGABYTES << 20
+        self._addon, self._bytes = addon, FileReader(_MAX_MEGABYTES).read
 
     def contents(self) -> Contents:
         addon = self._addon
@@ -54,34 +53,27 @@ class _Reader:
         except FieldError as error:
             raise InputError(f"{place}: {error.message}", error.remedy) from None
         except OSError as error:
-            raise InputError(f"{place}: Cannot read {error.filename}: {error.strerror}.", "Mend that.") from None
+            raise InputError(f"{place}: Cannot read {error.filename}: {error.strerror}.", "Make it readable.") from None
 
     def _chart(self, path: Path) -> dict[str, bytes]:
         remedy = "Name the folder that holds Chart.yaml, or an archive from `helm package`."
         if not path.is_dir():
             if not (archive := self._bytes(path)).startswith(_GZIP):
-                raise FieldError(f"{path} is not a chart's archive.", remedy)
+                raise FieldError(f"{path} is not a chart archive.", remedy)
             return {ARCHIVE: archive}
         if not (path / "Chart.yaml").exists():
             raise FieldError(f"{path} has no Chart.yaml.", remedy)
         ignore = path / ".helmignore"
         lines = self._text(ignore).content.splitlines() if ignore.exists() else []
-        # What this misses, helm leaves out by itself. It would only count as a change.
+        # Helm applies .helmignore itself too, so a file that these rules miss only counts as a change.
         rules = [*_NEVER_IN_A_CHART, *(line for line in map(str.strip, lines) if line and line[0] not in "#!")]
         return {file.relative_to(path).as_posix(): self._bytes(file) for file in _files_below(path, rules)}
 
     def _text(self, path: Path) -> Text:
         try:
-            return Text(str(path), encoding.decode(self._bytes(path)))
-        except UnreadableError as error:
-            raise FieldError(f"{path}:{error.mistake.line}: {error.mistake.message}", error.mistake.remedy) from None
-
-    def _bytes(self, path: Path) -> bytes:
-        saved = read_bytes(path, self._room + 1, str(path))
-        self._room -= len(saved)
-        if self._room < 0:
-            raise FieldError(f"With {path}, its files come to more than {MOST_MEGABYTES} MB.", "Split the add-on.")
-        return saved
+            return Text(str(path), decode(self._bytes(path)))
+        except YamlError as error:
+            raise FieldError(f"{path}:{error.line}: {error.message}", error.remedy) from None
 
 
 def _manifest_files(path: Path) -> list[Path]:
@@ -94,7 +86,7 @@ def _manifest_files(path: Path) -> list[Path]:
 
 
 def _files_below(root: Path, ignored: list[str]) -> Iterator[Path]:
-    """By name. Links are followed, as helm follows them."""
+    """Sorted by name. Links are followed, as Helm follows them."""
 
     def walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := folder.resolve()) in above:

@@ -1,12 +1,14 @@
-"""A view of a file that may be wrong in places, for checks that need only some of its fields."""
+"""A cluster file that is not validated yet, and its mistakes. Checks read it, so that all are reported at once."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from keelwright.config.mistake import Mistake
 from keelwright.model.spec.syntax.scalars import FieldError, Location
+from keelwright.model.spec.syntax.values import ENV_NAME
 
+_SECRET_FIELDS = ("content", "key", "accessKeyId", "secretAccessKey", "values", "password")
 T = TypeVar("T")
 
 # Unknown is not absent: a field that is misspelt, or lies under a broken one, does not take its default.
@@ -16,8 +18,38 @@ _COMPONENTS = ("apiServer", "controllerManager", "scheduler", "kubelet", "proxy"
 
 
 @dataclass(frozen=True)
+class Mistake:
+    """`hide_key` leaves the last key of `at` out of the message, because it may be part of a secret."""
+
+    at: Location
+    message: str
+    remedy: str
+    hide_key: bool = False
+
+    @property
+    def field(self) -> str:
+        return field_path(self.at[:-1] if self.hide_key else self.at)
+
+
+def field_path(at: Location) -> str:
+    """Such as `hosts[2].address`. It stops where a typo may have turned a secret into a key."""
+    path = ""
+    for index, step in enumerate(at):
+        above = at[:index]
+        if (above and above[-1] in _SECRET_FIELDS) or above[-2:-1] == ("env",):
+            break
+        if isinstance(step, int):
+            path += f"[{step}]"
+        elif re.fullmatch(ENV_NAME if above[-1:] == ("env",) else r"[-\w./]+", step) and len(step) <= 128:
+            path += f".{step}" if path else step
+        else:
+            break
+    return path
+
+
+@dataclass(frozen=True)
 class Draft:
-    """One place in the file, whether or not anything was written there."""
+    """One field of the file, whether or not it is set."""
 
     written: Any
     at: Location = ()
@@ -43,7 +75,7 @@ class Draft:
         return list(self.written) if isinstance(self.written, dict) else []
 
     def read(self, syntax: Callable[[object], T], default: T | None = None) -> T | None:
-        """The value, or None if it is not valid. Saying why not is the business of the field's own check."""
+        """The value, or None if it is not valid. The model's validation reports why."""
         if self.absent:
             return default
         try:

@@ -1,15 +1,15 @@
-"""Pydantic's findings as causes and remedies."""
+"""Turns Pydantic's validation errors into causes and remedies."""
 
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from keelwright.config.mistake import Mistake
-from keelwright.model.spec.cluster import ClusterSpec, Section
-from keelwright.model.spec.syntax.scalars import FieldError, Location, kind_of
+from keelwright.config.draft import Mistake
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.section import Section
+from keelwright.model.spec.syntax.scalars import FieldError, Location, kind_of, nearest
 
 _MAPPING = ("a mapping", "Write `key: value` entries, indented below it or in {braces}.")
 _SHAPES = {
@@ -24,13 +24,13 @@ def explain(error: ValidationError) -> tuple[list[Mistake], set[Location]]:
     """The mistakes, and the fields that misspelt keys were probably meant to be."""
     details = error.errors(include_url=False)
     meant = {
-        (*detail["loc"][:-1], nearest)
+        (*detail["loc"][:-1], name)
         for detail in details
-        if detail["type"] == "extra_forbidden" and (nearest := _nearest(detail["loc"]))
+        if detail["type"] == "extra_forbidden" and (name := _nearest(detail["loc"]))
     }
     # A required field that is misspelt is one mistake, not two.
-    told = (detail for detail in details if detail["type"] != "missing" or detail["loc"] not in meant)
-    return [_mistake(detail) for detail in told], meant
+    reported = (detail for detail in details if detail["type"] != "missing" or detail["loc"] not in meant)
+    return [_mistake(detail) for detail in reported], meant
 
 
 def _mistake(detail: ErrorDetails) -> Mistake:
@@ -56,8 +56,8 @@ def _mistake(detail: ErrorDetails) -> Mistake:
 
 
 def _unknown_field(at: Location, *, has_value: bool) -> Mistake:
-    if nearest := _nearest(at):
-        return Mistake(at, "Unknown field.", f"Did you mean `{nearest}`?")
+    if meant := _nearest(at):
+        return Mistake(at, "Unknown field.", f"Did you mean `{meant}`?")
     remedy = f"Remove it or check its indentation. The fields here are: {', '.join(_names(at[:-1]))}."
     if ":" in str(at[-1]):
         remedy = "Put a space after the colon."
@@ -68,15 +68,14 @@ def _unknown_field(at: Location, *, has_value: bool) -> Mistake:
     return Mistake(at, "Unknown field.", remedy, hide_key=may_be_secret)
 
 
-def _nearest(at: Location) -> str | None:
-    return _closest(str(at[-1])[:64], _names(at[:-1]))
-
-
+# Cached, because a file with many hosts repeats the same typo.
 @lru_cache(maxsize=256)
 def _closest(key: str, names: tuple[str, ...]) -> str | None:
-    folded = {name.lower(): name for name in names}
-    matches = [] if ":" in key else get_close_matches(key.lower(), folded, n=1, cutoff=0.7)
-    return folded[matches[0]] if matches else None
+    return None if ":" in key else nearest(key, names, 0.7)
+
+
+def _nearest(at: Location) -> str | None:
+    return _closest(str(at[-1])[:64], _names(at[:-1]))
 
 
 def _names(at: Location) -> tuple[str, ...]:

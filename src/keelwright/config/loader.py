@@ -1,71 +1,47 @@
-"""From a path to a `ClusterSpec`, or to everything that is wrong with the file."""
+"""Loads a cluster file into a `ClusterSpec`, or reports everything that is wrong with it."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from keelwright.config import credentials, encoding, field_errors, jumps, limits, local_files, yaml_tree
-from keelwright.config.checks import (
-    addons,
-    backup,
-    certificates,
-    company,
-    components,
-    dual_stack,
-    etcd,
-    hosts,
-    network,
-    provider,
-    releases,
-)
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake, UnreadableError
+from keelwright.config import field_errors, local_files
+from keelwright.config.checks import artifacts, backup, certificates, company, components, hosts, network, provider
+from keelwright.config.draft import Draft, Mistake, field_path
 from keelwright.errors import ClusterFileError, InputError, Problem
-from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.cluster import MAX_HOSTS, ClusterSpec
 from keelwright.model.spec.syntax.scalars import kind_of
+from keelwright.model.yaml_loader import CLUSTER_FILE, Node, YamlError, parse_one
 
-_RULES = (
-    hosts.check,
-    network.check,
-    provider.check,
-    dual_stack.check,
-    company.check,
-    components.check,
-    components.check_static_pods,
-    releases.check_digests,
-    etcd.check,
-    certificates.check,
-    backup.check,
-    addons.check,
-    releases.check_minors,
-)
+_CHECKS = (hosts, network, provider, company, components, certificates, backup, artifacts)
+_MAX_BYTES = CLUSTER_FILE.megabytes << 20
 
 
 def load(path: Path) -> ClusterSpec:
-    """Reads and checks a cluster file. The result needs no other file but the SSH keys, named in full.
+    """Reads and validates a cluster file. The result refers to no local file but SSH keys, by absolute paths.
 
     Raises `ClusterFileError` with all of its mistakes, or `InputError` if it cannot be opened.
     """
-    saved, folder = _read(path)
     try:
-        tree, mistakes = _parse(saved)
-    except UnreadableError as error:
-        raise _report(path, yaml_tree.Node(1, None), [error.mistake]) from None
-
-    spec, wrong = check(tree.plain(), folder)
-    if spec is None or mistakes or wrong:
-        raise _report(path, tree, mistakes + wrong)
+        tree, errors = _parse(_read(path))
+    except YamlError as error:
+        raise ClusterFileError([_problem(path, error)]) from None
+    spec, mistakes = check(tree.plain(), path.absolute().parent)
+    problems = [_problem(path, error) for error in errors]
+    problems += (Problem(str(path), tree.line_of(each.at), each.field, each.message, each.remedy) for each in mistakes)
+    if spec is None or problems:
+        raise ClusterFileError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line))
     return spec
 
 
 def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mistake]]:
-    """Applies every rule to a file's values, which it edits. The spec is good only if there is no mistake."""
+    """Applies every rule to a file's values, which it edits. Use the spec only if there is no mistake."""
     file = Draft(written)
-    jumps.put_in_lists(file)
-    mistakes = list(local_files.inline_sources(file, folder))
-    mistakes += local_files.resolve_paths(file, folder)
-    not_inlined = {mistake.at: mistake for mistake in credentials.inline(file, folder)}
+    # A single jump host may be written without a list. The code below looks for it in one.
+    for owner in (file, *file["hosts"].items()):
+        if isinstance((jump := owner["ssh"]["jump"]).written, dict):
+            file.put(jump.at, [jump.written])
+    mistakes = [*local_files.inline_sources(file, folder), *local_files.resolve_paths(file, folder)]
+    not_inlined = {mistake.at: mistake for mistake in local_files.inline_credentials(file, folder)}
     mistakes += not_inlined.values()
     spec = None
     try:
@@ -75,15 +51,13 @@ def check(written: object, folder: Path) -> tuple[ClusterSpec | None, list[Mista
         mistakes += (mistake for mistake in field_mistakes if mistake.at not in not_inlined)
         for at in misspelt:
             file.mark_unknown(at)
-    for rules in _RULES:
-        mistakes += rules(file)
-    return spec, mistakes
+    return spec, mistakes + [mistake for module in _CHECKS for mistake in module.check(file)]
 
 
-def _read(path: Path) -> tuple[bytes, Path]:
+def _read(path: Path) -> bytes:
     try:
-        with path.open("rb") as stream:
-            return stream.read(limits.MAX_BYTES + 1), path.absolute().parent
+        with path.absolute().open("rb") as stream:
+            return stream.read(_MAX_BYTES + 1)
     except FileNotFoundError:
         remedy = "Name the cluster file with -f, or write one with `keelwright init`."
         raise InputError(f"{path} does not exist.", remedy) from None
@@ -92,20 +66,18 @@ def _read(path: Path) -> tuple[bytes, Path]:
         raise InputError(f"Cannot read {path}: {cause}.", "Name a readable cluster file with -f.") from None
 
 
-def _parse(saved: bytes) -> tuple[yaml_tree.Node, list[Mistake]]:
-    if len(saved) > limits.MAX_BYTES:
-        message = f"The file is larger than {limits.MAX_MEGABYTES} MB."
-        raise UnreadableError(1, message, "Check that it is the cluster file.")
-    tree, mistakes = yaml_tree.parse(encoding.decode(saved))
+def _parse(saved: bytes) -> tuple[Node, list[YamlError]]:
+    if len(saved) > _MAX_BYTES:
+        raise YamlError(1, f"The file is larger than {CLUSTER_FILE.megabytes} MB.", "Check that it is the right file.")
+    tree, errors = parse_one(saved, CLUSTER_FILE)
     if not isinstance(tree.value, dict):
-        message = f"The file holds {kind_of(tree.value)}, not the fields of a cluster."
-        raise UnreadableError(tree.line, message, "`keelwright init` writes one to start from.")
-    return tree, mistakes
+        cause = "is empty" if tree.value is None else f"contains {kind_of(tree.value)}, not the fields of a cluster"
+        raise YamlError(tree.line, f"The file {cause}.", "`keelwright init` writes one to start from.")
+    if (listed := tree.value.get("hosts")) and isinstance(listed.value, list) and len(listed.value) > MAX_HOSTS:
+        message = f"There are more than {MAX_HOSTS:,} hosts."
+        raise YamlError(listed.value[MAX_HOSTS].line, message, "Split the cluster.", ("hosts",))
+    return tree, errors
 
 
-def _report(path: Path, tree: yaml_tree.Node, mistakes: Iterable[Mistake]) -> ClusterFileError:
-    problems = dict.fromkeys(
-        Problem(str(path), each.line or tree.line_of(each.at), each.field, each.message, each.remedy)
-        for each in mistakes
-    )
-    return ClusterFileError(sorted(problems, key=lambda problem: problem.line))
+def _problem(path: Path, error: YamlError) -> Problem:
+    return Problem(str(path), error.line, field_path(error.within), error.message, error.remedy)

@@ -1,70 +1,127 @@
-"""The files on the workstation that a cluster file points to."""
+"""Resolves the cluster file's references to the workstation's files and environment.
 
+Their text is copied in, so that the recorded cluster file is complete on any other workstation.
+"""
+
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from keelwright.config import limits, marked
-from keelwright.config.draft import Draft, extra_files
-from keelwright.config.mistake import Mistake
+from keelwright.config.draft import Draft, Mistake, extra_files
+from keelwright.config.schema import marked_fields
 from keelwright.model.spec.fields import Local
-from keelwright.model.spec.syntax.scalars import FieldError
-from keelwright.model.spec.syntax.values import local_path
+from keelwright.model.spec.syntax.credentials import is_pem_text
+from keelwright.model.spec.syntax.scalars import FieldError, matching
+from keelwright.model.spec.syntax.values import ENV_NAME, local_path
+from keelwright.model.yaml_loader import CLUSTER_FILE, YamlError, decode
+
+_MAX_CREDENTIAL_BYTES = 1 << 20
+
+
+class FileReader:
+    """Reads regular files, up to a limit on their total size."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._megabytes, self._room = megabytes, megabytes << 20
+
+    def read(self, path: Path) -> bytes:
+        saved = _read(path, self._room + 1, str(path))
+        if len(saved) > self._room:
+            message = f"With {path}, the files total more than {self._megabytes} MB."
+            raise FieldError(message, "Put large files on the hosts by other means, or split the add-on.")
+        self._room -= len(saved)
+        return saved
 
 
 def inline_sources(file: Draft, folder: Path) -> Iterator[Mistake]:
-    """Replaces each `source` with its `content`, so that the recorded file stands on its own."""
-    room = limits.MAX_BYTES
+    """Replaces each `source` with its `content`, byte for byte."""
+    reader = FileReader(CLUSTER_FILE.megabytes)
     for entry in (*extra_files(file), *file["staticPods"].items()):
-        source = entry["source"].read(local_path)
-        if source is None or not entry["content"].absent:
-            continue
-        try:
-            content = _read_text(absolute(source, folder), room)
-        except FieldError as error:
-            yield entry["source"].mistake(error.message, error.remedy)
-        else:
-            room -= len(content.encode())
-            entry.written["content"] = content
-            del entry.written["source"]
+        if (source := entry["source"].read(local_path)) and entry["content"].absent:
+            try:
+                entry.written["content"] = _source_text(reader, _absolute(source, folder))
+                del entry.written["source"]
+            except FieldError as error:
+                yield entry["source"].mistake(error.message, error.remedy)
 
 
 def resolve_paths(file: Draft, folder: Path) -> Iterator[Mistake]:
-    for field in marked.places(file, Local.PATH):
-        if (written := field.read(local_path)) is None:
-            continue
-        try:
-            file.put(field.at, str(absolute(written, folder)))
-        except FieldError as error:
-            yield field.mistake(error.message, error.remedy)
+    for field in marked_fields(file, Local.PATH):
+        if written := field.read(local_path):
+            try:
+                file.put(field.at, str(_absolute(written, folder)))
+            except FieldError as error:
+                yield field.mistake(error.message, error.remedy)
 
 
-def absolute(written: str, folder: Path) -> Path:
+def inline_credentials(file: Draft, folder: Path) -> Iterator[Mistake]:
+    """Replaces each {env: NAME}, {file: PATH} and path of a PEM file with the text that it names."""
+    for mark in (Local.PEM, Local.SECRET):
+        for field in marked_fields(file, mark):
+            written = field.written
+            if mark is Local.PEM and isinstance(written, str) and not is_pem_text(written):
+                written = {"file": written.strip()}
+            if isinstance(written, dict):
+                try:
+                    file.put(field.at, _credential(written, folder))
+                except FieldError as error:
+                    yield field.mistake(error.message, error.remedy)
+
+
+def _credential(reference: dict[str, object], folder: Path) -> str:
+    if list(reference) == ["env"]:
+        return _from_environment(reference["env"])
+    if list(reference) == ["file"]:
+        return _from_file(_absolute(local_path(reference["file"]), folder))
+    raise FieldError("This mapping does not say where the value is.", "Write {env: NAME} or {file: PATH}.")
+
+
+def _from_environment(written: object) -> str:
+    message = "This is not the name of an environment variable."
+    name = matching(written, ENV_NAME, message, "Write the name alone, without a '$'.")
+    if not (found := os.environ.get(name, "")).strip():
+        state = "empty" if name in os.environ else "not set"
+        raise FieldError(f"The environment variable {name} is {state}.", "Export it, or write {file: PATH}.")
+    return found
+
+
+def _from_file(path: Path) -> str:
+    # The path is not shown, because the user may have written the credential itself in its place.
+    saved = _read(path, _MAX_CREDENTIAL_BYTES + 1, "the file that this names")
+    remedy = "Name a UTF-8 text file that contains the credential. `openssl` converts DER and PKCS #12 to PEM."
+    if len(saved) > _MAX_CREDENTIAL_BYTES:
+        raise FieldError("The file that this names is too large for a credential.", remedy)
+    try:
+        found = decode(saved)
+    except YamlError:
+        raise FieldError("The file that this names is not text.", remedy) from None
+    if not found.strip():
+        raise FieldError("The file that this names is empty.", remedy)
+    return found
+
+
+def _source_text(reader: FileReader, path: Path) -> str:
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := reader.read(path).decode()):
+            return text
+    raise FieldError(f"{path} is not UTF-8 text.", "Save it as UTF-8. Binary files are not supported.")
+
+
+def _absolute(written: str, folder: Path) -> Path:
     try:
         return folder / Path(written).expanduser()
     except RuntimeError:
-        raise FieldError("The home folder that '~' stands for is unknown.", "Write the full path.") from None
+        raise FieldError("The home folder that '~' refers to is unknown.", "Write the full path.") from None
 
 
-def read_bytes(path: Path, most: int, shown_as: str) -> bytes:
+def _read(path: Path, limit: int, shown_as: str) -> bytes:
     remedy = "Name a readable file. A relative path starts at the cluster file's folder."
     try:
-        # Opening a pipe would wait for ever.
+        # Opening a pipe would block.
         if path.exists() and not path.is_file():
             raise FieldError(f"Cannot read {shown_as}: it is not a regular file.", remedy)
         with path.open("rb") as stream:
-            return stream.read(most)
+            return stream.read(limit)
     except OSError as error:
         raise FieldError(f"Cannot read {shown_as}: {error.strerror}.", remedy) from None
-
-
-def _read_text(path: Path, room: int) -> str:
-    saved = read_bytes(path, room + 1, str(path))
-    if len(saved) > room:
-        message = f"With {path}, the source files come to more than {limits.MAX_MEGABYTES} MB."
-        raise FieldError(message, "Put large files on the hosts by other means.")
-    try:
-        if b"\0" not in saved:
-            return saved.decode()
-    except UnicodeDecodeError:
-        pass
-    raise FieldError(f"{path} is not UTF-8 text.", "Save it as UTF-8. Binary files are not supported.")

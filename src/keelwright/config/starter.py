@@ -36,15 +36,15 @@ kubernetes:
   #   config:
   #     maxPods: 150
 
-# Clients reach the API here: a free address in the masters' subnet, which moves among them.
-# With a balancer of your own, give its address and the mode external.
+# The API endpoint: a free address in the control-plane nodes' subnet, which they share as a VIP.
+# If you have your own load balancer, give its address and set the mode to external.
 endpoint:
   address: 192.0.2.10
   # mode: vip
   # port: 6443
   # names: [k8s.example.com]
 
-# What is not set here comes from ~/.ssh/config and the agent.
+# Anything that is not set here comes from ~/.ssh/config and the SSH agent.
 # A user other than root needs sudo.
 # ssh:
 #   user: ops
@@ -52,7 +52,7 @@ endpoint:
 #   identityFile: ~/.ssh/id_ed25519
 #   jump: ops@gate.example.com
 
-# Three etcd hosts survive the loss of one. To run workloads on a master, add the worker role.
+# Three etcd members survive the loss of one. To run workloads on a control-plane node, add the worker role.
 hosts:
   - {name: cp1, address: 192.0.2.11, roles: [control-plane, etcd]}
   - {name: cp2, address: 192.0.2.12, roles: [control-plane, etcd]}
@@ -70,24 +70,24 @@ hosts:
 #   services: 10.96.0.0/12
 #   cni: builtin
 
-# For an etcd that others run, give no host the role, and set `external` below in place of the rest.
+# To use an external etcd cluster, give no host the etcd role, and set only `external` below.
 # It takes `endpoints`, a list of URLs, and `ca`, `cert` and `key`, each a path or PEM text.
 # etcd:
 #   version: $etcd
-#   # With one etcd host: two extra members, so that its own can restart without an outage.
+#   # With a single etcd host, run two extra members on it, so that etcd restarts without an outage.
 #   auxiliary: true
 #   extraArgs:
 #     quota-backend-bytes: 4294967296
 
-# Each master takes a backup daily, or at a systemd calendar event. A backup holds every key.
-# So any other folder than this one needs age or SSH public keys under `recipients`.
-# An s3://BUCKET/PREFIX needs those, and `s3: {accessKeyId: {env: NAME}, secretAccessKey: {file: PATH}}`.
+# Each control-plane node takes a backup daily, or at a systemd calendar event. A backup contains every key.
+# So a backup in any other folder must be encrypted: list age or SSH public keys under `recipients`.
+# An s3://BUCKET/PREFIX also needs `s3: {accessKeyId: {env: NAME}, secretAccessKey: {file: PATH}}`.
 # backup:
 #   to: /var/lib/keelwright/backups
 #   schedule: "02:30"
 #   keep: 7
 
-# The workstation downloads each project's own releases and sends them to the hosts, which need no internet.
+# The workstation downloads the upstream releases and uploads them to the hosts, which need no internet.
 # artifacts:
 #   mirror: https://mirror.example.com/kubernetes
 #   deadline: 10m
@@ -100,7 +100,7 @@ hosts:
 #   beforeDrain: [./silence-alerts.sh]
 #   afterReady: [./smoke-test.sh]
 
-# To sign with a corporate intermediate, add `ca: {cert: PATH, key: PATH}`.
+# To sign with your own intermediate CA, add `ca: {cert: PATH, key: PATH}`.
 # pki:
 #   leafLifetime: 90d
 """)

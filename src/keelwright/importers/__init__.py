@@ -1,4 +1,4 @@
-"""Cluster files from the files of other tools. No secret is copied, no template evaluated and no host asked."""
+"""Builds cluster files from other tools' files, without copying secrets, evaluating templates or contacting hosts."""
 
 from keelwright.importers.ansible import from_ansible
 from keelwright.importers.choices import Choices

@@ -1,4 +1,4 @@
-"""What the command line says, which wins over the files."""
+"""The command-line options of an import, which override the imported files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from keelwright.importers import syntax
-from keelwright.importers.findings import Findings, some
+from keelwright.importers.source import Findings, some
 from keelwright.model.spec.cluster import Role
 
-_LONGEST_NAME = 63
+_MAX_NAME = 63
 
 
 @dataclass
@@ -32,13 +32,13 @@ class Machine:
 
 
 def give_valid_names(machines: list[Machine], findings: Findings) -> None:
-    """A name that is valid already never yields to one that had to be changed."""
+    """A name that is already valid is kept. A changed name gets a number if it collides."""
     desired = [_node_name(machine.name) for machine in machines]
     taken = {name for name, machine in zip(desired, machines, strict=True) if name == machine.name}
     changes = []
     for name, machine in zip(desired, machines, strict=True):
         if name != machine.name:
-            numbered = (f"{name[: _LONGEST_NAME - 6].rstrip('-.')}-{number}" for number in count(2))
+            numbered = (f"{name[: _MAX_NAME - 6].rstrip('-.')}-{number}" for number in count(2))
             free = next(each for each in numbered if each not in taken) if name in taken else name
             taken.add(free)
             changes.append(f"{machine.name} is {free}")
@@ -53,13 +53,13 @@ def _node_name(written: str) -> str:
     letters = "".join(each for each in unicodedata.normalize("NFKD", written) if not unicodedata.combining(each))
     labels = [label for part in letters.lower().split(".") if (label := re.sub("[^-a-z0-9]+", "-", part).strip("-"))]
     name = ".".join(labels) or "host"
-    return name if len(name) <= _LONGEST_NAME else labels[0][:_LONGEST_NAME].rstrip("-")
+    return name if len(name) <= _MAX_NAME else labels[0][:_MAX_NAME].rstrip("-")
 
 
 def stack_etcd(machines: list[Machine], findings: Findings) -> None:
     control_planes = [machine for machine in machines if Role.CONTROL_PLANE in machine.roles]
     if control_planes and not any(Role.ETCD in machine.roles for machine in machines):
-        findings.assumed.append("No host is named for etcd, so it runs on the masters.")
+        findings.assumed.append("No host is named for etcd, so it runs on the control-plane nodes.")
         for control_plane in control_planes:
             control_plane.roles.add(Role.ETCD)
 

@@ -8,8 +8,8 @@ from typing import Any
 from keelwright.config.loader import check
 from keelwright.importers import syntax, writing
 from keelwright.importers.choices import Choices
-from keelwright.importers.findings import Findings, some
 from keelwright.importers.machines import Machine, give_valid_names, stack_etcd, take_shared_ssh
+from keelwright.importers.source import Findings, some
 from keelwright.model.spec.cluster import Role
 
 _DEFAULT_NAME = "prod"
@@ -65,7 +65,7 @@ class Outline:
             return
         address, port = found
         if self.choices.endpoint_mode is None:
-            meaning = "a free address that the masters will share" if mode == "vip" else "already served, and stays so"
+            meaning = "a free address, which becomes the VIP" if mode == "vip" else "served by your load balancer"
             self.findings.assumed.append(f"The endpoint {address} is {meaning}. --endpoint-mode says otherwise.")
         self.put("endpoint.address", address)
         self.put("endpoint.port", port)
@@ -97,11 +97,11 @@ class Outline:
         return Imported(not missing, cluster, missing, assumed, left_out, text + writing.as_yaml(cluster))
 
     def _missing(self, cluster: dict[str, Any], host_remedy: str) -> list[str]:
-        """What `validate` would say, with the options that mend it."""
+        """What `validate` would say, with the options that fix it."""
         missing, without_address = [], []
         remedies = {
             "kubernetes.version": "Pass --kubernetes with a supported release, as x.y.z.",
-            "endpoint": "Pass --endpoint with a free address in the masters' subnet, or with your balancer's name.",
+            "endpoint": "Pass --endpoint with a free address for the VIP, or with your load balancer's name.",
         } | ({} if self.machines else {"hosts": host_remedy})
         for mistake in check(deepcopy(cluster), Path.cwd())[1]:
             match mistake.at:

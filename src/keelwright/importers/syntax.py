@@ -1,15 +1,15 @@
-"""The forms in which other tools write what the cluster file also has."""
+"""Parses other tools' notations for versions, addresses and ranges."""
 
 import re
 from ipaddress import IPv4Address
 
-from keelwright.importers.value import Value
+from keelwright.importers.source import Value
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import FieldError, text
 
 
 def release(value: object) -> str:
-    """One that is not supported passes, so that the rest of an old cluster's file can still be imported."""
+    """An unsupported version passes, so that the rest of an old cluster's file can still be imported."""
     written = text(value)
     if match := re.fullmatch(rf"({values.VERSION})(\+\w+|-[0-9.]+)?", written):
         return match[1].lstrip("vV")
@@ -64,3 +64,7 @@ def certificate_names(field: Value) -> list[str]:
         elif name := item.read(values.address_or_name):
             names.append(name)
     return names
+
+
+def is_cluster_name(written: str) -> bool:
+    return bool(re.fullmatch(values.DNS_LABEL, written)) and len(written) <= 32

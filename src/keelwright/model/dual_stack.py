@@ -1,4 +1,4 @@
-"""Addresses and ranges that may come as a pair, one of each family."""
+"""Addresses and ranges that may be a dual-stack pair of IPv4 and IPv6."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,8 +38,8 @@ class Pair(Generic[V4, V6]):
 
 Addresses = Pair[IPv4Address, IPv6Address]
 Ranges = Pair[IPv4Network, IPv6Network]
-# Without an IPv6 half, the other may also be a name.
-Entrances = Pair[str, IPv6Address]
+# Without an IPv6 address, `v4` may also be a DNS name.
+EndpointAddresses = Pair[str, IPv6Address]
 
 
 def is_v6(address: str) -> bool:
@@ -62,7 +62,7 @@ def ranges(value: object) -> Ranges:
     return _pair(value, values.address_range, _v6_range)
 
 
-def entrances(value: object) -> Entrances:
+def endpoint_addresses(value: object) -> EndpointAddresses:
     if isinstance(value, list):
         return _pair(value, lambda half: str(values.address(half)), _v6_address)
     return _pair(value, values.address_or_name, _v6_address)
@@ -96,7 +96,7 @@ def _v6_address(value: object) -> IPv6Address:
     except ValueError:
         raise FieldError("This is not an IPv6 address.", remedy) from None
     if parsed.scope_id or parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified or parsed.ipv4_mapped:
-        raise FieldError("Other machines cannot be given this IPv6 address.", "Give a global or a unique local one.")
+        raise FieldError("Other machines cannot reach this IPv6 address.", "Give a global or a unique local one.")
     return parsed
 
 
@@ -114,7 +114,7 @@ def _v6_range(value: object) -> IPv6Network:
 
 
 def node_prefix_v6(pods: Ranges, node_prefix: int) -> int:
-    """A /64 where the range allows it. There are at least as many as IPv4 has shares."""
+    """A /64 where the range allows it. There are at least as many node subnets as in IPv4."""
     assert pods.v6
     # The controller manager hands out at most 2**16.
     return pods.v6.prefixlen + max(node_prefix - pods.v4.prefixlen, min(64 - pods.v6.prefixlen, 16))

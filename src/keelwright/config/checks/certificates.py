@@ -1,4 +1,4 @@
-"""What lies inside the cluster file's certificates and keys."""
+"""Parses and checks the cluster file's certificates and keys."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -9,8 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake
+from keelwright.config.draft import Draft, Mistake
 from keelwright.model.spec.syntax import credentials as syntax
 
 _UNPARSABLE = (
@@ -21,9 +20,9 @@ _UNPARSABLE = (
     x509.DuplicateExtension,
     x509.UnsupportedGeneralNameType,
 )
-# Those that Go's TLS can use.
+# The curves that Go's TLS supports.
 _CURVES = (ec.SECP256R1, ec.SECP384R1, ec.SECP521R1)
-_FEWEST_RSA_BITS = 2048
+_MIN_RSA_BITS = 2048
 _TLS_USAGES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH}
 
 
@@ -42,14 +41,14 @@ def check(file: Draft) -> Iterator[Mistake]:
 
 
 def _intermediate(ca: Draft) -> Iterator[Mistake]:
-    """Dates are not judged: a cluster whose authority has expired needs its file in order to rotate it."""
+    """Expiry is not checked, because rotating an expired CA needs a cluster file that loads."""
     if not (own := _certificates(ca["cert"])):
         return
     if reason := _why_it_cannot_sign(own[0]):
         yield ca["cert"].mistake(
-            f"This certificate cannot sign the cluster's: {reason}.",
+            f"This certificate cannot sign the cluster's certificates: {reason}.",
             "Ask for a CA certificate for TLS servers and clients, with an EC key on P-256, P-384 or P-521, "
-            f"or an RSA key of at least {_FEWEST_RSA_BITS} bits.",
+            f"or an RSA key of at least {_MIN_RSA_BITS} bits.",
         )
     for index, (certificate, issuer) in enumerate(pairwise([*own, *_certificates(ca["chain"])]), 1):
         if certificate.issuer != issuer.subject:
@@ -63,18 +62,18 @@ def _intermediate(ca: Draft) -> Iterator[Mistake]:
 def _why_it_cannot_sign(certificate: x509.Certificate) -> str | None:
     extensions = [extension.value for extension in certificate.extensions]
     if not any(isinstance(each, x509.BasicConstraints) and each.ca for each in extensions):
-        return "it is not that of a CA"
+        return "it is not a CA certificate"
     for each in extensions:
         if isinstance(each, x509.KeyUsage) and not each.key_cert_sign:
             return "its key usage lacks keyCertSign"
-        # Go holds every certificate in a chain to the extended usages of its issuers.
+        # Go limits every certificate in a chain to the extended key usages of its issuers.
         if isinstance(each, x509.ExtendedKeyUsage) and not (
             ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE in each or _TLS_USAGES.issubset(each)
         ):
             return "its extended key usage lacks serverAuth or clientAuth"
     key = certificate.public_key()
     if isinstance(key, rsa.RSAPublicKey):
-        return None if key.key_size >= _FEWEST_RSA_BITS else "its RSA key is too short"
+        return None if key.key_size >= _MIN_RSA_BITS else "its RSA key is too short"
     if isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, _CURVES):
         return None
     return "its type of key is not supported"

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from keelwright.config.checks.certificates import pair_mistakes, unparsable_certificates
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake
+from keelwright.config.draft import Draft, Mistake
 from keelwright.model import ports
+from keelwright.model.spec import company as syntax
 from keelwright.model.spec.cluster import Network
 from keelwright.model.spec.operations import Monitoring
-from keelwright.model.spec.syntax import company as syntax
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import boolean, text
 
@@ -27,7 +26,7 @@ def _registries(entries: list[Draft]) -> Iterator[Mistake]:
         yield from unparsable_certificates(entry["ca"])
         yield from pair_mistakes(entry["cert"], entry["key"])
         if (name := entry["name"].read(syntax.registry_name)) and name in seen:
-            yield entry["name"].mistake(f"{name} already has an entry.", "Make one entry of the two.")
+            yield entry["name"].mistake(f"{name} already has an entry.", "Merge the two entries.")
         seen.add(name)
 
 
@@ -42,7 +41,7 @@ def _issuers(file: Draft) -> Iterator[Mistake]:
         name = Draft(written).read(values.flag_name) or ""
         if name == "authentication-config" or (name.startswith("oidc-") and flags[written].given):
             yield flags[written].mistake(
-                "This flag cannot stand beside kubernetes.authentication.jwt.", "Remove it, and say the same there."
+                "This flag conflicts with kubernetes.authentication.jwt.", "Move its setting to that section."
             )
 
 
@@ -54,4 +53,4 @@ def _metrics_port(file: Draft) -> Iterator[Mistake]:
     for owner, field in (("the endpoint", file["endpoint"]), ("the API server", file["kubernetes"]["apiServer"])):
         taken[field["port"].read(values.port, 6443) or 0] = owner
     if (port := monitoring["port"].read(values.port, Monitoring().port)) in taken:
-        yield monitoring["port"].mistake(f"Port {port} is taken: {taken[port]}.", "Give monitoring.port another.")
+        yield monitoring["port"].mistake(f"Port {port} is taken: {taken[port]}.", "Choose another monitoring.port.")

@@ -1,14 +1,15 @@
-"""Rules for the components' flags and files, and for the user's static pods, whose faults a kubelet only logs."""
+"""Rules for the components' flags and files, for an external etcd, and for static pods."""
 
 from collections.abc import Iterator
 
-from keelwright.config import yaml_tree
-from keelwright.config.draft import Draft, components, extra_files
-from keelwright.config.mistake import Mistake, UnreadableError, field_path
+from keelwright.config.checks.hosts import roles, title
+from keelwright.config.draft import Draft, Mistake, components, extra_files, field_path
+from keelwright.model import yaml_loader
 from keelwright.model.services import POD_COMPONENTS
-from keelwright.model.spec.cluster import ExtraFile
+from keelwright.model.spec.cluster import Role
+from keelwright.model.spec.components import ExtraFile
 from keelwright.model.spec.syntax import values as syntax
-from keelwright.model.spec.syntax.scalars import FieldError, text
+from keelwright.model.spec.syntax.scalars import FieldError, boolean, text
 
 _DEFAULT_MODE: str = ExtraFile.model_fields["mode"].default
 _OURS = ("/var/lib/keelwright", "/opt/keelwright", "/etc/keelwright", "/etc/kubernetes/pki")
@@ -29,11 +30,13 @@ def check(file: Draft) -> Iterator[Mistake]:
             yield volume["mountPath"].mistake("The kubelet must see the host's paths as they are.", "Remove it.")
     by_path: dict[str, Draft] = {}
     for entry in extra_files(file):
-        yield from origin(entry)
+        yield from _origin(entry)
         if path := entry["path"].read(syntax.host_path):
             yield from _reserved_path(entry["path"], path)
             yield from _disagreement(by_path.setdefault(path, entry), entry, path)
     yield from _files_inside_files(by_path)
+    yield from _static_pods(file)
+    yield from _external_etcd(file)
 
 
 def _repeated_flags(flags: Draft) -> Iterator[Mistake]:
@@ -45,11 +48,11 @@ def _repeated_flags(flags: Draft) -> Iterator[Mistake]:
             yield flags[written].mistake(message, "Keep one, with a list if the flag should repeat.")
 
 
-def origin(entry: Draft) -> Iterator[Mistake]:
+def _origin(entry: Draft) -> Iterator[Mistake]:
     """`ExtraFile` has this rule too, but applies it only once its other fields are valid."""
     has_content, has_source = "content" in entry.names(), not entry["source"].absent
     try:
-        syntax.one_origin(has_content=has_content, has_source=has_source)
+        syntax.one_source(has_content=has_content, has_source=has_source)
     except FieldError as error:
         yield entry.mistake(error.message, error.remedy)
 
@@ -82,22 +85,23 @@ def _files_inside_files(by_path: dict[str, Draft]) -> Iterator[Mistake]:
                 yield entry["path"].mistake(message, "Change one of the two paths.")
 
 
-def check_static_pods(file: Draft) -> Iterator[Mistake]:
+def _static_pods(file: Draft) -> Iterator[Mistake]:
+    """A kubelet only logs a bad manifest, so it is checked here."""
     files = dict.fromkeys(POD_COMPONENTS, _OWN_POD)
     pods = dict.fromkeys((f"kube-system/{name}" for name in POD_COMPONENTS), _OWN_POD)
     for entry in (each for each in file["staticPods"].items() if isinstance(each.written, dict)):
-        yield from origin(entry)
+        yield from _origin(entry)
         own = field_path(entry.at)
         if (name := entry["name"].read(text)) and files.setdefault(name, own) != own:
             yield entry["name"].mistake(f"{files[name]} has this name.", "Choose another.")
         if (content := entry["content"].read(text)) is None:
             continue
         try:
-            tree, mistakes = yaml_tree.parse(content.removeprefix("\ufeff"))
-        except UnreadableError as error:
-            mistakes = [error.mistake]
-        if mistakes:
-            yield entry.mistake(f"Line {mistakes[0].line} of its manifest: {mistakes[0].message}", mistakes[0].remedy)
+            tree, errors = yaml_loader.parse_one(content, yaml_loader.CLUSTER_FILE)
+        except yaml_loader.YamlError as error:
+            errors = [error]
+        if errors:
+            yield entry.mistake(f"Line {errors[0].line} of its manifest: {errors[0].message}", errors[0].remedy)
             continue
         pod = Draft(tree.plain())
         name, namespace = pod["metadata"]["name"].read(text), pod["metadata"]["namespace"].read(text, "default")
@@ -107,3 +111,39 @@ def check_static_pods(file: Draft) -> Iterator[Mistake]:
         elif (first := pods.setdefault(f"{namespace}/{name}", own)) != own:
             message = f"{first} is also {namespace}/{name}, and a kubelet would run only one of the two."
             yield entry.mistake(message, "Give the Pod another name.")
+
+
+def _external_etcd(file: Draft) -> Iterator[Mistake]:
+    etcd = file["etcd"]
+    if not isinstance(etcd["external"].written, dict):
+        return
+    for host in file["hosts"].items():
+        if Role.ETCD in (roles(host) or ()):
+            yield host["roles"].mistake(
+                f"With `etcd.external`, {title(host)} cannot have the role etcd.",
+                "Take the role away, or remove `etcd.external`.",
+            )
+    settings = [etcd[name] for name in ("extraArgs", "files", "env", "volumes")]
+    settings = [each for each in settings if each.names() or each.items()]
+    if etcd["auxiliary"].read(boolean):
+        settings.append(etcd["auxiliary"])
+    for setting in settings:
+        yield setting.mistake("Keelwright does not run an external etcd, so this would do nothing.", "Remove it.")
+    yield from _tls(etcd["external"])
+
+
+def _tls(external: Draft) -> Iterator[Mistake]:
+    urls = (endpoint.read(syntax.etcd_url) for endpoint in external["endpoints"].items())
+    schemes = {url.partition(":")[0] for url in urls if url}
+    if schemes == {"http"}:
+        for name in ("ca", "cert", "key"):
+            if external[name].given:
+                yield external[name].mistake("The endpoints are http, which has no TLS.", "Use https, or remove it.")
+        return
+    if schemes == {"https"} and external["ca"].absent:
+        yield external["ca"].mistake(
+            "Endpoints with https need the CA of their certificates.", "Add `ca`, as PEM text or a path."
+        )
+    for given, other in (("cert", "key"), ("key", "cert")):
+        if external[given].given and external[other].absent:
+            yield external[other].mistake(f"`{given}` needs `{other}`.", "Give both, or neither.")

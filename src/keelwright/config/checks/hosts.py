@@ -1,10 +1,9 @@
-"""Rules that span the hosts: who they are, what they do and how they are reached."""
+"""Rules for the hosts' names, addresses, roles, labels and taints."""
 
 from collections.abc import Iterator
 from ipaddress import IPv4Address
 
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake, field_path
+from keelwright.config.draft import Draft, Mistake, field_path
 from keelwright.model import dual_stack
 from keelwright.model.spec.cluster import Role, role_named
 from keelwright.model.spec.syntax import values as syntax
@@ -19,12 +18,12 @@ def check(file: Draft) -> Iterator[Mistake]:
     yield from _missing_roles(file, hosts)
     if file["endpoint"].absent and sum(Role.CONTROL_PLANE in (roles(host) or ()) for host in hosts) > 1:
         yield file["endpoint"].mistake(
-            "A cluster with more than one master needs an endpoint.",
-            "Add `endpoint: {address: ...}` with a free address in the masters' subnet.",
+            "A cluster with more than one control-plane node needs an endpoint.",
+            "Add `endpoint: {address: ...}` with a free address in the control-plane nodes' subnet.",
         )
     if file["ssh"]["host"].given and len(hosts) > 1:
         yield file["ssh"]["host"].mistake(
-            "Every host would be reached at this one machine.", "Move it to that host's own `ssh`."
+            "With this, SSH would connect to the same machine for every host.", "Move it to that host's own `ssh`."
         )
     for host in hosts:
         yield from _node_settings(host)
@@ -53,7 +52,7 @@ def _repeated_identities(hosts: list[Draft]) -> Iterator[Mistake]:
         name = host["name"].read(syntax.host_name)
         if name and (first := names.setdefault(name, host)) is not host:
             message = f"{field_path(first.at)} is already named {name}."
-            yield host["name"].mistake(message, "Give each host a name of its own.")
+            yield host["name"].mistake(message, "Give each host a unique name.")
         address = ipv4_at(host["address"])
         if address and (first := addresses.setdefault(address, host)) is not host:
             message = f"{address} is already the address of {title(first)}."

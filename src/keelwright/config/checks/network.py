@@ -1,14 +1,14 @@
-"""Rules that span addresses, ranges and ports."""
+"""Rules for addresses, ranges and ports, in IPv4 and in dual-stack clusters."""
 
 from collections import Counter
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
 from typing import NamedTuple
 
 from keelwright.config.checks.hosts import ipv4_at, roles, title
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake
+from keelwright.config.draft import Draft, Mistake
 from keelwright.model import dual_stack, ports
+from keelwright.model.dual_stack import Ranges
 from keelwright.model.spec.cluster import Network, Role
 from keelwright.model.spec.syntax import values as syntax
 from keelwright.model.spec.syntax.scalars import text
@@ -24,6 +24,8 @@ _TAKEN_IN_LAB = {
     2: "the workstation",
     255: "the broadcast address",
 }
+_V6_SERVICE_PREFIXES = range(108, 125)
+_LONGEST_V6_NODE_PREFIX = 120
 
 
 class _Claim(NamedTuple):
@@ -61,6 +63,7 @@ def check(file: Draft) -> Iterator[Mistake]:
             if field.given:
                 yield field.mistake("With mode external there is no VIP for this to apply to.", "Remove it.")
     yield from _policy(file)
+    yield from _dual_stack(file)
     # A cluster that works with overlapping ranges can still be taken over.
     if file["takeover"].absent:
         yield from _ranges(file, claims)
@@ -76,10 +79,10 @@ def _policy(file: Draft) -> Iterator[Mistake]:
     if policy.read(text) != "enforce":
         return
     if file["network"]["cni"].read(text) == "none":
-        yield policy.mistake("With `cni: none`, enforcing is up to the pod network that you install.", "Remove it.")
+        yield policy.mistake("With `cni: none`, the pod network that you install enforces policies.", "Remove it.")
     elif file["artifacts"]["source"].read(text) == "packages":
-        remedy = "Write reject or ignore, or found the cluster with `source: upstream`."
-        yield policy.mistake("`source: packages` has no program that enforces NetworkPolicy.", remedy)
+        remedy = "Write reject or ignore, or create the cluster with `source: upstream`."
+        yield policy.mistake("`source: packages` has no binary that enforces NetworkPolicy.", remedy)
 
 
 def _port_collision(field: Draft) -> Iterator[Mistake]:
@@ -89,7 +92,7 @@ def _port_collision(field: Draft) -> Iterator[Mistake]:
 
 
 def range_mistakes(file: Draft) -> list[Mistake]:
-    """For a file that is excused from them."""
+    """The overlaps that `check` allows in a cluster that is taken over."""
     return list(_ranges(file, _host_claims(file)))
 
 
@@ -123,7 +126,7 @@ def _range(field: Draft, purpose: str, default: IPv4Network) -> _Range | None:
 
 
 def _addresses_inside(span: _Range, claims: list[_Claim]) -> Iterator[Mistake]:
-    """One mistake for each range, since moving the range mends it for every host."""
+    """One mistake for each range, because moving the range fixes it for every host."""
     inside = [claim for claim in claims if claim.address in span.network]
     if not inside:
         return
@@ -154,7 +157,7 @@ def _room_for_nodes(file: Draft, pods: _Range) -> Iterator[Mistake]:
 def _lab_addresses(claims: list[_Claim]) -> Iterator[Mistake]:
     private = [claim for claim in claims if any(claim.address in network for network in _PRIVATE)]
     subnets = Counter(IPv4Network((claim.address, 24), strict=False) for claim in private)
-    # The addresses to blame are those that differ from the most, wherever they stand in the file.
+    # The majority decides which subnet is the lab's, so that the order of the hosts does not matter.
     lab = max(sorted(subnets), key=subnets.__getitem__, default=None)
     for field, _, address in claims:
         if lab is None:
@@ -165,3 +168,61 @@ def _lab_addresses(claims: list[_Claim]) -> Iterator[Mistake]:
             yield field.mistake(f"{address} is outside the lab's network {lab}.", remedy)
         elif taken_by := _TAKEN_IN_LAB.get(address.packed[-1]):
             yield field.mistake(f"{address} is {taken_by}.", "Use an address from .3 to .254.")
+
+
+def _dual_stack(file: Draft) -> Iterator[Mistake]:
+    network = file["network"]
+    pods = network["pods"].read(dual_stack.ranges, _DEFAULT.pod_ranges)
+    services = network["services"].read(dual_stack.ranges, _DEFAULT.service_ranges)
+    has_vip = file["endpoint"]["mode"].read(text, "vip") == "vip" and _v6_at(file["endpoint"]["address"]) is not None
+    for host in file["hosts"].items():
+        held = roles(host) or set()
+        is_needed = (pods and pods.v6 and services and services.v6 and held - {Role.ETCD}) or (
+            has_vip and Role.CONTROL_PLANE in held
+        )
+        pair = host["address"].read(dual_stack.addresses)
+        if is_needed and pair and not pair.v6:
+            message = f"The cluster is dual-stack, and {title(host)} has no IPv6 address."
+            yield host["address"].mistake(message, "Write both, as in [192.0.2.11, 2001:db8::11].")
+    yield from _v6_claims(file, [each for each in (pods, services) if each], with_vip=has_vip)
+    if pods and services and (pods.v6 or services.v6):
+        yield from _v6_ranges(network, pods, services)
+
+
+def _v6_at(field: Draft) -> IPv6Address | None:
+    return field.read(lambda written: dual_stack.addresses(written).v6)
+
+
+def _v6_claims(file: Draft, ranges: list[Ranges], *, with_vip: bool) -> Iterator[Mistake]:
+    claims = [(host["address"], title(host)) for host in file["hosts"].items()]
+    owners: dict[IPv6Address, str] = {}
+    is_lab = file["provider"]["type"].read(text) == "lab"
+    for field, owner in claims + [(file["endpoint"]["address"], "the VIP")] * with_vip:
+        if not ((pair := field.read(dual_stack.addresses)) and pair.v6):
+            continue
+        if (first := owners.setdefault(pair.v6, owner)) != owner:
+            yield field.mistake(f"{pair.v6} is already the address of {first}.", "Give each a unique address.")
+        elif around := next((each.v6 for each in ranges if each.v6 and pair.v6 in each.v6), None):
+            yield field.mistake(f"There is an overlap of the range {around} with {owner}.", "Move the range.")
+        elif is_lab and pair.v6 != (twin := dual_stack.lab_twin(pair.v4)):
+            yield field.mistake(f"In the lab, {pair.v4} goes with {twin}.", "Write that.")
+
+
+def _v6_ranges(network: Draft, pods: Ranges, services: Ranges) -> Iterator[Mistake]:
+    if not (pods.v6 and services.v6):
+        lacking = "services" if pods.v6 else "pods"
+        yield network[lacking].mistake("Only one of the two ranges is dual-stack.", f"Make network.{lacking} a pair.")
+        return
+    if pods.is_v6_first != services.is_v6_first:
+        yield network["services"].mistake(
+            "The pod range has another primary family.", "Write both pairs in the same order."
+        )
+    if pods.v6.overlaps(services.v6):
+        yield network["services"].mistake(f"There is an overlap of {pods.v6} and {services.v6}.", "Move one of them.")
+    if services.v6.prefixlen not in _V6_SERVICE_PREFIXES:
+        message = f"Kubernetes does not take a service range of the size of {services.v6}."
+        yield network["services"].mistake(message, "Use a prefix length from /108 to /124.")
+    prefix = network["nodePrefix"].read(syntax.node_prefix, _DEFAULT.node_prefix)
+    if prefix and dual_stack.node_prefix_v6(pods, prefix) > _LONGEST_V6_NODE_PREFIX:
+        message = f"{pods.v6} is too small: it has subnets for fewer nodes than {pods.v4}."
+        yield network["pods"].mistake(message, "Use a shorter prefix, such as /56.")

@@ -1,11 +1,10 @@
-"""What each provider needs of the file, and what it has no use for."""
+"""The fields that each provider requires or does not support."""
 
 import re
 from collections.abc import Iterator
 
 from keelwright.config.checks.hosts import ipv4_at, title
-from keelwright.config.draft import Draft
-from keelwright.config.mistake import Mistake
+from keelwright.config.draft import Draft, Mistake
 from keelwright.model import dual_stack
 from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.model.spec.provider import CLOUDS, LAB_VM, Provider, cloud_name
@@ -39,23 +38,23 @@ def check(file: Draft) -> Iterator[Mistake]:
         yield from _hosts(file)
     elif kind in ("ssh", "lab"):
         yield from _image(provider["image"], kind)
-        # A file that spells out every default says nothing by it.
-        output = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
-        of_clouds = [provider[name] for name in output if name not in ("type", "image")]
+        # A field that is set to its default counts as not set.
+        changed = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
+        cloud_fields = [provider[name] for name in changed if name not in ("type", "image")]
         types = [host["machineType"] for host in file["hosts"].items()]
         for field in types if kind == "lab" else ():
             if field.read(cloud_name) not in (None, LAB_VM):
                 yield field.mistake("The lab has no such machine type.", f"Write {LAB_VM} for a guest, or remove it.")
-        for field in (*of_clouds, *(types if kind == "ssh" else ())):
+        for field in (*cloud_fields, *(types if kind == "ssh" else ())):
             if field.given:
-                yield field.mistake(f"The {kind} provider has no use for this.", "Remove it, or set provider.type.")
+                yield field.mistake(f"The {kind} provider does not use this field.", "Remove it, or set provider.type.")
 
 
 def _image(field: Draft, kind: str) -> Iterator[Mistake]:
     if (name := field.read(values.image)) is None:
         return
     if kind == "ssh":
-        yield field.mistake("The ssh provider makes no machines.", "Take the image out.")
+        yield field.mistake("The ssh provider creates no machines.", "Remove the image.")
     elif name.partition("-")[0] not in ("debian12", LAB_IMAGE):
         remedy = f"Use debian12 or {LAB_IMAGE}, perhaps followed by -bare or by a -LABEL of your own."
         yield field.mistake("The lab has no such image.", remedy)
@@ -76,7 +75,7 @@ def _settings(provider: Draft, kind: str) -> Iterator[Mistake]:
 def _zones(file: Draft, kind: str) -> Iterator[Mistake]:
     zones, hosts = file["provider"]["zones"], file["hosts"].items()
     if kind == "aws" and zones.given:
-        remedy = "Remove it, and give the masters addresses in the subnets of different zones."
+        remedy = "Remove it, and put the control-plane nodes in the subnets of different zones."
         yield zones.mistake("On AWS a host's address decides its subnet, and so its zone.", remedy)
         return
     if kind == "gce" and not zones.items() and (unplaced := [host for host in hosts if host["zone"].absent]):
@@ -87,7 +86,7 @@ def _zones(file: Draft, kind: str) -> Iterator[Mistake]:
     for field in (*zones.items(), *(host["zone"] for host in hosts)):
         if (zone := field.read(values.zone)) and not re.fullmatch(f"{region}[-a-z][-a-z0-9]*", zone):
             example = f"{region}{'-b' if kind == 'gce' else 'a'}"
-            yield field.mistake(f"This is no zone of {region}.", f"Write one such as {example}.")
+            yield field.mistake(f"This is not a zone of {region}.", f"Write one such as {example}.")
 
 
 def _endpoint(file: Draft) -> Iterator[Mistake]:
@@ -96,14 +95,14 @@ def _endpoint(file: Draft) -> Iterator[Mistake]:
         return
     if endpoint["mode"].read(text, "vip") == "vip":
         yield endpoint["mode"].mistake(
-            "A cloud's network does not let the masters move an address among themselves.",
-            "Write `mode: external`. The cloud's balancer is then made at this address.",
+            "A cloud's network does not let the control-plane nodes move a VIP between them.",
+            "Write `mode: external`. The cloud's load balancer is then created at this address.",
         )
-    elif endpoint["address"].read(dual_stack.entrances):
+    elif endpoint["address"].read(dual_stack.endpoint_addresses):
         address = ipv4_at(endpoint["address"])
         if address is None:
             remedy = "Give a free IPv4 address in the network, and list names under `names`."
-            yield endpoint["address"].mistake("The cloud's balancer is made at an address, not at a name.", remedy)
+            yield endpoint["address"].mistake("The cloud's load balancer needs an address, not a name.", remedy)
         for host in file["hosts"].items():
             if address and ipv4_at(host["address"]) == address:
                 message = f"{address} is also the address of {title(host)}."

@@ -1,14 +1,16 @@
-"""A cluster file from an Ansible inventory.
+"""Builds a cluster file from an Ansible inventory.
 
-Ansible decides what the groups hold and which variable wins. It never sees the user's files, only a copy
-in which every value is replaced by a ticket. So there is no template, script, plugin or secret within its
-reach, and each value comes back with its spelling and its line.
+Ansible decides what the groups contain and which variable wins. It never sees the user's files, only a copy in
+which every value is replaced by a placeholder. So it cannot reach a template, script, plugin or secret, and each
+value comes back with its spelling and its line.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from keelwright.importers.ansible import hosts, leftovers, program, settings, staging
+from keelwright.importers.ansible import hosts, settings, variables
+from keelwright.importers.ansible.inventory import resolve
+from keelwright.importers.ansible.redaction import RedactedCopy
 from keelwright.importers.choices import Choices
 from keelwright.importers.outline import Imported, Outline
 
@@ -16,10 +18,9 @@ from keelwright.importers.outline import Imported, Outline
 def from_ansible(path: Path, choices: Choices, addresses: Sequence[str] = ()) -> Imported:
     """Each of `addresses` is HOST=ADDRESS."""
     outline = Outline(choices)
-    copy = staging.copy_of(path, outline.findings)
-    inventory = program.resolve(copy)
+    inventory = resolve(path, copy := RedactedCopy(outline.findings))
     roles = hosts.roles_of(inventory, path, outline.findings)
     outline.machines = hosts.machines(inventory, roles, addresses, outline.findings)
     settings.put(outline, inventory, roles)
-    leftovers.note(copy.tickets, outline.findings)
+    variables.note_unknown(copy.unknown, outline.findings)
     return outline.finish(f"the inventory {path}", "Pass --address HOST=ADDRESS, or set `ip` in the inventory.")

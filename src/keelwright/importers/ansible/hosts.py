@@ -1,22 +1,19 @@
 """From an inventory's hosts to the cluster's: their roles, names, addresses and SSH settings."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from keelwright.errors import InputError
 from keelwright.importers import syntax
 from keelwright.importers.ansible import variables
 from keelwright.importers.ansible.inventory import Inventory, InventoryHost
 from keelwright.importers.choices import option
-from keelwright.importers.findings import Findings, nearest, some
 from keelwright.importers.machines import Machine
+from keelwright.importers.source import Findings, some
 from keelwright.model.spec.cluster import Role
 from keelwright.model.spec.syntax import values
-from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
-
-T = TypeVar("T")
+from keelwright.model.spec.syntax.scalars import FieldError, nearest, one_line, text
 
 # Only the first row that has hosts counts: beside `kube_node`, a group named `nodes` may well hold every machine.
 _GROUPS = {
@@ -35,7 +32,7 @@ _GROUPS = {
 
 
 def roles_of(inventory: Inventory, path: Path, findings: Findings) -> dict[str, set[Role]]:
-    """Of the hosts that have any."""
+    """The roles of each host that has any."""
     groups = sorted(frozenset().union(*(host.groups for host in inventory)))
     roles: dict[str, set[Role]] = {}
     for role, rows in _GROUPS.items():
@@ -45,16 +42,16 @@ def roles_of(inventory: Inventory, path: Path, findings: Findings) -> dict[str, 
             findings.assumed.append(f"The role {role} goes to the hosts in {some(chosen)}.")
         elif role == Role.CONTROL_PLANE:
             raise InputError(
-                f"In {path}, no group holds masters. Those with hosts are: {some(groups) or 'none'}.",
-                "Put the masters in kube_control_plane, kube_master, masters or server.",
+                f"In {path}, no group has control-plane nodes. The groups with hosts are: {some(groups) or 'none'}.",
+                "Put them in kube_control_plane, kube_master, masters or server.",
             )
-        elif slip := next((group for group in groups if nearest(group, rows[0][:1], 0.75)), None):
-            findings.assumed.append(f"The group {slip} is not a misspelt {rows[0][0]}.")
+        elif similar := next((group for group in groups if nearest(group, rows[0][:1], 0.75)), None):
+            findings.assumed.append(f"The group {similar} is not a misspelt {rows[0][0]}.")
         for host in inventory:
             if not host.groups.isdisjoint(chosen):
                 roles.setdefault(host.name, set()).add(role)
     if not any(Role.WORKER in held for held in roles.values()):
-        findings.assumed.append("No group names workers, so the masters run workloads.")
+        findings.assumed.append("No group names workers, so the control-plane nodes run workloads.")
         for held in roles.values():
             held.update([Role.WORKER] if Role.CONTROL_PLANE in held else [])
     elif "server" in groups and "agent" in groups:
@@ -63,7 +60,7 @@ def roles_of(inventory: Inventory, path: Path, findings: Findings) -> dict[str, 
         named = (f"{host.name} ({some(sorted(host.groups)) or 'no group'})" for host in others)
         findings.left_out.append(f"Hosts in no group that gives a role: {some(named, 50)}.")
     if any(host.name == "bastion" or "bastion" in host.groups for host in others):
-        findings.left_out.append("The way through the bastion: set ssh.jump, or ProxyJump in ~/.ssh/config.")
+        findings.left_out.append("The bastion: set ssh.jump, or ProxyJump in ~/.ssh/config.")
     return roles
 
 
@@ -97,18 +94,13 @@ def _name_and_address(written: str) -> tuple[str, str]:
     return name, syntax.address(address)
 
 
-def _read(host: InventoryHost, names: tuple[str, ...], read: Callable[[object], T]) -> T | None:
-    value = host.find(names)
-    return value.read(read) if value else None
-
-
 def _machine(host: InventoryHost, roles: set[Role], findings: Findings) -> Machine:
     ssh = _ssh(host, findings)
     target = str(ssh.get("host", ""))
     # A forwarded port, as Vagrant's, says nothing about where the other hosts find this one.
     is_local = target == "localhost" or target.startswith("127.")
     address = _own_address(host) or (None if is_local else target or None)
-    machine = Machine(_read(host, variables.NODE_NAME, one_line) or host.name, address, roles, ssh=ssh)
+    machine = Machine(host.read(variables.NODE_NAME, one_line) or host.name, address, roles, ssh=ssh)
     labels, taints = host.find(variables.LABELS), host.find(variables.TAINTS)
     if roles == {Role.ETCD}:
         return machine
@@ -121,7 +113,7 @@ def _machine(host: InventoryHost, roles: set[Role], findings: Findings) -> Machi
 
 def _own_address(host: InventoryHost) -> str | None:
     """Components bind the address, so `ip`, which an interface has, wins over `access_ip`, which may be NAT's."""
-    own, access = (_read(host, names, syntax.address) for names in (variables.OWN_ADDRESS, variables.ACCESS_ADDRESS))
+    own, access = (host.read(names, syntax.address) for names in (variables.OWN_ADDRESS, variables.ACCESS_ADDRESS))
     if own and access not in (None, own) and (value := host.find(variables.ACCESS_ADDRESS)):
         value.leave_out("the hosts must reach each other at `ip`")
     return own or access
@@ -130,19 +122,19 @@ def _own_address(host: InventoryHost) -> str | None:
 def _ssh(host: InventoryHost, findings: Findings) -> dict[str, object]:
     user, target = None, None
     if host.find(variables.SSH_HOST):
-        user, target = _read(host, variables.SSH_HOST, _user_and_host) or (None, None)
+        user, target = host.read(variables.SSH_HOST, _user_and_host) or (None, None)
     elif re.fullmatch(values.SSH_HOST, host.name):
         target = host.name
     connection = host.find(variables.CONNECTION)
     if connection and not re.search("ssh|smart|paramiko", connection.read(text) or "ssh"):
         connection.leave_out("every host is reached over SSH")
-    key = _read(host, variables.SSH_KEY, _key_file)
+    key = host.read(variables.SSH_KEY, _key_file)
     if key and not key.startswith(("/", "~")):
         findings.assumed.append(f"The key {key} is found from the cluster file's folder.")
     settings = {
         "host": target,
-        "port": _read(host, variables.SSH_PORT, values.port) or host.port,
-        "user": _read(host, variables.SSH_USER, values.ssh_user) or user,
+        "port": host.read(variables.SSH_PORT, values.port) or host.port,
+        "user": host.read(variables.SSH_USER, values.ssh_user) or user,
         "identityFile": key,
     }
     return {name: value for name, value in settings.items() if value}

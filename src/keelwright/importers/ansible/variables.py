@@ -1,4 +1,9 @@
-"""The variables that mean something to a cluster file. Of several for one thing, the first that is set wins."""
+"""The inventory variables that the importer knows. Of several for one setting, the first that is set wins."""
+
+import re
+
+from keelwright.importers.source import Findings, Value, some
+from keelwright.model.spec.syntax.scalars import nearest
 
 SSH_HOST = ("ansible_ssh_host", "ansible_host")
 SSH_PORT = ("ansible_ssh_port", "ansible_port")
@@ -32,3 +37,27 @@ KNOWN: frozenset[str] = frozenset().union(
     *(VERSION, API_PORT, PODS, SERVICES, NODE_PREFIX, DNS_DOMAIN, CLUSTER_NAME, POD_NETWORK),
     *(VIP, VIP_SWITCH, BALANCER, BALANCER_ADDRESS, BALANCER_PORT, BALANCER_NAME, CERTIFICATE_NAMES),
 )
+_MAX_NAMES = 200
+_REASONS = {
+    r"ansible_(ssh_)?pass(word)?": "no password is copied. Log in with a key",
+    r"ansible_(become|sudo|su)_pass(word)?": "no password is copied. It is asked for, or set ssh.sudoPassword",
+    r"ansible_ssh_(common_|extra_)?args": "put SSH options, such as ProxyJump, in ~/.ssh/config",
+}
+_IN_ANY_CASE = {name.lower(): name for name in sorted(KNOWN)}
+_OFTEN_TYPED = (*SSH_HOST, *SSH_PORT, *SSH_USER, *SSH_KEY, "access_ip")
+
+
+def note_unknown(unknown: dict[str, Value], findings: Findings) -> None:
+    """Lists the variables that were not imported, by name and never with a value."""
+    others: list[str] = []
+    for name, value in sorted(unknown.items()):
+        if reason := next((reason for pattern, reason in _REASONS.items() if re.fullmatch(pattern, name)), None):
+            value.leave_out(reason)
+        elif meant := _IN_ANY_CASE.get(name.lower()):
+            value.leave_out(f"to Ansible, this is not `{meant}`")
+        elif len(others) < _MAX_NAMES and (meant := nearest(name, (*_OFTEN_TYPED, "kube_version"), 0.91)):
+            value.leave_out(f"it may be a misspelt `{meant}`")
+        elif re.fullmatch(r"\w{1,80}", name):
+            others.append(name)
+    if others:
+        findings.left_out.append(f"Variables that were not imported: {some(others, _MAX_NAMES)}.")

@@ -16,5 +16,5 @@ def from_kubeadm(path: Path, choices: Choices, hosts: Sequence[str] = ()) -> Imp
     kubelet_flags = nodes.put(outline, file, hosts)
     components.put(outline, file, kubelet_flags)
     cluster.put_endpoint(outline, file)
-    file.note_the_rest()
+    file.note_unused()
     return outline.finish(f"the kubeadm configuration {path}", "Pass --host NAME=ADDRESS[:ROLES] for each host.")

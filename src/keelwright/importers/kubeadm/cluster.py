@@ -1,11 +1,11 @@
-"""The settings of the whole cluster: versions, ranges, the endpoint and the data store."""
+"""The settings of the whole cluster: versions, ranges, the endpoint and etcd."""
 
 import re
 
 from keelwright.importers import syntax
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.outline import Outline
-from keelwright.importers.value import Value
+from keelwright.importers.source import Value
 from keelwright.model.catalog.versions import ETCD_SERIES, Version
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import boolean, text
@@ -15,7 +15,7 @@ def put(outline: Outline, file: Documents) -> None:
     _name_and_version(outline, file.cluster)
     networking = file.cluster["networking"]
     pods = syntax.ipv4_range(networking["podSubnet"]) or syntax.ipv4_range(file.proxy["clusterCIDR"])
-    file.proxy["clusterCIDR"].pass_over()
+    file.proxy["clusterCIDR"].ignore()
     outline.put("network.pods", pods)
     outline.put("network.services", syntax.ipv4_range(networking["serviceSubnet"]))
     outline.put("network.dnsDomain", networking["dnsDomain"].read(values.dns_name))
@@ -28,11 +28,11 @@ def put(outline: Outline, file: Documents) -> None:
 
 
 def put_endpoint(outline: Outline, file: Documents) -> None:
-    """kubeadm never holds the endpoint, so something else does, and a VIP of ours would fight it."""
+    """kubeadm never serves the endpoint itself, so something else does, and a VIP would conflict with that."""
     joined_at = (join["discovery"]["bootstrapToken"]["apiServerEndpoint"] for join in file.joins)
     found = None
     for field in (file.cluster["controlPlaneEndpoint"], *joined_at):
-        field.pass_over()
+        field.ignore()
         if found is None and outline.choices.endpoint is None:
             found = field.read(syntax.host_and_port)
     if found:
@@ -42,15 +42,15 @@ def put_endpoint(outline: Outline, file: Documents) -> None:
 
 def _name_and_version(outline: Outline, cluster: Value) -> None:
     name = cluster["clusterName"].read(text) or ""
-    if re.fullmatch(values.DNS_LABEL, name) and len(name) <= 32:
+    if syntax.is_cluster_name(name):
         outline.put("name", name)
     elif name:
         cluster["clusterName"].leave_out("a cluster's name is a DNS label of at most 32 characters")
     version = cluster["kubernetesVersion"]
     if outline.choices.kubernetes:
-        version.pass_over()
+        version.ignore()
     elif re.match("stable|latest|ci/|release/", version.read(text) or ""):
-        version.leave_out("it is a label, and none is looked up")
+        version.leave_out("it is a label, which is not resolved")
     else:
         outline.put("kubernetes.version", version.read(syntax.release))
 
@@ -88,5 +88,5 @@ def _etcd(outline: Outline, etcd: Value) -> None:
         elif path := written.read(values.local_path):
             outline.put(f"etcd.external.{field}", {"file": path})
             outline.findings.assumed.append(
-                "The files under etcd.external are on this workstation. Copy them from a master, and mend the paths."
+                "The files under etcd.external are on this workstation. Copy them from a node and correct the paths."
             )

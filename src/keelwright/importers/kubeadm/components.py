@@ -7,7 +7,7 @@ from keelwright.importers.kubeadm import oidc
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.kubeadm.flags import Flags, copied, flags_in, may_be_secret, named_values
 from keelwright.importers.outline import Outline
-from keelwright.importers.value import Value
+from keelwright.importers.source import Value
 from keelwright.model.spec.syntax import values as field_syntax
 from keelwright.model.spec.syntax.scalars import boolean, json_value, matching, one_line
 
@@ -29,7 +29,7 @@ _OUR_KUBELET_SETTINGS = re.compile(
     "address|port|authentication|authorization|tlsCertFile|tlsPrivateKeyFile|cgroupDriver|clusterDNS|clusterDomain"
     "|containerRuntimeEndpoint|rotateCertificates|serverTLSBootstrap|healthz(BindAddress|Port)|providerID"
 )
-_SEEN_TO = "Keelwright sees to this itself"
+_SET_BY_KEELWRIGHT = "Keelwright sets this itself"
 _PROXY_FLAGS = {
     ("metricsBindAddress",): "metrics-bind-address",
     ("conntrack", "maxPerCore"): "conntrack-max-per-core",
@@ -63,7 +63,7 @@ def _extra_args(component: str, flags: Flags) -> dict[str, object]:
     extra: dict[str, object] = {}
     for name, values in flags.items():
         if re.fullmatch(_OURS[component], name):
-            values[0].leave_out(_SEEN_TO)
+            values[0].leave_out(_SET_BY_KEELWRIGHT)
         elif kept := [each for value in values if (each := copied(name, value)) is not None]:
             extra[name] = kept if len(kept) > 1 else kept[0]
             if kept[0].startswith("/") and re.search("file|config", name):
@@ -98,7 +98,7 @@ def _kubelet_settings(document: Value) -> Iterator[tuple[str, object]]:
         if key in ("apiVersion", "kind"):
             continue
         if _OUR_KUBELET_SETTINGS.fullmatch(key):
-            field.leave_out(_SEEN_TO)
+            field.leave_out(_SET_BY_KEELWRIGHT)
         elif key.startswith("staticPodURL") or may_be_secret("", str(field.node.plain())):
             field.leave_out("it may be a secret")
         elif (setting := field.read(json_value)) is not None:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.config import limits
-from keelwright.config.yaml_tree import Node
-from keelwright.importers import sources
-from keelwright.importers.findings import Findings, nearest, refusal
-from keelwright.importers.value import Value
-from keelwright.model.spec.syntax.scalars import text
+from keelwright.importers.source import Findings, Reader, Value, documents, refusal
+from keelwright.model.spec.cluster import MAX_HOSTS
+from keelwright.model.spec.syntax.scalars import nearest, text
+from keelwright.model.yaml_loader import Node
 
 _KUBEADM = ("kubeadm.k8s.io/v1beta4", "kubeadm.k8s.io/v1beta3")
 _VERSIONS = {
@@ -27,14 +25,14 @@ _REASONS = {
     "tlsBootstrapToken": _NOT_COPIED,
     "extraVolumes": "the components are systemd units, and see the host's files",
     "featureGates": "these are kubeadm's own",
-    "caCertificateValidityPeriod": "the authorities last ten years",
+    "caCertificateValidityPeriod": "the CAs last ten years",
     "httpEndpoints": "the API servers use `endpoints`",
 }
 
 
 @dataclass(frozen=True)
 class Documents:
-    """A kind that the file lacks is there as a document without fields."""
+    """A kind that the file lacks is an empty document."""
 
     cluster: Value
     init: Value
@@ -42,11 +40,11 @@ class Documents:
     kubelet: Value
     proxy: Value
 
-    def note_the_rest(self) -> None:
+    def note_unused(self) -> None:
         for document in (self.cluster, self.init, *self.joins, self.kubelet, self.proxy):
             for section, field in document.unread():
                 key = str(field.at[-1])
-                if key not in _REASONS and key not in section.asked and (meant := nearest(key, section.asked)):
+                if key not in _REASONS and key not in section.looked_up and (meant := nearest(key, section.looked_up)):
                     field.refuse("Unknown field.", f"Did you mean `{meant}`?")
                 else:
                     field.leave_out(_REASONS.get(key, "the cluster file has no field for it"))
@@ -54,14 +52,15 @@ class Documents:
 
 def read(path: Path, findings: Findings) -> Documents:
     by_kind: dict[str, list[Value]] = {kind: [] for kind in _VERSIONS}
-    for document in sources.documents(path, sources.Reader().text(path), findings):
+    for node in documents(path, Reader().text(path)):
+        document = Value(node, str(path), findings)
         if kind := _kind(document):
             if by_kind[kind] and kind != "JoinConfiguration":
                 first = by_kind[kind][0]["kind"].node.line
                 document["kind"].refuse(f"There is already a {kind} on line {first}.", "Keep one of the two.")
             by_kind[kind].append(document)
-            if len(by_kind[kind]) > limits.MAX_HOSTS:
-                message = f"There are more than {limits.MAX_HOSTS:,} hosts."
+            if len(by_kind[kind]) > MAX_HOSTS:
+                message = f"There are more than {MAX_HOSTS:,} hosts."
                 raise refusal(str(path), document.node.line, message, "Split the cluster.")
     findings.raise_problems()
     if not any(by_kind[kind] for kind, versions in _VERSIONS.items() if versions == _KUBEADM):

@@ -2,11 +2,10 @@
 
 import re
 
-from keelwright.config.yaml_tree import Node
-from keelwright.importers.findings import nearest
-from keelwright.importers.value import Value
+from keelwright.importers.source import Value
 from keelwright.model.spec.syntax import values as field_syntax
-from keelwright.model.spec.syntax.scalars import text
+from keelwright.model.spec.syntax.scalars import nearest, text
+from keelwright.model.yaml_loader import Node
 
 Flags = dict[str, list[Value]]
 
@@ -21,7 +20,7 @@ _SECRET_VALUE = re.compile(
 def named_values(field: Value) -> Flags:
     """From a mapping, or from a list of `name` and `value` in which a name may repeat."""
     if not isinstance(field.node.value, list):
-        field.pass_over()
+        field.ignore()
         return {name: [value] for name, value in field.entries().items()}
     found: Flags = {}
     for item in field.items():
@@ -52,7 +51,7 @@ def flags_in(field: Value) -> Flags:
 
 
 def copied(name: str, value: Value) -> str | None:
-    """The value, unless it is veiled or may be a secret."""
+    """The value, unless it is encrypted, is a template or may be a secret."""
     written = value.read(field_syntax.flag_value) if value.given else ""
     if written and may_be_secret(name, written):
         value.leave_out("it may be a secret")

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from keelwright.errors import InputError
 from keelwright.importers import syntax
 from keelwright.importers.choices import option
-from keelwright.importers.findings import some
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.kubeadm.flags import Flags, flags_in
 from keelwright.importers.machines import Machine
 from keelwright.importers.outline import Outline
-from keelwright.importers.value import Value
+from keelwright.importers.source import Value, some
 from keelwright.model.spec.cluster import Role, role_named
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
@@ -33,9 +32,11 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Flags]:
             outline.machines.append(machine)
         if port := api["bindPort"].read(values.port):
             if outline.get("kubernetes.apiServer.port") not in (None, port):
-                api["bindPort"].refuse("Another master has another port.", "Give all API servers the same one.")
+                api["bindPort"].refuse(
+                    "Another control-plane node has a different port.", "Give all API servers the same one."
+                )
             outline.put("kubernetes.apiServer.port", port)
-    _add_chosen(outline, hosts)
+    _add_hosts_from_options(outline, hosts)
     return kubelet_flags
 
 
@@ -62,7 +63,7 @@ def _machine(registration: Value, api: Value, flags: Flags, is_control_plane: bo
         machine.labels |= field.read(_labels) or {}
     taints = [_taint(item) for item in registration["taints"].items()]
     machine.taints = [taint for taint in taints if not is_control_plane or taint not in _CONTROL_PLANE_TAINTS]
-    # Any list, even an empty one, replaces the taint that kubeadm gives a master.
+    # Any list, even an empty one, replaces the taint that kubeadm gives a control-plane node.
     if is_control_plane and registration["taints"].given and machine.taints == taints:
         machine.roles.add(Role.WORKER)
     return machine
@@ -85,7 +86,7 @@ def _taint(item: Value) -> str:
     return f"{key}={value}:{effect}" if value else f"{key}:{effect}"
 
 
-def _add_chosen(outline: Outline, hosts: Sequence[str]) -> None:
+def _add_hosts_from_options(outline: Outline, hosts: Sequence[str]) -> None:
     unclaimed, presumed, names = list(outline.machines), [], set()
     for written in hosts:
         name, address, roles = option("--host", written, _host)
@@ -100,7 +101,7 @@ def _add_chosen(outline: Outline, hosts: Sequence[str]) -> None:
             outline.machines.append(Machine(name, address, roles or {Role.CONTROL_PLANE}))
             presumed += [] if roles else [name]
     if presumed:
-        outline.findings.assumed.append(f"Hosts given without roles are masters: {some(presumed)}.")
+        outline.findings.assumed.append(f"Hosts given without roles are control-plane nodes: {some(presumed)}.")
 
 
 def _host(written: str) -> tuple[str, str, set[Role]]:

@@ -2,7 +2,7 @@
 
 from keelwright.importers.kubeadm.flags import Flags
 from keelwright.importers.outline import Outline
-from keelwright.model.spec.syntax import company
+from keelwright.model.spec.login import issuer_url
 from keelwright.model.spec.syntax import values as field_syntax
 from keelwright.model.spec.syntax.scalars import FieldError, one_line
 
@@ -19,7 +19,7 @@ def put(outline: Outline, flags: Flags) -> None:
     def last(name: str) -> str | None:
         return ours[name][-1].read(one_line) if name in ours else None
 
-    url = ours["issuer-url"][-1].read(company.issuer_url) if "issuer-url" in ours else None
+    url = ours["issuer-url"][-1].read(issuer_url) if "issuer-url" in ours else None
     audience = last("client-id")
     for name, values in ours.items():
         if not (url and audience):
@@ -34,7 +34,9 @@ def put(outline: Outline, flags: Flags) -> None:
     issuer: dict[str, object] = {"url": url, "audiences": [audience]}
     if "ca-file" in ours and (path := ours["ca-file"][-1].read(field_syntax.local_path)):
         issuer["certificateAuthority"] = {"file": path}
-        outline.findings.assumed.append(f"{path} is on this workstation. Copy it from a master, and mend the path.")
+        outline.findings.assumed.append(
+            f"{path} is on this workstation. Copy it from the cluster, and correct the path."
+        )
     claim, prefix = last("username-claim") or "sub", last("username-prefix")
     # As the flags have it, so that the users keep their names and their role bindings.
     prefix = "" if prefix == "-" else prefix or ("" if claim == "email" else f"{url}#")

@@ -1,4 +1,4 @@
-"""A cluster file, and the keys for a takeover, from what a running kubeadm cluster has on its hosts."""
+"""Reads a running kubeadm cluster's files into a cluster file and the keys for a takeover."""
 
 from keelwright.importers.live.description import Description, describe
 from keelwright.importers.live.keys import inheritance_of

@@ -16,10 +16,10 @@ from keelwright.config.draft import Draft
 from keelwright.config.loader import check
 from keelwright.errors import RefusedError
 from keelwright.importers import writing
-from keelwright.importers.findings import some
 from keelwright.importers.live.keys import inheritance_of
 from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
-from keelwright.importers.live.settings import Reading
+from keelwright.importers.live.settings import HostSettings
+from keelwright.importers.source import some
 from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
@@ -28,8 +28,8 @@ from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.render.objects.node import CONTROL_PLANE
 
 _SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}
-_KEPT = (
-    "The endpoint's balancer, the pod network, kube-proxy, CoreDNS and containerd stay yours, also to upgrade.",
+_GENERAL_NOTES = (
+    "You still manage and upgrade the endpoint's load balancer, the pod network, kube-proxy, CoreDNS and containerd.",
     "Unless the API servers have an authentication of their own, requests without credentials will get only the "
     "health paths, and `kubeadm join` will no longer work.",
 )
@@ -61,27 +61,21 @@ def describe(
     control_planes = [name for name in pods if API_SERVER in pods[name]]
     server, first = pods[control_planes[0]][API_SERVER], hosts[control_planes[0]]
     network = _network(server, pods[control_planes[0]].get(CONTROLLER_MANAGER), first)
-    readings = {name: Reading(name, min(addresses_of(nodes[name]), key=is_v6), hosts[name], obstacles) for name in pods}
-    obstacles += _irregularities(nodes, pods, readings)
+    settings = {
+        name: HostSettings(name, min(addresses_of(nodes[name]), key=is_v6), hosts[name], obstacles) for name in pods
+    }
+    obstacles += _inconsistencies(nodes, pods, settings)
 
     kubernetes: dict[str, Any] = {"version": server.version, "runtime": "pods", "proxy": {"enabled": False}}
-    sections = {
-        component: _agreed(
-            component,
-            {
-                name: readings[name].component(component, each[component])
-                for name, each in pods.items()
-                if component in each
-            },
-            obstacles,
-        )
-        for component in POD_NAMES
-    }
+    sections = {}
+    for component in POD_NAMES:
+        running = {name: each[component] for name, each in pods.items() if component in each}
+        by_host = {name: settings[name].component(component, pod) for name, pod in running.items()}
+        sections[component] = _common_section(component, by_host, obstacles)
     kubernetes |= {key: sections[component] for component, key in _SECTIONS.items()}
     dns_address = str(ip_network(server.flag("service-cluster-ip-range").split(",")[0])[10])
-    kubernetes["kubelet"] = _agreed(
-        KUBELET, {name: each.kubelet(dns_address) for name, each in readings.items()}, obstacles
-    )
+    kubelets = {name: each.kubelet(dns_address) for name, each in settings.items()}
+    kubernetes["kubelet"] = _common_section(KUBELET, kubelets, obstacles)
     if obstacles:
         raise refusal(obstacles)
     _fit_to_our_defaults(kubernetes, server, network)
@@ -97,26 +91,21 @@ def describe(
         "endpoint": _endpoint(first, [hosts[name] for name in control_planes], nodes, network),
         "network": network,
         **given,
-        "hosts": [
-            _host(name, nodes[name], pods[name]) for name in sorted(pods, key=lambda name: name not in control_planes)
-        ],
+        "hosts": [_host(name, nodes[name], pods[name]) for name in dict.fromkeys((*control_planes, *pods))],
     }
     if mistakes := check(deepcopy(cluster), Path())[1]:
         raise refusal(f"{each.field}: {each.message}" for each in mistakes)
-    notes = [
-        *_KEPT,
-        *_notes(cluster, hosts, inherited.etcd_data),
-        *(each.message for each in range_mistakes(Draft(cluster))),
-    ]
+    notes = [*_GENERAL_NOTES, *_notes(cluster, hosts, inherited.etcd_data)]
+    notes += (each.message for each in range_mistakes(Draft(cluster)))
     if inherited.keys.encryption[0].provider == "identity":
         notes.append("Secrets are stored unencrypted. `keelwright rotate encryption-key` changes that afterwards.")
-    files = dict(_moved_out(cluster, folder))
+    files = dict(_extract_files(cluster, folder))
     heading = writing.comments("a running kubeadm cluster", {"To know": [writing.printable(each) for each in notes]})
     return Description(cluster, files, notes, heading + writing.as_yaml(cluster))
 
 
-def _agreed(component: str, by_host: dict[str, dict[str, Any]], obstacles: list[str]) -> dict[str, Any]:
-    """The file has one section for all hosts. Values are not told, since they may be secret."""
+def _common_section(component: str, by_host: dict[str, dict[str, Any]], obstacles: list[str]) -> dict[str, Any]:
+    """The file has one section for all hosts. Values are not shown, because they may be secret."""
 
     def entries(section: dict[str, Any]) -> dict[str, object]:
         lists = {"files": "path", "volumes": "mountPath"}
@@ -134,8 +123,8 @@ def _agreed(component: str, by_host: dict[str, dict[str, Any]], obstacles: list[
     return by_host.get(first, {})
 
 
-def _irregularities(
-    nodes: Mapping[str, KubeObject], pods: dict[str, dict[str, Pod]], readings: dict[str, Reading]
+def _inconsistencies(
+    nodes: Mapping[str, KubeObject], pods: dict[str, dict[str, Pod]], settings: dict[str, HostSettings]
 ) -> Iterator[str]:
     versions = {
         f"{name}'s {each}": pods[name][each].version for name in pods for each in _SECTIONS if each in pods[name]
@@ -149,19 +138,19 @@ def _irregularities(
             version.removeprefix("v").replace("+", "-").partition("-")[0]: who for who, version in group.items()
         }
         if len(by_version) > 1:
-            told = ", ".join(f"{who} is {version}" for version, who in by_version.items())
-            yield f"An upgrade is unfinished: {told}."
+            listed = ", ".join(f"{who} is {version}" for version, who in by_version.items())
+            yield f"An upgrade is unfinished: {listed}."
     servers = {name: each[API_SERVER] for name, each in pods.items() if API_SERVER in each}
     for flag in ("secure-port", "service-cluster-ip-range", "etcd-servers"):
         if len({server.flag(flag) for server in servers.values()}) > 1:
             yield f"The API servers differ in --{flag}."
     for name, each in pods.items():
-        if ETCD not in each and f"{paths.KUBEADM_PKI}/etcd/peer.key" in readings[name].host.files:
+        if ETCD not in each and f"{paths.KUBEADM_PKI}/etcd/peer.key" in settings[name].host.files:
             yield f"{name}: an etcd that is not kubeadm's has its keys in {paths.KUBEADM_PKI}, which will be replaced."
         if each and (missing := [component for component in _SECTIONS if component not in each]):
             yield f"{name}: it has a part of the control plane, but no {missing[0]}."
         elif each and (advertised := servers[name].flag("advertise-address")) not in addresses_of(nodes[name]):
-            yield f"{name}: its API server has the address {advertised}, but its kubelet {readings[name].address}."
+            yield f"{name}: its API server has the address {advertised}, but its kubelet {settings[name].address}."
 
 
 def _network(server: Pod, controllers: Pod | None, host: KubeadmHost) -> dict[str, Any]:
@@ -196,9 +185,8 @@ def _fit_to_our_defaults(kubernetes: dict[str, Any], server: Pod, network: dict[
 def _external(server: Pod, host: KubeadmHost) -> dict[str, Any]:
     texts = host.named_files.get(API_SERVER, {})
     credentials = {name: texts.get(server.flag(f"etcd-{name}file")) for name in ("ca", "cert", "key")}
-    return {"endpoints": server.flag("etcd-servers").split(",")} | {
-        name: text for name, text in credentials.items() if text
-    }
+    given = {name: text for name, text in credentials.items() if text}
+    return {"endpoints": server.flag("etcd-servers").split(","), **given}
 
 
 def _endpoint(
@@ -206,26 +194,17 @@ def _endpoint(
 ) -> dict[str, Any]:
     url, names = urlsplit(first.server_url), set()
     if not url.hostname:
-        raise refusal(["/etc/kubernetes/admin.conf on the first master names no server, so the endpoint is unknown."])
+        raise refusal(["/etc/kubernetes/admin.conf names no server, so the API endpoint is unknown."])
     for control_plane in control_planes:
         certificate = x509.load_pem_x509_certificate(control_plane.files[f"{paths.KUBEADM_PKI}/apiserver.crt"].encode())
-        names |= {
-            str(name.value)
-            for name in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        }
+        extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        names |= {str(name.value) for name in extension.value}
     services = network["services"]
+    # Keelwright puts these in every API server's certificate itself.
+    names -= {url.hostname, "localhost", "127.0.0.1", *nodes}
+    names -= {each for node in nodes.values() for each in addresses_of(node)}
     names -= {
-        url.hostname,
-        "localhost",
-        "127.0.0.1",
-        *nodes,
-        *(each for node in nodes.values() for each in addresses_of(node)),
-    }
-    names -= {
-        "kubernetes",
-        "kubernetes.default",
-        "kubernetes.default.svc",
-        f"kubernetes.default.svc.{network['dnsDomain']}",
+        f"kubernetes{suffix}" for suffix in ("", ".default", ".default.svc", f".default.svc.{network['dnsDomain']}")
     }
     names.discard(str(ip_network(services if isinstance(services, str) else services[0])[1]))
     endpoint = {"mode": "external", "address": url.hostname, "port": url.port or 443}
@@ -256,11 +235,11 @@ def _notes(cluster: dict[str, Any], hosts: Mapping[str, KubeadmHost], etcd_data:
         yield f"etcd's data is copied from {etcd_data} to {paths.STATE}. If it should have a disk, mount that first."
     sections = (*(cluster["kubernetes"].get(key, {}) for key in _SECTIONS.values()), cluster["etcd"])
     if volumes := [volume["hostPath"] for section in sections for volume in section.get("volumes", ())]:
-        yield f"A new master needs what these hold, apart from the `files`: {some(volumes)}."
+        yield f"A new control-plane node needs the contents of these, in addition to `files`: {some(volumes)}."
 
 
-def _moved_out(cluster: dict[str, Any], folder: str) -> Iterator[tuple[str, str]]:
-    """Takes what may be secret out of `cluster`."""
+def _extract_files(cluster: dict[str, Any], folder: str) -> Iterator[tuple[str, str]]:
+    """Moves whatever may be secret out of `cluster`, and yields it as file names and texts."""
     sections = {**cluster["kubernetes"], "etcd": cluster["etcd"]}
     for key, section in sections.items():
         for entry in section.get("files", ()) if isinstance(section, dict) else ():

@@ -1,4 +1,4 @@
-"""kubeadm's authorities, its token key and its encryption keys."""
+"""Reads kubeadm's CAs, its service-account key and its encryption keys."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -85,17 +85,15 @@ def _secrets_of(name: str, host: KubeadmHost, pods: dict[str, Pod], obstacles: l
     for what, ours in places.items():
         public, private = (paths.KUBEADM_PKI + path.removeprefix(paths.PKI) for path in ours)
         if missing := [path for path in (public, private) if path not in host.files]:
-            obstacles.append(
-                f"{name}: {missing[0]} is missing. Keelwright signs with it, so it must be on the masters."
-            )
-        elif fault := _fault(host.files[public], host.files[private]):
+            obstacles.append(f"{name}: {missing[0]} is missing. Keelwright needs it on every control-plane node.")
+        elif fault := _key_pair_error(host.files[public], host.files[private]):
             obstacles.append(f"{name}: {public} {fault}.")
         else:
             found[what] = KeyPair(public=host.files[public], private=host.files[private])
     return found
 
 
-def _fault(public: str, private: str) -> str | None:
+def _key_pair_error(public: str, private: str) -> str | None:
     if public.count("-----BEGIN ") != 1:
         return "does not hold exactly one certificate or key. Finish the rotation that is under way"
     try:

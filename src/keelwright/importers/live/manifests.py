@@ -1,14 +1,11 @@
-"""kubeadm's static pods, as their manifests really are."""
+"""Parses the manifests of kubeadm's static pods."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from keelwright.errors import Code, RefusedError
-from keelwright.model import paths
+from keelwright.model import paths, yaml_loader
 from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 
 Flags = dict[str, list[str]]
@@ -33,15 +30,15 @@ class Pod:
 
 
 def refusal(obstacles: Iterable[str]) -> RefusedError:
-    remedy = "Mend these on the hosts, and run `keelwright adopt` again. Nothing was changed."
+    remedy = "Fix these on the hosts, and run `keelwright adopt` again. Nothing was changed."
     return RefusedError("\n".join(dict.fromkeys(obstacles)), remedy, code=Code.CANNOT_ADOPT)
 
 
 def load_mapping(text: str) -> dict[str, Any]:
-    """Empty if it is none."""
+    """Empty if the text is not a YAML mapping."""
     try:
-        document = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError):
+        document = yaml_loader.load(text)
+    except yaml_loader.YamlError:
         return {}
     return document if isinstance(document, dict) else {}
 
@@ -77,7 +74,7 @@ def pods_of(name: str, host: KubeadmHost, obstacles: list[str]) -> dict[str, Pod
             try:
                 pods[component] = _pod(document["spec"])
             except ValueError as error:
-                obstacles.append(f"{name}: {path} {error}, which a cluster file cannot say.")
+                obstacles.append(f"{name}: {path} {error}, which a cluster file cannot express.")
             except (LookupError, TypeError, AttributeError):
                 obstacles.append(f"{name}: {path} is not laid out as kubeadm writes it.")
     return pods

@@ -1,7 +1,7 @@
 """What an operator has added to kubeadm's components, as sections of a cluster file."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from keelwright.config.checks.components import RESERVED_FOLDERS
@@ -12,14 +12,14 @@ from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBE
 from keelwright.model.state.kubeadm import KubeadmHost
 
 _PKI, _ANY = paths.KUBEADM_PKI, ".*"
-_ELECTED = {
+_CONTROLLER_FLAGS = {
     **dict.fromkeys(
         ("kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"), r"/etc/kubernetes/[-a-z]+\.conf"
     ),
     "leader-elect": "true",
 }
 # Flags that Keelwright sets itself. With another value than this pattern, what they say would be lost.
-_WIRING = {
+_MANAGED_FLAGS = {
     API_SERVER: {
         **dict.fromkeys(("advertise-address", "secure-port", "service-cluster-ip-range"), _ANY),
         **dict.fromkeys(("etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile"), _ANY),
@@ -33,7 +33,7 @@ _WIRING = {
         "anonymous-auth": "true",
     },
     CONTROLLER_MANAGER: {
-        **_ELECTED,
+        **_CONTROLLER_FLAGS,
         **dict.fromkeys(("cluster-name", "cluster-cidr", "service-cluster-ip-range", "allocate-node-cidrs"), _ANY),
         **dict.fromkeys(("node-cidr-mask-size", "node-cidr-mask-size-ipv4"), _ANY),
         **dict.fromkeys(("client-ca-file", "root-ca-file", "cluster-signing-cert-file"), f"{_PKI}/ca.crt"),
@@ -42,7 +42,7 @@ _WIRING = {
         "service-account-private-key-file": f"{_PKI}/sa.key",
         "secure-port": "10257",
     },
-    SCHEDULER: {**_ELECTED, "secure-port": "10259"},
+    SCHEDULER: {**_CONTROLLER_FLAGS, "secure-port": "10259"},
     ETCD: {
         **dict.fromkeys(("data-dir", "initial-cluster", "initial-cluster-state", "initial-cluster-token"), _ANY),
         **dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), "https://ADDRESS:2380"),
@@ -64,8 +64,8 @@ _WIRING = {
         "root-dir": "/var/lib/kubelet/?",
     },
 }
-# kubeadm's own values, for which ours are as good.
-_USUAL = {
+# kubeadm's defaults, which Keelwright's own defaults replace.
+_KUBEADM_FLAGS = {
     "allow-privileged": "true",
     "authorization-mode": "Node,RBAC",
     "bind-address": "127.0.0.1",
@@ -83,7 +83,7 @@ _USUAL = {
     "use-service-account-credentials": "true",
     "watch-progress-notify-interval": "5s",
 }
-_USUAL_MOUNTS = re.compile(
+_KUBEADM_MOUNTS = re.compile(
     rf"{_PKI}(/etcd)?|/etc/ssl/certs|/etc/pki(/.*)?|(/etc|/usr/share|/usr/local/share)/ca-certificates"
     r"|/etc/kubernetes/[-a-z]+\.conf|/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 )
@@ -91,29 +91,25 @@ _OUR_KUBELET_SETTINGS = (
     *("apiVersion", "kind", "authentication", "authorization", "rotateCertificates", "serverTLSBootstrap"),
     *("tlsCertFile", "tlsPrivateKeyFile", "providerID", "clusterDomain"),
 )
-_USUAL_KUBELET_SETTINGS: dict[str, list[Any]] = {
+_KUBEADM_KUBELET_SETTINGS: dict[str, list[Any]] = {
     "cgroupDriver": ["systemd"],
     "healthzBindAddress": ["127.0.0.1"],
     "healthzPort": [10248],
     "resolvConf": ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"],
     "staticPodPath": [paths.STATIC_PODS],
-    "containerRuntimeEndpoint": [
-        "",
-        "unix:///run/containerd/containerd.sock",
-        "unix:///var/run/containerd/containerd.sock",
-    ],
+    "containerRuntimeEndpoint": ["", *(f"unix://{run}/containerd/containerd.sock" for run in ("/run", "/var/run"))],
 }
 _FIXED_KUBELET_SETTINGS = ("healthzBindAddress", "healthzPort", "staticPodPath", "containerRuntimeEndpoint")
 
 
 @dataclass
-class Reading:
-    """Of one host. Files have their `content` here."""
+class HostSettings:
+    """Reads one host's settings. Files are returned with their `content`."""
 
     name: str
     address: str
     host: KubeadmHost
-    obstacles: list[str] = field(default_factory=list)
+    obstacles: list[str]
 
     def component(self, component: str, pod: Pod) -> dict[str, Any]:
         flags = dict(pod.flags)
@@ -125,14 +121,14 @@ class Reading:
         section["volumes"] = [
             {"hostPath": mount.host_path, "mountPath": mount.mount_path, "readOnly": mount.read_only}
             for mount in pod.mounts
-            if not _USUAL_MOUNTS.fullmatch(mount.mount_path) and mount.mount_path not in (data, *carried)
+            if not _KUBEADM_MOUNTS.fullmatch(mount.mount_path) and mount.mount_path not in (data, *carried)
         ]
         section["env"] = pod.environment
         return {key: value for key, value in section.items() if value}
 
     def kubelet(self, dns_address: str) -> dict[str, Any]:
         section = self._flags_and_files(KUBELET, flags_in(self.host.kubelet_command[1:]))
-        usual: dict[str, list[Any]] = {**_USUAL_KUBELET_SETTINGS, "clusterDNS": [[dns_address]]}
+        usual: dict[str, list[Any]] = {**_KUBEADM_KUBELET_SETTINGS, "clusterDNS": [[dns_address]]}
         if not (written := load_mapping(self.host.kubelet_config)):
             self.obstacles.append(f"{self.name}: no kubelet runs there with a configuration file.")
         section["config"] = {
@@ -148,7 +144,7 @@ class Reading:
         if encryption_keys(self.host, pod):
             flags = {name: values for name, values in flags.items() if not name.startswith(ENCRYPTION_FLAG)}
         if flags.get("anonymous-auth") == ["false"]:
-            # Ours lets nobody without credentials past the health paths, which the balancers need.
+            # Keelwright's default allows anonymous requests only to the health paths, which load balancers need.
             del flags["anonymous-auth"]
             if any(name.startswith(("oidc-", "authentication-config")) for name in flags):
                 self.obstacles.append(
@@ -162,24 +158,22 @@ class Reading:
         extra: dict[str, object] = {}
         files = []
         for name, values in sorted(flags.items()):
-            if (pattern := _WIRING[component].get(name)) is not None:
+            if (pattern := _MANAGED_FLAGS[component].get(name)) is not None:
                 own = pattern.replace("ADDRESS", re.escape(self.address)).replace("NAME", re.escape(self.name))
                 if not all(re.fullmatch(own, value) for value in values):
-                    output = f"--{name}={','.join(values)}"
-                    self.obstacles.append(
-                        f"{self.name}: its {component} has {output}, and Keelwright sets that itself."
-                    )
-            elif values != [_USUAL.get(name)]:
+                    flag = f"--{name}={','.join(values)}"
+                    self.obstacles.append(f"{self.name}: its {component} has {flag}, and Keelwright sets that itself.")
+            elif values != [_KUBEADM_FLAGS.get(name)]:
                 kept = []
                 for value in values:
                     content = self.host.named_files.get(component, {}).get(value)
                     if content is not None and name != "resolv-conf":
                         if re.search(r"/etc/kubernetes/(scheduler|controller-manager|admin)\.conf", content):
                             self.obstacles.append(
-                                f"{self.name}: {value} names a kubeconfig of kubeadm's, which new masters will lack. "
+                                f"{self.name}: {value} names a kubeconfig of kubeadm's, which new nodes will lack. "
                                 f"After the takeover it is {paths.config(component, 'kubeconfig')}."
                             )
-                        value = _place_for(component, value)
+                        value = _adopted_path(component, value)
                         files.append({"path": value, "content": content})
                     kept.append(value)
                 extra[name] = kept if len(kept) > 1 else kept[0]
@@ -191,7 +185,7 @@ class Reading:
         return {"extraArgs": extra, "files": list({each["path"]: each for each in files}.values())}
 
 
-def _place_for(component: str, path: str) -> str:
+def _adopted_path(component: str, path: str) -> str:
     """A file outside Kubernetes' own folder may be the system's, and must not become ours."""
     is_reserved = any(path.startswith(f"{folder}/") for folder in RESERVED_FOLDERS)
     if path.startswith("/etc/kubernetes/") and not is_reserved:

@@ -1,4 +1,4 @@
-"""The cluster file's section on where programs and images come from."""
+"""The cluster file's `artifacts`: where binaries and images come from."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from keelwright.model.catalog.image_names import IMAGE_CHARACTERS, image_name
 from keelwright.model.spec import fields
-from keelwright.model.spec.bundle import BundlePlace
+from keelwright.model.spec.bundle import SHA256, BundleLocation, sha256
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax.scalars import FieldError, matching, one_line
 from keelwright.model.spec.syntax.values import DURATION, VERSION, port, seconds_in
@@ -17,7 +17,6 @@ from keelwright.model.spec.syntax.values import DURATION, VERSION, port, seconds
 SourceName = Literal["upstream", "packages"]
 
 _FOREVER = "forever"
-_DIGEST = "([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}"
 _URL = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[-A-Za-z0-9._~/]*)?"
 
 
@@ -37,22 +36,17 @@ def _deadline(value: object) -> str:
     remedy = f"Write a length of time with the units s, m, h and d, such as 30m, or write {_FOREVER}."
     deadline = matching(value, f"{DURATION}|{_FOREVER}", "This is not a length of time.", remedy)
     if deadline != _FOREVER and not seconds_in(deadline):
-        raise FieldError("No download is done in no time.", remedy)
+        raise FieldError("The deadline cannot be zero.", remedy)
     return deadline
 
 
 def digest_address(value: object) -> str:
-    """In the spelling that digests are looked up by. Whether anything has this address is another check's business."""
+    """Normalised as digests are looked up. `keelwright.config` checks that the address is one that is downloaded."""
     address = re.sub("(?i)^https?://", "", one_line(value).strip())
     with suppress(FieldError):
         # No file's name has a colon, and an image's tag has one before it.
         return image_name(address) if ":" in address.rpartition("/")[2] else address
     return address
-
-
-def sha256_digest(value: object) -> str:
-    remedy = "Write the 64 hexadecimal digits that `sha256sum` prints, or an image's digest as its registry shows it."
-    return matching(value, _DIGEST, "This is not a SHA-256 digest.", remedy)[-64:].lower()
 
 
 def _mirror_fields(value: object) -> object:
@@ -68,20 +62,20 @@ _Images = Annotated[
     AfterValidator(lambda names: tuple(sorted(set(names)))),
 ]
 _Digests = Annotated[
-    Mapping[Annotated[str, BeforeValidator(digest_address)], Annotated[str, BeforeValidator(sha256_digest)]],
-    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string", "pattern": f"^{_DIGEST}$"}}),
+    Mapping[Annotated[str, BeforeValidator(digest_address)], Annotated[str, BeforeValidator(sha256)]],
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string", "pattern": f"^{SHA256}$"}}),
 ]
 
 
 class Mirror(Section):
     url: _Url = Field(description="https://HOST/PATH is fetched from URL/HOST/PATH.")
     images: _Url | None = Field(default=None, description="A registry that has the images. Default: url.")
-    ca: fields.Certificates | None = Field(default=None, description="The authority of the mirror's certificate.")
+    ca: fields.Certificates | None = Field(default=None, description="The CA of the mirror's certificate.")
     username: fields.Secret | None = Field(default=None, repr=False, description="The user to log in as.")
     password: fields.Secret | None = Field(default=None, repr=False, description="That user's password or token.")
 
     @model_validator(mode="after")
-    def _has_a_whole_login(self) -> Self:
+    def _has_both_credentials(self) -> Self:
         if bool(self.username) != bool(self.password):
             raise FieldError("A login needs both `username` and `password`.", "Give both or neither.")
         return self
@@ -106,25 +100,25 @@ class Versions(Section):
 class Artifacts(Section):
     source: SourceName = Field(
         default="upstream",
-        description="upstream: each project's own releases. packages, the lab's default: conda-forge and Debian.",
+        description="upstream: the official releases. packages: conda-forge and Debian, the lab's default.",
     )
-    # How to download, and what to hold a download to, are the workstation's business.
+    # These only affect the workstation's downloads, so they are not recorded.
     mirror: _Mirror | None = Field(
-        default=None, exclude=True, description="Where to download from in place of the projects' sites."
+        default=None, exclude=True, description="A mirror to download from instead of the upstream sites."
     )
     digests: _Digests = Field(
         default={},
         exclude=True,
-        description="SHA-256 digests in place of the known ones, by a file's original URL or an image's name:tag.",
+        description="SHA-256 digests that override the built-in ones, by a file's original URL or an image's name:tag.",
     )
     deadline: _Deadline = Field(
         default="10m", exclude=True, description="How long a download may make no progress, or forever."
     )
-    bundle: BundlePlace | None = Field(
+    bundle: BundleLocation | None = Field(
         default=None, exclude=True, description="A bundle to take everything from: its path, or its url and sha256."
     )
-    extra_images: _Images = Field(default=(), description="More images for every node to hold.")
-    versions: Versions = Field(default=Versions(), description="Releases in place of those that go with Kubernetes.")
+    extra_images: _Images = Field(default=(), description="More images to upload to every node.")
+    versions: Versions = Field(default=Versions(), description="Overrides for the default dependency versions.")
 
     @property
     def deadline_seconds(self) -> float:

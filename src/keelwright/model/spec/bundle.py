@@ -4,14 +4,14 @@ import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from keelwright.model.spec import fields
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax.scalars import FieldError, matching, text
 from keelwright.model.spec.syntax.values import local_path, port
 
-_DIGEST = "(sha256:)?[0-9A-Fa-f]{64}"
+SHA256 = "([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}"
 _URL = (
     r"https?://([-A-Za-z0-9._~%!$&*+,;=:]+@)?([-A-Za-z0-9._]+|\[[0-9A-Fa-f:]+\])(:(?P<port>[0-9]+))?"
     r"/[-A-Za-z0-9._~%!$&'()*+,;=:@/?]+"
@@ -19,8 +19,8 @@ _URL = (
 
 
 def sha256(value: object) -> str:
-    remedy = "Write the 64 digits that `sha256sum` prints for the bundle."
-    return matching(text(value).strip(), _DIGEST, "This is not a SHA-256 digest.", remedy)[-64:].lower()
+    remedy = "Write the 64 hexadecimal digits that `sha256sum` prints, or an image's digest as its registry shows it."
+    return matching(text(value).strip(), SHA256, "This is not a SHA-256 digest.", remedy)[-64:].lower()
 
 
 def _url(value: str) -> str:
@@ -35,7 +35,7 @@ def _url(value: str) -> str:
     return url
 
 
-_Digest = Annotated[str, BeforeValidator(sha256), WithJsonSchema({"type": "string", "pattern": f"^{_DIGEST}$"})]
+_Digest = Annotated[str, BeforeValidator(sha256), fields.written_as(SHA256)]
 
 
 class BundleUrl(Section):
@@ -50,15 +50,15 @@ class BundleUrl(Section):
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def _place(value: object) -> BundleUrl | str:
+def _location(value: object) -> BundleUrl | str:
     if isinstance(value, dict | BundleUrl):
         return BundleUrl.model_validate(value)
-    # By now the file's folder may stand before it.
+    # The loader may already have put the cluster file's folder in front of it.
     if re.search("(^|/)(https?|s3|gs|ftp|file):/", path := local_path(value), re.IGNORECASE):
         raise FieldError("A URL needs the bundle's digest beside it.", "Write {url: https://..., sha256: DIGEST}.")
     return path
 
 
-BundlePlace = Annotated[
-    BundleUrl | str, PlainValidator(_place, json_schema_input_type=BundleUrl | str), fields.Local.PATH
+BundleLocation = Annotated[
+    BundleUrl | str, PlainValidator(_location, json_schema_input_type=BundleUrl | str), fields.Local.PATH
 ]

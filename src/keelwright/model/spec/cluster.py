@@ -1,4 +1,4 @@
-"""The cluster file as typed values: what the operator wishes for.
+"""The cluster file as typed values: the desired state.
 
 Only rules about one field or one section live here. Rules that span the file are in `keelwright.config`,
 so that a new rule of that kind cannot make the file recorded on a running cluster unreadable.
@@ -17,51 +17,33 @@ from keelwright.model.spec.artifacts import Artifacts
 from keelwright.model.spec.backup import S3, Backup
 from keelwright.model.spec.company import HttpProxy, Registry
 from keelwright.model.spec.components import (
-    ApiServer,
     ComponentSettings,
     Etcd,
     ExternalEtcd,
     ExtraFile,
-    Kubelet,
     Kubernetes,
-    Proxy,
 )
 from keelwright.model.spec.operations import Monitoring, Upgrade, Verification
-from keelwright.model.spec.pki import Intermediate, Pki
 from keelwright.model.spec.provider import CloudName, Provider
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.ssh import Ssh
 from keelwright.model.spec.syntax import values
-from keelwright.model.spec.syntax.scalars import FieldError, text
+from keelwright.model.spec.syntax.credentials import split_chain
+from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, text
 
 __all__ = [
     "S3",
-    "ApiServer",
-    "Artifacts",
     "Backup",
-    "ClusterSpec",
     "ComponentSettings",
-    "Dns",
-    "Endpoint",
-    "Etcd",
     "ExternalEtcd",
     "ExtraFile",
-    "Host",
-    "Intermediate",
-    "Kubelet",
     "Kubernetes",
-    "Network",
-    "Pki",
     "Provider",
-    "Proxy",
-    "Role",
     "Section",
-    "Ssh",
-    "Taint",
-    "Upgrade",
     "Verification",
-    "role_named",
 ]
+
+MAX_HOSTS = 10_000
 
 
 class Role(StrEnum):
@@ -103,9 +85,10 @@ _Roles = Annotated[
 class Endpoint(Section):
     # Before `address`, whose validator sees only the fields above it.
     mode: Literal["vip", "external"] = Field(
-        default="vip", description="vip: the masters share the address. external: your balancer has it."
+        default="vip",
+        description="vip: the control-plane nodes share the address. external: your load balancer has it.",
     )
-    addresses: fields.Entrances = Field(
+    addresses: fields.EndpointAddresses = Field(
         alias="address",
         description="Where clients connect: an IPv4 address, a dual-stack pair, or with mode external a DNS name.",
     )
@@ -113,21 +96,23 @@ class Endpoint(Section):
     names: tuple[fields.CertificateName, ...] = Field(
         default=(), description="More DNS names and addresses for the API servers' certificates."
     )
-    interface: fields.Interface | None = Field(
+    interface: Annotated[str, values.interface] | None = Field(
         default=None, description="The interface for the VIP. Default: the one with the host's address."
     )
-    router_id: fields.RouterId | None = Field(
+    router_id: Annotated[int, WholeNumber(1, 255)] | None = Field(
         default=None, description="The VRRP router id. Default: derived from the cluster's UID."
     )
 
     @property
     def address(self) -> str:
-        """Not the IPv6 one."""
+        """The IPv4 address or the DNS name."""
         return self.addresses.v4
 
     @field_validator("addresses")
     @classmethod
-    def _vip_is_an_address(cls, addresses: dual_stack.Entrances, info: ValidationInfo) -> dual_stack.Entrances:
+    def _vip_is_an_address(
+        cls, addresses: dual_stack.EndpointAddresses, info: ValidationInfo
+    ) -> dual_stack.EndpointAddresses:
         if info.data.get("mode") == "vip" and not addresses.v4.replace(".", "").isdigit():
             raise FieldError(
                 "A VIP must be an IPv4 address, not a name.",
@@ -140,20 +125,20 @@ class Dns(Section):
     enabled: fields.Switch = Field(default=True, description="Whether CoreDNS is installed.")
     host_path: fields.Switch | None = Field(
         default=None,
-        description="Whether it follows its node's DNS servers through a hostPath. Default: unless the file's "
+        description="Whether it follows its node's DNS servers through a hostPath. Default: true, unless the "
         "Pod Security default forbids that.",
     )
 
 
 class Network(Section):
     pod_ranges: fields.Ranges = Field(
-        alias="pods", default="10.244.0.0/16", validate_default=True, description="The pods' range, or a pair."
+        alias="pods", default="10.244.0.0/16", validate_default=True, description="The pod CIDR, or a dual-stack pair."
     )
     service_ranges: fields.Ranges = Field(
         alias="services",
         default="10.96.0.0/12",
         validate_default=True,
-        description="The Services' range, from /12 to /28, or a pair whose IPv6 half is from /108 to /124.",
+        description="The Service CIDR, from /12 to /28, or a pair whose IPv6 half is from /108 to /124.",
     )
     cni: Literal["builtin", "none"] = Field(
         default="builtin", description="builtin: a bridge and host routes. none: you install a pod network."
@@ -165,10 +150,10 @@ class Network(Section):
     )
     dns_domain: fields.DnsName = Field(default="cluster.local", description="The domain of Services.")
     dns: Dns = Field(default=Dns(), description="The cluster's DNS server.")
-    node_prefix: fields.NodePrefix = Field(
-        default=24, description="The prefix length of each node's share of the pods' range."
+    node_prefix: Annotated[int, values.node_prefix] = Field(
+        default=24, description="The prefix length of each node's pod subnet."
     )
-    mtu: fields.Mtu | None = Field(
+    mtu: Annotated[int, WholeNumber(576, 65535)] | None = Field(
         default=None, description="The pods' MTU. Default: that of the interface with the host's address."
     )
 
@@ -215,10 +200,10 @@ class Host(Section):
     zone: fields.Zone | None = Field(default=None, description="Becomes topology.kubernetes.io/zone.")
     containerd: Literal["managed", "system"] = Field(
         default="managed",
-        description="managed: Keelwright brings and runs it. system: the host's own is used as it is.",
+        description="managed: Keelwright installs it. system: the host's own is used unchanged.",
     )
     machine_type: CloudName | None = Field(
-        default=None, description="On a cloud, instead of the provider's. In the lab, vm: a QEMU guest."
+        default=None, description="On a cloud, overrides provider.machineType. In the lab, vm makes a QEMU guest."
     )
     ssh: Ssh = Field(default=Ssh(), description="SSH settings that override the cluster's.")
 
@@ -240,13 +225,45 @@ class Host(Section):
         return self.is_control_plane or Role.WORKER in self.roles
 
 
+class Intermediate(Section):
+    cert: fields.Certificates = Field(description="Its certificate, optionally followed by those of its issuers.")
+    key: fields.PrivateKey = Field(repr=False, description="Its private key, EC or RSA.")
+    chain: fields.Certificates | None = Field(
+        default=None, description="The certificates of its issuers, the nearest first."
+    )
+
+    @property
+    def certificate(self) -> str:
+        """Without its issuers: the controller manager refuses to sign with a bundle."""
+        return split_chain(self.cert)[0]
+
+    @property
+    def issuers(self) -> str:
+        """The rest of `cert`, and then `chain`."""
+        return split_chain(self.cert)[1] + (self.chain or "")
+
+
+class Pki(Section):
+    ca: Intermediate | None = Field(default=None, description="Your own intermediate CA to sign with.")
+    leaf_lifetime: fields.LeafLifetime = Field(
+        default="3650d", description="How long the components' certificates last, such as 90d. None outlives its CA."
+    )
+
+    @property
+    def leaf_lifetime_seconds(self) -> int:
+        return values.seconds_in(self.leaf_lifetime)
+
+
 class StaticPod(Section):
     name: fields.ClusterName = Field(description="The manifest's file name on the hosts, without .yaml.")
     roles: _Roles = Field(description="It runs on every node that has one of these.")
-    content: fields.FileContent = Field(default="", repr=False, description="The Pod, as YAML or JSON text.")
+    content: fields.Text = Field(default="", repr=False, description="The Pod, as YAML or JSON text.")
     source: fields.LocalPath | None = Field(
         default=None, description="A file to take the text from, relative to the cluster file."
     )
+
+
+_Digest = Annotated[str, Matching("[0-9a-f]{32}", "digest from `adopt`", "Run `keelwright adopt` again.")]
 
 
 class ClusterSpec(Section):
@@ -256,7 +273,7 @@ class ClusterSpec(Section):
     kubernetes: Kubernetes = Field(description="The Kubernetes release and its components.")
     etcd: Etcd = Field(default=Etcd(), description="The etcd release and its settings.")
     endpoint: Endpoint | None = Field(
-        default=None, description="The API's one address. Required with more than one master."
+        default=None, description="The API endpoint. Required with more than one control-plane node."
     )
     network: Network = Field(default=Network(), description="Address ranges, the pod network and DNS.")
     ssh: Ssh = Field(
@@ -264,13 +281,13 @@ class ClusterSpec(Section):
     )
     hosts: tuple[Host, ...] = Field(description="The machines, in any order.")
     registries: tuple[Registry, ...] = Field(default=(), description="Mirrors and credentials for pulling images.")
-    trust: tuple[fields.Certificates, ...] = Field(default=(), description="Authorities to trust beside the system's.")
-    http_proxy: HttpProxy = Field(default=HttpProxy(), description="The proxy that leads out of the hosts' network.")
+    trust: tuple[fields.Certificates, ...] = Field(default=(), description="CAs to trust in addition to the system's.")
+    http_proxy: HttpProxy = Field(default=HttpProxy(), description="The HTTP proxy for the hosts' outbound traffic.")
     monitoring: Monitoring = Field(default=Monitoring(), description="What Prometheus may scrape.")
-    artifacts: Artifacts = Field(default=Artifacts(), description="Where programs and images come from.")
+    artifacts: Artifacts = Field(default=Artifacts(), description="Where binaries and images come from.")
     provider: Provider = Field(default=Provider(), description="Where machines come from.")
-    static_pods: tuple[StaticPod, ...] = Field(default=(), description="Your own pods, run by kubelets alone.")
-    takeover: fields.Digest | None = Field(
+    static_pods: tuple[StaticPod, ...] = Field(default=(), description="Your own static pods.")
+    takeover: _Digest | None = Field(
         default=None, exclude=True, description="Written by `adopt`: a digest of the kubeadm cluster that it read."
     )
     verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")
@@ -298,12 +315,12 @@ class ClusterSpec(Section):
 
     @property
     def vip(self) -> str | None:
-        """The address that keepalived moves among the masters, if there is one."""
+        """The address that keepalived moves among the control-plane nodes, if there is one."""
         return self.endpoint.address if self.endpoint and self.endpoint.mode == "vip" else None
 
     @property
     def main_endpoint(self) -> tuple[str, int]:
-        """Where outside clients connect: the endpoint, or else the only master."""
+        """Where outside clients connect: the endpoint, or else the only control-plane node."""
         if self.endpoint:
             return self.endpoint.addresses.texts[0], self.endpoint.port
         return str(self.control_planes[0].address), self.kubernetes.api_server.port

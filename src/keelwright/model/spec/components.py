@@ -9,23 +9,23 @@ from keelwright.model.spec.login import Authentication
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import values
 
-_NEWER_MINOR = "Whether `version` may be of a minor that is newer than this Keelwright knows."
+_NEWER_MINOR = "Whether `version` may be a newer minor than this Keelwright knows."
 
 
 class ExtraFile(Section):
     path: fields.HostPath = Field(description="The file's absolute path on the host.")
-    content: fields.FileContent = Field(default="", repr=False, description="Its text. Never shown in plans.")
+    content: fields.Text = Field(default="", repr=False, description="Its text. Never shown in plans.")
     source: fields.LocalPath | None = Field(
         default=None, description="A UTF-8 file to take the text from, relative to the cluster file."
     )
     mode: fields.FileMode = Field(default="0600", description="Its permissions, in octal.")
 
     @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
+    def _has_one_source(self) -> Self:
         has_source = self.source is not None
         # A full dump spells out the empty default beside `source`, and must be read back.
         has_content = bool(self.content) if has_source else "content" in self.model_fields_set
-        values.one_origin(has_content=has_content, has_source=has_source)
+        values.one_source(has_content=has_content, has_source=has_source)
         return self
 
 
@@ -42,7 +42,7 @@ class ComponentSettings(Section):
         default={}, description="Flags by name. A list repeats a flag, and null drops one of Keelwright's."
     )
     files: tuple[ExtraFile, ...] = Field(default=(), description="Files for the hosts that run it.")
-    volumes: tuple[Volume, ...] = Field(default=(), description="Paths of the host that it needs to see.")
+    volumes: tuple[Volume, ...] = Field(default=(), description="Host paths to mount for it.")
     env: fields.Environment = Field(
         default={}, repr=False, description="Environment variables. Their values are never shown in plans."
     )
@@ -75,13 +75,13 @@ class Kubernetes(Section):
     scheduler: ComponentSettings = Field(default=ComponentSettings(), description="Settings of kube-scheduler.")
     kubelet: Kubelet = Field(default=Kubelet(), description="Settings of the kubelet.")
     proxy: Proxy = Field(default=Proxy(), description="Settings of kube-proxy.")
-    authentication: Authentication = Field(default=Authentication(), description="How people log in.")
+    authentication: Authentication = Field(default=Authentication(), description="How users log in.")
     profile: Literal["default", "cis"] = Field(default="default", description="cis: the CIS benchmark's settings.")
 
 
 class ExternalEtcd(Section):
     endpoints: fields.EtcdUrls = Field(description="The client URLs of its members, as https://HOST:PORT.")
-    ca: fields.Certificates | None = Field(default=None, description="The authority of its serving certificates.")
+    ca: fields.Certificates | None = Field(default=None, description="The CA of its serving certificates.")
     cert: fields.Certificates | None = Field(default=None, description="The API servers' client certificate.")
     key: fields.PrivateKey | None = Field(default=None, repr=False, description="That certificate's private key.")
 
@@ -91,5 +91,5 @@ class Etcd(ComponentSettings):
         default=None, description="A release of 3.4 or later, as x.y.z. Each Kubernetes minor has a default."
     )
     allow_newer_minor: fields.Switch = Field(default=False, description=_NEWER_MINOR)
-    auxiliary: fields.Switch = Field(default=False, description="Whether a lone etcd host runs two extra members.")
-    external: ExternalEtcd | None = Field(default=None, description="An etcd that others run, in place of the role.")
+    auxiliary: fields.Switch = Field(default=False, description="Whether a single etcd host runs two extra members.")
+    external: ExternalEtcd | None = Field(default=None, description="An external etcd cluster, instead of the role.")

@@ -1,23 +1,42 @@
 """The cluster file's section on logging in with OIDC. It has the shape of Kubernetes' AuthenticationConfiguration."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from keelwright.model.spec import fields
+from keelwright.model.spec.company import MAX_URL, SERVER, URL_PATH
 from keelwright.model.spec.section import Section
-from keelwright.model.spec.syntax import company as syntax
-from keelwright.model.spec.syntax import scalars
-from keelwright.model.spec.syntax.scalars import FieldError
+from keelwright.model.spec.syntax.scalars import FieldError, matching, text
+from keelwright.model.spec.syntax.values import DNS_SUBDOMAIN
 
-_MOST_ISSUERS = 64
-_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+_MAX_ISSUERS = 64
+_ISSUER_URL = f"https://{SERVER}{URL_PATH}"
 
-_Text = Annotated[str, BeforeValidator(syntax.filled), _SCALAR]
-_TextOrEmpty = Annotated[str, BeforeValidator(scalars.text), _SCALAR]
-_Url = Annotated[
-    str, BeforeValidator(syntax.issuer_url), WithJsonSchema({"type": "string", "pattern": f"^{syntax.ISSUER_URL}$"})
-]
+
+def issuer_url(value: object) -> str:
+    """It is not normalised: a token must name its issuer with these very characters."""
+    remedy = "Write https://HOST[:PORT][/PATH], with no login or query, as the issuer's tokens have it in `iss`."
+    return matching(value, _ISSUER_URL, "This is not an issuer's URL.", remedy, MAX_URL)
+
+
+def _extra_key(value: object) -> str:
+    remedy = "Write a domain of yours and a path, in lower case, such as example.com/tenant."
+    key = matching(value, f"{DNS_SUBDOMAIN}/[-a-z0-9/._~%]+", "This is not a key for `extra`.", remedy)
+    if re.match(r"([^/]*\.)?(k8s|kubernetes)\.io/", key):
+        raise FieldError("Kubernetes keeps this domain for itself.", remedy)
+    return key
+
+
+def _not_empty(value: object) -> str:
+    if not (written := text(value)).strip():
+        raise FieldError("The value is empty.", "Give one, or remove the field.")
+    return written
+
+
+_Text = Annotated[str, BeforeValidator(_not_empty), WithJsonSchema({"type": fields.SCALAR})]
+_Url = Annotated[str, BeforeValidator(issuer_url), fields.written_as(_ISSUER_URL)]
 
 
 class Issuer(Section):
@@ -26,10 +45,10 @@ class Issuer(Section):
         default=None, alias="discoveryURL", description="Where its discovery document is, if not below `url`."
     )
     certificate_authority: fields.Certificates | None = Field(
-        default=None, description="The authority of its serving certificate. Default: the system's and `trust`."
+        default=None, description="The CA of its serving certificate. Default: the system's and `trust`."
     )
     audiences: tuple[_Text, ...] = Field(description="A token must be for one of these: the client ids.")
-    audience_match_policy: Literal["MatchAny"] = Field(default="MatchAny", description="The only policy there is.")
+    audience_match_policy: Literal["MatchAny"] = Field(default="MatchAny", description="The only supported policy.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -46,14 +65,14 @@ class Claim(Section):
     expression: _Text | None = Field(default=None, description="A CEL expression over `claims`, in place of `claim`.")
 
     @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
+    def _has_one_source(self) -> Self:
         if bool(self.claim) == bool(self.expression):
             raise FieldError("This needs either `claim` or `expression`.", "Give exactly one of them.")
         return self
 
 
 class PrefixedClaim(Claim):
-    prefix: _TextOrEmpty | None = Field(default=None, description="What is put before the claim's value.")
+    prefix: fields.Text | None = Field(default=None, description="What is put before the claim's value.")
 
     @model_validator(mode="after")
     def _has_a_prefix_with_a_claim(self) -> Self:
@@ -65,18 +84,18 @@ class PrefixedClaim(Claim):
 
 
 class ClaimRule(Claim):
-    required_value: _TextOrEmpty | None = Field(default=None, description="The value that the claim must have.")
+    required_value: fields.Text | None = Field(default=None, description="The value that the claim must have.")
     message: _Text | None = Field(default=None, description="What is logged when the expression is false.")
 
     @model_validator(mode="after")
-    def _has_what_suits_it(self) -> Self:
+    def _has_matching_fields(self) -> Self:
         if (self.claim and self.message) or (self.expression and self.required_value):
             raise FieldError("`requiredValue` goes with `claim`, and `message` with `expression`.", "Remove the other.")
         return self
 
 
 class ExtraMapping(Section):
-    key: Annotated[str, BeforeValidator(syntax.extra_key)] = Field(description="A key such as example.com/tenant.")
+    key: Annotated[str, BeforeValidator(_extra_key)] = Field(description="A key such as example.com/tenant.")
     value_expression: _Text = Field(description="A CEL expression over `claims` that gives its values.")
 
 
@@ -94,9 +113,9 @@ class UserRule(Section):
 
 class Jwt(Section):
     issuer: Issuer = Field(description="Who signs the tokens.")
-    claim_validation_rules: tuple[ClaimRule, ...] = Field(default=(), description="What a token must say.")
+    claim_validation_rules: tuple[ClaimRule, ...] = Field(default=(), description="Rules for a token's claims.")
     claim_mappings: ClaimMappings = Field(description="How a token becomes a user.")
-    user_validation_rules: tuple[UserRule, ...] = Field(default=(), description="What that user must be like.")
+    user_validation_rules: tuple[UserRule, ...] = Field(default=(), description="Rules for the resulting user.")
 
 
 class Authentication(Section):
@@ -104,8 +123,8 @@ class Authentication(Section):
 
     @model_validator(mode="after")
     def _has_distinct_issuers(self) -> Self:
-        if len(self.jwt) > _MOST_ISSUERS:
-            raise FieldError("There are too many issuers.", f"An API server takes {_MOST_ISSUERS}.", ("jwt",))
+        if len(self.jwt) > _MAX_ISSUERS:
+            raise FieldError("There are too many issuers.", f"An API server takes {_MAX_ISSUERS}.", ("jwt",))
         urls = [each.issuer.url for each in self.jwt]
         for index, url in enumerate(urls):
             if url in urls[:index]:

@@ -3,26 +3,20 @@
 from ipaddress import IPv4Network
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field
 
 from keelwright.model.spec import fields
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import values
-from keelwright.model.spec.syntax.scalars import FieldError, matching, text, whole_number
+from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, text
 
 CLOUDS = ("aws", "gce")
 # The `machineType` of a lab host that has a kernel of its own.
 LAB_VM = "vm"
-_CLOUD_NAME = "[a-z][-a-z0-9.:]{0,62}"
-_DISK_SIZES = (10, 16384)
 
-
-def cloud_name(value: object) -> str:
-    return matching(value, _CLOUD_NAME, "No cloud has such a name.", "Use lower-case letters, digits and - . : only.")
-
-
-def _gibibytes(value: object) -> int:
-    return whole_number(value, *_DISK_SIZES)
+cloud_name = Matching("[a-z][-a-z0-9.:]{0,62}", "name in a cloud", "Use lower-case letters, digits and - . : only.")
+CloudName = Annotated[str, cloud_name]
+_DiskSize = Annotated[int, WholeNumber(10, 16384)]
 
 
 def _source_range(value: object) -> str:
@@ -40,22 +34,12 @@ def _login_key(value: object) -> str:
         raise FieldError(error.message, "Paste the line in a file such as ~/.ssh/id_ed25519.pub.") from None
 
 
-CloudName = Annotated[
-    str, BeforeValidator(cloud_name), WithJsonSchema({"type": "string", "pattern": f"^{_CLOUD_NAME}$"})
-]
-_DiskSize = Annotated[
-    int,
-    BeforeValidator(_gibibytes),
-    WithJsonSchema({"type": "integer", "minimum": _DISK_SIZES[0], "maximum": _DISK_SIZES[1]}),
-]
-
-
 class Provider(Section):
     type: Literal["ssh", "lab", "aws", "gce"] = Field(
-        default="ssh", description="ssh: machines that exist. lab: hosts on this workstation. aws, gce: new VMs."
+        default="ssh", description="ssh: existing machines. lab: hosts on this workstation. aws, gce: new VMs."
     )
-    image: fields.Image | None = Field(
-        default=None, description="What new machines boot. Changing it replaces every host, one at a time."
+    image: Annotated[str, values.image] | None = Field(
+        default=None, description="The image that new machines boot. Changing it replaces every host, one at a time."
     )
     project: CloudName | None = Field(default=None, description="The id of the GCE project.")
     region: CloudName | None = Field(default=None, description="The cloud's region.")
@@ -79,9 +63,9 @@ class Provider(Section):
         description="The ranges from which the cloud's firewall admits SSH and the API's clients. "
         "GCE's balancer is behind no firewall, so the whole network reaches an endpoint there.",
     )
-    disk_type: CloudName | None = Field(default=None, description="Of new disks. Default: gp3, or pd-ssd.")
-    root_disk_size: _DiskSize = Field(default=40, description="Of new root disks, in GiB.")
-    state_disk_size: _DiskSize = Field(default=20, description="Of new state disks, in GiB.")
+    disk_type: CloudName | None = Field(default=None, description="The disk type. Default: gp3 or pd-ssd.")
+    root_disk_size: _DiskSize = Field(default=40, description="The size of new root disks, in GiB.")
+    state_disk_size: _DiskSize = Field(default=20, description="The size of new state disks, in GiB.")
 
     @property
     def is_cloud(self) -> bool:

@@ -19,8 +19,8 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _skip_bare_headings(cls, written: object) -> object:
-        """A heading whose entries are all commented out is null to YAML, and means the default."""
+    def _skip_empty_sections(cls, written: object) -> object:
+        """A section whose entries are all commented out is null to YAML, and means the default."""
         if not isinstance(written, dict) or None not in written.values():
             return written
         headings = {

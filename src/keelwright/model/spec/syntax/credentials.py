@@ -1,6 +1,6 @@
-"""The syntax of secrets and PEM text, in the manner of `field_syntax`. No message repeats a value.
+"""The syntax of secrets and PEM text. No message repeats a value.
 
-Only the armour is looked at. `keelwright.config` parses what is inside, so that a stricter parser cannot
+Only the PEM framing is checked. `keelwright.config` parses what is inside, so that a stricter parser cannot
 make a recorded file unreadable.
 """
 
@@ -29,10 +29,10 @@ def is_pem_text(written: str) -> bool:
 
 
 def certificates(value: object) -> str:
-    """Without any key that shared their file: certificates are not handled as secrets."""
+    """Drops any private key in the same text, because certificates are not handled as secrets."""
     bodies = [body for label, body in _blocks(value) if label == "CERTIFICATE"]
     if not bodies:
-        raise FieldError("The PEM text holds no certificate.", "Give the part that says BEGIN CERTIFICATE.")
+        raise FieldError("The PEM text contains no certificate.", "Give the part that says BEGIN CERTIFICATE.")
     return "".join(_armoured("CERTIFICATE", body) for body in bodies)
 
 
@@ -49,7 +49,7 @@ def private_key(value: object) -> str:
     keys = [(label, body) for label, body in blocks if label in _KEY_LABELS]
     if len(keys) != 1:
         raise FieldError(
-            f"The PEM text holds {'more than one' if keys else 'no'} private key for TLS.",
+            f"The PEM text contains {'more than one' if keys else 'no'} private key for TLS.",
             "Give the one part that says BEGIN PRIVATE KEY, BEGIN RSA PRIVATE KEY or BEGIN EC PRIVATE KEY.",
         )
     return _armoured(*keys[0])
@@ -68,7 +68,7 @@ def _blocks(value: object) -> list[tuple[str, str]]:
 
 
 def _armoured(label: str, body: str) -> str:
-    """One spelling, however YAML, an editor or a secret store has treated the line ends."""
+    """Normalises the line ends, which YAML, an editor or a secret store may have changed."""
     encoded = re.sub(r"\s|\\[rn]", "", body)
     try:
         base64.b64decode(encoded, validate=True)

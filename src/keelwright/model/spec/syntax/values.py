@@ -20,7 +20,7 @@ from keelwright.model.catalog.versions import (
     series_name,
 )
 from keelwright.model.ports import ETCD_CLIENT
-from keelwright.model.spec.syntax.scalars import FieldError, Unquoted, matching, one_line, text, whole_number
+from keelwright.model.spec.syntax.scalars import FieldError, Matching, Unquoted, WholeNumber, matching, one_line, text
 
 # These patterns also go into the JSON Schema, so they keep to what ECMAScript understands.
 DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -34,44 +34,27 @@ LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9._]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = f"({DNS_SUBDOMAIN}/)?{LABEL_NAME}"
 INTERFACE = "[A-Za-z0-9_][-A-Za-z0-9._]*"
 SSH_HOST = "[A-Za-z0-9_][-A-Za-z0-9._]*"
-IMAGE = "[A-Za-z0-9][-A-Za-z0-9_./:]{0,199}"
 SERVER_URL = "(https?)://([-A-Za-z0-9.]+)(:[0-9]+)?/?"
-DIGEST = "[0-9a-f]{32}"
-SECONDS = (1, 86400)
 DURATION = "([0-9]{1,9}[smhd]){1,4}"
-SSH_USER = "[A-Za-z0-9_][-A-Za-z0-9._@]*"
-
-PORTS = (1, 65535)
-ROUTER_IDS = (1, 255)
-NODE_PREFIXES = (8, 30)
-MTUS = (576, 65535)
-BATCH_SIZES = (1, 10_000)
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or a digit at both ends"
 
-# How many length-prefixed fields each type of key has, its own name included.
-_KEY_FIELDS = {
-    "ssh-ed25519": 2,
-    "ssh-rsa": 3,
-    "ecdsa-sha2-nistp256": 3,
-    "ecdsa-sha2-nistp384": 3,
-    "ecdsa-sha2-nistp521": 3,
-}
+# The number of fields in each type of SSH public key, including the type's name.
+_KEY_FIELDS = {"ssh-ed25519": 2, "ssh-rsa": 3} | {f"ecdsa-sha2-nistp{bits}": 3 for bits in (256, 384, 521)}
 
-
-def cluster_name(value: object) -> str:
-    remedy = "Use lower-case letters, digits and inner hyphens, such as prod-eu1."
-    return matching(value, DNS_LABEL, "The cluster's name is not a DNS label.", remedy, longest=32)
-
-
-def host_name(value: object) -> str:
-    remedy = "Use lower-case letters, digits, inner hyphens and dots, such as cp1."
-    return matching(value, DNS_SUBDOMAIN, "This is not a valid host name.", remedy, longest=63)
+cluster_name = Matching(DNS_LABEL, "DNS label", "Use lower-case letters, digits and inner hyphens, as in prod-eu1.", 32)
+host_name = Matching(DNS_SUBDOMAIN, "host name", "Use lower-case letters, digits, inner hyphens and dots.", 63)
+interface = Matching(INTERFACE, "interface name", "Give the name that `ip link` shows, such as eth0.", 15)
+env_name = Matching(ENV_NAME, "environment variable", "Write `NAME: value`, with letters, digits and _ in NAME.")
+ssh_user = Matching("[A-Za-z0-9_][-A-Za-z0-9._@]*", "user name", "Use letters, digits and _, and after those - . or @.")
+image = Matching("[A-Za-z0-9][-A-Za-z0-9_./:]{0,199}", "image name", "Use letters, digits and - _ . / : only.")
+port = WholeNumber(1, 65535)
+node_prefix = WholeNumber(8, 30)
 
 
 def kubernetes_version(value: object) -> str:
-    """A minor that is newer than the table passes, so that every record opens. A file has to ask for one."""
+    """A minor newer than the table passes, so that every record opens. A cluster file needs `allowNewerMinor`."""
     remedy = f"Name a release of {_span(KUBERNETES_SERIES)} in full, such as {NEWEST_UPSTREAM_KUBERNETES}."
     return _supported("Kubernetes", _release(value, remedy), KUBERNETES_SERIES, remedy)
 
@@ -101,22 +84,6 @@ def _release(value: object, remedy: str) -> str:
             remedy,
         )
     return matching(written, VERSION, "This is not a version of the form x.y.z.", remedy).lstrip("vV")
-
-
-def port(value: object) -> int:
-    return whole_number(value, *PORTS)
-
-
-def router_id(value: object) -> int:
-    return whole_number(value, *ROUTER_IDS)
-
-
-def node_prefix(value: object) -> int:
-    return whole_number(value, *NODE_PREFIXES)
-
-
-def mtu(value: object) -> int:
-    return whole_number(value, *MTUS)
 
 
 def address(value: object) -> IPv4Address:
@@ -199,11 +166,6 @@ def etcd_urls(urls: tuple[str, ...]) -> tuple[str, ...]:
     return urls
 
 
-def interface(value: object) -> str:
-    remedy = "Give the name that `ip link` shows, such as eth0, in letters, digits, '-', '_' and '.'."
-    return matching(value, INTERFACE, "This is not an interface name.", remedy, longest=15)
-
-
 def flag_name(value: object) -> str:
     remedy = "Write the name and the value apart, as in `audit-log-maxage: 30`."
     return matching(value, FLAG_NAME, "This is not the name of a flag.", remedy).lstrip("-")
@@ -223,11 +185,6 @@ def flag_values(value: object) -> object:
             raise FieldError("The list is empty.", "Give a value, or write null to drop the flag.")
         return value
     return (flag_value(value),)
-
-
-def env_name(value: object) -> str:
-    remedy = "Write `NAME: value`, with a name of letters, digits and '_' that does not begin with a digit."
-    return matching(value, ENV_NAME, "This is not the name of an environment variable.", remedy)
 
 
 def env_value(value: object) -> str:
@@ -257,7 +214,7 @@ def file_mode(value: object) -> str:
     return f"{int(digits, 8):04o}"
 
 
-def one_origin(*, has_content: bool, has_source: bool) -> None:
+def one_source(*, has_content: bool, has_source: bool) -> None:
     if has_content == has_source:
         which = "both content and source" if has_content else "neither content nor source"
         raise FieldError(f"The file has {which}.", "Give exactly one of them.")
@@ -278,7 +235,7 @@ def zone(value: object) -> str:
 
 
 def taint_fields(value: object) -> object:
-    """Opens up kubectl's `key=value:Effect` form, and leaves any other form as it is."""
+    """Parses kubectl's `key=value:Effect` form, and leaves any other form as it is."""
     if isinstance(value, Mapping) and len(value) == 1 and "=" in str(next(iter(value))):
         raise FieldError("A space after the colon made this taint a mapping.", "Write key=value:Effect.")
     if not isinstance(value, str):
@@ -291,35 +248,14 @@ def taint_fields(value: object) -> object:
 
 
 def ssh_host(value: object) -> str:
-    remedy = "Give an address, a name or an alias from ~/.ssh/config. The user and the port have own fields."
+    remedy = "Give an address, a name or an alias from ~/.ssh/config. Put the user and port in their own fields."
     return matching(_without_ipv6(value), SSH_HOST, "This is not a host for SSH.", remedy)
-
-
-def ssh_user(value: object) -> str:
-    remedy = "Use letters, digits and - _ . @, and do not begin with '-', '.' or '@'."
-    return matching(value, SSH_USER, "This is not a user name.", remedy)
-
-
-def image(value: object) -> str:
-    return matching(value, IMAGE, "This is not the name of an image.", "Use letters, digits and - _ . / : only.")
-
-
-def digest(value: object) -> str:
-    return matching(value, DIGEST, "This is not the digest that `adopt` wrote.", "Run `keelwright adopt` again.")
 
 
 def shell_command(value: object) -> str:
     if not (command := text(value)).strip():
-        raise FieldError("The command is empty.", "Write one, or take the entry out.")
+        raise FieldError("The command is empty.", "Write one, or remove the entry.")
     return command
-
-
-def seconds(value: object) -> int:
-    return whole_number(value, *SECONDS)
-
-
-def batch_size(value: object) -> int:
-    return whole_number(value, *BATCH_SIZES)
 
 
 def seconds_in(duration: str) -> int:
@@ -337,7 +273,7 @@ def leaf_lifetime(value: object) -> str:
 def host_key(value: object) -> str:
     line = text(value).strip()
     words = line.split()
-    if len(words) < 2 or not line.isprintable() or not _is_whole_key(*words[:2]):
+    if len(words) < 2 or not line.isprintable() or not ssh_key_fields(*words[:2]):
         raise FieldError(
             "This is not a whole OpenSSH public key of type Ed25519, ECDSA or RSA.",
             "Paste the line in the host's /etc/ssh/ssh_host_ed25519_key.pub, which begins with ssh-ed25519.",
@@ -345,12 +281,14 @@ def host_key(value: object) -> str:
     return line
 
 
-def _is_whole_key(key_type: str, encoded: str) -> bool:
+def ssh_key_fields(key_type: str, encoded: str) -> list[bytes]:
+    """Empty if the key is damaged. In RFC 4253's format, each field follows its length."""
     try:
         blob = base64.b64decode(encoded, validate=True)
     except ValueError:
-        return False
-    end = 0
+        return []
+    fields, end = [], 0
     for _ in range(_KEY_FIELDS.get(key_type, 0)):
-        end += 4 + int.from_bytes(blob[end : end + 4])
-    return end == len(blob) and blob.startswith(len(key_type).to_bytes(4) + key_type.encode())
+        start, end = end + 4, end + 4 + int.from_bytes(blob[end : end + 4])
+        fields.append(blob[start:end])
+    return fields if end == len(blob) and fields[:1] == [key_type.encode()] else []
