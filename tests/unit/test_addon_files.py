@@ -12,6 +12,7 @@ from keelwright.config.addon_files import read_addons
 from keelwright.config.addon_parsing import package_of
 from keelwright.errors import ClusterFileError, InputError, UnreachableError
 from keelwright.execute.addons.handlers import fetch_charts
+from keelwright.model import yaml_loader
 from keelwright.model.state.addons import HELM, Entry, Package
 from keelwright.model.steps.addons import ApplyAddon
 from keelwright.observe.addons import observe_addons
@@ -136,6 +137,10 @@ def test_a_manifest_may_be_deeper_than_a_cluster_file_and_have_any_text(tmp_path
     deep = "[" * 60 + "]" * 60
     (body,) = manifests(tmp_path, f'{config_map("a")}deep: {deep}\nmore: [a\xa0b, "\\0", !!value =, 1e999]\n').objects
     assert (str(body["deep"]), body["more"]) == (deep, ["a\xa0b", "\0", "=", "1e999"])
+
+
+def test_a_manifest_that_another_program_accepted_may_repeat_a_key():
+    assert yaml_loader.load("a: 1\nb: [=, no]\na: 2\n") == {"a": 2, "b": ["=", False]}
 
 
 def test_values_that_powershell_wrote_are_no_change(checkout):
