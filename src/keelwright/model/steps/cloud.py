@@ -1,17 +1,14 @@
-"""The steps that only a cloud has."""
+"""Steps that manage the cloud resources around the machines."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from keelwright.model.state.cloud_inventory import CloudResource
-from keelwright.model.steps import Step
+from keelwright.model.steps.base import Step
 
 PartName = Literal["firewall", "routes", "balancer", "backend", "login-keys"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReconcileCloud(Step):
-    action = "reconcile-cloud"
+class ReconcileCloud(Step, action="reconcile-cloud"):
     harmless = True
     part: PartName
     add: tuple[CloudResource, ...] = ()
@@ -24,9 +21,7 @@ class ReconcileCloud(Step):
         return self.part
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClearCloud(Step):
-    """Delete all that carries the cluster's labels."""
+class ClearCloud(Step, action="clear-cloud"):
+    """Delete every resource that carries the cluster's labels."""
 
-    action = "clear-cloud"
     keep_disks: bool

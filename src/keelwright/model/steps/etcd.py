@@ -1,66 +1,58 @@
-"""The steps that make, copy and tend the data store as a whole."""
+"""Steps that back up, restore, migrate and maintain the etcd cluster.
 
-from dataclasses import dataclass, field
+A seed is the snapshot file from which the members of a rebuilt etcd cluster are restored.
+"""
+
+from dataclasses import field
 
 from keelwright.model.spec.cluster import ExternalEtcd
 from keelwright.model.state.record import Record
-from keelwright.model.steps import EtcdStep, HostStep, Step
+from keelwright.model.steps.base import HostStep, Step
+from keelwright.model.steps.members import EtcdStep
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckRoutes(HostStep):
-    """Refuse unless a newcomer and the members that it joins reach each other, and the masters reach it."""
+class CheckRoutes(HostStep, action="check-routes"):
+    """Refuse unless a joining member and its peers reach each other, and the control-plane nodes reach it."""
 
-    action = "check-routes"
     harmless = True
     peers: tuple[str, ...]
     control_planes: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckExternalEtcd(Step):
-    """Refuse unless every master reaches it, and it is the store that is expected."""
+class CheckExternalEtcd(Step, action="check-external-etcd"):
+    """Refuse unless every control-plane node reaches the external etcd, and it is the expected etcd cluster."""
 
-    action = "check-external-etcd"
     harmless = True
     etcd: ExternalEtcd = field(repr=False)
     control_planes: tuple[str, ...]
     prefix: str
-    # For a founding it must be empty. Otherwise it must not be, and must have `cluster_id` if that is known.
-    # None: what it holds is judged by another step.
+    # True at bootstrap: it must be empty. False: it must hold data, and have `cluster_id` if that is known.
+    # None: another step checks its contents.
     is_new: bool | None
     cluster_id: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class TakeBackup(HostStep):
-    action = "backup"
+class TakeBackup(HostStep, action="backup"):
     harmless = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class BackUpBeforeRestore(HostStep):
-    """To the host's own state disk, and without pruning: the backup that is being restored may be the oldest."""
+class BackUpBeforeRestore(HostStep, action="backup"):
+    """Back up to the host's state disk without pruning, since the backup that is being restored may be the oldest."""
 
-    action = "backup"
     harmless = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class UploadSnapshot(HostStep):
-    """Put the snapshot of the backup that is being restored on the host, as the seed of the store `token`."""
+class UploadSnapshot(HostStep, action="upload-snapshot"):
+    """Upload the snapshot of the backup that is being restored, as the seed of the etcd cluster `token`."""
 
-    action = "upload-snapshot"
     harmless = True
     token: str
     etcd_version: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class SnapshotSurvivor(EtcdStep):
-    """Make a seed from a copy of a surviving member's data, and note how far it goes."""
+class SnapshotSurvivor(EtcdStep, action="snapshot-survivor"):
+    """Make a seed from a copy of a surviving member's data, and record its revision."""
 
-    action = "snapshot-survivor"
     takes_host_out = True
     token: str
     etcd_version: str
@@ -68,11 +60,9 @@ class SnapshotSurvivor(EtcdStep):
     earlier_seed: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Quarantine(HostStep):
+class Quarantine(HostStep, action="quarantine"):
     """Stop the host's control plane and members, also for the next boot, and set their data aside."""
 
-    action = "quarantine"
     takes_host_out = True
     outage_is_implied = True
     host_uid: str | None
@@ -82,30 +72,23 @@ class Quarantine(HostStep):
         return True
 
 
-@dataclass(frozen=True, kw_only=True)
-class RestoreEtcd(HostStep):
+class RestoreEtcd(HostStep, action="restore-etcd"):
     """Make a member's data from a seed, as one of `members` (name and peer URL), with the revision raised."""
 
-    action = "restore-etcd"
     token: str
     members: tuple[tuple[str, str], ...]
     bump: int
-    # The component whose seed it is. None: an empty store.
+    # The component whose seed it is. With None, the member starts empty.
     seed: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class AnnounceEtcd(HostStep):
-    """Write into the new store what members of an older one look for before they serve."""
-
-    action = "announce-etcd"
+class AnnounceEtcd(HostStep, action="announce-etcd"):
+    """Write the key that tells members of the replaced etcd cluster, should they return, not to serve."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlockApiServer(HostStep):
+class BlockApiServer(HostStep, action="block-api-server"):
     """Stop the host's API server at once, and keep it from starting, also after a reboot."""
 
-    action = "block-api-server"
     takes_host_out = True
     outage_is_implied = True
 
@@ -114,80 +97,59 @@ class BlockApiServer(HostStep):
         return True
 
 
-@dataclass(frozen=True, kw_only=True)
-class UnblockApiServer(HostStep):
-    action = "unblock-api-server"
+class UnblockApiServer(HostStep, action="unblock-api-server"):
+    """Let the host's API server start again."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class MirrorStep(Step):
     # The record as it will be after the cut-over.
     destination: Record = field(repr=False)
-    # The seat of the one member that is read. None: the source is external.
+    # The member that is read, or None if the source is external.
     source: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckDestination(MirrorStep):
+class CheckDestination(MirrorStep, action="check-destination"):
     """Refuse an external destination that holds data, or whose revision cannot be raised far enough."""
 
-    action = "check-destination"
     harmless = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class CopyKeys(MirrorStep):
+class CopyKeys(MirrorStep, action="copy-keys"):
     """Copy and compare every key, value and lease, while the source still takes writes."""
 
-    action = "copy-keys"
+
+class CompareKeys(MirrorStep, action="compare-keys"):
+    """Carry over what has changed since the copy, and prove that both etcd clusters hold the same data."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompareKeys(MirrorStep):
-    """Carry over what has changed since the copy, and prove that both stores hold the same."""
-
-    action = "compare-keys"
+class Compact(EtcdStep, action="compact"):
+    """Discard all revisions before the current one."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Compact(EtcdStep):
-    action = "compact"
+class Defragment(EtcdStep, action="defragment"):
+    """Defragment one member, once none of `members` is catching up."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Defragment(EtcdStep):
-    """Waits until no member is catching up."""
-
-    action = "defragment"
     members: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClearAlarm(EtcdStep):
+class ClearAlarm(EtcdStep, action="clear-alarm"):
     """Disarm NOSPACE, and prove it with a write."""
 
-    action = "clear-alarm"
     members: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClearCorruptAlarm(Step):
+class ClearCorruptAlarm(Step, action="clear-corrupt-alarm"):
     """Disarm CORRUPT if `voters` still hold the same data. etcd never does that by itself."""
 
-    action = "clear-corrupt-alarm"
     voters: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReleaseReserve(HostStep):
-    action = "release-reserve"
+class ReleaseReserve(HostStep, action="release-reserve"):
     harmless = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class PruneStateDisk(HostStep):
-    """Delete copies that have had their time, and perhaps lay in the reserve. A failure fails no change."""
+class PruneStateDisk(HostStep, action="prune-state-disk"):
+    """Delete expired copies and, with `reserve`, allocate the reserve file. A failure is only a warning."""
 
-    action = "prune-state-disk"
     delete: tuple[str, ...]
     reserve: bool

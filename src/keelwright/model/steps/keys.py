@@ -1,27 +1,22 @@
-"""The steps that see to it that old keys are of no more use."""
+"""Steps that take old keys out of use."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from keelwright.model.state.record import Enrolled
-from keelwright.model.steps import HostStep, Step
+from keelwright.model.steps.base import HostStep, Step
 
 
-@dataclass(frozen=True, kw_only=True)
-class EraseKeys(HostStep):
+class EraseKeys(HostStep, action="erase-keys"):
     """Delete the copies of the record and the unencrypted backups on a former control-plane node."""
 
-    action = "erase-keys"
     former: Enrolled
-    # It has been reset, and is none of the run's hosts any more.
+    # The host has been reset, and is no longer one of the run's hosts.
     has_left: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckPodTrust(Step):
+class CheckPodTrust(Step, action="check-pod-trust"):
     """Refuse while a pod runs that read the CA bundle before `trusted_since`."""
 
-    action = "check-pod-trust"
     harmless = True
     trusted_since: datetime
     command: str

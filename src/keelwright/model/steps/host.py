@@ -1,0 +1,177 @@
+"""Steps that act on one machine: its packages, state disk, files and units."""
+
+from collections.abc import Iterable
+from dataclasses import field, replace
+from typing import Self
+
+from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.services import API_SERVER, ETCD_BALANCER
+from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.state.record import Identity, Record
+from keelwright.model.steps.base import ComponentStep, HostStep, Rewrite, Step
+
+
+class CreateMachine(HostStep, action="create-machine"):
+    harmless = True
+    machine: Host
+    settings: Provider
+
+    @property
+    def image(self) -> str | None:
+        return self.settings.image
+
+
+class InstallPackages(HostStep, action="install-packages"):
+    """Install OS packages from the host's repositories, or from the bundle."""
+
+    harmless = True
+    packages: tuple[str, ...]
+    # The host works without these, so failing to install them is no error.
+    optional: tuple[str, ...] = ()
+    manager: str
+    distribution: str
+    architecture: str
+
+
+class DeleteMachine(HostStep, action="delete-machine"):
+    takes_host_out = True
+    machine: Host
+    keep_disk: bool = False
+    # If the machine is reachable, the UID that its state disk must hold just before the deletion.
+    host_uid: str | None = None
+
+
+class Reboot(HostStep, action="reboot"):
+    """Done when the host answers with another boot id."""
+
+    boot_id: str
+
+
+class WriteRecord(Step, action="write-record"):
+    """Store the next generation on `holders`. Done when all of them have it."""
+
+    record: Record = field(repr=False)
+    holders: tuple[str, ...]
+    # Distinguishes it from another write of the same stage in the same round.
+    label: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.label or self.record.stage
+
+    def removes_host(self, name: str) -> bool:
+        return all(host.name != name for host in self.record.spec.hosts)
+
+    def held_by(self, holders: Iterable[str]) -> Self:
+        return replace(self, holders=tuple(holders))
+
+
+class CopyRecord(HostStep, action="copy-record"):
+    """Bring a lagging host up to the newest generation."""
+
+    harmless = True
+
+
+class DropRecord(HostStep, action="drop-record"):
+    """Delete the record, which holds the CA keys, from a host that is no longer a control-plane node."""
+
+
+class ListStateReplicas(HostStep, action="list-state-replicas"):
+    state_replicas: tuple[Host, ...]
+
+
+class Enroll(HostStep, action="enroll"):
+    """Write the identity file that ties a host to its cluster."""
+
+    identity: Identity
+
+
+class Upload(HostStep, action="upload"):
+    uploads = True
+    harmless = True
+    artifact: Artifact
+    architecture: str
+
+    @property
+    def subject(self) -> str:
+        return str(self.artifact)
+
+
+class LoadImages(HostStep, action="load-images"):
+    artifacts: tuple[Artifact, ...]
+
+
+class WriteFiles(HostStep, action="write-files"):
+    """Write files that disturb no running process."""
+
+    rewrites: tuple[Rewrite, ...]
+    # Distinguishes it from another write to the same host in the same round.
+    label: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.label
+
+    @property
+    def file_rewrites(self) -> tuple[Rewrite, ...]:
+        return self.rewrites
+
+
+class Start(ComponentStep, action="start"):
+    """Start a component unless it runs, now and at boot. Done when it is ready."""
+
+
+class Restart(ComponentStep, action="restart"):
+    """Write a running component's files and restart it. Done when it is ready again."""
+
+    rewrite: Rewrite
+
+    @property
+    def stops_api_server(self) -> bool:
+        # An API server that is cut off from etcd serves nothing either.
+        return self.component in (API_SERVER, ETCD_BALANCER)
+
+    @property
+    def file_rewrites(self) -> tuple[Rewrite, ...]:
+        return (self.rewrite,)
+
+
+class Reload(Restart, action="reload"):
+    """As `Restart`, but the process keeps its connections."""
+
+    @property
+    def stops_api_server(self) -> bool:
+        return False
+
+
+class Stop(ComponentStep, action="stop"):
+    """Stop a component gracefully, after moving any leadership away from it."""
+
+    takes_host_out = True
+    # Otherwise it starts again at the next boot.
+    for_good: bool
+
+    @property
+    def stops_api_server(self) -> bool:
+        return self.component == API_SERVER
+
+
+class RemoveComponent(ComponentStep, action="remove-component"):
+    """Stop a component that the host should not run, and delete its files."""
+
+    delete: tuple[str, ...]
+
+
+class ResetNode(HostStep, action="reset-node"):
+    """Remove everything of the cluster from a host. Its state is set aside, unless `discard_data`."""
+
+    ends_cordon = True
+    # Checked on the host just before the reset. With None, the host must belong to no cluster.
+    host_uid: str | None
+    discard_data: bool = False
+
+
+class EndPods(HostStep, action="end-pods"):
+    """Stop the kubelet, the containers and the pod network on a host that loses its node role."""
+
+    ends_cordon = True

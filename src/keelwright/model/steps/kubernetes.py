@@ -1,0 +1,48 @@
+"""Steps that go through the Kubernetes API."""
+
+from dataclasses import dataclass
+
+from keelwright.model.spec.cluster import Taint
+from keelwright.model.state.kube import KubeObject
+from keelwright.model.steps.base import HostStep, Step
+
+
+class Cordon(HostStep, action="cordon"):
+    # The containerd minor that the node is being upgraded from. It is stored on the Node, for a run that resumes.
+    shim_minor: str | None = None
+
+
+class Drain(HostStep, action="drain"):
+    """Evict the node's pods, as their disruption budgets allow. Done when they are gone."""
+
+    # Seconds for the whole drain. With None, it continues for as long as pods keep leaving.
+    timeout: int | None = None
+
+
+class DeleteNode(HostStep, action="delete-node"):
+    ends_cordon = True
+
+
+@dataclass(frozen=True)
+class DesiredNode:
+    name: str
+    addresses: tuple[str, ...]
+    labels: tuple[tuple[str, str], ...]
+    taints: tuple[Taint, ...]
+    pod_ranges: tuple[str, ...]
+    # Until this is true, a cordon for a containerd upgrade is not lifted.
+    has_new_shims: bool = False
+
+
+class ConfigureNode(HostStep, action="configure-node"):
+    ends_cordon = True
+    desired: DesiredNode
+
+
+class ApplyObjects(Step, action="apply-objects"):
+    """Apply and delete Keelwright's own Kubernetes objects, which are given by API path."""
+
+    apply: tuple[tuple[str, KubeObject], ...]
+    delete: tuple[str, ...] = ()
+    # The objects whose hand edits may be discarded, by kind and name.
+    overwrite: frozenset[str] = frozenset()
