@@ -1,4 +1,4 @@
-"""Writes docs/commands.md and docs/fields.md from the code: `python -m scripts.reference`."""
+"""Writes the generated pages of docs/reference from the code: `python -m scripts.reference`."""
 
 import json
 import re
@@ -10,6 +10,7 @@ import typer
 
 from keelwright.cli import app
 from keelwright.config import json_schema
+from keelwright.errors import Code
 
 DOCS = Path(__file__).parents[1] / "docs"
 Schema = dict[str, Any]
@@ -18,7 +19,7 @@ _WRITTEN_BY = "<!-- Written by `python -m scripts.reference`. Edit the help and 
 
 
 def commands(command: Any = None, words: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """All that can be run, each under its whole name."""
+    """Every command that can be run, under its full name."""
     command = command or typer.main.get_command(app)
     if not hasattr(command, "list_commands"):
         yield " ".join(words), command
@@ -40,7 +41,7 @@ def sections_in(field: Schema, suffix: str = "") -> Iterator[tuple[str, str]]:
 
 
 def values_of(field: Schema) -> list[object]:
-    """Those that a field lists, if it takes no others."""
+    """The allowed values of a field that is an enumeration."""
     values = [*field.get("enum", ()), *([field["const"]] if "const" in field else [])]
     return values + [value for choice in field.get("anyOf", ()) for value in values_of(choice)]
 
@@ -124,12 +125,24 @@ def _meaning(field: Schema) -> str:
     return meaning
 
 
+def errors_page() -> str:
+    lines = ["# Error codes", "", _WRITTEN_BY, ""]
+    lines += ["With `-o json`, an error has one of these values in `error.code`. Exit codes 2 and 3 mean that nothing"]
+    lines += ["was changed, so a run that meets such an error after its first change exits with 1 instead.", ""]
+    rows = [(f"`{code}`", " or ".join(map(str, code.exit_codes)), code.meaning) for code in sorted(Code)]
+    return "\n".join(lines + _table(("Code", "Exit code", "Meaning"), rows))
+
+
 def _table(heading: tuple[str, ...], rows: list[Any]) -> list[str]:
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (heading, *rows)]
     return [lines[0], "|---" * len(heading) + "|", *lines[1:], ""] if rows else []
 
 
-PAGES = {DOCS / "commands.md": commands_page, DOCS / "fields.md": fields_page}
+PAGES = {
+    DOCS / "reference/commands.md": commands_page,
+    DOCS / "reference/errors.md": errors_page,
+    DOCS / "reference/fields.md": fields_page,
+}
 
 if __name__ == "__main__":
     for page, text in PAGES.items():
