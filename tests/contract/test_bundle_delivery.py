@@ -19,7 +19,8 @@ from keelwright.bundle.index import Key
 from keelwright.bundle.opened import bundle_of
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.execute import Context
-from keelwright.execute.host.uploads import OFFERED_PACKAGES, fetch_artifacts, offer_packages, upload
+from keelwright.execute.host.os_packages import OFFERED_PACKAGES, offer_packages
+from keelwright.execute.host.uploads import fetch_artifacts, upload
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, steps

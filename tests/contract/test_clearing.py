@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelwright.errors import KeelwrightError
-from keelwright.execute.host.erase_keys import erase_keys, erasing_script
-from keelwright.execute.host.reset import reset_script
+from keelwright.execute.host.reset import erase_keys, erasing_script, reset_script
 from keelwright.fleet import Fleet
 from keelwright.hoststate import records
 from keelwright.model import paths, steps

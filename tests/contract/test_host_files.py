@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from keelwright.errors import KeelwrightError
-from keelwright.execute.context import MOVE_AWAY_FUNCTION
 from keelwright.execute.host.units import rewrite_script
+from keelwright.execute.scripts import FUNCTIONS
 from keelwright.execute.takeover import COPY_FUNCTION
 from keelwright.model import paths
 from keelwright.model.services import File, Service
@@ -147,9 +147,17 @@ def test_a_copy_keeps_modes_and_links_and_leaves_what_they_name_alone(host):
     assert modes.split() == ["644", "755", "640", "755", "640", "/etc/named"]
 
 
+def test_a_mounted_data_folder_stays_whole_if_no_place_can_be_made_for_it(run):
+    data = paths.ETCD_DATA
+    run(f"mkdir -p {data}; mount -t tmpfs tmpfs {data}; mkdir {data}/member; touch {paths.SET_ASIDE}")
+    with pytest.raises(KeelwrightError, match="no folder to move"):
+        run(f'{FUNCTIONS}move_away {data} "$(new_place_aside)"')
+    assert run(f"ls {data}; umount {data}").split() == ["member"]
+
+
 def test_a_data_folder_that_is_a_mount_point_is_emptied_and_stays(run):
     data, aside = paths.ETCD_DATA, f"{paths.SET_ASIDE}/then"
     run(f"mkdir -p {data}; mount -t tmpfs tmpfs {data}; mkdir {data}/member {data}/lost+found; echo 1 >{data}/member/a")
-    run(f"{MOVE_AWAY_FUNCTION}move_away {data} {aside}")
+    run(f"{FUNCTIONS}move_away {data} {aside}")
     output = run(f"mountpoint -q {data}; ls {data}; cat {aside}/etcd/member/a; umount {data}")
     assert output.split() == ["lost+found", "1"]

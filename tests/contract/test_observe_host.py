@@ -12,7 +12,7 @@ import pytest
 
 from keelwright import hostscripts
 from keelwright.errors import KeelwrightError, RefusedError
-from keelwright.execute.host.state import tidy
+from keelwright.execute.host.state import prune_state_disk
 from keelwright.execute.host.units import rewrite_script
 from keelwright.fleet import Fleet
 from keelwright.hoststate import records
@@ -279,7 +279,7 @@ def test_old_copies_are_found_and_deleted_and_what_a_cleared_host_held_stays(boo
     before = look(booted)
     step = PruneStateDisk(host="cp1", reason="", delete=expired(before.copies, datetime.now(UTC)), reserve=True)
     context = SimpleNamespace(change=lambda _, script, __: asyncio.to_thread(booted.run, script))
-    asyncio.run(tidy(context, step))
+    asyncio.run(prune_state_disk(context, step))
     assert [booted.path(each).exists() for each in (old, new, cleared)] == [False, True, True]
     assert (before.has_reserve, look(booted).has_reserve) == (False, True)
 

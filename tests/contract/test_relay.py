@@ -17,7 +17,6 @@ from keelwright.bundle.opened import LocalBundle
 from keelwright.clients.ssh.script import RunningScript
 from keelwright.execute import Context
 from keelwright.execute.host import relay
-from keelwright.execute.host import uploads as delivery
 from keelwright.execute.host.uploads import fetch_artifacts, upload
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
@@ -134,12 +133,12 @@ def test_the_workstation_sends_one_copy_to_hosts_that_all_begin_at_once(rig):
 
 
 def test_a_taker_passes_on_what_it_took_when_the_first_holder_fails(rig, monkeypatch):
-    monkeypatch.setattr(relay, "TAKERS_FOR_A_HOLDER", 1)
+    monkeypatch.setattr(relay, "RECEIVERS_PER_SOURCE", 1)
 
     async def run():
         async with rig.running() as context:
             await rig.bring(context, ["w1", "w2"])
-            rig.hosts["w1"].path(f"{relay.SHELF}/{rig.archive.sha256}").unlink()
+            rig.hosts["w1"].path(f"{relay.SERVED}/{rig.archive.sha256}").unlink()
             for name in NAMES[2:]:
                 await rig.bring(context, [name])
 
@@ -160,9 +159,10 @@ def test_an_image_of_the_users_travels_only_over_ssh(rig):
 
 
 @pytest.mark.parametrize(("may_have_clients", "niceness"), [(True, 15), (False, os.nice(0))])
-def test_unpacking_yields_the_processor_only_where_there_may_be_clients(rig, monkeypatch, may_have_clients, niceness):
+def test_unpacking_yields_the_processor_only_where_there_may_be_clients(rig, may_have_clients, niceness):
     note = f"{paths.BINARIES}/niceness"
-    monkeypatch.setattr(delivery, "_UNPACK", f"nice >{note}; {delivery._UNPACK}")
+    spy = f'#!/bin/sh\nnice >{note}; rm "$0"; exec /usr/bin/zstd "$@"\n'
+    rig.hosts["w1"].put("/usr/local/bin/zstd", spy, 0o755)
 
     async def run():
         async with rig.running() as context:
@@ -174,13 +174,13 @@ def test_unpacking_yields_the_processor_only_where_there_may_be_clients(rig, mon
 
 
 def test_archives_that_a_power_cut_left_go_with_the_next_delivery(rig):
-    rig.hosts["w2"].put(f"{relay.SHELF}/old", "an archive")
+    rig.hosts["w2"].put(f"{relay.SERVED}/old", "an archive")
     assert rig.run() == ["w1"]
 
 
 def test_a_holders_damaged_copy_is_never_used(rig):
     def damage():
-        rig.hosts["w1"].path(f"{relay.SHELF}/{rig.archive.sha256}").write_bytes(bytes(rig.archive.size))
+        rig.hosts["w1"].path(f"{relay.SERVED}/{rig.archive.sha256}").write_bytes(bytes(rig.archive.size))
 
     assert len(rig.run(after_the_first=damage)) > 1
     assert "wrong digest" in rig.notes[0].text

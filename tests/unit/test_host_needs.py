@@ -57,8 +57,8 @@ def test_an_optional_package_that_a_bundle_lacks_stops_nothing(monkeypatch):
     system = {"manager": "apt", "distribution": "debian13", "architecture": "amd64"}
     step = InstallPackages(host="w1", reason="", packages=("curl",), optional=("apparmor",), **system)
     asyncio.run(handler.install_packages(context, step))
-    assert ("--no-remove curl ||" in scripts[0], scripts[1].endswith("tried-packages/apparmor")) == (True, True)
-    assert "w1 goes on without apparmor" in notes[0].text
+    assert scripts[0].endswith("with_apt curl\n") and scripts[1].endswith("tried-packages/apparmor")
+    assert "w1 continues without apparmor" in notes[0].text
     with pytest.raises(KeelwrightError):
         asyncio.run(handler.install_packages(context, replace(step, packages=("apparmor",))))
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
-from keelwright.execute.host import shims
+from keelwright.execute.scripts import step_script
 
 
 def test_only_the_sandboxes_of_old_shims_that_still_have_containers_are_ended(tmp_path):
@@ -28,7 +28,8 @@ def test_only_the_sandboxes_of_old_shims_that_still_have_containers_are_ended(tm
             command = [folder / "containerd-shim-runc-v2", "-c", body, "-namespace", namespace, "-id", name, "-address"]
             shim = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             shim.stdout.readline()
-        output = subprocess.check_output(["sh", "-euc", shims.script(str(current))], text=True)
+        script = step_script("end-old-shims.sh", CURRENT=current)
+        output = subprocess.check_output(["sh", "-euc", script], text=True)
 
     assert output == "old\n"
     assert calls.read_text() == "-n k8s.io tasks kill --signal SIGKILL old\n"

@@ -1,26 +1,57 @@
-"""What handlers work with."""
+"""The context that a run passes to its handlers, and the decorator that registers them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar, get_type_hints
 
 from keelwright.artifacts import ArtifactCache
 from keelwright.bundle.opened import Bundle
 from keelwright.clients.etcd.mirror import Mirror
 from keelwright.clients.kube import KubeClient
+from keelwright.errors import KeelwrightError
 from keelwright.execute.host.relay import Relay
-from keelwright.execute.siblings import Siblings
+from keelwright.execute.scripts import FUNCTIONS
+from keelwright.execute.scripts import require_identity as require_identity
+from keelwright.execute.scripts import require_room as require_room
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
-from keelwright.model import paths
 from keelwright.model.reports.events import Emit, ignore
 from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.record import Record, Sealed
+from keelwright.model.steps import Step
 from keelwright.model.timeouts import DRAIN_PATIENCE
 
-# For a script that reads or writes the whole store. A host that dies meanwhile is found by SSH's keep-alives.
+# For a script that reads or writes all of etcd's data. SSH's keep-alives detect a host that dies meanwhile.
 AS_LONG_AS_THE_DATA = 6 * 3600
+MOVE_AWAY_FUNCTION = FUNCTIONS
+
+
+class Siblings:
+    """A round cancels its steps at the first error. A step in here that fails waits for the others instead."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._errors: list[KeelwrightError] = []
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        self._running += 1
+        try:
+            yield
+        except KeelwrightError as error:
+            self._errors.append(error)
+        else:
+            return
+        finally:
+            self._running -= 1
+        errors = self._errors
+        while self._running:
+            await asyncio.sleep(0.05)
+        self._errors = []
+        raise KeelwrightError("\n".join(each.message for each in errors), errors[0].remedy, code=errors[0].code)
 
 
 @dataclass
@@ -30,16 +61,16 @@ class Context:
     artifacts: ArtifactCache
     # The newest record: as observed, or as a step has written it since.
     sealed: Sealed | None = None
-    # What this run's baseline and backup found, by the journal's field, for the next records to hold.
+    # Journal fields that this run's steps have set, such as the baseline and the backup. The next records hold them.
     for_the_journal: dict[str, object] = field(default_factory=dict)
-    # Whether an API server ran at the last look. If none did, bulk work has nobody to yield to.
+    # Whether an API server ran when the hosts were last observed. If none did, bulk work runs at full priority.
     may_have_clients: bool = True
     emit: Emit = ignore
     drain_patience: float = DRAIN_PATIENCE
     # Set when the operator wants the run to end at its next safe point.
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     restoring: OpenBackup | None = None
-    # With one, nothing is taken from `artifacts`.
+    # If there is a bundle, nothing is taken from `artifacts`.
     bundle: Bundle | None = None
     # A migration's copy, from its first pass to its comparison.
     mirror: Mirror | None = None
@@ -60,7 +91,7 @@ class Context:
         return await self.fleet.shell(host).run(self.lock.fenced(script), activity, timeout=timeout)
 
     async def any_api_server(self) -> KubeClient:
-        """That of a master that stays, if one is ready."""
+        """Prefers the control-plane nodes that stay in the cluster."""
         staying = [control_plane.name for control_plane in self.record.spec.control_planes]
         names = dict.fromkeys((*staying, *self.record.state_replicas))
         return await self.fleet.any_api_server(list(names))
@@ -69,36 +100,12 @@ class Context:
         return [name for name in names if name in self.fleet.shells and self.fleet.shells[name].is_open]
 
 
-def require_identity(host_uid: str | None) -> str:
-    """The start of a destructive script. None: the host must belong to no cluster."""
-    check = f"grep -qs '\"{host_uid}\"' {paths.IDENTITY}" if host_uid else f"[ ! -e {paths.IDENTITY} ]"
-    return f'{check} || {{ echo "it is not the machine that was planned for" >&2; exit 1; }}\n'
+_Handler = Callable[[Context, Any], Awaitable[None]]
+H = TypeVar("H", bound=_Handler)
+HANDLERS: dict[type[Step], _Handler] = {}
 
 
-def require_room(size: str) -> str:
-    """The start of a script that puts this many bytes, as shell arithmetic, beside a member's log."""
-    return f"""\
-needed=$(({size} + {paths.SPARE_BYTES}))
-if [ $(($(stat -f -c '%a * %S' {paths.STATE}))) -lt $needed ]; then
-  echo "less than $((needed / 1048576)) MiB are free in {paths.STATE}" >&2; exit 1
-fi
-"""
-
-
-# `move_away PATH FOLDER`. A path that is a mount point stays, and is emptied.
-MOVE_AWAY_FUNCTION = (
-    f"""
-new_place_aside() {{ mkdir -p {paths.SET_ASIDE}; mktemp -d {paths.SET_ASIDE}/$(date -u +%Y%m%dT%H%M%SZ)-XXX; }}
-"""
-    + """\
-move_away() {
-  if mountpoint -q "$1"; then
-    mkdir -p "$2/${1##*/}"
-    find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found -exec mv -t "$2/${1##*/}" {} +
-  else
-    mkdir -p "$2"
-    mv "$1" "$2/"
-  fi
-}
-"""
-)
+def handler(function: H) -> H:
+    """Registers `function` for the type with which its parameter `step` is annotated."""
+    HANDLERS[get_type_hints(function)["step"]] = function
+    return function

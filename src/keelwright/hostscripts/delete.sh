@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Functions that delete folders. `rm --one-file-system` is no guard: it descends into a bind mount of its own disk.
+# Functions that delete folders. `rm --one-file-system` is no protection: it descends into a bind mount of its own disk.
 
-# Prints what is mounted below the folder $1, the deepest first, in the kernel's escapes. The kernel knows no symlinks.
+# Prints what is mounted below the folder $1, the deepest first, with the kernel's escapes. It lists real paths.
 mounts_below() {
   [ -d "$1" ] || return 0
   real=$(cd -P "$1" && pwd -P) || return
@@ -14,7 +14,7 @@ mounts_below() {
 
 unescaped() { printf %b "$(printf %s "$1" | sed 's/\\/\\0/g')"; }
 
-# One may go with its peer, so a failure here means nothing. What stays mounted stops the deletion.
+# Unmounting one mount may also unmount its peer, so errors are ignored. What stays mounted stops the deletion.
 unmount_below() {
   mounts_below "$1" | while read -r target; do umount "$(unescaped "$target")" 2>/dev/null || true; done
 }
@@ -34,7 +34,7 @@ empty_folder() {
   find "$1/" -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf --one-file-system {} +
 }
 
-# A symlink goes without what it points to, and a mount point is emptied.
+# A symlink is deleted without its target, and a mount point is emptied.
 delete_trees() {
   for tree; do
     if [ -L "$tree" ] || [ ! -d "$tree" ]; then

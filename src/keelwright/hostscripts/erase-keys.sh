@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Erases a cluster's keys from a host that is no longer one of its control-plane nodes. It follows delete.sh.
+# Erases a cluster's keys from a host that is no longer one of its control-plane nodes. It needs delete.sh.
 # etcd's data stays: the Secrets in it are encrypted. So do backups that age has encrypted.
 : "${STATE:?}" "${CLUSTER_UID:?}" "${SERIES:?}" "${BACKUPS:?}"
 

@@ -1,4 +1,4 @@
-"""The API server as the steps of add-ons use it: any that is ready, and again if it is busy."""
+"""The add-on steps' access to the API: through any ready server, with retries."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -21,7 +21,7 @@ class AddonApi:
     async def call(self, request: Callable[[KubeClient], Awaitable[T]]) -> T:
         @retrying
         async def attempt() -> T:
-            # A wait may be long, and no host can fence these.
+            # A wait may be long, and no host checks the lock's token for an API request.
             self._context.lock.require_kept()
             client = self._client = self._client or await self._context.any_api_server()
             try:
@@ -32,27 +32,27 @@ class AddonApi:
 
         return await attempt()
 
-    async def note(self, entry: Entry) -> None:
+    async def save_entry(self, entry: Entry) -> None:
         path = f"{storage.CONFIG_MAPS}/{storage.entry_name(entry.name)}"
         await self.call(lambda client: client.apply(path, storage.entry_object(entry)))
 
-    async def forget(self, entry: Entry) -> None:
+    async def delete_entry(self, entry: Entry) -> None:
         await self.call(lambda client: client.delete(f"{storage.CONFIG_MAPS}/{storage.entry_name(entry.name)}"))
 
     async def package(self, name: str, digest: str) -> Package | None:
         selector = storage.package_selector(name, digest)
         return storage.package_in(await self.call(lambda client: client.items(storage.SECRETS, labelSelector=selector)))
 
-    async def keep(self, name: str, digest: str, package: Package) -> None:
+    async def save_package(self, name: str, digest: str, package: Package) -> None:
         async def write(client: KubeClient) -> None:
             for part in storage.package_objects(name, digest, package):
                 await client.apply(f"{storage.SECRETS}/{part['metadata']['name']}", part)
 
         if await self.package(name, digest) != package:
-            await self.discard(name, digest)
+            await self.delete_package(name, digest)
             await self.call(write)
 
-    async def discard(self, name: str, digest: str) -> None:
+    async def delete_package(self, name: str, digest: str) -> None:
         selector = storage.package_selector(name, digest)
         await self.call(lambda client: client.delete(storage.SECRETS, labelSelector=selector))
 

@@ -1,4 +1,4 @@
-"""An add-on that is a chart: installing its release, putting it back, and uninstalling it."""
+"""Installs, rolls back and uninstalls the Helm release of a chart add-on."""
 
 import base64
 from dataclasses import dataclass
@@ -38,10 +38,10 @@ class Release:
             # A release that others installed is taken over, and so is never uninstalled for failing.
             good = max([each for each in revisions if each.status == DEPLOYED] or revisions, default=None)
             self.entry = self.entry.model_copy(update={"attempt": Attempt(revision=good.number if good else 0)})
-            await self.api.note(self.entry)
+            await self.api.save_entry(self.entry)
         if revisions and (revisions[-1].is_cut_short or not (self._fallback or revisions[-1].status == DEPLOYED)):
-            # What is wanted follows at once, so the old version need not become ready.
-            await self._go_back("--no-hooks")
+            # The upgrade follows at once, so the old version need not become ready.
+            await self._revert("--no-hooks")
             revisions = await self._revisions()
         values = {f"values-{index}.yaml": text.encode() for index, text in enumerate(package.values_texts)}
         chart = {
@@ -59,11 +59,11 @@ class Release:
         found = self.entry.found_revision if self.entry.digest and self._fallback else self._fallback
         return (await self._at_last_revision()).model_copy(update={"found_revision": found})
 
-    async def put_back(self, addon: Addon) -> tuple[Entry, str]:
-        """Also returns what became of it."""
+    async def roll_back(self, addon: Addon) -> tuple[Entry, str]:
+        """Returns the entry to store, and a sentence that says what was done."""
         if await self._is_untouched():
             return self.entry, "Its release was not touched."
-        await self._go_back(*_flags(addon, has_hooks=addon.hooks.upgrade if self._fallback else addon.hooks.install))
+        await self._revert(*_flags(addon, has_hooks=addon.hooks.upgrade if self._fallback else addon.hooks.install))
         if not self._fallback:
             return self.entry, "It was uninstalled."
         outcome = f"It was rolled back to revision {self._fallback}."
@@ -73,8 +73,8 @@ class Release:
         if self.entry.digest or (self.entry.attempt and not self._fallback):
             await self._uninstall("--ignore-not-found", "--wait")
         elif self._fallback and not await self._is_untouched():
-            # No wait: what was found may never have been ready.
-            await self._go_back()
+            # No wait: the release that was there before may never have been ready.
+            await self._revert()
 
     async def suspects(self) -> set[tuple[str, str]]:
         """The namespaces and names of its workloads, and of the hooks that have not succeeded."""
@@ -101,7 +101,7 @@ class Release:
         revisions = await self._revisions()
         return not revisions or (revisions[-1].number, revisions[-1].status) == (self._fallback, DEPLOYED)
 
-    async def _go_back(self, *flags: str) -> None:
+    async def _revert(self, *flags: str) -> None:
         if self._fallback:
             await self._protect_data()
             await self._helm("rollback", str(self._fallback), _HISTORY, *flags)
@@ -125,7 +125,7 @@ class Release:
             await self.api.call(partial(annotate, revision))
 
     async def _uninstall(self, *flags: str) -> None:
-        """Claims, volumes, definitions and namespaces stay. They keep Helm's marks, so it can take them back."""
+        """PVCs, PVs, CRDs and namespaces stay. They keep Helm's annotations, so a later install adopts them."""
 
         async def disown(revision: Revision, client: KubeClient) -> None:
             secret = await client.get(self._path_of(revision))

@@ -1,4 +1,4 @@
-"""Why an add-on's pods do not work: their events and logs, taken before a rollback ends them."""
+"""Why an add-on's pods do not work: their events and logs, collected before a rollback deletes them."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -21,22 +21,22 @@ async def evidence(client: KubeClient, suspects: Collection[tuple[str, str]]) ->
         pods = [pod for pod in await client.items(f"{root}/pods") if f"{pod['metadata']['name']}-".startswith(prefixes)]
         events = await client.items(f"{root}/events")
         events.sort(key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
-        ailing = [pod for pod in pods if pod["status"]["phase"] != "Succeeded" and not has_condition(pod, "Ready")]
-        ailing.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
-        for pod in ailing[:_MOST_PODS]:
+        failing = [pod for pod in pods if pod["status"]["phase"] != "Succeeded" and not has_condition(pod, "Ready")]
+        failing.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+        for pod in failing[:_MOST_PODS]:
             metadata = pod["metadata"]
             lines.append(f"The pod {namespace}/{metadata['name']} is {pod['status']['phase']}.")
-            lines += _told([event for event in events if event["involvedObject"].get("uid") == metadata["uid"]])
+            lines += _event_lines([event for event in events if event["involvedObject"].get("uid") == metadata["uid"]])
             lines += await _logs(client, f"{root}/pods/{metadata['name']}", pod)
-        if not ailing:
+        if not failing:
             # The pod was never made, or has been deleted by its hook's policy.
             about = [event for event in events if f"{event['involvedObject'].get('name')}-".startswith(prefixes)]
             if warnings := [event for event in about if event.get("type") == "Warning"]:
-                lines += [f"Its workloads in {namespace} have no ailing pod.", *_told(warnings)]
+                lines += [f"Its workloads in {namespace} have no failing pod.", *_event_lines(warnings)]
     return lines
 
 
-def _told(events: list[KubeObject]) -> Iterator[str]:
+def _event_lines(events: list[KubeObject]) -> Iterator[str]:
     for event in events[-_MOST_EVENTS:]:
         yield f"  event: {event.get('reason')}: {' '.join(event.get('message', '').split())}"
 

@@ -1,4 +1,4 @@
-"""The steps of add-ons. Each notes its attempt in the cluster first, so that the next run can finish it."""
+"""The add-on steps. Each records its attempt in the cluster first, so that the next run can finish it."""
 
 import base64
 from collections.abc import Iterable
@@ -13,31 +13,32 @@ from keelwright.execute.addons.api import AddonApi
 from keelwright.execute.addons.charts import Release
 from keelwright.execute.addons.evidence import evidence
 from keelwright.execute.addons.manifests import Objects
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
+from keelwright.model import steps
 from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.spec.addons import Addon
 from keelwright.model.state.addons import ARCHIVE, Contents, Entry, Failure, Package
-from keelwright.model.steps import Step
-from keelwright.model.steps import addons as steps
 from keelwright.render.addons.diffs import without_secrets
 
-_REMEDY = "Mend the add-on and run this again, or go back with `keelwright rollback`."
+_REMEDY = "Fix the add-on and run this again, or go back with `keelwright rollback`."
 
 
-async def fetch_charts(context: Context, planned: Iterable[Step]) -> None:
-    """Before any change, so that a chart that is not to be had costs nothing.
+async def fetch_charts(context: Context, planned: Iterable[steps.Step]) -> None:
+    """Runs before any change, so that an unavailable chart leaves the cluster untouched.
 
-    Not for an add-on that is only repaired: a repository that is down must not hold up the repair of the hosts.
+    It skips an add-on that is only repaired: a repository that is down must not block the repair of the hosts.
     """
     for step in planned:
         if isinstance(step, steps.ApplyAddon) and step.contents and step.entry.digest != step.addon.digest:
-            await _completed(context, step.contents, step.helm)
+            await _package_with_chart(context, step.contents, step.helm)
 
 
+@handler
 async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
     addon, api = step.addon, AddonApi(context)
     async with context.addons.joined():
         package = (
-            await _completed(context, step.contents, step.helm)
+            await _package_with_chart(context, step.contents, step.helm)
             if step.contents
             else await api.package(addon.name, addon.digest)
         )
@@ -45,23 +46,25 @@ async def apply_addon(context: Context, step: steps.ApplyAddon) -> None:
             raise KeelwrightError(
                 f"The cluster's copy of the add-on {addon.name} is damaged.", "Apply a file that has that version."
             )
-        await api.keep(addon.name, addon.digest, package)
+        await api.save_package(addon.name, addon.digest, package)
         settings = {"position": step.position, "timeout_seconds": addon.timeout_seconds}
-        installer = await _installer(context, api, step, step.entry.model_copy(update=settings))
+        installer = await _installer(context, api, step, step.entry.model_copy(update=settings), step.heirs)
         try:
             entry = await installer.install(addon, package)
         except UnreachableError:
             raise
         except KeelwrightError as error:
-            raise await _undone(api, installer, step, package, error) from None
+            raise await _rolled_back(api, installer, step, package, error) from None
         done = {"digest": addon.digest, "bootstrap_only": addon.bootstrap_only, "attempt": None, "failure": None}
-        await api.note(entry.model_copy(update=done))
+        await api.save_entry(entry.model_copy(update=done))
 
 
+@handler
 async def record_addon(context: Context, step: steps.RecordAddon) -> None:
-    await AddonApi(context).note(step.entry)
+    await AddonApi(context).save_entry(step.entry)
 
 
+@handler
 async def remove_addon(context: Context, step: steps.RemoveAddon) -> None:
     api = AddonApi(context)
     async with context.addons.joined():
@@ -72,27 +75,34 @@ async def remove_addon(context: Context, step: steps.RemoveAddon) -> None:
                 raise
             except KeelwrightError as error:
                 message = f"The add-on {step.entry.name} could not be removed: {error.message}"
-                raise KeelwrightError(message, "Mend that, and run this again.", code=Code.ADDON) from None
-        await api.forget(step.entry)
+                raise KeelwrightError(message, "Fix that, and run this again.", code=Code.ADDON) from None
+        await api.delete_entry(step.entry)
 
 
+@handler
 async def prune_packages(context: Context, step: steps.PrunePackages) -> None:
     api = AddonApi(context)
     for name, digest in step.packages:
-        await api.discard(name, digest)
+        await api.delete_package(name, digest)
 
 
-async def _installer(context: Context, api: AddonApi, step: steps.AddonStep, entry: Entry) -> Release | Objects:
+async def _installer(
+    context: Context,
+    api: AddonApi,
+    step: steps.AddonStep,
+    entry: Entry,
+    heirs: Iterable[tuple[Addon, Contents | None]] = (),
+) -> Release | Objects:
     if entry.is_chart:
         return Release(context, api, step.control_plane, entry)
     claimed = []
-    for heir, contents in step.heirs if isinstance(step, steps.ApplyAddon) and entry.paths else ():
+    for heir, contents in heirs if entry.paths else ():
         package = package_of(contents) if contents else await api.package(heir.name, heir.digest)
         claimed += [(body, heir.namespace) for body in (package.objects if package else ())]
     return Objects(api, entry, claimed)
 
 
-async def _completed(context: Context, contents: Contents, helm: Artifact) -> Package:
+async def _package_with_chart(context: Context, contents: Contents, helm: Artifact) -> Package:
     package = package_of(contents)
     if not (contents.chart and contents.chart.repository):
         return package
@@ -103,21 +113,21 @@ async def _completed(context: Context, contents: Contents, helm: Artifact) -> Pa
     return package.model_copy(update={"chart_files": {ARCHIVE: base64.b64encode(archive).decode()}})
 
 
-async def _undone(
+async def _rolled_back(
     api: AddonApi, installer: Release | Objects, step: steps.ApplyAddon, package: Package, error: KeelwrightError
 ) -> KeelwrightError:
-    """The error to report, once what was there before is back."""
+    """Rolls the add-on back, and returns the error to report."""
     addon, cause = step.addon, error.message.rstrip(".")
     lines = [f"The add-on {addon.name} failed: {cause}."]
     with suppress(KeelwrightError):
         suspects = await installer.suspects()
         lines += await api.call(lambda client: evidence(client, suspects))
     try:
-        entry, outcome = await installer.put_back(addon)
+        entry, outcome = await installer.roll_back(addon)
         entry = entry.model_copy(update={"attempt": None})
     except KeelwrightError as second:
-        entry, outcome = installer.entry, f"Putting it back failed too: {second.message.rstrip('.')}."
+        entry, outcome = installer.entry, f"Rolling it back failed too: {second.message.rstrip('.')}."
     with suppress(KeelwrightError):
         failure = Failure(digest=addon.digest, cause=without_secrets(cause, package)[:300])
-        await api.note(entry.model_copy(update={"failure": failure}))
+        await api.save_entry(entry.model_copy(update={"failure": failure}))
     return KeelwrightError(without_secrets("\n".join((*lines, outcome)), package), _REMEDY, code=Code.ADDON)

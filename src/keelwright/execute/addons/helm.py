@@ -1,8 +1,7 @@
-"""Running helm on a master."""
+"""Runs helm on a control-plane node."""
 
 import io
 import json
-import shlex
 import tarfile
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -10,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from keelwright import pki
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
+from keelwright.execute.scripts import step_script
 from keelwright.model import paths
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.dual_stack import with_port
@@ -26,13 +26,16 @@ _WAITS_IN_A_LIFETIME = 12
 async def helm(
     context: Context, control_plane: str, entry: Entry, words: Sequence[str], files: Mapping[str, bytes] | None = None
 ) -> None:
-    """`files` are in its working folder. They and its credentials lie in memory, for as long as it runs."""
+    """`files` are put in helm's working folder. They and its credentials are kept in a tmpfs, only while it runs."""
     release = RenderContext(context.record).dependency("helm")
-    words = _as_helm_3_means(words, release.version)
-    command = shlex.join((*words, f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s"))
+    words = _with_helm_3_behaviour(words, release.version)
+    options = (f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s")
+    argv = (f"{paths.unpacked(release)}/helm", *words, *options)
     archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, control_plane, entry.timeout_seconds)})
-    script = _script(context, paths.unpacked(release), entry.name, command)
-    async with context.fleet.shell(control_plane).converse(script, "run helm") as host:
+    script = step_script(
+        "run-helm.sh", *argv, WORK=f"{paths.RUN}/helm/{entry.name}", CHECK_LOCK=context.lock.fenced("")
+    )
+    async with context.fleet.shell(control_plane).converse(context.lock.fenced(script), "run helm") as host:
         await host.send(archive)
         status, _, output = (await host.finish()).partition("\n")
     if status != "0":
@@ -40,34 +43,16 @@ async def helm(
         raise KeelwrightError(f"helm {words[0]}: {' '.join(cause.split()) or f'exit status {status}'}")
 
 
-def _as_helm_3_means(words: Sequence[str], version: str) -> Sequence[str]:
+def _with_helm_3_behaviour(words: Sequence[str], version: str) -> Sequence[str]:
     """An add-on must not begin to fail because an upgrade of Kubernetes brought Helm 4.
 
-    That applies on the server, where a field that was edited by hand blocks both the upgrade and its rollback,
+    Helm 4 applies server-side, where a field that was edited by hand blocks both the upgrade and its rollback,
     and it waits for the conditions of custom resources too.
     """
     if version.startswith("3."):
         return words
     on_the_client = ["--server-side=false"] if words[0] in ("upgrade", "rollback") else []
     return [*("--wait=legacy" if word == "--wait" else word for word in words), *on_the_client]
-
-
-def _script(context: Context, binaries: str, release: str, command: str) -> str:
-    """A helm that outlived its run would race the next one. That waits for this script, which ends with the lock."""
-    folder = f"{paths.RUN}/helm/{release}"
-    return context.lock.fenced(f"""\
-rm -rf {folder}; mkdir -p {folder}; cd {folder}
-trap 'rm -rf {folder}' EXIT
-trap exit HUP PIPE TERM
-tar -xf -
-HOME=$PWD KUBECONFIG=$PWD/kubeconfig {binaries}/helm {command} >/dev/null 2>said &
-helm=$!
-(while ({context.lock.fenced("")}); do sleep 1; done; kill -KILL $helm) >/dev/null 2>&1 9>&- &
-watcher=$!
-status=0; wait $helm || status=$?
-kill $watcher 2>/dev/null || true
-echo $status; tail -c 3000 said
-""")
 
 
 def _kubeconfig(context: Context, control_plane: str, timeout_seconds: int) -> bytes:

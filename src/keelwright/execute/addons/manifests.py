@@ -1,4 +1,4 @@
-"""An add-on of plain objects: applying them server-side, putting them back, and pruning them."""
+"""Applies, rolls back and prunes the objects of a manifest add-on, with server-side apply."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class Objects:
     _resources: dict[tuple[str, str], KubeObject] = field(default_factory=dict)
 
     async def install(self, addon: Addon, package: Package) -> Entry:
-        await self._note_as_new(())
+        await self._record_as_new(())
         placed = await self._apply_all(package.objects, addon.namespace)
         if addon.wait:
             await self._await_ready(placed)
@@ -44,10 +44,10 @@ class Objects:
         changes = {"paths": tuple(placed), "found_paths": found, "namespace": addon.namespace}
         return self.entry.model_copy(update=changes)
 
-    async def put_back(self, addon: Addon) -> tuple[Entry, str]:
-        """Also returns what became of it."""
+    async def roll_back(self, addon: Addon) -> tuple[Entry, str]:
+        """Returns the entry to store, and a sentence that says what was done."""
         earlier = await self.api.package(addon.name, self.entry.digest) if self.entry.digest else None
-        # A webhook that is new could refuse what is put back.
+        # New objects go first, since a new webhook could refuse the old ones.
         await self._prune(self._new_paths, staying=self.entry.paths)
         if earlier is None:
             return self.entry, "The objects that it had added were deleted."
@@ -67,11 +67,11 @@ class Objects:
     def _new_paths(self) -> tuple[str, ...]:
         return self.entry.attempt.new_paths if self.entry.attempt else ()
 
-    async def _note_as_new(self, paths: Iterable[str]) -> None:
+    async def _record_as_new(self, paths: Iterable[str]) -> None:
         attempt = Attempt(new_paths=tuple(dict.fromkeys((*self._new_paths, *paths))))
         if attempt != self.entry.attempt:
             self.entry = self.entry.model_copy(update={"attempt": attempt})
-            await self.api.note(self.entry)
+            await self.api.save_entry(self.entry)
 
     async def _claimed_among(self, paths: Iterable[str]) -> list[str]:
         """An object that moves to a later add-on must not be deleted on the way."""
@@ -80,12 +80,12 @@ class Objects:
         return [(await self._placed(body, place))[0] for body, place in namesakes if not await self._discover(body)]
 
     async def _apply_all(self, objects: Sequence[KubeObject], namespace: str) -> dict[str, KubeObject]:
-        """The others have no path until the definitions are served."""
+        """CRDs go first, since their objects have no API path until they are served."""
         placed: dict[str, KubeObject] = {}
         for are_definitions in (True, False):
             ordered = (each for each in manifests.in_order(objects) if (each["kind"] == DEFINITION) == are_definitions)
             batch = dict([await self._placed(body, namespace) for body in ordered])
-            await self._note_as_new([path for path in batch if await self._metadata(path) is None])
+            await self._record_as_new([path for path in batch if await self._metadata(path) is None])
             if any(body["metadata"].get("namespace") == namespace for body in batch.values()):
                 await self.api.ensure_namespace(namespace)
             for path, body in batch.items():
@@ -97,7 +97,7 @@ class Objects:
         return placed
 
     async def _discover(self, body: KubeObject) -> str | None:
-        """Returns a complaint if its kind is not served."""
+        """Returns an error message if its kind is not served."""
         version, kind = body["apiVersion"], body["kind"]
         if (version, kind) not in self._resources:
             listed = (await self.api.call(lambda client: client.find(_root_of(body))) or {}).get("resources", ())
@@ -133,7 +133,7 @@ class Objects:
     async def _await_ready(self, placed: dict[str, KubeObject]) -> None:
         pending = [path for path, body in placed.items() if manifests.becomes_ready(body)]
 
-        async def error_text() -> str | None:
+        async def obstacle() -> str | None:
             while pending:
                 live = await self.api.call(lambda client: client.find(pending[0]))
                 if live and manifests.has_failed(live):
@@ -143,10 +143,10 @@ class Objects:
                 pending.pop(0)
             return None
 
-        await self._until(error_text, self.entry.timeout_seconds)
+        await self._until(obstacle, self.entry.timeout_seconds)
 
     async def _prune(self, paths: Iterable[str], staying: Iterable[str]) -> None:
-        """In reverse, and each to its end: an object's finalizer may need a controller that came before it."""
+        """Deletes in reverse order and waits for each, since a finalizer may need a controller that came earlier."""
         kept = set(map(without_version, staying))
         for path in reversed(dict.fromkeys(paths)):
             if without_version(path) not in kept and not manifests.is_kept(manifests.resource_at(path)):
@@ -166,9 +166,9 @@ class Objects:
         found = await self.api.call(lambda client: client.find(path, only_metadata=True))
         return found and found["metadata"]
 
-    async def _until(self, error_text: Callable[[], Awaitable[str | None]], seconds: float) -> None:
+    async def _until(self, obstacle: Callable[[], Awaitable[str | None]], seconds: float) -> None:
         deadline = time.monotonic() + min(seconds, self.entry.timeout_seconds)
-        while cause := await error_text():
+        while cause := await obstacle():
             if time.monotonic() > deadline:
                 raise KeelwrightError(cause)
             await asyncio.sleep(_POLL_SECONDS)

@@ -1,23 +1,23 @@
-"""Steps that change what a cloud holds around the machines."""
+"""Steps that manage a cloud's resources, and the draining of its load balancer."""
 
 import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.model import steps
 from keelwright.model.machines import AUTHORIZED_KEYS, CLOUD_USER, Cloud
 from keelwright.model.state.cloud_inventory import Backend
 from keelwright.model.state.snapshot import Unobserved
-from keelwright.model.steps import cloud as cloud_steps
 
 
-async def arrange(context: Context, step: cloud_steps.ReconcileCloud) -> None:
+@handler
+async def reconcile_cloud(context: Context, step: steps.ReconcileCloud) -> None:
     cloud = _cloud(context)
     if step.part != "login-keys":
         await cloud.arrange(step.add, step.remove)
         return
-    # While the file may hold either set, the cloud's note names neither.
+    # While the host's file may hold either set of keys, the cloud's inventory names neither.
     await cloud.arrange(remove=step.remove)
     await context.change(str(step.host), keys_script(step.keys), "write the login keys")
     await cloud.arrange(add=step.add)
@@ -30,7 +30,8 @@ printf '%s\\n' {shlex.join(keys)} | runuser -u {CLOUD_USER} -- sh -ec '
 """
 
 
-async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:
+@handler
+async def clear_cloud(context: Context, step: steps.ClearCloud) -> None:
     for name in list(context.fleet.shells):
         context.fleet.lose(name, Unobserved("the machine is being deleted"))
     await _cloud(context).clear(keep_disks=step.keep_disks)
@@ -38,7 +39,7 @@ async def clear(context: Context, step: cloud_steps.ClearCloud) -> None:
 
 @asynccontextmanager
 async def out_of_balancer(context: Context, step: steps.Step) -> AsyncIterator[None]:
-    """Around a step for which other API servers stand in. A master that stays out is added by a later plan."""
+    """Takes a host out of the load balancer while its API server is down. A later plan adds one that stays down."""
     cloud, host = context.fleet.provider, str(step.host)
     # With no peer to take its clients, as in an outage or a repair, the backend stays.
     is_covered = step.stops_api_server and isinstance(step.guard, steps.PeersReady)
@@ -53,5 +54,5 @@ async def out_of_balancer(context: Context, step: steps.Step) -> AsyncIterator[N
 
 
 def _cloud(context: Context) -> Cloud:
-    assert isinstance(context.fleet.provider, Cloud), "only a cloud has an estate to plan for"
+    assert isinstance(context.fleet.provider, Cloud), "these steps are planned only for a cloud"
     return context.fleet.provider

@@ -1,6 +1,6 @@
-"""Sparing the clients of somebody else's balancer, which learns only after some seconds that a server is gone.
+"""Protects the clients of an external load balancer, which takes some seconds to notice that a server is down.
 
-While an API server stops and starts, its host passes new connections on to a peer.
+While an API server stops and starts, its host forwards new connections to a peer.
 """
 
 import asyncio
@@ -9,42 +9,49 @@ from contextlib import asynccontextmanager, suppress
 
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
+from keelwright.execute.scripts import step_script
 from keelwright.model.services import API_SERVER
 from keelwright.render.components.apiserver import UNDIVERTED_PORTS
 
 _TABLE = "ip keelwright_divert"
-_LIFT = f"nft delete table {_TABLE} 2>/dev/null || true\n"
-# For the script that has stopped the old server. The new one calls itself, as root, at its own address.
+_DELETE_RULES = f"nft delete table {_TABLE} 2>/dev/null || true\n"
+# Runs between the stop and the start, since a starting API server connects to its own address as root.
 BEFORE_THE_START = f"nft flush set {_TABLE} from_root 2>/dev/null || true\n"
-# The kernel ends the diversion if this run is killed.
-_SECONDS_TO_STOP, _SECONDS_IN_ALL = 60, 180
-# haproxy's default is three checks, 2 s apart. What another's balancer thinks cannot be asked.
+# haproxy's default is three checks, 2 s apart. An external load balancer cannot be asked for its state.
 _SECONDS_TO_BE_NOTICED = 7
 
 
 @asynccontextmanager
 async def diverted(context: Context, host: str, component: str) -> AsyncIterator[None]:
-    peers = await _ready_peers(context, host) if component == API_SERVER and _has_a_blind_balancer(context) else []
+    peers = await _ready_peers(context, host) if component == API_SERVER and _has_external_balancer(context) else []
     if not peers:
         yield
         return
-    # What a killed run left there could send the connections back.
-    await context.change(peers[0], _LIFT, "prepare for more connections")
-    await context.change(host, _diverting_script(context, host, peers[0]), "pass new connections on")
+    # Rules that a killed run left on the peer could send the connections back.
+    await context.change(peers[0], _DELETE_RULES, "prepare for more connections")
+    script = step_script(
+        "divert.sh",
+        TABLE=_TABLE,
+        ADDRESS=context.fleet.hosts[host].address,
+        PEER=context.fleet.hosts[peers[0]].address,
+        PORT=context.record.spec.kubernetes.api_server.port,
+        UNDIVERTED_PORTS=UNDIVERTED_PORTS,
+    )
+    await context.change(host, script, "forward new connections")
     try:
         yield
     finally:
         with suppress(KeelwrightError):
-            await context.change(host, _LIFT, "take new connections again")
+            await context.change(host, _DELETE_RULES, "stop forwarding connections")
 
 
 async def peers_with_relayed_clients(context: Context, host: str) -> list[str]:
-    """Once its API server is stopped: the servers to restart, so that no connection dies with this host."""
-    if not _has_a_blind_balancer(context):
+    """The API servers to restart once that of `host` is stopped, so that no forwarded connection dies with it."""
+    if not _has_external_balancer(context):
         return []
     port, address = context.record.spec.kubernetes.api_server.port, context.fleet.hosts[host].address
-    look = f"conntrack -L -p tcp --dst-nat --dport {port} --state ESTABLISHED 2>/dev/null || true"
-    relayed = await context.fleet.shell(host).run(look, "list the connections that it passes on")
+    script = f"conntrack -L -p tcp --dst-nat --dport {port} --state ESTABLISHED 2>/dev/null || true"
+    relayed = await context.fleet.shell(host).run(script, "list the connections that it forwards")
     peers = await _ready_peers(context, host)
     found = [
         name
@@ -56,45 +63,13 @@ async def peers_with_relayed_clients(context: Context, host: str) -> list[str]:
     return found
 
 
-def _has_a_blind_balancer(context: Context) -> bool:
-    """A cloud's is told instead."""
+def _has_external_balancer(context: Context) -> bool:
+    """A cloud's load balancer does not count: the host is taken out of it instead."""
     spec = context.record.spec
     return spec.endpoint is not None and spec.vip is None and spec.provider.type in ("ssh", "lab")
 
 
 async def _ready_peers(context: Context, host: str) -> list[str]:
-    names = context.reachable(
-        control_plane.name for control_plane in context.record.spec.control_planes if control_plane.name != host
-    )
+    names = context.reachable(each.name for each in context.record.spec.control_planes if each.name != host)
     ready = await asyncio.gather(*(context.fleet.is_ready(name, API_SERVER) for name in names))
     return [name for name, is_ready in zip(names, ready, strict=True) if is_ready]
-
-
-def _diverting_script(context: Context, host: str, peer: str) -> str:
-    own, other = (context.fleet.hosts[name].address for name in (host, peer))
-    port = context.record.spec.kubernetes.api_server.port
-    return f"""\
-{_LIFT}\
-# Where forwarding is denied, a connection would hang. One that is refused can be tried elsewhere at once.
-[ "$(cat /proc/sys/net/ipv4/ip_forward)" = 1 ] || exit 0
-if systemctl -q is-active firewalld || nft list chains | grep -q 'hook forward .*policy drop'; then exit 0; fi
-nft -f - <<'RULES'
-table {_TABLE} {{
-  set from_all {{ type inet_service; flags timeout; elements = {{ {port} timeout {_SECONDS_IN_ALL}s }}; }}
-  set from_root {{ type inet_service; flags timeout; elements = {{ {port} timeout {_SECONDS_TO_STOP}s }}; }}
-  chain arriving {{
-    type nat hook prerouting priority -110;
-    fib daddr type local tcp dport @from_all dnat to {other}
-  }}
-  chain own {{
-    type nat hook output priority -110;
-    ip daddr {own} tcp dport @from_root tcp sport != {UNDIVERTED_PORTS} dnat to {other}
-    ip daddr {own} tcp dport @from_all meta skuid != 0 dnat to {other}
-  }}
-  chain leaving {{
-    type nat hook postrouting priority 90;
-    ct status dnat ip daddr {other} tcp dport {port} masquerade
-  }}
-}}
-RULES
-"""

@@ -6,10 +6,11 @@ import stamina
 
 from keelwright.clients.etcd import EtcdClient, EtcdError
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import Context, require_room
+from keelwright.execute.context import Context, handler
 from keelwright.execute.etcd.quiescence import move_etcd_leader_off
+from keelwright.execute.scripts import require_room
+from keelwright.model import steps
 from keelwright.model.state.snapshot import MemberStatus
-from keelwright.model.steps import etcd as steps
 
 # A member that is further behind may be sent a snapshot, and defragmenting meanwhile can damage its data.
 _LARGEST_LAG = 1000
@@ -17,11 +18,13 @@ _DEFAULT_QUOTA = 2 << 30
 _MOST_LIVE_DATA = 0.6
 
 
+@handler
 async def compact(context: Context, step: steps.Compact) -> None:
     client = await context.fleet.etcd(step.member_name)
     await client.compact((await client.status()).revision)
 
 
+@handler
 async def defragment(context: Context, step: steps.Defragment) -> None:
     await _await_all_caught_up(context, step.members)
     client = await context.fleet.etcd(step.member_name)
@@ -31,9 +34,10 @@ async def defragment(context: Context, step: steps.Defragment) -> None:
     await client.defragment()
 
 
+@handler
 async def clear_alarm(context: Context, step: steps.ClearAlarm) -> None:
-    written = (context.record.spec.etcd.extra_args.get("quota-backend-bytes") or ("0",))[-1]
-    quota = (int(written) if written.isdigit() else 0) or _DEFAULT_QUOTA
+    setting = (context.record.spec.etcd.extra_args.get("quota-backend-bytes") or ("0",))[-1]
+    quota = (int(setting) if setting.isdigit() else 0) or _DEFAULT_QUOTA
     largest = max(status.database_bytes for status in await _statuses(context, step.members))
     client = await context.fleet.etcd(step.member_name)
     takes_writes = largest < quota and await _is_disarmed(client)

@@ -1,4 +1,4 @@
-"""Steps around a member whose data is damaged."""
+"""Steps that deal with an etcd member whose data is damaged."""
 
 import asyncio
 from contextlib import suppress
@@ -6,17 +6,17 @@ from contextlib import suppress
 from keelwright.clients.etcd.agreement import compare
 from keelwright.clients.etcd.failed_starts import FailedStart, why_it_fails
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.execute.host import units
 from keelwright.model import steps
 from keelwright.model.reports.events import Note
 from keelwright.model.state.etcd_damage import CORRUPT
 from keelwright.model.state.member_names import SLOTS
-from keelwright.model.steps import etcd
 
 
+@handler
 async def start(context: Context, step: steps.Start) -> None:
-    """A stopped member shows its damage only by failing to start. That is news for the next plan, and no failure."""
+    """A stopped member shows its damage only by failing to start. That is no error: the next plan repairs it."""
     is_restored = step.component in SLOTS and context.record.journal.rebuild
     clearing = asyncio.create_task(_clear_inherited_alarm(context, step.host)) if is_restored else None
     try:
@@ -31,7 +31,7 @@ async def start(context: Context, step: steps.Start) -> None:
 
 
 async def _clear_inherited_alarm(context: Context, member: str) -> None:
-    """A snapshot holds its store's alarms. This one is about members that are gone, and keeps the new one unready."""
+    """A snapshot includes etcd's alarms. This one concerns members that are gone, and keeps the new one unready."""
     while True:
         with suppress(KeelwrightError):
             await (await context.fleet.etcd(member)).disarm_alarms(CORRUPT)
@@ -45,7 +45,8 @@ async def _shows_damage(context: Context, step: steps.Start) -> bool:
     return False
 
 
-async def clear_corrupt_alarm(context: Context, step: etcd.ClearCorruptAlarm) -> None:
+@handler
+async def clear_corrupt_alarm(context: Context, step: steps.ClearCorruptAlarm) -> None:
     clients = {member: await context.fleet.etcd(member) for member in step.voters}
     if (await compare(clients)).agreeing != clients.keys():
         message = f"{', '.join(clients)} are no longer seen to hold the same data, so the {CORRUPT} alarm stays."

@@ -1,4 +1,4 @@
-"""The two moments at which etcd fails the writes in flight, and how there come to be none."""
+"""etcd fails the writes in flight when a member stops or the leader changes. This makes sure there are none."""
 
 import asyncio
 import time
@@ -8,15 +8,15 @@ from contextlib import AsyncExitStack, suppress
 from keelwright.clients.etcd import EtcdClient
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
+from keelwright.execute.scripts import command, step_script
 from keelwright.model.reports.events import Note
-from keelwright.model.services import API_SERVER
 from keelwright.model.shell import Dialogue
-from keelwright.model.state.member_names import Slot, host_of, member_name_at, slot_of
+from keelwright.model.state.member_names import host_of, member_name_at, slot_of
 from keelwright.model.state.snapshot import MemberStatus
 from keelwright.render.context import RenderContext
 from keelwright.render.lifecycle import PID_FUNCTIONS
 
-# Below every health threshold and every client's patience.
+# Shorter than every health threshold and every client's timeout.
 LONGEST_PAUSE = 0.9
 # What is left of the pause must be enough for the transfer itself.
 _LATEST_TRANSFER = 0.45
@@ -25,78 +25,32 @@ _TRIES = 5
 _LONGEST_HOLD = 0.55
 _LATEST_CUT = 0.2
 
-# The server goes on when we say so, when our connection ends, or when the timer fires: whichever is first.
-_PAUSE = f"""\
-{PID_FUNCTIONS}server=$(pid_of {API_SERVER})
-command -v setsid >/dev/null
-echo armed
-read -r _
-if [ "$server" != 0 ]; then
-  trap 'kill -CONT $server' EXIT
-  setsid sh -c "sleep {LONGEST_PAUSE}; kill -CONT $server" </dev/null >/dev/null 2>&1 9>&- &
-  kill -STOP $server 2>/dev/null || true
-fi
-echo paused
-read -r _
-"""
-
-
-def _hold_script(address: str, port: int) -> str:
-    """Drops the requests that arrive, and TCP sends them again. The kernel ends the hold if we do not."""
-    table = "ip keelwright_hold"
-    return f"""\
-trap 'nft delete table {table}' EXIT
-nft -f - <<'RULES'
-table {table} {{
-  set ports {{ type inet_service; flags timeout; }}
-  chain input {{ type filter hook input priority -10; ip daddr {address} tcp dport @ports tcp flags psh drop; }}
-}}
-RULES
-echo armed
-read -r _
-nft add element {table} ports '{{ {port} timeout {_LONGEST_HOLD * 1000:.0f}ms }}'
-echo holding
-timeout 5 head -n 1
-"""
-
-
-def _cut_script(slot: Slot) -> str:
-    """systemd starts it again a second later, unless the step that follows has said otherwise."""
-    return f"""\
-{PID_FUNCTIONS}member=$(pid_of {slot.component})
-echo armed
-read -r _
-[ "$member" = 0 ] || kill -TERM $member 2>/dev/null || true
-for _ in 1 2 3 4 5 6 7 8 9 10; do
-  [ -n "$(ss -Htn state established '( sport = :{slot.client_port} )')" ] || break
-  sleep 0.01
-done
-echo cut
-"""
-
 
 async def stop_etcd_unnoticed(context: Context, member_name: str) -> None:
-    """etcd drops its clients when it stops, so new requests are kept from the API servers for that moment.
+    """etcd drops its clients when it stops, so new requests to the API servers are held back for that moment.
 
-    They are not paused here: a running server sees its connections close, and sends nothing more on them.
+    The servers are not paused here: a running server sees its connections close, and sends nothing more on them.
     """
     await move_etcd_leader_off(context, member_name)
     clients = [client for client, _ in (await _voters(context, member_name)).values()]
-    port = context.record.spec.kubernetes.api_server.port
+    slot, port = slot_of(member_name), context.record.spec.kubernetes.api_server.port
+
+    def hold(name: str) -> str:
+        return command("hold_requests", context.fleet.hosts[name].address, port, round(_LONGEST_HOLD * 1000))
+
     for tries_left in reversed(range(_TRIES)):
         async with AsyncExitStack() as stack:
-            member = await _arm_one(context, stack, host_of(member_name), _cut_script(slot_of(member_name)))
-            servers = await _arm(
-                context, stack, lambda name: _hold_script(str(context.fleet.hosts[name].address), port)
-            )
+            end = command("end_member", slot.component, slot.client_port)
+            member = await _arm_one(context, stack, host_of(member_name), end)
+            servers = await _arm(context, stack, hold)
             began = time.monotonic()
-            await asyncio.gather(*(_say(server, expect_answer=True) for server in servers))
+            await asyncio.gather(*(_trigger(server, expect_answer=True) for server in servers))
             await asyncio.sleep(0.05)
             is_quiet = not (clients and servers) or await _falls_quiet(clients, began + _LATEST_CUT)
             is_time = is_quiet or not tries_left
             if is_time:
-                await _say(member, expect_answer=True)
-            await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
+                await _trigger(member, expect_answer=True)
+            await asyncio.gather(*(_trigger(server, expect_answer=False) for server in servers))
             if is_time:
                 await member.finish()
                 _warn_unless(context, is_quiet, f"{member_name} was stopped")
@@ -113,20 +67,19 @@ async def move_etcd_leader_off(context: Context, member: str) -> None:
         if own is None or own[1].leader_id != own[1].member_id or len(voters) == 1:
             return
         staying = RenderContext(context.record).member_names
-        heir = min(set(voters) - {member}, key=lambda name: (name not in staying, name))
+        successor = min(set(voters) - {member}, key=lambda name: (name not in staying, name))
         clients = [client for client, _ in voters.values()]
         async with AsyncExitStack() as stack:
-            servers = await _arm(context, stack, lambda _: _PAUSE)
+            servers = await _arm(context, stack, lambda _: command("pause_api_server", LONGEST_PAUSE))
             began = time.monotonic()
-            await asyncio.gather(*(_say(server, expect_answer=True) for server in servers))
+            await asyncio.gather(*(_trigger(server, expect_answer=True) for server in servers))
             is_quiet = await _falls_quiet(clients, began + _LATEST_TRANSFER)
             if is_quiet or not tries_left:
-                await own[0].move_leader(voters[heir][1].member_id)
-                await _all_follow(clients, voters[heir][1].member_id, began + LONGEST_PAUSE)
-                await asyncio.gather(*(_say(server, expect_answer=False) for server in servers))
-                context.emit(
-                    Note(f"etcd's leadership moved from {member} to {heir} in {time.monotonic() - began:.2f} s.")
-                )
+                await own[0].move_leader(voters[successor][1].member_id)
+                await _all_follow(clients, voters[successor][1].member_id, began + LONGEST_PAUSE)
+                await asyncio.gather(*(_trigger(server, expect_answer=False) for server in servers))
+                seconds = time.monotonic() - began
+                context.emit(Note(f"etcd's leadership moved from {member} to {successor} in {seconds:.2f} s."))
                 _warn_unless(context, is_quiet, "its leadership moved")
                 return
         # The timer of this try must not end the pause of the next.
@@ -139,7 +92,7 @@ def _warn_unless(context: Context, is_quiet: bool, what: str) -> None:
 
 
 async def _voters(context: Context, member_name: str) -> dict[str, tuple[EtcdClient, MemberStatus]]:
-    """Those that answer and have a leader. A learner cannot list the members."""
+    """The members that answer and have a leader. Learners drop out, since they cannot list the members."""
 
     async def ask(name: str) -> tuple[EtcdClient, MemberStatus] | None:
         with suppress(KeelwrightError):
@@ -156,18 +109,19 @@ async def _voters(context: Context, member_name: str) -> dict[str, tuple[EtcdCli
     return {name: found for name, found in zip(names, await asyncio.gather(*map(ask, names)), strict=True) if found}
 
 
-async def _arm_one(context: Context, stack: AsyncExitStack, host: str, script: str) -> Dialogue:
-    """The script is left waiting for a line, so that it acts within a round trip."""
-    running = context.fleet.shell(host).converse(context.lock.fenced(script), "move etcd out of the way")
+async def _arm_one(context: Context, stack: AsyncExitStack, host: str, call: str) -> Dialogue:
+    """Starts a function of quiesce.sh, which then waits for a line."""
+    script = PID_FUNCTIONS + step_script("quiesce.sh") + call
+    running = context.fleet.shell(host).converse(context.lock.fenced(script), "pause the writes to etcd")
     dialogue = await stack.enter_async_context(running)
     await dialogue.read_line()
     return dialogue
 
 
-async def _arm(context: Context, stack: AsyncExitStack, script_for: Callable[[str], str]) -> list[Dialogue]:
-    """On every master, or else on none."""
+async def _arm(context: Context, stack: AsyncExitStack, call_for: Callable[[str], str]) -> list[Dialogue]:
+    """Arms every control-plane node, or else none."""
     control_planes = context.reachable(context.record.state_replicas)
-    attempts = (_arm_one(context, stack, name, script_for(name)) for name in control_planes)
+    attempts = (_arm_one(context, stack, name, call_for(name)) for name in control_planes)
     armed = await asyncio.gather(*attempts, return_exceptions=True)
     for failure in (each for each in armed if isinstance(each, BaseException)):
         context.emit(Note(f"The API servers cannot be held for a moment, so some writes may fail: {failure}"))
@@ -175,7 +129,7 @@ async def _arm(context: Context, stack: AsyncExitStack, script_for: Callable[[st
     return [each for each in armed if not isinstance(each, BaseException)]
 
 
-async def _say(server: Dialogue, *, expect_answer: bool) -> None:
+async def _trigger(server: Dialogue, *, expect_answer: bool) -> None:
     await server.send(b"\n")
     if expect_answer:
         await server.read_line()

@@ -1,11 +1,12 @@
-"""Steps that make, delete and reboot machines."""
+"""Steps that create, delete and reboot machines."""
 
 import asyncio
 import time
 from contextlib import suppress
 
 from keelwright.errors import KeelwrightError
-from keelwright.execute.context import Context, require_identity
+from keelwright.execute.context import Context, handler
+from keelwright.execute.scripts import require_identity
 from keelwright.model import steps
 from keelwright.model.machines import Cloud
 from keelwright.model.state.snapshot import Unobserved
@@ -14,6 +15,7 @@ from keelwright.model.state.snapshot import Unobserved
 SECONDS_TO_REBOOT = 900
 
 
+@handler
 async def create_machine(context: Context, step: steps.CreateMachine) -> None:
     if isinstance(provider := context.fleet.provider, Cloud):
         await provider.make(step.machine, step.settings)
@@ -21,6 +23,7 @@ async def create_machine(context: Context, step: steps.CreateMachine) -> None:
         await provider.create(step.machine, step.image)
 
 
+@handler
 async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
     if step.host_uid:
         await context.change(step.host, require_identity(step.host_uid), "delete the machine")
@@ -31,11 +34,12 @@ async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
         await cloud.release(step.host)
 
 
+@handler
 async def reboot(context: Context, step: steps.Reboot) -> None:
     fleet, deadline = context.fleet, time.monotonic() + SECONDS_TO_REBOOT
-    # By a timer, so that the script ends before its connection does.
+    # A timer does it, so that the script ends before its connection does.
     script = "systemd-run --quiet --on-active=0.3 --timer-property=AccuracySec=50ms systemctl reboot"
-    # A host that does not answer is taken to be rebooting already, for a run that was killed.
+    # An unreachable host is taken to be rebooting already, at the request of a run that was killed.
     if context.reachable([step.host]):
         await context.change(step.host, script, "reboot")
     while time.monotonic() < deadline:
@@ -43,8 +47,8 @@ async def reboot(context: Context, step: steps.Reboot) -> None:
         await asyncio.sleep(1)
         await fleet.reach([fleet.hosts[step.host]])
         with suppress(KeelwrightError):
-            look = "cat /proc/sys/kernel/random/boot_id"
-            if (await fleet.shell(step.host).run(look, "read its boot id", timeout=10)).strip() != step.boot_id:
+            script = "cat /proc/sys/kernel/random/boot_id"
+            if (await fleet.shell(step.host).run(script, "read its boot id", timeout=10)).strip() != step.boot_id:
                 return
     raise KeelwrightError(
         f"{step.host}: it has not come back within {SECONDS_TO_REBOOT // 60} minutes.", "Look at its console."

@@ -1,21 +1,37 @@
-"""Installing the system's packages, with the system's own program."""
+"""Installs OS packages with apt or dnf, from the host's repositories or from a bundle."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import replace
 
+from keelwright.artifacts.sources.os_packages import LISTING, file_of
+from keelwright.bundle.index import Key
 from keelwright.errors import Code, KeelwrightError, UnreachableError
-from keelwright.execute.context import Context
-from keelwright.execute.host.uploads import OFFERED_PACKAGES, offer_packages
+from keelwright.execute.context import Context, handler
+from keelwright.execute.host.uploads import bundle_readers
+from keelwright.execute.scripts import command, step_script
 from keelwright.model import paths, steps
 from keelwright.model.catalog.os_packages import TRIED
 from keelwright.model.reports.events import Note
 
 _SECONDS_TO_INSTALL = 1800
-_LOG = f"{paths.RUN}/packages.log"
-# Debian starts what it installs. Keelwright runs these two from units of its own.
-_SERVERS = ("haproxy", "keepalived")
+OFFERED_PACKAGES = f"{paths.BINARIES}/.packages"
+_ONLY_WHAT_IS_OFFERED = " ".join(
+    f"-o {setting}"
+    for setting in (
+        f"Dir::Etc::SourceList={OFFERED_PACKAGES}/sources.list",
+        f"Dir::Etc::SourceParts={OFFERED_PACKAGES}/no-more-sources",
+        # apt deletes the lists of sources that it is not given, so it gets a folder of its own.
+        f"Dir::State::Lists={OFFERED_PACKAGES}/lists",
+        "Dir::Cache::pkgcache=",
+        "Dir::Cache::srcpkgcache=",
+        "APT::Default-Release=",
+        "Acquire::Languages=none",
+    )
+)
 
 
+@handler
 async def install_packages(context: Context, step: steps.InstallPackages) -> None:
     if step.packages:
         await _install(context, step)
@@ -25,20 +41,14 @@ async def install_packages(context: Context, step: steps.InstallPackages) -> Non
         except UnreachableError:
             raise
         except KeelwrightError as error:
-            context.emit(Note(f"{step.host} goes on without {package}. {error.message}"))
+            context.emit(Note(f"{step.host} continues without {package}. {error.message}"))
         script = f"rm -rf {OFFERED_PACKAGES}; mkdir -p {TRIED}; : >{TRIED}/{shlex.quote(package)}"
-        await context.change(step.host, script, f"note that {package} was tried")
+        await context.change(step.host, script, f"record that {package} was tried")
 
 
 async def _install(context: Context, step: steps.InstallPackages) -> None:
-    only_from = await offer_packages(context, step.host, step.distribution, step.architecture, step.packages)
-    commands = _with_dnf(step) if step.manager == "dnf" else _with_apt(step, only_from)
-    # Its output goes to a file, so that a lost connection does not end it half way.
-    script = f"""\
-umask 022
-({commands}) >{_LOG} 2>&1 </dev/null || {{ grep -iE '^(E|W): |error|no match' {_LOG} >&2 || tail {_LOG} >&2; exit 1; }}
-rm -rf {OFFERED_PACKAGES}
-"""
+    options = await offer_packages(context, step.host, step.distribution, step.architecture, step.packages)
+    script = _script("logged", "with_dnf" if step.manager == "dnf" else "with_apt", *step.packages, options=options)
     try:
         await context.change(step.host, script, f"install {', '.join(step.packages)}", timeout=_SECONDS_TO_INSTALL)
     except UnreachableError:
@@ -48,18 +58,28 @@ rm -rf {OFFERED_PACKAGES}
         raise KeelwrightError(error.message, remedy, code=Code.PACKAGES) from error
 
 
-def _with_apt(step: steps.InstallPackages, only_from: str | None) -> str:
-    apt = f"apt-get -q -y -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0 -o Acquire::Retries=3 {only_from or ''}"
-    servers = [name for name in _SERVERS if name in step.packages]
-    return f"""\
-export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-dpkg --configure --pending || true
-# One source that is down must not stop us. A package that cannot be had does.
-{apt} update || true
-{apt} install --no-install-recommends --no-remove {shlex.join(step.packages)} || exit
-for name in {" ".join(servers)}; do [ -e {paths.manifest("$name")} ] || systemctl disable --now $name; done
-"""
+async def offer_packages(
+    context: Context, host: str, distribution: str, architecture: str, packages: Collection[str]
+) -> str | None:
+    """Uploads the bundle's packages that apt needs to install these. Returns the options that point apt at them.
+
+    Returns None if the run has no bundle, or one without packages.
+    """
+    bundle = context.bundle
+    if bundle is None or not (await bundle.index(bundle_readers(context))).distributions:
+        return None
+    shell, enter = context.fleet.shell(host), f"umask 022; cd {OFFERED_PACKAGES}"
+    await context.change(host, _script("empty_repository"), "make room for packages")
+    listing = {LISTING: Key.of_listing(distribution, architecture)}
+    await bundle.put(shell, listing, "receive the list of packages", before=enter)
+    simulation = _script("simulate_install", *packages, options=_ONLY_WHAT_IS_OFFERED)
+    lines = (await shell.run(simulation, f"find what {', '.join(packages)} need")).splitlines()
+    missing = [line.split()[1].partition(":")[0] for line in lines if line.startswith("Inst ")]
+    if files := {file_of(name): Key.of_package(name, distribution, architecture) for name in missing}:
+        await bundle.put(shell, files, f"receive {len(files)} packages", before=enter)
+    return _ONLY_WHAT_IS_OFFERED
 
 
-def _with_dnf(step: steps.InstallPackages) -> str:
-    return f"dnf -q -y install --setopt=install_weak_deps=False {shlex.join(step.packages)}\n"
+def _script(*words: str, options: str | None = None) -> str:
+    log = f"{paths.RUN}/packages.log"
+    return step_script("packages.sh", OFFERED=OFFERED_PACKAGES, LOG=log, APT_OPTIONS=options or "") + command(*words)

@@ -8,9 +8,10 @@ import stamina
 
 from keelwright import pki
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.execute.endpoint import diversion
 from keelwright.execute.kubernetes.leadership import give_up_the_lead
+from keelwright.execute.scripts import step_script
 from keelwright.model import paths, steps
 from keelwright.model.services import API_SERVER, KUBE_ROUTER, Effect, File
 from keelwright.model.shell import PUT_FUNCTIONS
@@ -18,9 +19,8 @@ from keelwright.render import originals
 from keelwright.render.components import kube_router
 
 SECONDS_TO_BE_READY = 150
-CRASHES_TO_GIVE_UP = 3
 
-# From the most telling kind of line to the least.
+# Kinds of log line, from the most informative to the least.
 _ERRORS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -31,6 +31,7 @@ _ERRORS = tuple(
 )
 
 
+@handler
 async def write_files(context: Context, step: steps.WriteFiles) -> None:
     await context.change(step.host, _rewriting(context, step.rewrites), "write its files")
 
@@ -39,6 +40,7 @@ async def start(context: Context, step: steps.Start) -> None:
     await act(context, step, "", "start")
 
 
+@handler
 async def restart(context: Context, step: steps.Restart) -> None:
     await _restart(context, step, _rewriting(context, [step.rewrite]))
 
@@ -51,6 +53,7 @@ async def _restart(context: Context, step: steps.ComponentStep, preparation: str
         await act(context, step, preparation, "restart")
 
 
+@handler
 async def reload(context: Context, step: steps.Reload) -> None:
     await act(context, step, _rewriting(context, [step.rewrite]), "reload")
     if step.component == API_SERVER:
@@ -58,39 +61,39 @@ async def reload(context: Context, step: steps.Reload) -> None:
         await _await_certificate(context, step.host, pki.as_der(served.content))
 
 
-async def bounce(context: Context, host: str, component: str) -> None:
-    """Restart a component as it is."""
+async def restart_unchanged(context: Context, host: str, component: str) -> None:
     await _restart(context, steps.ComponentStep(host=host, component=component, reason=""), "")
 
 
+@handler
 async def stop(context: Context, step: steps.Stop) -> None:
     unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
     await give_up_the_lead(context, step.host, step.component)
     async with diversion.diverted(context, step.host, step.component):
         await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
     for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
-        await bounce(context, peer, API_SERVER)
+        await restart_unchanged(context, peer, API_SERVER)
 
 
-# The server looks at the file when it changes, and once a minute in any case.
+# The API server reads the file when it changes, and once a minute in any case.
 @stamina.retry(on=KeelwrightError, attempts=None, timeout=90, wait_max=1, wait_jitter=0.1)
 async def _await_certificate(context: Context, host: str, wanted: bytes) -> None:
     if await context.fleet.served_certificate(host, context.record.spec.kubernetes.api_server.port) != wanted:
         raise KeelwrightError(f"{host}: the API server still serves its old certificate.", code=Code.NOT_READY)
 
 
+@handler
 async def remove_component(context: Context, step: steps.RemoveComponent) -> None:
-    gone = shlex.join((paths.boot_link(step.component), *step.delete))
-    script = f"""\
-if systemctl cat {step.component} >/dev/null 2>&1; then systemctl stop {step.component}; fi
-{kube_router.DELETE_RULES if step.component == KUBE_ROUTER else ""}\
-{originals.FUNCTIONS}\
-for path in {gone}; do remove_file "$path"; done
-rm -rf {paths.config(step.component, "")} {paths.loaded_files(step.component)}
-for path in {gone}; do forget_original "$path"; done
-systemctl daemon-reload
-"""
-    await context.change(step.host, script, f"retire {step.component}")
+    script = step_script(
+        "remove-component.sh",
+        paths.boot_link(step.component),
+        *step.delete,
+        COMPONENT=step.component,
+        DELETE_RULES=kube_router.DELETE_RULES if step.component == KUBE_ROUTER else "",
+        OWN_CONFIG=paths.config(step.component, ""),
+        FINGERPRINTS=paths.loaded_files(step.component),
+    )
+    await context.change(step.host, originals.FUNCTIONS + script, f"remove {step.component}")
 
 
 def _rewriting(context: Context, rewrites: Iterable[steps.Rewrite]) -> str:
@@ -102,7 +105,7 @@ def _rewriting(context: Context, rewrites: Iterable[steps.Rewrite]) -> str:
 
 
 def rewrite_script(rewrites: Iterable[steps.Rewrite], extra_paths: Collection[str] = ()) -> str:
-    """What a host has of its own at one of `extra_paths` comes back when that file is deleted."""
+    """A host's own file at one of `extra_paths` is kept, and restored when ours is deleted."""
     files: dict[str, File] = {}
     manifests: list[File] = []
     gone: list[str] = []
@@ -128,46 +131,18 @@ def _draft(file: File) -> str:
 
 
 async def act(context: Context, step: steps.ComponentStep, preparation: str, verb: str) -> None:
-    name, link = step.component, paths.boot_link(step.component)
-    # A unit that fails to start is retried by systemd, and the wait reports why.
-    script = f"""\
-{context.lock.fenced(preparation)}
-mkdir -p -m 755 {link.rpartition("/")[0]}
-if [ ! -L {link} ]; then ln -s {paths.UNITS}/{name}.service {link}; sync {link.rpartition("/")[0]}; fi
-since=$(date +%s)
-systemctl {verb} {name} {"" if verb == "reload" else "2>/dev/null || true"}
-exec 9>&-
-{_wait_script(name)}"""
+    """Runs `preparation` and `systemctl <verb>`, and waits until the component is ready."""
+    name = step.component
+    wait = step_script("start-unit.sh", COMPONENT=name, VERB=verb, PROBE=paths.probe(name), TIMEOUT=SECONDS_TO_BE_READY)
+    script = context.lock.fenced(f"{preparation}\n{wait}")
     shell = context.fleet.shell(step.host)
     verdict, *log = (await shell.run(script, f"{verb} {name}", timeout=3 * SECONDS_TO_BE_READY)).splitlines()
     if verdict != "ready":
         raise KeelwrightError(
             f"{step.host}: {name} {verdict}. It said: {error_text(log)}",
-            f"Its whole log is in `journalctl -u {name}` on {step.host}.",
+            f"Its full log is in `journalctl -u {name}` on {step.host}.",
             code=Code.NOT_READY,
         )
-
-
-def _wait_script(name: str) -> str:
-    return f"""\
-give_up() {{
-  echo "$1"
-  journalctl -q -o cat -n 2000 --since "@$((since - 30))" _SYSTEMD_UNIT={name}.service
-  exit 0
-}}
-restarts() {{ systemctl show --value -p NRestarts {name}; }}
-tries=0 crashes=
-until sh {paths.probe(name)} ready >/dev/null 2>&1; do
-  tries=$((tries + 1))
-  # A probe costs the starting component processor time, so a slow one is asked less often.
-  if [ $tries -le 3 ]; then sleep 0.25; else sleep 0.75; fi
-  if [ $((tries % 4)) = 0 ]; then
-    [ "$(restarts)" -lt $((${{crashes:=$(restarts)}} + {CRASHES_TO_GIVE_UP})) ] || give_up "keeps exiting"
-    [ $(($(date +%s) - since)) -lt {SECONDS_TO_BE_READY} ] || give_up "is not ready after {SECONDS_TO_BE_READY} s"
-  fi
-done
-echo ready
-"""
 
 
 def error_text(log: list[str]) -> str:

@@ -1,12 +1,12 @@
-"""Moving the pods off a node."""
+"""Evicts the pods of a node."""
 
 import asyncio
 import time
 
 from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import Code, KeelwrightError, PausedError
-from keelwright.execute.context import Context
-from keelwright.execute.kubernetes.objects import is_passing
+from keelwright.execute.context import Context, handler
+from keelwright.execute.kubernetes.objects import is_transient
 from keelwright.model import steps
 from keelwright.model.reports.events import Note
 from keelwright.model.services import KUBELET
@@ -18,8 +18,9 @@ POLL_SECONDS = 0.3
 NOTE_SECONDS = 15
 
 
+@handler
 async def drain(context: Context, step: steps.Drain) -> None:
-    """Without a timeout, its patience runs out only while no pod leaves. A stop ends it at once."""
+    """Unless the step has a timeout, it fails only when no pod has left for a while. A stop ends it at once."""
     # Without a kubelet nobody will ever confirm that an evicted pod has ended.
     awaits_ends = await context.fleet.is_ready(step.host, KUBELET)
     obstacles: dict[str, str] = {}
@@ -36,7 +37,7 @@ async def drain(context: Context, step: steps.Drain) -> None:
             pods = [pod for pod in pods if must_move(pod) and (awaits_ends or not is_ending(pod))]
             now = {name_of(pod): await _evict(client, pod) for pod in pods}
         except KeelwrightError as error:
-            if not is_passing(error) or time.monotonic() > deadline:
+            if not is_transient(error) or time.monotonic() > deadline:
                 raise
         else:
             if not now:

@@ -1,4 +1,4 @@
-"""Moving what a component leads: away from it before it stops, or to it so that it can be judged."""
+"""Moves leadership away from a component before it stops, or to it so that it can be verified."""
 
 import asyncio
 import time
@@ -6,19 +6,19 @@ from contextlib import suppress
 
 from keelwright.clients.kube import LEASES
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
+from keelwright.model import steps
 from keelwright.model.services import CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.state.member_names import SLOTS, member_name_of
-from keelwright.model.steps.upgrade import TakeLead
 
-# Longer than a lease that nobody could clear.
+# Longer than a lease takes to expire, in case it could not be cleared.
 _SECONDS_TO_LEAD = 20
 _ELECTED = (CONTROLLER_MANAGER, SCHEDULER)
 
 
 async def give_up_the_lead(context: Context, host: str, component: str) -> None:
-    """Before the stop or the restart of a component. One that led is stopped afterwards."""
+    """Runs before a component is stopped or restarted. A component that was the leader is left stopped."""
     if component in SLOTS:
         await stop_etcd_unnoticed(context, member_name_of(host, component))
     elif holder := await own_lease(context, host, component):
@@ -33,7 +33,7 @@ async def own_lease(context: Context, host: str, component: str) -> str | None:
 
 
 async def clear_lease(context: Context, component: str, holder: str) -> None:
-    """Only once its holder has exited.
+    """Call it only once the holder has exited.
 
     The controller manager never releases its lease, and the scheduler fails to if it was just renewing it.
     The others would wait 15 s.
@@ -45,7 +45,8 @@ async def clear_lease(context: Context, component: str, holder: str) -> None:
             await client.replace(path, {**lease, "spec": {**lease["spec"], "holderIdentity": ""}})
 
 
-async def take_lead(context: Context, step: TakeLead) -> None:
+@handler
+async def take_lead(context: Context, step: steps.TakeLead) -> None:
     leader = await _leader(context, step.component)
     if leader and leader[0] == step.host:
         return
@@ -62,8 +63,8 @@ async def take_lead(context: Context, step: TakeLead) -> None:
         await asyncio.gather(*(context.change(name, script, f"start {step.component}") for name in rivals))
 
 
-async def _await_a_renewal(context: Context, step: TakeLead) -> None:
-    """Every rival is stopped, so it can only be this host's."""
+async def _await_a_renewal(context: Context, step: steps.TakeLead) -> None:
+    """Every other instance is stopped, so a renewal can only come from this host."""
     deadline, first = time.monotonic() + _SECONDS_TO_LEAD, None
     while time.monotonic() < deadline:
         with suppress(KeelwrightError):
@@ -90,14 +91,13 @@ systemctl stop {component}
 
 
 async def _leader(context: Context, component: str) -> tuple[str, str] | None:
-    """The host and the identity of the lease's holder, if no other host can be taken for it."""
+    """The host and the identity of the lease's holder, unless several hosts have its hostname."""
     with suppress(KeelwrightError):
         lease = await (await context.any_api_server()).get(f"{LEASES}/{component}")
         holder: str = lease["spec"].get("holderIdentity", "")
         control_planes = context.reachable(context.record.state_replicas)
-        names = await asyncio.gather(
-            *(context.fleet.shell(name).run("uname -n", "read its name") for name in control_planes)
-        )
+        shells = map(context.fleet.shell, control_planes)
+        names = await asyncio.gather(*(shell.run("uname -n", "read its hostname") for shell in shells))
         hosts = [name for name, own in zip(control_planes, names, strict=True) if holder.startswith(f"{own.strip()}_")]
         if len(hosts) == 1:
             return hosts[0], holder

@@ -1,4 +1,4 @@
-"""Steps that go through the Kubernetes API."""
+"""Steps that write Nodes and Keelwright's own objects."""
 
 from collections.abc import Callable
 
@@ -6,43 +6,42 @@ import stamina
 
 from keelwright.clients.kube import ApiError
 from keelwright.errors import UnreachableError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.model import steps
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.hand_edits import name_at, without_edited_fields
 from keelwright.render.objects.node import cordoned, new_node, reconciled, uncordoned
 
 
-def is_passing(error: BaseException) -> bool:
-    """A conflict, or a server that is busy or starting. Each handler here looks before it writes again."""
+def is_transient(error: BaseException) -> bool:
+    """A conflict, or a server that is busy or starting. Each handler reads before it writes again."""
     if isinstance(error, ApiError):
         return error.status in (409, 429) or error.status >= 500
     return isinstance(error, UnreachableError)
 
 
-retrying = stamina.retry(on=is_passing, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
+retrying = stamina.retry(on=is_transient, attempts=None, timeout=45, wait_max=1, wait_jitter=0.1)
 
 
+@handler
 @retrying
 async def apply_objects(context: Context, step: steps.ApplyObjects) -> None:
     client = await context.any_api_server()
     for path, wanted in step.apply:
         # The plan may have been made while no API server could show the object.
-        body = (
-            wanted
-            if name_at(path, wanted) in step.overwrite
-            else without_edited_fields(await client.find(path), wanted)
-        )
-        if body:
+        may_overwrite = name_at(path, wanted) in step.overwrite
+        if body := wanted if may_overwrite else without_edited_fields(await client.find(path), wanted):
             await client.apply(path, body)
     for path in step.delete:
         await client.delete(path)
 
 
+@handler
 async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
     await _edit_node(context, step.host, lambda live: reconciled(live, step.desired), new_node(step.desired))
 
 
+@handler
 async def cordon(context: Context, step: steps.Cordon) -> None:
     await _edit_node(context, step.host, lambda live: cordoned(live, step.shim_minor), None)
 
@@ -51,14 +50,14 @@ async def uncordon(context: Context, name: str) -> None:
     await _edit_node(context, name, uncordoned, None)
 
 
+@handler
 @retrying
 async def delete_node(context: Context, step: steps.DeleteNode) -> None:
     client = await context.any_api_server()
-    # Kubernetes does this by itself a minute later. Until then a StatefulSet's or DNS's pod would have no successor.
+    # Kubernetes does this by itself a minute later. Until then a StatefulSet or DNS pod would not be replaced.
     for pod in await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={step.host}"):
-        await client.delete(
-            "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"]), gracePeriodSeconds="0"
-        )
+        path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+        await client.delete(path, gracePeriodSeconds="0")
     await client.delete(f"/api/v1/nodes/{step.host}")
 
 

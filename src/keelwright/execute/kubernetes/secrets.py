@@ -1,16 +1,15 @@
-"""What comes before old keys are retired: every Secret is encrypted again, and no pod depends on them."""
+"""Steps that run before old keys are dropped: encrypt every Secret again, and check that no pod needs them."""
 
 import asyncio
 
 from keelwright.clients.etcd.reading import contents, current_revision
 from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.errors import Code, KeelwrightError, RefusedError
-from keelwright.execute.context import Context
+from keelwright.execute.context import Context, handler
 from keelwright.execute.kubernetes.objects import retrying
+from keelwright.model import steps
 from keelwright.model.reports.events import Note
 from keelwright.model.state.pod_trust import listed, older_pods
-from keelwright.model.steps import upgrade as steps
-from keelwright.model.steps.keys import CheckPodTrust
 from keelwright.render.components.apiserver import encrypted_prefix
 from keelwright.render.context import RenderContext
 
@@ -18,8 +17,9 @@ _AT_ONCE = 8
 _PASSES = 3
 
 
+@handler
 async def rewrite_secrets(context: Context, step: steps.RewriteSecrets) -> None:
-    """etcd says which are left, so a run that was killed goes on where it was, and the last pass is the proof."""
+    """Each pass asks etcd which Secrets are left, so a killed run resumes, and the last pass proves the result."""
     turn, count = asyncio.Semaphore(_AT_ONCE), 0
 
     async def rewrite(client: KubeClient, name: str) -> None:
@@ -40,14 +40,12 @@ async def rewrite_secrets(context: Context, step: steps.RewriteSecrets) -> None:
 
 
 async def _stale(context: Context, key_name: str) -> list[str]:
-    """As NAMESPACE/NAME."""
-    store, folder = (
-        await context.fleet.store(context.record),
-        f"{RenderContext(context.record).etcd_prefix}secrets/".encode(),
-    )
+    """The Secrets that another key has encrypted, as NAMESPACE/NAME."""
+    etcd = await context.fleet.store(context.record)
+    folder = f"{RenderContext(context.record).etcd_prefix}secrets/".encode()
     return [
         entry.key.removeprefix(folder).decode()
-        async for page in contents(store, folder, await current_revision(store), move_on=True)
+        async for page in contents(etcd, folder, await current_revision(etcd), move_on=True)
         for entry in page.entries
         if not entry.value.startswith(encrypted_prefix(key_name))
     ]
@@ -64,8 +62,9 @@ async def _rewrite(client: KubeClient, name: str) -> None:
             raise
 
 
+@handler
 @retrying
-async def check_pod_trust(context: Context, step: CheckPodTrust) -> None:
+async def check_pod_trust(context: Context, step: steps.CheckPodTrust) -> None:
     pods = await (await context.any_api_server()).items("/api/v1/pods", fieldSelector="status.phase=Running")
     if names := older_pods(pods, step.trusted_since, has_own_dns=context.record.spec.network.dns.enabled):
         raise RefusedError(

@@ -1,4 +1,4 @@
-"""The steps of an upgrade that are no restart."""
+"""The checks, waits and clean-up of an upgrade."""
 
 import asyncio
 import shlex
@@ -6,21 +6,21 @@ import shlex
 import stamina
 
 from keelwright.errors import Code, KeelwrightError, RefusedError
-from keelwright.execute.context import Context
-from keelwright.execute.kubernetes.objects import is_passing
-from keelwright.model import paths
+from keelwright.execute.context import Context, handler
+from keelwright.execute.kubernetes.objects import is_transient
+from keelwright.model import paths, steps
 from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.catalog.removed_apis import removed_apis_in_use
 from keelwright.model.catalog.versions import series_name
 from keelwright.model.reports.events import Note
 from keelwright.model.state.upgrades import minor_of_containerd
-from keelwright.model.steps import upgrade as steps
 from keelwright.render.components.containerd import CTR, PINNED
 from keelwright.render.objects.node import not_ready_because
 
 SECONDS_TO_BE_READY = 180
 
 
+@handler
 async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> None:
     clients = [await context.fleet.kube(name) for name in step.control_planes]
     metrics = await asyncio.gather(*(client.text("/metrics") for client in clients))
@@ -29,14 +29,15 @@ async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> 
         raise RefusedError(
             f"Clients have used APIs that Kubernetes {step.target} no longer serves: {listed}.",
             "The audit log marks their requests with `k8s.io/deprecated`. An API server remembers them until it "
-            "restarts, so once they are mended pass --allow-removed-apis.",
+            "restarts, so once they are fixed pass --allow-removed-apis.",
             code=Code.REMOVED_APIS,
         )
 
 
+@handler
 async def check_v2_store(context: Context, step: steps.CheckV2Store) -> None:
     script = f"{paths.current('etcd')}/etcdutl check v2store --data-dir {paths.ETCD_DATA} 2>&1 || echo failed"
-    output = await context.fleet.shell(step.host).run(script, "look for data of etcd's v2 API")
+    output = await context.fleet.shell(step.host).run(script, "check for data of etcd's v2 API")
     if "detected custom content" in output:
         raise RefusedError(
             f"{step.host}: etcd holds data of the v2 API, on which the next minor does not start.",
@@ -44,13 +45,14 @@ async def check_v2_store(context: Context, step: steps.CheckV2Store) -> None:
             code=Code.PREFLIGHT,
         )
     if output.endswith("failed\n"):
-        context.emit(Note(f"{step.host}: `etcdutl check v2store` gave no verdict: {output.splitlines()[0][:200]}"))
+        context.emit(Note(f"{step.host}: `etcdutl check v2store` gave no result: {output.splitlines()[0][:200]}"))
 
 
 def _is_not_yet(error: BaseException) -> bool:
-    return is_passing(error) or (isinstance(error, KeelwrightError) and error.code == Code.NOT_READY)
+    return is_transient(error) or (isinstance(error, KeelwrightError) and error.code == Code.NOT_READY)
 
 
+@handler
 @stamina.retry(on=_is_not_yet, attempts=None, timeout=SECONDS_TO_BE_READY, wait_max=0.3, wait_jitter=0.05)
 async def await_node(context: Context, step: steps.AwaitNode) -> None:
     node = await (await context.any_api_server()).get(f"/api/v1/nodes/{step.host}")
@@ -58,18 +60,19 @@ async def await_node(context: Context, step: steps.AwaitNode) -> None:
     kubelet, runtime = info.get("kubeletVersion", ""), info.get("containerRuntimeVersion", "")
     cause = not_ready_because(node)
     if kubelet.removeprefix("v").replace("+", "-").partition("-")[0] != step.version:
-        cause = f"it still names the kubelet {kubelet}"
+        cause = f"it still reports the kubelet {kubelet}"
     elif step.containerd not in (None, minor_of_containerd(runtime)):
-        cause = f"it still names the runtime {runtime}"
+        cause = f"it still reports the runtime {runtime}"
     if cause:
         raise KeelwrightError(
             f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code=Code.NOT_READY
         )
 
 
+@handler
 async def prune_binaries(context: Context, step: steps.PruneBinaries) -> None:
     folders = shlex.join(map(paths.unpacked, step.artifacts))
     images = shlex.join(image for artifact in step.artifacts for image in images_in(artifact))
     # Once it is no longer pinned, the kubelet collects an image under all of its names.
     unpin = f"for image in {images}; do {CTR} -n k8s.io images label $image {PINNED}= || true; done"
-    await context.change(step.host, f"{unpin}\nrm -rf {folders}", "delete old programs")
+    await context.change(step.host, f"{unpin}\nrm -rf {folders}", "delete old binaries")

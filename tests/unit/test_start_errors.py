@@ -42,5 +42,5 @@ def test_an_error_beats_later_chatter(error):
         pytest.param(["", " "], "nothing", id="nothing for a blank log"),
     ],
 )
-def test_the_complaint_is(log, expected):
+def test_the_line_that_is_shown_is(log, expected):
     assert error_text(log) == expected
