@@ -1,5 +1,7 @@
-"""Atomic writes on the workstation: a reader, or a run after a crash, finds the old file or the whole new one."""
+"""Files on the workstation: atomic writes, digests, and locks that end with their process."""
 
+import fcntl
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from typing import BinaryIO
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """A reader, or a run after a crash, finds the old file or the whole new one."""
     with open_atomically(path, mode) as out:
         out.write(data)
 
@@ -30,3 +33,27 @@ def open_atomically(path: Path, mode: int = 0o600, *, staging: Path | None = Non
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+@contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from keelwright.artifacts import cache_for, choice
+from keelwright.artifacts import cache, cache_for
 from keelwright.artifacts.formats.archive import unpack
-from keelwright.artifacts.retries import Patience
+from keelwright.artifacts.retries import RetryPolicy
 from keelwright.errors import KeelwrightError
 from tests.simulation.cluster_files import cluster
 
@@ -25,7 +25,7 @@ class Downloader:
         self.pace()
 
     def pace(self, **seconds):
-        self._monkeypatch.setattr(choice, "Patience", partial(Patience, first_pause=0.001, **seconds))
+        self._monkeypatch.setattr(cache, "RetryPolicy", partial(RetryPolicy, first_wait=0.001, **seconds))
 
     async def get(self, artifact, arch="amd64"):
         spec = cluster("cp1", artifacts={"source": "upstream", **self.artifacts}, **self.sections)

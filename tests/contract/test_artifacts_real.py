@@ -21,10 +21,10 @@ from keelwright.model.catalog.artifacts import (
 )
 from keelwright.model.catalog.origins import KUBERNETES
 from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
-from keelwright.model.catalog.version_rules import dependencies
-from keelwright.model.catalog.versions import DEFAULT_ETCD, HELM, NEWEST_KUBERNETES, Version
+from keelwright.model.catalog.version_rules import default_etcd, dependencies
+from keelwright.model.catalog.versions import HELM, NEWEST_KUBERNETES
 
-ETCD = DEFAULT_ETCD[Version.parse(NEWEST_KUBERNETES).series]
+ETCD = default_etcd(NEWEST_KUBERNETES)
 
 
 def unpack(artifact, into):

@@ -7,12 +7,14 @@ import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from keelwright import pki
+from keelwright.artifacts.retries import RetryPolicy
 from keelwright.artifacts.sources.os_packages import make_repository
-from keelwright.bundle import transfer
+from keelwright.bundle import opened
 from keelwright.bundle.building import package_parts
 from keelwright.bundle.checking import check_file
 from keelwright.bundle.index import Key
@@ -53,7 +55,7 @@ printf 'Package: present\nStatus: install ok installed\nVersion: 1:1.0~a\nArchit
 
 @pytest.fixture(autouse=True)
 def _short_pauses_and_no_proxy(monkeypatch):
-    monkeypatch.setattr(transfer, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(opened, "RetryPolicy", partial(RetryPolicy, first_wait=0.01))
     monkeypatch.setenv("no_proxy", "*")
 
 
@@ -157,7 +159,7 @@ def test_a_server_that_is_down_and_then_fails_and_drops_is_waited_for(host, serv
 
     def note(line):
         notes.append(line)
-        if line.startswith("Waiting"):
+        if line.endswith("Trying again"):
             server.open()
 
     url = server.url.replace("//", "//me:hunter2@") + "?signature=hunter2"
@@ -179,7 +181,7 @@ def test_the_workstation_reads_it_when_no_master_can(host, server):
 
 
 def test_the_waiting_ends_at_the_deadline(host, server):
-    with pytest.raises(UnreachableError, match=r"has come for 1 s: on cp1, curl: \(7\).*; on the workstation, Connect"):
+    with pytest.raises(UnreachableError, match=r"on cp1, curl: \(7\).*; on the workstation, Connect.*for 1 s"):
         bring(host, url_of(server), deadline="1s")
 
 

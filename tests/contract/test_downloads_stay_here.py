@@ -11,11 +11,11 @@ from tests.contract.release_server import serving_files
 
 READ = """
 import asyncio, sys
-from keelwright.artifacts.patience import Patience
+from keelwright.artifacts.retries import RetryPolicy
 from keelwright.artifacts.web import Access, Server
 
 async def read():
-    async with Server(Access(), Patience(1, print)) as server:
+    async with Server(Access(), RetryPolicy(1, print)) as server:
         for url in sys.argv[1:]:
             await server.read(url)
 

@@ -53,12 +53,12 @@ def test_a_warm_cache_asks_nobody(server, client):
 
 
 def test_a_download_goes_on_where_it_broke_off_and_shows_its_progress(server, client):
-    client.pace(silence=0.5, between_reports=0)
+    client.pace(read_timeout=0.5, report_interval=0)
     server.script[PATH] = [Answer(cut_at=1000), Answer(503), Answer(cut_at=2000, stalls=True), Answer(429)]
     assert client.files(KUBELET) == {"kubelet": PROGRAM}
     assert server.headers_sent(PATH, "Range")[:5] == [None, *["bytes=1000-"] * 2, *["bytes=3000-"] * 2]
     assert all(server.headers_sent(PATH, "If-Range")[1:])
-    for words in ("503 Service Unavailable. Trying again", "the server is silent", "0.3 of 0.3 MB"):
+    for words in ("503 Service Unavailable. Trying again", "the request timed out", "0.3 of 0.3 MB"):
         assert any(words in line for line in client.lines), words
 
 
@@ -97,7 +97,7 @@ def test_the_next_run_keeps_what_an_interrupted_one_got(server, client):
 
 def test_forever_outlasts_a_long_outage(server, client):
     client.artifacts["deadline"] = "forever"
-    client.pace(longest_pause=0.001)
+    client.pace(longest_wait=0.001)
     server.script[PATH] = [Answer(502)] * 100
     assert client.files(KUBELET) == {"kubelet": PROGRAM}
 
@@ -165,7 +165,7 @@ def test_a_redirect_is_followed_without_the_login_and_never_out_of_tls(server, g
     error = client.failure(KUBELET)
     assert "without TLS" in error.message and "secret" not in error.message
     guarded.script[PATH] = [Answer(302, {"Location": f"/{PATH}"})] * 10
-    assert "without end" in client.failure(KUBELET).message
+    assert "too many times" in client.failure(KUBELET).message
     with serving_files(server.root, tls=True) as store:
         guarded.script[PATH] = [Answer(302, {"Location": f"{store.url}/{PATH}"})]
         assert client.files(KUBELET) == {"kubelet": PROGRAM}
@@ -192,7 +192,7 @@ def test_the_workstation_s_proxy_variables_apply(server, client, monkeypatch):
 def test_a_redirect_to_what_is_no_url_is_not_retried(server, client, place):
     client.artifacts["deadline"] = "1s"
     server.script[PATH] = [Answer(302, {"Location": place})] * 100
-    assert "leads to none" in client.failure(KUBELET).message
+    assert "an invalid one" in client.failure(KUBELET).message
 
 
 def test_a_proxy_on_a_port_that_cannot_be(client, monkeypatch):

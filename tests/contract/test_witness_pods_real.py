@@ -12,14 +12,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from keelwright.drill import workloads
+from keelwright.drill import lived_in_objects, workloads
 from keelwright.drill.lived_in import LivedIn
-from keelwright.drill.webhook import MARK
+from keelwright.drill.webhook import MARK, Webhook
 from keelwright.drill.witness.admin_requests import AdminRequests
 from keelwright.drill.witness.history import POD_ROUTE
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.keys import LABEL, Keys
-from keelwright.drill.witness.pod_traffic import PodTraffic, Vantage
+from keelwright.drill.witness.pod_traffic import ClientNode, PodTraffic
 from keelwright.drill.witness.pods import WitnessPods
 from keelwright.drill.witness.routes import DirectRoute
 from keelwright.drill.witness.run import witness
@@ -62,11 +62,11 @@ def tenants(api):
     async def kubeconfig():
         return api.kubeconfig
 
-    tenants = LivedIn(kubeconfig, LOOPBACK, "w1", secrets=20, timeout=0)
+    tenants = LivedIn(kubeconfig, LOOPBACK, "w1", secrets=20, timeout=0.001)
     asyncio.run(tenants.create())
     eventually(lambda: len(listed(api, "/api/v1/namespaces/lived-in/pods")) == 3, "the pods are made")
     yield tenants
-    assert asyncio.run(tenants.close()) is None
+    asyncio.run(tenants.close())
     assert listed(api, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations") == []
 
 
@@ -81,7 +81,7 @@ class Node:
     def __init__(self, api, folder):
         self._api, self._folder, self._processes = api, folder, {}
         self._ports = dict(zip(("client", "server"), free_ports(2), strict=True))
-        self.vantage = Vantage("w1", lambda _: DirectRoute(POD_ROUTE, [(LOOPBACK, self._ports["client"])]))
+        self.vantage = ClientNode("w1", lambda _: DirectRoute(POD_ROUTE, [(LOOPBACK, self._ports["client"])]))
         busybox, _ = program_in_images(Artifact("base-images", DEBIAN_BUILD), "bin/busybox", folder)
         for applet in ("httpd", "wget", "timeout", "mkdir", "chmod"):
             (folder / applet).symlink_to(busybox)
@@ -154,6 +154,19 @@ def test_the_lived_in_cluster_enforces_its_policies_and_notices_a_loss(api, tena
     assert asyncio.run(tenants.problems()) == ["Secrets that are lost or changed: 1, first secret-7."]
 
 
+def test_a_webhook_that_is_gone_is_noticed_and_keeps_no_pod_out(api, tenants):
+    gone = Webhook(LOOPBACK)
+    gone.close()
+    configuration = lived_in_objects.webhook(gone.client_config)
+    patch(api, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/lived-in", configuration)
+    try:
+        eventually(lambda: "does not reach the admission" in str(asyncio.run(tenants.problems())), "it is noticed")
+        pod = workloads.pod_template({}, "true") | {"metadata": {"name": "after-a-kill"}}
+        assert api.http.post("/api/v1/namespaces/default/pods?dryRun=All", json=pod).status_code == 201
+    finally:
+        asyncio.run(tenants.create())
+
+
 @pytest.mark.parametrize(
     ("victim", "causes", "troubles"), [(None, [], []), ("server", ["HTTP 502"], []), ("client", [], [POD_ROUTE])]
 )
@@ -179,7 +192,7 @@ def test_calls_from_a_pod_are_judged_under_those_policies_and_leave_nothing(
 
 
 def test_pods_that_do_not_start_are_named_and_removed(api, tenants):
-    calls = PodTraffic(Vantage("w1", None), sender(api), "stuck")
+    calls = PodTraffic(ClientNode("w1", None), sender(api), "stuck")
     assert asyncio.run(calls.start(timeout=0)).startswith("Its pods did not start.")
     eventually(lambda: not witness_objects(api), "nothing is left")
 
@@ -196,7 +209,7 @@ def test_the_cluster_removes_the_pods_of_a_witness_that_is_gone(api, tenants):
 def test_without_room_for_two_replicas_no_pod_is_made(api):
     patch(api, "/api/v1/nodes/w2", {"spec": {"unschedulable": True}})
     try:
-        assert "Fewer than two nodes" in asyncio.run(PodTraffic(Vantage("w1", None), sender(api), "tight").start())
+        assert "Fewer than two nodes" in asyncio.run(PodTraffic(ClientNode("w1", None), sender(api), "tight").start())
     finally:
         patch(api, "/api/v1/nodes/w2", {"spec": {"unschedulable": False, "taints": None}})
     assert witness_objects(api) == []

@@ -4,9 +4,10 @@ import asyncio
 import time
 
 import pytest
+from pydantic import TypeAdapter
 
 from keelwright.clients.ssh.connection import Connection, asyncssh
-from keelwright.drill.witness.history import Protocol, from_json, to_json
+from keelwright.drill.witness.history import History, Protocol, to_json
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.keys import KEYS
 from keelwright.drill.witness.routes import DirectRoute
@@ -65,7 +66,7 @@ def test_a_quiet_run_is_clean_and_uses_every_protocol_on_every_route(api):
         assert figures.reads
         assert figures.events
     assert len(history.final) == KEYS
-    assert from_json(to_json(history)) == history
+    assert TypeAdapter(History).validate_json(to_json(history)) == history
     assert api.leftovers() == []
 
 

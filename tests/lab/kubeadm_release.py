@@ -6,8 +6,9 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.artifacts.files import replacing
+
+from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.artifacts.formats.archive import pack, zstd
 from keelwright.artifacts.formats.oci import Image, write_archive
 from keelwright.artifacts.formats.tar import TarWriter

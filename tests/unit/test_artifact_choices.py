@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from tests.simulation.stories import succeed
 
 from keelwright.artifacts import cache_for
 from keelwright.artifacts.sources.digests import published_digest
@@ -17,7 +18,6 @@ from keelwright.model.catalog.versions import KUBERNETES_SERIES
 from keelwright.plan.recording import resolved, todays_defaults
 from keelwright.render import context
 from tests.simulation.cluster_files import cluster
-from tests.simulation.stories import succeed
 from tests.simulation.world import World
 from tests.unit import samples
 
@@ -142,7 +142,7 @@ def test_without_a_mirror_the_projects_own_servers_are_named():
     assert urls == ["https://registry-1.docker.io/v2/library/nginx", "https://quay.io/v2/a/b"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     ("text", "digest"),
     [

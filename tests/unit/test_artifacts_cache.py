@@ -206,8 +206,8 @@ def test_a_second_cache_waits_for_the_first_and_spares_its_scratch_folder(tmp_pa
 STUCK_FETCH = """
 import asyncio, pathlib, sys
 from keelwright.artifacts import ArtifactCache, Batch
-from keelwright.artifacts.programs import run
-from keelwright.model.artifacts import Artifact
+from keelwright.artifacts.sources.package_clients import run
+from keelwright.model.catalog.artifacts import Artifact
 
 ARTIFACTS = Artifact("etcd", "1.0.0"), Artifact("base-images", "1.0.0")
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from keelwright.bundle.checking import Reader, check_file, index_of
+from keelwright.bundle.checking import Scanner, check_file, index_of
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import Part
 from keelwright.errors import InputError, RefusedError
@@ -37,10 +37,10 @@ def bundle(tmp_path, parts):
 
 def streamed(content, step=700):
     """As a bundle at a URL is checked."""
-    reader = Reader()
+    reader = Scanner()
     for at in range(0, len(content), step):
         reader.feed(content[at : at + step])
-    return index_of(reader.reading(), "it", None)
+    return index_of(reader.scan(), "it", None)
 
 
 def test_the_same_members_give_the_same_bytes_in_any_order_and_at_any_time(tmp_path, parts, bundle):
@@ -137,7 +137,7 @@ def test_a_forged_index_is_refused(bundle, edit, words):
 
 def test_a_tar_header_must_agree_with_the_index(bundle):
     forge(bundle, last(path="harmless"))
-    with pytest.raises(RefusedError, match="is not filed as the index says"):
+    with pytest.raises(RefusedError, match="header that does not match"):
         check_file(bundle)
 
 

@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
+from keelwright.providers.cloud.creation import spread
 from keelwright.providers.cloud.first_boot import host_key_in, report_in
-from keelwright.providers.cloud.placement import spread
 from tests.clouds.backing import host_key_of
 
 EXAMPLE = re.search("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/clouds.md").read_text(), re.DOTALL)[1]

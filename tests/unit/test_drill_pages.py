@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from keelwright.drill.faults.schedule import Fault, Harm
+from keelwright.drill.faults.schedule import Fault, FaultKind
 from keelwright.drill.report.pages import drill_page, round_section, witness_page
 from keelwright.drill.report.step_log import Step
-from keelwright.drill.verdict import DrillResult, RoundResult, Run, Strike
+from keelwright.drill.verdict import DrillResult, Injection, RoundResult, Run
 from keelwright.drill.witness.command import Command
 from keelwright.drill.witness.history import History, Outcome, Protocol, Request, Span, Trouble
 from keelwright.drill.witness.judge import judge
@@ -49,7 +49,7 @@ def request(at, outcome=Outcome.FAILED, detail=""):
 
 def drill_with(output, operation="reboot cp1"):
     history, report = seen([request(48, detail=output)])
-    fault, strike = Fault(Harm.PAUSE, "cp1", 1, None, 0, 10, output), Strike(48, 58, output, landed=True)
+    fault, strike = Fault(FaultKind.PAUSE, "cp1", 1, None, 0, 10, output), Injection(48, 58, output, landed=True)
     runs = (Run(output, 0, 50, 1, "log"),)
     result = RoundResult(1, "reboot", operation, fault, strike, False, (output,), True, 96, runs, 0, report)
     section = round_section(result, (history, report), [Step(output, output, 38, 48, "done")])
@@ -94,7 +94,7 @@ def test_the_steps_of_a_witnessed_command_are_collected_and_a_killed_ones_end_wi
     script = """
 import os, sys
 from keelwright.cli.progress import Progress
-from keelwright.model.events import Ended, Started
+from keelwright.model.reports.events import Ended, Started
 progress = Progress(sys.stderr)
 if not os.fork():
     progress(Started("a", "cp1: drain"))

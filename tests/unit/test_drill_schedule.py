@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from keelwright import config
-from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, DAMAGE, Harm, schedule
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, DAMAGE, FaultKind, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.operations import ETCD, KINDS
 from keelwright.errors import InputError, RefusedError
@@ -38,7 +38,7 @@ def test_a_seed_gives_its_own_rounds_and_a_shorter_drill_is_the_start_of_a_longe
     for count in range(1, 60):
         shorter = schedule(first, 7, count)
         assert shorter == rounds[: len(shorter)]
-        assert len(shorter) == count + bool(rounds[count - 1].operation.sequel)
+        assert len(shorter) == count + bool(rounds[count - 1].operation.follow_up)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -46,7 +46,7 @@ def test_a_hundred_rounds_hold_every_operation_and_every_fault(first, seed):
     rounds = schedule(first, seed, 100)
     assert {each.kind for each in rounds} == set(KINDS)
     faults = Counter(each.fault.kind for each in rounds)
-    assert min(faults[harm] for harm in Harm) >= 11
+    assert min(faults[fault_kind] for fault_kind in FaultKind) >= 11
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -72,7 +72,7 @@ def test_no_round_costs_the_quorum_or_the_witness_its_node(load, shape):
 def test_only_a_fault_of_what_serves_clients_excuses_a_failed_request(first):
     faults = [each.fault for each in schedule(first, 3, 400)]
     excusing = {(each.kind, each.host[0], each.program) for each in faults if each.excuses_failures}
-    assert {kind for kind, _, _ in excusing} == set(Harm) - set(AGAINST_KEELWRIGHT)
+    assert {kind for kind, _, _ in excusing} == set(FaultKind) - set(AGAINST_KEELWRIGHT)
     assert {initial for _, initial, _ in excusing} == {"c", "e"}
     assert {program for _, _, program in excusing} == {None, "etcd", "kube-apiserver", "haproxy", "keepalived"}
 
@@ -83,7 +83,7 @@ def test_each_rounds_file_is_valid_keeps_the_users_words_and_says_what_the_round
     for each in schedule(first, 2, 65):
         wanted = each.operation.layout
         if wanted != before:
-            written = file_for(wanted, first, text)
+            written = file_for(wanted, first, text.encode()).decode()
             spec = load(written)
             found = Layout.of(spec)
             assert written.startswith("# A lab cluster.")
@@ -101,11 +101,21 @@ def test_a_flag_changes_one_section_also_through_an_alias_and_a_rollback_gives_t
     text = text_of(Shape()).replace("kubernetes:\n", shared)
     first = Layout.of(load(text))
     rounds = schedule(first, 1, 9, ["scheduler-flag", "rollback"])
-    parts = load(file_for(rounds[0].operation.layout, first, text)).kubernetes
+    parts = load(file_for(rounds[0].operation.layout, first, text.encode()).decode()).kubernetes
     assert (parts.scheduler.extra_args, parts.controller_manager.extra_args) == ({"v": ("0",)}, {"v": ("1",)})
-    files = [text, *(file_for(each.operation.layout, first, text) for each in rounds)]
+    files = [text, *(file_for(each.operation.layout, first, text.encode()).decode() for each in rounds)]
     undone = [each.number for each in rounds if each.kind == "rollback"]
     assert undone and all(files[number] == files[number - 2] != files[number - 1] for number in undone)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_was_saved_on_windows_can_be_edited(load, encoding):
+    text = text_of(Shape())
+    first = Layout.of(load(text))
+    (planned,) = schedule(first, 1, 1, ["add-worker"])
+    plain, windows = text.encode(), text.replace("\n", "\r\n").encode(encoding)
+    expected, found = (load(file_for(planned.operation.layout, first, each).decode()) for each in (plain, windows))
+    assert found == expected != load(text)
 
 
 def test_upgrades_go_through_each_release_once(first):
@@ -119,7 +129,7 @@ def test_upgrades_go_through_each_release_once(first):
 
 
 def test_the_choice_can_be_narrowed(first):
-    rounds = schedule(first, 1, 30, ["backup", "defrag"], [Harm.SIGKILL])
+    rounds = schedule(first, 1, 30, ["backup", "defrag"], [FaultKind.SIGKILL])
     assert {(each.kind, each.fault.kind) for each in rounds} == {("backup", "sigkill"), ("defrag", "sigkill")}
 
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from keelwright.cli.progress import Progress
-from keelwright.drill.faults.injector import chances
-from keelwright.drill.faults.schedule import Fault, Harm
+from keelwright.drill.faults.injector import eligible_steps
+from keelwright.drill.faults.schedule import Fault, FaultKind
 from keelwright.drill.report.step_log import VARIABLE, Step, StepLog
-from keelwright.drill.verdict import Run, Strike, client_problems, command_problems
+from keelwright.drill.verdict import Injection, Run, client_problems, command_problems
 from keelwright.drill.witness.history import History, Outcome, Protocol, Request, Span, State, Trouble
 from keelwright.drill.witness.judge import judge
 from keelwright.model.reports.events import Ended, Note, Started
 
-POWER_LOSS = Fault(Harm.POWER_LOSS, "cp1", 2, "cp1", 0, 10, excuses_failures=True)
-KILL = Fault(Harm.SIGKILL, None, 2, None, 0)
-STRIKE = Strike(20, 30, "cp1: restart etcd", landed=True)
-PAUSE = replace(POWER_LOSS, kind=Harm.PAUSE, program="etcd")
+POWER_LOSS = Fault(FaultKind.POWER_LOSS, "cp1", 2, "cp1", 0, 10, excuses_failures=True)
+KILL = Fault(FaultKind.SIGKILL, None, 2, None, 0)
+STRIKE = Injection(20, 30, "cp1: restart etcd", landed=True)
+PAUSE = replace(POWER_LOSS, kind=FaultKind.PAUSE, program="etcd")
 WORKER_LOSS = replace(POWER_LOSS, host="w1", excuses_failures=False)
 ANEW = {"protocol": Protocol.ONE_SHOT}
 
@@ -53,7 +53,7 @@ def failed(at, seconds=1, route="endpoint", protocol=Protocol.HTTP2, cause="time
         (failed(25), WORKER_LOSS, STRIKE, False),
         (failed(64, route="pod", **ANEW), WORKER_LOSS, STRIKE, True),
         (failed(66, route="pod", **ANEW), WORKER_LOSS, STRIKE, False),
-        (failed(25, route="pod", **ANEW), replace(WORKER_LOSS, kind=Harm.FULL_DISK), STRIKE, False),
+        (failed(25, route="pod", **ANEW), replace(WORKER_LOSS, kind=FaultKind.FULL_DISK), STRIKE, False),
     ],
 )
 def test_a_fault_excuses_only_the_failed_requests_that_it_explains(request_, fault, strike, is_excused):
@@ -108,10 +108,10 @@ def test_a_run_after_a_kill_may_find_the_lock_held_but_must_not_fail(fault, exit
 def test_a_fault_comes_at_its_step_or_a_later_one_and_at_the_latest_with_verify():
     titles = [(None, "baseline"), ("cp1", "drain"), ("cp2", "drain"), ("cp1", "stop"), (None, "verify")]
     steps = [Step(host, activity, at) for at, (host, activity) in enumerate(titles)]
-    assert chances(KILL, steps) == steps[1:]
-    assert chances(POWER_LOSS, steps) == steps[3:]
-    assert chances(replace(POWER_LOSS, step=9), steps) == steps[4:]
-    assert chances(replace(POWER_LOSS, step=9), steps, verifies_midway=True) == []
+    assert eligible_steps(KILL, steps) == steps[1:]
+    assert eligible_steps(POWER_LOSS, steps) == steps[3:]
+    assert eligible_steps(replace(POWER_LOSS, step=9), steps) == steps[4:]
+    assert eligible_steps(replace(POWER_LOSS, step=9), steps, verifies_midway=True) == []
 
 
 def test_a_commands_steps_reach_the_log_whatever_else_is_written_there(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from keelwright.drill.witness.history import NO_CLIENT_POD
-from keelwright.drill.witness.pod_traffic import PodTraffic, Vantage
+from keelwright.drill.witness.pod_traffic import ClientNode, PodTraffic
 from keelwright.drill.witness.recorder import Recorder
 from keelwright.drill.witness.routes import Line
 
@@ -32,7 +32,7 @@ def test_a_call_to_the_address_of_a_replaced_client_pod_is_not_held_against_the_
             far.shutdown(socket.SHUT_WR)
             return Line(near, "")
 
-    traffic, recorder = PodTraffic(Vantage("w1", Route), None, "run"), Recorder()
+    traffic, recorder = PodTraffic(ClientNode("w1", Route), None, "run"), Recorder()
     traffic._client = OLD
     asyncio.run(traffic._call(recorder))
     for each in far_ends:

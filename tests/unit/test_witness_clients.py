@@ -23,7 +23,7 @@ from keelwright.drill.witness.http2 import Http2Client
 from keelwright.drill.witness.keys import Keys
 from keelwright.drill.witness.recorder import Recorder, accepted
 from keelwright.drill.witness.routes import DirectRoute
-from keelwright.drill.witness.traffic import comes_true
+from keelwright.drill.witness.traffic import wait_until
 from keelwright.drill.witness.watch import Watch
 from keelwright.drill.witness.wire import Call, NoAnswerError
 from keelwright.errors import InputError
@@ -273,7 +273,7 @@ def test_the_watch_resumes_where_it_was_and_lists_again_after_410(stage):
         async with stage.serving(script) as route:
             client = Http2Client(route, stage.credentials.http2)
             watching = asyncio.create_task(Watch("endpoint", client, Keys(), recorder).run())
-            assert await comes_true(lambda: bool(paths), 60)
+            assert await wait_until(lambda: bool(paths), 60)
             watching.cancel()
             client.close()
 

@@ -10,7 +10,7 @@ import pytest
 
 from keelwright import config
 from keelwright.drill.witness.command import Command
-from keelwright.drill.witness.wiring import vantage_points
+from keelwright.drill.witness.wiring import client_nodes
 from keelwright.errors import InputError
 
 FILE = """\
@@ -75,7 +75,7 @@ def test_the_command_s_output_goes_to_stderr(capfd):
 
 def test_sigterm_ends_the_command_and_not_the_witness():
     # The signal is repeated because the first may come before the witness passes any on.
-    script = "import asyncio, signal, sys; from keelwright.drill.command import Command\n"
+    script = "import asyncio, signal, sys; from keelwright.drill.witness.command import Command\n"
     script += "signal.signal(signal.SIGTERM, lambda *_: None)\n"
     script += "print(asyncio.run(Command(['sh', '-c', 'while kill $PPID; do sleep 0.1; done'])()))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "143\n"
@@ -86,7 +86,7 @@ def test_the_service_is_called_from_a_worker_that_stays(file):
     without_w1 = spec.model_copy(update={"hosts": tuple(host for host in spec.hosts if host.name != "w1")})
 
     def names(desired, wanted=None):
-        return [host.name for host in vantage_points(desired, spec.hosts, wanted)]
+        return [host.name for host in client_nodes(desired, spec.hosts, wanted)]
 
     assert names(spec) == ["w1", "w2", "cp1"]
     assert names(without_w1) == ["w2", "cp1", "w1"]

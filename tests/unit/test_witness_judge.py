@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 
 from keelwright.cli.witness_command import report_text
 from keelwright.drill.witness.history import (
@@ -19,12 +20,10 @@ from keelwright.drill.witness.history import (
     Span,
     State,
     Trouble,
-    from_json,
     to_json,
 )
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.results import FailureCount
-from keelwright.errors import InputError
 from keelwright.model.reports.json_form import as_json
 
 ROUTE = "endpoint"
@@ -228,11 +227,5 @@ def test_the_json_has_the_published_keys():
 
 def test_a_history_survives_its_file():
     original = history(watched=(START, *events(A), Listing(ROUTE, 3, 12)), troubles=(Trouble(1, "It broke."),))
-    assert from_json(to_json(original)) == original
+    assert TypeAdapter(History).validate_json(to_json(original)) == original
     assert json.loads(to_json(original))["format"] == 1
-
-
-@pytest.mark.parametrize("text", [b"", b"[]", to_json(history()).replace(b'"format":1', b'"format":2')])
-def test_another_format_is_refused(text):
-    with pytest.raises(InputError, match="not a witness history of format 1"):
-        from_json(text)

@@ -1,7 +1,6 @@
-"""The programs and images that are sent to hosts: fetched once, packed, and cached by digest."""
+"""The binaries and images that are sent to hosts: fetched once, packed, and cached by digest."""
 
-from keelwright.artifacts.cache import ArtifactCache, default_cache_folder
-from keelwright.artifacts.choice import cache_for
+from keelwright.artifacts.cache import ArtifactCache, cache_for, default_cache_folder
 from keelwright.artifacts.formats.archive import Archive
 from keelwright.artifacts.formats.elf import Needs
 from keelwright.artifacts.source import Batch, Fetched, Source

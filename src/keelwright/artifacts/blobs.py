@@ -3,17 +3,15 @@
 import hashlib
 import json
 import re
-import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
-from keelwright.artifacts.files import replacing, sha256_of
-from keelwright.artifacts.formats.archive import Archive, pack, unpack
+from keelwright.artifacts.formats.archive import Archive, pack
 from keelwright.artifacts.formats.elf import Needs, needs_of
+from keelwright.files import open_atomically, sha256_of
 from keelwright.model.catalog.artifacts import Artifact, contents_of
 
 # Raise this when the index or the packing changes. It is part of the index's path, so that an older
@@ -22,7 +20,7 @@ INDEX_FORMAT = 1
 
 
 class BlobStore:
-    """What was held to `digests` has an index of its own, so it is found only by those who expect the same."""
+    """Archives that were checked against `digests` have their own index, so other digests never find them."""
 
     def __init__(self, folder: Path, source_name: str, digests: tuple[tuple[str, str], ...] = ()) -> None:
         self._blobs = folder / "blobs" / "sha256"
@@ -34,13 +32,15 @@ class BlobStore:
         self._checking: dict[str, threading.Lock] = {}
 
     def find(self, artifact: Artifact, arch: str) -> Archive | None:
-        """None unless both the index entry and its blob are sound."""
+        """None unless the index entry and its blob are both intact."""
         try:
             entry = json.loads(self._entry_path(artifact, arch).read_bytes())
             digest = entry["sha256"]
             if entry != _entry(artifact, arch, digest) or not re.fullmatch("[0-9a-f]{64}", digest):
                 return None
-            return self._archive(artifact, digest) if self._is_intact(digest) else None
+            saved = json.loads((self._needs / digest).read_bytes())
+            needs = Needs(saved["glibc"] and tuple(map(int, saved["glibc"])), tuple(map(str, saved["libraries"])))
+            return self._archive(artifact, digest, needs) if self._is_intact(digest) else None
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
@@ -50,13 +50,15 @@ class BlobStore:
         needs = needs_of(files[name] for name in contents_of(artifact))
         pack(artifact, files, packed)
         digest = sha256_of(packed)
-        self._blobs.mkdir(parents=True, exist_ok=True)
+        for folder in (self._blobs, self._needs, self._index):
+            folder.mkdir(parents=True, exist_ok=True)
         self._checked[digest] = _identity(packed)
         packed.replace(self._blobs / digest)
-        self._note_needs(digest, needs)
-        with replacing(self._entry_path(artifact, arch), staging=scratch) as out:
-            out.write(json.dumps(_entry(artifact, arch, digest)).encode() + b"\n")
-        return self._archive(artifact, digest)
+        entry = _entry(artifact, arch, digest)
+        for path, document in ((self._needs / digest, asdict(needs)), (self._entry_path(artifact, arch), entry)):
+            with open_atomically(path, 0o644, staging=scratch) as out:
+                out.write(json.dumps(document).encode() + b"\n")
+        return self._archive(artifact, digest, needs)
 
     def _is_intact(self, digest: str) -> bool:
         """Hashes a blob once, and again only if the file has visibly changed since."""
@@ -68,30 +70,9 @@ class BlobStore:
                 self._checked[digest] = identity
             return True
 
-    def _archive(self, artifact: Artifact, digest: str) -> Archive:
+    def _archive(self, artifact: Artifact, digest: str, needs: Needs) -> Archive:
         path = self._blobs / digest
-        size = path.stat().st_size
-        needs = self._noted_needs(digest) or self._read_needs(Archive(artifact, path, digest, size))
-        return Archive(artifact, path, digest, size, needs)
-
-    def _noted_needs(self, digest: str) -> Needs | None:
-        try:
-            noted = json.loads((self._needs / digest).read_bytes())
-            return Needs(noted["glibc"] and tuple(map(int, noted["glibc"])), tuple(map(str, noted["libraries"])))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
-
-    def _read_needs(self, archive: Archive) -> Needs:
-        with tempfile.TemporaryDirectory() as folder:
-            unpack(archive, Path(folder))
-            needs = needs_of(Path(folder).iterdir())
-        with suppress(OSError):  # A cache that is read-only is still good for reading.
-            self._note_needs(archive.sha256, needs)
-        return needs
-
-    def _note_needs(self, digest: str, needs: Needs) -> None:
-        with replacing(self._needs / digest) as out:
-            out.write(json.dumps(asdict(needs)).encode() + b"\n")
+        return Archive(artifact, path, digest, path.stat().st_size, needs)
 
     def _entry_path(self, artifact: Artifact, arch: str) -> Path:
         return self._index / quote(f"{artifact.name}_{artifact.version}_{arch}.json", safe="+:@")

@@ -7,17 +7,16 @@ import platform
 import sys
 from pathlib import Path
 
-from keelwright.artifacts.cache import ArtifactCache
+from keelwright.artifacts.cache import ArtifactCache, unusable_cache
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.package_clients import ProgramError, find_binary, run
-from keelwright.errors import Code, KeelwrightError
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.spec.addons import OCI_SCHEME, Chart
 from keelwright.model.state.addons import HELM
 
 
 async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Artifact = HELM) -> bytes:
-    """Its archive. `folder` is the cache's."""
+    """Return the chart's archive. `folder` is the cache's folder."""
     key = hashlib.sha256(str(chart).encode()).hexdigest()[:32]
     kept = folder / "charts" / f"{key}.tgz"
     try:
@@ -32,11 +31,7 @@ async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Ar
         remedy = "Check its repository, name, version and login, and that the workstation reaches it."
         raise ProgramError(f"Cannot fetch the chart {chart}: {error.message}", remedy) from None
     except OSError as error:
-        raise KeelwrightError(
-            f"Cannot keep the chart {chart} in the cache at {folder}: {error}.",
-            "Make room there, or set KEELWRIGHT_CACHE to a folder that you can write to.",
-            code=Code.CACHE_UNUSABLE,
-        ) from error
+        raise unusable_cache(folder, f"the chart {chart}", error) from error
 
 
 async def _helm(cache: ArtifactCache, helm: Artifact, scratch: Path) -> Path:
@@ -47,7 +42,7 @@ async def _helm(cache: ArtifactCache, helm: Artifact, scratch: Path) -> Path:
 
 
 async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
-    """A login goes to helm in its own files, since arguments are for all to see."""
+    """Credentials reach helm through its configuration files, since any user can read a process's arguments."""
     assert chart.repository
     pulled, ca = scratch / "pulled", scratch / "ca.crt"
     pulled.mkdir()
@@ -65,7 +60,7 @@ async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
         source = {"name": "source", "url": chart.repository, "username": chart.username, "password": chart.password}
         source["caFile"] = str(ca) if chart.ca else None
         (scratch / "repositories.yaml").write_text(json.dumps({"repositories": [source]}))
-        # `repo update` gives the cause on its standard output, and fails on the other.
+        # `repo update` prints the cause of a failure on its standard output.
         output = await run("/bin/sh", "-c", '"$0" repo update 2>&1 || true', helm, scratch=scratch, env=env)
         if not (scratch / "cache/repository/source-index.yaml").exists():
             raise ProgramError(" ".join(line.strip() for line in output.splitlines()[1:3]))

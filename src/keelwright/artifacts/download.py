@@ -1,4 +1,4 @@
-"""One file with a known digest. What has arrived outlives a broken connection, and a killed run."""
+"""Resumable downloads. Received bytes survive a broken connection and a killed run."""
 
 import re
 import time
@@ -6,13 +6,13 @@ from pathlib import Path
 
 import httpx2
 
-from keelwright.artifacts.files import sha256_of
-from keelwright.artifacts.retries import PassingError
+from keelwright.artifacts.retries import TransientError
 from keelwright.artifacts.sources.digests import Expected
 from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
+from keelwright.files import sha256_of
 
-# For a file whose size nobody has vouched for, so that a server cannot fill the disk.
+# The limit for a file of unknown size, so that a server cannot fill the disk.
 _LARGEST_RELEASE = 2 << 30
 
 
@@ -23,9 +23,9 @@ async def download(server: Server, url: str, expected: Expected, folder: Path, s
     transfer = _Transfer(server, url, folder / sha256, size)
     if transfer.received() and await in_thread(sha256_of, transfer.file) == sha256:
         return transfer.file
-    # Twice, since the first may have gone on from a damaged beginning.
+    # Twice, since the first download may have resumed a damaged partial file.
     for _ in range(2):
-        await server.patience.persist(transfer.attempt, transfer.received)
+        await server.retries.run(transfer.attempt, transfer.received)
         if (found := await in_thread(sha256_of, transfer.file)) == sha256:
             return transfer.file
         transfer.discard()
@@ -46,26 +46,26 @@ class _Transfer:
 
     async def attempt(self) -> None:
         start = self.received()
-        async with self._server.get(self._url, self._asking_from(start)) as response:
+        async with self._server.get(self._url, self._range_headers(start)) as response:
             if response.status_code == 200:
-                # The server knows no ranges, or has another file by now.
+                # The server does not support ranges, or the file has changed.
                 start = 0
                 self.discard()
                 self._validator.write_text(_validator_of(response))
             elif not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 self.discard()
-                raise PassingError(f"{self._url} does not go on from byte {start}.")
+                raise TransientError(f"{self._url} does not resume at byte {start}.")
             await self._receive(response, start)
 
-    def _asking_from(self, start: int) -> dict[str, str]:
+    def _range_headers(self, start: int) -> dict[str, str]:
         if not start:
             return {}
-        noted = self._validator.read_text(errors="replace") if self._validator.exists() else ""
+        saved = self._validator.read_text(errors="replace") if self._validator.exists() else ""
         # Without a validator the digest alone decides whether the two parts belong together.
-        return {"Range": f"bytes={start}-"} | ({"If-Range": noted} if _is_header(noted) else {})
+        return {"Range": f"bytes={start}-"} | ({"If-Range": saved} if _is_header(saved) else {})
 
     async def _receive(self, response: httpx2.Response, received: int) -> None:
-        patience, total = self._server.patience, self._size or _total_of(response)
+        retries, total = self._server.retries, self._size or _total_of(response)
         reported = time.monotonic()
         with self.file.open("ab") as out:
             async for chunk in response.aiter_raw():
@@ -74,11 +74,11 @@ class _Transfer:
                     self.discard()
                     raise failure(f"{self._url} is larger than it should be.", "The server has a wrong copy.")
                 out.write(chunk)
-                if time.monotonic() - reported >= patience.between_reports:
+                if time.monotonic() - reported >= retries.report_interval:
                     reported, whole = time.monotonic(), f" of {total / 1e6:.1f}" if total else ""
-                    patience.report(f"Downloading {self._url}: {received / 1e6:.1f}{whole} MB")
+                    retries.report(f"Downloading {self._url}: {received / 1e6:.1f}{whole} MB")
         if total and received < total:
-            raise PassingError(f"{self._url} ended after {received} of {total} bytes.")
+            raise TransientError(f"{self._url} ended after {received} of {total} bytes.")
 
 
 def _validator_of(response: httpx2.Response) -> str:
@@ -92,6 +92,6 @@ def _is_header(text: str) -> bool:
 
 
 def _total_of(response: httpx2.Response) -> int | None:
-    output = response.headers.get("Content-Length" if response.status_code == 200 else "Content-Range", "")
-    found = re.search("(?:^|/)([0-9]{1,15})$", output)
+    header = response.headers.get("Content-Length" if response.status_code == 200 else "Content-Range", "")
+    found = re.search("(?:^|/)([0-9]{1,15})$", header)
     return int(found[1]) if found else None

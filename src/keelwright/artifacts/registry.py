@@ -1,4 +1,4 @@
-"""Pulling an image. Its tag is resolved once, and all else is asked for and checked by digest."""
+"""Pulling an image. Its tag is resolved once, and everything else is requested and verified by digest."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from keelwright.artifacts.download import download
 from keelwright.artifacts.formats.oci import MANIFEST, PulledImage
-from keelwright.artifacts.retries import PassingError, Patience
+from keelwright.artifacts.retries import RetryPolicy, TransientError
 from keelwright.artifacts.sources.digests import Expected
 from keelwright.artifacts.sources.servers import Route
 from keelwright.artifacts.web import LARGEST_DOCUMENT, NotFoundError, Server, document_of, failure
@@ -27,7 +27,7 @@ _ACCEPTED = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _DEEPEST_INDEX = 4
-# What every processor of the architecture runs.
+# The variants that every processor of the architecture runs.
 _PLAIN_VARIANTS = ("", "v1", "v8")
 
 
@@ -51,7 +51,7 @@ class _Descriptor(BaseModel):
 
 
 class _Manifest(BaseModel):
-    """That of an image, or an index of them."""
+    """An image manifest, or an index of them."""
 
     media_type: str = Field(default=MANIFEST, alias="mediaType")
     manifests: list[_Descriptor] | None = None
@@ -63,14 +63,14 @@ Document = TypeVar("Document", _Manifest, _Platform)
 
 
 async def pull(
-    image: ImageName, expected: Expected | None, routes: Sequence[Route], arch: str, folder: Path, patience: Patience
+    image: ImageName, expected: Expected | None, routes: Sequence[Route], arch: str, folder: Path, retries: RetryPolicy
 ) -> PulledImage:
     """The blobs stay in `folder`, where the next attempt finds them."""
     async with AsyncExitStack() as stack:
-        repositories = [await stack.enter_async_context(_Repository(route, patience)) for route in routes]
-        repository, content = await patience.persist(lambda: _resolve(image, expected, repositories))
+        repositories = [await stack.enter_async_context(_Repository(route, retries)) for route in routes]
+        repository, content = await retries.run(lambda: _resolve(image, expected, repositories))
         if not (expected or image.is_pinned):
-            patience.report(f"{image} is sha256:{hashlib.sha256(content).hexdigest()}")
+            retries.report(f"{image} is sha256:{hashlib.sha256(content).hexdigest()}")
         manifest = _parsed(_Manifest, content, image)
         for _ in range(_DEEPEST_INDEX):
             if manifest.manifests is None:
@@ -97,20 +97,20 @@ async def _resolve(
         except KeelwrightError as error:
             errors.append(error)
     message = " ".join(error.message for error in errors)
-    if pauses := [error.pause for error in errors if isinstance(error, PassingError)]:
-        raise PassingError(message, max(pauses))
+    if waits := [error.retry_after for error in errors if isinstance(error, TransientError)]:
+        raise TransientError(message, retry_after=max(waits))
     raise KeelwrightError(f"Cannot pull {image}. {message}", errors[0].remedy, code=errors[0].code)
 
 
 class _Repository(Server):
-    def __init__(self, route: Route, patience: Patience) -> None:
-        super().__init__(route.access, patience)
+    def __init__(self, route: Route, retries: RetryPolicy) -> None:
+        super().__init__(route.access, retries)
         self._route = route
-        # A registry says how it wants the login, and some refuse it in any other way.
+        # Credentials are sent only after the registry's challenge, since some registries reject any other scheme.
         self._authorization = {}
 
     async def manifest(self, digest: str) -> bytes:
-        return await self.patience.persist(lambda: self.try_manifest(digest))
+        return await self.retries.run(lambda: self.try_manifest(digest))
 
     async def try_top(self, image: ImageName, expected: Expected | None) -> bytes:
         """The image's index, or its only manifest."""
@@ -119,7 +119,7 @@ class _Repository(Server):
         try:
             return await self.try_manifest(f"sha256:{expected.sha256}", expected)
         except NotFoundError:
-            # A registry that lacks the digest may have another image under the tag, and that is the thing to tell.
+            # If the tag names another image, a digest mismatch is a more useful error than "not found".
             return await self.try_manifest(image.reference, expected)
 
     async def try_manifest(self, reference: str, expected: Expected | None = None) -> bytes:
@@ -138,10 +138,10 @@ class _Repository(Server):
         url = f"{self._route.url}/blobs/{blob.digest}{self._route.query}"
         return await download(self, url, Expected(blob.sha256, "the image's manifest"), folder, blob.size)
 
-    async def _answer(self, challenge: httpx2.Response) -> dict[str, str] | None:
+    async def _authenticate(self, challenge: httpx2.Response) -> dict[str, str] | None:
         """Also called when a token has expired in the middle of a pull."""
-        output = challenge.headers.get("WWW-Authenticate", "")
-        if not (bearer := re.search(r"(?i)\bbearer\s(.*)", output)):
+        header = challenge.headers.get("WWW-Authenticate", "")
+        if not (bearer := re.search(r"(?i)\bbearer\s(.*)", header)):
             return self.access.basic
         pairs = re.findall(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]+))', bearer[1])
         values = {name.lower(): quoted or bare for name, quoted, bare in reversed(pairs)}
@@ -153,7 +153,7 @@ class _Repository(Server):
         url = str(realm.copy_merge_params({name: value for name, value in asked.items() if value}))
         response = await self._send(url, self.access.basic)
         try:
-            self._require_answer(url, response)
+            self._raise_for_status(url, response)
             return {"Authorization": f"Bearer {_token_in(await document_of(url, response), url)}"}
         finally:
             await response.aclose()
@@ -193,7 +193,7 @@ def _parsed(kind: type[Document], content: bytes, image: ImageName) -> Document:
 
 def _no_image(image: ImageName) -> KeelwrightError:
     return failure(
-        f"What the registry has as {image} is no image of OCI or Docker schema 2, with SHA-256 digests.",
+        f"{image} is not an OCI or Docker schema 2 image with SHA-256 digests.",
         "Check the name, and that the URL is a registry's.",
     )
 

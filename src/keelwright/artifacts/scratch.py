@@ -31,13 +31,13 @@ class ScratchFolders:
             home = self._scratch / key
             try:
                 home.mkdir(parents=True, exist_ok=True)
-                # A new name each time: the programs of a run that was just killed may still be dying.
+                # A new name each time: the processes of a run that was just killed may still be writing.
                 yield Path(tempfile.mkdtemp(dir=home))
             finally:
                 await in_thread(shutil.rmtree, home, ignore_errors=True)
 
     def sweep(self) -> None:
-        """Remove what killed runs left. A cache that is read-only is still good for reading."""
+        """Remove what killed runs left. A read-only cache is still usable."""
         with suppress(OSError):
             for home in self._scratch.iterdir():
                 with self._open_lock(home.name) as lock:

@@ -1,4 +1,4 @@
-"""What the cache asks of a place that artifacts come from."""
+"""The interface between the cache and a source of artifacts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from keelwright.errors import Code, InputError
-from keelwright.model.catalog.artifacts import Artifact
+from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
 
-_ARCHITECTURES = ("amd64", "arm64")
-
-# For each artifact, where each file that `contents_of` lists for it lies.
+# For each artifact, the path of each file that `contents_of` lists.
 Fetched: TypeAlias = Mapping[Artifact, Mapping[str, Path]]
 
 
@@ -21,13 +19,13 @@ class Batch:
     title: str
     artifacts: tuple[Artifact, ...]
     arch: str
-    # What it is made of. The cache puts their files into the fetch's folder, under each one's name.
+    # The artifacts that it is built from. The cache unpacks each into the fetch's folder, under its name.
     made_of: tuple[Artifact, ...] = ()
-    # The digests that its downloads are held to, where those are settled beforehand, each after its address.
+    # The digests that are known in advance, as pairs of address and digest.
     digests: tuple[tuple[str, str], ...] = ()
-    # The addresses that nothing would vouch for. The cache refuses a batch that has any.
+    # The addresses that can be verified neither by a digest nor by TLS. The cache refuses a batch that has any.
     unverifiable: tuple[str, ...] = ()
-    # For the user, whether or not it has to be fetched.
+    # Shown to the user even if the batch is cached.
     notes: tuple[str, ...] = ()
 
 
@@ -44,9 +42,9 @@ class Source(Protocol):
 
 
 def require_known_architecture(source: str, arch: str) -> None:
-    if arch not in _ARCHITECTURES:
+    if arch not in ARCHITECTURES.values():
         raise InputError(
             f"`source: {source}` has nothing for the architecture {arch!r}.",
-            f"Use hosts that are {' or '.join(_ARCHITECTURES)}.",
+            f"Use hosts that are {' or '.join(ARCHITECTURES.values())}.",
             code=Code.NO_SUCH_ARCHITECTURE,
         )

@@ -18,10 +18,10 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
     try:
         return await asyncio.shield(work)
     finally:
-        await _outlast(work)
+        await _wait_uncancelled(work)
 
 
-async def _outlast(work: asyncio.Future[T]) -> None:
+async def _wait_uncancelled(work: asyncio.Future[T]) -> None:
     """Wait for `work` on the way out of a cancelled call, however often that is cancelled again."""
     while not work.done():
         try:
@@ -29,7 +29,7 @@ async def _outlast(work: asyncio.Future[T]) -> None:
         except asyncio.CancelledError:
             continue
     if not work.cancelled():
-        work.exception()  # Nobody is left to hear of it, and asyncio would log that.
+        work.exception()  # Otherwise asyncio logs an exception that was never retrieved.
 
 
 @dataclass
@@ -56,4 +56,4 @@ class SharedWork(Generic[T]):
             if not run.waiters:
                 del self._runs[key]
                 run.task.cancel()
-                await _outlast(run.task)
+                await _wait_uncancelled(run.task)

@@ -1,4 +1,4 @@
-"""Requests to one server: its authority, its login and its redirects, and which failures are worth another try."""
+"""HTTP requests to one server: TLS, credentials, redirects, and which failures are worth a retry."""
 
 import base64
 import re
@@ -10,7 +10,7 @@ from typing import Self
 
 import httpx2
 
-from keelwright.artifacts.retries import PassingError, Patience
+from keelwright.artifacts.retries import RetryPolicy, TransientError
 from keelwright.clients.tls import tls_context
 from keelwright.errors import Code, KeelwrightError
 
@@ -19,15 +19,15 @@ LARGEST_DOCUMENT = 4 << 20
 
 _MOST_REDIRECTS = 10
 _LONGEST_RETRY_AFTER = 600
-_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504, *range(520, 525))
-_ANSWERS = (200, 206, 416)
+_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504, *range(520, 525))
+_USABLE_STATUSES = (200, 206, 416)
 
 
 @dataclass(frozen=True)
 class Access:
-    """PEM text, and a user with a password. The authorities are trusted beside the system's."""
+    """A server's TLS material, as PEM text, and its login. The CAs are trusted in addition to the system's."""
 
-    authorities: str = ""
+    cas: str = ""
     login: tuple[str, str] | None = field(default=None, repr=False)
     cert: str | None = None
     key: str | None = field(default=None, repr=False)
@@ -50,16 +50,16 @@ def failure(message: str, remedy: str = "") -> KeelwrightError:
 class Server:
     """Follows the workstation's proxy variables. Messages name the URL asked for: a redirect's may hold a signature."""
 
-    def __init__(self, access: Access, patience: Patience) -> None:
-        self.access, self.patience = access, patience
+    def __init__(self, access: Access, retries: RetryPolicy) -> None:
+        self.access, self.retries = access, retries
         self._authorization = access.basic
 
     async def __aenter__(self) -> Self:
         verify: ssl.SSLContext | bool = True
-        if self.access.authorities or self.access.cert:
-            verify = tls_context(self.access.authorities, self.access.cert, self.access.key)
+        if self.access.cas or self.access.cert:
+            verify = tls_context(self.access.cas, self.access.cert, self.access.key)
             verify.load_default_certs()
-        timeout = min(self.patience.silence, self.patience.deadline)
+        timeout = min(self.retries.read_timeout, self.retries.deadline)
         # The digest is that of the file as it is stored, and a range counts the same bytes.
         headers = {"Accept-Encoding": "identity", "User-Agent": "keelwright"}
         try:
@@ -70,7 +70,7 @@ class Server:
             raise failure("The workstation's proxy variables cannot be used.", remedy) from None
         except OSError as error:
             remedy = "Check SSL_CERT_FILE and SSL_CERT_DIR."
-            raise failure(f"The workstation's authorities cannot be read: {error.strerror}.", remedy) from None
+            raise failure(f"The workstation's CA certificates cannot be read: {error.strerror}.", remedy) from None
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,22 +78,22 @@ class Server:
 
     @asynccontextmanager
     async def get(self, url: str, headers: Mapping[str, str] | None = None) -> AsyncIterator[httpx2.Response]:
-        """One attempt, with the body still to be read. Raises `PassingError` if another may succeed."""
+        """One attempt, with the body still to be read. Raises `TransientError` if another may succeed."""
         try:
             response = await self._send(url, {**(headers or {}), **self._authorization})
-            # Whoever a redirect leads to has no business asking for the login.
+            # The target of a redirect never gets the credentials.
             if response.status_code == 401 and response.url.netloc == httpx2.URL(url).netloc:
                 await response.aclose()
-                if answer := await self._answer(response):
+                if answer := await self._authenticate(response):
                     self._authorization = answer
                     response = await self._send(url, {**(headers or {}), **answer})
             try:
-                self._require_answer(url, response)
+                self._raise_for_status(url, response)
                 yield response
             finally:
                 await response.aclose()
         except (httpx2.RequestError, httpx2.InvalidURL, ssl.SSLError) as error:
-            raise _explained(url, error) from None
+            raise _translated(url, error) from None
         except ExceptionGroup as errors:
             # The library leaves it to the socket to refuse a port above 65535.
             if errors.subgroup(OverflowError):
@@ -105,10 +105,10 @@ class Server:
             async with self.get(url) as response:
                 return await document_of(url, response)
 
-        return await self.patience.persist(attempt)
+        return await self.retries.run(attempt)
 
-    async def _answer(self, challenge: httpx2.Response) -> dict[str, str] | None:
-        """The header to try again with. A server of files has had the login already."""
+    async def _authenticate(self, challenge: httpx2.Response) -> dict[str, str] | None:
+        """The Authorization header to retry with. A file server got the credentials with the first request."""
         return None
 
     async def _send(self, url: str, headers: Mapping[str, str]) -> httpx2.Response:
@@ -123,23 +123,20 @@ class Server:
                 remedy = "Have the server redirect to https://. Behind a proxy, it may need X-Forwarded-Proto."
                 raise failure(f"{url} redirects to {onward.url.host} without TLS.", remedy)
             request = onward
-        raise failure(f"{url} redirects without end.", "Check the server, or `artifacts.mirror`.")
+        raise failure(f"{url} redirects too many times.", "Check the server, or `artifacts.mirror`.")
 
-    def _require_answer(self, url: str, response: httpx2.Response) -> None:
+    def _raise_for_status(self, url: str, response: httpx2.Response) -> None:
         status = response.status_code
-        if status in _ANSWERS:
+        if status in _USABLE_STATUSES:
             return
         message = f"{url} answers {status} {httpx2.codes.get_reason_phrase(status)}".rstrip() + "."
-        if status in _PASSING_STATUSES:
-            pause = response.headers.get("Retry-After", "")
-            raise PassingError(
-                message, min(int(pause), _LONGEST_RETRY_AFTER) if re.fullmatch("[0-9]{1,9}", pause) else 0
-            )
+        if status in _TRANSIENT_STATUSES:
+            seconds = re.fullmatch("[0-9]{1,9}", response.headers.get("Retry-After", ""))
+            raise TransientError(message, retry_after=min(int(seconds[0]), _LONGEST_RETRY_AFTER) if seconds else 0)
         if status in (401, 403):
             remedy = "Check the login" if self.access.login else "Give a `username` and a `password`"
-            raise failure(
-                message, f"{remedy} in `artifacts.mirror` or `registries`. A misspelt name can look the same."
-            )
+            remedy += " in `artifacts.mirror` or `registries`. A misspelt name can cause this too."
+            raise failure(message, remedy)
         if response.is_redirect:
             raise _no_url(url)
         if status == 407:
@@ -159,15 +156,15 @@ async def document_of(url: str, response: httpx2.Response) -> bytes:
 
 def _no_url(url: str) -> KeelwrightError:
     remedy = "Check the server, the mirror's URL and the workstation's proxy variables."
-    return failure(f"{url} is no URL to download from, or leads to none.", remedy)
+    return failure(f"{url} is not a valid URL, or redirects to an invalid one.", remedy)
 
 
-def _explained(url: str, error: Exception) -> KeelwrightError:
+def _translated(url: str, error: Exception) -> KeelwrightError:
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, ssl.SSLCertVerificationError):
-        remedy = "Name its authority in `artifacts.mirror.ca`, `registries` or `trust`."
+        remedy = "Name its CA in `artifacts.mirror.ca`, `registries` or `trust`."
         return failure(f"The certificate of {url} is not trusted: {cause.verify_message.rstrip('.')}.", remedy)
     if isinstance(cause, ssl.SSLError) and re.search("WRONG_VERSION|RECORD_LAYER|_CERTIFICATE|UNKNOWN_CA", str(cause)):
         remedy = "Check that the server speaks TLS on that port, and whether it wants a client certificate."
@@ -176,5 +173,5 @@ def _explained(url: str, error: Exception) -> KeelwrightError:
         return failure(f"The proxy refuses {url}: {error}.", "Check the workstation's proxy variables.")
     if isinstance(error, httpx2.InvalidURL | httpx2.UnsupportedProtocol):
         return _no_url(url)
-    words = "the server is silent" if isinstance(error, httpx2.TimeoutException) else str(error).rstrip(".")
-    return PassingError(f"Cannot get {url}: {words or 'the connection was lost'}.")
+    words = "the request timed out" if isinstance(error, httpx2.TimeoutException) else str(error).rstrip(".")
+    return TransientError(f"Cannot get {url}: {words or 'the connection was lost'}.")

@@ -1,1 +1,1 @@
-"""Backups on the workstation: reading and checking the archive, age, and the places that keep them."""
+"""Backups on the workstation: reading and checking the archive, age, and the locations that store them."""

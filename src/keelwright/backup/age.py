@@ -1,4 +1,4 @@
-"""Encryption in age's format, which the `age` program on the hosts writes too."""
+"""Encryption in age's format, which the `age` binary on the hosts writes too."""
 
 import os
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def decryption(identity_files: Sequence[Path], location: str) -> Filter:
                 raise damaged(location, f"age says: {str(error).splitlines()[0].rstrip('.')}") from None
             raise InputError(
                 f"No key in {', '.join(map(str, identity_files))} opens {location}.",
-                "Name the key of one of the `backup.recipients` of its time. If you did, the backup is damaged.",
+                "Name the key of a recipient that it was encrypted for. If you did, the backup is damaged.",
                 code=Code.WRONG_IDENTITY,
             ) from None
 

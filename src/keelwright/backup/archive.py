@@ -22,7 +22,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# For what is held in memory: all but the snapshot.
+# The limit for the members that are held in memory, which are all but the snapshot.
 _MOST_BYTES = 32 << 20
 _ANOTHER = "Use another backup: `keelwright backup list` shows them."
 

@@ -1,4 +1,4 @@
-"""The places that keep backups: what they all can do, a folder on the workstation, and one on a host."""
+"""Backup folders: their interface, a folder on the workstation, and a folder on a host."""
 
 import asyncio
 import hashlib
@@ -19,7 +19,7 @@ class Folder(Protocol):
     location: Location
 
     async def sizes(self) -> dict[str, int]:
-        """Its files by name, in bytes. One that is yet to be made has none."""
+        """The size of each file, by name. A folder that does not exist has no files."""
 
     def read(self, name: str) -> Stream: ...
 
@@ -27,12 +27,12 @@ class Folder(Protocol):
         """Only the owner can read the file, and it is on the disk when this returns."""
 
     async def sha256(self, name: str) -> str:
-        """Of what is read back."""
+        """The digest of the file as it is read back from the storage."""
 
     async def rename(self, old: str, new: str) -> None: ...
 
     async def delete(self, name: str) -> None:
-        """It may be gone already."""
+        """A missing file is not an error."""
 
 
 def not_found(location: Location) -> InputError:
@@ -138,7 +138,7 @@ class HostFolder:
             await host.finish()
 
     async def sha256(self, name: str) -> str:
-        # With no limit on time, which grows with the file.
+        # No timeout, since the time grows with the file.
         async with self._shell.converse(f"sha256sum <{self._file(name)}", f"read {name} back") as host:
             return (await host.finish()).partition(" ")[0]
 

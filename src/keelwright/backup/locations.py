@@ -1,4 +1,4 @@
-"""Where a backup or a folder of them is, as people write it."""
+"""The location of a backup or of a folder of backups: a local path, a host's path, or S3."""
 
 import re
 from dataclasses import dataclass, replace

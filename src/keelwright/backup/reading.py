@@ -1,4 +1,4 @@
-"""From a file in a folder to a backup that is known to be whole."""
+"""Opening a backup and verifying that it is whole."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -7,7 +7,7 @@ from pathlib import Path
 from keelwright.backup import age
 from keelwright.backup.archive import Contents, damaged, read_archive
 from keelwright.backup.folders import Folder
-from keelwright.backup.streams import Filter, Stream, filtered, starting_with
+from keelwright.backup.streams import Filter, Stream, filtered
 from keelwright.model.state.backups import SNAPSHOT, OpenBackup
 
 
@@ -50,15 +50,21 @@ class _BackupFile:
             raise damaged(self.location, "it has changed since it was first read")
 
     async def _archive(self) -> Stream:
-        """Told by its content and not by its name, which anybody may have changed."""
+        """Encryption is recognised by age's header, since the file may have been renamed."""
         async with aclosing(self._folder.read(self._name)) as stored:
             start = b""
             while len(start) < len(age.MAGIC) and (more := await anext(stored, b"")):
                 start += more
-            chunks = starting_with(start, stored)
+            chunks = _prepended(start, stored)
             if start.startswith(age.MAGIC):
                 self._decryption = self._decryption or age.decryption(self._identities, self.location)
                 chunks = filtered(chunks, self._decryption)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
+
+
+async def _prepended(first: bytes, rest: Stream) -> Stream:
+    yield first
+    async for chunk in rest:
+        yield chunk

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config
 
 _PART_BYTES, _PARTS_AT_ONCE = 5 << 20, 2
-_SILENCE = timedelta(minutes=2)
+_READ_TIMEOUT = timedelta(minutes=2)
 
 
 class S3Folder:
@@ -33,19 +33,19 @@ class S3Folder:
         config = _config(location, settings)
         self.location, self._endpoint = location, config["endpoint"]
         self._prefix = "".join(f"{part}/" for part in location.path.parts[1:])
-        authorities: ClientConfig = {"root_certificate": trust} if trust else {}
+        cas: ClientConfig = {"root_certificate": trust} if trust else {}
         with self._naming("use"), _without_aws_variables():
             self._store = S3Store(
                 location.place,
                 config=config,
                 client_options={
-                    **authorities,
+                    **cas,
                     "allow_http": self._endpoint.startswith("http://"),
-                    "read_timeout": _SILENCE,
+                    "read_timeout": _READ_TIMEOUT,
                     # The default of 30 s is too short for the copy that a rename is.
                     "timeout": timedelta(hours=1),
                 },
-                retry_config={"max_retries": 4, "retry_timeout": _SILENCE},
+                retry_config={"max_retries": 4, "retry_timeout": _READ_TIMEOUT},
             )
 
     async def sizes(self) -> dict[str, int]:
@@ -74,7 +74,7 @@ class S3Folder:
                 async for chunk in chunks:
                     await asyncio.to_thread(writer.write, chunk)
             except KeelwrightError:
-                # A whole object can be deleted, where the parts of an unfinished one would stay unseen.
+                # A whole object can be deleted, where the parts of an unfinished one would stay behind.
                 with suppress(BaseError, OSError):
                     await asyncio.to_thread(writer.close)
                 raise

@@ -1,4 +1,4 @@
-"""Putting an archive that a master sends into a folder: write, verify, rename, and only then prune."""
+"""Saving the archive that a control-plane node sends: write, verify, rename, and only then prune."""
 
 import hashlib
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ async def save(archive: Stream, host: str, folder: Folder, series: str, encrypti
 
 
 def surplus(files: Iterable[str], newest: BackupName, keep: int) -> list[str]:
-    """Only what is older than `newest`, so that two runs at once cannot delete each other's."""
+    """The files to prune. Only those older than `newest` count, so concurrent runs keep each other's backups."""
     names = (name for name in map(BackupName.parse, files) if name)
     older = sorted((name for name in names if name.series == newest.series and name.taken < newest.taken), key=str)
     good = [name for name in older if not name.partial]

@@ -15,7 +15,7 @@ Filter = Callable[[BufferedIOBase, BufferedIOBase], object]
 
 
 async def filtered(chunks: Stream, work: Filter) -> Stream:
-    """What `work` makes of `chunks`, in a thread that a socket pair holds to the reader's pace."""
+    """Pass `chunks` through `work`, which runs in a thread. A socket pair provides backpressure."""
     loop = asyncio.get_running_loop()
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
@@ -34,13 +34,6 @@ async def filtered(chunks: Stream, work: Filter) -> Stream:
             feeding.cancel()
             _shut(ours, socket.SHUT_RDWR)
             await asyncio.gather(feeding, working, return_exceptions=True)
-
-
-async def starting_with(first: bytes, rest: Stream) -> Stream:
-    async with aclosing(rest):
-        yield first
-        async for chunk in rest:
-            yield chunk
 
 
 async def _feed(chunks: Stream, line: socket.socket) -> None:

@@ -1,1 +1,1 @@
-"""One file with all that a cluster needs, for an air gap."""
+"""Bundles: one file with everything that an air-gapped cluster needs."""

@@ -30,7 +30,7 @@ class Extent:
     """What a bundle is for, beyond what the cluster file says."""
 
     architectures: tuple[str, ...] = ("amd64",)
-    # None: the one that `provider.image` is named after, or else all.
+    # None means the distribution that `provider.image` is named after, or else all.
     distributions: tuple[str, ...] | None = None
     more_kubernetes: tuple[str, ...] = ()
     from_kubernetes: str | None = None
@@ -38,16 +38,16 @@ class Extent:
 
 
 def artifacts_for(record: Record, spec: ClusterSpec, extent: Extent) -> set[Artifact]:
-    """Each release comes whole, since a host may have to be made again while the cluster is at it."""
+    """Each release is included whole, since a host may have to be replaced while the cluster runs it."""
     ends = (spec.kubernetes.version, *extent.more_kubernetes)
     releases = set(ends)
     if start := extent.from_kubernetes:
         if Version.parse(start).series > Version.parse(ends[0]).series:
-            raise InputError(f"No upgrade leads from {start} to the file's {ends[0]}.", "Put the goal into the file.")
-        releases |= {
-            start,
-            *(each for end in ends for each in kubernetes_path(start, end, record.spec.artifacts.source)),
-        }
+            raise InputError(
+                f"No upgrade leads from {start} to the file's {ends[0]}.", "Put the target version into the file."
+            )
+        source = record.spec.artifacts.source
+        releases |= {start, *(each for end in ends for each in kubernetes_path(start, end, source))}
     needed = artifacts_of(record)
     for release in releases - {ends[0]}:
         kubernetes = spec.kubernetes.model_copy(update={"version": release})
@@ -62,7 +62,7 @@ def artifacts_for(record: Record, spec: ClusterSpec, extent: Extent) -> set[Arti
 async def gather_parts(
     record: Record, spec: ClusterSpec, extent: Extent, scratch: Path, note: Callable[[str], None]
 ) -> list[Part]:
-    """`record` is that of a cluster founded on `spec`. The files are in the cache, or else in `scratch`."""
+    """`record` is that of a new cluster made from `spec`. The files are in the cache, or else in `scratch`."""
     cache, source = cache_for(spec, note, lambda: record), record.spec.artifacts.source
     architectures = sorted(set(extent.architectures))
     wanted = [(each, arch) for each in sorted(artifacts_for(record, spec, extent)) for arch in architectures]
@@ -71,9 +71,8 @@ async def gather_parts(
     parts += await _artifact_parts(cache, wanted, source)
     for number, (key, chart) in enumerate(charts_of(spec).items()):
         file = scratch / f"chart-{number}"
-        file.write_bytes(
-            await fetch_chart(cache, default_cache_folder(), chart, RenderContext(record).dependency("helm"))
-        )
+        helm = RenderContext(record).dependency("helm")
+        file.write_bytes(await fetch_chart(cache, default_cache_folder(), chart, helm))
         parts.append(Part(key, file, {"source": chart.repository}))
     for distribution in _distributions(spec, extent):
         for arch in architectures:
@@ -99,10 +98,10 @@ def package_parts(folder: Path, distribution: str, arch: str) -> list[Part]:
 
 
 async def _artifact_parts(cache: ArtifactCache, wanted: Iterable[tuple[Artifact, str]], source: str) -> list[Part]:
-    turn = asyncio.Semaphore(_FETCHES_AT_ONCE)
+    slots = asyncio.Semaphore(_FETCHES_AT_ONCE)
 
     async def part(artifact: Artifact, arch: str) -> Part:
-        async with turn:
+        async with slots:
             archive = await cache.get(artifact, arch)
         glibc = ".".join(map(str, archive.needs.glibc or ())) or None
         facts = {"source": source, "files": contents_of(artifact), "glibc": glibc, "libraries": archive.needs.libraries}

@@ -1,8 +1,7 @@
-"""Whether a file is a sound bundle. Everything here blocks."""
+"""Checking that a file is an intact bundle. Everything here blocks."""
 
 import hashlib
 import json
-import sys
 import tarfile
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
+from keelwright.artifacts.formats.archive import zstd
 from keelwright.artifacts.formats.tar import CHUNK
 from keelwright.artifacts.sources.os_packages import file_of, listed_in
 from keelwright.bundle.index import FORMAT, Index, Key, Member
@@ -19,19 +19,14 @@ from keelwright.bundle.layout import BLOCK, END, INDEX_PREFIX, head_of, head_siz
 from keelwright.bundle.local_addons import LocalFiles
 from keelwright.errors import Code, InputError, RefusedError
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")
 _LARGEST_LISTING = 16 << 20
 UNSOUND_FILES = "cannot be read, or has a path that leads out of it"
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What one pass over the whole file leaves, whether on the workstation or on a host."""
+class Scan:
+    """The result of one pass over the whole file, on the workstation or on a host."""
 
     size: int
     sha256: str
@@ -39,7 +34,7 @@ class Reading:
     body_sha256: str
 
 
-class Reader:
+class Scanner:
     def __init__(self) -> None:
         self._size, self._head = 0, bytearray()
         self._whole, self._body = hashlib.sha256(), hashlib.sha256()
@@ -47,13 +42,13 @@ class Reader:
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         self._whole.update(chunk)
-        while chunk and (lacking := self._head_size() - len(self._head)):
-            self._head += chunk[:lacking]
-            chunk = chunk[lacking:]
+        while chunk and (missing := self._head_size() - len(self._head)):
+            self._head += chunk[:missing]
+            chunk = chunk[missing:]
         self._body.update(chunk)
 
-    def reading(self) -> Reading:
-        return Reading(self._size, self._whole.hexdigest(), bytes(self._head), self._body.hexdigest())
+    def scan(self) -> Scan:
+        return Scan(self._size, self._whole.hexdigest(), bytes(self._head), self._body.hexdigest())
 
     def _head_size(self) -> int:
         return BLOCK if len(self._head) < BLOCK else head_size(bytes(self._head[:BLOCK]))
@@ -63,16 +58,16 @@ def damaged(place: str, cause: str) -> RefusedError:
     return RefusedError(f"{place} is not a sound bundle: {cause}.", "Copy or build it again.", code=Code.BAD_BUNDLE)
 
 
-def index_of(reading: Reading, place: str, sha256: str | None) -> Index:
+def index_of(scan: Scan, place: str, sha256: str | None) -> Index:
     """`sha256` is what the user expects of the whole file."""
-    index = _index_in(reading.head, place)
-    _require_length(index, reading, place)
-    _require_digests(index, reading, place, sha256)
+    index = _index_in(scan.head, place)
+    _require_length(index, scan, place)
+    _require_digests(index, scan, place, sha256)
     return index
 
 
-def check_file(path: Path, sha256: str | None = None) -> tuple[Index, Reading]:
-    """With the file at hand, each member is looked into as well."""
+def check_file(path: Path, sha256: str | None = None) -> tuple[Index, Scan]:
+    """Check a local file, including the contents of each member."""
     place = str(path)
     remedy = "Name the file that `keelwright bundle build` wrote."
     try:
@@ -80,19 +75,19 @@ def check_file(path: Path, sha256: str | None = None) -> tuple[Index, Reading]:
         if path.exists() and not path.is_file():
             raise InputError(f"Cannot read the bundle {path}: it is not a regular file.", remedy)
         with path.open("rb") as file:
-            reader = Reader()
+            scanner = Scanner()
             while chunk := file.read(CHUNK):
-                reader.feed(chunk)
-            reading = reader.reading()
-            index = _index_in(reading.head, place)
-            _require_length(index, reading, place)
+                scanner.feed(chunk)
+            scan = scanner.scan()
+            index = _index_in(scan.head, place)
+            _require_length(index, scan, place)
             for member in index.members:
-                if flaw := _flaw_of(member, index, file):
-                    raise damaged(place, f"its copy of {member.key} {flaw}")
+                if defect := _defect_of(member, index, file):
+                    raise damaged(place, f"its copy of {member.key} {defect}")
     except OSError as error:
         raise InputError(f"Cannot read the bundle {path}: {error.strerror}.", remedy) from None
-    _require_digests(index, reading, place, sha256)
-    return index, reading
+    _require_digests(index, scan, place, sha256)
+    return index, scan
 
 
 def chunks_of(file: BinaryIO, member: Member) -> Iterator[bytes]:
@@ -143,44 +138,44 @@ def _index_in(head: bytes, place: str) -> Index:
     return index
 
 
-def _require_length(index: Index, reading: Reading, place: str) -> None:
-    end = len(reading.head)
+def _require_length(index: Index, scan: Scan, place: str) -> None:
+    end = len(scan.head)
     for member in index.members:
         if member.offset != end + BLOCK:
             raise damaged(place, f"its index puts {member.key} where it cannot be")
         end = member.offset + padded(member.size)
     end += len(END)
-    if reading.size < end:
-        raise damaged(place, f"it is cut short, at {reading.size} of {end} bytes")
-    if reading.size > end:
-        raise damaged(place, f"{reading.size - end} bytes were added to it")
+    if scan.size < end:
+        raise damaged(place, f"it is cut short, at {scan.size} of {end} bytes")
+    if scan.size > end:
+        raise damaged(place, f"{scan.size - end} bytes were added to it")
 
 
-def _require_digests(index: Index, reading: Reading, place: str, sha256: str | None) -> None:
-    if reading.body_sha256 != index.body_sha256:
+def _require_digests(index: Index, scan: Scan, place: str, sha256: str | None) -> None:
+    if scan.body_sha256 != index.body_sha256:
         raise damaged(place, "it was altered")
-    if sha256 not in (None, reading.sha256):
+    if sha256 not in (None, scan.sha256):
         raise RefusedError(
-            f"{place} is not the bundle that is expected: its SHA-256 is {reading.sha256}, not {sha256}.",
+            f"{place} is not the bundle that is expected: its SHA-256 is {scan.sha256}, not {sha256}.",
             "Compare with the digest that `keelwright bundle build` printed.",
             code=Code.BAD_BUNDLE,
         )
 
 
-def _flaw_of(member: Member, index: Index, file: BinaryIO) -> str | None:
+def _defect_of(member: Member, index: Index, file: BinaryIO) -> str | None:
     file.seek(member.offset - BLOCK)
     if file.read(BLOCK) != header(member.path, member.size):
-        return "is not filed as the index says"
+        return "has a header that does not match the index"
     digest = hashlib.sha256()
     for chunk in chunks_of(file, member):
         digest.update(chunk)
     if digest.hexdigest() != member.sha256:
         return "was altered"
     if member.kind == "artifact":
-        return _flaw_of_archive(member, file)
+        return _defect_of_archive(member, file)
     if member.kind == "addon":
         return None if local_files_in(b"".join(chunks_of(file, member))) else UNSOUND_FILES
-    return _flaw_of_listing(member, index, file) if member.kind == "listing" else None
+    return _defect_of_listing(member, index, file) if member.kind == "listing" else None
 
 
 class _Window:
@@ -196,7 +191,7 @@ class _Window:
         return data
 
 
-def _flaw_of_archive(member: Member, file: BinaryIO) -> str | None:
+def _defect_of_archive(member: Member, file: BinaryIO) -> str | None:
     expected = set(member.files)
     try:
         with (
@@ -213,7 +208,7 @@ def _flaw_of_archive(member: Member, file: BinaryIO) -> str | None:
     return f"lacks {', '.join(sorted(expected))}" if expected else None
 
 
-def _flaw_of_listing(member: Member, index: Index, file: BinaryIO) -> str | None:
+def _defect_of_listing(member: Member, index: Index, file: BinaryIO) -> str | None:
     if member.size > _LARGEST_LISTING:
         return "has too long a list"
     for listed in listed_in(b"".join(chunks_of(file, member)).decode(errors="replace")):

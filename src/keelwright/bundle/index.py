@@ -1,4 +1,4 @@
-"""What a bundle says of itself: which members it has, what they are, and where they lie."""
+"""A bundle's index: its members, with their offsets and digests."""
 
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
@@ -15,7 +15,7 @@ Kind = Literal["listing", "package", "chart", "addon", "artifact"]
 
 
 class Key(NamedTuple):
-    """What a member is asked for by. A bundle has one version of a package, so a package's key has none."""
+    """Identifies a member. A bundle has one version of each package, so a package's key has no version."""
 
     kind: Kind
     name: str
@@ -79,11 +79,11 @@ class Member(Stored):
     architecture: _Word = ""
     distribution: _Word = ""
     source: Annotated[str, _text("[ -~]{0,2300}")] = ""
-    # Of an artifact: what its archive holds, and what that asks of a host.
+    # For an artifact: the files in its archive, and what they need on a host.
     files: tuple[_FileName, ...] = ()
     glibc: Annotated[str, _text(r"[0-9]{1,4}(\.[0-9]{1,4}){1,3}")] | None = None
     libraries: tuple[_FileName, ...] = ()
-    # Its name in the tar file, and the place of its bytes there.
+    # Its name in the tar file, and the offset of its content.
     path: _Path
     offset: StrictInt = Field(ge=0)
     size: StrictInt = Field(gt=0, lt=8**11)
@@ -109,25 +109,25 @@ class Index(Stored):
     format: Literal[1]
     # The `artifacts.source` that it was built with.
     source: _Word
-    # Of all that follows the index. One pass of sha256sum on a host then vouches for every member.
+    # The digest of everything behind the index, so that one pass of sha256sum on a host verifies every member.
     body_sha256: _Digest
     members: tuple[Member, ...]
 
     @cached_property
     def by_key(self) -> dict[Key, Member]:
-        """A bundle from before an archive's revision still serves: its earlier archive stands in."""
+        """An older bundle still works: its earlier archive substitutes for an artifact's current revision."""
         artifacts = (each for each in self.members if each.kind == "artifact")
-        stand_ins = {Key.of_artifact(revised(each.artifact), each.architecture): each for each in artifacts}
-        return stand_ins | {member.key: member for member in self.members}
+        substitutes = {Key.of_artifact(revised(each.artifact), each.architecture): each for each in artifacts}
+        return substitutes | {member.key: member for member in self.members}
 
     @property
     def outdated(self) -> str | None:
-        """A note for the user, if any archive has to stand in for its revision."""
+        """A note for the user, if any archive is such a substitute."""
         if not (names := sorted({member.name for key, member in self.by_key.items() if key != member.key})):
             return None
         lacks = {"base-images": "the probe image of busybox 1.37", "cni-plugins": "all but four CNI plugins"}
-        lacking = " and ".join(lacks[name] for name in names)
-        return f"An earlier Keelwright built this bundle, so it lacks {lacking}. Build it again to get them"
+        missing = " and ".join(lacks[name] for name in names)
+        return f"An earlier Keelwright built this bundle, so it lacks {missing}. Build it again to get them"
 
     @property
     def architectures(self) -> list[str]:
@@ -138,6 +138,5 @@ class Index(Stored):
         return sorted({member.distribution for member in self.members if member.kind == "listing"})
 
     def versions_of(self, name: str) -> list[str]:
-        return list(
-            dict.fromkeys(each.version for each in self.members if (each.kind, each.name) == ("artifact", name))
-        )
+        found = (each.version for each in self.members if (each.kind, each.name) == ("artifact", name))
+        return list(dict.fromkeys(found))

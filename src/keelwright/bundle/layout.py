@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from keelwright.artifacts.files import replacing, sha256_of
 from keelwright.artifacts.formats.tar import CHUNK
 from keelwright.bundle.index import FORMAT, Index, Key, Kind, Member
 from keelwright.errors import KeelwrightError
+from keelwright.files import open_atomically, sha256_of
 
 BLOCK = tarfile.BLOCKSIZE
 END = bytes(2 * BLOCK)
@@ -26,7 +26,7 @@ _SUFFIXES = {"listing": "", "package": ".deb", "chart": ".tgz", "addon": ".json"
 
 @dataclass(frozen=True)
 class Part:
-    """A member to be. `facts` are more of its fields."""
+    """A file to add to a bundle. `facts` are further fields of its index entry."""
 
     key: Key
     file: Path
@@ -50,14 +50,14 @@ def head_of(document: bytes) -> bytes:
 
 
 def head_size(start: bytes) -> int:
-    """By the file's first block. Of what is no bundle, the head is that block alone."""
+    """The size of the index entry, from the file's first block. For any other file, that is one block."""
     digits = start[SIZE_AT : SIZE_AT + SIZE_DIGITS]
     size = int(digits, 8) if re.fullmatch(rb"[0-7]+", digits) else 0
     return BLOCK + (padded(size) if size <= LARGEST_INDEX else 0)
 
 
 def write_bundle(parts: Sequence[Part], source: str, target: Path) -> None:
-    """Packages come first: a server without ranges sends all that lies before what is asked for."""
+    """Packages come first, since a server without ranges also sends everything in front of a requested member."""
     parts = sorted(parts, key=lambda part: (get_args(Kind).index(part.key.kind), part.key.distribution, part.key))
     members = [_member(part) for part in parts]
     # The offsets depend on the length of the index, which holds them.
@@ -65,7 +65,8 @@ def write_bundle(parts: Sequence[Part], source: str, target: Path) -> None:
     while (length := len(_head(members, source, start, "0" * 64))) != start:
         start = length
     body = hashlib.sha256()
-    with replacing(target) as out:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open_atomically(target, 0o644) as out:
 
         def write(data: bytes) -> None:
             body.update(data)
@@ -92,7 +93,7 @@ def _member(part: Part) -> Member:
 
 
 def _path_of(key: Key) -> str:
-    """For people who open the file with tar. What had to be cut or replaced is made up for by a digest."""
+    """A readable name for users of tar. If it has to be shortened or changed, a digest keeps it unique."""
     name = "_".join(filter(None, (key.name, key.version)))
     if (plain := re.sub("[^-A-Za-z0-9._+]", "-", name)[-56:]) != name:
         plain = f"{hashlib.sha256(name.encode()).hexdigest()[:8]}-{plain}"

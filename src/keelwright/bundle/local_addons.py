@@ -33,7 +33,7 @@ def paths_of(addon: Addon) -> tuple[str, ...]:
 
 
 def is_absent(addon: Addon) -> bool:
-    """All of its paths. One of several that is missing is a mistake, which no older copy may cover."""
+    """Whether all its paths are missing. If only some are, that is an error that the bundle must not hide."""
     return bool(paths_of(addon)) and not any(Path(path).exists() for path in paths_of(addon))
 
 
@@ -44,14 +44,14 @@ def local_files_of(spec: ClusterSpec, addon: Addon) -> LocalFiles:
 
 
 def contents_with(spec: ClusterSpec, addon: Addon, files: LocalFiles) -> Contents:
-    """They have the digest that the files themselves would give."""
+    """The add-on's contents from a bundle, with the same digest as if they were read from its paths."""
     rest = _read(spec, [addon.model_copy(update={"chart": None, "manifests": ()})])[addon.name]
     manifests = tuple(Text(f"{name} in the bundle", content) for name, content in files.manifests)
     return replace(rest, chart=addon.chart, chart_files=files.chart_files, texts=(*manifests, *rest.texts))
 
 
 def read_unless_bundled(spec: ClusterSpec) -> dict[str, Contents]:
-    """By name, all add-ons but those whose files the bundle is to stand in for."""
+    """The add-ons by name, except those whose files come from the bundle."""
     return _read(spec, (each for each in addons_in(spec.addons) if not (spec.artifacts.bundle and is_absent(each))))
 
 

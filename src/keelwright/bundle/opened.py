@@ -1,4 +1,4 @@
-"""The bundle that a cluster file names. Nothing is read until something is needed, and then all is checked once."""
+"""The bundle that a cluster file names. It is read only when it is needed, and then verified once."""
 
 import asyncio
 import hashlib
@@ -12,11 +12,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from keelwright.artifacts.formats.archive import Archive, unpack
+from keelwright.artifacts.retries import RetryPolicy
 from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle import on_hosts, transfer
-from keelwright.bundle.checking import Reader, Reading, check_file, chunks_of, damaged, index_of
+from keelwright.bundle.checking import Scan, Scanner, check_file, chunks_of, damaged, index_of
 from keelwright.bundle.index import Index, Key, Member
-from keelwright.bundle.transfer import NothingCameError, Patience, Piece, Route, persist
+from keelwright.bundle.transfer import NoDataError, Piece, Route, fetch_pieces, unreadable
 from keelwright.errors import Code, RefusedError, UnreachableError
 from keelwright.model.catalog.artifacts import POLICY_CONTROLLER, Artifact
 from keelwright.model.shell import Shell
@@ -27,18 +28,18 @@ _EVERYTHING = (Piece(0, None),)
 
 
 def require_members(index: Index, keys: Collection[Key], place: str) -> None:
-    if not (lacking := sorted(set(keys) - index.by_key.keys())):
+    if not (missing := sorted(set(keys) - index.by_key.keys())):
         return
     remedy = (
         f"It has Kubernetes {', '.join(index.versions_of('kubelet')) or 'of no version'} "
         f"for {', '.join(index.architectures) or 'no architecture'}, from `source: {index.source}`. "
         "Build one from this cluster file: see `keelwright bundle build --help` for upgrades and other hosts."
     )
-    if any(key.kind in ("listing", "package") for key in lacking):
+    if any(key.kind in ("listing", "package") for key in missing):
         remedy += " Packages that a host already has need not be in it."
-    if any(key.name == POLICY_CONTROLLER.name for key in lacking):
+    if any(key.name == POLICY_CONTROLLER.name for key in missing):
         remedy += " A cluster needs no kube-router if its file has `network.policy: reject`, or `ignore`."
-    listed = "".join(f"\n  {key}" for key in lacking)
+    listed = "".join(f"\n  {key}" for key in missing)
     raise RefusedError(f"The bundle {place} lacks:{listed}", remedy, code=Code.BUNDLE_LACKS)
 
 
@@ -49,7 +50,7 @@ class Bundle(ABC):
         self._opening = asyncio.Lock()
 
     async def index(self, readers: Sequence[Shell] = ()) -> Index:
-        """`readers` are hosts that may read it in the workstation's place. What they say is believed."""
+        """`readers` are hosts that may read it instead of the workstation. Their result is trusted."""
         async with self._opening:
             if self._index is None:
                 self._note(f"Checking the bundle {self.place}")
@@ -71,14 +72,12 @@ class Bundle(ABC):
 
     async def unpack(self, artifact: Artifact, into: Path, arch: str = "amd64") -> None:
         """On the workstation, as `ArtifactCache.unpack` does."""
-        content = await self.read(key := Key.of_artifact(artifact, arch))
+        member = await self.member(key := Key.of_artifact(artifact, arch))
         into.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=into) as file:
-            file.write(content)
+            file.write(await self.read(key))
             file.flush()
-            await in_thread(
-                unpack, Archive(artifact, Path(file.name), (await self.member(key)).sha256, len(content)), into
-            )
+            await in_thread(unpack, Archive(artifact, Path(file.name), member.sha256, member.size), into)
 
     async def put(self, shell: Shell, files: Mapping[str, Key], activity: str, *, before: str, after: str = "") -> None:
         """`before` enters the folder that gets these files. `after` runs once the host has checked their digests."""
@@ -115,73 +114,70 @@ class LocalBundle(Bundle):
 
 
 class ServedBundle(Bundle):
-    """The user's digest is of the whole file. So one machine reads all of it, and the index from that pass is true."""
+    """The user's digest covers the whole file, so one machine reads all of it, and that verifies the index."""
 
     def __init__(self, address: BundleUrl, route: Route, deadline: float, note: Callable[[str], None]) -> None:
         super().__init__(str(address), note)
-        self._sha256, self._route, self._deadline = address.sha256, route, deadline
+        self._sha256, self._route = address.sha256, route
+        self._retries = RetryPolicy(deadline, note, longest_wait=20)
         # Hosts without curl all ask for the same packages.
-        self._brought: dict[str, bytes] = {}
-        self._bringing = asyncio.Lock()
+        self._downloaded: dict[str, bytes] = {}
+        self._downloading = asyncio.Lock()
 
     async def _check(self, readers: Sequence[Shell]) -> Index:
-        patience = self._patience()
-        while True:
+        async def attempt() -> Scan:
             causes = []
             for shell in (*readers, None):
                 try:
-                    reading = await (self._read_on(shell, patience) if shell else self._read_here(patience))
-                    return index_of(reading, self.place, self._sha256)
-                except NothingCameError as error:
+                    return await (self._read_on(shell) if shell else self._read_here())
+                except NoDataError as error:
                     causes.append(str(error))
-            await patience.wait("; ".join(filter(None, causes)))
+            raise unreadable(self.place, "; ".join(filter(None, causes)))
+
+        return index_of(await self._retries.run(attempt), self.place, self._sha256)
 
     async def _put(self, shell: Shell, files: Mapping[str, Member], activity: str, before: str, after: str) -> None:
         if not await on_hosts.has_curl(shell):
             await super()._put(shell, files, activity, before, after)
             return
-        async with shell.converse(
-            f"{before}\n{on_hosts.receiving_script(files, self._route)}{after}", activity
-        ) as host:
-            await persist(partial(on_hosts.request, host), _pieces(files.values()), shell.name, self._patience())
+        script = f"{before}\n{on_hosts.receiving_script(files, self._route)}{after}"
+        async with shell.converse(script, activity) as host:
+            attempt = partial(on_hosts.request, host)
+            await fetch_pieces(attempt, _pieces(files.values()), self.place, shell.name, self._retries)
             await host.finish()
 
-    async def _read_on(self, shell: Shell, patience: Patience) -> Reading:
+    async def _read_on(self, shell: Shell) -> Scan:
         try:
             if not await on_hosts.has_curl(shell):
-                raise NothingCameError
-            async with shell.converse(on_hosts.reading_script(self._route), "read the bundle") as host:
-                size = await persist(partial(on_hosts.request, host), _EVERYTHING, shell.name, patience, yields=True)
-                return on_hosts.reading_in(await host.finish(), size)
+                raise NoDataError
+            async with shell.converse(on_hosts.scan_script(self._route), "read the bundle") as host:
+                attempt = partial(on_hosts.request, host)
+                size = await fetch_pieces(attempt, _EVERYTHING, self.place, shell.name, self._retries, fail_fast=True)
+                return on_hosts.parse_scan(await host.finish(), size)
         except UnreachableError as error:
             if error.code != UnreachableError.default_code:
                 raise
-            raise NothingCameError(f"{shell.name} is out of reach") from None
+            raise NoDataError(f"{shell.name} is unreachable") from None
 
-    async def _read_here(self, patience: Patience) -> Reading:
-        reader = Reader()
-        await self._fetch(_EVERYTHING, reader.feed, patience, yields=True)
-        return reader.reading()
+    async def _read_here(self) -> Scan:
+        scanner = Scanner()
+        await self._fetch(_EVERYTHING, scanner.feed, fail_fast=True)
+        return scanner.scan()
 
     async def _chunks(self, members: Sequence[Member]) -> AsyncIterator[bytes]:
-        async with self._bringing:
-            if new := [member for member in members if member.sha256 not in self._brought]:
+        async with self._downloading:
+            if new := [member for member in members if member.sha256 not in self._downloaded]:
                 content = io.BytesIO()
-                await self._fetch(_pieces(new), content.write, self._patience())
+                await self._fetch(_pieces(new), content.write)
                 content.seek(0)
-                self._brought |= {member.sha256: content.read(member.size) for member in new}
+                self._downloaded |= {member.sha256: content.read(member.size) for member in new}
         for member in members:
-            yield self._brought[member.sha256]
+            yield self._downloaded[member.sha256]
 
-    async def _fetch(
-        self, pieces: Sequence[Piece], sink: Callable[[bytes], object], patience: Patience, *, yields: bool = False
-    ) -> None:
+    async def _fetch(self, pieces: Sequence[Piece], sink: Callable[[bytes], object], fail_fast: bool = False) -> None:
         async with transfer.client_for(self._route) as client:
             attempt = partial(transfer.request, client, self._route.url, sink)
-            await persist(attempt, pieces, "the workstation", patience, yields=yields)
-
-    def _patience(self) -> Patience:
-        return Patience(self.place, self._deadline, self._note)
+            await fetch_pieces(attempt, pieces, self.place, "the workstation", self._retries, fail_fast=fail_fast)
 
 
 def _pieces(members: Iterable[Member]) -> list[Piece]:
@@ -189,7 +185,7 @@ def _pieces(members: Iterable[Member]) -> list[Piece]:
 
 
 def _names_an_address(url: str) -> bool:
-    """As for containerd and the API server, the proxy is only for names."""
+    """As with containerd and the API server, the proxy is used for names and not for IP addresses."""
     try:
         ip_address(urlsplit(url).hostname or "")
     except ValueError:

@@ -1,19 +1,16 @@
-"""Getting pieces of a file from a web server, however often it fails, and whether or not it knows ranges."""
+"""Fetching byte ranges of a file, with retries, from a web server that may not support ranges."""
 
-import asyncio
 import ssl
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import httpx2
 
-from keelwright.errors import Code, UnreachableError
+from keelwright.artifacts.retries import RetryPolicy, TransientError
 
-SECONDS_TO_CONNECT, SECONDS_OF_SILENCE = 10, 60
-FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20
-WHOLE_FILE, A_RANGE, PAST_THE_END = 200, 206, 416
+CONNECT_TIMEOUT, READ_TIMEOUT = 10, 60
+WHOLE_FILE, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE = 200, 206, 416
 
 
 class Piece(NamedTuple):
@@ -29,7 +26,7 @@ class Piece(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of one request. `got` counts the bytes of the pieces, end to end, that were passed on."""
+    """The outcome of one request. `got` counts the bytes of the wanted pieces that were received."""
 
     got: int
     status: int | None
@@ -37,71 +34,58 @@ class Outcome(NamedTuple):
 
     @property
     def is_at_the_end(self) -> bool:
-        return self.status == PAST_THE_END or (self.status == WHOLE_FILE and not self.failure)
+        return self.status == RANGE_NOT_SATISFIABLE or (self.status == WHOLE_FILE and not self.failure)
 
     @property
     def cause(self) -> str:
-        if self.status in (None, WHOLE_FILE, A_RANGE):
+        if self.status in (None, WHOLE_FILE, PARTIAL_CONTENT):
             return self.failure.rstrip(".") or "the answer ended early"
         return f"the server answered {self.status}"
 
 
-# Asks for the first piece. From a server that answers with the whole file, it takes all of them in that one pass.
+# Requests the first piece. If the server sends the whole file, it takes all pieces from that response.
 Attempt = Callable[[Sequence[Piece]], Awaitable[Outcome]]
 
 
 @dataclass(frozen=True)
 class Route:
     url: str = field(repr=False)
-    # In PEM, beside the system's.
-    authorities: str = ""
-    # For the hosts. The workstation goes by its environment.
+    # In PEM, trusted in addition to the system's CAs.
+    cas: str = ""
+    # For the hosts. The workstation uses its proxy variables.
     proxy: str | None = field(default=None, repr=False)
     no_proxy: tuple[str, ...] = ()
 
 
-class NothingCameError(Exception):
-    """The first request brought nothing, so another machine may as well try."""
+class NoDataError(Exception):
+    """The first request returned no data, so another machine may try."""
 
 
-class Patience:
-    def __init__(self, place: str, seconds: float, note: Callable[[str], None]) -> None:
-        self._place, self._seconds, self._note = place, seconds, note
-        self.renew()
-
-    def renew(self) -> None:
-        self._deadline, self._pause = time.monotonic() + self._seconds, FIRST_PAUSE
-
-    async def wait(self, cause: str) -> None:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise UnreachableError(
-                f"Nothing of the bundle {self._place} has come for {self._seconds:.0f} s: {cause}.",
-                "Check the server and the URL, or raise `artifacts.deadline`.",
-                code=Code.FETCH_FAILED,
-            )
-        self._note(f"Waiting for the bundle {self._place}: {cause}.")
-        await asyncio.sleep(min(self._pause, left))
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+def unreadable(place: str, cause: str) -> TransientError:
+    return TransientError(f"Cannot read the bundle {place}: {cause}.", "Check the server and the URL.")
 
 
-async def persist(
-    attempt: Attempt, pieces: Sequence[Piece], who: str, patience: Patience, *, yields: bool = False
+async def fetch_pieces(
+    attempt: Attempt, pieces: Sequence[Piece], place: str, who: str, retries: RetryPolicy, *, fail_fast: bool = False
 ) -> int:
-    """`pieces` are in the file's order. Returns their size. With `yields`, raises NothingCameError rather than wait."""
+    """Fetch `pieces`, which are in the file's order, and return their size. `fail_fast` allows a NoDataError."""
     total = 0
-    while True:
-        outcome = await attempt(pieces)
-        total += outcome.got
-        pieces = _after(pieces, outcome.got)
-        if not pieces or (pieces[0].size is None and outcome.is_at_the_end):
-            return total
-        cause = f"on {who}, {outcome.cause}"
-        if yields and not total:
-            raise NothingCameError(cause)
-        if outcome.got:
-            patience.renew()
-        if outcome.failure or not outcome.got:
-            await patience.wait(cause)
+
+    async def fetch_rest() -> int:
+        nonlocal total, pieces
+        while True:
+            outcome = await attempt(pieces)
+            total += outcome.got
+            pieces = _after(pieces, outcome.got)
+            if not pieces or (pieces[0].size is None and outcome.is_at_the_end):
+                return total
+            cause = f"on {who}, {outcome.cause}"
+            if fail_fast and not total:
+                raise NoDataError(cause)
+            if outcome.failure or not outcome.got:
+                raise unreadable(place, cause)
+
+    return await retries.run(fetch_rest, lambda: total)
 
 
 def _after(pieces: Sequence[Piece], got: int) -> list[Piece]:
@@ -115,9 +99,9 @@ def _after(pieces: Sequence[Piece], got: int) -> list[Piece]:
 def client_for(route: Route) -> httpx2.AsyncClient:
     trusted = ssl.create_default_context()
     trusted.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if route.authorities:
-        trusted.load_verify_locations(cadata=route.authorities)
-    timeout = httpx2.Timeout(SECONDS_OF_SILENCE, connect=SECONDS_TO_CONNECT)
+    if route.cas:
+        trusted.load_verify_locations(cadata=route.cas)
+    timeout = httpx2.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
     return httpx2.AsyncClient(
         verify=trusted, timeout=timeout, follow_redirects=True, headers={"Accept-Encoding": "identity"}
     )
@@ -131,9 +115,9 @@ async def request(
     headers = {"Range": f"bytes={pieces[0].range}"} if pieces[0].range else {}
     try:
         async with client.stream("GET", url, headers=headers) as response:
-            if (status := response.status_code) not in (WHOLE_FILE, A_RANGE):
+            if (status := response.status_code) not in (WHOLE_FILE, PARTIAL_CONTENT):
                 return Outcome(0, status)
-            at, wanted = (pieces[0].offset, pieces[:1]) if status == A_RANGE else (0, pieces)
+            at, wanted = (pieces[0].offset, pieces[:1]) if status == PARTIAL_CONTENT else (0, pieces)
             async for chunk in response.aiter_raw():
                 for offset, size in wanted:
                     if part := chunk[max(0, offset - at) : None if size is None else max(0, offset + size - at)]:

@@ -1,1 +1,1 @@
-"""What clients see while a cluster changes: traffic, its recorded history, and the judgement of that."""
+"""The witness, which measures what clients see during a change, and the drill, which injects faults."""

@@ -12,13 +12,13 @@ from pathlib import Path
 from keelwright.drill.report.step_log import VARIABLE, StepLog
 from keelwright.drill.verdict import Run
 
-# Every wait of Keelwright's gives up sooner than this.
-_SILENCE_SECONDS = 600
+# A command that prints nothing for this long has hung: all of Keelwright's timeouts are shorter.
+_HUNG_AFTER_SECONDS = 600
 _OBSERVE_SECONDS = 5
 
 
 class Children:
-    """Those of one round. Each leaves its output in the round's folder."""
+    """The child processes of one round. Each leaves its output in the round's folder."""
 
     def __init__(self, file: Path, folder: Path) -> None:
         self._file, self._folder = str(file), folder
@@ -59,7 +59,7 @@ class Children:
 
 
 async def _ends(wait: Callable[[], Awaitable[int]], log: Path) -> bool:
-    while time.time() - log.stat().st_mtime < _SILENCE_SECONDS:
+    while time.time() - log.stat().st_mtime < _HUNG_AFTER_SECONDS:
         with suppress(TimeoutError):
             await asyncio.wait_for(wait(), _OBSERVE_SECONDS)
             return True

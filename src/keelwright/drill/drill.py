@@ -1,22 +1,24 @@
-"""A whole drill: its rounds in turn on a lab, the cluster file kept true, and the evidence."""
+"""A drill: it runs its rounds on a lab, keeps the cluster file up to date, and writes the evidence."""
 
 import asyncio
 import json
 import shlex
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+
+from markupsafe import Markup
 
 from keelwright import config
 from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.lab import require_lab
-from keelwright.config.encoding import decode
 from keelwright.drill.faults.injector import FaultInjector
-from keelwright.drill.faults.schedule import Harm, Round, schedule
+from keelwright.drill.faults.schedule import FaultKind, Round, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.one_round import OneRound
@@ -25,17 +27,17 @@ from keelwright.drill.report.pages import drill_page
 from keelwright.drill.report.summary import tally
 from keelwright.drill.verdict import DrillResult, RoundResult
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
+from keelwright.files import exclusively, is_locked, write_atomically
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.json_form import as_json
-from keelwright.providers.lab.files import exclusively, is_locked, write_whole
 from keelwright.providers.lab.lab import Lab
 
 # The warnings of `status` that keep a drill from starting.
-_UNSETTLED = ("paused", "unfinished", "pending", "rotation")
+_BLOCKING_WARNINGS = ("paused", "unfinished", "pending", "rotation")
 
 
 class Drill:
-    """Making one reads the file and nothing else."""
+    """The constructor only reads the cluster file."""
 
     def __init__(
         self,
@@ -49,25 +51,27 @@ class Drill:
     ) -> None:
         self._file, self._seed, self._is_lived_in = file, seed, lived_in
         self._narrowed = {"--operations": operations, "--faults": faults}
-        for flag, known in (("--operations", list(KINDS)), ("--faults", list(map(str, Harm)))):
+        for flag, known in (("--operations", list(KINDS)), ("--faults", list(map(str, FaultKind)))):
             if unknown := [name for name in self._narrowed[flag] if name not in known]:
                 raise InputError(f"{flag}: there is no {unknown[0]!r}.", f"Choose from {', '.join(known)}.")
         spec = config.load(file)
         self._name, self._first = spec.name, Layout.of(spec)
         self._original = self._written = file.read_bytes()
-        self.rounds = schedule(self._first, seed, rounds, operations or KINDS, list(map(Harm, faults or Harm)))
+        self.rounds = schedule(
+            self._first, seed, rounds, operations or KINDS, list(map(FaultKind, faults or FaultKind))
+        )
         self._results: list[RoundResult] = []
-        self._sections: list[str] = []
+        self._sections: list[Markup] = []
 
     async def run(
         self, *, emit: Emit, evidence: Path | None = None, report: Path | None = None, keep_going: bool = False
     ) -> DrillResult:
-        """For the main thread. A signal ends it, healed and with its result so far."""
+        """Must run in the main thread. On a signal it heals the lab and returns the result so far."""
         lab = require_lab(self._file, None)
         if is_locked(lab.folder / "drill"):
             raise RefusedError(f"Another drill is running on {lab.name}.", "Wait for it to end.", code=Code.LOCKED)
         with exclusively(lab.folder / "drill"):
-            await self._require_fit()
+            await self._require_healthy()
             folder = _new_folder(evidence or Path(f"drill-{self._seed}-{datetime.now(UTC):%Y%m%d-%H%M%S}"))
             (folder / "cluster.yaml").write_bytes(self._original)
             emit(Note(f"Seed {self._seed}, {len(self.rounds)} rounds. The evidence goes to {folder}."))
@@ -89,48 +93,38 @@ class Drill:
     async def _play(self, lab: Lab, folder: Path, report: Path, keep_going: bool, emit: Emit) -> None:
         injector = FaultInjector(lab, emit)
         await injector.heal()
-        if not self._is_lived_in:
-            await self._play_rounds(lab, injector, None, folder, report, keep_going, emit)
-            return
+        async with self._tenants(lab, emit) if self._is_lived_in else nullcontext() as tenants:
+            for planned in self.rounds:
+                emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
+                one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", injector, emit)
+                result, section = await one.play(partial(self._write_file, planned), tenants)
+                self._results.append(result)
+                self._sections.append(section)
+                emit(Note(_summary(result)))
+                self._record(folder, report, interrupted=False)
+                if planned.kind == "rotate-ca" and result.converged:
+                    kubeconfig = as_yaml(await Cluster.load(self._file).kubeconfig())
+                    write_atomically(lab.folder / "kubeconfig", kubeconfig.encode())
+                # Later rounds would fail for the same cause.
+                if not result.converged or not (result.passed or keep_going):
+                    return
+
+    @asynccontextmanager
+    async def _tenants(self, lab: Lab, emit: Emit) -> AsyncIterator[LivedIn]:
         emit(Note("Adding policies, a webhook, workloads and Secrets."))
         workers = (host.name for host in self._first.hosts if host.roles == {WORKER})
         tenants = LivedIn(lambda: Cluster.load(self._file).kubeconfig(), str(lab.subnet[2]), next(workers, None))
         try:
             await tenants.install()
-            await self._play_rounds(lab, injector, tenants, folder, report, keep_going, emit)
+            yield tenants
         finally:
-            if left := await tenants.close():
-                emit(Note(left))
+            await tenants.close()
 
-    async def _play_rounds(
-        self,
-        lab: Lab,
-        injector: FaultInjector,
-        tenants: LivedIn | None,
-        folder: Path,
-        report: Path,
-        keep_going: bool,
-        emit: Emit,
-    ) -> None:
-        for planned in self.rounds:
-            emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
-            one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", injector, emit)
-            result, section = await one.play(partial(self._write_file, planned), tenants)
-            self._results.append(result)
-            self._sections.append(section)
-            emit(Note(_summary(result)))
-            self._record(folder, report, interrupted=False)
-            if planned.kind == "rotate-ca" and result.converged:
-                write_whole(lab.folder / "kubeconfig", as_yaml(await Cluster.load(self._file).kubeconfig()), 0o600)
-            # Later rounds would fail for the same cause.
-            if not result.converged or not (result.passed or keep_going):
-                return
-
-    async def _require_fit(self) -> None:
-        if not shutil.which("nft") and any(each.fault.kind == Harm.PACKET_LOSS for each in self.rounds):
+    async def _require_healthy(self) -> None:
+        if not shutil.which("nft") and any(each.fault.kind == FaultKind.PACKET_LOSS for each in self.rounds):
             raise InputError("Packet loss needs nft on this workstation.", "Install nftables, or narrow --faults.")
         status = await Cluster.load(self._file).status()
-        findings = [each for each in status.findings if each.severity == "error" or each.code in _UNSETTLED]
+        findings = [each for each in status.findings if each.severity == "error" or each.code in _BLOCKING_WARNINGS]
         if findings:
             lines = (f"  {each.host or 'cluster'}: {each.message} (next: {each.next})" for each in findings)
             raise RefusedError(
@@ -143,10 +137,10 @@ class Drill:
         """In place, so that the file names the cluster's hosts however the drill ends."""
         if self._file.read_bytes() != self._written:
             raise KeelwrightError(f"{self._file} was edited during the drill, and is left as it is.")
-        text = file_for(planned.operation.layout, self._first, decode(self._original))
-        if text != decode(self._written):
-            write_whole(self._file.resolve(), text, self._file.stat().st_mode & 0o777)
-            self._written = text.encode()
+        content = file_for(planned.operation.layout, self._first, self._original)
+        if content != self._written:
+            write_atomically(self._file.resolve(), content, self._file.stat().st_mode & 0o777)
+            self._written = content
 
     def _record(self, folder: Path, report: Path, *, interrupted: bool) -> DrillResult:
         failed = next((each for each in self._results if not each.passed), None)
@@ -162,7 +156,7 @@ class Drill:
             repeat=self._repeat(folder, failed.number) if failed else None,
             rounds=tuple(self._results),
         )
-        write_whole(folder / "result.json", json.dumps(as_json(result), indent=2))
+        write_atomically(folder / "result.json", json.dumps(as_json(result), indent=2).encode(), 0o644)
         report.write_bytes(drill_page(result, self._sections))
         return result
 

@@ -1,4 +1,4 @@
-"""What a drill changes in a cluster file, as plain values, and the file that says so."""
+"""What a drill changes in a cluster file, as plain values, and the editing of that file."""
 
 import copy
 import io
@@ -30,7 +30,7 @@ class Member:
     name: str
     address: IPv4Address
     roles: frozenset[Role]
-    # The host of the first file whose other fields it has.
+    # The host in the original file from which it copies its other fields.
     like: str | None = None
 
     @property
@@ -58,7 +58,7 @@ class Layout:
             )
         if min(len(spec.control_planes), len(spec.etcd_hosts)) < 3 or not spec.vip:
             raise RefusedError(
-                "A drill needs a cluster that can lose a host: three masters, three etcd hosts and a VIP.",
+                "A drill needs a cluster that can lose a host: three control-plane nodes, three etcd hosts and a VIP.",
                 "`keelwright lab up` makes one by default.",
                 code=Code.TOO_SMALL,
             )
@@ -81,21 +81,21 @@ def _upgrades(spec: ClusterSpec) -> tuple[str, ...]:
     return () if spec.artifacts.bundle else tuple(each for each in releases if each and Version.parse(each) > present)
 
 
-def file_for(wanted: Layout, first: Layout, text: str) -> str:
-    """`text`, which is the file of `first`, with what differs in `wanted`. Its comments stay."""
+def file_for(wanted: Layout, first: Layout, content: bytes) -> bytes:
+    """Edit `content`, the cluster file of `first`, so that it describes `wanted`. Its comments stay."""
     if wanted == first:
-        return text
+        return content
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
-    document = yaml.load(text)
+    document = yaml.load(content)
     if wanted.version != first.version:
         document["kubernetes"]["version"] = wanted.version
     for section, value in wanted.flags.items():
         if value != first.flags[section]:
             _own_mapping(document, *section.split("."), "extraArgs")[FLAGS[section][0]] = value
     _set_hosts(document["hosts"], wanted, first)
-    written = io.StringIO()
+    written = io.BytesIO()
     yaml.dump(document, written)
     return written.getvalue()
 

@@ -1,17 +1,18 @@
-"""Making a lab cluster a lived-in one, and checking that a change has left it so."""
+"""Filling a lab cluster with policies, workloads and Secrets, and checking that they survive a change."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
+
+import stamina
 
 from keelwright.clients.kube import KubeClient
 from keelwright.drill import lived_in_objects as objects
 from keelwright.drill import workloads
 from keelwright.drill.lived_in_objects import NAME
-from keelwright.drill.webhook import Webhook
+from keelwright.drill.webhook import MARK, Webhook
 from keelwright.drill.witness.credentials import Credentials
 from keelwright.errors import KeelwrightError
 from keelwright.model.state.kube import KubeObject
@@ -32,7 +33,7 @@ class LivedIn:
         secrets: int = objects.SECRETS,
         timeout: float = 180,
     ) -> None:
-        """`kubeconfig` is asked each time, since CAs are rotated. `workstation` is its address as the hosts see it."""
+        """`kubeconfig` is called for each use, since CAs rotate. `workstation` is its address as hosts see it."""
         self._kubeconfig, self._workstation, self._volume_node = kubeconfig, workstation, volume_node
         self._secrets, self._timeout = secrets, timeout
         self._webhook: Webhook | None = None
@@ -43,7 +44,7 @@ class LivedIn:
             raise KeelwrightError(" ".join(("The cluster could not be made a lived-in one.", *problems)))
 
     async def create(self) -> None:
-        """It does no harm when repeated."""
+        """It is safe to repeat."""
         self._webhook = self._webhook or Webhook(self._workstation)
         async with self._client() as client:
 
@@ -64,25 +65,21 @@ class LivedIn:
         async with self._client() as client:
             wrong = await self._retrying(partial(self._wrong_secrets, client))
             found = [f"Secrets that are lost or changed: {len(wrong)}, first secret-{wrong[0]}."] if wrong else []
-            try:
-                await self._retrying(partial(_require_pods, client))
-            except KeelwrightError as error:
-                found.append(error.message)
+            for check in (_require_webhook, _require_pods):
+                try:
+                    await self._retrying(partial(check, client))
+                except KeelwrightError as error:
+                    found.append(error.message)
         return found
 
-    async def close(self) -> str | None:
-        """All stays but the webhook, which would keep pods out once nothing serves it. Returns what is left to do."""
-        if self._webhook is None:
-            return None
-        try:
-            async with self._client() as client:
-                await client.delete(_WEBHOOK)
-        except KeelwrightError:
-            return f"No pod can be made until you run: kubectl delete mutatingwebhookconfiguration {NAME}"
-        finally:
+    async def close(self) -> None:
+        """Remove the webhook, and leave the rest. One that cannot be removed does no harm."""
+        if self._webhook:
             self._webhook.close()
             self._webhook = None
-        return None
+            with suppress(KeelwrightError):
+                async with self._client() as client:
+                    await client.delete(_WEBHOOK)
 
     async def _wrong_secrets(self, client: KubeClient) -> list[int]:
         stored = {each["metadata"]["name"]: each.get("data") for each in await client.items(f"{_NAMESPACE}/secrets")}
@@ -100,14 +97,14 @@ class LivedIn:
             await client.close()
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                return await attempt()
-            except KeelwrightError:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(1)
+        return await stamina.AsyncRetryingCaller(None, self._timeout, wait_max=1)(KeelwrightError, attempt)
+
+
+async def _require_webhook(client: KubeClient) -> None:
+    pod = workloads.pod_template({}, "true") | {"metadata": {"name": "dry-run"}}
+    admitted = await client.create(f"{_NAMESPACE}/pods", pod, dry_run=True)
+    if MARK not in admitted["metadata"].get("annotations", {}):
+        raise KeelwrightError("The API server does not reach the admission webhook.")
 
 
 async def _require_pods(client: KubeClient) -> None:

@@ -1,4 +1,4 @@
-"""What people put into a cluster, and what a change therefore has to get along with. Pure."""
+"""The objects of a lived-in cluster, which a change has to cope with. Pure."""
 
 import base64
 import hashlib
@@ -32,14 +32,14 @@ def policies() -> list[KubeObject]:
 
 
 def webhook(client_config: KubeObject) -> KubeObject:
-    """It fails closed, and spares `kube-system`, as Kubernetes advises."""
+    """It fails open, so that a killed drill blocks no pods. `LivedIn.problems` checks that it is being called."""
     others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}
     hook = {
         "name": f"{NAME}.keelwright.local",
         "clientConfig": client_config,
         "rules": [_NEW_PODS],
         "namespaceSelector": {"matchExpressions": [others]},
-        "failurePolicy": "Fail",
+        "failurePolicy": "Ignore",
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }

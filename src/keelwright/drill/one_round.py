@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
+from markupsafe import Markup
+
 from keelwright import config
 from keelwright.drill import verdict
 from keelwright.drill.child import Children
@@ -15,7 +17,7 @@ from keelwright.drill.faults.schedule import DAMAGE, Round
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.operations import APPLY
 from keelwright.drill.report.pages import round_section
-from keelwright.drill.verdict import RoundResult, Run, Strike
+from keelwright.drill.verdict import Injection, RoundResult, Run
 from keelwright.drill.witness.history import History, to_json
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.results import Figures, Report
@@ -25,7 +27,7 @@ from keelwright.model.reports.events import Emit, Note
 
 MOST_ATTEMPTS = 5
 # Five of them outlast the lock of a run that was cut off.
-_BREATHER_SECONDS = 8
+_RETRY_SECONDS = 8
 
 
 class OneRound:
@@ -33,11 +35,11 @@ class OneRound:
         self._planned, self._file, self._folder, self._injector, self._emit = planned, file, folder, injector, emit
         self._words = planned.operation.words + ((str(folder / "backup"),) if planned.kind == "backup" else ())
         self._children: Children | None = None
-        self._strike: Strike | None = None
+        self._injection: Injection | None = None
         self._problems: list[str] = []
         self._has_converged = False
 
-    async def play(self, edit_file: Callable[[], None], tenants: LivedIn | None = None) -> tuple[RoundResult, str]:
+    async def play(self, edit_file: Callable[[], None], tenants: LivedIn | None = None) -> tuple[RoundResult, Markup]:
         """Also returns its part of the report, so that its history need not be kept."""
 
         async def action() -> int:
@@ -61,7 +63,7 @@ class OneRound:
             self._problems.append(error.message)
         finally:
             await self._injector.heal()
-            # It holds the cluster's keys, and is evidence of nothing.
+            # A backup holds the cluster's keys, and is of no use as evidence.
             shutil.rmtree(self._folder / "backup", ignore_errors=True)
         seen = (history, judge(history)) if history else None
         result = self._judged(seen[1] if seen else None)
@@ -89,31 +91,31 @@ class OneRound:
         self._has_converged = not (verified.exit_code or planned.exit_code)
 
     async def _faulted_run(self, children: Children) -> Run:
-        striking: list[asyncio.Task[Strike | None]] = []
+        injecting: list[asyncio.Task[Injection | None]] = []
 
         def started(process: Process) -> None:
             midway = self._planned.kind == "upgrade"
             strike = self._injector.strike(self._planned.fault, process, children, verifies_midway=midway)
-            striking.append(asyncio.create_task(strike))
+            injecting.append(asyncio.create_task(strike))
 
         try:
             run = await self._run(children, *self._words, started=started)
-            self._strike = await striking[0]
+            self._injection = await injecting[0]
         finally:
-            for task in striking:
+            for task in injecting:
                 task.cancel()
         return run
 
     async def _recover(self, children: Children, first: Run) -> bool:
-        """Until the operation is done, and a command that began after the fault has ended well."""
+        """Retry until the operation is done, and a command that began after the fault has succeeded."""
         operation = self._planned.operation
         is_apply = operation.words[0] == "apply"
         is_done = first.exit_code == operation.exit_code
-        is_damaged = self._strike is not None and self._planned.fault.kind in DAMAGE
-        if is_done and not is_damaged and not (self._strike and self._planned.fault.seconds):
+        is_damaged = self._injection is not None and self._planned.fault.kind in DAMAGE
+        if is_done and not is_damaged and not (self._injection and self._planned.fault.seconds):
             return True
         for attempt in range(MOST_ATTEMPTS):
-            await asyncio.sleep(_BREATHER_SECONDS if attempt else 0)
+            await asyncio.sleep(_RETRY_SECONDS if attempt else 0)
             # A full disk can be cleared only while its host is up.
             await self._injector.heal()
             if not (is_done or is_apply):
@@ -133,7 +135,7 @@ class OneRound:
         return run
 
     def _judged(self, report: Report | None) -> RoundResult:
-        planned, strike = self._planned, self._strike
+        planned, strike = self._planned, self._injection
         runs = tuple(self._children.runs if self._children else ())
         problems = self._problems + list(
             verdict.command_problems(runs, planned.fault, strike, planned.operation.exit_code)

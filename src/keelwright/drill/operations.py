@@ -25,13 +25,13 @@ class Operation:
     # The host that it takes out of service for long.
     empties: str | None = None
     exit_code: int = 0
-    # What must come next, before the cluster is as a drill wants it.
-    sequel: "Operation | None" = None
+    # The operation that must follow it before any other.
+    follow_up: "Operation | None" = None
 
 
 @dataclass
-class ReconcilePlan:
-    """The cluster as the rounds so far have left it."""
+class Scenario:
+    """The cluster as the rounds scheduled so far leave it."""
 
     layout: Layout
     random: Random
@@ -39,7 +39,7 @@ class ReconcilePlan:
     previous: Layout | None = None
     used: set[int] = field(default_factory=set)
 
-    def joining_node(self, prefix: str, roles: Iterable[Role], like: str | None = None) -> Member:
+    def new_host(self, prefix: str, roles: Iterable[Role], like: str | None = None) -> Member:
         """Addresses are used again only when all have had their turn."""
         taken = {self.layout.vip.packed[3], *(host.address.packed[3] for host in self.layout.hosts)}
         names = {host.name for host in self.layout.hosts}
@@ -68,42 +68,44 @@ def _spare_worker(layout: Layout) -> Member | None:
     return next(spare, None) if len(workers) > 1 else None
 
 
-def _add_worker(course: ReconcilePlan) -> Operation | None:
-    if _spare_worker(course.layout):
+def _add_worker(scenario: Scenario) -> Operation | None:
+    if _spare_worker(scenario.layout):
         return None
-    new = course.joining_node("w", [WORKER])
-    return course.with_hosts(f"add {new.name}", (*course.layout.hosts, new))
+    new = scenario.new_host("w", [WORKER])
+    return scenario.with_hosts(f"add {new.name}", (*scenario.layout.hosts, new))
 
 
-def _remove_worker(course: ReconcilePlan) -> Operation | None:
-    if not (spare := _spare_worker(course.layout)):
+def _remove_worker(scenario: Scenario) -> Operation | None:
+    if not (spare := _spare_worker(scenario.layout)):
         return None
-    return course.with_hosts(f"remove {spare.name}", (host for host in course.layout.hosts if host != spare))
+    return scenario.with_hosts(f"remove {spare.name}", (host for host in scenario.layout.hosts if host != spare))
 
 
-def _swap_control_plane(course: ReconcilePlan) -> Operation:
-    old = course.random.choice(course.layout.having(CONTROL_PLANE))
-    new = course.joining_node("cp", old.roles, old.like)
-    return course.with_hosts(f"swap {old.name} for {new.name}", (new if h == old else h for h in course.layout.hosts))
+def _swap_control_plane(scenario: Scenario) -> Operation:
+    old = scenario.random.choice(scenario.layout.having(CONTROL_PLANE))
+    new = scenario.new_host("cp", old.roles, old.like)
+    return scenario.with_hosts(
+        f"swap {old.name} for {new.name}", (new if h == old else h for h in scenario.layout.hosts)
+    )
 
 
-def _move_etcd(course: ReconcilePlan) -> Operation:
-    is_stacked = all(CONTROL_PLANE in host.roles for host in course.layout.having(ETCD))
-    hosts = [replace(host, roles=host.roles - {ETCD}) for host in course.layout.hosts if host.is_node]
+def _move_etcd(scenario: Scenario) -> Operation:
+    is_stacked = all(CONTROL_PLANE in host.roles for host in scenario.layout.having(ETCD))
+    hosts = [replace(host, roles=host.roles - {ETCD}) for host in scenario.layout.hosts if host.is_node]
     if is_stacked:
-        return course.with_hosts(
-            "move etcd off the masters", (*hosts, *(course.joining_node("etcd", [ETCD]) for _ in "123"))
+        return scenario.with_hosts(
+            "move etcd off the masters", (*hosts, *(scenario.new_host("etcd", [ETCD]) for _ in "123"))
         )
     stacked = (replace(host, roles=host.roles | {ETCD}) if CONTROL_PLANE in host.roles else host for host in hosts)
-    return course.with_hosts("move etcd to the masters", stacked)
+    return scenario.with_hosts("move etcd to the masters", stacked)
 
 
-def _maintain(verb: str, course: ReconcilePlan, *, worker: bool) -> Operation | None:
-    names = [host.name for host in course.layout.hosts if (host.roles == {WORKER}) == worker]
+def _maintain(verb: str, scenario: Scenario, *, worker: bool) -> Operation | None:
+    names = [host.name for host in scenario.layout.hosts if (host.roles == {WORKER}) == worker]
     if not names:
         return None
-    name = course.random.choice(names)
-    return Operation(f"{verb} {name}", (verb, name, "--yes"), course.layout, (name,), empties=name)
+    name = scenario.random.choice(names)
+    return Operation(f"{verb} {name}", (verb, name, "--yes"), scenario.layout, (name,), empties=name)
 
 
 def _running(section: str, layout: Layout) -> tuple[str, ...]:
@@ -111,50 +113,50 @@ def _running(section: str, layout: Layout) -> tuple[str, ...]:
     return _names(layout.having(*roles))
 
 
-def _change_flag(section: str, course: ReconcilePlan) -> Operation:
+def _change_flag(section: str, scenario: Scenario) -> Operation:
     flag, one, other = FLAGS[section]
-    value = other if course.layout.flags[section] in (one, (one,)) else one
-    after = replace(course.layout, flags={**course.layout.flags, section: value})
+    value = other if scenario.layout.flags[section] in (one, (one,)) else one
+    after = replace(scenario.layout, flags={**scenario.layout.flags, section: value})
     return Operation(f"set {section.rpartition('.')[2]} --{flag}={value}", APPLY, after, _running(section, after))
 
 
-def _rollback(course: ReconcilePlan) -> Operation | None:
-    if (before := course.previous) is None:
+def _rollback(scenario: Scenario) -> Operation | None:
+    if (before := scenario.previous) is None:
         return None
-    section = next(each for each in FLAGS if before.flags[each] != course.layout.flags[each])
+    section = next(each for each in FLAGS if before.flags[each] != scenario.layout.flags[each])
     title = f"roll back {section.rpartition('.')[2]} --{FLAGS[section][0]}"
     return Operation(title, ("rollback", "--yes"), before, _running(section, before))
 
 
-def _rotate(what: str, course: ReconcilePlan) -> Operation:
-    hosts = course.layout.hosts if what in ("certs", "ca") else course.layout.having(CONTROL_PLANE)
-    whole = Operation(f"rotate {what}", ("rotate", what, "--yes"), course.layout, _names(hosts))
+def _rotate(what: str, scenario: Scenario) -> Operation:
+    hosts = scenario.layout.hosts if what in ("certs", "ca") else scenario.layout.having(CONTROL_PLANE)
+    whole = Operation(f"rotate {what}", ("rotate", what, "--yes"), scenario.layout, _names(hosts))
     if what in ("certs", "encryption-key"):
         return whole
     # A round of its own, whose witness has credentials that outlast it.
     finish = replace(whole, title=f"{whole.title} --finish", words=(*whole.words, "--finish"))
-    return replace(whole, exit_code=MORE_TO_DO, sequel=finish)
+    return replace(whole, exit_code=MORE_TO_DO, follow_up=finish)
 
 
-def _defrag(course: ReconcilePlan) -> Operation:
-    return Operation("etcd defrag", ("etcd", "defrag", "--yes"), course.layout, _running("etcd", course.layout))
+def _defrag(scenario: Scenario) -> Operation:
+    return Operation("etcd defrag", ("etcd", "defrag", "--yes"), scenario.layout, _running("etcd", scenario.layout))
 
 
-def _backup(course: ReconcilePlan) -> Operation:
-    return Operation("backup create", ("backup", "create", "--unencrypted", "--to"), course.layout, ())
+def _backup(scenario: Scenario) -> Operation:
+    return Operation("backup create", ("backup", "create", "--unencrypted", "--to"), scenario.layout, ())
 
 
-def _upgrade(course: ReconcilePlan) -> Operation | None:
-    if not course.layout.upgrades:
+def _upgrade(scenario: Scenario) -> Operation | None:
+    if not scenario.layout.upgrades:
         return None
-    after = replace(course.layout, version=course.layout.upgrades[0], upgrades=course.layout.upgrades[1:])
+    after = replace(scenario.layout, version=scenario.layout.upgrades[0], upgrades=scenario.layout.upgrades[1:])
     return Operation(f"upgrade to {after.version}", APPLY, after, _names(after.having(CONTROL_PLANE, WORKER)))
 
 
 @dataclass(frozen=True)
 class Kind:
     # None if it cannot be done now.
-    make: Callable[[ReconcilePlan], Operation | None]
+    make: Callable[[Scenario], Operation | None]
     # How often it is in the deck. The long ones are rare.
     cards: int
     # About how many steps it has before its last `verify`: in all, and on a host that it involves.
@@ -162,7 +164,7 @@ class Kind:
     steps_on_a_host: int
     # Whether it takes etcd's members out in turn.
     rolls_etcd: bool = False
-    # It may be over before a fault that waits has landed.
+    # It may end before a delayed fault is injected.
     is_brief: bool = False
 
 

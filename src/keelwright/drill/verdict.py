@@ -1,4 +1,4 @@
-"""What came of a round and of a drill, and why a round fails. Pure.
+"""The results of a round and of a drill, and the rules by which a round fails. Pure.
 
 With its field names in camel case, `DrillResult` is the command's JSON. Times are seconds since the round's start.
 """
@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, Harm
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, FaultKind
 from keelwright.drill.witness.history import POD_ROUTE, Protocol
 from keelwright.drill.witness.results import Figures, Incident, Report
 
 # An election in etcd, a move of the VIP and a balancer's two checks, one after the other.
 SETTLING_SECONDS = 5
-# A client gives up a silent HTTP/2 connection after this long.
+# A client gives up an unresponsive HTTP/2 connection after this long.
 _MOST_SILENCE_SECONDS = 45
 # An API server's lease lasts 15 s, and the others look at it every 10 s.
 _STALE_ENDPOINT_SECONDS = 25
 # For a host that has booted to start its kubelet, and for that to report the pods that it lost.
 _STALE_POD_SECONDS = 30
-_LOSES_PACKETS = (Harm.POWER_LOSS, Harm.PARTITION, Harm.PACKET_LOSS)
+_LOSES_PACKETS = (FaultKind.POWER_LOSS, FaultKind.PARTITION, FaultKind.PACKET_LOSS)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Strike:
+class Injection:
     """A fault that was injected."""
 
     began: float
@@ -53,7 +53,7 @@ class RoundResult:
     kind: str
     operation: str
     fault: Fault
-    strike: Strike | None
+    strike: Injection | None
     passed: bool
     problems: tuple[str, ...]
     converged: bool
@@ -85,11 +85,11 @@ class DrillResult:
     rounds: tuple[RoundResult, ...]
 
 
-def excused(report: Report, fault: Fault, strike: Strike | None) -> int:
+def excused(report: Report, fault: Fault, strike: Injection | None) -> int:
     return sum(each.kind == "failed" and _is_explained(each, fault, strike) for each in report.incidents)
 
 
-def _is_explained(incident: Incident, fault: Fault, strike: Strike | None) -> bool:
+def _is_explained(incident: Incident, fault: Fault, strike: Injection | None) -> bool:
     # A replica can be on any node.
     has_hit_a_replica = incident.route == POD_ROUTE and fault.kind in _LOSES_PACKETS
     if strike is None or not (fault.excuses_failures or has_hit_a_replica):
@@ -101,21 +101,21 @@ def _is_explained(incident: Incident, fault: Fault, strike: Strike | None) -> bo
     return strike.began <= ended and incident.at <= _felt_until(incident, fault, strike) + SETTLING_SECONDS
 
 
-def _felt_until(failure: Incident, fault: Fault, strike: Strike) -> float:
-    """Healing ends a fault, but for what it has left in a connection or in a Service."""
+def _felt_until(failure: Incident, fault: Fault, strike: Injection) -> float:
+    """When clients stop noticing the fault: at healing, or later through stale connections and endpoints."""
     ends = [strike.healed]
     if fault.kind in _LOSES_PACKETS and failure.protocol != Protocol.ONE_SHOT and not failure.cause.startswith("HTTP"):
-        # TCP doubles its pauses, so a connection can stay silent for as long again as it has been.
+        # TCP doubles its pauses, so a connection can stay stalled for as long again as it has been.
         ends.append(min(2 * strike.healed - strike.began, strike.healed + _MOST_SILENCE_SECONDS))
-    if fault.kind in (Harm.POWER_LOSS, Harm.PARTITION) and failure.route == "service":
+    if fault.kind in (FaultKind.POWER_LOSS, FaultKind.PARTITION) and failure.route == "service":
         ends.append(strike.began + _STALE_ENDPOINT_SECONDS)
-    if fault.kind == Harm.POWER_LOSS and failure.route == POD_ROUTE:
+    if fault.kind == FaultKind.POWER_LOSS and failure.route == POD_ROUTE:
         ends.append(strike.healed + _STALE_POD_SECONDS)
     return max(ends)
 
 
 def command_problems(
-    runs: Sequence[Run], fault: Fault, strike: Strike | None, expected_exit_code: int
+    runs: Sequence[Run], fault: Fault, strike: Injection | None, expected_exit_code: int
 ) -> Iterator[str]:
     for run in runs:
         if run.has_traceback:
@@ -130,7 +130,7 @@ def command_problems(
             yield f"`{later.command}` failed, although only an earlier run was harmed ({later.log})."
 
 
-def client_problems(report: Report, fault: Fault, strike: Strike | None) -> Iterator[str]:
+def client_problems(report: Report, fault: Fault, strike: Injection | None) -> Iterator[str]:
     outages = sum(each.kind == "outage" and not _is_explained(each, fault, strike) for each in report.incidents)
     for count, what in (
         (report.lost, "Lost writes"),

@@ -1,4 +1,4 @@
-"""What Keelwright asks of whoever supplies its machines."""
+"""The interfaces of a machine provider and of a cloud."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -8,13 +8,13 @@ from keelwright.model.access import Access
 from keelwright.model.spec.cluster import Host, Provider
 from keelwright.model.state.cloud_inventory import CloudInventory, CloudResource
 
-# Whom a cloud's machines know, and where they keep that user's keys.
+# The login user of a cloud's machines, and the file with that user's keys.
 CLOUD_USER = "keelwright"
 AUTHORIZED_KEYS = f"/home/{CLOUD_USER}/.ssh/authorized_keys"
 
 
 class NoAccess(StrEnum):
-    """Why a provider knows that logging in is pointless."""
+    """Why a machine cannot be logged in to."""
 
     ABSENT = "the machine does not exist"
     DETACHED = "the machine does not exist, but its state disk does"
@@ -52,14 +52,14 @@ class Cloud(Protocol):
         """Returns once the cloud shows the result."""
 
     async def withdraw(self, name: str) -> bool:
-        """Take a master out of the balancer, once another serves. False: it is not in it, or is alone."""
+        """Take a control-plane node out of the balancer once another is healthy. False if it is absent or alone."""
 
     async def clear(self, *, keep_disks: bool) -> None:
         """Delete all that carries the cluster's labels."""
 
 
 def build_name(image: str, machine_type: str, *, has_external_address: bool) -> str:
-    """All of a cloud's machine that only a replacement can change."""
+    """The properties of a cloud machine that only a replacement can change."""
     return f"{image} on {machine_type}" + " with an external address" * has_external_address
 
 

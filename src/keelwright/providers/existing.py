@@ -24,4 +24,4 @@ class ExistingMachines:
         raise InputError(f"{host.name}: the ssh provider makes no machines.", "Install the host yourself.")
 
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
-        """The machine is its owner's."""
+        """Keelwright did not create the machine, and leaves it alone."""

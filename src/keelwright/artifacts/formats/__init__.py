@@ -1,1 +1,1 @@
-"""The file formats that artifacts come in and travel in."""
+"""The file formats of downloads and of cached archives."""

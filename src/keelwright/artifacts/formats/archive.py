@@ -1,4 +1,4 @@
-"""The form in which an artifact travels: a tar file, compressed with zstd."""
+"""The format in which artifacts are cached and uploaded: a tar file, compressed with zstd."""
 
 import shutil
 import sys
@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keelwright.artifacts.files import replacing
 from keelwright.artifacts.formats.elf import Needs
 from keelwright.artifacts.formats.tar import CHUNK, TarWriter
+from keelwright.files import open_atomically
 from keelwright.model.catalog.artifacts import Artifact, contents_of
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 # Level 6 makes Kubernetes 7% smaller and takes almost three times as long.
 _LEVEL = 3
@@ -42,7 +42,7 @@ def pack(artifact: Artifact, files: Mapping[str, Path], target: Path) -> None:
         parameter.nb_workers: min(_WORKERS, most_workers),
     }
     with (
-        replacing(target) as out,
+        open_atomically(target, 0o644) as out,
         zstd.ZstdFile(out, "w", options=options) as compressed,
         TarWriter(compressed) as tar,
     ):
@@ -52,10 +52,11 @@ def pack(artifact: Artifact, files: Mapping[str, Path], target: Path) -> None:
 
 def unpack(archive: Archive, into: Path) -> None:
     """Files are renamed into place, so one that is running at the moment can be replaced."""
+    into.mkdir(parents=True, exist_ok=True)
     with zstd.ZstdFile(archive.path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         for entry in tar:
             if entry.name in contents_of(archive.artifact) and (content := tar.extractfile(entry)):
-                with replacing(into / entry.name, _mode_of(entry.name)) as out:
+                with open_atomically(into / entry.name, _mode_of(entry.name)) as out:
                     shutil.copyfileobj(content, out, CHUNK)
 
 

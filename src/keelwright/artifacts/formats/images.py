@@ -1,4 +1,4 @@
-"""What is in the images that are made of programs. Each builder returns an archive inside `folder`."""
+"""The images that Keelwright builds from binaries. Each builder returns an archive inside `folder`."""
 
 import mmap
 import re
@@ -9,9 +9,6 @@ from keelwright.artifacts.formats.oci import Image, write_archive
 from keelwright.artifacts.formats.tar import TarWriter
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model.catalog.artifacts import IMAGE_BINARIES, PAUSE_IMAGE, PROBE_IMAGE, coredns_image
-
-_PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
-_GROUP = b"root:x:0:\nnogroup:x:65534:\n"
 
 # The first process of a pod gets only the signals that it handles, and a host that shuts down waits 90 s for one that
 # ignores SIGTERM. `wait` also reaps the orphans of a pod that shares its process namespace.
@@ -26,9 +23,7 @@ def build_base_images(busybox: Path, arch: str, folder: Path) -> Path:
     with layer.open("wb") as out, TarWriter(out) as tar:
         for name in ("bin", "etc", "root", "usr", "var"):
             tar.add_folder(name)
-        tar.add_folder("tmp", 0o1777)
-        tar.add_bytes("etc/passwd", _PASSWD)
-        tar.add_bytes("etc/group", _GROUP)
+        _add_system_files(tar)
         tar.add_link("usr/bin", "../bin")
         tar.add_file("bin/busybox", busybox, 0o755)
         for applet in _applets_of(busybox):
@@ -37,22 +32,18 @@ def build_base_images(busybox: Path, arch: str, folder: Path) -> Path:
         Image(PAUSE_IMAGE, layer, entrypoint=("/bin/sh", "-c", _PAUSE), user="65535:65535"),
         Image(PROBE_IMAGE, layer, command=("sh",)),
     ]
-    target = folder / "base-images.tar"
-    write_archive(images, arch, target)
-    return target
+    return write_archive(images, arch, folder / "base-images.tar")
 
 
 def build_coredns_image(coredns: Path, version: str, arch: str, folder: Path) -> Path:
     layer = folder / "coredns-layer.tar"
     with layer.open("wb") as out, TarWriter(out) as tar:
         tar.add_file("coredns", coredns, 0o755)
-    target = folder / "coredns-image.tar"
-    write_archive([Image(coredns_image(version), layer, entrypoint=("/coredns",))], arch, target)
-    return target
+    return write_archive([Image(coredns_image(version), layer, entrypoint=("/coredns",))], arch, folder / "coredns.tar")
 
 
 def build_component_image(name: str, binary: Path, libc: Path | None, arch: str, folder: Path) -> Path:
-    """`libc` is the root of Debian's libc6, for a program that is not static."""
+    """`libc` is the root of Debian's libc6, for a binary that is not static."""
     place = f"{IMAGE_BINARIES}/{binary.name}"
     files = {place: binary} | (_libraries_of(binary, libc) if libc else {})
     layer = folder / "component-layer.tar"
@@ -60,18 +51,20 @@ def build_component_image(name: str, binary: Path, libc: Path | None, arch: str,
         for parent in sorted({str(each)[1:] for path in files for each in PurePosixPath(path).parents[:-1]}):
             tar.add_folder(parent)
         tar.add_folder("etc")
-        tar.add_folder("tmp", 0o1777)
-        tar.add_bytes("etc/passwd", _PASSWD)
-        tar.add_bytes("etc/group", _GROUP)
+        _add_system_files(tar)
         for path, source in sorted(files.items()):
             tar.add_file(path[1:], source, 0o755)
-    target = folder / "component-image.tar"
-    write_archive([Image(name, layer, command=(place,))], arch, target)
-    return target
+    return write_archive([Image(name, layer, command=(place,))], arch, folder / "component-image.tar")
+
+
+def _add_system_files(tar: TarWriter) -> None:
+    tar.add_folder("tmp", 0o1777)
+    tar.add_bytes("etc/passwd", b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n")
+    tar.add_bytes("etc/group", b"root:x:0:\nnogroup:x:65534:\n")
 
 
 def _libraries_of(binary: Path, libc: Path) -> dict[str, Path]:
-    """The loader and the libraries, by their places in an image."""
+    """The loader and the libraries, by their paths in an image."""
     elf = read_binary(binary)
     if not (elf and elf.interpreter):
         return {}

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.artifacts.files import sha256_of
 from keelwright.artifacts.formats.tar import TarWriter
+from keelwright.files import sha256_of
 
 _MEDIA_TYPE = "application/vnd.oci.image."
 MANIFEST = f"{_MEDIA_TYPE}manifest.v1+json"
@@ -28,21 +28,22 @@ class Image:
 
 @dataclass(frozen=True)
 class PulledImage:
-    """As the registry sent it, so that it keeps its digest. The blobs are by their SHA-256."""
+    """As the registry sent it, so that it keeps its digest. The blobs are keyed by SHA-256."""
 
     media_type: str
     manifest: bytes
     blobs: Mapping[str, Path]
 
 
-def write_archive(images: Sequence[Image], arch: str, target: Path) -> None:
+def write_archive(images: Sequence[Image], arch: str, target: Path) -> Path:
     with _layout(target, arch) as layout:
         for image in images:
             layout.name(image.name, _add_image(layout, image, arch))
+    return target
 
 
 def write_pulled(images: Mapping[str, PulledImage], arch: str, target: Path) -> None:
-    """`images` are by the names that they are to have."""
+    """`images` are keyed by the names that they get on a node."""
     with _layout(target, arch) as layout:
         for name, image in images.items():
             for digest, blob in image.blobs.items():

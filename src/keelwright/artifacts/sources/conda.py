@@ -1,4 +1,4 @@
-"""Programs from conda-forge, through whichever conda client the workstation has."""
+"""Binaries from conda-forge, through whichever conda client the workstation has."""
 
 import json
 import os
@@ -17,18 +17,15 @@ class CondaForge:
     """Everything that the client writes stays below `scratch`."""
 
     def __init__(self, arch: str, scratch: Path) -> None:
-        self._client = find_binary(
-            _CLIENTS,
-            "Fetching from conda-forge",
-            "Install micromamba, which is a single file, and run again.",
-        )
+        remedy = "Install micromamba, which is a single file, and run again."
+        self._client = find_binary(_CLIENTS, "Fetching from conda-forge", remedy)
         self._scratch = scratch
         self._env = _environment(arch, scratch)
 
     async def install(self, packages: Sequence[str], version: str) -> Path:
-        """Returns the folder with the packages' programs."""
+        """Returns the folder with the packages' binaries."""
         prefix = self._scratch / "prefix"
-        # The packages depend on libgcc, but their programs are written in Go and do not load it.
+        # The packages depend on libgcc, but their binaries are written in Go and do not load it.
         specs = [f"{package}=={version}" for package in packages]
         await self._run("create", "--yes", "--no-deps", "--prefix", str(prefix), *_ONLY_CONDA_FORGE, *specs)
         return prefix / "bin"
@@ -44,13 +41,8 @@ class CondaForge:
             return None
 
     async def _run(self, *arguments: str) -> str:
-        return await run(
-            self._client,
-            *arguments,
-            scratch=self._scratch,
-            env=self._env,
-            remedy="Check that the conda client can reach conda-forge, and run again.",
-        )
+        remedy = "Check that the conda client can reach conda-forge, and run again."
+        return await run(self._client, *arguments, scratch=self._scratch, env=self._env, remedy=remedy)
 
 
 def _environment(arch: str, scratch: Path) -> dict[str, str]:
@@ -63,7 +55,7 @@ def _environment(arch: str, scratch: Path) -> dict[str, str]:
         "MAMBA_ROOT_PREFIX": str(scratch / "root"),
         "CONDA_PKGS_DIRS": str(scratch / "root" / "pkgs"),
         "CONDA_SUBDIR": PLATFORMS[arch],
-        # The programs will run on the hosts, so the workstation's own libc must not decide.
+        # The binaries will run on the hosts, so the workstation's own libc must not decide.
         "CONDA_OVERRIDE_GLIBC": "2.38",
     }
     # The user's mirror, proxy and login still apply.

@@ -1,4 +1,4 @@
-"""Which digest a download is held to: the cluster file's, else the known one, else the one published beside it."""
+"""The expected digest of a download: the cluster file's, else a known one, else the published one."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _DAMAGED = "The server, or a proxy on the way, has a damaged or altered copy. Ha
 
 
 class Expected(NamedTuple):
-    """`origin` follows "according to" in a message, and `remedy` is the way out if a download differs."""
+    """`origin` follows "according to" in the error for a mismatch, and `remedy` is that error's remedy."""
 
     sha256: str
     origin: str
@@ -28,7 +28,7 @@ class Expected(NamedTuple):
 
 
 def expected_of(address: str, named: Mapping[str, str]) -> Expected | None:
-    """`named` is the cluster file's `artifacts.digests`. None leaves it to the server."""
+    """`named` is the cluster file's `artifacts.digests`. None means that the server's checksum decides."""
     if digest := named.get(address):
         remedy = f"Correct the entry for {address} if it is wrong. Otherwise have the server's copy replaced."
         return Expected(digest, "`artifacts.digests` in the cluster file", remedy)
@@ -42,7 +42,7 @@ def expected_of(address: str, named: Mapping[str, str]) -> Expected | None:
 
 
 def near_miss(address: str, named: Mapping[str, str]) -> str | None:
-    """A mistyped version is a sound address, and shows only when the one that was meant is asked for."""
+    """A note for a likely typo: a digest for the wrong version shows only when the right one is needed."""
     if address in named or not (others := sorted(each for each in named if are_variants(each, address))):
         return None
     return f"`artifacts.digests` names {', '.join(others)}, but not {address}, which is the one that is needed"
@@ -59,11 +59,7 @@ def unverifiable(addresses: list[str]) -> RefusedError:
 
 
 def published_digest(checksums: bytes, file: str) -> str | None:
-    """From a bare digest, or from the lines of `sha256sum`, which may stand inside a PGP signature."""
-    text = checksums.decode("utf-16" if checksums[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    found = {each[0] for each in [re.fullmatch("[0-9a-fA-F]{64}", text.strip())] if each}
-    for line in text.splitlines():
-        if (entry := re.fullmatch(r"([0-9a-fA-F]{64})\s+\*?(\S*/)?(\S+)", line.strip())) and entry[3] == file:
-            found.add(entry[1])
-    digests = {each.lower() for each in found}
+    """The one digest that stands alone on a line, or in front of `file` as `sha256sum` writes it."""
+    line = rf"^[ \t]*([0-9a-fA-F]{{64}})(?:[ \t]+\*?(?:\S*/)?{re.escape(file)})?[ \t\r]*$"
+    digests = {each.lower() for each in re.findall(line, checksums.decode("utf-8-sig", "replace"), re.MULTILINE)}
     return digests.pop() if len(digests) == 1 else None

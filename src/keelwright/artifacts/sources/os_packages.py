@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.artifacts.files import replacing, sha256_of
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.debian import Debian
 from keelwright.artifacts.sources.package_clients import run
 from keelwright.artifacts.tasks import in_thread
+from keelwright.files import sha256_of, write_atomically
 from keelwright.model.catalog.os_packages import BUNDLED_DISTRIBUTIONS, HOST_NEEDS, packages_for
 
 LISTING = "Packages"
@@ -39,7 +39,7 @@ def file_of(package: str) -> str:
 
 
 async def fetch_repository(cache: Path, distribution: str, arch: str, report: Callable[[str], None]) -> Path:
-    """The folder with `Packages` and the files that it lists. It is fetched once, and then stays as it is."""
+    """The folder with `Packages` and the files that it lists. It is fetched once and never updated."""
     wanted = packages_for(HOST_NEEDS, "apt")
     key = f"{distribution}_{arch}_{hashlib.sha256(' '.join(wanted).encode()).hexdigest()[:12]}"
     folder, title = cache / "os-packages/v1" / key, f"the packages of {distribution} for {arch}"
@@ -67,8 +67,7 @@ async def make_repository(downloads: Path, folder: Path) -> None:
         control = await run("dpkg-deb", "--field", path, scratch=downloads)
         kept = path.rename(folder / file_of(listed_in(control)[0].name))
         stanzas.append(f"{control}\nFilename: {kept.name}\nSize: {kept.stat().st_size}\nSHA256: {sha256_of(kept)}\n")
-    with replacing(folder / LISTING) as out:
-        out.write("\n".join(sorted(stanzas)).encode())
+    write_atomically(folder / LISTING, "\n".join(sorted(stanzas)).encode(), 0o644)
 
 
 def _is_intact(folder: Path) -> bool:

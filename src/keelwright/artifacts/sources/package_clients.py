@@ -62,6 +62,6 @@ async def run(*argv: str | Path, scratch: Path, env: Mapping[str, str] | None = 
         errors.seek(0)
         output, stderr = (each.read().decode(errors="replace").strip() for each in (out, errors))
     if program.returncode:
-        last_words = "".join(f"\n  {line}" for line in (stderr or output).splitlines()[-_QUOTED_LINES:])
-        raise ProgramError(f"{Path(argv[0]).name} exited with {program.returncode}:{last_words}", remedy)
+        tail = "".join(f"\n  {line}" for line in (stderr or output).splitlines()[-_QUOTED_LINES:])
+        raise ProgramError(f"{Path(argv[0]).name} exited with {program.returncode}:{tail}", remedy)
     return output

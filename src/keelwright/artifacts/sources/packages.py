@@ -14,21 +14,14 @@ from keelwright.artifacts.sources.package_clients import ProgramError
 from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in, revised
+from keelwright.model.catalog.origins import KUBERNETES
 from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
 from keelwright.model.catalog.versions import KUBERNETES_SERIES, Version
 
-_KUBERNETES = (
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
-    "kubelet",
-    "kube-proxy",
-    "kubectl",
-)
 _KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
-_KNOWN_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.stepping_stone.get("packages"))]
-# What comes from one package of conda-forge, in any version that it has: a title, the package and its program.
-_SINGLES = {
+_KNOWN_KUBERNETES = [each for row in KUBERNETES_SERIES.values() if (each := row.stepping_stone.get("packages"))]
+# What comes from one package of conda-forge, in any version that it has: a title, the package and its binary.
+_CONDA_PACKAGES = {
     "coredns-image": ("CoreDNS", "coredns", "coredns"),
     "helm": ("Helm", "kubernetes-helm", "helm"),
     # Debian's is the default. It is years older than upstream's, and speaks to S3 through another library.
@@ -84,15 +77,15 @@ class PackagesSource:
 
     def batch_of(self, artifact: Artifact, arch: str) -> Batch:
         require_known_architecture(self.name, arch)
-        if artifact.name in _KUBERNETES:
+        if artifact.name in KUBERNETES:
             if not _is_supported_kubernetes(artifact.version):
                 raise _no_such_version(artifact, f"releases of Kubernetes such as {', '.join(_KNOWN_KUBERNETES)}")
-            release = tuple(Artifact(name, artifact.version) for name in _KUBERNETES)
+            release = tuple(Artifact(name, artifact.version) for name in KUBERNETES)
             return Batch(f"Kubernetes {artifact.version} from conda-forge", release, arch)
-        if artifact.name in _SINGLES and artifact not in _FROM_DEBIAN:
+        if artifact.name in _CONDA_PACKAGES and artifact not in _FROM_DEBIAN:
             if not _RELEASE.fullmatch(artifact.version):
                 raise _no_such_version(artifact, "the releases that conda-forge has")
-            return Batch(f"{_SINGLES[artifact.name][0]} {artifact.version} from conda-forge", (artifact,), arch)
+            return Batch(f"{_CONDA_PACKAGES[artifact.name][0]} {artifact.version} from conda-forge", (artifact,), arch)
         if component := COMPONENT_IMAGES.get(artifact.name):
             binary = Artifact(component, artifact.version)
             self.batch_of(binary, arch)
@@ -105,7 +98,7 @@ class PackagesSource:
     async def fetch(self, batch: Batch, scratch: Path) -> Fetched:
         if debian := _FROM_DEBIAN.get(batch.artifacts[0]):
             return await _fetch_from_debian(debian.release, batch, scratch)
-        if batch.artifacts[0].name in _SINGLES:
+        if batch.artifacts[0].name in _CONDA_PACKAGES:
             return await _fetch_single(batch, scratch)
         if batch.made_of:
             return await _make_image(batch, scratch)
@@ -119,7 +112,7 @@ async def _fetch_kubernetes(batch: Batch, scratch: Path) -> Fetched:
 
 async def _fetch_single(batch: Batch, scratch: Path) -> Fetched:
     (artifact,) = batch.artifacts
-    title, package, binary = _SINGLES[artifact.name]
+    title, package, binary = _CONDA_PACKAGES[artifact.name]
     files = _locate([binary], [await _install(title, [package], batch, scratch, _RELEASE.fullmatch)])
     if artifact.name == "coredns-image":
         image = await in_thread(build_coredns_image, files[binary], artifact.version, batch.arch, scratch)
@@ -136,7 +129,7 @@ async def _install(
         return await conda.install(packages, version)
     except ProgramError as failure:
         offered = await conda.versions_of(packages[0])
-        # An empty list is also what a client says that cannot reach the channel.
+        # A client that cannot reach the channel also returns an empty list.
         if not offered or version in offered:
             raise _not_fetched(batch.title, batch.arch, failure) from failure
         usable = sorted(filter(is_usable, offered), key=Version.parse)
@@ -176,7 +169,7 @@ async def _fetch_from_debian(release: int, batch: Batch, scratch: Path) -> Fetch
 def _locate(binaries: Iterable[str], folders: Sequence[Path]) -> dict[str, Path]:
     found = {}
     for name in binaries:
-        # An absolute link would lead to the workstation's own copy of the program.
+        # An absolute link would lead to the workstation's own copy of the binary.
         paths = [path for folder in folders if (path := folder / name).is_file() and not path.is_symlink()]
         if not paths:
             raise KeelwrightError(f"The packages that were fetched lack {name}.", code=Code.FETCH_FAILED)

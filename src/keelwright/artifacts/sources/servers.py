@@ -12,7 +12,7 @@ from keelwright.model.spec.syntax.company import ANY_REGISTRY
 
 @dataclass(frozen=True)
 class Route:
-    """`query` follows every URL below `url`."""
+    """`query` is appended to every URL below `url`."""
 
     url: str
     access: Access
@@ -56,8 +56,8 @@ class Routes:
         return routes
 
     def _access(self, server: Mirror | Registry | None) -> Access:
-        authorities = "\n".join(filter(None, (*self.trust, server.ca if server else None)))
+        cas = "\n".join(filter(None, (*self.trust, server.ca if server else None)))
         login = (server.username, server.password) if server and server.username and server.password else None
         if isinstance(server, Registry):
-            return Access(authorities, login, server.cert, server.key)
-        return Access(authorities, login)
+            return Access(cas, login, server.cert, server.key)
+        return Access(cas, login)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from keelwright.drill.child import Children
-from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, Harm
+from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, FaultKind
 from keelwright.drill.report.step_log import Step
-from keelwright.drill.verdict import Strike
+from keelwright.drill.verdict import Injection
 from keelwright.errors import KeelwrightError
 from keelwright.model.reports.events import Emit, Note
 from keelwright.providers.lab import faults
@@ -20,8 +20,8 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.02
 
 
-def chances(fault: Fault, steps: Sequence[Step], *, verifies_midway: bool = False) -> list[Step]:
-    """The started steps at which the fault may come: its own and later ones, and in any case the closing `verify`."""
+def eligible_steps(fault: Fault, steps: Sequence[Step], *, verifies_midway: bool = False) -> list[Step]:
+    """The started steps during which the fault may be injected: its own, later ones, and the final `verify`."""
     counted, found = 0, []
     for step in steps:
         counts = fault.step_host in (None, step.host)
@@ -42,11 +42,11 @@ class FaultInjector:
 
     async def strike(
         self, fault: Fault, process: Process, children: Children, *, verifies_midway: bool
-    ) -> Strike | None:
+    ) -> Injection | None:
         """Returns when the fault is over. What cannot be done at one step is tried at the next."""
         tried = 0
         while process.returncode is None:
-            due = chances(fault, children.steps.read(), verifies_midway=verifies_midway)
+            due = eligible_steps(fault, children.steps.read(), verifies_midway=verifies_midway)
             if len(due) == tried:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
@@ -54,50 +54,50 @@ class FaultInjector:
             await asyncio.sleep(fault.delay)
             began, during = children.now(), children.steps.read()[-1].title
             if process.returncode is None and await self._inject(fault, process):
-                # A command that has failed since was there to meet it.
+                # A command that has failed by now was still running when the fault came.
                 landed = process.returncode in (None, -9, 1, 3)
                 self._emit(Note(f"  {fault.title}, during `{during}`"))
                 if fault.kind not in AGAINST_KEELWRIGHT:
                     await asyncio.sleep(fault.seconds)
                     await self.heal()
-                return Strike(began, children.now(), during, landed)
+                return Injection(began, children.now(), during, landed)
         return None
 
     async def _inject(self, fault: Fault, process: Process) -> bool:
-        if fault.kind == Harm.SIGKILL:
+        if fault.kind == FaultKind.SIGKILL:
             with suppress(ProcessLookupError):
                 process.kill()
             return await process.wait() == -9
         names = [fault.host] if fault.host else [machine.name for machine in self._lab.machines()]
-        return await self._do(lambda: sum(self._harm(name, fault, process.pid) for name in names) > 0)
+        return await self._do(lambda: sum(self._inject_into(name, fault, process.pid) for name in names) > 0)
 
-    def _harm(self, name: str, fault: Fault, client: int) -> bool:
+    def _inject_into(self, name: str, fault: Fault, client: int) -> bool:
         machine = self._lab.machine(name)
-        if fault.kind == Harm.DROPPED_SSH:
+        if fault.kind == FaultKind.DROPPED_SSH:
             # The host may be going down, and its namespace with it.
             with suppress(KeelwrightError, FileNotFoundError):
                 return faults.drop_ssh(machine, client)
             return False
-        with self._lab.tending(name):
+        with self._lab.machine_lock(name):
             if not (machine.has_booted and machine.init_process()):
                 return False
             match fault.kind:
-                case Harm.POWER_LOSS:
+                case FaultKind.POWER_LOSS:
                     faults.cut_power(machine)
-                case Harm.PARTITION:
+                case FaultKind.PARTITION:
                     machine.set_isolated(True)
-                case Harm.PACKET_LOSS:
+                case FaultKind.PACKET_LOSS:
                     faults.lose_packets(machine, fault.percent or 0)
-                case Harm.FULL_DISK:
+                case FaultKind.FULL_DISK:
                     return faults.fill_disk(machine)
-                case Harm.DAMAGED_DATABASE:
+                case FaultKind.DAMAGED_DATABASE:
                     return faults.damage_database(machine)
-                case Harm.DAMAGED_WAL:
+                case FaultKind.DAMAGED_WAL:
                     return faults.damage_wal(machine)
                 case _:
                     return faults.pause(machine, fault.program or "")
             return True
 
     async def _do(self, work: Callable[[], T]) -> T:
-        """Off the event loop, which carries the witness's traffic. Once asked for, it is done."""
+        """Run `work` off the event loop, which carries the witness's traffic. Cancelling does not stop it."""
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))

@@ -10,11 +10,11 @@ from itertools import count
 from random import Random
 
 from keelwright.drill.layout import Layout, Member
-from keelwright.drill.operations import CONTROL_PLANE, ETCD, KINDS, WORKER, Kind, Operation, ReconcilePlan
+from keelwright.drill.operations import CONTROL_PLANE, ETCD, KINDS, WORKER, Kind, Operation, Scenario
 from keelwright.errors import InputError
 
 
-class Harm(StrEnum):
+class FaultKind(StrEnum):
     POWER_LOSS = "power-loss"
     PARTITION = "partition"
     PACKET_LOSS = "packet-loss"
@@ -26,21 +26,21 @@ class Harm(StrEnum):
     DAMAGED_WAL = "damaged-wal"
 
 
-# They are over at once, and touch nothing that serves clients.
-AGAINST_KEELWRIGHT = (Harm.DROPPED_SSH, Harm.SIGKILL)
+# These are instantaneous, and touch nothing that serves clients.
+AGAINST_KEELWRIGHT = (FaultKind.DROPPED_SSH, FaultKind.SIGKILL)
 # Healing does not undo them. `apply` has to rebuild the member.
-DAMAGE = (Harm.DAMAGED_DATABASE, Harm.DAMAGED_WAL)
+DAMAGE = (FaultKind.DAMAGED_DATABASE, FaultKind.DAMAGED_WAL)
 _SERVING = {ETCD: ("etcd",), CONTROL_PLANE: ("kube-apiserver", "haproxy", "keepalived")}
 _OTHERS = {CONTROL_PLANE: ("kube-controller-manager", "kube-scheduler", "kubelet"), WORKER: ("kubelet", "containerd")}
-# On both sides of the 16 s after which SSH gives a silent host up.
+# Durations below and above the 16 s after which SSH considers a host unreachable.
 _SECONDS = (2, 4, 6, 10, 14, 20)
 _DELAYS = (0, 0, 0.1, 0.3, 1)
 
 
 @dataclass(frozen=True)
 class Fault:
-    kind: Harm
-    # None: Keelwright itself, or its connections to all hosts.
+    kind: FaultKind
+    # None means Keelwright itself, or its connections to all hosts.
     host: str | None
     # It comes `delay` seconds after this step starts, counted from 1, and only among those of `step_host` if set.
     step: int
@@ -55,15 +55,15 @@ class Fault:
     @property
     def title(self) -> str:
         return {
-            Harm.POWER_LOSS: f"{self.host} loses power",
-            Harm.PARTITION: f"{self.host} is cut off",
-            Harm.PACKET_LOSS: f"{self.host} loses {self.percent}% of its packets",
-            Harm.FULL_DISK: f"{self.host}'s state disk is full",
-            Harm.PAUSE: f"{self.host}'s {self.program} is paused",
-            Harm.DROPPED_SSH: f"SSH to {self.host or 'all hosts'} drops",
-            Harm.SIGKILL: "Keelwright is killed",
-            Harm.DAMAGED_DATABASE: f"{self.host}'s etcd database is damaged",
-            Harm.DAMAGED_WAL: f"{self.host}'s etcd write-ahead log is damaged",
+            FaultKind.POWER_LOSS: f"{self.host} loses power",
+            FaultKind.PARTITION: f"{self.host} is cut off",
+            FaultKind.PACKET_LOSS: f"{self.host} loses {self.percent}% of its packets",
+            FaultKind.FULL_DISK: f"{self.host}'s state disk is full",
+            FaultKind.PAUSE: f"{self.host}'s {self.program} is paused",
+            FaultKind.DROPPED_SSH: f"SSH to {self.host or 'all hosts'} drops",
+            FaultKind.SIGKILL: "Keelwright is killed",
+            FaultKind.DAMAGED_DATABASE: f"{self.host}'s etcd database is damaged",
+            FaultKind.DAMAGED_WAL: f"{self.host}'s etcd write-ahead log is damaged",
         }[self.kind] + (f" for {self.seconds} s" if self.seconds else "")
 
 
@@ -78,21 +78,27 @@ class Round:
 
 
 def schedule(
-    first: Layout, seed: int, rounds: int, kinds: Collection[str] = tuple(KINDS), harms: Collection[Harm] = tuple(Harm)
+    first: Layout,
+    seed: int,
+    rounds: int,
+    kinds: Collection[str] = tuple(KINDS),
+    fault_kinds: Collection[FaultKind] = tuple(FaultKind),
 ) -> list[Round]:
-    """A shorter one is the start of a longer one. It has a round more if the last would leave a rotation open."""
+    """A seed's shorter schedule is a prefix of its longer ones. A round is added to finish an open rotation."""
     random = Random(seed)
-    dealt_harms = (harm for _ in count() for harm in random.sample(sorted(set(harms)), len(set(harms))))
+    dealt = (
+        fault_kind for _ in count() for fault_kind in random.sample(sorted(set(fault_kinds)), len(set(fault_kinds)))
+    )
     planned: list[Round] = []
     before = first
-    for name, operation in _operations(ReconcilePlan(first, random), kinds):
-        fault = _fault(random, next(dealt_harms), KINDS[name], operation, before)
+    for name, operation in _operations(Scenario(first, random), kinds):
+        fault = _fault(random, next(dealt), KINDS[name], operation, before)
         nodes = [host for host in _staying(before, operation) if host.is_node]
         spared = (host for host in nodes if host.name not in (operation.empties, fault.host))
         vantage = min(spared, key=lambda host: (host.roles != {WORKER}, host.name))
         planned.append(Round(len(planned) + 1, name, operation, fault, vantage.name))
         before = operation.layout
-        if len(planned) >= rounds and not operation.sequel:
+        if len(planned) >= rounds and not operation.follow_up:
             return planned
     raise InputError(
         f"--operations: none of {', '.join(kinds)} can be done in round {len(planned) + 1}.",
@@ -101,26 +107,26 @@ def schedule(
     )
 
 
-def _operations(course: ReconcilePlan, kinds: Collection[str]) -> Iterator[tuple[str, Operation]]:
+def _operations(scenario: Scenario, kinds: Collection[str]) -> Iterator[tuple[str, Operation]]:
     """A card that cannot be played waits on top of the deck. It ends when a whole deck has none that can."""
     deck: list[str] = []
     while True:
-        if not (played := _play(deck, course)):
+        if not (played := _play(deck, scenario)):
             deck = [name for name, kind in KINDS.items() if name in kinds for _ in range(kind.cards)]
-            course.random.shuffle(deck)
-            if not (played := _play(deck, course)):
+            scenario.random.shuffle(deck)
+            if not (played := _play(deck, scenario)):
                 return
         name, operation = played
-        course.previous = course.layout if name.endswith("-flag") else None
-        course.layout = operation.layout
+        scenario.previous = scenario.layout if name.endswith("-flag") else None
+        scenario.layout = operation.layout
         yield played
-        if operation.sequel:
-            yield name, operation.sequel
+        if operation.follow_up:
+            yield name, operation.follow_up
 
 
-def _play(deck: list[str], course: ReconcilePlan) -> tuple[str, Operation] | None:
+def _play(deck: list[str], scenario: Scenario) -> tuple[str, Operation] | None:
     for name in deck:
-        if operation := KINDS[name].make(course):
+        if operation := KINDS[name].make(scenario):
             deck.remove(name)
             return name, operation
     return None
@@ -131,18 +137,18 @@ def _staying(before: Layout, operation: Operation) -> list[Member]:
     return [host for host in operation.layout.hosts if host.name in names]
 
 
-def _fault(random: Random, harm: Harm, kind: Kind, operation: Operation, before: Layout) -> Fault:
+def _fault(random: Random, fault_kind: FaultKind, kind: Kind, operation: Operation, before: Layout) -> Fault:
     # A host whose roles change counts with the old and the new.
     roles = {host.name: host.roles for host in before.hosts}
     roles |= {host.name: host.roles | roles.get(host.name, host.roles) for host in operation.layout.hosts}
     involved_members = set(operation.involved) & {host.name for host in operation.layout.having(ETCD)}
-    is_aimed = bool(involved_members if harm in DAMAGE else operation.involved) and random.random() < 2 / 3
+    is_aimed = bool(involved_members if fault_kind in DAMAGE else operation.involved) and random.random() < 2 / 3
     targets: Sequence[str] = operation.involved if is_aimed else [host.name for host in _staying(before, operation)]
-    is_lasting = harm not in AGAINST_KEELWRIGHT
-    if harm in DAMAGE:
+    is_lasting = fault_kind not in AGAINST_KEELWRIGHT
+    if fault_kind in DAMAGE:
         members = [host.name for host in operation.layout.having(ETCD)]
         targets = [name for name in targets if name in members] or members
-    # Beside a member that the operation has stopped, a second one would be the quorum.
+    # While the operation has one etcd member stopped, a fault on a second would cost the quorum.
     if is_lasting and operation.empties and ETCD in roles[operation.empties]:
         targets = [name for name in targets if name == operation.empties or ETCD not in roles[name]]
     host = random.choice(targets)
@@ -150,12 +156,12 @@ def _fault(random: Random, harm: Harm, kind: Kind, operation: Operation, before:
     step = random.randint(1, kind.steps_on_a_host if is_aimed else kind.steps)
     moment = step, host if is_aimed else None, 0 if kind.is_brief else random.choice(_DELAYS)
     if not is_lasting:
-        return Fault(harm, host if harm == Harm.DROPPED_SSH and is_aimed else None, *moment)
-    if harm in DAMAGE:
-        return Fault(harm, host, *moment, excuses_failures=True)
+        return Fault(fault_kind, host if fault_kind == FaultKind.DROPPED_SSH and is_aimed else None, *moment)
+    if fault_kind in DAMAGE:
+        return Fault(fault_kind, host, *moment, excuses_failures=True)
     serving = [program for role in sorted(roles[host]) for program in _SERVING.get(role, ())]
     others = [program for role in sorted(roles[host]) for program in _OTHERS.get(role, ())]
-    program = random.choice(serving * 2 + others) if harm == Harm.PAUSE else None
-    percent = random.choice((5, 15, 30)) if harm == Harm.PACKET_LOSS else None
+    program = random.choice(serving * 2 + others) if fault_kind == FaultKind.PAUSE else None
+    percent = random.choice((5, 15, 30)) if fault_kind == FaultKind.PACKET_LOSS else None
     excuses = program in serving if program else bool(serving)
-    return Fault(harm, host, *moment, random.choice(_SECONDS), program, percent, excuses)
+    return Fault(fault_kind, host, *moment, random.choice(_SECONDS), program, percent, excuses)

@@ -17,7 +17,7 @@ VARIABLE = "KEELWRIGHT_STEP_LOG"
 class Step:
     """Times are seconds since the log's origin."""
 
-    # None: it is about the whole cluster.
+    # None for a step of the whole cluster.
     host: str | None
     activity: str
     began: float
@@ -62,7 +62,7 @@ class StepLog:
         return list(self._steps)
 
     def cut_off(self, at: float) -> None:
-        """The processes are gone, and the steps that they had not ended go no further than this."""
+        """The processes have exited: end their unfinished steps at this time."""
         self.read()
         self._presume_ended(at, but_for=None)
         self._running.clear()

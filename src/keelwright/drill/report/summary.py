@@ -9,9 +9,24 @@ _BURST_SECONDS = 1
 
 
 def figure_rows(report: Report) -> list[tuple[str, ...]]:
-    """The first is the heading."""
+    """The table of figures. The first row is the heading."""
     columns = [_cells(figures) for figures in (report, *report.routes.values())]
     return [("", "all", *report.routes), *((name, *(column[name] for column in columns)) for name in columns[0])]
+
+
+def totals(runs: Sequence[Figures]) -> Iterator[tuple[str, str, bool]]:
+    """The headline figures: each one's name, its value, and whether that is bad."""
+    for name, count, must_be_zero in (
+        ("requests", sum(each.requests for each in runs), False),
+        ("failed", sum(each.failed for each in runs), True),
+        ("deferred", sum(each.deferred for each in runs), False),
+        ("lost writes", sum(each.lost for each in runs), True),
+        ("stale reads", sum(each.stale_reads for each in runs), True),
+        ("missed or reordered events", sum(each.missed_events + each.reordered_events for each in runs), True),
+    ):
+        yield name, f"{count:,}", must_be_zero and count > 0
+    gap = max((each.longest_gap_seconds for each in runs), default=0)
+    yield "longest gap", f"{gap:.2f} s", any(each.outages for each in runs)
 
 
 def remarks(report: Report) -> Iterator[str]:
@@ -33,7 +48,7 @@ def tally(figures: Figures) -> str:
 
 
 def incident_rows(incidents: Sequence[Incident], most: int) -> tuple[list[tuple[str, ...]], int]:
-    """And how many incidents are left out."""
+    """The table of incidents, and how many incidents it leaves out."""
     bursts: list[list[Incident]] = []
     latest: dict[tuple[str, ...], list[Incident]] = {}
     for each in incidents:

@@ -1,9 +1,10 @@
 """The witness's requests that are not part of its traffic."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
+
+import stamina
 
 from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import State, Trouble
@@ -27,20 +28,8 @@ class AdminRequests:
 
     async def run(self, routes: Sequence[Route], call: Call, purpose: str) -> Answer:
         """Through the first of the routes that works."""
-        deadline = time.monotonic() + self._timeout
-        while True:
-            errors = []
-            for route in sorted(routes, key=lambda each: each.name in self._unreachable):
-                try:
-                    return await self._send(route, call)
-                except TimeoutError:
-                    self._unreachable.add(route.name)
-                    errors.append(f"{route.name}: timeout")
-                except NoAnswerError as error:
-                    errors.append(f"{route.name}: {await route.trouble(probe=False) or error}".rstrip("."))
-            if time.monotonic() > deadline:
-                raise UnreachableError(f"The witness cannot {purpose} ({'; '.join(errors)}).")
-            await asyncio.sleep(0.25)
+        retry = stamina.AsyncRetryingCaller(None if self._timeout else 1, self._timeout or None, wait_max=0.25)
+        return await retry(UnreachableError, partial(self._try_each, routes, call, purpose))
 
     async def read_back(self, routes: Sequence[Route], recorder: Recorder) -> tuple[State, ...] | None:
         # The connections from before the traffic may lead to machines that are gone.
@@ -52,7 +41,7 @@ class AdminRequests:
         except MALFORMED as error:
             problem = f"The witness cannot make sense of what it read back ({error!r})."
         recorder.troubles.append(Trouble(recorder.now(), f"{problem} Lost writes are not counted."))
-        # The API has had its time. Cleaning up gets one try.
+        # The timeout has already passed once, so cleaning up gets only one attempt.
         self._timeout = 0
         return None
 
@@ -66,6 +55,18 @@ class AdminRequests:
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
+
+    async def _try_each(self, routes: Sequence[Route], call: Call, purpose: str) -> Answer:
+        errors = []
+        for route in sorted(routes, key=lambda each: each.name in self._unreachable):
+            try:
+                return await self._send(route, call)
+            except TimeoutError:
+                self._unreachable.add(route.name)
+                errors.append(f"{route.name}: timeout")
+            except NoAnswerError as error:
+                errors.append(f"{route.name}: {await route.trouble(probe=False) or error}".rstrip("."))
+        raise UnreachableError(f"The witness cannot {purpose} ({'; '.join(errors)}).")
 
     async def _send(self, route: Route, call: Call) -> Answer:
         client = self._clients.setdefault(route.name, Http1Client(route, self._credentials.http1, keep_alive=True))

@@ -25,7 +25,7 @@ class Command:
         if not shutil.which(words[0]):
             raise InputError(f"{words[0]!r} is not a program that can be run.", "Check its name and PATH.")
         self._words = tuple(words)
-        # Those of the Keelwright commands that it ran, however deep in scripts.
+        # The steps of the Keelwright commands that it ran, also from within scripts.
         self.steps: list[Step] = []
 
     async def __call__(self) -> int:

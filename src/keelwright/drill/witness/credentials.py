@@ -1,14 +1,12 @@
 """TLS contexts from a kubeconfig."""
 
 import base64
-import secrets
 import ssl
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from keelwright import pki
+from keelwright.clients.tls import tls_context
 from keelwright.errors import InputError
 
 
@@ -21,7 +19,7 @@ class Credentials:
 
     @classmethod
     def from_kubeconfig(cls, kubeconfig: Mapping[str, Any]) -> Self:
-        """Its current context must embed the authority, the client certificate and the key, as kubeadm's does."""
+        """Its current context must embed the CA, the client certificate and the key, as kubeadm's does."""
 
         def entry(kind: str, name: str) -> Any:
             return {each["name"]: each[kind] for each in kubeconfig[f"{kind}s"]}[name]
@@ -34,19 +32,12 @@ class Credentials:
             return cls(*(_context(ca, certificate, key, protocol) for protocol in ("http/1.1", "h2")))
         except (KeyError, TypeError, ValueError, ssl.SSLError) as error:
             raise InputError(
-                "The kubeconfig's current context does not embed an authority, a client certificate and its key.",
+                "The kubeconfig's current context does not embed a CA, a client certificate and its key.",
                 "`kubectl config view --flatten --minify` embeds them.",
             ) from error
 
 
 def _context(ca: str, certificate: str, key: str, protocol: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=ca)
+    context = tls_context(ca, certificate, key)
     context.set_alpn_protocols([protocol])
-    # `ssl` reads keys only from files. This one is useless without a password that stays in memory.
-    password = secrets.token_urlsafe().encode()
-    with tempfile.NamedTemporaryFile("w") as file:
-        file.write(f"{certificate}\n{pki.encrypted(key, password)}")
-        file.flush()
-        context.load_cert_chain(file.name, password=password)
     return context

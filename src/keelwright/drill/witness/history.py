@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, TypeAdapter, with_config
 from pydantic.alias_generators import to_camel
-
-from keelwright.errors import InputError
 
 # The value of a key before its first write. Writes are numbered from 1.
 UNWRITTEN = 0
@@ -65,7 +63,7 @@ class Request:
     ended: float
     outcome: Outcome
     cause: str = ""
-    # What the server or the operating system said.
+    # The error text from the server or the operating system.
     detail: str = ""
     key: int | None = None
     value: int | None = None
@@ -129,12 +127,3 @@ class History:
 
 def to_json(history: History) -> bytes:
     return TypeAdapter(History).dump_json(history, by_alias=True)
-
-
-def from_json(text: bytes) -> History:
-    try:
-        return TypeAdapter(History).validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the text"
-        raise InputError(f"This is not a witness history of format 1: {place}: {first['msg']}.") from None

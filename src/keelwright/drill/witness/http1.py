@@ -6,7 +6,7 @@ import h11
 
 from keelwright.drill.witness.history import IDLE_CLOSE_RACE
 from keelwright.drill.witness.routes import Route
-from keelwright.drill.witness.wire import Answer, Call, NoAnswerError, Wire, in_words, open_wire, retry_after_in
+from keelwright.drill.witness.wire import Answer, Call, NoAnswerError, Wire, describe, open_wire, retry_after_in
 
 
 class Http1Client:
@@ -54,7 +54,7 @@ class _Connection:
         try:
             return await self._answer()
         except OSError as error:
-            raise self._loss(in_words(error)) from error
+            raise self._loss(describe(error)) from error
         except h11.RemoteProtocolError as error:
             if self.wire.reader.at_eof():
                 raise self._loss("closed by the peer") from error

@@ -18,7 +18,7 @@ from keelwright.drill.witness.wire import (
     NoAnswerError,
     RefusedStreamError,
     Wire,
-    in_words,
+    describe,
     open_wire,
     retry_after_in,
 )
@@ -177,7 +177,7 @@ class _Connection:
         except TimeoutError:
             self.close("connection lost", "no answer to a ping")
         except OSError as error:
-            self.close("connection lost", in_words(error))
+            self.close("connection lost", describe(error))
         except (H2Error, KeyError, ValueError) as error:
             self.close("protocol error", str(error))
 

@@ -92,18 +92,18 @@ def _figures(history: History, routes: Sequence[str], incidents: Sequence[Incide
     failures = Counter((each.route, each.protocol, each.cause) for each in failed)
     races = sum(each.cause == IDLE_CLOSE_RACE for each in failed)
     kept_alive = sum(each.protocol == Protocol.KEPT_ALIVE for each in requests)
-    uploads = [each for each in history.watched if each.route in routes and isinstance(each, Delivery)]
+    events = [each for each in history.watched if each.route in routes and isinstance(each, Delivery)]
     acknowledged_at = {state.value: request.ended for request, state in checks.answered(history, "write")}
     gap = _longest(history, (gap for route in _to_the_api(routes) or routes for gap in _gaps(history, route)))
     slowest = _longest(history, ((each.began, each.ended) for each in requests))
-    latest = _longest(history, ((acknowledged_at.get(each.state.value, each.at), each.at) for each in uploads))
+    latest = _longest(history, ((acknowledged_at.get(each.state.value, each.at), each.at) for each in events))
     return Figures(
         requests=sum(each.outcome in (Outcome.OK, Outcome.FAILED) for each in requests),
         acknowledged=writes.total(),
         acknowledged_by_protocol={protocol.value: writes[protocol] for protocol in Protocol},
         reads=sum(each.verb == "read" and each.outcome == Outcome.OK for each in requests),
         calls=sum(each.verb == "call" and each.outcome == Outcome.OK for each in requests),
-        events=len(uploads),
+        events=len(events),
         failed=len(failed),
         failures=tuple(FailureCount(*where, count) for where, count in sorted(failures.items())),
         idle_close_races=races,

@@ -74,7 +74,7 @@ def version_of(stored: Any) -> int:
 
 def error_in(answer: Answer) -> str:
     try:
-        output = str(json.loads(answer.body)["message"])
+        message = str(json.loads(answer.body)["message"])
     except MALFORMED:
-        output = answer.body.decode(errors="replace")
-    return " ".join(output.split())[:200]
+        message = answer.body.decode(errors="replace")
+    return " ".join(message.split())[:200]

@@ -16,7 +16,7 @@ from keelwright.drill.witness.keys import error_in
 from keelwright.drill.witness.pods import FORWARDED, LEASE_SECONDS, Send, WitnessPods
 from keelwright.drill.witness.recorder import Recorder
 from keelwright.drill.witness.routes import Address, Route
-from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, NoAnswerError, in_words
+from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, NoAnswerError, describe
 from keelwright.errors import KeelwrightError
 
 CALLS_PER_SECOND = 4
@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Vantage:
+class ClientNode:
     """The client pod's node, and the way from there to an address."""
 
     node: str
@@ -34,8 +34,8 @@ class Vantage:
 
 
 class PodTraffic:
-    def __init__(self, vantage: Vantage, send: Send, run: str) -> None:
-        self._vantage, self._pods = vantage, WitnessPods(send, run)
+    def __init__(self, vantage: ClientNode, send: Send, run: str) -> None:
+        self._client_node, self._pods = vantage, WitnessPods(send, run)
         self._client: Address = ("", workloads.PORT)
         self._down_since: float | None = None
         self._stopping = False
@@ -45,28 +45,28 @@ class PodTraffic:
         try:
             if len(await self._pods.nodes_with_room()) < 2:
                 return "Fewer than two nodes are Ready and take pods, so a replica has nowhere to go."
-            await self._pods.create(self._vantage.node)
+            await self._pods.create(self._client_node.node)
             deadline = time.monotonic() + timeout
-            while (obstacle := await self._obstacle()) and time.monotonic() < deadline:
+            while (reason := await self._why_not_ready()) and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
         except KeelwrightError as error:
-            obstacle = error.message
-        if obstacle:
+            reason = error.message
+        if reason:
             # Their budget could hold up the command's drains.
             await self.clean_up()
-        return obstacle and f"Its pods did not start. {obstacle}"
+        return reason and f"Its pods did not start. {reason}"
 
     @asynccontextmanager
     async def running(self, recorder: Recorder) -> AsyncIterator[None]:
-        pacing, tending = asyncio.create_task(self._pace(recorder)), asyncio.create_task(self._tend())
+        pacing, maintaining = asyncio.create_task(self._pace(recorder)), asyncio.create_task(self._maintain())
         try:
             yield
             self._stopping = True
             await pacing
         finally:
             pacing.cancel()
-            tending.cancel()
-            await asyncio.wait([pacing, tending])
+            maintaining.cancel()
+            await asyncio.wait([pacing, maintaining])
 
     async def clean_up(self) -> bool:
         try:
@@ -75,7 +75,7 @@ class PodTraffic:
             return False
         return True
 
-    async def _obstacle(self) -> str | None:
+    async def _why_not_ready(self) -> str | None:
         pods = [*await self._pods.pods("server"), *await self._pods.pods("client")]
         if waiting := [workloads.why_not_ready(pod) for pod in pods if not workloads.is_ready(pod)]:
             return "; ".join(waiting)
@@ -85,7 +85,7 @@ class PodTraffic:
         failure = await self._failure(self._client, FORWARDED, self._pods.name)
         return f"The client pod does not reach the Service ({failure})." if failure else None
 
-    async def _tend(self) -> None:
+    async def _maintain(self) -> None:
         renewed = 0.0
         while True:
             with suppress(KeelwrightError):
@@ -98,14 +98,14 @@ class PodTraffic:
             await asyncio.sleep(1)
 
     async def _pace(self, recorder: Recorder) -> None:
-        route = self._vantage.route_to(self._client)
+        route = self._client_node.route_to(self._client)
         async with asyncio.TaskGroup() as calls:
             while not (self._stopping or await route.trouble(probe=False) or self._is_down_for_good(recorder)):
                 calls.create_task(self._call(recorder))
                 await asyncio.sleep(random.uniform(0.75, 1.25) / CALLS_PER_SECOND)
         trouble = await route.trouble(probe=True)
         if not trouble and self._down_since is not None:
-            trouble = f"The witness's client pod on {self._vantage.node} stopped answering."
+            trouble = f"The witness's client pod on {self._client_node.node} stopped answering."
         if trouble:
             recorder.troubles.append(Trouble(recorder.last_success_on(POD_ROUTE), trouble, POD_ROUTE))
 
@@ -117,7 +117,7 @@ class PodTraffic:
         began, client = recorder.now(), self._client
         failure = await self._failure(client, FORWARDED, self._pods.name)
         ended = recorder.now()
-        # A status comes from the client pod. Silence may be the pod's own, and then says nothing about the Service.
+        # A status comes from the client pod. Without one, that pod itself may be down, and not the Service.
         if failure and not failure.cause.startswith("HTTP") and await self._failure(client, "/", "up"):
             failure = NoAnswerError(NO_CLIENT_POD, str(failure))
             if self._down_since is None and recorder.last_success_on(POD_ROUTE) < began:
@@ -130,11 +130,11 @@ class PodTraffic:
     async def _failure(self, client: Address, path: str, expected: str) -> NoAnswerError | None:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                answer = await _get(self._vantage.route_to(client), path)
+                answer = await _get(self._client_node.route_to(client), path)
         except TimeoutError:
             return NoAnswerError("timeout")
         except OSError as error:
-            return NoAnswerError("connection lost", in_words(error))
+            return NoAnswerError("connection lost", describe(error))
         head, _, body = answer.partition(b"\r\n\r\n")
         status = head[9:12]
         if status.isdigit() and status != b"200":

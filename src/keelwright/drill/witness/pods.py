@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlencode
 
+from keelwright import hostscripts
 from keelwright.drill import workloads
 from keelwright.drill.witness.keys import LABEL
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, Call
@@ -41,9 +42,9 @@ class WitnessPods:
 
     async def create(self, node: str) -> None:
         metadata: KubeObject = {"name": self.name, "labels": {LABEL: self._run}}
-        # Only a dry run tells what a policy has against the pods: their controllers would try in silence.
-        trial = workloads.pod_template({}, "true") | {"metadata": metadata}
-        await self._ask(Call("POST", f"{_PODS}?dryRun=All", json.dumps(trial).encode()), "create a pod")
+        # Only a dry run shows why a policy rejects the pods, since their controllers would just retry.
+        sample = workloads.pod_template({}, "true") | {"metadata": metadata}
+        await self._ask(Call("POST", f"{_PODS}?dryRun=All", json.dumps(sample).encode()), "create a pod")
         self._began = time.monotonic()
         owner = await self._create(self._lease(metadata))
         reference = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": owner["metadata"]["uid"]}
@@ -98,11 +99,7 @@ class WitnessPods:
 
 def client_template(labels: workloads.Labels, node: str, service: str) -> KubeObject:
     """It calls only when asked, so the witness keeps the clock. Debian's busybox has CGI, but no proxy."""
-    call = f"""\
-#!/bin/sh
-said=$(timeout {TIMEOUT_SECONDS + 1} wget -Y off -qO- http://{service}/ 2>&1) && status=200 || status=502
-printf 'Status: %s\\r\\n\\r\\n%s' "$status" "$said"
-"""
+    call = hostscripts.template("provision/witness-call.sh", SECONDS=TIMEOUT_SECONDS + 1, SERVICE=service)
     files = f"echo up >index.html; mkdir -p cgi-bin; printf %s {shlex.quote(call)} >.{FORWARDED}"
     there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     return workloads.pod_template(
@@ -115,6 +112,5 @@ printf 'Status: %s\\r\\n\\r\\n%s' "$status" "$said"
 
 def _takes_replicas(node: KubeObject) -> bool:
     taints = (each for each in node["spec"].get("taints", ()) if each["effect"] != "PreferNoSchedule")
-    return not node["spec"].get("unschedulable") and all(
-        each["key"] == workloads.CONTROL_PLANE_TAINT for each in taints
-    )
+    is_tolerated = all(each["key"] == workloads.CONTROL_PLANE_TAINT for each in taints)
+    return is_tolerated and not node["spec"].get("unschedulable")

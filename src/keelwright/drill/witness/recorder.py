@@ -15,7 +15,7 @@ MOST_REPEATS = 10
 DEFERRED_TOO_LONG = "deferred until the timeout"
 
 
-class UnwelcomeAnswerError(NoAnswerError):
+class StatusError(NoAnswerError):
     def __init__(self, answer: Answer) -> None:
         super().__init__(f"HTTP {answer.status}", error_in(answer))
         self.retry_after = answer.retry_after if answer.status == 429 or answer.status >= 500 else None
@@ -23,7 +23,7 @@ class UnwelcomeAnswerError(NoAnswerError):
 
 def accepted(answer: Answer) -> Answer:
     if not 200 <= answer.status < 300:
-        raise UnwelcomeAnswerError(answer)
+        raise StatusError(answer)
     return answer
 
 
@@ -108,12 +108,12 @@ class Recorder:
 def outcome_of(error: NoAnswerError) -> Outcome:
     if isinstance(error, RefusedStreamError):
         return Outcome.REFUSED
-    is_deferral = isinstance(error, UnwelcomeAnswerError) and error.retry_after is not None
+    is_deferral = isinstance(error, StatusError) and error.retry_after is not None
     return Outcome.DEFERRED if is_deferral else Outcome.FAILED
 
 
 def _pause_after(error: NoAnswerError, repeats: int) -> int:
-    if isinstance(error, UnwelcomeAnswerError):
+    if isinstance(error, StatusError):
         return error.retry_after or 0
     # Go's transport sends a refused stream again at once, and then after 1, 2, 4 s and so on.
     return (1 << repeats) // 2

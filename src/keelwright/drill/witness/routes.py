@@ -9,7 +9,7 @@ from typing import Protocol
 from keelwright.model.dual_stack import is_v6
 
 Address = tuple[str, int]
-# How long one address may stay silent before the next is dialled too. It is Go's delay between address families.
+# How long to wait for one address before the next is dialled too. It is Go's delay between address families.
 FALLBACK_SECONDS = 0.3
 
 

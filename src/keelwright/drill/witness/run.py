@@ -10,10 +10,10 @@ from keelwright.drill.witness.admin_requests import AdminRequests
 from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import POD_ROUTE, History, Span
 from keelwright.drill.witness.keys import KEYS, Keys
-from keelwright.drill.witness.pod_traffic import PodTraffic, Vantage
+from keelwright.drill.witness.pod_traffic import ClientNode, PodTraffic
 from keelwright.drill.witness.recorder import Recorder
 from keelwright.drill.witness.routes import Route
-from keelwright.drill.witness.traffic import Traffic, comes_true
+from keelwright.drill.witness.traffic import Traffic, wait_until
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS
 from keelwright.errors import UnreachableError
 from keelwright.model.reports.events import Emit, Note, ignore
@@ -30,17 +30,17 @@ async def witness(
     credentials: Credentials,
     action: Action,
     *,
-    pods: Vantage | str | None = None,
+    pods: ClientNode | str | None = None,
     emit: Emit = ignore,
     timeout: float = WAIT_SECONDS,
 ) -> History:
-    """`patience` is how long the API may stay away before and after the traffic.
+    """`timeout` is how long the API may stay away before and after the traffic.
 
     `pods` is the node from which a pod calls a Service, or the reason why none does.
     """
     keys = Keys()
     admin = AdminRequests(credentials, keys, timeout)
-    calls = PodTraffic(pods, partial(admin.run, routes), keys.run) if isinstance(pods, Vantage) else None
+    calls = PodTraffic(pods, partial(admin.run, routes), keys.run) if isinstance(pods, ClientNode) else None
     skipped = pods if isinstance(pods, str) else None
     try:
         for route in routes:
@@ -83,13 +83,13 @@ async def _under_traffic(
     traffic: Sequence[Traffic], recorder: Recorder, action: Action, emit: Emit, timeout: float
 ) -> tuple[Span, int, float]:
     def unanswered() -> list[str]:
-        return [error_text for each in traffic for error_text in each.unanswered()]
+        return [line for each in traffic for line in each.unanswered()]
 
     # A watch can catch up only once no route writes any more.
     all_done = asyncio.Barrier(len(traffic))
     running = [asyncio.create_task(each.run(others_done=all_done)) for each in traffic]
     try:
-        if not await comes_true(lambda: not unanswered(), timeout):
+        if not await wait_until(lambda: not unanswered(), timeout):
             raise UnreachableError("\n".join(("The witness cannot start, so the command was not run:", *unanswered())))
         emit(Note("Every client has had an answer. The command starts."))
         began = recorder.now()

@@ -131,16 +131,16 @@ class Traffic:
         if not self._stopping and len(self._recorder.requests) >= MOST_REQUESTS:
             trouble = f"The history is full at {MOST_REQUESTS} requests."
         if trouble:
-            # A dead line is noticed late. It may have been dead since the last answer.
+            # A dead route is noticed late. It may have been dead since the last answer.
             since = self._recorder.last_success_on(self._route.name)
             self._recorder.troubles.append(Trouble(since, trouble, self._route.name))
             self._is_gone = self._stopping = True
 
     async def _watch_catches_up(self) -> bool:
-        return await comes_true(lambda: self._is_gone or self._watch.has_caught_up, TIMEOUT_SECONDS)
+        return await wait_until(lambda: self._is_gone or self._watch.has_caught_up, TIMEOUT_SECONDS)
 
     async def _resume_watch(self) -> None:
-        """An informer would give up a silent connection in the end. What it got then would be late, not missed."""
+        """An informer would give up a stalled connection in the end. What it got then would be late, not missed."""
         self._http2.close()
         async with asyncio.TaskGroup() as background:
             watching = background.create_task(self._watch.run())
@@ -148,7 +148,7 @@ class Traffic:
             watching.cancel()
 
 
-async def comes_true(condition: Callable[[], bool], timeout: float) -> bool:
+async def wait_until(condition: Callable[[], bool], timeout: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             while not condition():

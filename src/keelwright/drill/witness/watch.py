@@ -17,7 +17,7 @@ _EXPIRED = 410
 class Watch:
     def __init__(self, route: str, client: Http2Client, keys: Keys, recorder: Recorder) -> None:
         self._route, self._client, self._keys, self._recorder = route, client, keys, recorder
-        # None calls for a listing.
+        # None means that a listing is needed.
         self._version: int | None = None
 
     @property

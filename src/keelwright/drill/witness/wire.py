@@ -76,13 +76,13 @@ async def open_wire(route: Route, tls: ssl.SSLContext) -> Wire:
     try:
         line = await route.dial()
     except OSError as error:
-        raise NoAnswerError("cannot connect", in_words(error)) from error
+        raise NoAnswerError("cannot connect", describe(error)) from error
     try:
         reader, writer = await asyncio.open_connection(sock=line.socket, ssl=tls, server_hostname=line.server_name)
     except ssl.SSLCertVerificationError as error:
         raise NoAnswerError("bad certificate", error.verify_message) from error
     except OSError as error:
-        raise NoAnswerError("no TLS handshake", in_words(error)) from error
+        raise NoAnswerError("no TLS handshake", describe(error)) from error
     return Wire(reader, writer, line.server_name)
 
 
@@ -92,11 +92,9 @@ def retry_after_in(headers: Headers) -> int | None:
     return max(int(value), 0) if re.fullmatch(rb"[+-]?[0-9]{1,18}", value) else None
 
 
-def in_words(error: OSError) -> str:
+def describe(error: OSError) -> str:
     if isinstance(error, ssl.SSLError):
         return str(getattr(error, "reason", None) or error)
-    return (
-        os.strerror(error.errno)
-        if error.errno and error.errno in errno.errorcode
-        else str(error) or "closed by the peer"
-    )
+    if error.errno and error.errno in errno.errorcode:
+        return os.strerror(error.errno)
+    return str(error) or "closed by the peer"

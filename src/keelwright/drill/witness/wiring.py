@@ -1,4 +1,4 @@
-"""The witness, pointed at a cluster of ours."""
+"""Running the witness against a cluster that a cluster file describes."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from keelwright.artifacts import default_cache_folder
 from keelwright.clients.ssh import Connection
 from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import POD_ROUTE, History
-from keelwright.drill.witness.pod_traffic import Vantage
+from keelwright.drill.witness.pod_traffic import ClientNode
 from keelwright.drill.witness.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.witness.run import Action, witness
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS
@@ -76,7 +76,7 @@ async def witness_cluster(
     try:
         record, is_ours = await _find_record(fleet, spec)
         enrolled = [each.host for each in record.hosts.values()]
-        node = await _first_to_answer(fleet, vantage_points(spec, enrolled, from_host))
+        node = await _first_to_answer(fleet, client_nodes(spec, enrolled, from_host))
         for other in fleet.shells.values():
             if other is not node:
                 other.close()
@@ -85,14 +85,14 @@ async def witness_cluster(
         shown = ", ".join(with_port(*address) for address in addresses)
         emit(Note(f"Witnessing {shown}, and the Service at {service[0]} from {node.name}."))
         routes = DirectRoute("endpoint", addresses), NodeRoute("service", node, service)
-        vantage = Vantage(node.name, partial(NodeRoute, POD_ROUTE, node))
-        obstacle = obstacle_to_pods(spec, is_ours=is_ours) if pod_traffic else "It was turned off."
-        return await witness(routes, _credentials(record), action, pods=obstacle or vantage, emit=emit)
+        vantage = ClientNode(node.name, partial(NodeRoute, POD_ROUTE, node))
+        reason = why_no_pod_traffic(spec, is_ours=is_ours) if pod_traffic else "It was turned off."
+        return await witness(routes, _credentials(record), action, pods=reason or vantage, emit=emit)
     finally:
         await fleet.close()
 
 
-def obstacle_to_pods(spec: ClusterSpec, *, is_ours: bool) -> str | None:
+def why_no_pod_traffic(spec: ClusterSpec, *, is_ours: bool) -> str | None:
     if not is_ours:
         return "The nodes get the probe image only when the cluster is taken over."
     if len(spec.nodes) < 2:
@@ -109,8 +109,8 @@ def parse_endpoint(written: str) -> Address:
     return found[1].strip("[]"), int(found[2])
 
 
-def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | None) -> list[Host]:
-    """The cluster's nodes, best first: those that the file keeps, and of those the ones that are not masters."""
+def client_nodes(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | None) -> list[Host]:
+    """The nodes that can host the client, best first: those that stay in the file, and of those the workers."""
     kept = {host.name: host for host in spec.nodes}
     nodes = sorted(
         (host for host in enrolled if host.is_node),
@@ -122,8 +122,8 @@ def vantage_points(spec: ClusterSpec, enrolled: Sequence[Host], wanted: str | No
 
 
 async def _find_record(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, bool]:
-    """And whether the cluster has it yet."""
-    # The file may be ahead of the cluster, and name none of the present masters.
+    """The record, and whether the cluster has been taken over and stores it."""
+    # The file may be ahead of the cluster, and name none of the present control-plane nodes.
     snapshot = await gather_facts(fleet, spec)
     if inheritance := await read_inheritance(fleet, spec, snapshot):
         # The cluster is still kubeadm's, and its keys are those that the record will have.

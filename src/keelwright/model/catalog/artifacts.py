@@ -1,4 +1,4 @@
-"""The names of the programs and images that are sent to hosts."""
+"""The names of the binaries and images that are sent to hosts."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ _REVISED = ("cni-plugins", "base-images")
 # By what `uname -m` says.
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 EXTRA_IMAGE = "extra-image"
-# The images for static pods, each with the component whose program it has in `IMAGE_PROGRAMS`.
+# The images for static pods, each with the component whose binary it has in `IMAGE_BINARIES`.
 COMPONENT_IMAGES = {
     f"{component}-image": component
     for component in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd")
@@ -110,7 +110,7 @@ def extra_image(name: str) -> Artifact:
 
 
 def aliases_in(artifact: Artifact) -> dict[str, str]:
-    """Names that a node adds, each with its image. Those of pause and probe never change, so this tells their age."""
+    """Extra image names on a node. The pause and probe images keep their names, so an alias shows the revision."""
     is_revised = artifact.name == "base-images" and artifact.version != artifact.release
     return {f"keelwright.local/base-images:{artifact.version}": PROBE_IMAGE} if is_revised else {}
 

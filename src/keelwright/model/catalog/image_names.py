@@ -27,7 +27,7 @@ class ImageName(NamedTuple):
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        """As the kubelet reads a pod's image: Docker Hub and `latest` go without saying, and a digest beats a tag."""
+        """As the kubelet reads a pod's image: Docker Hub and `latest` are defaults, and a digest overrides a tag."""
         written = matching(value, IMAGE_CHARACTERS, _MESSAGE, _REMEDY, _LONGEST)
         first, slash, rest = written.partition("/")
         if not (slash and ("." in first or ":" in first or first == "localhost")):

@@ -1,4 +1,4 @@
-"""Where each project publishes its programs, their checksums and its images."""
+"""Where each project publishes its binaries, their checksums and its images."""
 
 import re
 from typing import NamedTuple
@@ -28,7 +28,7 @@ PINNED_DIGESTS = {str(_BUSYBOX): "0ffbe172f8d245c83f285c6992b452c53d085661e03ddf
 
 
 class Release(NamedTuple):
-    """`folder` is a host and a path. `inside` is the archive's folder of programs, or None for a bare program."""
+    """`folder` is a host and a path. `inside` is the archive's folder of binaries, or None for a bare binary."""
 
     folder: str
     file: str
@@ -101,7 +101,7 @@ def origins_of(artifact: Artifact) -> dict[str, ImageName]:
 
 
 def addresses_of(artifact: Artifact, arch: str) -> list[str]:
-    """What digests are known by: a file's URL without the scheme, or an image's name."""
+    """The keys of digests: a file's URL without the scheme, or an image's name."""
     release = release_of(artifact, arch)
     return [release.address] if release else [str(origin) for origin in origins_of(artifact).values()]
 

@@ -7,11 +7,11 @@ from keelwright.model import paths
 # Holds a file for each optional package that was asked for, so that it is tried once for each boot.
 TRIED = f"{paths.RUN}/tried-packages"
 
-# By the name of a program or a library: the packages for apt, and those for dnf.
+# By the name of a binary or a library: the packages for apt, and those for dnf.
 _PACKAGES = {
     "apparmor_parser": ("apparmor", "apparmor-parser"),
     "conntrack": ("conntrack", "conntrack-tools"),
-    # Debian's curl only recommends the authorities, and speaks no HTTPS without them.
+    # Debian's curl only recommends the CA certificates, and speaks no HTTPS without them.
     "curl": ("curl ca-certificates", "curl"),
     "flock": ("util-linux", "util-linux"),
     "haproxy": ("haproxy", "haproxy"),
@@ -23,22 +23,22 @@ _PACKAGES = {
     "nft": ("nftables", "nftables"),
     "ss": ("iproute2", "iproute"),
     "tar": ("tar", "tar"),
-    # Under dnf the program is called update-ca-trust.
+    # Under dnf the binary is called update-ca-trust.
     "update-ca-certificates": ("ca-certificates", "ca-certificates"),
     "zstd": ("zstd", "zstd"),
 }
 HOST_NEEDS = tuple(_PACKAGES)
 
-# Those whose packages a bundle can hold, as ID and VERSION_ID of /etc/os-release, with Debian's number.
+# The distributions whose packages a bundle can hold, as ID and VERSION_ID of /etc/os-release.
 BUNDLED_DISTRIBUTIONS = {"debian12": 12, "debian13": 13}
 
 
-# Those that pods need or use, and that RHEL 10 and its kin keep in a package of their own.
+# Kernel modules that pods use, and that RHEL 10 and its derivatives ship in a separate package.
 EXTRA_MODULES = ("br_netfilter", "ip_tables", "nft_compat", "xt_comment", "xt_conntrack")
 
 
 def can_run_iptables(missing_modules: Set[str]) -> bool:
-    """Its rules need the matches, and either of the two ways to them."""
+    """The rules need both match modules, and either the legacy or the nftables backend."""
     return not ({"xt_comment", "xt_conntrack"} & missing_modules or {"ip_tables", "nft_compat"} <= missing_modules)
 
 

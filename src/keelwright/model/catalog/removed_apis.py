@@ -1,4 +1,4 @@
-"""The APIs that an upgrade takes away, and which of them clients still use."""
+"""The APIs that an upgrade removes, and which of them clients still use."""
 
 import re
 

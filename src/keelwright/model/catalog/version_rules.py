@@ -1,4 +1,4 @@
-"""Conclusions from the table in `versions`: ways from one release to another, and what speaks against them."""
+"""Upgrade paths and version checks, derived from the tables in `versions`."""
 
 import re
 from collections.abc import Collection
@@ -27,7 +27,7 @@ class FailedPrecondition:
 
 
 def source_of(spec: ClusterSpec) -> SourceName:
-    """What a new cluster gets. The lab reaches package mirrors, and perhaps nothing else."""
+    """The source of a new cluster. The lab may reach nothing but package mirrors."""
     is_left_out = "source" not in spec.artifacts.model_fields_set
     return "packages" if is_left_out and spec.provider.type == "lab" else spec.artifacts.source
 
@@ -41,19 +41,19 @@ def dependencies(kubernetes: str | Version, source: str = "packages") -> dict[st
 
 
 def kubernetes_path(current: str | Version, target: str | Version, source: str = "packages") -> tuple[str, ...]:
-    """The releases to run in turn, ending with `target`. Says nothing about whether a way down is safe."""
+    """The upgrade hops, ending with `target`. It does not check whether a downgrade is safe."""
     start, end = Version.of(current), Version.of(target)
     between = ((start.major, minor) for minor in range(start.minor + 1, end.minor))
-    return (*(_stepping_stone(series, source) for series in between), str(end))
+    return (*(_hop_through(series, source) for series in between), str(end))
 
 
-def _stepping_stone(series: Series, source: str) -> str:
+def _hop_through(series: Series, source: str) -> str:
     stones = row.stepping_stone if (row := KUBERNETES_SERIES.get(series)) else {}
     return stones.get(source) or releases.newest_patch("kubernetes", series_name(series))
 
 
 def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
-    """Likewise. It begins with a patch of the current minor if `current` is too old to leave that."""
+    """The upgrade hops. The first is a patch of the current minor if `current` is too old to upgrade from."""
     start, end = Version.of(current), Version.of(target)
     stones = (
         row.recommended
@@ -64,7 +64,7 @@ def etcd_path(current: str | Version, target: str | Version) -> tuple[str, ...]:
 
 
 def etcd_problems(version: str | Version) -> tuple[FailedPrecondition, ...]:
-    """Against moving to a release or founding on it. Leaving a bad one must stay possible."""
+    """Reasons not to install or upgrade to this release. Upgrading away from a bad one must stay possible."""
     release = Version.of(version)
     if ETCD_SERIES.is_newer(release.series):
         return (_newer_than_the_table("etcd", release, max(ETCD_SERIES)),)
@@ -87,13 +87,13 @@ def _newer_than_the_table(title: str, release: Version, newest: Series) -> Faile
 
 
 def _kubernetes_problems(release: Version) -> tuple[FailedPrecondition, ...]:
-    """Neither its etcd nor its nodes can be judged by a table that ends before it."""
+    """A warning if the release is newer than the tables, which then cannot judge its etcd or its nodes."""
     is_newer = KUBERNETES_SERIES.is_newer(release.series)
     return (_newer_than_the_table("Kubernetes", release, max(KUBERNETES_SERIES)),) if is_newer else ()
 
 
 def etcd_upgrade_problems(running: Collection[str | Version], target: str | Version) -> tuple[FailedPrecondition, ...]:
-    """Against one hop of `etcd_path`. `running` must have every member's version: the oldest decides."""
+    """Reasons against one hop of `etcd_path`. `running` must have every member's version: the oldest decides."""
     end = Version.of(target)
     oldest = min(map(Version.of, running), default=end)
     if oldest.series == end.series:
@@ -120,17 +120,17 @@ def etcd_upgrade_problems(running: Collection[str | Version], target: str | Vers
 
 def pairing_problems(kubernetes: str | Version, etcd: str | Version) -> tuple[FailedPrecondition, ...]:
     """Only warnings: no API server refuses an etcd. An external one may be of a minor that has no row."""
-    store = Version.of(etcd)
-    row = ETCD_SERIES.get(store.series)
+    release = Version.of(etcd)
+    row = ETCD_SERIES.get(release.series)
     problems = list(_kubernetes_problems(Version.of(kubernetes)))
     if row is None or not row.is_tested_with_kubernetes:
-        message = f"Kubernetes {kubernetes} is not known to be tested with etcd {series_name(store.series)}."
+        message = f"Kubernetes {kubernetes} is not known to be tested with etcd {series_name(release.series)}."
         problems.append(
             FailedPrecondition("warn", message, f"Its default is etcd {default_etcd(kubernetes, 'upstream')}.")
         )
-    if row and store.patch < row.watch_progress_from:
-        message = f"With etcd {store}, API servers answer consistent lists from etcd and not from their cache."
-        lowest = Version(*store.series, row.watch_progress_from)
+    if row and release.patch < row.watch_progress_from:
+        message = f"With etcd {release}, API servers answer consistent lists from etcd and not from their cache."
+        lowest = Version(*release.series, row.watch_progress_from)
         problems.append(FailedPrecondition("warn", message, f"A large cluster needs etcd {lowest} or later."))
     return tuple(problems)
 

@@ -1,6 +1,6 @@
-"""Which versions Keelwright knows, and what goes with each. Data only: `version_rules` draws the conclusions.
+"""Which versions Keelwright knows, and what goes with each. Data only: `version_rules` has the logic.
 
-The release numbers come from `catalog`. What takes reading a change log to know is written here.
+The release numbers come from `releases`. Facts from upstream's change logs are written here.
 """
 
 from collections.abc import Mapping
@@ -77,9 +77,6 @@ def _kubernetes_series(series: Series, row: releases.Defaults) -> KubernetesSeri
 
 KUBERNETES_SERIES = SeriesTable({series: _kubernetes_series(series, row) for series, row in _DEFAULTS.items()})
 
-# The etcd release that each Kubernetes minor gets from `source: packages` unless the file names one.
-DEFAULT_ETCD = {series: row.default_etcd["packages"] for series, row in KUBERNETES_SERIES.items()}
-
 # In minors, behind the API servers.
 KUBELET_MAY_TRAIL = 3
 
@@ -137,7 +134,7 @@ class EtcdSeries:
     recommended: str
     flaws: tuple[Flaw, ...]
     flags: Mapping[str, str]
-    # How the leader compares the members at each compaction, from the first release that raises no false alarm then.
+    # How the leader compares the members at each compaction, from the first release without false alarms.
     compact_hash_check: Mapping[str, str]
     compact_hash_check_from: int = 0
     livez_from: int

@@ -12,8 +12,8 @@ from botocore.config import Config
 
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.providers.cloud.api import CLUSTER, HOST, NETWORK, host_label, is_ours, name_prefix, owner_labels
-from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending
+from keelwright.providers.cloud.api import CLUSTER, HOST, NETWORK, is_ours, name_prefix, owner_labels
+from keelwright.providers.cloud.retries import NotYetError, TransientError, retry_transient
 
 Json = dict[str, Any]
 
@@ -21,8 +21,8 @@ _ACTION_PREFIXES = {"ec2": "ec2", "elbv2": "elasticloadbalancing"}
 _THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled")
 _DENIALS = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 _BAD_CREDENTIALS = ("AuthFailure", "InvalidClientTokenId", "ExpiredToken", "RequestExpired", "SignatureDoesNotMatch")
-# What a call says that comes too early or too late. A second look tells which.
-_OUT_OF_STEP = (
+# Errors of a call that came too early or too late. Observing again tells which.
+_EVENTUAL_CONSISTENCY = (
     *("NotFound", "InUse", "Duplicate", "AlreadyExists", "AlreadyAssociated", "DependencyViolation", "Idempotent"),
     *("IncorrectState", "IncorrectInstanceState", "InvalidTarget"),
 )
@@ -51,7 +51,7 @@ class Account:
         return await self._call("elbv2", action, parameters)
 
     async def listed(self, action: str, key: str, filters: Mapping[str, str | list[str]]) -> list[Json]:
-        """From EC2, all pages."""
+        """All pages of an EC2 listing."""
         named = [{"Name": name, "Values": [v] if isinstance(v, str) else v} for name, v in filters.items()]
         found: list[Json] = []
         more: Json = {}
@@ -63,7 +63,7 @@ class Account:
             more = {"NextToken": page["NextToken"]}
 
     async def owned(self, action: str, key: str, host: str | None = None) -> list[Json]:
-        labels = {CLUSTER: self.spec.name, NETWORK: self.vpc} | (host_label(host) if host else {})
+        labels = {CLUSTER: self.spec.name, NETWORK: self.vpc} | ({HOST: host} if host else {})
         filters: dict[str, str | list[str]] = {f"tag:{name}": value for name, value in labels.items()}
         if key == "Reservations":
             filters["instance-state-name"] = _NOT_TERMINATED
@@ -79,18 +79,18 @@ class Account:
     async def interface(self, host: str) -> Json:
         for found in (await self.interfaces(host)).values():
             return found
-        raise NotYetError(f"{host}: its network interface does not show.")
+        raise NotYetError(f"{host}: its network interface is not visible yet.")
 
     def tags(self, name: str, more: Mapping[str, str]) -> list[Json]:
         labels = {"Name": f"{self.spec.name}-{name}", **owner_labels(self.spec), **more}
         return [{"Key": key, "Value": value} for key, value in labels.items()]
 
     def tagged(self, kind: str, name: str, more: Mapping[str, str]) -> Json:
-        """As a resource is made, so that there is never one without labels."""
+        """Tags to pass when a resource is created, so that it never exists without them."""
         return {"ResourceType": kind, "Tags": self.tags(name, more)}
 
     async def _call(self, service: str, action: str, parameters: Json) -> Json:
-        return await resending(partial(asyncio.to_thread, self._send, service, action, parameters))
+        return await retry_transient(partial(asyncio.to_thread, self._send, service, action, parameters))
 
     def _send(self, service: str, action: str, parameters: Json) -> Json:
         named = f"{_ACTION_PREFIXES[service]}:{action}"
@@ -99,7 +99,7 @@ class Account:
         except exceptions.ClientError as error:
             raise _error_of(named, error.response) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-            raise HiccupError(f"AWS did not answer {named}: {error}") from None
+            raise TransientError(f"AWS did not answer {named}: {error}") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             raise InputError(f"Cannot call AWS: {error}.", _CREDENTIALS_REMEDY) from None
         return answer
@@ -119,22 +119,20 @@ def tags_of(described: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _error_of(action: str, response: Json) -> KeelwrightError:
-    code, output = (str(response.get("Error", {}).get(key, "")) for key in ("Code", "Message"))
+    code, detail = (str(response.get("Error", {}).get(key, "")) for key in ("Code", "Message"))
     # What follows is kilobytes of ciphertext.
-    output = output.partition("Encoded authorization")[0].strip().rstrip(".")
-    message = f"AWS refused {action}: {code}: {output}."
+    detail = detail.partition("Encoded authorization")[0].strip().rstrip(".")
+    message = f"AWS refused {action}: {code}: {detail}."
     if code in _DENIALS:
-        return KeelwrightError(
-            message, f"Allow {action}. docs/clouds.md lists all that is needed.", code=Code.PERMISSION
-        )
+        return KeelwrightError(message, f"Allow {action}. docs/clouds.md lists the permissions.", code=Code.PERMISSION)
     if code in _BAD_CREDENTIALS:
         return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if code.startswith("Insufficient"):
         return KeelwrightError(message, "Try again later, or choose another machine type or subnet.", code=Code.QUOTA)
     if code in _THROTTLES or response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500:
-        return HiccupError(message)
+        return TransientError(message)
     if code.endswith("LimitExceeded") or code.startswith("TooMany"):
         return KeelwrightError(message, "Have that quota raised, and run this again.", code=Code.QUOTA)
-    if any(word in code for word in _OUT_OF_STEP) and not code.startswith(("InvalidAMIID", "InvalidVpcID")):
+    if any(word in code for word in _EVENTUAL_CONSISTENCY) and not code.startswith(("InvalidAMIID", "InvalidVpcID")):
         return CodedError(message, code)
     return KeelwrightError(message, "Check the provider's settings in the file.", code=Code.CLOUD)

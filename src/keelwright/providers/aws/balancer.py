@@ -1,4 +1,4 @@
-"""An internal Network Load Balancer, whose targets are the masters' addresses."""
+"""An internal Network Load Balancer, whose targets are the control-plane nodes' addresses."""
 
 import asyncio
 from ipaddress import IPv4Address
@@ -15,7 +15,7 @@ from keelwright.providers.cloud.retries import NotYetError
 # Which of its addresses is the endpoint. It has one in each zone.
 _ADDRESS = "keelwright-address"
 _TARGET_ATTRIBUTES = {
-    # With the client's address, a master that calls the balancer and is sent to itself gets no answer.
+    # With the client's IP preserved, a node that the balancer routes to itself gets no answer.
     "preserve_client_ip.enabled": "false",
     "deregistration_delay.timeout_seconds": "30",
     # The API server ends its connections itself, and gracefully.
@@ -34,14 +34,14 @@ class LoadBalancer:
     async def target_group(self) -> Json | None:
         return await self._named("DescribeTargetGroups", "TargetGroups", "TargetGroupArn")
 
-    async def seen(self) -> set[Balancer]:
+    async def observe(self) -> set[Balancer]:
         balancer, targets = await self.balancer(), await self.target_group()
         if balancer and targets and (listeners := await self._listeners(balancer)):
             return {Balancer(tags_of(balancer).get(_ADDRESS, ""), listeners[0]["Port"], targets["Port"])}
         return {HALF_A_BALANCER} if balancer or targets else set()
 
     async def add(self, resource: Balancer) -> None:
-        """The listener comes last, and is what makes it count as whole."""
+        """The listener is created last, and marks the balancer as complete."""
         elb, balancer, targets = self.account.elb, await self.balancer(), await self.target_group()
         is_another = (balancer and tags_of(balancer).get(_ADDRESS, "") != resource.address) or (
             targets and targets["Port"] != resource.server_port
@@ -129,7 +129,7 @@ class Targets:
         self._balancer, self._account = balancer, balancer.account
         self._changing_zones = asyncio.Lock()
 
-    async def seen(self) -> set[Backend]:
+    async def observe(self) -> set[Backend]:
         return {backend for backend, state in (await self._states()).items() if state != "draining"}
 
     async def serving(self) -> set[Backend]:
@@ -149,14 +149,14 @@ class Targets:
 
     async def _change(self, action: str, interface: Json) -> None:
         if (group := await self._balancer.target_group()) is None:
-            raise NotYetError("The balancer's target group does not show.")
+            raise NotYetError("The balancer's target group is not visible yet.")
         target = {"Id": interface["PrivateIpAddress"], "Port": group["Port"]}
         await self._account.elb(action, TargetGroupArn=group["TargetGroupArn"], Targets=[target])
 
     async def _cover_zone(self, interface: Json) -> None:
         """A target gets no traffic unless the balancer has a subnet in its zone."""
         if (balancer := await self._balancer.balancer()) is None:
-            raise NotYetError("The balancer does not show.")
+            raise NotYetError("The balancer is not visible yet.")
         zones = balancer["AvailabilityZones"]
         if all(zone["ZoneName"] != interface["AvailabilityZone"] for zone in zones):
             mappings = [{"SubnetId": zone["SubnetId"]} | _pin_of(zone) for zone in zones]

@@ -24,7 +24,7 @@ class Groups:
         return {each["GroupId"]: group for group, each in (await self.described()).items()}
 
     async def ids(self, *wanted: Group) -> list[str]:
-        """It makes those that are missing."""
+        """The groups' ids. Missing groups are created."""
         present = await self.described()
         if missing := [group for group in dict.fromkeys(wanted) if group not in present]:
             for group in missing:
@@ -32,10 +32,10 @@ class Groups:
                     await self.add(SecurityGroup(group))
             present = await self.described()
         for group in (group for group in missing if group not in present):
-            raise NotYetError(f"The security group {self.account.prefix}-{group} does not show with its labels.")
+            raise NotYetError(f"The security group {self.account.prefix}-{group} is not visible with its labels yet.")
         return [present[group]["GroupId"] for group in wanted]
 
-    async def seen(self) -> set[SecurityGroup]:
+    async def observe(self) -> set[SecurityGroup]:
         return set(map(SecurityGroup, await self.described()))
 
     async def add(self, resource: SecurityGroup) -> None:
@@ -57,7 +57,7 @@ class Groups:
 class Rules:
     groups: Groups
 
-    async def seen(self) -> set[Opening]:
+    async def observe(self) -> set[Opening]:
         described = await self.groups.described()
         names = {each["GroupId"]: group for group, each in described.items()}
         found = set()
@@ -91,11 +91,11 @@ class Rules:
 
 @dataclass(frozen=True)
 class Memberships:
-    """They are the interface's, and so outlive an instance."""
+    """They belong to the network interface, and so outlive an instance."""
 
     groups: Groups
 
-    async def seen(self) -> set[Membership]:
+    async def observe(self) -> set[Membership]:
         names = await self.groups.by_id()
         return {
             Membership(host, names[group["GroupId"]])

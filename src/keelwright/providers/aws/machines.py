@@ -1,7 +1,7 @@
 """Interfaces, Elastic IPs, volumes and instances.
 
-A volume and an instance have no name that AWS keeps unique, so a client token stands in. It is derived from the host's
-interface and from the last token that was spent, which the interface notes in a tag: the same for every retry and every
+Volumes and instances have no unique names, so a client token prevents duplicates. It is derived from the host's
+interface and from the last used token, which is a tag on that interface. So it is the same for every retry and every
 operator, and new for each replacement.
 """
 
@@ -17,13 +17,13 @@ from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
 from keelwright.providers.aws.firewall import Groups
 from keelwright.providers.aws.route_table import Routes
-from keelwright.providers.cloud.api import HOST, Kind, Order, Resource, State, Subnet, digest, host_label, is_ours
-from keelwright.providers.cloud.retries import NotYetError, settled
+from keelwright.providers.cloud.api import HOST, InstanceRequest, Kind, Resource, State, Subnet, digest, is_ours
+from keelwright.providers.cloud.retries import NotYetError, poll
 
 _TOKEN = "keelwright-token"
-_SPENT = {Kind.DISK: "keelwright-last-disk", Kind.INSTANCE: "keelwright-last-instance"}
+_LAST_TOKEN = {Kind.DISK: "keelwright-last-disk", Kind.INSTANCE: "keelwright-last-instance"}
 _DISK_TYPE = "gp3"
-# Longer than a new resource takes to show.
+# Longer than a new resource takes to appear in listings.
 _SECONDS_TO_SHOW = 300
 
 _LISTINGS = {
@@ -71,19 +71,19 @@ class Ec2Machines:
             SubnetId=subnet.id,
             PrivateIpAddress=str(host.address),
             Groups=await self._groups.ids(*sorted(groups_of(host))),
-            # Between runs the address keeps it single.
+            # Across runs, the unique address prevents a duplicate.
             ClientToken=secrets.token_hex(16),
-            TagSpecifications=[account.tagged("network-interface", host.name, host_label(host.name))],
+            TagSpecifications=[account.tagged("network-interface", host.name, {HOST: host.name})],
         )
 
     async def make_external(self, host: Host) -> None:
-        tags = self._account.tagged("elastic-ip", host.name, host_label(host.name))
+        tags = self._account.tagged("elastic-ip", host.name, {HOST: host.name})
         await self._account.ec2("AllocateAddress", Domain="vpc", TagSpecifications=[tags])
 
     async def make_disk(self, address: Resource, zone: str, settings: Provider) -> None:
         host, token = address.host, await self._token(address.host, Kind.DISK)
-        tags = self._account.tagged("volume", f"{host}-state", host_label(host) | {_TOKEN: token})
-        # A volume that was made with other settings is not spent: it shows, and is used.
+        tags = self._account.tagged("volume", f"{host}-state", {HOST: host, _TOKEN: token})
+        # A volume that an earlier run created with other settings appears in the listing, and is used.
         made = await self._account.ec2(
             "CreateVolume",
             AvailabilityZone=zone,
@@ -93,10 +93,10 @@ class Ec2Machines:
             ClientToken=token,
             TagSpecifications=[tags],
         )
-        await self._follow(host, Kind.DISK, token, {"volume-id": made["VolumeId"]})
+        await self._wait_until_up(host, Kind.DISK, token, {"volume-id": made["VolumeId"]})
 
-    async def make_instance(self, order: Order) -> None:
-        account, name, settings = self._account, order.host.name, order.settings
+    async def make_instance(self, request: InstanceRequest) -> None:
+        account, name, settings = self._account, request.host.name, request.settings
         images = await account.listed("DescribeImages", "Images", {"image-id": str(settings.image)})
         if not images:
             raise InputError(f"provider.image: {settings.region} has no image {settings.image}.", "Correct it.")
@@ -106,11 +106,11 @@ class Ec2Machines:
             made = await account.ec2(
                 "RunInstances",
                 ImageId=settings.image,
-                InstanceType=order.machine_type,
+                InstanceType=request.machine_type,
                 MinCount=1,
                 MaxCount=1,
                 ClientToken=token,
-                NetworkInterfaces=[{"DeviceIndex": 0, "NetworkInterfaceId": order.address.id}],
+                NetworkInterfaces=[{"DeviceIndex": 0, "NetworkInterfaceId": request.address.id}],
                 BlockDeviceMappings=[
                     {
                         "DeviceName": images[0]["RootDeviceName"],
@@ -119,34 +119,34 @@ class Ec2Machines:
                 ],
                 # One hop keeps pods away from the metadata service.
                 MetadataOptions={"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
-                UserData=order.script,
+                UserData=request.script,
                 TagSpecifications=[
-                    account.tagged("instance", name, {**host_label(name), **order.labels, _TOKEN: token}),
+                    account.tagged("instance", name, {HOST: name, **request.labels, _TOKEN: token}),
                     account.tagged("volume", f"{name}-root", {}),
                 ],
             )
         except CodedError as error:
             # No second instance can come of it, since an interface serves one.
             if error.aws_code.startswith("Idempotent"):
-                await self._spend(name, {Kind.INSTANCE: token})
+                await self._mark_used(name, {Kind.INSTANCE: token})
             raise
-        await self._follow(name, Kind.INSTANCE, token, {"instance-id": made["Instances"][0]["InstanceId"]})
+        await self._wait_until_up(name, Kind.INSTANCE, token, {"instance-id": made["Instances"][0]["InstanceId"]})
 
-    async def connect(self, instance: Resource, order: Order) -> None:
-        ec2, name, interface = self._account.ec2, order.host.name, order.address.id
-        await self._spend(name, {each.kind: each.labels.get(_TOKEN, each.id) for each in (order.disk, instance)})
+    async def connect(self, instance: Resource, request: InstanceRequest) -> None:
+        ec2, name, interface = self._account.ec2, request.host.name, request.address.id
+        await self._mark_used(name, {each.kind: each.labels.get(_TOKEN, each.id) for each in (request.disk, instance)})
         # Pods send and receive with their own addresses.
         await ec2("ModifyNetworkInterfaceAttribute", NetworkInterfaceId=interface, SourceDestCheck={"Value": False})
         externals = await self.find(Kind.EXTERNAL, name)
-        if order.external and all(each.state != State.IN_USE for each in externals):
-            await ec2("AssociateAddress", AllocationId=order.external.id, NetworkInterfaceId=interface)
+        if request.external and all(each.state != State.IN_USE for each in externals):
+            await ec2("AssociateAddress", AllocationId=request.external.id, NetworkInterfaceId=interface)
         disks = await self.find(Kind.DISK, name)
         links = {link["InstanceId"]: link["State"] for disk in disks for link in disk.raw.get("Attachments", ())}
         if links.get(instance.id) == "attached":
             return
         if instance.id not in links:
-            await ec2("AttachVolume", VolumeId=order.disk.id, InstanceId=instance.id, Device="/dev/sdf")
-        raise NotYetError(f"{name}: its {order.disk} is still being attached.")
+            await ec2("AttachVolume", VolumeId=request.disk.id, InstanceId=instance.id, Device="/dev/sdf")
+        raise NotYetError(f"{name}: its {request.disk} is still being attached.")
 
     async def console(self, instance: Resource) -> str:
         answer = await self._account.ec2("GetConsoleOutput", InstanceId=instance.id, Latest=True)
@@ -175,24 +175,24 @@ class Ec2Machines:
 
     async def _token(self, host: str, kind: Kind) -> str:
         interface = await self._account.interface(host)
-        return digest(interface["NetworkInterfaceId"], kind, tags_of(interface).get(_SPENT[kind]), length=32)
+        return digest(interface["NetworkInterfaceId"], kind, tags_of(interface).get(_LAST_TOKEN[kind]), length=32)
 
-    async def _spend(self, host: str, tokens: Mapping[Kind, str]) -> None:
-        tags = [{"Key": _SPENT[kind], "Value": token} for kind, token in tokens.items()]
+    async def _mark_used(self, host: str, tokens: Mapping[Kind, str]) -> None:
+        tags = [{"Key": _LAST_TOKEN[kind], "Value": token} for kind, token in tokens.items()]
         interface = await self._account.interface(host)
         await self._account.ec2("CreateTags", Resources=[interface["NetworkInterfaceId"]], Tags=tags)
 
-    async def _follow(self, host: str, kind: Kind, token: str, its_id: Mapping[str, str]) -> None:
-        """Until what was made has come up. If it has died instead, or is an old one, the token is spent."""
+    async def _wait_until_up(self, host: str, kind: Kind, token: str, its_id: Mapping[str, str]) -> None:
+        """Wait until the new resource is up. If it has died, or is an old one, mark its token as used."""
         described: Json = {}
         with suppress(NotYetError):
-            described = await settled(partial(self._shown, kind, its_id), _SECONDS_TO_SHOW)
+            described = await poll(partial(self._shown, kind, its_id), _SECONDS_TO_SHOW)
         if described:
-            described = await settled(partial(self._shown, kind, its_id, other_than=State.MAKING))
+            described = await poll(partial(self._shown, kind, its_id, other_than=State.MAKING))
         resource = _resource(kind, described) if described else None
         if resource and resource.state not in (State.GOING, State.BROKEN):
             return
-        await self._spend(host, {kind: token})
+        await self._mark_used(host, {kind: token})
         if resource and resource.state == State.BROKEN:
             return
         reason = described.get("StateReason", {})

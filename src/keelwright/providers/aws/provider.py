@@ -11,7 +11,7 @@ from keelwright.providers.aws.balancer import LoadBalancer, Targets
 from keelwright.providers.aws.firewall import Groups, Memberships, Rules
 from keelwright.providers.aws.machines import Ec2Machines
 from keelwright.providers.aws.route_table import Routes
-from keelwright.providers.cloud.api import Part
+from keelwright.providers.cloud.api import ResourceApi
 from keelwright.providers.cloud.provider import CloudProvider
 
 
@@ -19,11 +19,11 @@ def aws_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
     account = Account(spec)
     groups, routes = Groups(account), Routes(account)
     balancer = LoadBalancer(account, groups, emit)
-    parts: dict[type, Part[Any]] = {
+    apis: dict[type, ResourceApi[Any]] = {
         SecurityGroup: groups,
         Opening: Rules(groups),
         Membership: Memberships(groups),
         PodRoute: routes,
         Balancer: balancer,
     }
-    return CloudProvider(spec, Ec2Machines(account, groups, routes), parts, Targets(balancer))
+    return CloudProvider(spec, Ec2Machines(account, groups, routes), apis, Targets(balancer))

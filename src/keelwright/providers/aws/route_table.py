@@ -13,7 +13,7 @@ from keelwright.providers.aws.account import Account, Json
 class Routes:
     account: Account
 
-    async def seen(self) -> set[PodRoute]:
+    async def observe(self) -> set[PodRoute]:
         interfaces = await self.account.interfaces()
         tables = _serving(await self._tables(), interfaces)
         return set.intersection(*(self._ours(table, interfaces) for table in tables)) if tables else set()
@@ -41,7 +41,7 @@ class Routes:
         await self.remove_of(resource.host, resource.pods)
 
     async def remove_of(self, host: str, pods: str | None = None) -> None:
-        """From every table. Once the interface is gone, nothing would show whose they were."""
+        """Remove them from every table, since their owner cannot be told once the interface is gone."""
         interfaces = await self.account.interfaces(host)
         for table in await self._tables():
             for route in self._ours(table, interfaces):

@@ -1,4 +1,4 @@
-"""What each cloud must be able to do. A call may lag behind the one before it, and may raise `NotYetError`."""
+"""The interface that each cloud implements. Calls are eventually consistent, and may raise `NotYetError`."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,13 +13,13 @@ from keelwright.model.state.cloud_inventory import Backend
 
 F = TypeVar("F")
 
-# The labels. The first three say whose a resource is.
+# The labels. The first three identify a resource's cluster.
 FORMAT, CLUSTER, NETWORK, HOST = "keelwright-format", "keelwright-cluster", "keelwright-network", "keelwright-host"
 # On a disk that a machine has mounted. It is never formatted again.
 USED = "keelwright-used"
 # On an instance: its host key, or else one of the next two.
 HOST_KEY = "keelwright-host-key"
-BOOTING, DOOMED = "booting", "doomed"
+BOOTING, DELETING = "booting", "doomed"
 LOGIN_KEYS = "keelwright-login-keys"
 LABEL_FORMAT = "1"
 
@@ -71,8 +71,8 @@ class Subnet:
 
 
 @dataclass(frozen=True)
-class Order:
-    """For an instance."""
+class InstanceRequest:
+    """What an instance is created from."""
 
     host: Host
     settings: Provider
@@ -87,17 +87,17 @@ class Order:
         return str(self.host.machine_type or self.settings.machine_type)
 
 
-class Part(Protocol[F]):
-    """All fixtures of one kind. Adding what exists, or removing what does not, does no harm."""
+class ResourceApi(Protocol[F]):
+    """All cloud resources of one kind. Adding one that exists, or removing one that does not, is harmless."""
 
-    async def seen(self) -> set[F]: ...
+    async def observe(self) -> set[F]: ...
 
     async def add(self, resource: F) -> None: ...
 
     async def remove(self, resource: F) -> None: ...
 
 
-class Backends(Part[Backend], Protocol):
+class Backends(ResourceApi[Backend], Protocol):
     async def serving(self) -> set[Backend]:
         """Those that pass the balancer's checks."""
 
@@ -117,9 +117,9 @@ class Machines(Protocol):
 
     async def make_disk(self, address: Resource, zone: str, settings: Provider) -> None: ...
 
-    async def make_instance(self, order: Order) -> None: ...
+    async def make_instance(self, request: InstanceRequest) -> None: ...
 
-    async def connect(self, instance: Resource, order: Order) -> None:
+    async def connect(self, instance: Resource, request: InstanceRequest) -> None:
         """Attach what cannot be attached while the instance is made."""
 
     async def console(self, instance: Resource) -> str: ...
@@ -135,10 +135,6 @@ class Machines(Protocol):
 def owner_labels(spec: ClusterSpec) -> dict[str, str]:
     """Two clusters may have one name, but not in one network."""
     return {FORMAT: LABEL_FORMAT, CLUSTER: spec.name, NETWORK: str(spec.provider.network)}
-
-
-def host_label(name: str) -> dict[str, str]:
-    return {HOST: name}
 
 
 def is_ours(spec: ClusterSpec, labels: Mapping[str, str]) -> bool:

@@ -1,4 +1,4 @@
-"""A cloud as a provider. Nothing is remembered: each attempt looks, does what is missing, and looks again."""
+"""A cloud as a provider. It keeps no state: each attempt observes, does what is missing, and observes again."""
 
 import asyncio
 from collections import defaultdict
@@ -23,38 +23,40 @@ from keelwright.model.state.cloud_inventory import (
     SecurityGroup,
 )
 from keelwright.providers.cloud.api import (
-    DOOMED,
+    DELETING,
     HOST_KEY,
     LOGIN_KEYS,
     USED,
     Backends,
     Kind,
     Machines,
-    Part,
     Resource,
+    ResourceApi,
     State,
 )
+from keelwright.providers.cloud.creation import MachineCreation, is_in_service, require_same_place
 from keelwright.providers.cloud.first_boot import host_key_in
-from keelwright.providers.cloud.making import Making, is_in_service, require_place
-from keelwright.providers.cloud.retries import NotYetError, settled
+from keelwright.providers.cloud.retries import NotYetError, poll
 
 # More would only be throttled.
 _MACHINES_AT_ONCE = 16
 _NO_KEYS = "none"
 _HEALTH_REMEDY = "See the balancer's health checks in the cloud's console, and any firewall of your own."
 
-_Holdings = Mapping[str, Mapping[Kind, Resource]]
+_ByHost = Mapping[str, Mapping[Kind, Resource]]
 
 
 class CloudProvider:
-    def __init__(self, spec: ClusterSpec, api: Machines, parts: Mapping[type, Part[Any]], backends: Backends) -> None:
+    def __init__(
+        self, spec: ClusterSpec, api: Machines, apis: Mapping[type, ResourceApi[Any]], backends: Backends
+    ) -> None:
         self._spec, self._api, self._backends = spec, api, backends
-        self._parts = {**parts, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
-        self._making = asyncio.Semaphore(_MACHINES_AT_ONCE)
+        self._apis = {**apis, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
+        self._creating = asyncio.Semaphore(_MACHINES_AT_ONCE)
 
     async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
-        holdings = await self._holdings()
-        owners = {held[Kind.ADDRESS].address: name for name, held in holdings.items() if Kind.ADDRESS in held}
+        by_host = await self._by_host()
+        owners = {held[Kind.ADDRESS].address: name for name, held in by_host.items() if Kind.ADDRESS in held}
         for host in hosts:
             if host in self._spec.hosts and (owner := owners.get(str(host.address), host.name)) != host.name:
                 raise RefusedError(
@@ -62,7 +64,7 @@ class CloudProvider:
                     "A host cannot be renamed. Put the name back, or give the new host another address.",
                     code=Code.WRONG_HOST,
                 )
-        return {host.name: self._access(host, holdings.get(host.name, {})) for host in hosts}
+        return {host.name: self._access(host, by_host.get(host.name, {})) for host in hosts}
 
     async def others(self, hosts: Sequence[Host]) -> list[Host]:
         names = {host.name for host in hosts}
@@ -73,8 +75,8 @@ class CloudProvider:
         await self.make(host, self._spec.provider.model_copy(update={"image": image or self._spec.provider.image}))
 
     async def make(self, host: Host, settings: Provider) -> None:
-        async with self._making:
-            await Making(self._api, self._spec, host, settings).run()
+        async with self._creating:
+            await MachineCreation(self._api, self._spec, host, settings).run()
 
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
         """Its addresses stay, for the next machine."""
@@ -82,58 +84,58 @@ class CloudProvider:
         await self._delete_all([Kind.INSTANCE, *[Kind.DISK] * (not keep_disk)], host.name)
 
     async def release(self, name: str) -> None:
-        await self.arrange(remove=[each for each in await self._parts[PodRoute].seen() if each.host == name])
+        await self.arrange(remove=[each for each in await self._apis[PodRoute].observe() if each.host == name])
         await self._delete_all([Kind.EXTERNAL, Kind.ADDRESS], name)
 
     async def inventory(self) -> CloudInventory:
-        holdings, resources = await _all([self._holdings(), settled(partial(self._seen, self._parts))])
+        by_host, resources = await _all([self._by_host(), poll(partial(self._observe, self._apis))])
         return CloudInventory(
-            machines=frozenset(name for name, held in holdings.items() if held.keys() - {Kind.DISK}),
-            disks=frozenset(name for name, held in holdings.items() if Kind.DISK in held),
+            machines=frozenset(name for name, held in by_host.items() if held.keys() - {Kind.DISK}),
+            disks=frozenset(name for name, held in by_host.items() if Kind.DISK in held),
             resources=frozenset(resources),
         )
 
     async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
         # A range has one route at a time. An old firewall rule stays until the new one is there.
-        await settled(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
-        await settled(partial(self._add, add))
-        await settled(partial(self._remove, [each for each in remove if not isinstance(each, PodRoute)]))
+        await poll(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
+        await poll(partial(self._add, add))
+        await poll(partial(self._remove, [each for each in remove if not isinstance(each, PodRoute)]))
         if backends := {each for each in add if isinstance(each, Backend)}:
-            await settled(partial(self._require_serving, backends))
+            await poll(partial(self._require_serving, backends))
 
     async def withdraw(self, name: str) -> bool:
-        present = await self._backends.seen()
+        present = await self._backends.observe()
         if Backend(name) not in present:
-            await settled(partial(self._require_drained, Backend(name)))
+            await poll(partial(self._require_drained, Backend(name)))
         if Backend(name) not in present or len(present) == 1:
             return False
-        await settled(partial(self._require_serving, present - {Backend(name)}))
+        await poll(partial(self._require_serving, present - {Backend(name)}))
         await self.arrange(remove=[Backend(name)])
-        await settled(partial(self._require_drained, Backend(name)))
+        await poll(partial(self._require_drained, Backend(name)))
         return True
 
     async def clear(self, *, keep_disks: bool) -> None:
         async def attempt() -> None:
-            # From the top each time, since what holds one resource up may only now have shown.
+            # Start from the top each time, since a resource that blocks a deletion may only now be visible.
             for kind in (Balancer, PodRoute):
-                await self._remove(list(await self._seen([kind])))
+                await self._remove(list(await self._observe([kind])))
             for held in (Kind.INSTANCE, Kind.EXTERNAL, Kind.ADDRESS, *[Kind.DISK] * (not keep_disks)):
                 await self._delete(held, None)
             for rule in (Opening, SecurityGroup):
-                await self._remove(list(await self._seen([rule])))
+                await self._remove(list(await self._observe([rule])))
 
-        await settled(attempt, 1800)
+        await poll(attempt, 1800)
 
     def _access(self, host: Host, held: Mapping[Kind, Resource]) -> Access | NoAccess:
         instance, disk, external = held.get(Kind.INSTANCE), held.get(Kind.DISK), held.get(Kind.EXTERNAL)
-        require_place(host, held.get(Kind.ADDRESS), disk)
+        require_same_place(host, held.get(Kind.ADDRESS), disk)
         if instance is None or not is_in_service(instance):
             has_data = disk and USED in disk.labels and disk.state != State.GOING
             return NoAccess.DETACHED if has_data else NoAccess.ABSENT
         if instance.state != State.IN_USE:
             return NoAccess.OFF
         outside = external.address if external and external.state == State.IN_USE else None
-        # Who has a jump host has a way to the internal address.
+        # A jump host reaches the internal address.
         access = access_to(self._spec, host, None if self._spec.ssh_for(host).jump else outside)
         return replace(
             access,
@@ -142,27 +144,27 @@ class CloudProvider:
             image=build_name(instance.image, instance.machine_type, has_external_address=outside is not None),
         )
 
-    async def _holdings(self) -> _Holdings:
-        holdings: dict[str, dict[Kind, Resource]] = defaultdict(dict)
+    async def _by_host(self) -> _ByHost:
+        by_host: dict[str, dict[Kind, Resource]] = defaultdict(dict)
         for found in await _all(self._api.find(kind) for kind in Kind):
             for each in sorted(found, key=lambda each: (each.state == State.IN_USE, each.state != State.GOING)):
-                holdings[each.host][each.kind] = each
-        return dict(holdings)
+                by_host[each.host][each.kind] = each
+        return dict(by_host)
 
-    async def _seen(self, kinds: Iterable[type]) -> set[CloudResource]:
-        return set().union(*await _all(self._parts[kind].seen() for kind in kinds if kind in self._parts))
+    async def _observe(self, kinds: Iterable[type]) -> set[CloudResource]:
+        return set().union(*await _all(self._apis[kind].observe() for kind in kinds if kind in self._apis))
 
     async def _add(self, resources: Sequence[CloudResource]) -> None:
-        present = await self._seen({type(each) for each in resources})
+        present = await self._observe({type(each) for each in resources})
         missing = [each for each in resources if each not in present]
-        await _each_then_look([(self._parts[type(each)].add, each) for each in missing], "does not show yet")
+        await _apply_each([(self._apis[type(each)].add, each) for each in missing], "is not visible yet")
 
     async def _remove(self, resources: Sequence[CloudResource]) -> None:
-        present = await self._seen({type(each) for each in resources})
+        present = await self._observe({type(each) for each in resources})
         # A balancer that is partly deleted no longer looks like itself.
         is_left = any(isinstance(each, Balancer) for each in present)
         left = [each for each in resources if each in present or (is_left and isinstance(each, Balancer))]
-        await _each_then_look([(self._parts[type(each)].remove, each) for each in left], "is still there")
+        await _apply_each([(self._apis[type(each)].remove, each) for each in left], "is still there")
 
     async def _require_serving(self, any_of: set[Backend]) -> None:
         if not any_of & await self._backends.serving():
@@ -175,18 +177,18 @@ class CloudProvider:
 
     async def _delete_all(self, kinds: Sequence[Kind], host: str) -> None:
         for kind in kinds:
-            await settled(partial(self._delete, kind, host))
+            await poll(partial(self._delete, kind, host))
 
     async def _delete(self, kind: Kind, host: str | None) -> None:
         found = await self._api.find(kind, host)
-        await _all(self._doom(each) for each in found if each.state != State.GOING)
+        await _all(self._mark_and_delete(each) for each in found if each.state != State.GOING)
         if found:
             raise NotYetError(f"{found[0].host}: its {found[0]} is still being deleted.")
 
-    async def _doom(self, resource: Resource) -> None:
-        if resource.kind == Kind.INSTANCE and resource.labels.get(HOST_KEY) != DOOMED:
+    async def _mark_and_delete(self, resource: Resource) -> None:
+        if resource.kind == Kind.INSTANCE and resource.labels.get(HOST_KEY) != DELETING:
             # On GCE one that is being deleted looks like one that is off, which a later run would wait for.
-            await self._api.label(resource, HOST_KEY, DOOMED)
+            await self._api.label(resource, HOST_KEY, DELETING)
         await self._api.delete(resource)
 
 
@@ -194,7 +196,7 @@ class _LoginKeyLabels:
     def __init__(self, api: Machines) -> None:
         self._api = api
 
-    async def seen(self) -> set[LoginKeys]:
+    async def observe(self) -> set[LoginKeys]:
         instances = filter(is_in_service, await self._api.find(Kind.INSTANCE))
         noted = (LoginKeys(each.host, each.labels.get(LOGIN_KEYS, _NO_KEYS)) for each in instances)
         return {each for each in noted if each.digest != _NO_KEYS}
@@ -207,8 +209,8 @@ class _LoginKeyLabels:
         await self.add(replace(resource, digest=_NO_KEYS))
 
 
-async def _each_then_look(changes: Sequence[tuple[Any, CloudResource]], unmet: str) -> None:
-    """One that must wait does not hold up the rest. Nothing counts as done before it is seen."""
+async def _apply_each(changes: Sequence[tuple[Any, CloudResource]], unmet: str) -> None:
+    """A change that must wait does not block the others. None counts as done before it is observed."""
     waits = []
     for change, resource in changes:
         try:
@@ -234,7 +236,7 @@ _NOUNS = {
 
 
 async def _all(calls: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Every call has ended by the time that one's error is raised, so no attempt overlaps the next."""
+    """Like `gather`, but raises only after every call has ended, so that no attempt overlaps the next."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     errors = [each for each in results if isinstance(each, BaseException)]
     if errors:

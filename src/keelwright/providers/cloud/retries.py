@@ -1,4 +1,4 @@
-"""The two ways in which a cloud says "later"."""
+"""Retrying a cloud's transient errors, and polling until a change is visible."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -9,11 +9,11 @@ from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 T = TypeVar("T")
 
-SECONDS_TO_SETTLE = 600
-_TRIES_OF_A_CALL = 8
+POLL_TIMEOUT = 600
+_ATTEMPTS = 8
 
 
-class HiccupError(UnreachableError):
+class TransientError(UnreachableError):
     """Throttled, failed on the cloud's side or not answered. The same request may be sent again."""
 
     def __init__(self, message: str) -> None:
@@ -21,7 +21,7 @@ class HiccupError(UnreachableError):
 
 
 class NotYetError(KeelwrightError):
-    """Something is still being made, freed or shown. The caller must look again before it acts."""
+    """A resource is still being created, freed or propagated. The caller must observe again before it acts."""
 
     default_code = Code.CLOUD_TIMEOUT
 
@@ -29,20 +29,12 @@ class NotYetError(KeelwrightError):
         super().__init__(message, remedy)
 
 
-async def resending(call: Callable[[], Awaitable[T]]) -> T:
-    return await _repeat(call, HiccupError, attempts=_TRIES_OF_A_CALL, timeout=None, wait_max=15)
+async def retry_transient(call: Callable[[], Awaitable[T]]) -> T:
+    retry = stamina.AsyncRetryingCaller(_ATTEMPTS, None, wait_initial=0.3, wait_max=15, wait_jitter=0.3)
+    return await retry(TransientError, call)
 
 
-async def settled(attempt: Callable[[], Awaitable[T]], seconds: float = SECONDS_TO_SETTLE) -> T:
-    """When time is up, the last `NotYetError` says what was waited for."""
-    return await _repeat(attempt, NotYetError, attempts=None, timeout=seconds, wait_max=5)
-
-
-async def _repeat(
-    call: Callable[[], Awaitable[T]], on: type[Exception], attempts: int | None, timeout: float | None, wait_max: float
-) -> T:
-    tries = stamina.retry_context(on, attempts, timeout, wait_initial=0.3, wait_max=wait_max, wait_jitter=0.3)
-    async for each in tries:
-        with each:
-            return await call()
-    raise AssertionError("the last attempt raises")
+async def poll(attempt: Callable[[], Awaitable[T]], seconds: float = POLL_TIMEOUT) -> T:
+    """Repeat `attempt` while it raises `NotYetError`. At the timeout, the last one says what was waited for."""
+    retry = stamina.AsyncRetryingCaller(None, seconds, wait_initial=0.3, wait_max=5, wait_jitter=0.3)
+    return await retry(NotYetError, attempt)

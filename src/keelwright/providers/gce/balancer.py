@@ -1,7 +1,7 @@
-"""A regional internal proxy Network Load Balancer, with a network endpoint group in each zone that has a master.
+"""A regional internal proxy Network Load Balancer, with a network endpoint group in each control-plane zone.
 
 A passthrough balancer would deliver to the balancer's own address, which an API server does not bind, and would send a
-master's own connections back to it.
+control-plane node's own connections back to it.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from keelwright.providers.gce.project import Json, Project, last_part, path_of, 
 _PIECES = ("addresses", "healthChecks", "backendServices", "targetTcpProxies", "forwardingRules")
 _SCHEME = "INTERNAL_MANAGED"
 _SECONDS_TO_DRAIN = 30
-# A watch may be silent for hours.
+# A watch may be idle for hours.
 _IDLE_SECONDS = 86400
 
 
@@ -32,7 +32,7 @@ class ProxyBalancer:
     async def groups(self) -> list[Json]:
         return await self.project.owned(f"{self.project.root}/aggregated/networkEndpointGroups", f"{self.name}-.*")
 
-    async def seen(self) -> set[Balancer]:
+    async def observe(self) -> set[Balancer]:
         rule, check = await self.piece("forwardingRules"), await self.piece("healthChecks")
         if rule and check:
             port = int(rule["portRange"].partition("-")[0])
@@ -99,14 +99,14 @@ class Endpoints:
         self._balancer, self._project = balancer, balancer.project
         self._changing_groups = asyncio.Lock()
 
-    async def seen(self) -> set[Backend]:
+    async def observe(self) -> set[Backend]:
         return set(await self._endpoints())
 
     async def serving(self) -> set[Backend]:
         return {backend for backend, (_, listed) in (await self._endpoints()).items() if _health(listed) == "HEALTHY"}
 
     async def draining(self) -> set[Backend]:
-        """None that is not also seen: an endpoint is listed until it has drained."""
+        """Always empty, since an endpoint stays listed until it has drained."""
         return set()
 
     async def add(self, resource: Backend) -> None:
@@ -128,7 +128,7 @@ class Endpoints:
         project, balancer = self._project, self._balancer
         service, check = await balancer.piece("backendServices"), await balancer.piece("healthChecks")
         if not (service and check):
-            raise NotYetError("The balancer's backend service does not show.")
+            raise NotYetError("The balancer's backend service is not visible yet.")
         collection, name = f"{project.root}/zones/{zone}/networkEndpointGroups", project.name("api", last_part(subnet))
         path, backends = f"{collection}/{name}", service.get("backends", [])
         if all(relative(each["group"]) != path for each in backends):

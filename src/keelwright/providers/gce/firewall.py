@@ -30,7 +30,7 @@ async def require_proxy_subnet(project: Project) -> None:
 class Rules:
     project: Project
 
-    async def seen(self) -> set[Opening]:
+    async def observe(self) -> set[Opening]:
         """A rule that somebody has edited or disabled counts as missing."""
         found = set()
         for opening, rule in (await self._rules()).items():
@@ -87,7 +87,7 @@ class Memberships:
     project: Project
     machines: ComputeMachines
 
-    async def seen(self) -> set[Membership]:
+    async def observe(self) -> set[Membership]:
         return {
             Membership(instance.host, group)
             for instance in await self.machines.find(Kind.INSTANCE)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 from keelwright.model.spec.cluster import Host, Provider
 from keelwright.model.state.cloud_inventory import groups_of
-from keelwright.providers.cloud.api import HOST, Kind, Order, Resource, State, Subnet, host_label, owner_labels
+from keelwright.providers.cloud.api import HOST, InstanceRequest, Kind, Resource, State, Subnet, owner_labels
 from keelwright.providers.cloud.retries import NotYetError
 from keelwright.providers.gce.project import (
     Json,
@@ -60,7 +60,7 @@ class ComputeMachines:
     async def one(self, kind: Kind, host: str) -> Resource:
         for found in await self.find(kind, host):
             return found
-        raise NotYetError(f"{host}: its {kind} does not show.")
+        raise NotYetError(f"{host}: its {kind} is not visible yet.")
 
     async def make_address(self, host: Host, subnet: Subnet) -> None:
         await self._reserve(Kind.ADDRESS, host, addressType="INTERNAL", address=str(host.address), subnetwork=subnet.id)
@@ -74,43 +74,46 @@ class ComputeMachines:
             "name": project.name(_NAMES[Kind.DISK], address.host),
             "sizeGb": str(settings.state_disk_size),
             "type": f"{place}/diskTypes/{settings.disk_type or _DISK_TYPE}",
-            "labels": as_labels(owner_labels(project.spec) | host_label(address.host)),
+            "labels": as_labels(owner_labels(project.spec) | {HOST: address.host}),
         }
         await project.insert(f"{place}/disks", body)
 
-    async def make_instance(self, order: Order) -> None:
-        project, settings, name = self._project, order.settings, order.host.name
-        place = f"{project.root}/zones/{order.disk.zone}"
-        interface: Json = {"subnetwork": relative(order.address.raw["subnetwork"]), "networkIP": order.address.address}
-        if order.external:
-            interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT", "natIP": order.external.address}]
+    async def make_instance(self, request: InstanceRequest) -> None:
+        project, settings, name = self._project, request.settings, request.host.name
+        place = f"{project.root}/zones/{request.disk.zone}"
+        interface: Json = {
+            "subnetwork": relative(request.address.raw["subnetwork"]),
+            "networkIP": request.address.address,
+        }
+        if request.external:
+            interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT", "natIP": request.external.address}]
             if (await self.one(Kind.EXTERNAL, name)).state != State.FREE:
-                raise NotYetError(f"{name}: its {order.external} is still attached.")
+                raise NotYetError(f"{name}: its {request.external} is still attached.")
         root = {
             "sourceImage": settings.image,
             "diskSizeGb": str(settings.root_disk_size),
             "diskType": f"{place}/diskTypes/{settings.disk_type or _DISK_TYPE}",
             "labels": owner_labels(project.spec),
         }
-        metadata = {"startup-script": order.script, _IMAGE: settings.image}
+        metadata = {"startup-script": request.script, _IMAGE: settings.image}
         body = {
             "name": project.name(_NAMES[Kind.INSTANCE], name),
-            "machineType": f"{place}/machineTypes/{order.machine_type}",
+            "machineType": f"{place}/machineTypes/{request.machine_type}",
             # Pods send and receive with their own addresses.
             "canIpForward": True,
             "networkInterfaces": [interface],
             "disks": [
                 {"boot": True, "autoDelete": True, "initializeParams": root},
-                {"source": path_of(order.disk.raw), "autoDelete": False, "deviceName": _DEVICE},
+                {"source": path_of(request.disk.raw), "autoDelete": False, "deviceName": _DEVICE},
             ],
-            "tags": {"items": sorted(project.name(group) for group in groups_of(order.host))},
-            "labels": as_labels({**owner_labels(project.spec), **host_label(name), **order.labels}),
+            "tags": {"items": sorted(project.name(group) for group in groups_of(request.host))},
+            "labels": as_labels({**owner_labels(project.spec), HOST: name, **request.labels}),
             "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
         }
         await project.insert(f"{place}/instances", body)
 
-    async def connect(self, instance: Resource, order: Order) -> None:
-        """It is made with its disk and addresses."""
+    async def connect(self, instance: Resource, request: InstanceRequest) -> None:
+        """Nothing to do: the instance is created with its disk and addresses."""
 
     async def console(self, instance: Resource) -> str:
         answer = await self._project.call("GET", f"{path_of(instance.raw)}/serialPort")
@@ -132,7 +135,7 @@ class ComputeMachines:
         project = self._project
         body = {
             "name": project.name(_NAMES[kind], host.name),
-            "description": project.description(host_label(host.name)),
+            "description": project.description({HOST: host.name}),
         }
         await project.insert(f"{project.region}/addresses", body | fields)
 

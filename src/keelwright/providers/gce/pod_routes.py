@@ -14,18 +14,18 @@ class Routes:
     project: Project
     machines: ComputeMachines
 
-    async def seen(self) -> set[PodRoute]:
+    async def observe(self) -> set[PodRoute]:
         return set(await self._routes())
 
     async def add(self, resource: PodRoute) -> None:
         project, collection = self.project, f"{self.project.root}/global/routes"
         # GCE would take a second route to the range, and share the traffic between the two.
-        for rival in await project.listed(collection, filter=f'destRange eq "{resource.pods}"'):
-            if last_part(rival["network"]) == project.spec.provider.network and not is_ours(
-                project.spec, labels_of(rival)
+        for other in await project.listed(collection, filter=f'destRange eq "{resource.pods}"'):
+            if last_part(other["network"]) == project.spec.provider.network and not is_ours(
+                project.spec, labels_of(other)
             ):
                 raise KeelwrightError(
-                    f"{resource.host}: the route {rival['name']} already sends {resource.pods} elsewhere.",
+                    f"{resource.host}: the route {other['name']} already sends {resource.pods} elsewhere.",
                     "Delete that route, or give this cluster another network.pods.",
                     code=Code.ROUTE_TAKEN,
                 )

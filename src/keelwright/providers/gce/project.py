@@ -18,12 +18,12 @@ from google.auth.transport.requests import AuthorizedSession
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.providers.cloud.api import digest, is_ours, name_prefix, owner_labels
-from keelwright.providers.cloud.retries import HiccupError, NotYetError, resending, settled
+from keelwright.providers.cloud.retries import NotYetError, TransientError, poll, retry_transient
 
 Json = dict[str, Any]
 
 _API = "https://compute.googleapis.com/compute/v1/"
-# The name by which gcloud knows it.
+# gcloud uses the same variable.
 _API_OVERRIDE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
 _CREDENTIALS_REMEDY = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 _LONGEST_SUFFIX = 28
@@ -58,7 +58,7 @@ class Project:
         return json.dumps({**owner_labels(self.spec), **(more or {})}, sort_keys=True)
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
-        return await resending(partial(asyncio.to_thread, self._send, method, path, body, query))
+        return await retry_transient(partial(asyncio.to_thread, self._send, method, path, body, query))
 
     async def listed(self, path: str, method: str = "GET", body: Json | None = None, **query: str) -> list[Json]:
         found: list[Json] = []
@@ -80,12 +80,12 @@ class Project:
         """Returns once the operation has succeeded. A request that is sent again keeps its id."""
         operation = await self.call(method, path, body, requestId=str(uuid.uuid4()))
         if operation["status"] != "DONE":
-            operation = await settled(partial(self._finished, path_of(operation)))
+            operation = await poll(partial(self._finished, path_of(operation)))
         if failures := operation.get("error", {}).get("errors"):
             status, what = operation.get("httpErrorStatusCode", 0), f"{method} {path}"
             error = _error_of(what, status, failures[0].get("code", ""), failures[0].get("message", ""))
-            # Its id would only bring the same failure back.
-            raise NotYetError(error.message) if isinstance(error, HiccupError) else error
+            # A retry with the same request id would return the same failure.
+            raise NotYetError(error.message) if isinstance(error, TransientError) else error
 
     async def insert(self, collection: str, body: Json) -> None:
         try:
@@ -113,17 +113,17 @@ class Project:
         try:
             response = self._session().request(method, f"{self._api}/{path}", json=body, params=query, timeout=(10, 60))
         except (requests.RequestException, exceptions.TransportError) as error:
-            raise HiccupError(f"GCE did not answer {what} ({type(error).__name__}).") from None
+            raise TransientError(f"GCE did not answer {what} ({type(error).__name__}).") from None
         except exceptions.GoogleAuthError as error:
             raise InputError(f"Cannot call GCE: {error}", _CREDENTIALS_REMEDY) from None
         try:
             answer: Json = response.json()
         except ValueError:
-            raise HiccupError(f"GCE answered {what} with status {response.status_code} and no JSON.") from None
+            raise TransientError(f"GCE answered {what} with status {response.status_code} and no JSON.") from None
         if not response.ok:
-            output = answer.get("error", {})
-            reason = (output.get("errors") or [{}])[0].get("reason", "")
-            raise _error_of(what, response.status_code, reason, output.get("message", ""))
+            detail = answer.get("error", {})
+            reason = (detail.get("errors") or [{}])[0].get("reason", "")
+            raise _error_of(what, response.status_code, reason, detail.get("message", ""))
         return answer
 
     def _session(self) -> Any:
@@ -162,7 +162,7 @@ def last_part(link: str) -> str:
 
 
 def _of_all_scopes(page: Json, path: str) -> list[Json]:
-    """A zone that could not be asked is not an empty one."""
+    """An unreachable zone is an error, and not an empty zone."""
     scopes: dict[str, Json] = page["items"]
     unreachable = [name for name, scope in scopes.items() if scope.get("warning", {}).get("code") == "UNREACHABLE"]
     if unreachable := unreachable or page.get("unreachables", []):
@@ -172,24 +172,24 @@ def _of_all_scopes(page: Json, path: str) -> list[Json]:
     return [each for scope in scopes.values() for each in scope.get(last_part(path), ())]
 
 
-def _error_of(what: str, status: int, reason: str, output: str) -> KeelwrightError:
+def _error_of(what: str, status: int, reason: str, detail: str) -> KeelwrightError:
     # A call says `resourceNotReady`, and an operation `RESOURCE_NOT_READY`.
     kind = re.sub("[^a-z]", "", reason.lower())
-    message = f"GCE refused {what}: {reason or status}: {output.rstrip('.')}."
+    message = f"GCE refused {what}: {reason or status}: {detail.rstrip('.')}."
     if "exhausted" in kind:
         return KeelwrightError(message, "Try again later, or choose another machine type or zone.", code=Code.QUOTA)
     if "rate" in kind or status == 429 or status >= 500:
-        return HiccupError(message)
+        return TransientError(message)
     if "quota" in kind:
         return KeelwrightError(message, "Have that quota raised, and run this again.", code=Code.QUOTA)
     if status == 401:
         return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if status == 403:
-        return KeelwrightError(message, "Grant it. docs/clouds.md lists all that is needed.", code=Code.PERMISSION)
+        return KeelwrightError(message, "Grant it. docs/clouds.md lists the permissions.", code=Code.PERMISSION)
     if status == 409:
         return TakenError(message)
-    # What only the file can name will not come by waiting.
-    if status == 404 and not re.search(r"/(images|networks|machineTypes|diskTypes)/|'projects/[^/]+'", output):
+    # A missing resource that the cluster file names will not appear by waiting.
+    if status == 404 and not re.search(r"/(images|networks|machineTypes|diskTypes)/|'projects/[^/]+'", detail):
         return MissingError(message)
     if status == 412 or "inuse" in kind or "notready" in kind:
         return NotYetError(message)

@@ -6,7 +6,7 @@ from typing import Any
 from keelwright.model.reports.events import Emit
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.cloud_inventory import Balancer, Membership, Opening, PodRoute
-from keelwright.providers.cloud.api import Part
+from keelwright.providers.cloud.api import ResourceApi
 from keelwright.providers.cloud.provider import CloudProvider
 from keelwright.providers.gce.balancer import Endpoints, ProxyBalancer
 from keelwright.providers.gce.firewall import Memberships, Rules
@@ -19,10 +19,10 @@ def gce_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
     project = Project(spec)
     machines = ComputeMachines(project)
     balancer = ProxyBalancer(project, machines)
-    parts: dict[type, Part[Any]] = {
+    apis: dict[type, ResourceApi[Any]] = {
         Opening: Rules(project),
         Membership: Memberships(project, machines),
         PodRoute: Routes(project, machines),
         Balancer: balancer,
     }
-    return CloudProvider(spec, machines, parts, Endpoints(balancer))
+    return CloudProvider(spec, machines, apis, Endpoints(balancer))

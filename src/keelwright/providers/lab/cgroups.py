@@ -45,7 +45,7 @@ def place(name: str, share: float) -> tuple[list[str], list[Path]]:
 
 
 def take_over_scope(groups: Iterable[Path]) -> None:
-    """Only a group without processes hands controllers down, so the boot program steps aside."""
+    """Only a group without processes hands controllers down, so the boot program moves to a child group."""
     for scope in (group.parent for group in groups if group.name == _HOST):
         (scope / "firmware").mkdir()
         (scope / "firmware/cgroup.procs").write_text("0")
@@ -71,7 +71,7 @@ def choose(name: str, membership: str, root: Path = ROOT) -> list[Path]:
 
 
 def enter(groups: Iterable[Path], share: float) -> None:
-    """`share` is of the usual claim on the processors."""
+    """`share` is a fraction of the default CPU weight."""
     for group in groups:
         group.mkdir(exist_ok=True)
         if not is_unified() and (group / "cpuset.cpus").exists():

@@ -1,4 +1,4 @@
-"""What can be done to a lab host, and undone. A fault that outlasts this process leaves a mark for `heal`."""
+"""Injecting faults into a lab host, and healing. A fault that outlasts this process leaves a marker file."""
 
 import os
 import signal
@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
+from keelwright.files import write_atomically
 from keelwright.providers.lab import cgroups, etcd_damage
-from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.programs import run
 
@@ -41,7 +41,7 @@ def fill_disk(machine: Machine) -> bool:
 
 def pause(machine: Machine, program: str) -> bool:
     """False if it does not run there."""
-    write_whole(machine.folder / _PAUSED, program)
+    write_atomically(machine.folder / _PAUSED, program.encode())
     return _signal(machine, program, signal.SIGSTOP)
 
 
@@ -56,7 +56,7 @@ def damage_wal(machine: Machine) -> bool:
 
 
 def _damage(machine: Machine, overwrite: Callable[[int], bool]) -> bool:
-    """etcd stands still meanwhile, or it could reuse the place between the search and the write."""
+    """etcd is paused meanwhile, or it could reuse the page between the search and the write."""
     mounted_at = machine.state_folder()
     try:
         if mounted_at is None or not pause(machine, "etcd"):
@@ -87,7 +87,7 @@ def heal(machine: Machine) -> None:
     end_packet_loss(machine)
     if (folder / _PAUSED).exists():
         _signal(machine, (folder / _PAUSED).read_text(), signal.SIGCONT)
-    # One that has been deleted since is its provider's to make again.
+    # A machine that has been deleted since is left for its provider to create again.
     if (folder / _POWER_CUT).exists() and machine.has_booted:
         machine.power_on()
     if mounted_at := machine.state_folder():

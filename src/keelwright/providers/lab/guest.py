@@ -11,7 +11,6 @@ from keelwright.errors import InputError, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.dual_stack import lab_twin
 from keelwright.model.spec.provider import LAB_VM
-from keelwright.providers.lab.files import write_whole
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import hardware_address, port_of
 from keelwright.providers.lab.programs import require_binaries, run
@@ -76,13 +75,13 @@ class Guest(Machine):
         for folder in ("etc/systemd", "etc/systemd/network"):
             (changes / folder).chmod(0o755)
         # It names no DNS server, as in an air gap.
-        write_whole(
-            changes / "etc/systemd/network/10-lab.network",
+        self._write_etc(
+            "systemd/network/10-lab.network",
             f"[Match]\nName=eth0\n\n[Network]\nAddress={self.address}/24\nGateway={gateway}\n"
             f"Address={lab_twin(self.address)}/64\nGateway={lab_twin(gateway)}\nIPv6AcceptRA=no\n",
         )
         (changes / "etc/resolv.conf").symlink_to("../run/systemd/resolve/stub-resolv.conf")
-        write_whole(changes / "etc/fstab", f"/dev/vdb {paths.STATE} ext4 noinit_itable 0 2\n")
+        self._write_etc("fstab", f"/dev/vdb {paths.STATE} ext4 noinit_itable 0 2\n")
         with self._root_image.open("wb") as file:
             file.truncate(_ROOT_DISK_BYTES)
         # In a namespace of its own, so that a kill leaves no mount.
@@ -92,12 +91,12 @@ class Guest(Machine):
         """
         run("unshare", "--mount", "sh", "-es", self.root_disk, self.image, self._root_image, stdin=script)
 
-    def _dialling(self) -> list[str]:
+    def _ssh_launcher(self) -> list[str]:
         self.switch.route_to(self.address, through_port=self.isolated)
         return ["nsenter", f"--net={self.switch.namespace}"]
 
     def _sync_state_disk(self) -> None:
-        # One that has hung loses what a real machine would.
+        # A guest that hangs loses unsynced data, as a real machine would.
         with suppress(KeelwrightError):
             run("timeout", "60", *self.ssh_command(["sync"]))
 

@@ -4,9 +4,10 @@ import hashlib
 import shutil
 from pathlib import Path
 
+from keelwright import hostscripts
+from keelwright.files import exclusively
 from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.model.reports.events import Emit, Note
-from keelwright.providers.lab.files import exclusively
 from keelwright.providers.lab.guest import Guest, require_qemu
 from keelwright.providers.lab.programs import require_binaries, run
 
@@ -33,36 +34,17 @@ GUEST = (
     "systemd-resolved udev"
 )
 
-_ANONYMOUS = """\
-rm -f "$1"/etc/systemd/system/*.wants/haproxy.service "$1"/etc/systemd/system/*.wants/keepalived.service
-rm -f "$1"/etc/ssh/ssh_host_* "$1/etc/hostname" "$1/etc/resolv.conf" "$1/var/lib/dbus/machine-id"
-echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >"$1/etc/ssh/sshd_config.d/lab.conf"
-"""
-
-FINISH = f"""
-set -e
-for unit in {MASKED_UNITS}; do ln -sf /dev/null "$1/etc/systemd/system/$unit"; done
-{_ANONYMOUS}"""
-
-# resolved would otherwise fall back on public servers.
-FINISH_GUEST = f"""
-set -e
-umask 022
-systemctl --quiet --root="$1" mask apt-daily.timer apt-daily-upgrade.timer systemd-firstboot.service
-systemctl --quiet --root="$1" disable NetworkManager NetworkManager-wait-online
-systemctl --quiet --root="$1" enable systemd-networkd systemd-resolved
-mkdir -p "$1/etc/systemd/resolved.conf.d"
-printf '[Resolve]\\nFallbackDNS=\\nLLMNR=no\\nMulticastDNS=no\\n' >"$1/etc/systemd/resolved.conf.d/lab.conf"
-{_ANONYMOUS}"""
-
 
 def ensure_image(cache: Path, emit: Emit, name: str | None = None, machine_type: str | None = None) -> Path:
     system, *labels = (name or LAB_IMAGE).split("-")
     suite, packages = SUITES[system], BARE if labels[:1] == ["bare"] else PREPARED
-    finish, title = FINISH, name or LAB_IMAGE
+    setup, title = "lab-image.sh", name or LAB_IMAGE
     if machine_type == Guest.type:
         require_qemu()
-        packages, finish, title = f"{packages} {GUEST}", FINISH_GUEST, f"{title} for guests"
+        packages, setup, title = f"{packages} {GUEST}", "lab-guest-image.sh", f"{title} for guests"
+    # The scripts' text is part of the cache key, so a change to it builds new images.
+    finish = hostscripts.template(f"provision/{setup}", MASKED_UNITS=MASKED_UNITS)
+    finish += hostscripts.call("provision/lab-anonymize.sh")
     recipe = hashlib.sha256(f"{suite} {packages} {finish}".encode()).hexdigest()[:12]
     image = cache / "lab-images" / f"{suite}-{recipe}"
     with exclusively(image.with_suffix(".lock")):

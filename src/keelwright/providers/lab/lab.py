@@ -11,17 +11,15 @@ from pathlib import Path
 from typing import Self
 
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
+from keelwright.files import exclusively, write_atomically
 from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.providers.lab import faults
-from keelwright.providers.lab.files import exclusively, write_whole
 from keelwright.providers.lab.guest import Guest, machine_in
 from keelwright.providers.lab.machine import LOGIN_KEY, Machine
 from keelwright.providers.lab.network import Switch, workstation_routes
 from keelwright.providers.lab.programs import load_modules, require_binaries, require_root, run
 
 SUBNETS = IPv4Network("10.213.0.0/16")
-# What a run that was killed before it had described the lab can have left.
-_FIRST_FILES = {"lock", ".lab.json.new"}
 
 
 def labs_folder() -> Path:
@@ -100,13 +98,15 @@ class Lab:
         require_binaries()
         load_modules()
         self.require_subnet(subnet)
-        if {entry.name for entry in self.folder.glob("*")} - _FIRST_FILES and not self.exists:
+        # A run that was killed before it wrote lab.json can have left the lock and a temporary file.
+        foreign = (each for each in self.folder.glob("*") if each.name != "lock" and not each.match(".lab.json.*"))
+        if any(foreign) and not self.exists:
             raise InputError(f"{self.folder} exists and is not a lab.", "Choose another --name, or move it away.")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with exclusively(self.folder / "lock"):
             if not self.exists:
                 description = {"format": 1, "subnet": str(subnet), "clusterFile": cluster_file}
-                write_whole(self.folder / "lab.json", json.dumps(description))
+                write_atomically(self.folder / "lab.json", json.dumps(description).encode(), 0o644)
             if not self.login_key.exists():
                 draft = self.folder / "new_key"
                 draft.unlink(missing_ok=True)
@@ -136,18 +136,18 @@ class Lab:
         self.require_free(name, address)
         machine = (Guest if machine_type == Guest.type else Machine)(self.machine(name).folder)
         login_key = self.login_key.with_suffix(".pub").read_text()
-        with self.tending(name):
+        with self.machine_lock(name):
             machine.install(address, image, image_name or LAB_IMAGE, share, login_key)
             machine.power_on()
 
     def delete(self, name: str, *, keep_disk: bool) -> None:
         if self.exists:
-            with self.tending(name):
+            with self.machine_lock(name):
                 # A lossy port would await the next machine at this address.
                 faults.end_packet_loss(self.machine(name))
                 self.machine(name).delete(keep_disk=keep_disk)
 
-    def tending(self, name: str) -> AbstractContextManager[None]:
+    def machine_lock(self, name: str) -> AbstractContextManager[None]:
         """A drill breaks and heals machines while another process makes and deletes them."""
         return exclusively(self.folder / "locks" / name)
 
@@ -165,7 +165,7 @@ class Lab:
 
     def heal(self) -> None:
         for machine in self.machines():
-            with self.tending(machine.name):
+            with self.machine_lock(machine.name):
                 faults.heal(machine)
 
     def ssh_command(self, name: str, command: Sequence[str]) -> list[str]:

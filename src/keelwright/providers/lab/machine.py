@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from keelwright.errors import KeelwrightError
+from keelwright.files import is_locked, write_atomically
 from keelwright.providers.lab import cgroups
 from keelwright.providers.lab.disk import StateDisk
-from keelwright.providers.lab.files import is_locked, write_whole
 from keelwright.providers.lab.network import Switch
 from keelwright.providers.lab.programs import run, wait_until
 
@@ -26,7 +26,7 @@ LOGIN_KEY = "id_ed25519"
 
 @dataclass(frozen=True)
 class Machine:
-    """One made of namespaces, on the workstation's kernel."""
+    """A host made of namespaces, on the workstation's kernel."""
 
     folder: Path
     # Its `machineType` in a cluster file.
@@ -71,7 +71,7 @@ class Machine:
 
     @property
     def share(self) -> float:
-        """Of a host's usual claim on the processors."""
+        """A fraction of the default CPU weight."""
         return float(self._described("share"))
 
     @property
@@ -112,7 +112,8 @@ class Machine:
         for stale in ("booted", "host_key", "host_key.pub"):
             (self.folder / stale).unlink(missing_ok=True)
         description = {"format": 1, "address": str(address), "image": str(image), "imageName": image_name}
-        write_whole(self.folder / "machine.json", json.dumps(description | {"share": share, "type": self.type}))
+        document = json.dumps(description | {"share": share, "type": self.type})
+        write_atomically(self.folder / "machine.json", document.encode(), 0o644)
         shutil.rmtree(self.root_disk, ignore_errors=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "host_key")
         changes = self.root_disk / "changes"
@@ -121,13 +122,13 @@ class Machine:
             folder.chmod(0o755)
         for folder in (changes / "root", changes / "root/.ssh"):
             folder.mkdir(0o700)
-        write_whole(changes / "root/.ssh/authorized_keys", login_key, 0o600)
-        write_whole(changes / "etc/ssh/ssh_host_ed25519_key", (self.folder / "host_key").read_text(), 0o600)
-        write_whole(changes / "etc/lab-image", f"{image_name}\n")
-        write_whole(changes / "etc/apt/sources.list", "# A lab host reaches no mirror.\n")
-        write_whole(changes / "etc/hostname", f"{self.name}\n")
-        write_whole(changes / "etc/hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
-        write_whole(changes / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+        write_atomically(changes / "root/.ssh/authorized_keys", login_key.encode())
+        write_atomically(changes / "etc/ssh/ssh_host_ed25519_key", (self.folder / "host_key").read_bytes())
+        self._write_etc("lab-image", f"{image_name}\n")
+        self._write_etc("apt/sources.list", "# A lab host reaches no mirror.\n")
+        self._write_etc("hostname", f"{self.name}\n")
+        self._write_etc("hosts", f"127.0.0.1 localhost\n{address} {self.name}\n")
+        self._write_etc("machine-id", f"{uuid.uuid4().hex}\n")
         self._finish_root_disk(changes)
         self.state_disk.ensure()
 
@@ -199,22 +200,25 @@ class Machine:
             raise KeelwrightError(f"{self.name} is powered off.", f"Run `keelwright lab start {self.name}`.")
         known_hosts = self.folder / "known_hosts"
         if not known_hosts.exists() or self.host_key not in known_hosts.read_text():
-            write_whole(known_hosts, f"{self.address} {self.host_key}\n")
+            write_atomically(known_hosts, f"{self.address} {self.host_key}\n".encode(), 0o644)
         return [
-            *(*self._dialling(), "ssh", "-F", "/dev/null", "-i", str(self.lab_folder / LOGIN_KEY)),
+            *(*self._ssh_launcher(), "ssh", "-F", "/dev/null", "-i", str(self.lab_folder / LOGIN_KEY)),
             *("-o", f'UserKnownHostsFile="{known_hosts}"', "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes"),
             *("-o", "LogLevel=ERROR", "--", f"root@{self.address}", *command),
         ]
 
-    def _dialling(self) -> list[str]:
-        """What to run ssh under."""
+    def _ssh_launcher(self) -> list[str]:
+        """The command prefix that runs ssh in the right network namespace."""
         if (init := self.init_process()) is None:
             raise KeelwrightError(f"{self.name} is rebooting.", "Run the command again.")
         return ["nsenter", f"--target={init}", "--net"]
 
     def _finish_root_disk(self, changes: Path) -> None:
         # As on a host whose resolver is down: nothing answers there.
-        write_whole(changes / "etc/resolv.conf", f"nameserver {self.switch.gateway}\n")
+        self._write_etc("resolv.conf", f"nameserver {self.switch.gateway}\n")
+
+    def _write_etc(self, name: str, text: str) -> None:
+        write_atomically(self.root_disk / "changes/etc" / name, text.encode(), 0o644)
 
     def _sync_state_disk(self) -> None:
         if mounted_at := self.state_folder():
@@ -223,9 +227,9 @@ class Machine:
     def _boot(self) -> None:
         name = f"keelwright-{self.lab_folder.name}.{self.name}.host"
         launcher, groups = cgroups.place(name, self.share)
-        write_whole(self.folder / "cgroups", "".join(f"{group}\n" for group in groups))
+        write_atomically(self.folder / "cgroups", "".join(f"{group}\n" for group in groups).encode(), 0o644)
         with (self.folder / "power").open("a") as power, (self.folder / "boot.log").open("w") as log:
-            # Taken before the fork and inherited, so that no moment passes in which a host runs unseen.
+            # Taken before the fork and inherited, so that a host never runs without the lock.
             fcntl.flock(power, fcntl.LOCK_EX)
             boot = subprocess.run(
                 ["setsid", "--fork", *launcher, sys.executable, "-m", "keelwright.providers.lab.boot", self.folder],

@@ -6,21 +6,10 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
+from keelwright import hostscripts
 from keelwright.errors import KeelwrightError
 from keelwright.model.dual_stack import lab_twin
 from keelwright.providers.lab.programs import run
-
-# With these off, the bridge is a plain switch and the hosts' default route ends in it. Without the reverse path filter,
-# an isolated guest's answers are taken on its own port.
-SWITCH_SETTINGS = """
-echo 0 >/proc/sys/net/ipv4/ip_forward
-for links in all default; do echo 0 >/proc/sys/net/ipv4/conf/$links/rp_filter; done
-[ ! -d /proc/sys/net/ipv6 ] || echo 0 >/proc/sys/net/ipv6/conf/all/forwarding
-for family in ip ip6 arp; do
-  setting=/proc/sys/net/bridge/bridge-nf-call-${family}tables
-  [ ! -e $setting ] || echo 0 >$setting
-done
-"""
 
 
 def workstation_routes() -> dict[IPv4Network, str]:
@@ -71,7 +60,7 @@ class Switch:
                     "Take the other lab down, or give the hosts addresses in another /24.",
                 )
         self.namespace.touch()
-        run("unshare", f"--net={self.namespace}", "sh", "-e", stdin=SWITCH_SETTINGS)
+        run("unshare", f"--net={self.namespace}", "sh", "-e", stdin=hostscripts.call("provision/lab-switch.sh"))
         self._ip(
             f"link add switch address {hardware_address(self.gateway)} type bridge",
             f"address add {self.gateway}/24 dev switch",

@@ -52,8 +52,8 @@ def run(*command: str | Path, stdin: str = "") -> str:
     return done.stdout
 
 
-def wait_until(condition: Callable[[], bool], what: str, patience: float = 60) -> None:
-    deadline = time.monotonic() + patience
+def wait_until(condition: Callable[[], bool], what: str, timeout: float = 60) -> None:
+    deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             raise KeelwrightError(f"The lab gave up waiting for {what}.", "Run the command again.")

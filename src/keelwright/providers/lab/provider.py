@@ -22,7 +22,7 @@ def subnet_of(spec: ClusterSpec) -> IPv4Network:
 
 
 def processor_share(spec: ClusterSpec, host: Host) -> float:
-    """All workers together claim no more than three hosts: on a 33rd of two cores a master cannot answer SSH."""
+    """The workers share the CPU weight of three hosts, or a large lab's control-plane nodes could not answer SSH."""
     workers = [each.name for each in spec.hosts if not (each.is_control_plane or each.is_etcd)]
     return min(1, _SHARES_OF_ALL_WORKERS / len(workers)) if host.name in workers else 1
 

@@ -1,6 +1,7 @@
-"""Making one machine. Whatever a killed run left of it is found and used."""
+"""Creating one machine. What a killed run left of it is found and reused."""
 
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
@@ -9,31 +10,30 @@ from keelwright.model.state.cloud_inventory import digest_of_keys
 from keelwright.providers.cloud import first_boot
 from keelwright.providers.cloud.api import (
     BOOTING,
-    DOOMED,
+    DELETING,
     HOST_KEY,
     LOGIN_KEYS,
     USED,
+    InstanceRequest,
     Kind,
     Machines,
-    Order,
     Resource,
     State,
     Subnet,
     subnet_with,
 )
-from keelwright.providers.cloud.placement import spread
-from keelwright.providers.cloud.retries import NotYetError, settled
+from keelwright.providers.cloud.retries import NotYetError, poll
 
 # The console of an AWS instance can be minutes behind.
-SECONDS_TO_BOOT = 900
+BOOT_TIMEOUT = 900
 
 
 def is_in_service(instance: Resource) -> bool:
-    """Until its host key is noted it is half made, and counts as absent."""
-    return instance.state != State.GOING and instance.labels.get(HOST_KEY) not in (BOOTING, DOOMED)
+    """Until its host key is stored in a label, an instance is half made and counts as absent."""
+    return instance.state != State.GOING and instance.labels.get(HOST_KEY) not in (BOOTING, DELETING)
 
 
-def require_place(host: Host, address: Resource | None, disk: Resource | None) -> None:
+def require_same_place(host: Host, address: Resource | None, disk: Resource | None) -> None:
     if address and address.address != str(host.address):
         raise RefusedError(
             f"{host.name}: its {address} is {address.address}, not {host.address}.",
@@ -48,11 +48,11 @@ def require_place(host: Host, address: Resource | None, disk: Resource | None) -
         )
 
 
-class Making:
+class MachineCreation:
     def __init__(self, api: Machines, spec: ClusterSpec, host: Host, settings: Provider) -> None:
         self._api, self._spec, self._host, self._settings = api, spec, host, settings
         self._name = host.name
-        # What has been asked for, and may not show yet.
+        # What has been requested, and may not be visible yet.
         self._requested: set[Kind] = set()
 
     async def run(self) -> None:
@@ -61,18 +61,18 @@ class Making:
             raise InputError(
                 f"{self._name}: its address is in {subnet.zone}, but its zone is {self._host.zone}.", "Change one."
             )
-        if await settled(self._clear_the_way):
+        if await poll(self._delete_leftovers):
             return
-        order = await self._order(subnet)
-        instance = await self._having(Kind.INSTANCE, partial(self._launch, order))
-        await settled(partial(self._api.connect, instance, order))
-        key_label = await self._booted(instance, order.disk)
-        await settled(self._drop_spare_externals)
-        # The disk first: nothing is written to it before the key is noted.
-        await self._note(order.disk, USED, "yes")
-        await self._note(instance, HOST_KEY, key_label)
+        request = await self._request(subnet)
+        instance = await self._ensure(Kind.INSTANCE, partial(self._launch, request))
+        await poll(partial(self._api.connect, instance, request))
+        key_label = await self._wait_for_boot(instance, request.disk)
+        await poll(self._drop_spare_externals)
+        # The disk first: nothing is written to it before the host key is stored.
+        await self._label(request.disk, USED, "yes")
+        await self._label(instance, HOST_KEY, key_label)
 
-    async def _clear_the_way(self) -> bool:
+    async def _delete_leftovers(self) -> bool:
         """Returns whether the machine is there already."""
         wanted = self._settings.image, self._host.machine_type or self._settings.machine_type
         for instance in await self._api.find(Kind.INSTANCE, self._name):
@@ -83,28 +83,28 @@ class Making:
                 await self._deleting(instance)
         return False
 
-    async def _order(self, subnet: Subnet) -> Order:
+    async def _request(self, subnet: Subnet) -> InstanceRequest:
         api, host, settings = self._api, self._host, self._settings
-        address = await self._having(Kind.ADDRESS, partial(api.make_address, host, subnet))
+        address = await self._ensure(Kind.ADDRESS, partial(api.make_address, host, subnet))
         zone = subnet.zone or await self._zone()
-        disk = await self._having(Kind.DISK, partial(api.make_disk, address, zone, settings))
-        require_place(host.model_copy(update={"zone": host.zone or subnet.zone}), address, disk)
+        disk = await self._ensure(Kind.DISK, partial(api.make_disk, address, zone, settings))
+        require_same_place(host.model_copy(update={"zone": host.zone or subnet.zone}), address, disk)
         external = None
         if settings.external_addresses:
-            external = await self._having(Kind.EXTERNAL, partial(api.make_external, host))
+            external = await self._ensure(Kind.EXTERNAL, partial(api.make_external, host))
         keys = settings.ssh_keys
         script = first_boot.script(
             self._spec.name, host.name, api.device_of(disk), keys, may_format=USED not in disk.labels
         )
         labels = {HOST_KEY: BOOTING, LOGIN_KEYS: digest_of_keys(keys)}
-        return Order(host, settings, address, external, disk, script, labels)
+        return InstanceRequest(host, settings, address, external, disk, script, labels)
 
     async def _zone(self) -> str:
         placed = {disk.host: str(disk.zone) for disk in await self._api.find(Kind.DISK) if disk.state != State.GOING}
         hosts = [self._host, *(each for each in self._spec.hosts if each.name != self._name)]
         return spread(hosts, self._settings.zones, placed)[self._name]
 
-    async def _having(self, kind: Kind, make: Callable[[], Awaitable[None]]) -> Resource:
+    async def _ensure(self, kind: Kind, make: Callable[[], Awaitable[None]]) -> Resource:
         async def attempt() -> Resource:
             found = await self._found(kind)
             if not found and kind not in self._requested:
@@ -112,7 +112,7 @@ class Making:
                 self._requested.add(kind)
                 found = await self._found(kind)
             if not found:
-                raise NotYetError(f"{self._name}: its {kind} was made, and does not show.")
+                raise NotYetError(f"{self._name}: its {kind} was created, and is not visible yet.")
             if len(found) > 1 and kind != Kind.EXTERNAL:
                 raise RefusedError(
                     f"{self._name}: both the {found[0]} and the {found[1]} carry its labels.",
@@ -125,7 +125,7 @@ class Making:
                 raise NotYetError(f"{self._name}: its {found[0]} is not ready.")
             return found[0]
 
-        return await settled(attempt)
+        return await poll(attempt)
 
     async def _found(self, kind: Kind) -> list[Resource]:
         found = await self._api.find(kind, self._name)
@@ -136,17 +136,17 @@ class Making:
             raise KeelwrightError(
                 f"{self._name}: the cloud reports its {broken} as failed.", "Delete it, and the host starts blank."
             )
-        await settled(partial(self._deleted, broken))
+        await poll(partial(self._deleted, broken))
         raise KeelwrightError(f"{self._name}: the cloud could not make its {broken}.", "Run the command again.")
 
-    async def _launch(self, order: Order) -> None:
+    async def _launch(self, request: InstanceRequest) -> None:
         for kind in (Kind.ADDRESS, Kind.DISK):
             for each in await self._api.find(kind, self._name):
                 if each.state != State.FREE:
                     raise NotYetError(f"{self._name}: its {each} is still attached.", "Detach it, and run this again.")
-        await self._api.make_instance(order)
+        await self._api.make_instance(request)
 
-    async def _booted(self, instance: Resource, disk: Resource) -> str:
+    async def _wait_for_boot(self, instance: Resource, disk: Resource) -> str:
         """Returns the label for its host key. An instance that is of no use is deleted."""
 
         async def attempt() -> first_boot.Report:
@@ -154,15 +154,15 @@ class Making:
             if report := first_boot.report_in(console):
                 return report
             last = " | ".join(ascii(line)[1:-1][:160] for line in console.splitlines()[-3:]) or "nothing"
-            raise NotYetError(f"has not reported within {SECONDS_TO_BOOT // 60} minutes. Its console ends: {last}")
+            raise NotYetError(f"has not reported within {BOOT_TIMEOUT // 60} minutes. Its console ends: {last}")
 
         try:
-            report = await settled(attempt, SECONDS_TO_BOOT)
+            report = await poll(attempt, BOOT_TIMEOUT)
         except NotYetError as error:
             report = first_boot.Report(failure=error.message)
         if report.key_label:
             return report.key_label
-        await settled(partial(self._deleted, instance))
+        await poll(partial(self._deleted, instance))
         if report.refusal:
             raise RefusedError(
                 f"{self._name}: its {disk} is refused: {report.refusal}. It was not changed.",
@@ -176,18 +176,18 @@ class Making:
         )
 
     async def _drop_spare_externals(self) -> None:
-        """AWS takes no token for one, so an answer that was lost can leave a second."""
+        """AWS takes no client token for an Elastic IP, so a lost response can leave a duplicate."""
         for spare in (await self._found(Kind.EXTERNAL))[self._settings.external_addresses :]:
             await self._deleting(spare)
 
-    async def _note(self, resource: Resource, key: str, value: str) -> None:
+    async def _label(self, resource: Resource, key: str, value: str) -> None:
         async def attempt() -> None:
             shown = [each for each in await self._api.find(resource.kind, self._name) if each.id == resource.id]
             if not shown or shown[0].labels.get(key) != value:
                 await self._api.label(shown[0] if shown else resource, key, value)
-                raise NotYetError(f"{self._name}: its {resource} does not show the label {key}.")
+                raise NotYetError(f"{self._name}: its {resource} does not have the label {key} yet.")
 
-        await settled(attempt)
+        await poll(attempt)
 
     async def _deleted(self, resource: Resource) -> None:
         for each in await self._api.find(resource.kind, self._name):
@@ -198,3 +198,20 @@ class Making:
         if resource.state != State.GOING:
             await self._api.delete(resource)
         raise NotYetError(f"{self._name}: its {resource} is still being deleted.")
+
+
+def spread(hosts: Sequence[Host], zones: Sequence[str], placed: Mapping[str, str]) -> dict[str, str]:
+    """Give each host the zone with the fewest hosts of its kind. A resumed run makes the same choice."""
+    chosen = {host.name: host.zone for host in hosts if host.zone} | dict(placed)
+
+    def crowding(zone: str, new: Host) -> tuple[int, int, int, str]:
+        there = [host for host in hosts if chosen.get(host.name) == zone]
+        count = Counter(role for host in there for role in host.roles)
+        members = sum(host.is_etcd for host in there) * new.is_etcd
+        control_planes = sum(host.is_control_plane for host in there) * new.is_control_plane
+        return members, control_planes, sum(count[role] for role in new.roles), zone
+
+    for host in sorted(hosts, key=lambda host: (not host.is_etcd, not host.is_control_plane, host.name)):
+        if host.name not in chosen and zones:
+            chosen[host.name] = min(crowding(zone, host) for zone in zones)[-1]
+    return chosen
