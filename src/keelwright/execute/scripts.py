@@ -32,11 +32,6 @@ def command(*words: object) -> str:
     return shlex.join(map(str, words)) + "\n"
 
 
-def flag(is_set: bool) -> str:
-    """The value of a variable that a script tests with `[ "$NAME" ]`."""
-    return "yes" if is_set else ""
-
-
 def require_identity(host_uid: str | None) -> str:
     """The start of a destructive script. With None, the host must belong to no cluster."""
     return FUNCTIONS + command("require_identity", host_uid or "")

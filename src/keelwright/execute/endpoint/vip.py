@@ -43,7 +43,7 @@ async def drain_connections(context: Context, step: steps.DrainConnections) -> N
     server = f"{context.fleet.hosts[step.host].address}:{context.record.spec.kubernetes.api_server.port}"
     script = step_script("old-connections.sh", DRAINED=handover.RECYCLED, TO_THE_VIP=endpoints, SERVER=server)
     if await context.fleet.shell(step.old_holder).run(script, "count its connections"):
-        await units.restart_unchanged(context, step.host, API_SERVER)
+        await units.restart_component(context, step.host, API_SERVER)
     script = f"[ ! -d {handover.RECYCLED} ] || touch {handover.RECYCLED}/{step.host}"
     await context.change(step.old_holder, script, "record its progress")
 

@@ -133,7 +133,7 @@ async def shed_clients(context: Context, step: steps.ShedClients) -> None:
     metrics = f"curl -qfsS --noproxy '*' -m 5 http://127.0.0.1:{slot_of(step.member_name).metrics_port}/metrics"
     script = f"{metrics} | grep ^etcd_debugging_mvcc_watch_stream_total"
     if (await context.fleet.shell(step.host).run(script, "count etcd's watchers")).split()[-1] != "0":
-        await units.restart_unchanged(context, step.host, step.component)
+        await units.restart_component(context, step.host, step.component)
 
 
 async def _allow_first_start(context: Context, step: steps.EtcdStep, environment: str) -> None:

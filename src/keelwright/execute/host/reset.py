@@ -3,7 +3,7 @@
 from keelwright import hostscripts
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context, handler
-from keelwright.execute.scripts import flag, require_identity, step_script
+from keelwright.execute.scripts import require_identity, step_script
 from keelwright.model import paths, steps
 from keelwright.model.reports.events import Note
 from keelwright.model.services import COMPONENTS
@@ -40,7 +40,7 @@ def reset_script(step: steps.ResetNode) -> str:
         "reset-node.sh",
         *reversed(COMPONENTS),
         HOST_UID=step.host_uid or "",
-        DISCARD=flag(step.discard_data),
+        DISCARD=step.discard_data,
         END_HANDOVER=handover.END,
         INSTALL_PLUGINS=INSTALL_PLUGINS,
         PODS=paths.PODS,

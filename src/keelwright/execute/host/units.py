@@ -42,15 +42,15 @@ async def start(context: Context, step: steps.Start) -> None:
 
 @handler
 async def restart(context: Context, step: steps.Restart) -> None:
-    await _restart(context, step, _rewriting(context, [step.rewrite]))
+    await restart_component(context, step.host, step.component, _rewriting(context, [step.rewrite]))
 
 
-async def _restart(context: Context, step: steps.ComponentStep, preparation: str) -> None:
-    await give_up_the_lead(context, step.host, step.component)
-    if step.component == API_SERVER:
+async def restart_component(context: Context, host: str, component: str, preparation: str = "") -> None:
+    await give_up_the_lead(context, host, component)
+    if component == API_SERVER:
         preparation += f"systemctl stop {API_SERVER}\n{diversion.BEFORE_THE_START}"
-    async with diversion.diverted(context, step.host, step.component):
-        await act(context, step, preparation, "restart")
+    async with diversion.diverted(context, host, component):
+        await act(context, steps.ComponentStep(host=host, component=component, reason=""), preparation, "restart")
 
 
 @handler
@@ -61,10 +61,6 @@ async def reload(context: Context, step: steps.Reload) -> None:
         await _await_certificate(context, step.host, pki.as_der(served.content))
 
 
-async def restart_unchanged(context: Context, host: str, component: str) -> None:
-    await _restart(context, steps.ComponentStep(host=host, component=component, reason=""), "")
-
-
 @handler
 async def stop(context: Context, step: steps.Stop) -> None:
     unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
@@ -72,7 +68,7 @@ async def stop(context: Context, step: steps.Stop) -> None:
     async with diversion.diverted(context, step.host, step.component):
         await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
     for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
-        await restart_unchanged(context, peer, API_SERVER)
+        await restart_component(context, peer, API_SERVER)
 
 
 # The API server reads the file when it changes, and once a minute in any case.

@@ -12,7 +12,7 @@ from keelwright.bundle.opened import Bundle, ServedBundle, require_members
 from keelwright.errors import Code, RefusedError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.host import relay
-from keelwright.execute.scripts import command, flag, step_script
+from keelwright.execute.scripts import command, step_script
 from keelwright.model import paths, ports, steps
 from keelwright.model.catalog.artifacts import EXTRA_IMAGE, Artifact, aliases_in, contents_of, images_in
 from keelwright.model.shell import Shell
@@ -30,9 +30,8 @@ async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> 
     # A machine that is yet to be created is checked with the next plan.
     present = set(context.reachable({step.host for step in uploads}))
     present -= {step.host for step in planned if isinstance(step, steps.CreateMachine)}
-    wanted = list(
-        {(step.artifact, step.architecture) for step in uploads if step.host in present or not context.bundle}
-    )
+    checked = (step for step in uploads if step.host in present or not context.bundle)
+    wanted = list({(step.artifact, step.architecture) for step in checked})
     if not context.bundle:
         context.artifacts.require_verifiable(wanted)
     least = dict(zip(wanted, await asyncio.gather(*(_least_glibc(context, *each) for each in wanted)), strict=True))
@@ -40,7 +39,11 @@ async def fetch_artifacts(context: Context, planned: Collection[steps.Step]) -> 
     for step in uploads:
         if step.host in present and (glibc := least[step.artifact, step.architecture]):
             needs[step.host][step.artifact] = glibc
-    await require_glibc({context.fleet.shell(name): each for name, each in needs.items()})
+    # The glibc that a binary needs is read from its file, so the planner cannot check it.
+    problems = await asyncio.gather(*(_glibc_problem(context.fleet.shell(name), each) for name, each in needs.items()))
+    if lines := sorted(filter(None, problems)):
+        remedy = "Use a newer system there, or choose other releases with `artifacts.versions`."
+        raise RefusedError("\n".join(lines), remedy, code=Code.OLD_GLIBC)
     await context.relay.expect(_receivers(context, uploads))
 
 
@@ -67,7 +70,8 @@ def bundle_readers(context: Context) -> list[Shell]:
 
 @handler
 async def upload(context: Context, step: steps.Upload) -> None:
-    shell, artifact, key = context.fleet.shell(step.host), step.artifact, _key_of(step)
+    shell, artifact = context.fleet.shell(step.host), step.artifact
+    key = Key.of_artifact(artifact, step.architecture)
     archive = await (
         context.bundle.member(key) if context.bundle else context.artifacts.get(artifact, step.architecture)
     )
@@ -91,16 +95,12 @@ async def upload(context: Context, step: steps.Upload) -> None:
     await context.relay.upload(key, step.host, transfer)
 
 
-def _key_of(step: steps.Upload) -> Key:
-    return Key.of_artifact(step.artifact, step.architecture)
-
-
 def _receivers(context: Context, uploads: Iterable[steps.Upload]) -> dict[Hashable, set[str]]:
     """The hosts that need each archive. The user's images may be private, and a served bundle needs no relay."""
     receivers: dict[Hashable, set[str]] = defaultdict(set)
     for step in () if isinstance(context.bundle, ServedBundle) else uploads:
         if step.artifact.name != EXTRA_IMAGE:
-            receivers[_key_of(step)].add(step.host)
+            receivers[Key.of_artifact(step.artifact, step.architecture)].add(step.host)
     return receivers
 
 
@@ -110,8 +110,8 @@ def _upload_functions(context: Context, artifact: Artifact, sha256: str) -> str:
         UNPACKED=paths.unpacked(artifact),
         ARTIFACT_VERSION=artifact.version,
         ARCHIVE_SHA256=sha256,
-        BE_NICE=flag(context.may_have_clients),
-        MAY_RELAY=flag(artifact.name != EXTRA_IMAGE),
+        BE_NICE=context.may_have_clients,
+        MAY_RELAY=artifact.name != EXTRA_IMAGE,
         SERVED=relay.SERVED,
         SERVING=relay.SERVING,
         CHECK_LOCK=context.lock.fenced(""),
@@ -135,14 +135,6 @@ def loading_script(ctr: str, archives: Mapping[Artifact, str]) -> str:
         # A pinned image is never collected, which matters since these are in no registry.
         lines += [f"{images} label {name} {PINNED}=pinned" for name in images_in(artifact)]
     return "\n".join(lines)
-
-
-async def require_glibc(needs: Mapping[Shell, Mapping[Artifact, tuple[int, ...]]]) -> None:
-    """The glibc that a binary needs is read from its file, so the planner cannot check it."""
-    found = await asyncio.gather(*(_glibc_problem(shell, each) for shell, each in needs.items()))
-    if lines := sorted(filter(None, found)):
-        remedy = "Use a newer system there, or choose other releases with `artifacts.versions`."
-        raise RefusedError("\n".join(lines), remedy, code=Code.OLD_GLIBC)
 
 
 async def _glibc_problem(shell: Shell, needs: Mapping[Artifact, tuple[int, ...]]) -> str | None:

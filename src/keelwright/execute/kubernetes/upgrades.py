@@ -1,19 +1,24 @@
-"""The checks, waits and clean-up of an upgrade."""
+"""The steps of an upgrade other than restarting components."""
 
 import asyncio
 import shlex
+import time
 
 import stamina
 
 from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.execute.context import Context, handler
-from keelwright.execute.kubernetes.objects import is_transient
+from keelwright.execute.kubernetes.objects import is_transient, retrying
+from keelwright.execute.scripts import step_script
 from keelwright.model import paths, steps
 from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.catalog.removed_apis import removed_apis_in_use
 from keelwright.model.catalog.versions import series_name
 from keelwright.model.reports.events import Note
+from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.upgrades import minor_of_containerd
+from keelwright.plan.checks.evictions import name_of
+from keelwright.render.addons.manifests import has_condition
 from keelwright.render.components.containerd import CTR, PINNED
 from keelwright.render.objects.node import not_ready_because
 
@@ -67,6 +72,36 @@ async def await_node(context: Context, step: steps.AwaitNode) -> None:
         raise KeelwrightError(
             f"{step.host}: its Node is not ready: {cause}.", "See `journalctl -u kubelet` on it.", code=Code.NOT_READY
         )
+
+
+@handler
+async def restart_pods(context: Context, step: steps.RestartPods) -> None:
+    deadline = time.monotonic() + step.timeout
+    were_ready = {name_of(pod) for pod in await _live_pods(context, step.host) if has_condition(pod, "Ready")}
+    while obstacle := await _restart_obstacle(context, step.host, were_ready):
+        if time.monotonic() > deadline:
+            raise KeelwrightError(
+                f"{step.host}: {obstacle}.",
+                "The node stays cordoned. See `journalctl -u kubelet` on it, and run this again.",
+                code=Code.DRAIN,
+            )
+        await asyncio.sleep(1)
+
+
+async def _restart_obstacle(context: Context, host: str, were_ready: set[str]) -> str | None:
+    script = step_script("end-old-shims.sh", CURRENT=paths.current("containerd"))
+    if sandboxes := (await context.change(host, script, "restart the pods of the old containerd")).split():
+        return f"these sandboxes still run on the old shim: {', '.join(each[:13] for each in sandboxes[:10])}"
+    pods = await _live_pods(context, host)
+    unready = sorted(were_ready & {name_of(pod) for pod in pods if not has_condition(pod, "Ready")})
+    return f"these pods are not ready again on the new containerd: {', '.join(unready[:10])}" if unready else None
+
+
+@retrying
+async def _live_pods(context: Context, host: str) -> list[KubeObject]:
+    client = await context.any_api_server()
+    pods = await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")
+    return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
 
 
 @handler

@@ -24,7 +24,7 @@ new_place_aside() { mkdir -p "$SET_ASIDE"; mktemp -d "$SET_ASIDE/$(date -u +%Y%m
 
 ## Moves $1 into the folder $2. A mount point stays, and is emptied.
 move_away() {
-  ## A `$(new_place_aside)` that fails as an argument is empty, and does not end the script.
+  ## If `$(new_place_aside)` fails as an argument, the argument is empty and the script continues.
   [ -n "$2" ] || fail "there is no folder to move $1 to"
   if mountpoint -q "$1"; then
     mkdir -p "$2/${1##*/}"

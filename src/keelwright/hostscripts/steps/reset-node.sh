@@ -33,5 +33,5 @@ for path in "$STATE"/*; do
 done
 ## The identity goes last: while it is there, a rerun knows that the reset is unfinished.
 [ ! -e "$IDENTITY" ] || move_away "$IDENTITY" "$aside"
-if [ "$DISCARD" ]; then empty_folder "$SET_ASIDE"; rmdir "$SET_ASIDE" 2>/dev/null || true; fi
+if [ "$DISCARD" = True ]; then empty_folder "$SET_ASIDE"; rmdir "$SET_ASIDE" 2>/dev/null || true; fi
 [ ! -d "$STATE" ] || sync "$STATE"

@@ -2,7 +2,7 @@
 ## `begin_upload`, then `receive_stream` or `unpack_archive`, then `finish_upload`.
 begin_upload() {
   umask 022
-  [ -z "$BE_NICE" ] || renice -n 15 -p $$ >/dev/null 2>&1 || true
+  [ "$BE_NICE" = False ] || renice -n 15 -p $$ >/dev/null 2>&1 || true
   ## Another version of the same binary may be arriving beside this one.
   incoming=${UNPACKED%/*}/.incoming.$ARTIFACT_VERSION+$$
   rm -rf "${incoming%+*}"+*
@@ -40,7 +40,7 @@ unpack_archive() {
 
 finish_upload() {
   cd "$incoming" || exit
-  if [ "$MAY_RELAY" ]; then
+  if [ "$MAY_RELAY" = True ]; then
     if [ -e "$SERVING" ]; then ln -f archive "$SERVED/$ARCHIVE_SHA256" 2>/dev/null || true; else rm -rf "$SERVED"; fi
   fi
   cd files || exit

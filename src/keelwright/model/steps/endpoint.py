@@ -15,11 +15,8 @@ class HandOverVip(HostStep, action="hand-over-vip"):
 class DrainConnections(HostStep, action="drain-connections"):
     """Restart this host's API server, to end gracefully what still flows to it through `old_holder`."""
 
+    stops_api_server = True
     old_holder: str
-
-    @property
-    def stops_api_server(self) -> bool:
-        return True
 
     @property
     def subject(self) -> str:

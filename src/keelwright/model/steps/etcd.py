@@ -63,13 +63,10 @@ class SnapshotSurvivor(EtcdStep, action="snapshot-survivor"):
 class Quarantine(HostStep, action="quarantine"):
     """Stop the host's control plane and members, also for the next boot, and set their data aside."""
 
+    stops_api_server = True
     takes_host_out = True
     outage_is_implied = True
     host_uid: str | None
-
-    @property
-    def stops_api_server(self) -> bool:
-        return True
 
 
 class RestoreEtcd(HostStep, action="restore-etcd"):
@@ -89,12 +86,9 @@ class AnnounceEtcd(HostStep, action="announce-etcd"):
 class BlockApiServer(HostStep, action="block-api-server"):
     """Stop the host's API server at once, and keep it from starting, also after a reboot."""
 
+    stops_api_server = True
     takes_host_out = True
     outage_is_implied = True
-
-    @property
-    def stops_api_server(self) -> bool:
-        return True
 
 
 class UnblockApiServer(HostStep, action="unblock-api-server"):

@@ -139,9 +139,7 @@ class Restart(ComponentStep, action="restart"):
 class Reload(Restart, action="reload"):
     """As `Restart`, but the process keeps its connections."""
 
-    @property
-    def stops_api_server(self) -> bool:
-        return False
+    stops_api_server = False
 
 
 class Stop(ComponentStep, action="stop"):
