@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from keelwright.errors import KeelwrightError
 from keelwright.execute.host.units import rewrite_script
 from keelwright.execute.scripts import FUNCTIONS
-from keelwright.execute.takeover import COPY_FUNCTION
+from keelwright.execute.takeover import TAKEOVER_FUNCTIONS
 from keelwright.model import paths
 from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script
@@ -142,7 +142,7 @@ def test_a_copy_keeps_modes_and_links_and_leaves_what_they_name_alone(host):
     host.put("/etc/a/key", "", 0o640)
     host.path("/etc/a/link").symlink_to("/etc/named")
     host.path("/etc/a").chmod(0o755)
-    host.run(f"{COPY_FUNCTION}copy_into /etc/b /etc/a .; copy_into /etc/c /etc a")
+    host.run(f"{TAKEOVER_FUNCTIONS}copy_into /etc/b /etc/a .; copy_into /etc/c /etc a")
     modes = host.run("cd /etc; stat -c %a named b b/key c/a c/a/key; readlink b/link")
     assert modes.split() == ["644", "755", "640", "755", "640", "/etc/named"]
 
