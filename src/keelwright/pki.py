@@ -1,9 +1,8 @@
-"""Certificate authorities and the certificates that they sign.
+"""The CAs and the certificates that they sign.
 
-A component's key is derived from a secret seed in the record, and its certificate is signed
-deterministically. So every file on a host is a function of the cluster file and the record, and a
-certificate is compared, repaired and resumed like any other file. Whoever has the seed has the
-authorities' keys too, so it opens nothing more.
+A component's key is derived from a secret seed in the record, and its certificate is signed deterministically. So a
+certificate is a function of the cluster file and the record, and is compared and repaired like any other file. The seed
+adds no risk, since the same record holds the CA keys.
 """
 
 import base64
@@ -25,17 +24,17 @@ from keelwright.model.certificates import Leaf
 from keelwright.model.spec.cluster import Pki
 from keelwright.model.state.record import EncryptionKey, KeyPair, Keys, Trust
 
-CA_LIFETIME = timedelta(days=3650)
+_CA_LIFETIME = timedelta(days=3650)
 # A host whose clock is behind the workstation's must accept a new certificate at once.
 BACKDATE = timedelta(minutes=10)
 
-_USUAL = Pki()
+_DEFAULTS = Pki()
 _PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 _CURVE = ec.SECP256R1()
 _PEM = serialization.Encoding.PEM
 
 
-def new_keys(now: datetime, settings: Pki = _USUAL) -> Keys:
+def new_keys(now: datetime, settings: Pki = _DEFAULTS) -> Keys:
     now = now.replace(microsecond=0)
     # RSA, because several services that federate service-account tokens take only RS256.
     signer = rsa.generate_private_key(65537, 2048)
@@ -44,7 +43,9 @@ def new_keys(now: datetime, settings: Pki = _USUAL) -> Keys:
     suffix = secrets.token_hex(4)
     authorities = {trust: _new_ca(f"{trust}-ca-{suffix}", now) for trust in Trust}
     if settings.ca:
-        authorities[Trust.KUBERNETES] = _adopted(KeyPair(public=settings.ca.certificate, private=settings.ca.key), now)
+        authorities[Trust.KUBERNETES] = _with_anchor(
+            KeyPair(public=settings.ca.certificate, private=settings.ca.key), now
+        )
     return Keys(
         authorities=authorities,
         service_account=KeyPair(public=public.decode(), private=_pem_of(signer)),
@@ -57,18 +58,18 @@ def new_keys(now: datetime, settings: Pki = _USUAL) -> Keys:
 
 @lru_cache(maxsize=4)
 def bridge(former: KeyPair, present: KeyPair) -> str:
-    """The present authority, signed by the former. A server that shows it is accepted by clients of either."""
+    """The current CA, cross-signed by the former. Clients of either CA accept a server that presents it."""
     return _as_signed_by(_signer(present), _signer(former))
 
 
 def inherited(ca: KeyPair, now: datetime) -> KeyPair:
-    """One that another tool made. It may be an intermediate."""
+    """A CA that another tool created, with a self-signed anchor if it is an intermediate."""
     certificate = _signer(ca).certificate
-    return ca if certificate.issuer == certificate.subject else _adopted(ca, now)
+    return ca if certificate.issuer == certificate.subject else _with_anchor(ca, now)
 
 
 def as_der(certificates: str) -> bytes:
-    """The first of them."""
+    """The first certificate of a PEM bundle."""
     return x509.load_pem_x509_certificate(certificates.encode()).public_bytes(serialization.Encoding.DER)
 
 
@@ -102,17 +103,15 @@ class _Signer:
 
     @property
     def key_id(self) -> x509.SubjectKeyIdentifier:
-        """Somebody else's authority may have computed it in another way, and chains are built by it."""
+        """Chains are built by this id, and an imported CA may have computed it differently."""
         try:
             return self.certificate.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
         except x509.ExtensionNotFound:
             return x509.SubjectKeyIdentifier.from_public_key(self.key.public_key())
 
     def sign(self, builder: x509.CertificateBuilder) -> str:
-        builder = builder.issuer_name(self.certificate.subject)
-        builder = builder.add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(self.key_id), False
-        )
+        issuer_id = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(self.key_id)
+        builder = builder.issuer_name(self.certificate.subject).add_extension(issuer_id, critical=False)
         # RSA's usual signature is deterministic as it is.
         deterministic = True if isinstance(self.key, ec.EllipticCurvePrivateKey) else None
         return builder.sign(self.key, hashes.SHA256(), ecdsa_deterministic=deterministic).public_bytes(_PEM).decode()
@@ -120,19 +119,19 @@ class _Signer:
 
 @lru_cache(maxsize=16)
 def _signer(ca: KeyPair) -> _Signer:
-    # The check of an RSA key is slow, and the cluster file's reader has made it.
+    # Validating an RSA key is slow, and loading the cluster file has already done it.
     key = serialization.load_pem_private_key(ca.private.encode(), None, unsafe_skip_rsa_key_validation=True)
     assert isinstance(key, _PrivateKey)
     return _Signer(x509.load_pem_x509_certificate(ca.public.encode()), key)
 
 
-def _adopted(ca: KeyPair, now: datetime) -> KeyPair:
+def _with_anchor(ca: KeyPair, now: datetime) -> KeyPair:
     own = _signer(ca)
     start, end = own.certificate.not_valid_before_utc, own.certificate.not_valid_after_utc
     if not start <= now <= end:
         raise InputError(
             f"pki.ca: its certificate is valid from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, and not now.",
-            "Give one that is valid.",
+            "Use a CA certificate that is valid now.",
         )
     return ca.model_copy(update={"anchor": _as_signed_by(own, own)})
 
@@ -177,7 +176,7 @@ def _new_ca(name: str, now: datetime) -> KeyPair:
         .issuer_name(subject)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - BACKDATE)
-        .not_valid_after(now + CA_LIFETIME)
+        .not_valid_after(now + _CA_LIFETIME)
         .sign(key, hashes.SHA256())
     )
     return KeyPair(public=certificate.public_bytes(_PEM).decode(), private=_pem_of(key))

@@ -1,7 +1,7 @@
 """The POSIX sh that runs on hosts. ShellCheck checks every file here.
 
-A script gets its values as variables, from a `settings` file beside it or from assignments in front of it. One that is
-a host's file with the values written into it is a template, with `@NAME@` in their places.
+A script gets its values as variables, from a `settings` file beside it or from assignments in front of it. A template
+has `@NAME@` placeholders instead. Those in files/ end up on hosts, where changed bytes may restart a component.
 """
 
 import re
@@ -9,7 +9,7 @@ import shlex
 from functools import cache
 from importlib.resources import files
 
-# They are for the reader of this folder, and must not change a file on a host.
+# Notes and directives that `call` and `template` drop, so that editing them changes no file on a host.
 _SOURCE_ONLY = re.compile(r"^ *(?:##|# shellcheck) .*\n", re.MULTILINE)
 
 
@@ -23,10 +23,10 @@ def settings(**values: object) -> str:
 
 
 def call(*names: str, **values: object) -> str:
-    """The scripts in a row, behind their variables."""
+    """These scripts, one after another, with the variables assigned first."""
     return settings(**values) + "".join(_SOURCE_ONLY.sub("", script(name)) for name in names)
 
 
 def template(name: str, /, **values: object) -> str:
-    """The values go in as they are, so the caller quotes what is not its own."""
+    """The values are not quoted, so the caller must quote any that come from the user."""
     return re.sub(r"@([A-Z][A-Z0-9_]*)@", lambda found: str(values[found[1]]), _SOURCE_ONLY.sub("", script(name)))

@@ -1,11 +1,11 @@
-"""A certificate that is wished for."""
+"""The description of a leaf certificate, and the paths of the CAs."""
 
 from dataclasses import dataclass
 
 from keelwright.model import paths
 from keelwright.model.state.record import Trust
 
-# Bound to cluster-admin by RBAC. Unlike `system:masters`, that can be taken away again.
+# Bound to cluster-admin by RBAC. Unlike `system:masters`, that binding can be revoked.
 ADMIN_GROUP = "keelwright:admins"
 
 _CA_NAMES = {Trust.KUBERNETES: "ca", Trust.ETCD: "etcd/ca", Trust.FRONT_PROXY: "front-proxy-ca"}
@@ -28,7 +28,7 @@ class Leaf:
     is_client: bool = True
     # One file with both certificate and key, as haproxy wants it.
     combined: bool = False
-    # Its reader takes up a new key and certificate without a restart.
+    # Its reader picks up a new key and certificate without a restart.
     is_reread: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""The user's settings over ours."""
+"""Merging the user's settings into our defaults."""
 
 from collections.abc import Mapping
 from typing import Any

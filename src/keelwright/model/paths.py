@@ -1,4 +1,4 @@
-"""Where things lie on a host."""
+"""Paths on a host."""
 
 from keelwright.model.catalog.artifacts import Artifact
 
@@ -9,13 +9,13 @@ RECORD = f"{STATE}/record"
 PKI = f"{STATE}/pki"
 SET_ASIDE = f"{STATE}/set-aside"
 ETCD_DATA = f"{STATE}/etcd"
-# The token of the store that the host's members belong to. It is written before they have any data.
+# The token of the etcd cluster that the host's members belong to. It is written before they have any data.
 ETCD_STORE = f"{STATE}/etcd-store"
-# The token of a store that another host has shown to be replaced. No member of that store starts here.
+# The token of an etcd cluster that a restore or a recovery has replaced. No member of that cluster starts here.
 SUPERSEDED = f"{STATE}/superseded"
-# While it exists, the API server does not start.
+# While it exists, the API server is blocked from starting.
 FENCE = f"{STATE}/fence"
-# Snapshots from which a store is about to be made.
+# Snapshots from which an etcd cluster is about to be restored.
 SEEDS = f"{STATE}/seeds"
 
 SNAPSHOTS = f"{STATE}/snapshots"
@@ -23,7 +23,7 @@ SNAPSHOTS = f"{STATE}/snapshots"
 BEFORE_RESTORE = f"{STATE}/backups/before-restore"
 # An empty file that is deleted when the disk is full, so that etcd can start and the record can be written.
 RESERVE, RESERVE_BYTES = f"{STATE}/reserve", 128 << 20
-# On every host, so that a file that names none of the present masters still leads to the record.
+# On every host, so that a cluster file that names no current control-plane node still leads to the record.
 STATE_REPLICAS = f"{STATE}/keepers.json"
 
 # What any step must leave free: etcd stops when it cannot allocate its next 64 MB of log.
@@ -35,7 +35,7 @@ UNITS = "/etc/systemd/system"
 RUN = "/run/keelwright"
 CONTAINERD_VERSION = f"{RUN}/containerd-version"
 HANDOVER = f"{RUN}/handover"
-# For each component that runs as a pod, its present manifest and a note of its UID and process.
+# For each component that runs as a pod, its current manifest and a note of its UID and process.
 PODS = "/run/keelwright-pods"
 STATIC_PODS = "/etc/kubernetes/manifests"
 KUBEADM_PKI = "/etc/kubernetes/pki"

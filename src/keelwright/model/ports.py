@@ -1,4 +1,4 @@
-"""The TCP ports that the components take, apart from the two that the cluster file sets."""
+"""The TCP ports that the components listen on, apart from the two that the cluster file sets."""
 
 ETCD_CLIENT = 2379
 ETCD_PEER = 2380
@@ -25,9 +25,9 @@ OWNERS = {
         for port in (ETCD_CLIENT, ETCD_PEER, ETCD_METRICS)
         for offset in AUXILIARY_OFFSETS
     },
-    ETCD_BALANCER: "the masters' balancer over etcd",
-    API_BALANCER: "every node's balancer over the API servers",
-    RELAY: "the hosts' exchange of programs",
+    ETCD_BALANCER: "the control-plane nodes' etcd balancer",
+    API_BALANCER: "every node's API server balancer",
+    RELAY: "the relay of binaries between hosts",
     KUBELET_HEALTH: "the kubelet's health port",
     PROXY_METRICS: "kube-proxy's metrics port",
     KUBELET: "the kubelet",

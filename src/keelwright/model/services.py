@@ -1,4 +1,4 @@
-"""A component as it lies on one host: its files and the programs that it needs."""
+"""The components' names, and a component as it is installed on a host: its files and binaries."""
 
 import hashlib
 from collections.abc import Iterable
@@ -46,18 +46,18 @@ COMPONENTS = (
     METRICS,
 )
 
-# Each has a program of its own name, in every release of Kubernetes.
+# Each has a binary of the same name in every Kubernetes release.
 KUBERNETES_BINARIES = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY)
 
 # What `runtime: pods` runs as static pods.
 POD_COMPONENTS = (ETCD, *AUXILIARIES, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 
-# What those pods stand on, in the order of starting.
+# What those pods need, in start order.
 UNDER_PODS = (POD_NETWORK, CONTAINERD, KUBELET)
 
 
 class Effect(IntEnum):
-    """What a running component needs in order to take up a change to a file."""
+    """What a running component needs to pick up a change to a file."""
 
     NONE = 0
     RELOAD = 1
@@ -79,7 +79,7 @@ class File:
     def fingerprint(self) -> str:
         if self.is_link:
             return link_fingerprint(self.content)
-        return file_fingerprint(hashlib.sha256(self.content.encode()).hexdigest(), self.mode)
+        return f"{self.mode:o}:{hashlib.sha256(self.content.encode()).hexdigest()}"
 
 
 # Prints, for the paths on its input that exist, what `parse_fingerprints` reads.
@@ -99,14 +99,10 @@ def parse_fingerprints(lines: Iterable[str]) -> dict[str, str]:
             case ["link", path, target]:
                 found[path] = link_fingerprint(target)
             case ["mode", path, mode]:
-                modes[path] = int(mode, 8)
+                modes[path] = mode
             case [digest, path]:
                 digests[path] = digest
-    return found | {path: file_fingerprint(digests[path], modes[path]) for path in modes.keys() & digests}
-
-
-def file_fingerprint(sha256: str, mode: int) -> str:
-    return f"{mode:o}:{sha256}"
+    return found | {path: f"{modes[path]}:{digests[path]}" for path in modes.keys() & digests}
 
 
 def link_fingerprint(target: str) -> str:

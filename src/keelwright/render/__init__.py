@@ -1,1 +1,1 @@
-"""From the cluster file and the record to the text of every file and object. No I/O."""
+"""Renders every host file and Kubernetes object from the cluster file and the record, with no I/O."""

@@ -1,4 +1,4 @@
-"""One description for each component, free of how it is run."""
+"""The description of a component, whether it runs as a systemd unit or as a static pod."""
 
 import json
 from collections.abc import Mapping
@@ -17,8 +17,8 @@ class HttpProbe:
     url: str
     ca: str | None = None
     socket: str | None = None
-    # A shell command that, by succeeding, excuses a failure.
-    excuse: str | None = None
+    # A failure does not count while this shell command succeeds.
+    unless: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ Probe = HttpProbe | ShellProbe
 class Component:
     name: str
     description: str
-    # Empty: the unit is the host's own, and is only started and asked.
+    # Empty if the host has its own unit, which we only start and probe.
     command: tuple[str, ...]
     # It is restarted when this fails, so it must not depend on any other component.
     liveness: Probe
     readiness: Probe
     artifacts: tuple[Artifact, ...] = ()
-    # Whether it runs them by the link `current`. Two components that may differ in version cannot share that.
+    # Whether it runs them through the link `current`, which components with different versions cannot share.
     is_linked: bool = True
     files: tuple[File, ...] = ()
     leaves: tuple[Leaf, ...] = ()
@@ -50,17 +50,17 @@ class Component:
     unless_exists: str | None = None
     # A script that stops the process $MAINPID gracefully, and waits for it.
     stop_script: str | None = None
-    # The folders that it writes to, and the processor time that a pod of it asks for.
+    # The folders that it writes to, and its CPU request as a pod.
     writes: tuple[str, ...] = ()
     millicores: int = 100
     # Set when it runs as a static pod.
     image: str | None = None
-    # Lines for the [Service] section of a systemd unit, over the usual ones.
+    # Lines for the unit's [Service] section, which override the defaults.
     unit: tuple[tuple[str, str], ...] = ()
 
 
 def flags(ours: Mapping[str, object], settings: ComponentSettings) -> tuple[str, ...]:
-    """Our flags under the user's: a list repeats a flag, null drops it, and feature gates add up."""
+    """The user's extraArgs override ours: a list repeats a flag, null drops it, and feature gates are merged."""
     merged = {name: (str(value),) for name, value in ours.items() if value is not None}
     chosen: dict[str, tuple[str, ...] | None] = {**merged, **settings.extra_args}
     if "feature-gates" in merged and (gates := settings.extra_args.get("feature-gates")):
@@ -73,6 +73,11 @@ def host_script(name: str, **values: object) -> str:
     # The placeholder for a block of lines stands on a line of its own, and so has its own line end.
     blocks = {key: str(value).removesuffix("\n") for key, value in values.items()}
     return hostscripts.template(f"files/{name}.sh", **(vars(paths) | blocks))
+
+
+def unit_file(name: str, description: str, rest: str, effect: Effect = Effect.RESTART) -> File:
+    head = f"# Written by Keelwright. `keelwright apply` undoes edits.\n[Unit]\nDescription={description}\n"
+    return File(f"{paths.UNITS}/{name}", head + rest, mode=0o644, effect=effect)
 
 
 def json_file(path: str, document: object, *, secret: bool = False, effect: Effect = Effect.RESTART) -> File:

@@ -1,6 +1,5 @@
-"""The input of all rendering: the cluster as it is meant to be."""
+"""The input of all rendering: the cluster's desired state."""
 
-import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,10 +42,9 @@ class EtcdAccess:
 def endpoints_of(spec: ClusterSpec) -> tuple[ApiEndpoint, ...]:
     if (endpoint := spec.endpoint) is None:
         return ()
-    is_vip = spec.vip is not None
-    # IPv4 first: who holds that one holds them all.
+    # IPv4 comes first, and identifies the holder of all the addresses.
     addresses = sorted(endpoint.addresses.texts, key=is_v6)
-    return tuple(ApiEndpoint(address=address, port=endpoint.port, is_vip=is_vip) for address in addresses)
+    return tuple(ApiEndpoint(address=each, port=endpoint.port, is_vip=spec.vip is not None) for each in addresses)
 
 
 @dataclass(frozen=True)
@@ -59,12 +57,12 @@ class RenderContext:
 
     @cached_property
     def control_planes(self) -> tuple[Host, ...]:
-        """Also those that are leaving: they serve, and may hold the VIP, until they have left."""
+        """Includes departing nodes, which serve and may hold the VIP until they have left."""
         return tuple(self.record.hosts[name].host for name in self.record.state_replicas)
 
     @cached_property
     def member_names(self) -> tuple[str, ...]:
-        """The members that there should be. A fenced host has none, since it may still run an earlier store."""
+        """The desired etcd members. A fenced host has none, since it may still run an earlier etcd cluster."""
         hosts = [host for host in self.spec.etcd_hosts if host.name not in self.record.fenced]
         return tuple(member_name_of(host.name, component) for host in hosts for component in self.etcd_components)
 
@@ -81,7 +79,7 @@ class RenderContext:
         return f"https://{self.address_of(member)}:{slot_of(member).peer_port}"
 
     def etcd_access(self, host: Host) -> EtcdAccess:
-        """How programs on a master reach etcd, its own member first."""
+        """How clients on a control-plane node reach etcd. Its own member comes first."""
         if external := self.spec.etcd.external:
             ca, cert, key = (f"{paths.PKI}/etcd-external/{name}" for name in ("ca.crt", "client.crt", "client.key"))
             return EtcdAccess(external.endpoints, external.ca and ca, external.cert and cert, external.key and key)
@@ -91,18 +89,18 @@ class RenderContext:
 
     @property
     def etcd_binary(self) -> Artifact:
-        """The one whose tools every member's data suits."""
+        """The release whose tools can read every member's data."""
         return Artifact("etcd", self.release(ETCD, "").version)
 
     @property
     def etcd_prefix(self) -> str:
-        """What all keys of Kubernetes begin with."""
+        """The prefix of all Kubernetes keys in etcd."""
         prefix = (self.spec.kubernetes.api_server.extra_args.get("etcd-prefix") or ("/registry",))[-1]
         return f"/{prefix.strip('/')}/"
 
     @cached_property
     def api_endpoints(self) -> tuple[ApiEndpoint, ...]:
-        """The endpoint, and the earlier ones that are still served."""
+        """The current API endpoint, and former ones that are still served."""
         return (*endpoints_of(self.spec), *self.record.journal.former_endpoints)
 
     @cached_property
@@ -110,19 +108,12 @@ class RenderContext:
         return tuple(endpoint for endpoint in self.api_endpoints if endpoint.is_vip)
 
     def canary(self, component: str) -> str:
-        """The seat or the master that an upgrade reaches first."""
-        return min(self.member_names if subject_of(component) == "etcd" else self._unfenced_control_planes, default="")
-
-    @cached_property
-    def _unfenced_control_planes(self) -> tuple[str, ...]:
-        return tuple(
-            control_plane.name
-            for control_plane in self.spec.control_planes
-            if control_plane.name not in self.record.fenced
-        )
+        """The etcd member or control-plane node that an upgrade reaches first."""
+        unfenced = (host.name for host in self.spec.control_planes if host.name not in self.record.fenced)
+        return min(self.member_names if subject_of(component) == "etcd" else unfenced, default="")
 
     def release(self, component: str, host: str) -> Release:
-        """What this component on this host is to run now."""
+        """The version and settings that this component should have on this host now."""
         upgrade = self.record.journal.upgrade
         place = member_name_of(host, component) if component in SLOTS else host
         under_way = upgrade and upgrade.release(component, is_canary=bool(host) and place == self.canary(component))
@@ -136,20 +127,20 @@ class RenderContext:
 
     @property
     def for_workers(self) -> object:
-        """Equal for two blueprints that give each mere worker the same files, as most stages of an upgrade do."""
+        """A cache key: equal for two contexts that render the same files for workers, as most upgrade stages do."""
         journal, upgrade = self.record.journal, self.record.journal.upgrade
         rest = journal.model_copy(update={"upgrade": None, "previous": None, "past_return": False})
-        turn = upgrade and (upgrade.hops, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
-        return self.record.model_copy(update={"journal": rest}), turn
+        for_nodes = upgrade and (upgrade.hops, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
+        return self.record.model_copy(update={"journal": rest}), for_nodes
 
     @property
     def stored_version(self) -> str:
-        """The release of Kubernetes whose forms the data may have."""
+        """The Kubernetes version whose storage formats the data in etcd may have."""
         release = self.release(API_SERVER, "")
         return release.emulated or release.version
 
     def staged(self, components: Collection[str]) -> list[Artifact]:
-        """The programs that an upgrade will need on a host that runs these."""
+        """The binaries that an upgrade will need on a host that runs these components."""
         upgrade = self.record.journal.upgrade
         needs_etcd = ETCD in components or API_SERVER in components
         binaries = {"etcd": {ETCD} if needs_etcd else set(), "kubernetes": set(components) & set(KUBERNETES_BINARIES)}
@@ -161,28 +152,17 @@ class RenderContext:
         return staged
 
     @property
-    def api_service_address(self) -> str:
-        return self.spec.network.service_address(1)
-
-    @property
     def dns_service_address(self) -> str:
         return self.spec.network.service_address(10)
 
-    @property
-    def router_id(self) -> int:
-        """Two clusters on one subnet need different ones."""
-        if self.spec.endpoint and self.spec.endpoint.router_id:
-            return self.spec.endpoint.router_id
-        return hashlib.sha256(self.record.cluster_uid.encode()).digest()[0] % 255 + 1
-
     def pod_share(self, name: str) -> Ranges | None:
-        """With the built-in network."""
+        """The node's pod ranges. Only the built-in network assigns them."""
         share = self.record.hosts[name].pod_range
         return share_of(self.spec.network.pod_ranges, share) if share else None
 
     @cached_property
     def route_table(self) -> File:
-        """The same on every node, and as long as the cluster is large, so it is made once."""
+        """Cached, since it has a line for each node and is the same on all of them."""
         lines = sorted(
             f"{pods} via {address}\n"
             for name, enrolled in self.record.hosts.items()
@@ -194,19 +174,19 @@ class RenderContext:
 
     @property
     def images(self) -> tuple[Artifact, ...]:
-        """What every node holds."""
+        """The images that every node has."""
         dns = (self.coredns,) if self.spec.network.dns.enabled else ()
         of_addons = (image for addon in addons_in(self.spec.addons) for image in addon.images)
         extra = dict.fromkeys((*self.spec.artifacts.extra_images, *of_addons))
         return (self.dependency("base-images"), *dns, *map(extra_image, extra))
 
     def runs_pods(self, name: str) -> bool:
-        """Whether its part of the control plane is static pods. An etcd host without a kubelet has units."""
+        """Whether its control-plane components are static pods. An etcd host without a kubelet uses units."""
         host = self.record.hosts[name].host
         return self.spec.kubernetes.runtime == "pods" and host.is_node and (host.is_control_plane or host.is_etcd)
 
     def pod_images(self, name: str, binaries: Iterable[Artifact]) -> list[Artifact]:
-        """Of those of these programs that run as pods on this host."""
+        """The images for those of these binaries that run as static pods on this host."""
         in_pods = {each for each in binaries if each.name in POD_COMPONENTS} if self.runs_pods(name) else set()
         return [image_of(each) for each in sorted(in_pods)]
 

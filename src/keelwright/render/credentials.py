@@ -1,4 +1,4 @@
-"""Files that carry trust: authorities' certificates and kubeconfigs."""
+"""CA bundles and kubeconfigs."""
 
 import base64
 
@@ -15,10 +15,10 @@ def ca_file(keys: Keys, trust: Trust) -> File:
 
 
 def local_kubeconfig(component: str, leaf: Leaf) -> File:
-    """Through the node's own balancer, so that it names no master and does not need the endpoint."""
+    """It points at the node's own balancer, and so depends on no single API server and not on the API endpoint."""
     cluster = {
         "server": f"https://127.0.0.1:{ports.API_BALANCER}",
-        # kubeadm's API servers, which an adopted node meets first, are not certified for 127.0.0.1.
+        # kubeadm's API servers, which an adopted node meets first, have no certificate for 127.0.0.1.
         "tls-server-name": "kubernetes",
         "certificate-authority": ca_path(Trust.KUBERNETES),
     }
@@ -31,10 +31,7 @@ def portable_kubeconfig(name: str, server: str, keys: Keys, user: str, pair: Key
         return base64.b64encode(pem.encode()).decode()
 
     ca = embedded(keys.bundle(Trust.KUBERNETES))
-    credentials = {
-        "client-certificate-data": embedded(pair.public),
-        "client-key-data": embedded(pair.private),
-    }
+    credentials = {"client-certificate-data": embedded(pair.public), "client-key-data": embedded(pair.private)}
     return _kubeconfig(name, {"server": server, "certificate-authority-data": ca}, user, credentials)
 
 

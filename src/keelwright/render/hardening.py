@@ -48,21 +48,18 @@ _PRIVATE_UNITS = {f"{paths.UNITS}/{name}.service" for name in (*SLOTS, *_FLAGS, 
 
 
 def profile_flags(spec: ClusterSpec, component: str) -> dict[str, object]:
-    return _FLAGS[component] if _is_on(spec) else {}
+    return _FLAGS[component] if spec.kubernetes.profile == "cis" else {}
 
 
 def admission_files(spec: ClusterSpec) -> tuple[File, ...]:
-    return (_ADMISSION,) if _is_on(spec) else ()
+    return (_ADMISSION,) if spec.kubernetes.profile == "cis" else ()
 
 
 def kubelet_settings(spec: ClusterSpec) -> dict[str, object]:
-    return _KUBELET if _is_on(spec) else {}
+    return _KUBELET if spec.kubernetes.profile == "cis" else {}
 
 
 def with_private_units(spec: ClusterSpec, files: Iterable[File]) -> Iterator[File]:
-    """The benchmark's rule for manifests. systemd notes in its log that it has no effect."""
-    return (replace(file, mode=0o600) if _is_on(spec) and file.path in _PRIVATE_UNITS else file for file in files)
-
-
-def _is_on(spec: ClusterSpec) -> bool:
-    return spec.kubernetes.profile == "cis"
+    """Applies the benchmark's rule for manifests to units. systemd logs that the mode has no effect."""
+    private = _PRIVATE_UNITS if spec.kubernetes.profile == "cis" else ()
+    return (replace(file, mode=0o600) if file.path in private else file for file in files)

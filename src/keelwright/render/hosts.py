@@ -12,23 +12,14 @@ from keelwright.model.state.snapshot import Facts, HostState
 from keelwright.render import outbound
 from keelwright.render.component import Component
 from keelwright.render.components import apiserver, backup, balancers, controllers, etcd, keepalived, metrics, node
-from keelwright.render.components.containerd import containerd, system_containerd
+from keelwright.render.components.containerd import containerd
 from keelwright.render.components.kube_router import kube_router
 from keelwright.render.components.pod_network import pod_network
 from keelwright.render.components.resolver import pod_resolver
 from keelwright.render.context import RenderContext
 
-
-def _member(component: str, context: RenderContext, host: Host, _: Facts) -> Component:
-    return etcd.etcd(context, host, component)
-
-
-def _containerd(context: RenderContext, host: Host, facts: Facts) -> Component:
-    return (system_containerd if host.containerd == "system" else containerd)(context, facts)
-
-
 _BUILDERS: dict[str, Callable[[RenderContext, Host, Facts], Component]] = {
-    **{component: partial(_member, component) for component in SLOTS},
+    **{name: partial(etcd.etcd, name) for name in SLOTS},
     named.ETCD_BALANCER: lambda context, host, _: balancers.etcd_balancer(context, host),
     named.API_SERVER: lambda context, host, _: apiserver.api_server(context, host),
     named.API_BALANCER: lambda context, host, _: balancers.api_balancer(context, host),
@@ -37,7 +28,7 @@ _BUILDERS: dict[str, Callable[[RenderContext, Host, Facts], Component]] = {
     named.SCHEDULER: lambda context, host, _: controllers.scheduler(context, host),
     named.POD_NETWORK: pod_network,
     named.POD_RESOLVER: lambda context, host, _: pod_resolver(context, host),
-    named.CONTAINERD: _containerd,
+    named.CONTAINERD: containerd,
     named.KUBELET: node.kubelet,
     named.PROXY: node.kube_proxy,
     named.KUBE_ROUTER: lambda context, host, _: kube_router(context, host),
@@ -49,7 +40,7 @@ _BUILDERS: dict[str, Callable[[RenderContext, Host, Facts], Component]] = {
 def component_names(context: RenderContext, host: Host) -> list[str]:
     names = list(context.etcd_components) if host.is_etcd else []
     if host.is_control_plane:
-        # An external etcd's certificates name its own addresses, so nothing can stand in between.
+        # An external etcd's certificates name its own addresses, so no balancer can be put in front of it.
         names += [] if context.spec.etcd.external else [named.ETCD_BALANCER]
         names += [named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER]
         names += [named.KEEPALIVED] if context.vips else []
@@ -64,13 +55,13 @@ def component_names(context: RenderContext, host: Host) -> list[str]:
 
 
 def awaits_installation(state: HostState, component: str) -> bool:
-    """A node that an earlier Keelwright made works without this one, until `apply` brings it."""
+    """A node that an earlier Keelwright built works without this component until `apply` installs it."""
     is_older = bool(state.unit(named.KUBELET).manifest) and not state.unit(component).manifest
     return component in (named.POD_RESOLVER, named.BACKUP) and is_older
 
 
 def components(context: RenderContext, host: Host, facts: Facts) -> Iterator[Component]:
     for name in component_names(context, host):
-        component = outbound.connected(_BUILDERS[name](context, host, facts), context.spec)
+        component = outbound.with_proxy_and_cas(_BUILDERS[name](context, host, facts), context.spec)
         images = context.pod_images(host.name, component.artifacts) if name in named.POD_COMPONENTS else ()
         yield replace(component, image=images_in(images[0])[0]) if images else component

@@ -1,7 +1,7 @@
 """How a unit runs its component as a static pod.
 
-The unit stays the handle under both runtimes. So a pod has the same conditions for starting, is stopped without the
-kubelet's help, and is made anew from the present files each time that it ends.
+The unit controls the component under both runtimes. So a pod has the same start conditions, can be stopped without the
+kubelet, and is recreated from the current files each time it exits.
 """
 
 from keelwright.model import paths

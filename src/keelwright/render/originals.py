@@ -1,4 +1,4 @@
-"""A host's own file, kept while an entry of `files` lies in its place."""
+"""Keeps a host's own file while an entry of `files` replaces it."""
 
 from collections.abc import Iterator
 
@@ -11,8 +11,5 @@ FUNCTIONS = hostscripts.call("files/originals.sh", CONFIG_ROOT=paths.CONFIG)
 
 def extra_paths(spec: ClusterSpec) -> Iterator[str]:
     kubernetes = spec.kubernetes
-    for settings in (
-        *(spec.etcd, kubernetes.api_server, kubernetes.controller_manager),
-        *(kubernetes.scheduler, kubernetes.kubelet, kubernetes.proxy),
-    ):
-        yield from (file.path for file in settings.files)
+    control_plane = (spec.etcd, kubernetes.api_server, kubernetes.controller_manager, kubernetes.scheduler)
+    return (file.path for settings in (*control_plane, kubernetes.kubelet, kubernetes.proxy) for file in settings.files)

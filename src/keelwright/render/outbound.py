@@ -1,4 +1,4 @@
-"""How programs on the hosts reach what lies outside the cluster: the proxy, and the authorities to trust."""
+"""How components reach servers outside the cluster: the HTTP proxy, and the extra CAs to trust."""
 
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -12,9 +12,9 @@ from keelwright.render.component import Component
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 # Go reads this in place of the system's bundle, and still reads the system's folders, which hold that bundle.
-TRUST_VARIABLE = "SSL_CERT_FILE"
+_TRUST_VARIABLE = "SSL_CERT_FILE"
 
-# Every address, and so every host, the VIP and both ranges, in a list that no change of the hosts alters.
+# This covers every host, the VIP and both ranges, and does not change when hosts come and go.
 _EVERY_ADDRESS = ("0.0.0.0/0", "::/0")
 # The others talk only to the cluster.
 _PROXIED = (named.API_SERVER, named.CONTAINERD)
@@ -35,15 +35,15 @@ def proxy_environment(spec: ClusterSpec) -> dict[str, str]:
     return urls | {"NO_PROXY": ",".join(dict.fromkeys(excluded))}
 
 
-def connected(component: Component, spec: ClusterSpec) -> Component:
-    """With the file's proxy and authorities, under the component's own `env`."""
+def with_proxy_and_cas(component: Component, spec: ClusterSpec) -> Component:
+    """The component's own `env` overrides both."""
     if not component.command:
         return component
     environment = proxy_environment(spec) if component.name in _PROXIED else {}
     files, unit = component.files, component.unit
     if spec.trust and component.name in _TRUSTING:
-        authorities = File(paths.config(component.name, "trust.crt"), "".join(spec.trust), mode=0o644)
-        environment[TRUST_VARIABLE], files = authorities.path, (*files, authorities)
+        bundle = File(paths.config(component.name, "trust.crt"), "".join(spec.trust), mode=0o644)
+        environment[_TRUST_VARIABLE], files = bundle.path, (*files, bundle)
     own = component.settings.env
     # Go would prefer our NO_PROXY to their no_proxy.
     environment = {name: value for name, value in environment.items() if name.lower() not in own} | dict(own)

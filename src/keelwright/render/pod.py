@@ -18,21 +18,18 @@ _NODE_CRITICAL = 2_000_001_000
 
 def pod_file(component: Component) -> File:
     binary, mounts = component.artifacts[0], list(_mounts(component))
-    environment = {PROGRAM_VARIABLE: f"{paths.unpacked(binary)}/{binary.name}", **component.settings.env}
-    # The kubelet cannot be told of an excuse, so it leaves such a component to the watchdog for ten minutes.
-    has_excuse = isinstance(component.liveness, HttpProbe) and component.liveness.excuse
+    env = {PROGRAM_VARIABLE: f"{paths.unpacked(binary)}/{binary.name}", **component.settings.env}
+    # A kubelet's probe has no `unless`, so it leaves such a component to the watchdog for ten minutes.
+    is_conditional = isinstance(component.liveness, HttpProbe) and component.liveness.unless
     container = {
         "name": component.name,
         "image": component.image,
         "imagePullPolicy": "IfNotPresent",
         "command": [f"{IMAGE_BINARIES}/{binary.name}", *map(_literal, component.command[1:])],
-        "env": [
-            ENVIRONMENT_MARK,
-            *({"name": name, "value": _literal(environment[name])} for name in sorted(environment)),
-        ],
+        "env": [ENVIRONMENT_MARK, *({"name": name, "value": _literal(text)} for name, text in sorted(env.items()))],
         "resources": {"requests": {"cpu": f"{component.millicores}m"}},
         "startupProbe": _probe(component.liveness, period=2, failures=150),
-        "livenessProbe": _probe(component.liveness, period=10, failures=60 if has_excuse else 8),
+        "livenessProbe": _probe(component.liveness, period=10, failures=60 if is_conditional else 8),
         "readinessProbe": _probe(component.readiness, period=2, failures=3),
         "volumeMounts": [{"name": f"path{number}", **mount} for number, (_, mount) in enumerate(mounts)],
     }
@@ -71,7 +68,7 @@ def _probe(probe: Probe, *, period: int, failures: int) -> KubeObject:
 
 
 def _mounts(component: Component) -> Iterator[tuple[KubeObject, KubeObject]]:
-    """Our files by their folders, since a file that is renamed into place does not show through its own mount."""
+    """Our files are mounted by folder, since a bind mount of a file does not follow a rename over it."""
     ours = [file.path for file in component.files] + [leaf.key_path for leaf in component.leaves]
     folders = {path.rpartition("/")[0] for path in ours}
     folders = {each for each in folders if not any(each.startswith(f"{other}/") for other in folders)}

@@ -16,7 +16,7 @@ def alert_rules() -> str:
 
 
 def configuration(context: RenderContext) -> KubeObject:
-    """Prometheus looks for the files that it names beside the one that holds it."""
+    """Prometheus resolves the relative paths in it against the folder of its configuration file."""
     spec = context.spec
     jobs: dict[str, list[KubeObject]] = defaultdict(list)
     for host in spec.sorted_hosts:

@@ -1,4 +1,4 @@
-"""How the built-in pod network's routes and rules are told from everybody else's."""
+"""What identifies the built-in pod network's routes and firewall rules."""
 
 from keelwright.model import paths
 from keelwright.model.services import POD_NETWORK

@@ -8,22 +8,21 @@ from keelwright.model import paths
 from keelwright.model.secret_patterns import without_patterns
 from keelwright.model.services import POD_COMPONENTS, Effect, File
 from keelwright.render import lifecycle
-from keelwright.render.component import Component, HttpProbe, Probe, host_script
+from keelwright.render.component import Component, HttpProbe, Probe, host_script, unit_file
 from keelwright.render.pod import pod_file
 
-WATCHDOG = "keelwright-watchdog@"
+_WATCHDOG = "keelwright-watchdog@"
 _LIVENESS_TIMEOUT, _READINESS_TIMEOUT = 5, 3
 
+FINGERPRINT_FUNCTION = host_script("fingerprints")
 _WATCHDOG_SCRIPT = File(
     f"{paths.CONFIG}/watchdog", host_script("watchdog", PID_FUNCTIONS=lifecycle.PID_FUNCTIONS), effect=Effect.NONE
 )
 _NOTE_LOADED = File(
-    f"{paths.CONFIG}/note-loaded",
-    host_script("note-loaded", FINGERPRINTS=host_script("fingerprints")),
-    effect=Effect.NONE,
+    f"{paths.CONFIG}/note-loaded", host_script("note-loaded", FINGERPRINTS=FINGERPRINT_FUNCTION), effect=Effect.NONE
 )
 _WATCHDOG_UNIT = File(
-    f"{paths.UNITS}/{WATCHDOG}.service",
+    f"{paths.UNITS}/{_WATCHDOG}.service",
     f"""\
 [Unit]
 Description=Liveness probe of %i
@@ -64,7 +63,7 @@ def unit_files(component: Component) -> Iterator[File]:
     yield File(paths.probe(component.name), host_script("probe", LIVENESS=live, READINESS=ready), effect=Effect.NONE)
     if not component.command:
         return
-    yield File(f"{paths.UNITS}/{component.name}.service", _unit(component), mode=0o644)
+    yield unit_file(f"{component.name}.service", component.description, _unit(component))
     yield from (_NOTE_LOADED, _WATCHDOG_SCRIPT, _WATCHDOG_UNIT, _NEEDRESTART)
     if component.name in POD_COMPONENTS:
         yield lifecycle.SCRIPT
@@ -80,7 +79,7 @@ def unit_files(component: Component) -> Iterator[File]:
 
 
 def _secret_flags(component: Component) -> dict[str, str]:
-    """The variable that stands for each. Any user can read a unit through `systemctl show`, whatever its mode."""
+    """Maps each flag that holds a secret to a variable, since any user can read a unit with `systemctl show`."""
     own = tuple(f"--{name}=" for name in component.settings.extra_args)
     words = (word for word in component.command if word.startswith(own) and without_patterns(word) != word)
     return {word: f"KEELWRIGHT_FLAG_{number}" for number, word in enumerate(words)}
@@ -93,9 +92,9 @@ def _unit(component: Component) -> str:
     usual = {"Type": "exec", "Restart": "always", "RestartSec": "1", "LimitNOFILE": "1048576"}
     lines = [(key, value) for key, value in usual.items() if key not in own] + list(component.unit)
     lines.append(("ExecStartPre", f"-{note_loaded}"))
-    lines += _as_a_pod(component) if component.image else _as_a_process(component)
+    lines += [("ExecStart", _lifecycle("run", name, *component.writes))] if component.image else _as_process(component)
     if name in POD_COMPONENTS:
-        # Under both runtimes, since the process of one is stopped by the unit of the other in a conversion.
+        # Both runtimes get these, since in a conversion the new unit stops the old runtime's process.
         lines.append(("ExecStop", _lifecycle("stop", name, *filter(None, [component.stop_script]))))
         lines.append(("ExecStopPost", _lifecycle("end", name)))
     if "ExecReload" in own:
@@ -103,10 +102,7 @@ def _unit(component: Component) -> str:
     service = "".join(f"{key}={value}\n" for key, value in lines)
     condition = f"ConditionPathExists=!{component.unless_exists}\n" if component.unless_exists else ""
     return f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description={component.description}
-Wants=network-online.target {WATCHDOG}{name}.service
+Wants=network-online.target {_WATCHDOG}{name}.service
 After={" ".join(("network-online.target", *(f"{other}.service" for other in component.after)))}
 RequiresMountsFor={paths.STATE}
 {condition}\
@@ -123,11 +119,7 @@ def _lifecycle(*words: str) -> str:
     return " ".join(("/bin/sh", lifecycle.SCRIPT.path, *words))
 
 
-def _as_a_pod(component: Component) -> Iterator[tuple[str, str]]:
-    yield "ExecStart", _lifecycle("run", component.name, *component.writes)
-
-
-def _as_a_process(component: Component) -> Iterator[tuple[str, str]]:
+def _as_process(component: Component) -> Iterator[tuple[str, str]]:
     if component.settings.env:
         yield "EnvironmentFile", paths.config(component.name, "environment")
     for volume in component.settings.volumes:
@@ -141,9 +133,9 @@ def _as_a_process(component: Component) -> Iterator[tuple[str, str]]:
 
 def probe_command(probe: Probe, timeout: int = _LIVENESS_TIMEOUT) -> str:
     if not isinstance(probe, HttpProbe):
-        # It starts several programs, which a busy host is slow to do.
+        # It starts several processes, which is slow on a busy host.
         return f"timeout {2 * timeout} sh -c {shlex.quote(probe.command)}"
     options = ["--cacert", probe.ca] if probe.ca else []
     options += ["--unix-socket", probe.socket] if probe.socket else []
     command = shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])
-    return f"sh -c {shlex.quote(f'{command} || {probe.excuse}')}" if probe.excuse else command
+    return f"sh -c {shlex.quote(f'{command} || {probe.unless}')}" if probe.unless else command

@@ -1,5 +1,5 @@
 ## Answers one HTTP request, on its standard input, with this host's certificate and backup metrics.
-is_master=@IS_CONTROL_PLANE@ is_scheduled=@IS_SCHEDULED@
+is_master=@IS_MASTER@ is_scheduled=@IS_SCHEDULED@
 export LC_ALL=C TZ=UTC0
 # Closing a socket with unread data would reset it.
 while read -r line && [ ${#line} -gt 1 ]; do :; done

@@ -1,4 +1,4 @@
-"""What differs between two packages of an add-on, with nothing in it that may be a secret."""
+"""The differences between two packages of an add-on, with anything that may be a secret hidden."""
 
 import base64
 import re
@@ -42,7 +42,7 @@ def differences(old: Package, new: Package) -> Iterator[FileChange]:
 
 
 def without_secrets(text: str, package: Package) -> str:
-    """For what helm, the API server and pods say. They may quote what they were given."""
+    """For output from Helm, the API server and pods, which may quote the package's secrets."""
     secrets = {value for name, value in _leaves(package.values) if _SECRET_NAME.search(name)}
     for body in package.objects:
         secrets |= {value for name, value in _leaves(body) if _is_hidden(body, name)}
@@ -69,7 +69,7 @@ def _changes(
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """An item of a list goes by its name if it has one, so that one more shifts no other."""
+    """Every scalar with its path. List items are keyed by name if they have one, so an insertion shifts no others."""
     if isinstance(value, Mapping) and value:
         for key, item in value.items():
             yield from _leaves(item, f"{path}.{key}" if path else key)

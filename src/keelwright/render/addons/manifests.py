@@ -1,10 +1,10 @@
-"""The objects of an add-on that is no chart: their order, which of them are never deleted, and when one is ready."""
+"""An add-on's plain manifests: the order of their objects, which are never deleted, and when one is ready."""
 
 from collections.abc import Iterable
 
 from keelwright.model.state.kube import KubeObject
 
-# Names the add-on that applied an object last. No other deletes it.
+# Names the add-on that applied an object last. No other add-on deletes it.
 OWNER = "keelwright.local/addon"
 DEFINITION = "CustomResourceDefinition"
 # What others need comes first. Webhooks come last, since they would hold up their own servers.
@@ -13,17 +13,14 @@ _FIRST = (
     *("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service"),
 )
 _LAST = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-# With these go data that the manifests never held.
+# Deleting one of these would delete data that the manifests cannot bring back.
 _KEPT = {DEFINITION: "customresourcedefinitions", "Namespace": "namespaces"}
 _KEPT |= {"PersistentVolume": "persistentvolumes", "PersistentVolumeClaim": "persistentvolumeclaims"}
 
 
 def in_order(objects: Iterable[KubeObject]) -> list[KubeObject]:
-    return sorted(objects, key=lambda each: _FIRST.index(each["kind"]) if each["kind"] in _FIRST else _rank(each))
-
-
-def _rank(body: KubeObject) -> int:
-    return len(_FIRST) + (body["kind"] in _LAST)
+    ranks = {kind: rank for rank, kind in enumerate(_FIRST, -len(_FIRST))} | dict.fromkeys(_LAST, 1)
+    return sorted(objects, key=lambda body: ranks.get(body["kind"], 0))
 
 
 def title_of(body: KubeObject) -> str:
@@ -32,7 +29,7 @@ def title_of(body: KubeObject) -> str:
 
 
 def identity_of(body: KubeObject) -> tuple[str, str]:
-    """The same in every version of its API."""
+    """Its API group, kind and name, which are the same in every API version."""
     return body["apiVersion"].rpartition("/")[0], title_of(body)
 
 
@@ -60,7 +57,7 @@ def becomes_ready(body: KubeObject) -> bool:
 
 
 def has_failed(live: KubeObject) -> bool:
-    """For good, so that waiting is of no use."""
+    """Whether it has failed permanently, so that waiting is of no use."""
     if live["kind"] == "Pod":
         return bool(live.get("status", {}).get("phase") == "Failed")
     return live["apiVersion"] == "batch/v1" and has_condition(live, "Failed")

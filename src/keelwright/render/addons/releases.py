@@ -1,4 +1,4 @@
-"""Helm's releases, as it keeps them: a Secret for each revision, with its state and its objects."""
+"""Helm's release storage: a Secret for each revision, with its status and its objects."""
 
 import base64
 import gzip
@@ -28,17 +28,17 @@ class Revision:
 
     @property
     def is_cut_short(self) -> bool:
-        """Helm refuses to upgrade from here."""
+        """Whether Helm was interrupted. It refuses to upgrade from such a revision."""
         return self.status.startswith("pending-") or self.status in ("uninstalling", "unknown")
 
 
 def release_secrets(entry: Entry) -> tuple[str, str]:
-    """Their collection, and the selector for them."""
+    """The API path and the label selector of the release's Secrets."""
     return f"/api/v1/namespaces/{entry.namespace}/secrets", f"owner=helm,name={entry.name}"
 
 
 def revisions_among(metadata: Iterable[KubeObject]) -> list[Revision]:
-    """The oldest first. None for a release that was uninstalled with its history kept."""
+    """The oldest first. There are none for a release that was uninstalled with its history kept."""
     found = sorted(
         Revision(int(number), each["labels"].get("status", "unknown"), each["name"])
         for each in metadata
@@ -57,7 +57,7 @@ _KEPT_PATHS = {
 
 
 class _Constructor(SafeConstructor):
-    """A class of its own, since constructors are registered for a whole class."""
+    """A subclass, since constructors are registered for a whole class."""
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:value", SafeConstructor.construct_yaml_str)
@@ -74,7 +74,7 @@ def objects_in(secret: KubeObject) -> Iterator[KubeObject]:
 
 
 def kept_objects(secret: KubeObject) -> Iterator[tuple[str, KubeObject]]:
-    """By API path, those with which data would go."""
+    """The API path and body of each object whose deletion would lose data."""
     namespace = secret["metadata"]["namespace"]
     documents = _SEPARATOR.split(release_in(secret).get("manifest", ""))
     for body in (body for document in documents for body in _parsed_if_kept(document)):
@@ -110,7 +110,7 @@ def _parsed(document: str) -> list[KubeObject]:
     try:
         body = yaml.load(document)
     except (YAMLError, ValueError):
-        raise KeelwrightError("its release has a manifest that cannot be read, and that may hold a claim") from None
+        raise KeelwrightError("its release has an unreadable manifest, which may hold a volume claim") from None
     if not (isinstance(body, dict) and "kind" in body):
         return []
     return list(body["items"] or ()) if body["kind"].endswith("List") and "items" in body else [body]

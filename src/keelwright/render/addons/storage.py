@@ -56,7 +56,7 @@ def package_objects(addon: str, digest: str, package: Package) -> list[KubeObjec
 
 
 def package_in(secrets: Sequence[KubeObject]) -> Package | None:
-    """None unless it is whole."""
+    """None if a part is missing or damaged."""
     try:
         ordered = sorted(secrets, key=lambda secret: int(secret["metadata"]["labels"][_PART]))
         packed = b"".join(base64.b64decode(secret["data"]["part"]) for secret in ordered)

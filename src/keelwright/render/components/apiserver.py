@@ -7,21 +7,20 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_flags import authentication_config_version, kubernetes_version_flags
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
-from keelwright.model.spec.cluster import ExternalEtcd, Host
+from keelwright.model.spec.cluster import Host
 from keelwright.model.spec.login import Authentication
 from keelwright.model.state.record import Keys, Trust
 from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags, host_script, json_file
-from keelwright.render.context import ETCD_CLIENT, EtcdAccess, RenderContext
+from keelwright.render.context import ETCD_CLIENT, RenderContext
 from keelwright.render.credentials import ca_file
 
 KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
 FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
-# It goes on serving for this long after it has said that it is not ready: time for every haproxy's
-# checks, and for kube-proxy to take it out of the `kubernetes` Service.
+# Seconds that it keeps serving once it reports not ready, so that haproxy and kube-proxy stop sending to it first.
 SHUTDOWN_DELAY = 3
-# A connection from one of these reaches the server also while all others are sent to its peers.
+# Connections from these source ports still reach the server while all others are diverted to its peers.
 UNDIVERTED_PORTS = "61900-61999"
 ENCRYPTED_PREFIX = b"k8s:enc:"
 
@@ -64,12 +63,11 @@ def service_account_key(keys: Keys) -> File:
 
 def _serving_leaf(context: RenderContext, host: Host) -> Leaf:
     spec = context.spec
-    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", context.api_service_address}
+    names = {host.name, *host.addresses.texts, "localhost", "127.0.0.1", spec.network.service_address(1)}
     names |= {"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
     names.add(f"kubernetes.default.svc.{spec.network.dns_domain}")
-    names |= {endpoint.address for endpoint in context.api_endpoints} | set(
-        spec.endpoint.names if spec.endpoint else ()
-    )
+    names |= {endpoint.address for endpoint in context.api_endpoints}
+    names.update(spec.endpoint.names if spec.endpoint else ())
     serves = tuple(sorted(names))
     return Leaf("apiserver", Trust.KUBERNETES, "kube-apiserver", serves=serves, is_client=False, is_reread=True)
 
@@ -82,7 +80,7 @@ def _graceful_stop(url: str) -> File:
 
 
 def _authentication(release: Release, desired: Authentication) -> File:
-    """Balancers and probes carry no credentials. They get the health paths, and nobody gets more."""
+    """Balancers and probes have no credentials. So anonymous requests may reach the health paths, and nothing else."""
     version = authentication_config_version(release.version)
     conditions = [{"path": path} for path in ("/healthz", "/livez", "/readyz")]
     document: dict[str, object] = {
@@ -90,21 +88,17 @@ def _authentication(release: Release, desired: Authentication) -> File:
         "kind": "AuthenticationConfiguration",
         "anonymous": {"enabled": True, "conditions": conditions},
     }
-    # The server would reload these by itself, but passes over bad ones. At its start it refuses them.
+    # The server would reload these by itself, but would ignore invalid ones. A restart rejects them.
     if desired.jwt:
         document["jwt"] = [each.model_dump(exclude_none=True) for each in desired.jwt]
     return json_file(paths.config(API_SERVER, "authentication.json"), document)
 
 
 def _encryption(keys: Keys) -> File:
-    providers = [
-        {
-            provider: {}
-            if provider == "identity"
-            else {"keys": [{"name": key.name, "secret": key.secret} for key in row]}
-        }
-        for provider, row in groupby(keys.encryption, lambda key: key.provider)
-    ]
+    providers = []
+    for provider, group in groupby(keys.encryption, lambda key: key.provider):
+        secrets = [{"name": key.name, "secret": key.secret} for key in group]
+        providers.append({provider: {} if provider == "identity" else {"keys": secrets}})
     document = {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
@@ -113,24 +107,16 @@ def _encryption(keys: Keys) -> File:
     return json_file(f"{paths.PKI}/encryption.json", document, secret=True)
 
 
-def _external_credentials(external: ExternalEtcd | None, store: EtcdAccess) -> list[File]:
-    texts = (external.ca, external.cert, external.key) if external else ()
-    places = zip((store.ca, store.cert, store.key), texts, strict=False)
-    return [File(path, text, secret=True) for path, text in places if path and text]
-
-
 def api_server(context: RenderContext, host: Host) -> Component:
     spec, keys = context.spec, context.record.keys
     release = context.release(API_SERVER, host.name)
     settings = release.spec.kubernetes.api_server
     serving = _serving_leaf(context, host)
-    authentication, encryption, signing_key = (
-        _authentication(release, spec.kubernetes.authentication),
-        _encryption(keys),
-        service_account_key(keys),
-    )
+    authentication = _authentication(release, spec.kubernetes.authentication)
+    encryption, signing_key = _encryption(keys), service_account_key(keys)
     verifying_key = File(f"{paths.PKI}/sa.pub", "".join(pair.public for pair in keys.token_keys), mode=0o644)
-    external, store = spec.etcd.external, context.etcd_access(host)
+    external, etcd = spec.etcd.external, context.etcd_access(host)
+    pems = {etcd.ca: external.ca, etcd.cert: external.cert, etcd.key: external.key} if external else {}
     ours = {
         "advertise-address": spec.node_addresses(host).texts[0],
         "bind-address": host.address,
@@ -145,10 +131,10 @@ def api_server(context: RenderContext, host: Host) -> Component:
         "enable-admission-plugins": "NodeRestriction",
         "allow-privileged": "true",
         "profiling": "false",
-        "etcd-servers": ",".join(store.endpoints) if external else f"https://127.0.0.1:{ports.ETCD_BALANCER}",
-        "etcd-cafile": store.ca,
-        "etcd-certfile": store.cert,
-        "etcd-keyfile": store.key,
+        "etcd-servers": ",".join(etcd.endpoints) if external else f"https://127.0.0.1:{ports.ETCD_BALANCER}",
+        "etcd-cafile": etcd.ca,
+        "etcd-certfile": etcd.cert,
+        "etcd-keyfile": etcd.key,
         "encryption-provider-config": encryption.path,
         "kubelet-certificate-authority": ca_path(Trust.KUBERNETES),
         "kubelet-client-certificate": KUBELET_CLIENT.certificate_path,
@@ -185,7 +171,7 @@ def api_server(context: RenderContext, host: Host) -> Component:
         files=(
             *(ca_file(keys, trust) for trust in Trust),
             *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
-            *_external_credentials(external, store),
+            *(File(path, pem, secret=True) for path, pem in pems.items() if path and pem),
             *hardening.admission_files(spec),
         ),
         leaves=(serving, KUBELET_CLIENT, ETCD_CLIENT, FRONT_PROXY_CLIENT),
@@ -199,7 +185,7 @@ def api_server(context: RenderContext, host: Host) -> Component:
         writes=(paths.AUDIT_LOGS,),
         millicores=250,
         unit=(
-            # It watches its serving certificate by itself, and that is all that it ever reloads.
+            # The only file with the effect RELOAD is its serving certificate, which it watches by itself.
             ("ExecReload", "/bin/true"),
             ("LogsDirectory", "kubernetes"),
             ("LogsDirectoryMode", "0700"),

@@ -1,4 +1,4 @@
-"""Backups that a master stores by itself: on a schedule, and before a risky change."""
+"""Backups that a control-plane node stores by itself: on a schedule, and before a risky change."""
 
 import shlex
 
@@ -8,7 +8,7 @@ from keelwright.model.services import BACKUP, Effect, File
 from keelwright.model.spec.cluster import Backup, ClusterSpec, Host
 from keelwright.model.spec.syntax.backup import S3_SCHEME
 from keelwright.model.state.backups import destination_of
-from keelwright.render.component import Component, ShellProbe, host_script
+from keelwright.render.component import Component, ShellProbe, host_script, unit_file
 from keelwright.render.components.backup_script import NOTE_FUNCTIONS, rclone_environment, storing_script
 from keelwright.render.context import RenderContext
 from keelwright.render.outbound import proxy_environment
@@ -19,21 +19,13 @@ _CREDENTIALS = paths.config(BACKUP, "s3-credentials")
 _START = paths.config(BACKUP, "start-timer")
 _FIRST = f"{BACKUP}-first.timer"
 
-_FIRST_TIMER = f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description=This host's first backup, once the change that brought it has had time to end
-PartOf={BACKUP}.service
-
-[Timer]
-OnActiveSec=30min
-Unit={JOB}.service
-"""
-
+_FIRST_TIMER = unit_file(
+    _FIRST,
+    "This host's first backup, once the change that brought it has had time to end",
+    f"PartOf={BACKUP}.service\n\n[Timer]\nOnActiveSec=30min\nUnit={JOB}.service\n",
+    Effect.NONE,
+)
 _JOB_UNIT = f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description=A backup of the cluster
 PartOf={BACKUP}.service
 RequiresMountsFor={paths.STATE}
 
@@ -49,14 +41,14 @@ IOWeight=20
 
 
 def backup_tools(context: RenderContext) -> tuple[Artifact, ...]:
-    """What a master needs besides etcd's programs."""
+    """The binaries that a backup needs besides etcd's."""
     backup = context.spec.backup
     is_needed = {"age": bool(backup.recipients), "rclone": _is_in_s3(backup)}
     return tuple(context.dependency(name) for name, needed in is_needed.items() if needed)
 
 
 def backup_now_script(context: RenderContext, host: Host) -> str:
-    """Prints only the backup's location. It may hold a secret, and so is for a shell's standard input."""
+    """Prints only the backup's location. The script may hold a secret, so pass it on standard input."""
     backup = context.spec.backup
     to, keep = destination_of(backup), backup.keep
     return f"(\n{storing_script(context, host, to, keep, _credentials(context.spec))}) </dev/null\n"
@@ -67,18 +59,15 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
     backup = context.spec.backup
     schedule = backup.effective_schedule
     assert schedule, "only a cluster with a schedule has this component"
-    is_spread = not (backup.schedule or _is_in_s3(backup))
-    # Masters share a bucket, and take turns. Each has a folder of its own, which is lost with it.
-    rank = (
-        sum(control_plane.name < host.name for control_plane in context.spec.control_planes) if _is_in_s3(backup) else 0
-    )
+    # The nodes take turns with a shared bucket. A folder is lost with its node, so there each takes its own backup.
+    rank = sum(other.name < host.name for other in context.spec.control_planes) if _is_in_s3(backup) else 0
     script = storing_script(context, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
     timers = {"SCHEDULE": shlex.quote(schedule), "FIRST_TIMER": _FIRST, "JOB": JOB}
     files = [
         File(_START, host_script("backup-start-timer", NOTE_FUNCTIONS=NOTE_FUNCTIONS, **timers)),
-        File(f"{paths.UNITS}/{JOB}.timer", _timer(schedule, is_spread=is_spread), mode=0o644),
-        File(f"{paths.UNITS}/{_FIRST}", _FIRST_TIMER, mode=0o644, effect=Effect.NONE),
-        File(f"{paths.UNITS}/{JOB}.service", _JOB_UNIT, mode=0o644, effect=Effect.NONE),
+        _timer(schedule, is_spread=not (backup.schedule or _is_in_s3(backup))),
+        _FIRST_TIMER,
+        unit_file(f"{JOB}.service", "A backup of the cluster", _JOB_UNIT, Effect.NONE),
         File(SCRIPT, script, effect=Effect.NONE),
     ]
     if _is_in_s3(backup):
@@ -96,21 +85,12 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
     )
 
 
-def _timer(schedule: str, *, is_spread: bool) -> str:
-    # A snapshot slows its member down, so not all take one at midnight sharp.
+def _timer(schedule: str, *, is_spread: bool) -> File:
+    # A snapshot slows its member down, so the nodes do not all take one at midnight.
     delay = "RandomizedDelaySec=1h\n" if is_spread else ""
-    return f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description=The next backup of the cluster
-PartOf={BACKUP}.service
-
-[Timer]
-AccuracySec=1s
-Persistent=yes
-{delay}\
-OnCalendar={" ".join(schedule.split()).replace("%", "%%")}
-"""
+    calendar = " ".join(schedule.split()).replace("%", "%%")
+    rest = f"PartOf={BACKUP}.service\n\n[Timer]\nAccuracySec=1s\nPersistent=yes\n{delay}OnCalendar={calendar}\n"
+    return unit_file(f"{JOB}.timer", "The next backup of the cluster", rest)
 
 
 def _is_in_s3(backup: Backup) -> bool:

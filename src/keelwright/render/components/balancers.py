@@ -1,4 +1,4 @@
-"""haproxy, twice: over the API servers on every node, and over etcd on every master."""
+"""The two haproxy balancers: one for the API servers on every node, and one for etcd on every control-plane node."""
 
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf
@@ -10,14 +10,13 @@ from keelwright.model.state.record import Trust
 from keelwright.render.component import Component, HttpProbe
 from keelwright.render.context import RenderContext
 
-BACKEND = "servers"
-# Of a master's connections. Further ones are spread over all servers.
+# How many connections a control-plane node sends to its own API server. Further ones go to all servers.
 _MOST_KEPT_LOCAL = 100
-# An API server stays with the member that it went to while its own restarted, and the checks take 5 s to find that one
-# dead. haproxy 3.0 ignores this on `default-server`. It does not suit the API's balancer: Linux would also end an
-# `exec` whose pod reads its input slowly.
-_LEAVE_IF_SILENT = " tcp-ut 2s"
-_FAVOURED = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
+# An API server stays with the member that it switched to while its own restarted, and the health checks take 5 s to
+# find that member dead. haproxy 3.0 ignores this option on `default-server`. The API balancer must not have it: Linux
+# would also close an `exec` whose pod reads its input slowly.
+_TCP_USER_TIMEOUT = " tcp-ut 2s"
+_HIGH_PRIORITY = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
 _ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
 
 
@@ -38,9 +37,8 @@ def api_balancer(context: RenderContext, host: Host) -> Component:
   # A server that fails its check keeps its connections: it may be shutting down gracefully.
   default-server check check-ssl ca-file {ca.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1
-""" + "".join(
-        f"  server {control_plane.name} {control_plane.address}:{port}\n" for control_plane in context.control_planes
-    )
+"""
+    backend += "".join(f"  server {each.name} {each.address}:{port}\n" for each in context.control_planes)
     if host.name in context.record.state_replicas:
         backend += f"""\
   # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
@@ -58,11 +56,11 @@ listen own-server
 
 
 def etcd_balancer(context: RenderContext, host: Host) -> Component:
-    """An API server that lists its members itself sends a dead one a share of its requests for 10 s or more."""
+    """An API server that is given the members directly keeps sending requests to a dead one for 10 s or more."""
     has_own, ca = host.name in context.member_names, roots_file(ETCD_BALANCER, context, Trust.ETCD)
     servers = "".join(
         f"  server {member} {context.address_of(member)}:{slot_of(member).client_port}"
-        f"{' inter 3s' if has_own and member != host.name else ''}{_LEAVE_IF_SILENT if member != host.name else ''}\n"
+        f"{' inter 3s' if has_own and member != host.name else ''}{_TCP_USER_TIMEOUT if member != host.name else ''}\n"
         for member in sorted(context.member_names, key=lambda member: member != host.name)
     )
     backend = f"""\
@@ -80,7 +78,7 @@ def etcd_balancer(context: RenderContext, host: Host) -> Component:
 
 
 def roots_file(component: str, context: RenderContext, trust: Trust) -> File:
-    """haproxy ends a chain only at a self-signed certificate."""
+    """The CA bundle for haproxy, which accepts a chain only if it ends at a self-signed certificate."""
     roots = "".join(pair.anchor or pair.public for pair in context.record.keys.trusted(trust))
     return File(paths.config(component, "ca.crt"), roots, mode=0o644, effect=Effect.RELOAD)
 
@@ -114,14 +112,14 @@ frontend health
   mode http
   bind {paths.balancer_socket(name, "health")} mode 600
 {exporter if context.spec.monitoring.enabled else ""}\
-  http-request return status 503 if {{ path /readyz }} {{ nbsrv({BACKEND}) eq 0 }}
+  http-request return status 503 if {{ path /readyz }} {{ nbsrv(servers) eq 0 }}
   http-request return status 200
 
 frontend clients
 {bind_lines}\
-  default_backend {BACKEND}
+  default_backend servers
 
-backend {BACKEND}
+backend servers
   option httpchk
 {backend}"""
 
@@ -132,7 +130,7 @@ def haproxy(
     text: str,
     files: tuple[File, ...],
     leaves: tuple[Leaf, ...] = (),
-    unit: tuple[tuple[str, str], ...] = _FAVOURED,
+    unit: tuple[tuple[str, str], ...] = _HIGH_PRIORITY,
     after: tuple[str, ...] = (),
 ) -> Component:
     """`text` must answer the probes on the socket `health`."""

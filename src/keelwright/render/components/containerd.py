@@ -1,9 +1,12 @@
-"""The container runtime: ours, or the one that the host brings."""
+"""The container runtime: our containerd, or the host's own."""
+
+from dataclasses import replace
 
 from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import PAUSE_IMAGE, RUNTIME
 from keelwright.model.services import CONTAINERD, POD_NETWORK, Effect, File
+from keelwright.model.spec.cluster import Host
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component, ShellProbe
 from keelwright.render.components import registries
@@ -27,27 +30,15 @@ _DELEGATE_DEVICES = File(
 )
 
 
-def _for_cgroups(facts: Facts) -> tuple[File, ...]:
-    return (_DELEGATE_DEVICES,) if facts.cgroups == 1 else ()
-
-
-def system_containerd(context: RenderContext, facts: Facts) -> Component:
-    """The host's own unit runs it. Ours is delivered only for its `ctr`."""
-    tools = context.dependency("containerd")
-    answers = ShellProbe(f"{CTR} version")
-    return Component(
-        name=CONTAINERD,
-        description="containerd",
-        command=(),
-        artifacts=(tools,),
-        is_linked=False,
-        files=(File(paths.current(tools.name), tools.version, is_link=True, effect=Effect.NONE), *_for_cgroups(facts)),
-        liveness=answers,
-        readiness=answers,
-    )
-
-
-def containerd(context: RenderContext, facts: Facts) -> Component:
+def containerd(context: RenderContext, host: Host, facts: Facts) -> Component:
+    for_cgroups = (_DELEGATE_DEVICES,) if facts.cgroups == 1 else ()
+    probe = ShellProbe(f"{CTR} version")
+    bare = Component(name=CONTAINERD, description="containerd", command=(), liveness=probe, readiness=probe)
+    if host.containerd == "system":
+        # The host's own unit runs it. Our release is uploaded only for its `ctr`.
+        tools = context.dependency("containerd")
+        link = File(paths.current(tools.name), tools.version, is_link=True, effect=Effect.NONE)
+        return replace(bare, artifacts=(tools,), is_linked=False, files=(link, *for_cgroups))
     text = f"""\
 version = 2
 
@@ -77,21 +68,17 @@ version = 2
         File(_REPAIR_CGROUPS, hostscripts.script("files/repair-cgroups.sh"), effect=Effect.NONE),
     )
     search_path = f"{paths.current('containerd')}:{paths.current('runc')}:/usr/sbin:/usr/bin:/sbin:/bin"
-    answers = ShellProbe(f"{CTR} version")
-    return Component(
-        name=CONTAINERD,
-        description="containerd",
+    return replace(
+        bare,
         command=(f"{paths.current('containerd')}/containerd", f"--config={config.path}"),
         artifacts=tuple(map(context.dependency, RUNTIME)),
-        files=(config, *for_registries, *scripts, *_for_cgroups(facts)),
-        liveness=answers,
-        readiness=answers,
+        files=(config, *for_registries, *scripts, *for_cgroups),
         after=(POD_NETWORK,),
         unit=(
             ("Type", "notify"),
             ("Environment", f"PATH={search_path}"),
             ("ExecStartPre", f"/bin/sh {_REPAIR_CGROUPS}"),
-            # A full disk must not keep the pods that run from being looked after.
+            # A failure is ignored, so that containerd starts and manages the running pods even on a full disk.
             ("ExecStartPre", f"-/bin/sh {INSTALL_PLUGINS} install"),
             ("ExecStartPost", f'-/bin/sh -c "{CTR} --version >{paths.CONTAINERD_VERSION}"'),
             ("Delegate", "yes"),

@@ -8,9 +8,8 @@ from keelwright.model.catalog.version_flags import kubernetes_version_flags
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.dual_stack import node_prefix_v6
 from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File
-from keelwright.model.spec.cluster import ComponentSettings, Host
+from keelwright.model.spec.cluster import Host
 from keelwright.model.state.record import Trust
-from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags
 from keelwright.render.components.apiserver import service_account_key
@@ -20,14 +19,13 @@ from keelwright.render.credentials import ca_file, local_kubeconfig
 
 def controller_manager(context: RenderContext, host: Host) -> Component:
     spec, keys = context.spec, context.record.keys
-    ca = ca_path(Trust.KUBERNETES)
     signer = File(ca_path(Trust.KUBERNETES, "key"), keys.authorities[Trust.KUBERNETES].private, secret=True)
-    # It refuses to sign with a bundle, which the usual file is during a rotation.
+    # It refuses to sign with a bundle, and ca.crt is one during a rotation.
     signing = File(f"{paths.PKI}/signing-ca.crt", keys.authorities[Trust.KUBERNETES].public, mode=0o644)
     token_key = service_account_key(keys)
     ours: dict[str, object] = {
         "cluster-name": spec.name,
-        "root-ca-file": ca,
+        "root-ca-file": ca_path(Trust.KUBERNETES),
         "cluster-signing-cert-file": signing.path,
         "cluster-signing-key-file": signer.path,
         "service-account-private-key-file": token_key.path,
@@ -46,25 +44,19 @@ def controller_manager(context: RenderContext, host: Host) -> Component:
             ours["node-cidr-mask-size-ipv6"] = node_prefix_v6(spec.network.pod_ranges, spec.network.node_prefix)
         else:
             ours["node-cidr-mask-size"] = spec.network.node_prefix
-    release = context.release(CONTROLLER_MANAGER, host.name)
-    settings, files = release.spec.kubernetes.controller_manager, (signing, signer, token_key)
-    return _elected(context, CONTROLLER_MANAGER, ports.CONTROLLER_MANAGER, release, settings, ours, files)
+    return _elected(CONTROLLER_MANAGER, context, host, ours, (signing, signer, token_key))
 
 
 def scheduler(context: RenderContext, host: Host) -> Component:
-    release = context.release(SCHEDULER, host.name)
-    return _elected(context, SCHEDULER, ports.SCHEDULER, release, release.spec.kubernetes.scheduler, {}, ())
+    return _elected(SCHEDULER, context, host, {}, ())
 
 
 def _elected(
-    context: RenderContext,
-    name: str,
-    port: int,
-    release: Release,
-    settings: ComponentSettings,
-    own_flags: Mapping[str, object],
-    files: tuple[File, ...],
+    name: str, context: RenderContext, host: Host, own_flags: Mapping[str, object], files: tuple[File, ...]
 ) -> Component:
+    release = context.release(name, host.name)
+    settings = release.spec.kubernetes.scheduler if name == SCHEDULER else release.spec.kubernetes.controller_manager
+    port = ports.SCHEDULER if name == SCHEDULER else ports.CONTROLLER_MANAGER
     client = Leaf(f"{name}-client", Trust.KUBERNETES, f"system:{name}")
     serving = Leaf(name, Trust.KUBERNETES, name, serves=("localhost", "127.0.0.1"), is_client=False)
     kubeconfig = local_kubeconfig(name, client)
@@ -75,9 +67,9 @@ def _elected(
         "bind-address": "127.0.0.1",
         "tls-cert-file": serving.certificate_path,
         "tls-private-key-file": serving.key_path,
-        # Also with one master, so that a second can join without a moment with two leaders.
+        # Even with one control-plane node, so that there are never two leaders when a second joins.
         "leader-elect": "true",
-        # One that stands by looks at the lease only after up to 2.2 times this.
+        # A standby checks the lease at intervals of up to 2.2 times this.
         "leader-elect-retry-period": "1s",
         "profiling": "false",
         **kubernetes_version_flags(name, release.version, release.emulated),

@@ -12,24 +12,25 @@ from keelwright.model.services import ETCD, Effect, File
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.member_names import SLOTS, Slot, member_name_of
 from keelwright.model.state.record import Record, Trust
+from keelwright.model.state.snapshot import Facts
 from keelwright.render.component import Component, HttpProbe, flags
 from keelwright.render.context import RenderContext
 from keelwright.render.credentials import ca_file
 from keelwright.render.systemd import environment_line
 
-# Where a store that has replaced another says so.
+# The key under which an etcd cluster announces that it has replaced an earlier one.
 STORE_KEY = "/keelwright/store"
-_NEWER_STORE = File(paths.config(ETCD, "newer-store"), hostscripts.script("files/newer-store.sh"), effect=Effect.NONE)
+_GUARD = File(paths.config(ETCD, "newer-store"), hostscripts.script("files/newer-store.sh"), effect=Effect.NONE)
 
 
 def announcement(record: Record) -> str:
     return f"{record.etcd_token} {record.least_revision}"
 
 
-def _newer_store_files(context: RenderContext, host: Host) -> tuple[File, ...]:
-    others = (
-        each for each in context.spec.sorted_hosts if (each.is_etcd or each.is_control_plane) and each.name != host.name
-    )
+def _guard_files(context: RenderContext, host: Host) -> tuple[File, ...]:
+    """For the script that keeps a member down once a restore or a recovery has replaced its etcd cluster."""
+    peers = (each for each in context.spec.sorted_hosts if each.name != host.name)
+    others = (each for each in peers if each.is_etcd or each.is_control_plane)
     settings = hostscripts.settings(
         PEERS=" ".join(f"https://{each.address}:{SLOTS[ETCD].client_port}" for each in others),
         PKI=f"{paths.PKI}/etcd",
@@ -38,11 +39,11 @@ def _newer_store_files(context: RenderContext, host: Host) -> tuple[File, ...]:
         TOKEN_FILE=paths.ETCD_STORE,
         MARK=paths.SUPERSEDED,
     )
-    return _NEWER_STORE, File(paths.config(ETCD, "settings"), settings, effect=Effect.NONE)
+    return _GUARD, File(paths.config(ETCD, "settings"), settings, effect=Effect.NONE)
 
 
 def _refuse_empty_start(slot: Slot) -> str:
-    """An empty member that its peers remember would vote as if it had promised nothing."""
+    """A known member that starts without its log would vote as if it had acknowledged no write."""
     return (
         f'/bin/sh -c "ls {slot.data}/member/wal/*.wal >/dev/null 2>&1 || test -e {slot.first_start} || '
         f"{{ echo 'error: {slot.data} holds no data: is the state disk mounted?'; exit 1; }}\""
@@ -53,36 +54,28 @@ def member_list(members: Iterable[tuple[str, str]]) -> str:
     return ",".join(f"{name}={peer_url}" for name, peer_url in members)
 
 
-def first_start_environment(members: Iterable[tuple[str, str]], initial_cluster_token: str | None) -> str:
-    """Kept out of the unit, which therefore stays the same when the members change."""
-    lines = environment_line("ETCD_INITIAL_CLUSTER", member_list(members))
-    lines += environment_line("ETCD_INITIAL_CLUSTER_STATE", "new" if initial_cluster_token else "existing")
-    return lines + (
-        environment_line("ETCD_INITIAL_CLUSTER_TOKEN", initial_cluster_token) if initial_cluster_token else ""
-    )
+def first_start_environment(members: Iterable[tuple[str, str]], token: str | None) -> str:
+    """Kept out of the unit, so that the unit does not change with the members. Only a bootstrap has a token."""
+    values = {"CLUSTER": member_list(members), "CLUSTER_STATE": "new" if token else "existing", "CLUSTER_TOKEN": token}
+    return "".join(environment_line(f"ETCD_INITIAL_{name}", value) for name, value in values.items() if value)
 
 
-def etcd(context: RenderContext, host: Host, component: str) -> Component:
-    release, slot, member = (
-        context.release(component, host.name),
-        SLOTS[component],
-        member_name_of(host.name, component),
-    )
+def etcd(component: str, context: RenderContext, host: Host, _: Facts) -> Component:
+    slot, member = SLOTS[component], member_name_of(host.name, component)
+    release = context.release(component, host.name)
     settings, binary = release.spec.etcd, Artifact("etcd", release.version)
     folder = paths.current("etcd") if component == ETCD else paths.unpacked(binary)
     names = (host.name, str(host.address), "localhost", "127.0.0.1")
     # Also a client: etcd's JSON gateway dials its own member with it.
     server = Leaf("etcd/server", Trust.ETCD, host.name, serves=names, is_reread=True)
     peer = Leaf("etcd/peer", Trust.ETCD, host.name, serves=names, is_reread=True)
+    checker = Leaf("etcd/healthcheck-client", Trust.ETCD, "kube-etcd-healthcheck-client", is_reread=True)
     client_url = f"https://{host.address}:{slot.client_port}"
     metrics_url = f"http://127.0.0.1:{slot.metrics_port}"
     is_defragmenting = f"find {slot.data}/member/snap -name 'db.tmp*' -mmin -1 | grep -q ."
     # Auxiliary members have no other host to hear from.
-    guard_files = _newer_store_files(context, host) if component == ETCD else ()
-    guard = (
-        ("ExecStartPre", f"/bin/sh {_NEWER_STORE.path} check"),
-        ("ExecStartPost", f"-/bin/sh {_NEWER_STORE.path} watch"),
-    )
+    guard_files = _guard_files(context, host) if component == ETCD else ()
+    guard = (("ExecStartPre", f"/bin/sh {_GUARD.path} check"), ("ExecStartPost", f"-/bin/sh {_GUARD.path} watch"))
     ours = {
         "name": member,
         "data-dir": slot.data,
@@ -109,22 +102,18 @@ def etcd(context: RenderContext, host: Host, component: str) -> Component:
         artifacts=(binary,),
         is_linked=component == ETCD,
         files=(ca_file(context.record.keys, Trust.ETCD), *guard_files),
-        leaves=(
-            server,
-            peer,
-            Leaf("etcd/healthcheck-client", Trust.ETCD, "kube-etcd-healthcheck-client", is_reread=True),
-        ),
+        leaves=(server, peer, checker),
         settings=settings,
         writes=(slot.data,),
-        liveness=HttpProbe(metrics_url + etcd_liveness_path(release.version), excuse=is_defragmenting),
+        liveness=HttpProbe(metrics_url + etcd_liveness_path(release.version), unless=is_defragmenting),
         readiness=HttpProbe(f"{metrics_url}/health?exclude=NOSPACE"),
         unit=(
             ("EnvironmentFile", f"-{slot.first_start}"),
             ("ExecStartPre", _refuse_empty_start(slot)),
             *(guard if guard_files else ()),
-            # It reads its certificates at every handshake, and that is all that it ever reloads.
+            # The only files with the effect RELOAD are its certificates, which it reads at every handshake.
             ("ExecReload", "/bin/true"),
-            # Without a quorum it never ends by itself. Its log is synced, so killing it loses nothing.
+            # Without a quorum it never exits by itself. Its log is synced, so killing it loses nothing.
             ("TimeoutStopSec", "10"),
             ("Nice", "-10"),
             ("CPUWeight", "1000"),

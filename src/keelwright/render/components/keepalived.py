@@ -1,5 +1,6 @@
-"""keepalived, which keeps the endpoint's address on one master that can serve it."""
+"""keepalived, which keeps the VIP on one control-plane node that can serve it."""
 
+import hashlib
 from collections.abc import Iterable
 
 from keelwright import hostscripts
@@ -14,8 +15,8 @@ from keelwright.render.components.balancers import has_a_server
 from keelwright.render.context import RenderContext
 from keelwright.render.systemd import probe_command
 
-# A dead holder is replaced after three of these and a fraction.
-ADVERT_SECONDS = 0.3
+# A dead holder is replaced after three of these intervals and a fraction.
+_ADVERT_SECONDS = 0.3
 CONFIG = paths.config(KEEPALIVED, "keepalived.conf")
 _RUN = "/run/keelwright-keepalived"
 _SCRIPT = File(
@@ -32,14 +33,12 @@ def keepalived(context: RenderContext, host: Host, facts: Facts) -> Component:
     endpoint = context.spec.endpoint
     interface = (endpoint and endpoint.interface) or facts.interface
     vips = host_prefixes(context.vips)
-    # A fenced master that comes back claims the VIP unless it hears from the holder.
-    addresses = sorted(
-        {
-            host.address,
-            *(control_plane.address for control_plane in (*context.control_planes, *context.spec.control_planes)),
-        }
-    )
-    # No master is preferred. Distinct priorities only keep two from taking over in the same instant.
+    # Departing nodes are peers too: a fenced one that comes back claims the VIP unless it hears from the holder.
+    addresses = sorted({each.address for each in (host, *context.control_planes, *context.spec.control_planes)})
+    # Two clusters on one subnet need different router ids.
+    digest = hashlib.sha256(context.record.cluster_uid.encode()).digest()
+    router_id = (endpoint and endpoint.router_id) or digest[0] % 255 + 1
+    # No node is preferred. Distinct priorities only keep two from taking over in the same instant.
     priority = 250 - addresses.index(host.address) * (200 // len(addresses))
     peers = "".join(f"    {address}\n" for address in addresses if address != host.address)
     unicast = f"  unicast_src_ip {host.address}\n  unicast_peer {{\n{peers}  }}\n  check_unicast_src\n" if peers else ""
@@ -55,12 +54,9 @@ def keepalived(context: RenderContext, host: Host, facts: Facts) -> Component:
     held = "".join(f"    {vip} dev {interface} no_track\n" for vip in vips)
     tracked = f"  track_interface {{\n    {interface}\n  }}\n" if interface != facts.interface else ""
     probe = ShellProbe(f"sh {_SCRIPT.path} probe")
-    # One that was killed leaves the address behind, and then two hosts answer for it.
-    release = File(
-        paths.config(KEEPALIVED, "release"),
-        "".join(f"ip address delete {vip} dev {interface} 2>/dev/null\n" for vip in vips) + "exit 0\n",
-        effect=Effect.NONE,
-    )
+    # A keepalived that was killed leaves the address behind, and then two hosts answer for it.
+    deletions = "".join(f"ip address delete {vip} dev {interface} 2>/dev/null\n" for vip in vips)
+    release = File(paths.config(KEEPALIVED, "release"), f"{deletions}exit 0\n", effect=Effect.NONE)
     text = f"""\
 global_defs {{
   enable_script_security
@@ -85,9 +81,9 @@ vrrp_instance endpoint {{
   state BACKUP
   nopreempt
   interface {facts.interface}
-  virtual_router_id {context.router_id}
+  virtual_router_id {router_id}
   priority {priority}
-  advert_int {ADVERT_SECONDS}
+  advert_int {_ADVERT_SECONDS}
 {unicast}\
   # Adverts carry only this, so that masters agree also while their lists are being changed.
   # keepalived before 2.2.8 does not start without any.
@@ -105,13 +101,11 @@ vrrp_instance endpoint {{
 }}
 """
     config = File(CONFIG, text, effect=Effect.RELOAD)
+    pid_files = f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"
     return Component(
         name=KEEPALIVED,
         description="Holder of the cluster's endpoint address",
-        command=(
-            *("keepalived", "--dont-fork", "--vrrp", f"--use-file={config.path}"),
-            *(f"--pid={_RUN}/main.pid", f"--vrrp_pid={_RUN}/vrrp.pid"),
-        ),
+        command=("keepalived", "--dont-fork", "--vrrp", f"--use-file={CONFIG}", *pid_files),
         files=(config, _SCRIPT, File(paths.config(KEEPALIVED, "settings"), settings, effect=Effect.NONE), release),
         liveness=probe,
         readiness=probe,

@@ -17,7 +17,7 @@ _SCRIPT = paths.config(KUBE_ROUTER, "enforce")
 _HEALTH = f"http://127.0.0.1:{ports.KUBE_ROUTER_HEALTH}/healthz"
 _TABLES = (("ip", "kube-router-filter-ipv4"), ("ip6", "kube-router-filter-ipv6"))
 
-# The rules outlive the process, so that a restart opens nothing. Whoever removes the unit runs this.
+# The rules outlive the process, so that policies hold during a restart. Run this when removing the unit.
 DELETE_RULES = "".join(f"nft delete table {family} {name} 2>/dev/null || true\n" for family, name in _TABLES)
 
 

@@ -1,4 +1,4 @@
-"""A third haproxy, on every host, through which Prometheus reads what listens only locally."""
+"""The haproxy on every host through which Prometheus scrapes the components that listen only locally."""
 
 from keelwright.model import paths, ports
 from keelwright.model import services as named
@@ -9,20 +9,16 @@ from keelwright.model.spec.operations import SCRAPERS
 from keelwright.model.state.backups import LAST_BACKUP
 from keelwright.model.state.member_names import SLOTS
 from keelwright.model.state.record import Trust
-from keelwright.render.component import Component, host_script
+from keelwright.render.component import Component, host_script, unit_file
 from keelwright.render.components.balancers import haproxy, roots_file
 from keelwright.render.context import RenderContext
 
-# The source of what Keelwright itself publishes about a host.
-HOST = "host"
-REPORTER = f"{METRICS}-{HOST}"
+# The unit that serves Keelwright's own metrics, at /metrics/host.
+REPORTER = f"{METRICS}-host"
 REPORTER_SOCKET = f"/run/{REPORTER}.sock"
 REPORT_SCRIPT = paths.config(METRICS, "report")
 
 _SOCKET_UNIT = f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description=Requests for this host's backup and certificate metrics
 PartOf={METRICS}.service
 
 [Socket]
@@ -33,9 +29,6 @@ RemoveOnStop=yes
 """
 
 _REPORTER_UNIT = f"""\
-# Written by Keelwright. `keelwright apply` undoes edits.
-[Unit]
-Description=This host's backup and certificate metrics
 CollectMode=inactive-or-failed
 
 [Service]
@@ -49,8 +42,9 @@ LogLevelMax=notice
 
 
 def sources(context: RenderContext, host: Host, components: list[str]) -> dict[str, str]:
-    """By the name in its path, /metrics/NAME: haproxy's way to each source of metrics on the host."""
-    secured = f"ssl verify required verifyhost localhost ca-file {_roots(context).path} crt {_leaf(host).key_path}"
+    """Maps the NAME in /metrics/NAME to haproxy's `server` line for that source on this host."""
+    ca = roots_file(METRICS, context, Trust.KUBERNETES).path
+    secured = f"ssl verify required verifyhost localhost ca-file {ca} crt {_leaf(host).key_path}"
     known = {
         **{component: f"127.0.0.1:{slot.metrics_port}" for component, slot in SLOTS.items()},
         named.API_SERVER: f"{host.address}:{context.spec.kubernetes.api_server.port} {secured}",
@@ -59,11 +53,11 @@ def sources(context: RenderContext, host: Host, components: list[str]) -> dict[s
         named.PROXY: f"127.0.0.1:{ports.PROXY_METRICS}",
         **{name: paths.balancer_socket(name, "health") for name in (named.API_BALANCER, named.ETCD_BALANCER)},
     }
-    return {name: known[name] for name in components if name in known} | {HOST: REPORTER_SOCKET}
+    return {name: known[name] for name in components if name in known} | {"host": REPORTER_SOCKET}
 
 
 def gateway(context: RenderContext, host: Host, components: list[str]) -> Component:
-    spec, roots, leaf = context.spec, _roots(context), _leaf(host)
+    spec, roots, leaf = context.spec, roots_file(METRICS, context, Trust.KUBERNETES), _leaf(host)
     servers = sources(context, host, components)
     routes = "".join(f"  use_backend {name} if {{ path /metrics/{name} }}\n" for name in servers)
     backends = "".join(
@@ -97,28 +91,20 @@ frontend scrapers
 backend nothing
   http-request return status 404
 {backends}"""
-    switches = {
-        "IS_CONTROL_PLANE": "yes" * host.is_control_plane,
-        "IS_SCHEDULED": int(bool(spec.backup.effective_schedule)),
-    }
+    is_scheduled, is_master = int(bool(spec.backup.effective_schedule)), "yes" * host.is_control_plane
+    script = host_script("metrics", LAST_BACKUP=LAST_BACKUP, IS_MASTER=is_master, IS_SCHEDULED=is_scheduled)
     files = (
         roots,
-        File(REPORT_SCRIPT, host_script("metrics", LAST_BACKUP=LAST_BACKUP, **switches), effect=Effect.NONE),
-        File(f"{paths.UNITS}/{REPORTER}.socket", _SOCKET_UNIT, mode=0o644),
-        File(f"{paths.UNITS}/{REPORTER}@.service", _REPORTER_UNIT, mode=0o644, effect=Effect.NONE),
+        File(REPORT_SCRIPT, script, effect=Effect.NONE),
+        unit_file(f"{REPORTER}.socket", "Requests for this host's backup and certificate metrics", _SOCKET_UNIT),
+        unit_file(f"{REPORTER}@.service", "This host's backup and certificate metrics", _REPORTER_UNIT, Effect.NONE),
     )
     start_socket = ("ExecStartPre", f"systemctl --no-block start {REPORTER}.socket")
     return haproxy(METRICS, "Gateway to this host's metrics", text, files, (leaf,), (start_socket,))
 
 
-def _roots(context: RenderContext) -> File:
-    return roots_file(METRICS, context, Trust.KUBERNETES)
-
-
 def _leaf(host: Host) -> Leaf:
-    """Only a master has sources that ask who is calling, so no other host's key can read another's metrics."""
-    groups = (SCRAPERS,) if host.is_control_plane else ()
-    serves = (host.name, str(host.address))
-    return Leaf(
-        "metrics", Trust.KUBERNETES, METRICS, groups, serves, host.is_control_plane, combined=True, is_reread=True
-    )
+    """Only control-plane components ask for a client certificate, so no worker's key can scrape another host."""
+    is_client, names = host.is_control_plane, (host.name, str(host.address))
+    groups = (SCRAPERS,) if is_client else ()
+    return Leaf("metrics", Trust.KUBERNETES, METRICS, groups, names, is_client, combined=True, is_reread=True)

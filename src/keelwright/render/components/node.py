@@ -31,8 +31,8 @@ def kubelet(context: RenderContext, host: Host, facts: Facts) -> Component:
     client = Leaf("kubelet-client", Trust.KUBERNETES, user, groups + successor_groups(context.record, host.name))
     serving = Leaf("kubelet", Trust.KUBERNETES, user, groups, (host.name, *addresses.texts), is_client=False)
     kubeconfig = local_kubeconfig(KUBELET, client)
-    reads_the_hosts = facts.keeps_resolv_conf or not spec.network.dns.enabled
-    usual: dict[str, Any] = {
+    uses_host_resolver = facts.keeps_resolv_conf or not spec.network.dns.enabled
+    defaults: dict[str, Any] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "address": "::" if addresses.v6 else str(host.address),
@@ -48,7 +48,7 @@ def kubelet(context: RenderContext, host: Host, facts: Facts) -> Component:
         "staticPodPath": paths.STATIC_PODS,
         "clusterDNS": [context.dns_service_address],
         "clusterDomain": spec.network.dns_domain,
-        "resolvConf": facts.resolv_conf if reads_the_hosts else resolver.RESOLV_CONF,
+        "resolvConf": facts.resolv_conf if uses_host_resolver else resolver.RESOLV_CONF,
         # Pods still get no swap.
         "failSwapOn": False,
         # Absolute, since a tenth of a large disk is far more than a node needs in reserve.
@@ -60,23 +60,18 @@ def kubelet(context: RenderContext, host: Host, facts: Facts) -> Component:
         },
         **hardening.kubelet_settings(spec),
     }
-    # `host` has the worker's role for as long as it has a kubelet.
+    # `host` has the worker role whenever it has a kubelet, so the roles come from the record.
     as_written = context.record.hosts[host.name].host
     if context.runs_pods(host.name):
-        # It starts before there is an API server, so it may well be the one to make its Node.
-        usual["registerWithTaints"] = [taint.model_dump() for taint in desired_node(context, as_written).taints]
+        # It starts before there is an API server, so it may register its Node before we create it.
+        defaults["registerWithTaints"] = [taint.model_dump() for taint in desired_node(context, as_written).taints]
     own_pods = (
         File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
         for pod in spec.static_pods
         if set(pod.roles) & set(as_written.roles)
     )
-    config = json_file(paths.config(KUBELET, "config.json"), merged(usual, settings.config))
-    ours = {
-        "config": config.path,
-        "kubeconfig": kubeconfig.path,
-        "hostname-override": host.name,
-        "node-ip": addresses,
-    }
+    config = json_file(paths.config(KUBELET, "config.json"), merged(defaults, settings.config))
+    ours = {"config": config.path, "kubeconfig": kubeconfig.path, "hostname-override": host.name, "node-ip": addresses}
     health = HttpProbe(f"http://127.0.0.1:{ports.KUBELET_HEALTH}/healthz")
     return Component(
         name=KUBELET,
@@ -102,7 +97,7 @@ def kube_proxy(context: RenderContext, host: Host, facts: Facts) -> Component:
     is_nftables = "proxy-mode" not in settings.extra_args and wants_nftables(facts)
     is_alpha = Version.parse(release.version).series < (1, 31)
     note = File(NFTABLES_CHOSEN, "This host lacked the kernel modules of iptables.\n", effect=Effect.NONE)
-    # Flags and no configuration file, since with one kube-proxy ignores the user's flags.
+    # kube-proxy gets no configuration file, since it would then ignore the user's flags.
     ours = {
         "kubeconfig": kubeconfig.path,
         "hostname-override": host.name,
@@ -127,5 +122,5 @@ def kube_proxy(context: RenderContext, host: Host, facts: Facts) -> Component:
 
 
 def wants_nftables(facts: Facts) -> bool:
-    """Once chosen it stays, so that the mode does not change with each kernel that the host boots."""
+    """The choice is kept once made, so that the mode does not change with each kernel that the host boots."""
     return facts.chose_nftables or not can_run_iptables(facts.missing_modules)

@@ -47,7 +47,7 @@ def pod_network(context: RenderContext, host: Host, facts: Facts) -> Component:
         files=(
             File(_SCRIPT, hostscripts.script("files/pod-network.sh"), effect=Effect.RELOAD),
             File(paths.config(POD_NETWORK, "settings"), settings, effect=Effect.RELOAD),
-            *_for_other_programs(switches, is_builtin),
+            *_drop_ins(switches, is_builtin),
             *(_builtin_network(context, host, facts) if is_builtin else ()),
         ),
         liveness=in_place,
@@ -86,7 +86,7 @@ def _builtin_network(context: RenderContext, host: Host, facts: Facts) -> Iterat
 
 
 def _portmap(facts: Facts) -> dict[str, str]:
-    """Left to itself it takes iptables wherever it can list a chain, even if the kernel lacks the matches."""
+    """By default the plugin uses iptables whenever it can list a chain, even if the kernel lacks the matches."""
     return {"type": "portmap", **({"backend": "nftables"} if wants_nftables(facts) else {})}
 
 
@@ -106,25 +106,18 @@ table {route_marks.NFT_TABLE} {{
 """
 
 
-def _for_other_programs(switches: list[str], is_builtin: bool) -> Iterator[File]:
-    """They ask the host's own programs to leave the pod network alone, whether or not those are installed yet."""
-    texts = {
-        # Named to be read last. IPv6 is left to the script, which must see to the routers' advertisements first.
-        "/etc/sysctl.d/zz-keelwright.conf": "".join(
-            f"-{switch.replace('/', '.')} = 1\n" for switch in switches if "ipv6" not in switch
-        ),
-        "/etc/systemd/networkd.conf.d/keelwright.conf": (
-            "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n"
-        ),
-    }
+def _drop_ins(switches: list[str], is_builtin: bool) -> Iterator[File]:
+    """Files that make sysctl and the network managers leave the pod network alone, even if installed later."""
+    # IPv6 is left to the script, which must set accept_ra first.
+    sysctls = "".join(f"-{switch.replace('/', '.')} = 1\n" for switch in switches if "ipv6" not in switch)
+    networkd = "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n"
+    # sysctl reads its files in the order of their names, and the last one wins.
+    texts = {"/etc/sysctl.d/zz-keelwright.conf": sysctls, "/etc/systemd/networkd.conf.d/keelwright.conf": networkd}
     if is_builtin:
-        texts["/etc/systemd/network/05-keelwright.network"] = (
-            f"[Match]\nName={' '.join(_OUR_LINKS)}\n\n[Link]\nUnmanaged=yes\n"
-        )
+        names, devices = " ".join(_OUR_LINKS), ",".join(f"interface-name:{name}" for name in _OUR_LINKS)
+        texts["/etc/systemd/network/05-keelwright.network"] = f"[Match]\nName={names}\n\n[Link]\nUnmanaged=yes\n"
         # Not `unmanaged-devices`, which would replace the host's own list.
-        devices = ",".join(f"interface-name:{name}" for name in _OUR_LINKS)
-        texts["/etc/NetworkManager/conf.d/keelwright.conf"] = (
-            f"[device-keelwright]\nmatch-device={devices}\nmanaged=0\n"
-        )
+        section = f"[device-keelwright]\nmatch-device={devices}\nmanaged=0\n"
+        texts["/etc/NetworkManager/conf.d/keelwright.conf"] = section
     for path, text in texts.items():
         yield File(path, f"# Written by Keelwright.\n{text}", mode=0o644, effect=Effect.NONE)

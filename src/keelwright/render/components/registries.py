@@ -8,14 +8,14 @@ from keelwright.model import paths
 from keelwright.model.services import CONTAINERD, Effect, File
 from keelwright.model.spec.company import Registry
 
-# It holds only links. A folder that stayed behind there, empty, would still hide `_default`.
+# It holds only symlinks, since an empty folder left behind there would still override `_default`.
 CONFIG_PATH = paths.config(CONTAINERD, "certs.d")
 _SECTION = 'plugins."io.containerd.grpc.v1.cri".registry'
 _SERVERS = {"docker.io": "registry-1.docker.io"}
 
 
 def containerd_files(settings: str, registries: Sequence[Registry]) -> tuple[File, ...]:
-    """The first is containerd's configuration, which begins with `settings`."""
+    """The first file is containerd's configuration, which begins with `settings`."""
     by_name = {registry.name: registry for registry in sorted(registries, key=lambda registry: registry.name)}
     if registries:
         settings += f"\n[{_SECTION}]\n  config_path = {_quoted(CONFIG_PATH)}\n"
@@ -26,14 +26,14 @@ def containerd_files(settings: str, registries: Sequence[Registry]) -> tuple[Fil
         for name, registry in by_name.items()
         if registry.username and registry.password
     )
-    # Under a name of its own, or the plan that removes the last login would show it in a diff.
+    # A file with logins has its own name, or the plan that removes the last login would show it in a diff.
     path = paths.config(CONTAINERD, "config-with-logins.toml" if logins else "config.toml")
     config = File(path, settings + logins, secret=bool(logins))
     return config, *(file for registry in by_name.values() for file in _files(registry, by_name))
 
 
 def _files(registry: Registry, by_name: Mapping[str, Registry]) -> Iterator[File]:
-    """containerd reads them at every pull."""
+    """They need no restart, since containerd reads them at every pull."""
     folder = _folder(registry)
     yield File(f"{CONFIG_PATH}/{registry.name}", folder, is_link=True, effect=Effect.NONE)
     yield File(f"{folder}/hosts.toml", _hosts(registry, by_name), effect=Effect.NONE)
@@ -71,5 +71,5 @@ def _folder(registry: Registry) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A string of JSON is one of TOML, but for escaped surrogate pairs."""
+    """A JSON string is also a TOML string, unless it has escaped surrogate pairs."""
     return json.dumps(text, ensure_ascii=False)

@@ -20,22 +20,10 @@ SCRIPT = paths.config(POD_RESOLVER, "follow")
 
 
 def pod_resolver(context: RenderContext, host: Host) -> Component:
-    written = ShellProbe(f"[ -s {RESOLV_CONF} ] && [ -s {FORWARD} ] || {{ echo '{FOLDER} lacks its files'; exit 1; }}")
-    return Component(
-        name=POD_RESOLVER,
-        description="Upstream DNS servers for pods",
-        command=("/bin/sh", SCRIPT),
-        files=(File(SCRIPT, _script(context, host)),),
-        liveness=written,
-        readiness=written,
-    )
-
-
-def _script(context: RenderContext, host: Host) -> str:
     # A resolv.conf that the cluster file gives the kubelet is CoreDNS's too.
     settings = context.release(KUBELET, host.name).spec.kubernetes.kubelet
     *_, chosen = settings.config.get("resolvConf"), *(settings.extra_args.get("resolv-conf") or ())
-    return host_script(
+    script = host_script(
         "resolver",
         CHOSEN=shlex.quote(chosen if isinstance(chosen, str) else ""),
         HAS_IPV6=int(context.spec.network.pod_ranges.v6 is not None),
@@ -46,4 +34,13 @@ def _script(context: RenderContext, host: Host) -> str:
         FORWARD=FORWARD,
         SHARED=SHARED,
         RESOLVED=RESOLVED,
+    )
+    written = ShellProbe(f"[ -s {RESOLV_CONF} ] && [ -s {FORWARD} ] || {{ echo '{FOLDER} lacks its files'; exit 1; }}")
+    return Component(
+        name=POD_RESOLVER,
+        description="Upstream DNS servers for pods",
+        command=("/bin/sh", SCRIPT),
+        files=(File(SCRIPT, script),),
+        liveness=written,
+        readiness=written,
     )

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from keelwright.model.catalog.artifacts import coredns_image
 from keelwright.model.certificates import ADMIN_GROUP
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts
-from keelwright.render import pod_security
 from keelwright.render.components import kube_router, resolver
 from keelwright.render.components.apiserver import KUBELET_CLIENT
 from keelwright.render.context import RenderContext
@@ -30,11 +30,9 @@ POLICY_ROLE = f"/apis/{_RBAC}/v1/clusterroles/keelwright:kube-router"
 POLICY_BINDING = f"/apis/{_RBAC}/v1/clusterrolebindings/keelwright:kube-router"
 _ADMISSION = "admissionregistration.k8s.io/v1"
 POLICY_GATE = "networkpolicy-is-not-enforced"
-POLICY_REJECTION, POLICY_REJECTION_BINDING = (
-    f"/apis/{_ADMISSION}/{kind}/{POLICY_GATE}.keelwright.local"
-    for kind in ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
-)
-_WAYS_OUT = (
+POLICY_REJECTION = f"/apis/{_ADMISSION}/validatingadmissionpolicies/{POLICY_GATE}.keelwright.local"
+POLICY_REJECTION_BINDING = f"/apis/{_ADMISSION}/validatingadmissionpolicybindings/{POLICY_GATE}.keelwright.local"
+_REJECTION_MESSAGE = (
     "Nothing in this cluster enforces NetworkPolicy, so this one would protect nothing. To have policies enforced, "
     "write `network.policy: enforce` in Keelwright's cluster file, which needs `artifacts.source: upstream`, or found "
     "the cluster with `network.cni: none` and a pod network that enforces them. To store them without effect, as a "
@@ -52,7 +50,7 @@ _NODE_DNS = "/etc/node-dns"
 
 
 def cluster_objects(context: RenderContext, hosts: Iterable[Facts] = ()) -> dict[str, KubeObject]:
-    """By API path, in an order in which they can be made."""
+    """By API path, in an order in which they can be created."""
     objects = [
         _binding(ADMINS, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
         _binding(KUBELET_ACCESS, "system:kubelet-api-admin", {"kind": "User", "name": KUBELET_CLIENT.user}),
@@ -64,13 +62,7 @@ def cluster_objects(context: RenderContext, hosts: Iterable[Facts] = ()) -> dict
     elif context.spec.network.policy == "reject":
         objects += _policy_rejection()
     if context.record.journal.removed_nodes:
-        version, policy = removed_nodes.API_VERSION, removed_nodes.policy_spec(context.record)
-        objects += [
-            _object(removed_nodes.POLICY, version, "ValidatingAdmissionPolicy", spec=policy),
-            _object(
-                removed_nodes.BINDING, version, "ValidatingAdmissionPolicyBinding", spec=removed_nodes.BINDING_SPEC
-            ),
-        ]
+        objects += _denial(removed_nodes.POLICY, removed_nodes.BINDING, removed_nodes.policy_spec(context.record))
     return dict(objects)
 
 
@@ -79,10 +71,10 @@ def is_ours(live: KubeObject) -> bool:
 
 
 def holds(live: object, wanted: object) -> bool:
-    """Whether `live` says all that `wanted` does. The API server adds defaults of its own."""
+    """Whether `live` contains all of `wanted`. It may have more, since the API server adds defaults."""
     if isinstance(wanted, dict):
         return isinstance(live, dict) and all(holds(live.get(key), value) for key, value in wanted.items())
-    # Unequal lists take the square of their length, and one is as long as the cluster is large.
+    # Equal lists skip this search, which is quadratic, and one list has an item for each node.
     if isinstance(wanted, list) and live != wanted:
         return isinstance(live, list) and all(any(holds(item, each) for item in live) for each in wanted)
     return live == wanted
@@ -92,7 +84,7 @@ def _object(path: str, version: str, kind: str, /, **body: object) -> tuple[str,
     metadata = {
         "name": path.rsplit("/", 1)[1],
         "labels": {MANAGED_BY: "keelwright"},
-        # `holds` cannot see that something has left the wish. This changes when it does.
+        # `holds` cannot see that a field has been removed from the desired object, but it sees this change.
         "annotations": {"keelwright.local/digest": hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]},
     }
     return path, {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
@@ -103,16 +95,19 @@ def _binding(path: str, role: str, *subjects: dict[str, str]) -> tuple[str, Kube
     return _object(path, f"{_RBAC}/v1", "ClusterRoleBinding", roleRef=reference, subjects=list(subjects))
 
 
+def _watch_rules(by_group: dict[str, list[str]]) -> list[KubeObject]:
+    return [{"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]} for group, kinds in by_group.items()]
+
+
 def _policy_controller_rights(context: RenderContext) -> list[tuple[str, KubeObject]]:
-    """Each node is named, so that the certificate of one that has left reads nothing."""
+    """Each node is named, so that the certificate of a removed node gives no access."""
     watched = {
         "": ["namespaces", "nodes", "pods", "services"],
         "discovery.k8s.io": ["endpointslices"],
         "networking.k8s.io": ["networkpolicies"],
     }
-    rules = [{"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]} for group, kinds in watched.items()]
-    rules.append({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]})
-    # A node that is leaving has pods until it is drained.
+    rules = [*_watch_rules(watched), {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]
+    # A departing node has pods until it is drained.
     nodes = (each.host for _, each in sorted(context.record.hosts.items()) if each.pod_range)
     users = ({"apiGroup": _RBAC, "kind": "User", "name": kube_router.user_of(node)} for node in nodes)
     return [
@@ -122,48 +117,73 @@ def _policy_controller_rights(context: RenderContext) -> list[tuple[str, KubeObj
 
 
 def _policy_rejection() -> list[tuple[str, KubeObject]]:
-    """Only of new ones, so that a chart whose policies are stored can still be upgraded and removed."""
+    """Rejects only new NetworkPolicies, so that a chart that already has some can be upgraded and removed."""
     rule = {
         "apiGroups": ["networking.k8s.io"],
         "apiVersions": ["*"],
         "operations": ["CREATE"],
         "resources": ["networkpolicies"],
     }
-    validation = {"expression": "false", "message": _WAYS_OUT, "reason": "Forbidden"}
+    validation = {"expression": "false", "message": _REJECTION_MESSAGE, "reason": "Forbidden"}
     policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
-    binding = {"policyName": POLICY_REJECTION.rpartition("/")[2], "validationActions": ["Deny"]}
+    return _denial(POLICY_REJECTION, POLICY_REJECTION_BINDING, policy)
+
+
+def _denial(path: str, binding_path: str, spec: KubeObject) -> list[tuple[str, KubeObject]]:
+    """A ValidatingAdmissionPolicy, and the binding that enforces it."""
+    binding = {"policyName": path.rpartition("/")[2], "validationActions": ["Deny"]}
     return [
-        _object(POLICY_REJECTION, _ADMISSION, "ValidatingAdmissionPolicy", spec=policy),
-        _object(POLICY_REJECTION_BINDING, _ADMISSION, "ValidatingAdmissionPolicyBinding", spec=binding),
+        _object(path, _ADMISSION, "ValidatingAdmissionPolicy", spec=spec),
+        _object(binding_path, _ADMISSION, "ValidatingAdmissionPolicyBinding", spec=binding),
     ]
 
 
-def _has_host_path(context: RenderContext) -> bool:
-    chosen = context.spec.network.dns.host_path
-    return pod_security.admits_host_paths(context.spec, "kube-system") if chosen is None else chosen
+def _has_host_path(spec: ClusterSpec) -> bool:
+    """Whether CoreDNS mounts its node's upstreams. By default it does, unless the Pod Security default forbids that."""
+    if spec.network.dns.host_path is not None:
+        return spec.network.dns.host_path
+    for file in spec.kubernetes.api_server.files:
+        for configuration in _admission_configurations(file.content):
+            # A namespace's own Pod Security label is not in the cluster file, and so is not considered.
+            match configuration:
+                case {"exemptions": {"namespaces": [*exempt]}} if "kube-system" in exempt:
+                    pass
+                case {"kind": "PodSecurityConfiguration", "defaults": {"enforce": "baseline" | "restricted"}}:
+                    return False
+    return True
+
+
+def _admission_configurations(text: str) -> list[object]:
+    """A plugin's configuration is a file of its own, or is embedded in the list of admission plugins."""
+    if "PodSecurityConfiguration" not in text:
+        return []
+    # Imported here, since few clusters need it and it would slow every plan down.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        document = YAML(typ="safe").load(text)
+    except YAMLError:
+        return []
+    match document:
+        case {"plugins": [*plugins]}:
+            return [plugin.get("configuration") for plugin in plugins if isinstance(plugin, dict)]
+    return [document]
 
 
 def _shared_upstreams(hosts: Iterable[Facts], has_host_path: bool) -> dict[str, str]:
-    """Where only some nodes have upstream servers, an answer must not depend on which replica is asked."""
+    """For replicas that get no upstream servers from their node, so that every replica gives the same answers."""
     known = [facts.dns_upstreams for facts in hosts if facts.dns_upstreams is not None]
     servers = sorted({server for servers in known for server in servers})[:3]
-    return (
-        {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if servers and not (has_host_path and all(known)) else {}
-    )
+    is_needed = servers and not (has_host_path and all(known))
+    return {resolver.SHARED: f"forward . {' '.join(servers)}\n"} if is_needed else {}
 
 
 def _dns(context: RenderContext, hosts: Iterable[Facts]) -> list[tuple[str, KubeObject]]:
-    has_host_path = _has_host_path(context)
+    has_host_path = _has_host_path(context.spec)
     shared = _shared_upstreams(hosts, has_host_path)
     upstreams = f"{_NODE_DNS}/forward" if has_host_path else f"/etc/coredns/{resolver.SHARED}*"
-    rules = [
-        {
-            "apiGroups": [""],
-            "resources": ["endpoints", "services", "pods", "namespaces"],
-            "verbs": ["list", "watch"],
-        },
-        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
-    ]
+    rules = _watch_rules({"": ["endpoints", "services", "pods", "namespaces"], "discovery.k8s.io": ["endpointslices"]})
     corefile = f"""\
 .:53 {{
     errors
@@ -213,31 +233,20 @@ def _dns(context: RenderContext, hosts: Iterable[Facts]) -> list[tuple[str, Kube
 
 
 def _oldest_trust(context: RenderContext) -> dict[str, str]:
-    """A pod reads its authority once, so these are made anew when an old one or an old token's key is retired."""
+    """A pod reads its CA once. This annotation replaces the pods when an old CA or service-account key is removed."""
     keys = context.record.keys
     oldest = keys.trusted(Trust.KUBERNETES)[0].public + keys.token_keys[0].public
     return {"keelwright.local/trust": hashlib.sha256(oldest.encode()).hexdigest()[:16]}
 
 
 def _dns_pod(context: RenderContext, has_host_path: bool) -> KubeObject:
-    # Whatever the file's taints, DNS can always run on the masters.
-    keys = {
-        taint.key
-        for control_plane in context.spec.control_planes
-        for taint in desired_node(context, control_plane).taints
-    }
+    # CoreDNS can always run on the control-plane nodes, whatever taints the cluster file gives them.
+    keys = {taint.key for host in context.spec.control_planes for taint in desired_node(context, host).taints}
     tolerations: list[KubeObject] = [{"key": key, "operator": "Exists"} for key in sorted(keys)]
-    tolerations += [
-        {
-            "key": f"node.kubernetes.io/{state}",
-            "operator": "Exists",
-            "effect": "NoExecute",
-            "tolerationSeconds": 30,
-        }
-        for state in ("not-ready", "unreachable")
-    ]
+    briefly = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 30}
+    tolerations += [{"key": f"node.kubernetes.io/{state}", **briefly} for state in ("not-ready", "unreachable")]
     apart = {"labelSelector": {"matchLabels": _DNS_PODS}, "topologyKey": "kubernetes.io/hostname"}
-    # The official program's file claims this capability, and the kernel starts no such file without it.
+    # The official binary has this file capability, and the kernel does not run it in a container that lacks it.
     claimed = {"add": ["NET_BIND_SERVICE"]} if context.spec.artifacts.source == "upstream" else {}
     container = {
         "name": "coredns",
@@ -248,18 +257,10 @@ def _dns_pod(context: RenderContext, has_host_path: bool) -> KubeObject:
             {"name": "config", "mountPath": "/etc/coredns", "readOnly": True},
             *[{"name": "node-dns", "mountPath": _NODE_DNS, "readOnly": True}] * has_host_path,
         ],
-        # So that `status` can say why it ended.
+        # So that `status` can say why it exited.
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "livenessProbe": {
-            "httpGet": {"path": "/health", "port": 8080},
-            "timeoutSeconds": 5,
-            "failureThreshold": 5,
-        },
-        "readinessProbe": {
-            "httpGet": {"path": "/ready", "port": 8181},
-            "periodSeconds": 1,
-            "timeoutSeconds": 3,
-        },
+        "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "timeoutSeconds": 5, "failureThreshold": 5},
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1, "timeoutSeconds": 3},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

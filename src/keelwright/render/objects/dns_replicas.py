@@ -1,4 +1,4 @@
-"""What keeps a replica of CoreDNS from being ready. `status` and `verify` judge alike."""
+"""Why a CoreDNS replica is not ready, for both `status` and `verify`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class UnreadyReplica:
 def unready_replicas(
     pods: Iterable[KubeObject], nodes: Mapping[str, KubeObject], reachable: Collection[str]
 ) -> Iterator[UnreadyReplica]:
-    """Those on a node that is down are left out, since the node is the fault. So are those that have been replaced."""
+    """Leaves out pods that have been replaced, and pods on a node that is down, which is reported by itself."""
     working = {name for name, node in nodes.items() if name in reachable and not not_ready_because(node)}
     present = [
         pod
@@ -51,13 +51,12 @@ def unready_replicas(
         else:
             cause, has_failed = _condition_of(next(iter(status.get("containerStatuses", ())), {}))
             state = "failing" if has_failed else "starting"
-        yield UnreadyReplica(
-            metadata["name"], node, state, cause, datetime.fromisoformat(metadata["creationTimestamp"])
-        )
+        created = datetime.fromisoformat(metadata["creationTimestamp"])
+        yield UnreadyReplica(metadata["name"], node, state, cause, created)
 
 
 def _condition_of(container: KubeObject) -> tuple[str, bool]:
-    """In words, and whether something has failed."""
+    """The container's state in words, and whether it is a failure."""
     now = container.get("state", {})
     if "running" in now:
         return "it runs and fails its readiness probe, as it does until it reaches the API", False

@@ -9,11 +9,11 @@ from keelwright.model.steps import DesiredNode
 from keelwright.render.context import RenderContext
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-# Lists the labels and taints that came from the file, so that they can go when they leave it.
+# Lists the labels and taints that came from the file, so that they are removed when the file drops them.
 OURS = "keelwright.local/managed"
-# Marks a cordon as ours to lift. One that the user set stays.
+# Marks a cordon that we set and will lift. A cordon that the user set stays.
 CORDONED = "keelwright.local/cordoned"
-# While a node changes its minor of containerd: the minors whose shims its pods may still have.
+# During a minor upgrade of containerd: the minor versions whose shims the node's pods may still run.
 SHIMS = "keelwright.local/containerd-shims"
 
 
@@ -39,14 +39,10 @@ def desired_node(context: RenderContext, host: Host) -> DesiredNode:
 
 
 def new_node(desired: DesiredNode) -> KubeObject:
-    """Made before its kubelet starts, so that no pod lands on it before its taints do."""
-    blank = {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": desired.name},
-        # kube-proxy waits for an address.
-        "status": {"addresses": [{"type": "InternalIP", "address": address} for address in desired.addresses]},
-    }
+    """Created before its kubelet starts, so that no pod lands on it before its taints do."""
+    # kube-proxy waits for an address.
+    status = {"addresses": [{"type": "InternalIP", "address": address} for address in desired.addresses]}
+    blank = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": desired.name}, "status": status}
     return reconciled(blank, desired)
 
 
@@ -93,7 +89,6 @@ def cordoned(live: KubeObject, shim_minor: str | None = None) -> KubeObject:
 
 
 def uncordoned(live: KubeObject) -> KubeObject:
-    """A cordon that the user set stays."""
     if not is_cordoned_by_us(live):
         return live
     node = deepcopy(live)

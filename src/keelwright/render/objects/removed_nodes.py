@@ -1,4 +1,4 @@
-"""What the API server is told about removed nodes, since their certificates cannot be revoked."""
+"""The admission policy that rejects removed nodes, whose certificates cannot be revoked."""
 
 import json
 
@@ -6,14 +6,12 @@ from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import Record
 
 NAME = "removed-nodes.keelwright.local"
-API_VERSION = "admissionregistration.k8s.io/v1"
-POLICY = f"/apis/{API_VERSION}/validatingadmissionpolicies/{NAME}"
-BINDING = f"/apis/{API_VERSION}/validatingadmissionpolicybindings/{NAME}"
-BINDING_SPEC = {"policyName": NAME, "validationActions": ["Deny"]}
+POLICY = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{NAME}"
+BINDING = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/{NAME}"
 
 
 def successor_groups(record: Record, name: str) -> tuple[str, ...]:
-    """What tells the certificate of a later host from that of a removed one with the same name."""
+    """The group that distinguishes a new host's certificate from that of a removed host with the same name."""
     is_successor = name in record.journal.removed_nodes and name in record.hosts
     return (f"keelwright:host:{record.hosts[name].uid}",) if is_successor else ()
 
