@@ -34,14 +34,14 @@ def control_plane(host, binaries):
     return Master(host, binaries)
 
 
-def test_ssh_keys_open_what_the_master_and_the_workstation_encrypt(control_plane, start_etcd, tmp_path):
+def test_ssh_keys_open_what_a_host_and_the_workstation_encrypt(control_plane, start_etcd, tmp_path):
     in_file = new_key(tmp_path / "one")
     new_key(tmp_path / "two", "rsa")
     with start_etcd() as etcd:
         control_plane.found(etcd, {"recipients": [f"{in_file} ada@laptop"]})
-        by_master = control_plane.back_up()
+        by_host = control_plane.back_up()
         created = asyncio.run(control_plane.backups.create(str(tmp_path / "b"), recipients=[str(tmp_path / "two.pub")]))
-    for location, key in ((by_master, "one"), (created.location, "two")):
+    for location, key in ((by_host, "one"), (created.location, "two")):
         assert location.endswith(".age")
         assert asyncio.run(control_plane.backups.verify(location, [tmp_path / key])).cluster == "prod"
     subprocess.run(["ssh-keygen", "-qp", "-N", "a passphrase", "-f", tmp_path / "one"], check=True)
@@ -83,7 +83,7 @@ def test_default_backups_give_way_on_a_small_disk_but_not_the_one_that_an_upgrad
 
 
 def test_no_backup_is_taken_from_a_member_whose_data_differs(control_plane, start_etcd):
-    """Three stores of one member each, with the same history but for one value."""
+    """Three etcd clusters of one member each, with the same history but for one value."""
     with start_etcd() as odd, start_etcd() as one, start_etcd() as two:
         for member in (odd, one, two):
             member.ctl("put", "key", "rotten-value" if member is odd else "sound-value")

@@ -62,7 +62,7 @@ def test_a_bad_schedule_fails_the_start_in_systemds_words(tmp_path, schedule):
     ("settings", "tools"),
     [({}, []), ({"recipients": RECIPIENTS}, ["age"]), ({"recipients": RECIPIENTS, **S3}, ["age", "rclone"])],
 )
-def test_a_master_gets_only_the_programs_that_it_needs(settings, tools):
+def test_a_control_plane_node_gets_only_the_binaries_that_it_needs(settings, tools):
     render_context = RenderContext(record(backup={"to": "/var/backups/prod", "schedule": "daily"} | settings))
     assert [tool.name for tool in backup_tools(render_context)] == tools
     assert backup_schedule(render_context, render_context.control_planes[0]).artifacts == backup_tools(render_context)

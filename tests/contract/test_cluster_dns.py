@@ -68,14 +68,14 @@ SETUPS = {
 }
 
 
-def blueprint_and_host(**sections):
+def context_and_host(**sections):
     made = record(**sections)
     return RenderContext(made), made.hosts["cp1"].host
 
 
 def follow(host, files, **sections):
     """Returns the servers that CoreDNS is told to forward to."""
-    render_context, node = blueprint_and_host(**sections)
+    render_context, node = context_and_host(**sections)
     for path, content in files.items():
         host.put(path, content.replace("CLUSTER", render_context.dns_service_address))
     host.put(resolver.SCRIPT, resolver.pod_resolver(render_context, node).files[0].content)
@@ -123,7 +123,7 @@ def test_the_file_that_the_kubelet_is_given_wins(host):
 
 def test_a_kubelet_keeps_the_hosts_file_for_as_long_as_that_serves_pods(booted):  # noqa: F811
     def config(facts):
-        files = kubelet(*blueprint_and_host(), facts).files
+        files = kubelet(*context_and_host(), facts).files
         return next(file.content for file in files if file.path.endswith("config.json"))
 
     booted.put(ETC, servers("192.0.2.1"))
@@ -137,7 +137,7 @@ def test_a_kubelet_keeps_the_hosts_file_for_as_long_as_that_serves_pods(booted):
 
 def config_map(*upstreams):
     facts = [Facts(dns_upstreams=each) for each in upstreams]
-    return cluster.cluster_objects(blueprint_and_host()[0], facts)[cluster.DNS_CONFIG]["data"]
+    return cluster.cluster_objects(context_and_host()[0], facts)[cluster.DNS_CONFIG]["data"]
 
 
 def test_nodes_share_servers_only_where_one_has_none():
@@ -163,7 +163,7 @@ def coredns(tmp_path):
     """That of `source: packages`, or the one that $COREDNS names."""
     if "COREDNS" in os.environ:
         return Path(os.environ["COREDNS"])
-    artifact = blueprint_and_host()[0].coredns
+    artifact = context_and_host()[0].coredns
     asyncio.run(ArtifactCache(default_cache_folder()).unpack(artifact, tmp_path))
     with tarfile.open(tmp_path / "images.tar") as image:
         layer = image.extractfile(max(image.getmembers(), key=lambda member: member.size))

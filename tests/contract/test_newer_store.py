@@ -8,7 +8,7 @@ from keelwright.render.components.etcd import STORE_KEY
 from tests.contract.test_etcd import etcd, folder, silent_port  # noqa: F401
 
 
-def test_a_member_stays_down_once_a_peer_has_shown_a_newer_store(etcd, silent_port, tmp_path):  # noqa: F811
+def test_a_member_stays_down_once_a_peer_has_shown_a_newer_etcd_cluster(etcd, silent_port, tmp_path):  # noqa: F811
     for name, source in {"ca.crt": "ca", "healthcheck-client.crt": "crt", "healthcheck-client.key": "key"}.items():
         (tmp_path / name).symlink_to(etcd.folder / source)
     (tmp_path / "script").write_text(hostscripts.script("files/newer-store.sh"))

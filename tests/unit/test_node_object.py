@@ -41,7 +41,7 @@ def test_a_new_node_has_its_taints_and_range_from_the_start():
     }
 
 
-def test_a_node_that_is_as_wished_is_left_equal():
+def test_a_node_that_is_as_desired_is_left_equal():
     assert reconciled(live_node(), desired({"disk": "ssd"}, [BATCH], "10.244.1.0/24")) == live_node()
 
 

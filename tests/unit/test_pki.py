@@ -36,20 +36,20 @@ def parsed(pair):
 def handshake(tmp_path):
     """Mutual TLS in memory. Returns the client's certificate as the server saw it."""
 
-    def context(protocol, pair, authority):
+    def context(protocol, pair, ca):
         made = ssl.SSLContext(protocol)
         made.verify_mode = ssl.CERT_REQUIRED
         made.verify_flags |= ssl.VERIFY_X509_STRICT
-        made.load_verify_locations(cadata=authority.public)
+        made.load_verify_locations(cadata=ca.public)
         (tmp_path / "pair.pem").write_text(pair.public + pair.private)
         made.load_cert_chain(tmp_path / "pair.pem")
         return made
 
-    def shake(server, client, *, name="api.test", authority=None):
-        authority = authority or keys().authorities[Trust.KUBERNETES]
+    def shake(server, client, *, name="api.test", ca=None):
+        ca = ca or keys().authorities[Trust.KUBERNETES]
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-        caller = context(ssl.PROTOCOL_TLS_CLIENT, client, authority).wrap_bio(down, up, server_hostname=name)
-        callee = context(ssl.PROTOCOL_TLS_SERVER, server, authority).wrap_bio(up, down, server_side=True)
+        caller = context(ssl.PROTOCOL_TLS_CLIENT, client, ca).wrap_bio(down, up, server_hostname=name)
+        callee = context(ssl.PROTOCOL_TLS_SERVER, server, ca).wrap_bio(up, down, server_side=True)
         for side in (caller, callee) * 3:
             with suppress(ssl.SSLWantReadError):
                 side.do_handshake()
@@ -62,7 +62,7 @@ def handshake(tmp_path):
 @pytest.mark.parametrize("name", SERVER.serves)
 def test_a_chain_verifies_strictly_and_names_the_user_and_groups(handshake, trust, name):
     server, client = (derive(replace(leaf, trust=trust)) for leaf in (SERVER, CLIENT))
-    seen = handshake(server, client, name=name, authority=keys().authorities[trust])
+    seen = handshake(server, client, name=name, ca=keys().authorities[trust])
     assert [part for (part,) in seen["subject"]] == [
         ("organizationName", "ops"),
         ("organizationName", "dev"),
@@ -77,10 +77,10 @@ def test_a_server_is_not_believed_under_a_name_that_it_does_not_serve(handshake,
 
 
 @pytest.mark.parametrize(("trusted", "other"), list(itertools.permutations(Trust, 2)))
-def test_a_client_of_one_authority_is_a_stranger_to_the_others(handshake, trusted, other):
+def test_a_client_of_one_ca_is_a_stranger_to_the_others(handshake, trusted, other):
     server, client = derive(replace(SERVER, trust=trusted)), derive(replace(CLIENT, trust=other))
     with pytest.raises(ssl.SSLCertVerificationError, match="issuer"):
-        handshake(server, client, authority=keys().authorities[trusted])
+        handshake(server, client, ca=keys().authorities[trusted])
 
 
 @pytest.mark.parametrize(("server", "client"), [(SERVER, SERVER), (CLIENT, CLIENT)], ids=["as client", "as server"])
@@ -103,7 +103,7 @@ def test_the_longest_host_name_fits_in_a_node_certificate(handshake):
 
 def test_a_leaf_is_signed_to_the_same_bytes_from_a_stored_copy_of_the_keys():
     stored = Keys.model_validate_json(keys().model_dump_json())
-    # A blank line after the authority's key changes nothing, but keeps a remembered answer from being reused.
+    # A blank line after the CA's key changes nothing, but keeps a remembered answer from being reused.
     spaced = {
         trust: pair.model_copy(update={"private": pair.private + "\n"}) for trust, pair in stored.authorities.items()
     }
@@ -134,7 +134,7 @@ def test_a_machine_whose_clock_is_five_minutes_behind_accepts_new_certificates(h
     ahead = NOW + timedelta(minutes=5)
     early = pki.new_keys(ahead)
     server, client = pki.derive(SERVER, early, "host-1"), pki.issue_fresh(CLIENT, early, ahead, DAY)
-    assert handshake(server, client, authority=early.authorities[Trust.KUBERNETES])
+    assert handshake(server, client, ca=early.authorities[Trust.KUBERNETES])
 
 
 def test_a_fresh_certificate_has_a_key_of_its_own():
@@ -143,7 +143,7 @@ def test_a_fresh_certificate_has_a_key_of_its_own():
 
 
 @pytest.mark.parametrize(("asked", "granted"), [(1, 1), (365, 365), (36500, 3650)])
-def test_a_fresh_certificate_lasts_as_asked_but_not_beyond_its_authority(asked, granted):
+def test_a_fresh_certificate_lasts_as_asked_but_not_beyond_its_ca(asked, granted):
     assert pki.expiry_of(pki.issue_fresh(CLIENT, keys(), NOW, asked * DAY).public) == NOW + granted * DAY
 
 
@@ -169,7 +169,7 @@ def test_an_encrypted_key_opens_only_with_its_password():
 
 
 @pytest.mark.parametrize("kind", ["ec", "rsa"])
-def test_a_server_of_a_new_intermediate_is_accepted_by_clients_of_either_authority_and_of_no_other(kind, tmp_path):
+def test_a_server_of_a_new_intermediate_is_accepted_by_clients_of_either_ca_and_of_no_other(kind, tmp_path):
     now = datetime.now(UTC)
     old, stranger = pki.new_keys(now), pki.new_keys(now)
     new = pki.new_keys(now, Pki.model_validate({"ca": intermediate("Corporate", kind)}))
