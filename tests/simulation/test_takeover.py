@@ -25,6 +25,14 @@ def test_a_takeover_that_was_killed_can_be_given_back():
     check_is_kubeadms(world)
 
 
+def test_a_rollback_that_resumes_while_the_api_is_down_still_deletes_our_objects():
+    operation = BY_NAME["give a single node back to kubeadm"]
+    world = next(each.copy() for each in operation.moments(0) if not each.api_servers)
+    assert world.store.contents.objects
+    succeed(world, operation.spec, "rollback", allow_outage=True)
+    check_is_kubeadms(world)
+
+
 def test_nothing_else_is_done_halfway_and_every_host_must_answer():
     world = halfway()
     assert refusal(world, TAKEOVER.spec, "reboot", hosts=("w1",)).code == "unfinished"

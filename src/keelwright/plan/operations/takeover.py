@@ -201,10 +201,15 @@ def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     if bindings := tuple(ours):
         steps.append(ApplyObjects(reason="only Keelwright needed them", apply=(), delete=bindings))
     # The record goes last, because it tells a rerun that there is more to do.
-    for name in sorted(context.hosts, key=lambda name: name in record.state_replicas):
-        if states[name].holds_anything:
-            steps.append(Withdraw(host=name, reason="kubeadm runs it again", host_uid=states[name].uid))
-    return Plan((tuple(one_at_a_time(steps)),))
+    withdrawals = [
+        Withdraw(host=name, reason="kubeadm runs it again", host_uid=states[name].uid)
+        for name in sorted(context.hosts, key=lambda name: name in record.state_replicas)
+        if states[name].holds_anything
+    ]
+    if turns and snapshot.kube is None:
+        # Our objects can be found only once the API is back, so the hosts are observed again first.
+        return Plan.of(one_at_a_time(steps), one_at_a_time(withdrawals))
+    return Plan((tuple(one_at_a_time([*steps, *withdrawals])),))
 
 
 def _at(record: Record, stage: str) -> Record:
