@@ -8,11 +8,12 @@ import stamina
 
 from keelwright import hostscripts
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import AS_LONG_AS_THE_DATA, MOVE_AWAY_FUNCTION, Context, require_identity, require_room
+from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context, handler
 from keelwright.execute.endpoint import diversion
 from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
 from keelwright.execute.host import units
 from keelwright.execute.kubernetes.leadership import clear_lease, give_up_the_lead, own_lease
+from keelwright.execute.scripts import require_identity, require_room
 from keelwright.model import paths, ports
 from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from keelwright.model.shell import put_script
@@ -31,6 +32,7 @@ def _script(*commands: Sequence[str]) -> str:
     return TAKEOVER_FUNCTIONS + "".join(f"{shlex.join(command)}\n" for command in commands)
 
 
+@handler
 async def take_over(context: Context, step: steps.TakeOver) -> None:
     host, name = step.host, step.component
     files = units.rewrite_script([step.rewrite])
@@ -83,6 +85,7 @@ def _kubeadms_data(context: Context) -> str:
     return context.record.journal.takeover.etcd_data
 
 
+@handler
 async def give_back(context: Context, step: steps.GiveBack) -> None:
     host, name = step.host, step.component
     probe = ["sh", paths.probe(name), "ready"]
@@ -105,11 +108,13 @@ async def _is_ours(context: Context, host: str, name: str) -> bool:
     return bool(await context.fleet.shell(host).run(f"! systemctl -q is-active {name} || echo 1", f"look at {name}"))
 
 
+@handler
 async def park_certificates(context: Context, step: steps.ParkCertificates) -> None:
     script = _script(["unpark_certificates" if step.back else "park_certificates"])
     await context.change(step.host, script, "move kubeadm's certificates")
 
 
+@handler
 async def withdraw(context: Context, step: steps.Withdraw) -> None:
-    script = require_identity(step.host_uid) + MOVE_AWAY_FUNCTION + _script(["withdraw", *COMPONENTS])
+    script = require_identity(step.host_uid) + _script(["withdraw", *COMPONENTS])
     await context.change(step.host, script, "remove Keelwright from it")

@@ -58,7 +58,7 @@ def require_consent(plan: Plan, snapshot: Snapshot, consent: Consent, losses: It
 def _removed_hosts(plan: Plan, snapshot: Snapshot) -> Iterator[Loss]:
     """A removal that the record already holds was consented to by the run that wrote it."""
     names = sorted(host.name for host in snapshot.record.record.spec.hosts) if snapshot.record else []
-    # Only a few steps belong to no host, so this stays linear for thousands of hosts.
+    # Only a step that belongs to no host changes the record. There are few of those, even with thousands of hosts.
     steps = [step for step in plan.steps if step.host is None]
     for name in names:
         if any(step.removes_host(name) for step in steps):
