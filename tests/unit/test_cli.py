@@ -192,3 +192,8 @@ def test_every_command_takes_debug():
 def test_debug_shows_where_an_error_arose_and_is_off_again_afterwards():
     assert re.search(r'handled InputError\n(  File .*\n)*  File ".*config', run("validate", "--debug").stderr)
     assert "handled" not in run("validate").stderr
+
+
+def test_the_alert_rules_are_the_same_as_json_and_as_yaml():
+    as_yaml = YAML(typ="safe").load(run("monitoring", "rules").stdout)
+    assert json.loads(run("monitoring", "rules", "-o", "json").stdout) == as_yaml

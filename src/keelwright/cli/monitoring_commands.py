@@ -14,11 +14,10 @@ app = typer.Typer(help="Give Prometheus its configuration, credentials and alert
 @command(app)
 def rules(console: Console) -> None:
     """Print the alert rules."""
-    from ruamel.yaml import YAML
-
+    from keelwright.model import yaml_loader
     from keelwright.render.prometheus import alert_rules
 
-    console.result(YAML(typ="safe").load(alert_rules()), lambda _: alert_rules().rstrip())
+    console.result(yaml_loader.load(alert_rules()), lambda _: alert_rules().rstrip())
 
 
 @command(app)

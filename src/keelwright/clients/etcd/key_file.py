@@ -1,4 +1,4 @@
-"""The file of `etcd export`. docs/etcd-export.md describes its format."""
+"""The file of `etcd export`. The manual describes its format."""
 
 import hashlib
 import re
