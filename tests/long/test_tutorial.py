@@ -9,9 +9,9 @@ from pathlib import Path
 from keelwright.providers.lab.lab import labs_folder
 from scripts.reference import DOCS
 from tests.lab.harness import Lab, traces_of
-from tests.unit.test_manual import blocks
+from tests.unit.test_manual import SCRIPTING, blocks
 
-# Not the page's, which may be a reader's lab.
+# The page's own name may be in use by a reader's lab.
 NAME = "test-tutorial"
 
 
@@ -38,7 +38,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     text = "".join(blocks(DOCS / "tutorial.md", "sh")).replace("--name tutorial", f"--name {NAME}")
     *lines, down = text.replace("/var/lib/keelwright-labs/tutorial", str(labs_folder() / NAME)).splitlines()
     # The example of the Python API needs a cluster too.
-    (tmp_path / "example.py").write_text(*blocks(DOCS / "python.md", "python"))
+    (tmp_path / "example.py").write_text(*blocks(SCRIPTING, "python"))
     lines += ["until keelwright status; do sleep 2; done", "python ../example.py", "kubectl get nodes -o name", down]
     lab = Lab(NAME, tmp_path)
     lab.down()

@@ -1,23 +1,36 @@
 """The manual's links lead somewhere, its examples are accepted, and its reference is that of the code."""
 
+import asyncio
+import base64
 import re
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import typer
 from ruamel.yaml import YAML
 
 import keelwright
+from keelwright.cli.text import plan_text
 from keelwright.config import load
+from keelwright.engine.observer import step_report
+from keelwright.model.reports.results import PlanReport
 from keelwright.model.state.record import Trust
+from keelwright.observe.diffs.files import file_changes
+from keelwright.plan.desired_files import desired_services
+from keelwright.render.context import RenderContext
 from scripts import reference
+from tests.simulation.observer import gather_facts
+from tests.simulation.scenarios import built, succeed
 from tests.unit import samples
 from tests.unit.test_config_fields import RECIPIENT
 
 README = reference.DOCS.parent / "README.md"
-PAGES = [README, *sorted(reference.DOCS.glob("*.md"))]
+INDEX = reference.DOCS / "README.md"
+SCRIPTING = reference.DOCS / "reference/scripting.md"
+PAGES = [README, *sorted(reference.DOCS.rglob("*.md"))]
 COMMANDS = dict(reference.commands())
 FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 
@@ -35,7 +48,7 @@ def found_in_pages(find):
 
 
 def command_in(words):
-    """Its name, and the words after it."""
+    """The command's name, and the words after it."""
     name = next((name for name in COMMANDS if name.split() == words[: len(name.split())]), None)
     return name, words[len((name or "").split()) :]
 
@@ -45,23 +58,24 @@ def test_the_reference_is_up_to_date(page):
     assert page.read_text() == reference.PAGES[page](), "Run `python -m scripts.reference`."
 
 
-def test_links_lead_to_files_and_headings_and_the_readme_to_every_page():
+def test_links_lead_to_files_and_headings_and_the_index_to_every_page():
     def anchors(page):
         headings = re.findall(r"(?m)^#+ (.*)", prose(page))
         return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
 
     links = [
         (page, (page.parent / (file or page.name)).resolve(), anchor)
-        for page in PAGES
+        for page in (*PAGES, README.with_name("CHANGELOG.md"))
         for file, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
     ]
     broken = [link for link in links if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))]
     assert broken == []
-    assert {page.resolve() for page in PAGES[1:]} - {target for page, target, _ in links if page == README} == set()
+    indexed = {target for page, target, _ in links if page == INDEX}
+    assert {page.resolve() for page in PAGES if page not in (README, INDEX)} - indexed == set()
 
 
 def command_lines(page):
-    """Also one that is another's argument."""
+    """Includes a command that is the argument of another, as after `witness --`."""
     pattern = r"(?m)(?<![\w/.-])keelwright (?=(.*?)(?:$|&&| #|[;|>)]))"
     return [line for block in blocks(page, "", "sh", "console") for line in re.findall(pattern, block)]
 
@@ -101,22 +115,53 @@ def test_a_yaml_example_loads_as_part_of_a_cluster_file(example, tmp_path, monke
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     sections = YAML(typ="safe").load(example).keys()
-    whole = blocks(reference.DOCS / "cluster-file.md", "yaml")[0]
+    whole = blocks(reference.DOCS / "reference/cluster-file.md", "yaml")[0]
     rest = re.sub(rf"(?m)^({'|'.join(sections)}):.*\n( .*\n)*", "", whole)
     (tmp_path / "cluster.yaml").write_text(rest + example.replace("age1...", RECIPIENT).replace("…", "0" * 64))
     spec = load(tmp_path / "cluster.yaml")
     assert {type(spec).model_fields[name].alias for name in spec.model_fields_set} >= sections
 
 
+def fleet_with_files_of(snapshot):
+    """The simulated hosts keep only digests, so this renders the files that a plan reads for its diffs."""
+    record = snapshot.record.record
+
+    def shell(name):
+        services = desired_services(RenderContext(record), record.hosts[name].host, snapshot.hosts[name].facts)
+        files = sorted((file.path, file.content) for service in services for file in service.files)
+
+        async def run(script, _):
+            return "\n".join(base64.b64encode(text.encode()).decode() for path, text in files if path in script.split())
+
+        return SimpleNamespace(run=run)
+
+    return SimpleNamespace(shell=shell)
+
+
+def test_the_readme_shows_the_real_plan_for_its_new_line(tmp_path):
+    def loaded(text):
+        (tmp_path / "cluster.yaml").write_text(text)
+        return load(tmp_path / "cluster.yaml")
+
+    (example,) = blocks(README, "yaml")
+    before, after = loaded(re.sub(r"(?m)^.*# new\n", "", example)), loaded(example)
+    world = built(before)
+    snapshot = gather_facts(world, after)
+    plan = succeed(world, after).plans[0]
+    changes = asyncio.run(file_changes(fleet_with_files_of(snapshot), snapshot, plan))
+    report = PlanReport(tuple(step_report(step, changes[step.key]) for step in plan.steps), warnings=plan.warnings)
+    assert blocks(README, "console") == [f"$ keelwright plan\n{plan_text(report)}\n"]
+
+
 def test_the_python_page_names_the_whole_api():
-    page = (reference.DOCS / "python.md").read_text()
+    page = SCRIPTING.read_text()
     names = [*keelwright.__all__, *(name for name in vars(keelwright.Cluster) if not name.startswith("_"))]
     assert [name for name in names if not re.search(rf"[`.]{name}[`.(]", page)] == []
 
 
 def test_the_python_example_reports_a_wrong_file(tmp_path):
     """The tutorial's test runs it against a cluster."""
-    (example,) = blocks(reference.DOCS / "python.md", "python")
+    (example,) = blocks(SCRIPTING, "python")
     (tmp_path / "cluster.yaml").write_text("kind: Cluster\n")
     done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
