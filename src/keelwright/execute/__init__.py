@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import walk_packages
 
-from keelwright.execute import takeover
 from keelwright.execute.addons.handlers import fetch_charts
-from keelwright.execute.context import HANDLERS, Context, handler
+from keelwright.execute.context import HANDLERS, Context
 from keelwright.execute.endpoint.cloud import out_of_balancer
 from keelwright.execute.host import uploads
 from keelwright.model import steps
@@ -17,8 +16,6 @@ __all__ = ["HANDLERS", "Context", "execute", "failed_precondition", "fetch_artif
 # Importing a module registers its handlers.
 for module in walk_packages(__path__, f"{__name__}."):
     import_module(module.name)
-for function in (takeover.take_over, takeover.give_back, takeover.park_certificates, takeover.withdraw):
-    handler(function)
 
 
 async def fetch_artifacts(context: Context, planned: Sequence[steps.Step]) -> None:

@@ -13,9 +13,6 @@ from keelwright.clients.etcd.mirror import Mirror
 from keelwright.clients.kube import KubeClient
 from keelwright.errors import KeelwrightError
 from keelwright.execute.host.relay import Relay
-from keelwright.execute.scripts import FUNCTIONS
-from keelwright.execute.scripts import require_identity as require_identity
-from keelwright.execute.scripts import require_room as require_room
 from keelwright.fleet import Fleet
 from keelwright.hoststate.lock import Lock
 from keelwright.model.reports.events import Emit, ignore
@@ -26,7 +23,6 @@ from keelwright.model.timeouts import DRAIN_PATIENCE
 
 # For a script that reads or writes all of etcd's data. SSH's keep-alives detect a host that dies meanwhile.
 AS_LONG_AS_THE_DATA = 6 * 3600
-MOVE_AWAY_FUNCTION = FUNCTIONS
 
 
 class Siblings:

@@ -73,8 +73,7 @@ class Step:
     def __init_subclass__(cls, action: str = "") -> None:
         if action:
             cls.action = action
-        if action or "action" not in vars(cls):
-            dataclass(frozen=True, kw_only=True)(cls)
+        dataclass(frozen=True, kw_only=True)(cls)
 
     @property
     def stops_api_server(self) -> bool:
