@@ -168,7 +168,7 @@ def test_a_server_that_is_no_registry(tmp_path, client, body):
     with serving_files(tmp_path / "served", tls=True) as server:
         server.put("v2/example.test/app/manifests/1", body)
         client.artifacts["mirror"] = {"url": server.url, "ca": authority()}
-        assert "is no image" in client.failure(extra_image("example.test/app:1")).message
+        assert "is not an OCI or Docker" in client.failure(extra_image("example.test/app:1")).message
 
 
 def test_containerd_imports_what_was_pulled_under_the_names_that_pods_use(tmp_path, basic, client):
