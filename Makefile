@@ -14,7 +14,7 @@ demo: lab-packages .venv/installed  ## three masters and a worker, on this machi
 	$(BIN)/keelwright lab up
 
 check: lint  ## all that needs neither root nor a lab
-	$(BIN)/pytest tests/unit tests/simulation $(PYTEST_ARGS)
+	$(BIN)/pytest tests/unit tests/simulation -n auto --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -28,9 +28,9 @@ ifdef PYTEST_ARGS
 	$(MAKE) lint
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
-	$(MAKE) check PYTEST_ARGS=-q >.venv/beside.log 2>&1 & beside=$$!; \
+	$(MAKE) check PYTEST_ARGS="-q -n 0" >.venv/beside.log 2>&1 & beside=$$!; \
 	  $(BIN)/pytest tests/contract; failed=$$?; wait $$beside || failed=1; cat .venv/beside.log; exit $$failed
-	$(BIN)/pytest tests/lab -m 'not long'
+	$(BIN)/pytest tests/lab -m 'not long' --every-step
 endif
 
 test-long: test-packages .venv/installed  ## every shape and version

@@ -14,7 +14,8 @@ def start_external_etcd(lab, host, port, *, tls):
     url, peer = f"{'https' if tls else 'http'}://{address}:{port}", f"http://127.0.0.1:{port + 1}"
     flags = f"--data-dir {folder}/data --listen-client-urls {url} --advertise-client-urls {url} "
     flags += f"--listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
-    script, settings = f"mkdir {folder}; cp /opt/keelwright/etcd/3.5.16/etcd {folder}/\n", {"endpoints": [url]}
+    script = f"mkdir {folder}; cp $(ls /opt/keelwright/etcd/3.*/etcd | tail -1) {folder}/\n"
+    settings = {"endpoints": [url]}
     if tls:
         keys = pki.new_keys(datetime.now(UTC))
         server = pki.derive(Leaf("server", Trust.ETCD, "theirs", serves=(address,)), keys, "")

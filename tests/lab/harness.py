@@ -17,6 +17,7 @@ from ruamel.yaml import YAML
 from keelwright.artifacts import default_cache_folder
 from keelwright.model import dual_stack
 from keelwright.providers.lab.lab import labs_folder
+from tests.lab import steps_run
 from tests.upstream import target
 from tests.upstream.folder_mirror import serving_builds
 
@@ -64,6 +65,7 @@ class Lab:
                 out, err = process.communicate(timeout=1700)
             finally:
                 process.kill()
+        steps_run.note(err)
         assert "Traceback" not in err, err
         assert code is None or process.returncode == code, f"{words} exited {process.returncode}\n{out}\n{err[-6000:]}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
@@ -80,6 +82,7 @@ class Lab:
                 if line.startswith("[") and moment in line:
                     time.sleep(after_seconds)
                     process.kill()
+                    steps_run.note("".join(lines))
                     return
         raise AssertionError(f"{words} ended before {moment!r}:\n{''.join(lines[-30:])}")
 
@@ -166,7 +169,7 @@ class Lab:
     def members(self):
         return {member["name"]: member["id"] for member in self.json("etcd", "members")["members"]}
 
-    def store_id(self):
+    def etcd_cluster_id(self):
         return self.json("etcd", "members")["clusterId"]
 
     def versions(self, component):

@@ -1,4 +1,4 @@
-"""One cluster of three masters and a worker, from its creation to its destruction.
+"""One cluster of three control-plane nodes and a worker, from its creation to its destruction.
 
 Each test leaves it healthy for the next.
 """
@@ -10,9 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from keelwright.model import paths
 from tests.lab import interference
+from tests.lab.damage import VALUE, overwrite, raise_alarm
 from tests.lab.harness import BINARIES, ETCDCTL, eventually, running_lab
 
+OLD, NEW = "1.33.4", "1.34.3"
 CONTROL_PLANES = ("cp1", "cp2", "cp3")
 # One is drawn from each stage of a creation.
 KILL_POINTS = (
@@ -26,7 +29,7 @@ KILL_POINTS = (
 @pytest.fixture(scope="module")
 def lab():
     """Made by runs that are killed, so that every test below also proves the resumed creation."""
-    with running_lab("test-cluster", "--hosts-only") as lab:
+    with running_lab("test-cluster", "--hosts-only", "--kubernetes", OLD) as lab:
         draw, lab.cluster_uids = random.Random(2), set()
         for points in KILL_POINTS:
             lab.kill_at(draw.choice(points), "apply", "--yes")
@@ -55,7 +58,20 @@ def test_killed_runs_founded_one_cluster_and_left_nothing_of_their_checks(lab):
     assert leftovers(lab) == []
 
 
-def test_every_host_runs_the_real_programs_and_kubectl_sees_ready_nodes(lab):
+def test_a_minor_upgrade_runs_the_hooks_goes_on_after_a_kill_and_then_has_no_way_back(lab):
+    with lab.editing() as spec:
+        spec["kubernetes"]["version"] = NEW
+        spec["upgrade"] = {"afterReady": ['echo "$KEELWRIGHT_HOST" >>hooks']}
+    lab.kill_at("w1: drain ...", "apply", "--yes")
+    lab.apply()
+    assert {*lab.versions("kube-apiserver").values(), *lab.versions("kubelet").values()} == {NEW}
+    assert (lab.folder / "hooks").read_text().split() == lab.hosts()
+    assert lab.ssh("cp1", "pgrep -c -f -- '--emulated-versio[n]'; true") == "0"
+    backup = lab.json("backup", "list")["backups"][0]
+    assert backup["location"] in lab.json("rollback", "--yes", code=3)["error"]["remedy"]
+
+
+def test_every_host_runs_the_real_binaries_and_kubectl_sees_ready_nodes(lab):
     for host, wanted in (("cp2", BINARIES["cp"] | BINARIES["node"]), ("w1", BINARIES["node"])):
         running = {path.rpartition("/")[2] for path in lab.ssh(host, "readlink /proc/[0-9]*/exe; true").split()}
         assert running & (BINARIES["cp"] | BINARIES["node"]) == wanted
@@ -188,6 +204,7 @@ class TestABusyWorker:
     def test_every_container_is_in_its_own_cgroups(self, lab, busy_worker):
         assert lab.ssh(busy_worker, interference.STRAYS) == ""
 
+    @pytest.mark.long
     def test_twenty_restarts_of_containerd_restart_no_pod_even_one_that_systemd_has_moved(self, lab, busy_worker):
         move = """
             for own in /sys/fs/cgroup/devices/kubepods.slice/*besteffort*/*/*.scope; do
@@ -296,6 +313,7 @@ def test_etcd_does_not_start_without_its_data(lab):
     lab.ssh("cp3", "mv /var/lib/keelwright/away /var/lib/keelwright/etcd; systemctl start etcd")
 
 
+@pytest.mark.long
 def test_a_flag_that_the_api_server_rejects_is_undone_on_the_first_host(lab):
     good, before = lab.file.read_text(), {host: lab.process_ids(host)["kube-apiserver"] for host in CONTROL_PLANES}
     with lab.editing() as spec:
@@ -319,11 +337,26 @@ def test_a_master_with_blank_disks_becomes_a_new_member(lab):
     assert [host for host in CONTROL_PLANES if after[host] != before[host]] == ["cp3"]
 
 
+def test_a_damaged_member_is_named_and_rebuilt_and_its_alarm_is_cleared(lab):
+    before = lab.members()
+    lab.ssh("cp1", f"{ETCDCTL} put /damaged {VALUE}")
+    overwrite(lab, "cp1", f"{paths.ETCD_DATA}/member/snap/db")
+    # etcd's own check would raise it within minutes.
+    raise_alarm(lab, "cp2", "CORRUPT", before["cp1"])
+    lab.ssh("cp3", f"rm {paths.RECORD}")
+    assert {each["host"] for each in lab.status()["findings"] if each["code"] == "etcd-damaged"} == {"cp1"}
+    lab.apply()
+    after = lab.members()
+    assert [host for host in CONTROL_PLANES if after[host] != before[host]] == ["cp1"]
+    assert lab.ssh("cp1", f"{ETCDCTL} get /damaged --print-value-only") == VALUE
+    assert lab.ssh("cp3", f"cksum <{paths.RECORD}") == lab.ssh("cp2", f"cksum <{paths.RECORD}")
+
+
 def test_a_restore_brings_back_the_backup_under_a_new_store_and_ends_old_watches(lab):
     lab.mark("saved")
     backup = lab.json("backup", "create", "--unencrypted", "--to", "backups")["location"]
     assert lab.json("backup", "verify", backup)["decryptedSecret"]
-    seen, store = lab.mark("unsaved"), lab.store_id()
+    seen, store = lab.mark("unsaved"), lab.etcd_cluster_id()
     (lab.folder / "cut.tar.zst").write_bytes(Path(backup).read_bytes()[:-100])
     running = lab.process_ids("cp1")
     lab.run("backup", "restore", "cut.tar.zst", "--yes", code=3)
@@ -332,7 +365,7 @@ def test_a_restore_brings_back_the_backup_under_a_new_store_and_ends_old_watches
     lab.kill_at("restore-etcd ...", "backup", "restore", backup, "--yes")
     lab.apply()
     assert {"saved", "unsaved"} & lab.marks() == {"saved"}
-    assert (lab.store_id() != store, sorted(lab.members())) == (True, list(CONTROL_PLANES))
+    assert (lab.etcd_cluster_id() != store, sorted(lab.members())) == (True, list(CONTROL_PLANES))
     assert lab.mark("later") > seen
     watch = lab.kubectl("get", "--raw", f"/api/v1/secrets?watch=1&timeoutSeconds=3&resourceVersion={seen}")
     assert json.loads(watch.stdout)["object"]["code"] == 410
@@ -348,6 +381,21 @@ def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_
     assert sorted(lab.members()) == sorted(lab.hosts("etcd"))
     assert lab.mentions_of(address) == []
     assert lab.json("rollback", "--yes", code=3)["error"]["code"] == "past-return"
+
+
+def test_recovery_goes_on_from_the_survivor_and_the_old_majority_is_cleared_when_it_returns(lab):
+    lost = [host for host in lab.hosts("control-plane") if host != "cp4"]
+    cluster_id, seen = lab.etcd_cluster_id(), lab.mark("before-the-loss")
+    for host in lost:
+        lab.run("lab", "kill", host)
+    lab.run("recover", "--yes", *(f"--fenced={host}" for host in lost))
+    assert (lab.mark("recovered") > seen, lab.etcd_cluster_id() != cluster_id) == (True, True)
+
+    for host in lost:
+        lab.run("lab", "start", host)
+    lab.apply(*lab.drop_hosts(*lost))
+    assert (list(lab.members()), lab.marks() >= {"before-the-loss", "recovered"}) == (["cp4"], True)
+    assert [node["metadata"]["name"] for node in lab.get("nodes")["items"]] == ["cp4", "w1"]
 
 
 def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):

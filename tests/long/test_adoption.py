@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from keelwright.providers.lab.lab import Lab as Machines
-from tests.lab.harness import ETCDCTL, Lab, running_lab
+from tests.lab.adopted import Adopted
+from tests.lab.harness import ETCDCTL, running_lab
 from tests.lab.kubeadm_cluster import KubeadmCluster
 from tests.lab.onlookers import deploy_shop
 
@@ -27,35 +27,10 @@ FILES = {
 FLAGS = {"event-ttl": "7h", "audit-policy-file": POLICY, "encryption-provider-config": ENCRYPTION}
 
 
-class Adopted(Lab):
-    """Its file is the one that `adopt` writes, with `provider: ssh`."""
-
-    def environment(self):
-        return super().environment() | {"HOME": str(self.folder)}
-
-    def ssh(self, host, script, code=0):
-        return self.run("lab", "ssh", "--name", self.name, host, "--", script, code=code).stdout.strip()
-
-    def adopt(self, address, code=0):
-        key = Machines(self.name).login_key
-        report = self.json(
-            "adopt", "--host", f"root@{address}", "--identity-file", key, "--trust-new-host-keys", code=code
-        )
-        if self.file.exists():
-            # Outside the lab's provider, the default is the projects' own sites.
-            with self.editing() as spec:
-                spec["artifacts"] = {"source": "packages"}
-        return report
-
-
 @dataclass
 class Scene:
     kubeadm: KubeadmCluster
     lab: Adopted
-
-    def workloads(self):
-        pods = self.lab.get("pods", "--all-namespaces", "-l", "tier!=control-plane,!keelwright.local/verify")["items"]
-        return {pod["metadata"]["name"]: pod["status"]["containerStatuses"][0]["containerID"] for pod in pods}
 
     def servers(self):
         return [self.lab.ssh(host, "pgrep -a kube-apiserver") for host in self.lab.hosts("control-plane")]
@@ -95,7 +70,7 @@ def test_adopt_writes_the_file_and_changes_nothing(scene):
 
 
 def test_a_takeover_that_is_killed_goes_on_and_is_given_back(scene):
-    lab, before = scene.lab, scene.workloads()
+    lab, before = scene.lab, scene.lab.workloads()
     manifests = lab.ssh("cp1", "cat /etc/kubernetes/manifests/*")
     for moment in ("cp2: take-over kubelet", "cp2: take-over kube-apiserver", "take-over etcd"):
         lab.kill_at(moment, "apply", "--yes", after_seconds=1)
@@ -105,14 +80,14 @@ def test_a_takeover_that_is_killed_goes_on_and_is_given_back(scene):
     assert lab.ssh("cp1", "cat /etc/kubernetes/manifests/*") == manifests
     assert lab.ssh("cp1", "ls -d /etc/keelwright /var/lib/keelwright/record 2>/dev/null; true") == ""
     lab.ssh("cp1", "kubeadm certs check-expiration && systemctl cat kubelet | grep -q KUBELET_KUBEADM_ARGS")
-    assert (scene.workloads(), lab.marks()) == (before, {"old"})
+    assert (scene.lab.workloads(), lab.marks()) == (before, {"old"})
 
 
 def test_a_takeover_loses_no_write_and_restarts_no_workload(scene):
-    lab, before = scene.lab, scene.workloads()
+    lab, before = scene.lab, scene.lab.workloads()
     token = lab.kubectl("create", "token", "default").stdout
     lab.witnessed("takeover from kubeadm", "apply", may_fail=True)
-    assert (scene.workloads(), lab.marks(), lab.json("plan")["steps"]) == (before, {"old"}, [])
+    assert (scene.lab.workloads(), lab.marks(), lab.json("plan")["steps"]) == (before, {"old"}, [])
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}
     assert '"authenticated": true' in lab.kubectl("create", "-f", "-", "-o", "json", stdin=json.dumps(review)).stdout
     lab.mark("new")

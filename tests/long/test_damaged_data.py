@@ -5,10 +5,10 @@ import re
 import pytest
 
 from keelwright.model import paths
+from tests.lab.damage import VALUE, overwrite
 from tests.lab.harness import ETCDCTL, eventually, running_lab
 
 CONTROL_PLANES = ("cp1", "cp2", "cp3")
-VALUE = "as-it-was-written"
 
 
 @pytest.fixture(scope="module")
@@ -16,16 +16,6 @@ def lab():
     with running_lab("test-damage") as lab:
         lab.mark("first")
         yield lab
-
-
-def overwrite(lab, host, files):
-    """In place, at every copy of the value."""
-    eventually(lambda: lab.ssh(host, f"grep -la {VALUE} {files}; true"), "the value is on the disk")
-    lab.ssh(
-        host,
-        f"for file in {files}; do for at in $(grep -abo {VALUE} $file | cut -d : -f 1); do "
-        "printf AS | dd of=$file bs=1 seek=$at conv=notrunc status=none; done; done",
-    )
 
 
 def found(lab, code):

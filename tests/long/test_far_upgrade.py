@@ -30,7 +30,7 @@ def test_one_apply_crosses_three_minors_of_kubernetes_and_one_of_etcd():
         lab.up()
         lab.mark("old")
         deploy_shop(lab)
-        before, store = objects(lab), lab.store_id()
+        before, store = objects(lab), lab.etcd_cluster_id()
         with lab.editing() as spec:
             spec["kubernetes"]["version"], spec["etcd"]["version"] = "1.34.3", "3.5.16"
 
@@ -42,4 +42,4 @@ def test_one_apply_crosses_three_minors_of_kubernetes_and_one_of_etcd():
             "1.34.3",
             "3.5.16",
         }
-        assert (objects(lab), lab.store_id()) == (before, store)
+        assert (objects(lab), lab.etcd_cluster_id()) == (before, store)

@@ -8,7 +8,7 @@ from tests.lab.installing import CHECKOUT, install
 
 @pytest.mark.parametrize(
     ("control_planes", "etcd_hosts", "workers", "version"),
-    [(5, 0, 0, "1.33.4"), (2, 3, 1, "1.32.3"), (1, 0, 0, "1.34.3")],
+    [(5, 0, 0, "1.33.4"), (2, 3, 1, "1.32.3"), (1, 0, 0, "1.31.4")],
 )
 def test_a_cluster_comes_up(control_planes, etcd_hosts, workers, version):
     shape = ("--control-planes", control_planes, "--etcd", etcd_hosts, "--workers", workers, "--kubernetes", version)

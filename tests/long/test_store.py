@@ -28,17 +28,17 @@ def lease_of(lab, host, key):
 
 
 def test_members_walk_to_dedicated_hosts_and_back_as_the_same_store(lab):
-    store = lab.store_id()
+    store = lab.etcd_cluster_id()
     lab.ssh("cp1", f"{ETCDCTL} put /leased 1 --lease=$({ETCDCTL} lease grant 3000 | cut -d ' ' -f 2)")
     lease = lease_of(lab, "cp1", "/leased")
     for title, hosts in (("live move out", DEDICATED), ("live move back", CONTROL_PLANES)):
         lab.witnessed(title, "apply", *lab.move_etcd_to(*hosts))
-        assert (lab.store_id(), tuple(lab.members())) == (store, hosts)
+        assert (lab.etcd_cluster_id(), tuple(lab.members())) == (store, hosts)
         assert lease_of(lab, hosts[0], "/leased") == lease
 
 
 def test_a_fence_outlasts_a_reboot_and_a_failed_migration_returns_to_the_source(lab):
-    store, written = lab.store_id(), lab.file.read_text()
+    store, written = lab.etcd_cluster_id(), lab.file.read_text()
     lab.move_etcd_to("etcd1")
     lab.run("lab", "kill", "cp3")
     assert "cp3" in lab.json("etcd", "migrate", "--yes", code=3)["error"]["message"]
@@ -57,24 +57,24 @@ def test_a_fence_outlasts_a_reboot_and_a_failed_migration_returns_to_the_source(
         output = run.communicate()[1]
     lab.file.write_text(written)
     assert (run.returncode, "The change was undone" in output) == (1, True), output
-    assert (lab.store_id(), "first" in lab.marks()) == (store, True)
+    assert (lab.etcd_cluster_id(), "first" in lab.marks()) == (store, True)
     assert lab.json("plan")["steps"] == []
 
 
 def test_a_migration_that_is_killed_ends_on_the_new_store_and_its_rollback_keeps_new_writes(lab):
     draw, written = random.Random(4), lab.file.read_text()
-    stores, revisions = [lab.store_id()], [lab.mark("before")]
+    stores, revisions = [lab.etcd_cluster_id()], [lab.mark("before")]
     lab.move_etcd_to(*DEDICATED)
     for moments in MOMENTS:
         lab.kill_at(draw.choice(moments), "etcd", "migrate", "--yes")
     lab.run("etcd", "migrate", "--yes")
-    stores, revisions = [*stores, lab.store_id()], [*revisions, lab.mark("between")]
+    stores, revisions = [*stores, lab.etcd_cluster_id()], [*revisions, lab.mark("between")]
     assert tuple(lab.members()) == DEDICATED
     assert lab.ssh("cp1", "pgrep -x etcd; ls -d /var/lib/keelwright/set-aside/*/etcd/member | wc -l").isdigit()
 
     lab.run("rollback", "--yes", *(word for name in DEDICATED for word in ("--allow-remove", name)))
     lab.file.write_text(written)
-    stores, revisions = [*stores, lab.store_id()], [*revisions, lab.mark("after")]
+    stores, revisions = [*stores, lab.etcd_cluster_id()], [*revisions, lab.mark("after")]
     assert (tuple(lab.members()), len(set(stores)), revisions) == (CONTROL_PLANES, 3, sorted(revisions))
     assert lab.marks() >= {"first", "before", "between"}
 
@@ -139,14 +139,14 @@ def test_defrag_clears_nospace_unless_the_data_is_live(lab):
 
 
 def test_recovery_goes_on_from_the_survivor_and_quarantines_the_members_that_come_back(lab):
-    store, seen = lab.store_id(), lab.mark("before-the-loss")
+    store, seen = lab.etcd_cluster_id(), lab.mark("before-the-loss")
     assert lab.json("recover", "--yes", code=3)["error"]["code"] == "quorum"
     for host in ("cp1", "cp3"):
         lab.run("lab", "kill", host)
     assert "--fenced cp1 --fenced cp3" in lab.json("recover", "--yes", code=3)["error"]["remedy"]
     lab.kill_at("quarantine ...", "recover", "--yes", "--fenced", "cp1", "--fenced", "cp3")
     lab.run("recover", "--yes", "--fenced", "cp1", "--fenced", "cp3")
-    assert (lab.mark("recovered") > seen, lab.store_id() != store) == (True, True)
+    assert (lab.mark("recovered") > seen, lab.etcd_cluster_id() != store) == (True, True)
 
     for host in ("cp1", "cp3"):
         lab.run("lab", "start", host)
