@@ -18,8 +18,7 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.state.addons import Entry, Package
 from keelwright.model.state.backups import LAST_BACKUP
 from keelwright.model.state.record import Stage, seal
-from keelwright.plan import Request
-from keelwright.plan.desired_state import desired_record
+from keelwright.plan.operations.apply import ApplyRequest, desired_record
 from keelwright.plan.recording import at_stage, identity_of
 from keelwright.render.addons.storage import entry_object, package_objects
 from scripts.surface import surface
@@ -31,7 +30,7 @@ from tests.unit import bundle_samples, samples
 def write_file_and_record(folder: Path) -> None:
     # The starter file, with every option in use.
     (folder / "cluster.yaml").write_text(re.sub(r"(?m)^( *)# (?![A-Z])", r"\1", config.starter_file()))
-    request = Request(config.load(folder / "cluster.yaml"), "frozen", "ann@example", keys=samples.keys())
+    request = ApplyRequest(config.load(folder / "cluster.yaml"), "frozen", "ann@example", keys=samples.keys())
     record = at_stage(desired_record(request, None), Stage.SETTLED)
     (folder / "record").write_text(records.encode(seal(record, None, 1)))
     (folder / "identity.json").write_text(identity_of(record, "cp1").model_dump_json())

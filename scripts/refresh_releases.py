@@ -1,4 +1,4 @@
-"""Refreshes model/catalog/releases.json from public git repositories. docs/versions.md says how to use it."""
+"""Refreshes model/catalog/releases.json from public git repositories. docs/reference/versions.md says how to use it."""
 
 import argparse
 import json

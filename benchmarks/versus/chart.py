@@ -21,7 +21,7 @@ def chart(results):
     parts = [*_panel(0, 380, "Time", times, " s"), *_panel(480, 230, "Failed requests", failures, "")]
     for x, name, colour in zip((0, 110), _NAMES, _COLOURS, strict=True):
         parts += [_bar(x, 5, _BAR, colour), _text(x + 18, 15, name, colour, bold=True)]
-    parts.append(_text(240, 15, "Medians on three masters and a worker. Shorter is better."))
+    parts.append(_text(240, 15, "Medians on three control-plane nodes and a worker. Shorter is better."))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}" '
         'role="img" font-family="system-ui, Segoe UI, Helvetica, Arial, sans-serif" font-size="13">\n'

@@ -17,6 +17,7 @@ from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from keelwright.model.reports.events import ignore
 from keelwright.model.services import KUBERNETES_BINARIES
 from keelwright.model.steps import Plan, Upload
+from keelwright.plan.operations.apply import ApplyRequest
 from tests.lab.kubeadm_cluster import ssh_command
 
 REPEATS = 5
@@ -84,10 +85,10 @@ async def stage(file):
     """Carries out the deliveries in the plan of a creation, and none of its other steps."""
     runner = Runner(config.load(file), file.parent, ignore, trust_new_host_keys=False)
 
-    def uploads(snapshot):
-        return Plan((tuple(step for step in planned(runner.request(), snapshot).steps if isinstance(step, Upload)),))
+    def uploads(request, snapshot):
+        return Plan((tuple(step for step in planned(request, snapshot).steps if isinstance(step, Upload)),))
 
-    await runner.converge("bench", uploads, None)
+    await runner.run(runner.request(ApplyRequest), None, planner=uploads)
 
 
 def _apply(turn, lab, operation, *options):

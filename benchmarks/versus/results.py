@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from keelwright.errors import InputError
-from keelwright.providers.lab.files import write_whole
+from keelwright.files import write_atomically
 
 KEELWRIGHT, KUBEADM = SIDES = ("keelwright", "kubeadm")
 # In the order of a round. The power loss is last, so that no time goes into recovering from it.
@@ -83,4 +83,4 @@ class Results:
 
     def _write(self):
         stored = _Stored(format=1, measurements=self.measurements, superseded=self.superseded)
-        write_whole(self.file, stored.model_dump_json(indent=2) + "\n")
+        write_atomically(self.file, stored.model_dump_json(indent=2).encode() + b"\n", 0o644)

@@ -16,9 +16,10 @@ from keelwright.model.state.record import seal
 from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.observe.addons import addon_findings, observe_addons
 from keelwright.observe.diffs.addons import addon_changes
-from keelwright.plan import Request
 from keelwright.plan.context import PlanContext
-from keelwright.plan.phases.addons import AddonWork, with_digests
+from keelwright.plan.operations.apply import ApplyRequest
+from keelwright.plan.operations.rollback import RollbackRequest
+from keelwright.plan.phases.addons import AddonWork
 from keelwright.plan.recording import resolved
 from tests.contract.bare_processes import HOST
 from tests.unit import samples
@@ -78,13 +79,15 @@ class Rig:
 
     async def _planned(self, context, groups, command):
         spec = spec_with(self.folder, *([{"namespace": self.namespace, **item} for item in each] for each in groups))
-        request = with_digests(Request(spec, "run", addon_contents=read_addons(spec)), None)
+        request = ApplyRequest(spec, "run", addon_contents=read_addons(spec)).resolved(Snapshot(samples.NOW, {}))
         recorded = self._record.spec.model_copy(update={"addons": resolved(request.spec, {}).addons})
         self._record = self._record.model_copy(update={"spec": recorded})
         kube = KubeState(addons=await observe_addons(await context.fleet.kube("cp1")))
         snapshot = Snapshot(samples.NOW, {"cp1": HostState(artifacts={self._helm})}, record=context.sealed, kube=kube)
-        request = request if command == "apply" else Request(spec, "run", command=command)
-        return snapshot, AddonWork(request, PlanContext(self._record, snapshot))
+        request, contents = (
+            (request, request.addon_contents) if command == "apply" else (RollbackRequest(spec, "run"), {})
+        )
+        return snapshot, AddonWork(request, PlanContext(self._record, snapshot), contents)
 
     @asynccontextmanager
     async def _run(self):

@@ -83,7 +83,7 @@ class BareMaster:
 
     def passes(self, probe):
         """Without credentials, as on a host."""
-        trust = ssl.create_default_context(cafile=self.moved(probe.authority)) if probe.authority else False
+        trust = ssl.create_default_context(cafile=self.moved(probe.ca)) if probe.ca else False
         with suppress(httpx2.TransportError):
             return httpx2.get(self.moved(probe.url), verify=trust, trust_env=False).is_success
         return False

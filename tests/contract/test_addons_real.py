@@ -228,7 +228,7 @@ def test_an_entry_that_cannot_be_read_holds_up_nothing_else(api, rig):
     api.put(path, json=api.get(path).json() | {"data": {"entry": "{"}}).raise_for_status()
     assert rig.apply(one, two) == ["apply-addon two"]
     (finding,) = rig.findings()
-    assert finding.startswith("the add-on one: what the cluster notes of it is damaged")
+    assert finding.startswith("the add-on one: its stored state is damaged")
 
 
 def test_a_chart_that_does_not_render_touches_nothing(api, rig):

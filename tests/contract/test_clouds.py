@@ -105,7 +105,7 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
 
 
 def require_documented(stage):
-    page = (Path(__file__).parents[2] / "docs/clouds.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/clouds.md").read_text()
     if stage.spec.provider.type == "aws":
         assert not [call for call in set(stage.weather.calls) if f"`{call}`" not in page]
         return

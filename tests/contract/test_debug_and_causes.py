@@ -29,7 +29,9 @@ from keelwright.model.state.snapshot import MemberStatus
 from keelwright.model.steps import Plan
 from keelwright.observe import addons, observe
 from keelwright.observe.status.report import status_of
+from keelwright.plan.quorum import Members
 from keelwright.render.addons import storage
+from keelwright.render.context import RenderContext
 from tests.contract.bare_processes import HOST
 from tests.contract.sshd import free_port
 from tests.contract.test_observe_host import booted  # noqa: F401
@@ -152,6 +154,8 @@ def test_status_says_why_etcd_and_the_api_did_not_answer(booted):  # noqa: F811
     assert "(cp1: etcd did not answer (ConnectError" in found["etcd-quorum"]
     assert "(cp1: the API server did not answer (ConnectError" in found["api"]
     assert "cp1: etcd did not answer (ConnectError" in members
+    refusal = Members(RenderContext(sealed.record), snapshot, snapshot.hosts).problems(["cp1"])
+    assert refusal.startswith("cp1: etcd did not answer (ConnectError")
 
     others = dict.fromkeys(("cp2", "cp3"), MemberStatus("c", "m", "m"))
     found, _ = findings(replace(snapshot, etcd=replace(snapshot.etcd, statuses=others), kube=KubeState()))

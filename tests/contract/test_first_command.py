@@ -11,7 +11,8 @@ from keelwright.errors import RefusedError
 from keelwright.model.state.record import seal
 from keelwright.model.state.snapshot import HostState, Snapshot, Unobserved
 from keelwright.observe.status.report import status_of
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from tests.contract.sshd import new_key
 from tests.contract.sudoer import WITH_PASSWORD, running_sudoer
 from tests.unit.samples import NOW, record
@@ -72,7 +73,7 @@ def test_masters_that_turn_us_away_are_not_taken_for_a_lost_quorum():
     def advice(unobserved):
         snapshot = Snapshot(NOW, {"cp1": HostState(record=sealed)}, dict.fromkeys(("cp2", "cp3"), unobserved), sealed)
         with pytest.raises(RefusedError) as refusal:
-            plan(Request(spec, "two"), snapshot)
+            plan(ApplyRequest(spec, "two"), snapshot)
         return " ".join(finding.next for finding in status_of(spec, snapshot, refusal.value).findings)
 
     down = Unobserved("no answer")

@@ -6,14 +6,13 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwright.artifacts.files import replacing
-
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.artifacts.formats.archive import pack, zstd
 from keelwright.artifacts.formats.oci import Image, write_archive
 from keelwright.artifacts.formats.tar import TarWriter
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.conda import CondaForge
+from keelwright.files import open_atomically
 from keelwright.model.catalog.artifacts import PAUSE_IMAGE, RUNTIME, Artifact, extra_image, image_of, images_in, revised
 from keelwright.model.catalog.version_rules import dependencies
 from keelwright.providers.lab.image import ensure_image
@@ -82,7 +81,11 @@ class Release:
                 await self._cache.unpack(Artifact("kubectl", self.version), self._folder)
             if not self._kubeadm.exists():
                 binaries = await CondaForge("amd64", scratch).install(["kubernetes-node"], self.version)
-                with replacing(self._kubeadm) as out, zstd.ZstdFile(out, "w") as packed, TarWriter(packed) as tar:
+                with (
+                    open_atomically(self._kubeadm, 0o644) as out,
+                    zstd.ZstdFile(out, "w") as packed,
+                    TarWriter(packed) as tar,
+                ):
                     tar.add_file("kubeadm", binaries / "kubeadm", 0o755)
             if not self._proxy.exists():
                 await self._cache.unpack(Artifact("kube-proxy", self.version), scratch)

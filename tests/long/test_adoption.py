@@ -56,7 +56,7 @@ def test_adopt_stops_where_masters_differ(scene):
     differing = lab.adopt(address, code=3)["error"]["message"]
     lab.ssh("cp2", f"cat /root/policy >{POLICY}")
     assert f"The kube-apiserver of cp1 and that of cp2 differ in files {POLICY}" in differing
-    assert "Name a master" in lab.adopt(scene.kubeadm.addresses["w1"], code=2)["error"]["remedy"]
+    assert "Name a control-plane node" in lab.adopt(scene.kubeadm.addresses["w1"], code=2)["error"]["remedy"]
     assert not lab.file.exists()
 
 

@@ -30,7 +30,7 @@ def apply_while_it_comes_up(lab, server):
         try:
             for line in process.stderr:
                 output.append(line)
-                if "Waiting for the bundle" in line:
+                if "Cannot read the bundle" in line:
                     server.open()
             assert process.wait() == 0, "".join(output[-60:])
         finally:

@@ -3,12 +3,12 @@
 import pytest
 
 from keelwright.model.steps import WriteRecord
-from tests.simulation.catalogue import BY_NAME, course
+from tests.simulation.catalogue import BY_NAME, undisturbed
 
 
 @pytest.mark.parametrize("name", ["migrate to dedicated hosts", "migrate to an external etcd"])
 def test_whichever_step_fails_the_cluster_is_on_the_source_or_goes_forward(name):
-    operation, steps = BY_NAME[name], course(name)[1].steps
+    operation, steps = BY_NAME[name], undisturbed(name)[1].steps
     cut_over = next(index for index, step in enumerate(steps) if step.key == WriteRecord.key_of(None, "cut-over"))
     source = operation.begin().store.token
     for key in dict.fromkeys(step.key for step in steps):

@@ -85,7 +85,7 @@ def test_old_clients_work_until_the_rotation_to_another_intermediate_is_finished
         spec["pki"] = {"ca": intermediate("Corporate 2", "ec")}
     assert lab.apply(code=3)["error"]["code"] == "needs-rotation"
 
-    assert "Older than the new trust: default/elder." in lab.witnessed("authorities", "rotate", "ca", code=4)
+    assert "new keys were trusted: default/elder." in lab.witnessed("authorities", "rotate", "ca", code=4)
     assert served(lab).issuer.rfc4514_string() == "CN=Corporate 2"
     assert served(lab, "cp1", 2379).issuer != etcd_issuer
     lab.kubectl("get", "nodes", kubeconfig=old)

@@ -4,7 +4,7 @@ import pytest
 
 from keelwright.plan import context, desired_files
 from tests.simulation.catalogue import OPERATIONS
-from tests.simulation.stories import power_cuts, told_as
+from tests.simulation.scenarios import labelled, power_cuts
 
 SEED = 0
 # The longest upgrades have more than a thousand power cuts, each of which takes seconds.
@@ -15,12 +15,12 @@ pytestmark = [pytest.mark.parametrize("operation", OPERATIONS, ids=str), pytest.
 
 @pytest.fixture(autouse=True)
 def rendering_once(monkeypatch):
-    """It is a pure function and most of a plan's time, and thousands of stories ask it the same."""
+    """It is a pure function and most of a plan's time, and thousands of scenarios ask it the same."""
     rendered, keys = {}, {}
     bookkeeping = {"generation": True, "ancestors": True, "lock_token": True, "journal": {"history"}}
 
     def desired_services(render_context, host, facts):
-        if keys.get("blueprint") is not render_context:
+        if keys.get("render_context") is not render_context:
             keys.update(
                 render_context=render_context, record=render_context.record.model_dump_json(exclude=bookkeeping)
             )
@@ -34,12 +34,12 @@ def rendering_once(monkeypatch):
 
 def test_an_operation_killed_at_any_moment_is_finished_by_the_next_run(operation):
     for index, moment in enumerate(operation.moments(SEED)):
-        with told_as(f"killed at moment {index}"):
+        with labelled(f"killed at moment {index}"):
             operation.resume(moment, index)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_an_operation_converges_whichever_host_loses_power_at_any_moment(operation, part):
     for index, host in power_cuts(operation.moments(SEED))[part::PARTS]:
-        with told_as(f"{host} lost its power at moment {index}"):
+        with labelled(f"{host} lost its power at moment {index}"):
             operation.lose_power(SEED, index, host)

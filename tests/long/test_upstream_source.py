@@ -58,4 +58,4 @@ def test_a_cluster_is_founded_from_a_mirror(tmp_path):
             assert not lab.json("plan")["steps"]
             with lab.editing() as spec:
                 spec["artifacts"]["source"] = "packages"
-            assert "founded with upstream" in lab.run("apply", "--yes", code=3).stderr
+            assert "created with upstream" in lab.run("apply", "--yes", code=3).stderr

@@ -16,7 +16,6 @@ from keelwright.model import yaml_loader
 from keelwright.model.state.addons import HELM, Entry, Package
 from keelwright.model.steps.addons import ApplyAddon
 from keelwright.observe.addons import observe_addons
-from keelwright.plan import Request
 from keelwright.plan.phases.addons import with_digests
 from keelwright.plan.recording import resolved
 from keelwright.render.addons import storage
@@ -31,7 +30,7 @@ PLAIN = {"name": "b", "manifests": ["m"]}
 
 def recorded(folder, *items):
     spec = spec_with(folder, list(items))
-    return resolved(with_digests(Request(spec, "run", addon_contents=read_addons(spec)), None).spec, {})
+    return resolved(spec.model_copy(update={"addons": with_digests(spec.addons, read_addons(spec))}), {})
 
 
 def manifests(folder, text):

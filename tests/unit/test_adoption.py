@@ -13,7 +13,8 @@ from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps.takeover import TakeOver
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.render.objects.node import CONTROL_PLANE
 from tests.unit import samples
 
@@ -144,7 +145,7 @@ def snapshot_of(found):
 
 
 def test_the_plan_takes_one_component_of_one_host_at_a_time_and_keeps_the_keys(tmp_path):
-    steps = plan(Request(loaded(described(hosts()), tmp_path), "run"), snapshot_of(hosts())).steps
+    steps = plan(ApplyRequest(loaded(described(hosts()), tmp_path), "run"), snapshot_of(hosts())).steps
     turns = [step for step in steps if isinstance(step, TakeOver)]
     wanted = [("kubelet", name) for name in ADDRESSES] + [(each, name) for each in POD_NAMES for name in CONTROL_PLANES]
     assert [(step.component, step.host) for step in turns] == wanted
@@ -154,7 +155,7 @@ def test_the_plan_takes_one_component_of_one_host_at_a_time_and_keeps_the_keys(t
 
 
 def test_a_cluster_that_has_changed_since_or_is_not_there_is_refused(tmp_path):
-    request = Request(loaded(described(hosts()), tmp_path), "run")
+    request = ApplyRequest(loaded(described(hosts()), tmp_path), "run")
     with pytest.raises(RefusedError, match="not as `adopt` read them"):
         plan(request, snapshot_of(hosts(api=("v=2",))))
     with pytest.raises(RefusedError, match="no host in the file belongs"):

@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from tests.simulation.stories import succeed
 
 from keelwright.artifacts import cache_for
 from keelwright.artifacts.sources.digests import published_digest
@@ -18,6 +17,7 @@ from keelwright.model.catalog.versions import KUBERNETES_SERIES
 from keelwright.plan.recording import resolved, todays_defaults
 from keelwright.render import context
 from tests.simulation.cluster_files import cluster
+from tests.simulation.scenarios import succeed
 from tests.simulation.world import World
 from tests.unit import samples
 
@@ -47,7 +47,7 @@ def test_a_file_that_leaves_the_source_out_means_that_of_the_founding(sections, 
         spec = resolved(later, defaults)
         assert (spec.artifacts.source, spec.etcd.version) == (source, etcd)
     other = {"upstream": "packages", "packages": "upstream"}[source]
-    with pytest.raises(RefusedError, match=f"founded with {source}"):
+    with pytest.raises(RefusedError, match=f"created with {source}"):
         resolved(cluster("cp1", artifacts={"source": other}), defaults)
 
 

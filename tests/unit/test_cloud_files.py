@@ -13,7 +13,9 @@ from keelwright.providers.cloud.creation import spread
 from keelwright.providers.cloud.first_boot import host_key_in, report_in
 from tests.clouds.backing import host_key_of
 
-EXAMPLE = re.search("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/clouds.md").read_text(), re.DOTALL)[1]
+EXAMPLE = re.search("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/how-to/clouds.md").read_text(), re.DOTALL)[
+    1
+]
 AWS = {"type": "aws", "region": "eu-central-1", "network": "vpc-0a", "image": "ami-0a", "project": None, "zones": None}
 
 

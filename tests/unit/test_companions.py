@@ -2,7 +2,7 @@
 
 from keelwright.model.catalog import versions
 from tests.simulation.cluster_files import cluster
-from tests.simulation.stories import succeed
+from tests.simulation.scenarios import succeed
 from tests.simulation.world import World
 
 HOSTS = "cp1 cp2 cp3 w1"

@@ -1,4 +1,4 @@
-"""The promises of docs/compatibility.md, against what `scripts.freeze` kept of each release."""
+"""The promises of docs/reference/compatibility.md, against what `scripts.freeze` kept of each release."""
 
 import asyncio
 import hashlib
@@ -16,8 +16,7 @@ from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.catalog.version_rules import default_etcd
 from keelwright.model.state.backups import parse_last_backup
 from keelwright.model.state.record import Identity
-from keelwright.plan import Request
-from keelwright.plan.desired_state import desired_record
+from keelwright.plan.operations.apply import ApplyRequest, desired_record
 from keelwright.render.addons.storage import entry_in, package_in
 from scripts.surface import breaks, surface
 from tests.unit.bundle_samples import program_text
@@ -49,7 +48,7 @@ def test_a_rename_and_a_new_demand_are_breaks_and_an_addition_is_none():
 def test_the_record_opens_whole_and_its_cluster_file_is_no_change_to_it(release):
     sealed = records.decode((release / "record").read_text(), "cp1")
     assert leaves(json.loads(sealed.body)) <= leaves(sealed.record.model_dump(mode="json"))
-    assert desired_record(Request(config.load(release / "cluster.yaml"), "later"), sealed.record) == sealed.record
+    assert desired_record(ApplyRequest(config.load(release / "cluster.yaml"), "later"), sealed.record) == sealed.record
     identity = Identity.model_validate_json((release / "identity.json").read_text())
     assert (identity.cluster_uid, identity.host_uid) == (sealed.record.cluster_uid, sealed.record.hosts["cp1"].uid)
 
@@ -59,9 +58,9 @@ def test_the_records_cluster_gets_the_default_etcd_after_its_next_kubernetes(rel
     older = record.spec.model_copy(update={"etcd": record.spec.etcd.model_copy(update={"version": "3.4.23"})})
     record = record.model_copy(update={"spec": older})
     file = file.model_copy(update={"etcd": file.etcd.model_copy(update={"version": None})})
-    assert desired_record(Request(file, "later"), record) == record
+    assert desired_record(ApplyRequest(file, "later"), record) == record
     file = file.model_copy(update={"kubernetes": file.kubernetes.model_copy(update={"version": "1.34.99"})})
-    first, *_, last = desired_record(Request(file, "later"), record).journal.upgrade.hops
+    first, *_, last = desired_record(ApplyRequest(file, "later"), record).journal.upgrade.hops
     assert (first.new, last.new) == ("1.34.99", default_etcd("1.34.99", older.artifacts.source))
 
 

@@ -142,7 +142,7 @@ def test_a_pod_is_evicted_with_the_consent_of_the_operator_or_of_its_author(evic
 def test_no_option_drains_a_node_whose_pods_could_not_be_made_again():
     api = Api(pod("web", "w2"))
     api.rejection = "every container needs limits"
-    with pytest.raises(RefusedError, match="shop/web could not be made again: every container needs limits"):
+    with pytest.raises(RefusedError, match="shop/web could not be recreated: every container needs limits"):
         Run(api, Consent(force_drain=True, delete_emptydir_data=True))()
     assert api.writes == 0
     api.rejection = "exceeded quota: pods"

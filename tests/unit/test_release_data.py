@@ -15,10 +15,11 @@ from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Ve
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.observe.status.end_of_life import end_of_life_findings
-from keelwright.plan import Request, plan
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from tests.simulation.cluster_files import cluster
-from tests.simulation.stories import succeed, supply
-from tests.simulation.survey import gather_facts
+from tests.simulation.observer import gather_facts
+from tests.simulation.scenarios import succeed, supply
 from tests.simulation.world import World
 from tests.unit import samples
 
@@ -73,7 +74,7 @@ def test_minors_newer_than_the_tables_run_with_a_warning(is_upgrade):
         succeed(world, file_at(f"{series_name(NEWEST)}.0"))
     newer = file_at(NEXT, etcd={"version": NEXT_ETCD, "allowNewerMinor": True})
     supply(world, newer)
-    warnings = plan(Request(newer, "run", keys=samples.keys()), gather_facts(world, newer)).warnings
+    warnings = plan(ApplyRequest(newer, "run", keys=samples.keys()), gather_facts(world, newer)).warnings
     titles = [step.title for step in succeed(world, newer).steps]
     assert {f"w1: upload kubelet {NEXT}", f"cp1: upload etcd {NEXT_ETCD}"} <= set(titles)
     for release in (f"Kubernetes {NEXT}", f"etcd {NEXT_ETCD}"):

@@ -12,7 +12,6 @@ from keelwright.fleet import Fleet
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.observe.kubeadm import read_inheritance as read_inheritance
 from keelwright.plan.checks.refusals import described, require_all_were_asked, require_one_cluster
 
 

@@ -82,17 +82,8 @@ class File:
         return f"{self.mode:o}:{hashlib.sha256(self.content.encode()).hexdigest()}"
 
 
-# Prints, for the paths on its input that exist, what `parse_fingerprints` reads.
-FINGERPRINT_FUNCTION = r"""
-fingerprints() {
-  set -- $(sort -u)
-  [ $# = 0 ] || find "$@" -maxdepth 0 \
-    -type l -printf 'link %p %l\n' -o -type f -printf 'mode %p %m\n' -exec sha256sum {} + 2>/dev/null || true
-}
-"""
-
-
 def parse_fingerprints(lines: Iterable[str]) -> dict[str, str]:
+    """Reads the output of hostscripts/files/fingerprints.sh."""
     found, modes, digests = {}, {}, {}
     for line in lines:
         match line.split(None, 2):

@@ -16,7 +16,7 @@ from keelwright.model import paths
 from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.catalog.os_packages import EXTRA_MODULES, TRIED
 from keelwright.model.reports.terminal import last_line
-from keelwright.model.services import COMPONENTS, FINGERPRINT_FUNCTION, KUBERNETES_BINARIES, parse_fingerprints
+from keelwright.model.services import COMPONENTS, KUBERNETES_BINARIES, parse_fingerprints
 from keelwright.model.shell import Shell
 from keelwright.model.state import kubeadm
 from keelwright.model.state.backups import LAST_BACKUP, parse_last_backup
@@ -27,6 +27,7 @@ from keelwright.render import lifecycle, pod
 from keelwright.render.components import node, resolver
 from keelwright.render.components.containerd import CTR, PINNED
 from keelwright.render.handover import RECYCLED
+from keelwright.render.systemd import FINGERPRINT_FUNCTION
 
 _CAP_SYS_RESOURCE = 24
 

@@ -4,12 +4,13 @@ import asyncio
 from collections import defaultdict
 
 from keelwright.fleet import Fleet
-from keelwright.model.services import FINGERPRINT_FUNCTION, File, parse_fingerprints
+from keelwright.model.services import File, parse_fingerprints
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Plan, Restart, WriteFiles
+from keelwright.model.steps import Plan
 from keelwright.plan.checks.losses import Loss
 from keelwright.render.originals import extra_paths
+from keelwright.render.systemd import FINGERPRINT_FUNCTION
 
 
 async def replaced_files(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> dict[str, list[str]]:
@@ -17,9 +18,8 @@ async def replaced_files(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, pl
     new = set(extra_paths(spec)) - set(extra_paths(snapshot.record.record.spec) if snapshot.record else ())
     written: dict[str, dict[str, File]] = defaultdict(dict)
     for step in plan.steps if new else ():
-        if isinstance(step, WriteFiles | Restart) and (state := snapshot.hosts.get(step.host)):
-            rewrites = step.rewrites if isinstance(step, WriteFiles) else (step.rewrite,)
-            for file in (file for rewrite in rewrites for file in rewrite.write):
+        if step.host and (state := snapshot.hosts.get(step.host)):
+            for file in (file for rewrite in step.file_rewrites for file in rewrite.write):
                 if file.path in new and file.path not in state.files:
                     written[step.host][file.path] = file
 

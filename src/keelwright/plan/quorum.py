@@ -104,6 +104,8 @@ class Members:
                 return described(self._snapshot, [host_of(member)])
             if cause := self._snapshot.etcd.damaged.get(member):
                 return f"{member}: {cause}"
+            if error := self._snapshot.etcd.errors.get(member):
+                return error.rstrip(".")
             return f"{member}: {'its member is down' if self.has_data(member) else 'it has no data'}"
 
         return "; ".join(dict.fromkeys(map(problem, sorted(names)))) + "." if names else "No host has etcd's data."

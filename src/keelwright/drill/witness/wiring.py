@@ -14,7 +14,7 @@ from keelwright.drill.witness.pod_traffic import ClientNode
 from keelwright.drill.witness.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.witness.run import Action, witness
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS
-from keelwright.engine.facts import gather_facts, read_inheritance, require_record
+from keelwright.engine.facts import gather_facts, require_record
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
@@ -22,8 +22,9 @@ from keelwright.model.dual_stack import with_port
 from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.record import Record, Trust
-from keelwright.plan import Request
-from keelwright.plan.desired_state import founded
+from keelwright.observe.kubeadm import read_inheritance
+from keelwright.plan.recording import bootstrap_record
+from keelwright.plan.request import Request
 from keelwright.providers import load_provider
 from keelwright.render.credentials import portable_kubeconfig
 
@@ -127,7 +128,7 @@ async def _find_record(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, bool]:
     snapshot = await gather_facts(fleet, spec)
     if inheritance := await read_inheritance(fleet, spec, snapshot):
         # The cluster is still kubeadm's, and its keys are those that the record will have.
-        return founded(Request(spec, "witness", keys=inheritance.keys)), False
+        return bootstrap_record(Request(spec, "witness"), inheritance.keys), False
     return require_record(fleet, spec, snapshot, "Give the witness a file that names one of its hosts."), True
 
 

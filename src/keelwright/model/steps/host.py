@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Self
 
 from keelwright.model.catalog.artifacts import Artifact
@@ -59,8 +60,12 @@ class WriteRecord(Step, action="write-record"):
     def subject(self) -> str:
         return self.label or self.record.stage
 
+    @cached_property
+    def _host_names(self) -> frozenset[str]:
+        return frozenset(host.name for host in self.record.spec.hosts)
+
     def removes_host(self, name: str) -> bool:
-        return all(host.name != name for host in self.record.spec.hosts)
+        return name not in self._host_names
 
     def held_by(self, holders: Iterable[str]) -> Self:
         return replace(self, holders=tuple(holders))

@@ -13,7 +13,7 @@ from keelwright.model.reports.results import FileChange
 from keelwright.model.secret_patterns import without_patterns
 from keelwright.model.services import File
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import Plan, Restart, Rewrite, Step, WriteFiles
+from keelwright.model.steps import Plan
 from keelwright.model.steps.addons import AddonStep
 from keelwright.observe.diffs.addons import addon_changes
 
@@ -23,7 +23,7 @@ async def file_changes(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> dict[str
     wanted: dict[str, set[str]] = defaultdict(set)
     for step in plan.steps:
         if state := snapshot.hosts.get(step.host or ""):
-            for rewrite in _rewrites(step):
+            for rewrite in step.file_rewrites:
                 shown = (file.path for file in rewrite.write if _is_shown(file) and file.path in state.files)
                 wanted[step.host or ""].update(shown)
     hosts = [host for host, paths in wanted.items() if paths]
@@ -34,19 +34,13 @@ async def file_changes(fleet: Fleet, snapshot: Snapshot, plan: Plan) -> dict[str
         state = snapshot.hosts.get(step.host or "")
         present = state.files if state else {}
         found: dict[str, FileChange] = {}
-        for rewrite in _rewrites(step):
+        for rewrite in step.file_rewrites:
             found |= {file.path: _change(file, present, texts.get(step.host or "", {})) for file in rewrite.write}
             found |= {path: FileChange(path, "delete") for path in rewrite.delete}
         changes[step.key] = tuple(found.values())
         if isinstance(step, AddonStep):
             changes[step.key] = await addon_changes(fleet, snapshot, step)
     return changes
-
-
-def _rewrites(step: Step) -> tuple[Rewrite, ...]:
-    if isinstance(step, WriteFiles):
-        return step.rewrites
-    return (step.rewrite,) if isinstance(step, Restart) else ()
 
 
 def _is_shown(file: File) -> bool:

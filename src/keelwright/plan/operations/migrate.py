@@ -4,7 +4,7 @@ from keelwright.errors import Code, RefusedError
 from keelwright.model.services import API_SERVER, ETCD, ETCD_BALANCER
 from keelwright.model.spec.cluster import ClusterSpec, Role
 from keelwright.model.state.record import Migration, Record, Stage
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import Snapshot, with_causes
 from keelwright.model.steps import Plan, Restart, SetAsideEtcd, Start, Step, Verify, WriteFiles
 from keelwright.model.steps.etcd import BlockApiServer, CheckDestination, CompareKeys, CopyKeys, UnblockApiServer
 from keelwright.plan import etcd_version
@@ -157,8 +157,9 @@ def _without_etcd(spec: ClusterSpec) -> object:
 def _reader(source: PlanContext) -> str | None:
     members = source.members
     if not any(status.leader_id for status in source.snapshot.etcd.statuses.values()):
+        message = "The etcd that the API servers use now has no leader, or does not answer"
         raise RefusedError(
-            "The etcd that the API servers use now has no leader, or does not answer.",
+            f"{with_causes(message, source.snapshot.etcd.errors)}.",
             "Repair it first: `keelwright apply` with the file as it was.",
             code=Code.QUORUM,
         )

@@ -124,7 +124,9 @@ def _error_of(action: str, response: Json) -> KeelwrightError:
     detail = detail.partition("Encoded authorization")[0].strip().rstrip(".")
     message = f"AWS refused {action}: {code}: {detail}."
     if code in _DENIALS:
-        return KeelwrightError(message, f"Allow {action}. docs/clouds.md lists the permissions.", code=Code.PERMISSION)
+        return KeelwrightError(
+            message, f"Allow {action}. docs/how-to/clouds.md lists the permissions.", code=Code.PERMISSION
+        )
     if code in _BAD_CREDENTIALS:
         return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if code.startswith("Insufficient"):

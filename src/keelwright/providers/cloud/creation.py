@@ -171,7 +171,7 @@ class MachineCreation:
             )
         raise KeelwrightError(
             f"{self._name}: its new machine {report.failure}.",
-            "The machine was deleted. See docs/clouds.md for what provider.image needs.",
+            "The machine was deleted. See docs/how-to/clouds.md for what provider.image needs.",
             code=Code.BOOT,
         )
 

@@ -185,7 +185,7 @@ def _error_of(what: str, status: int, reason: str, detail: str) -> KeelwrightErr
     if status == 401:
         return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)
     if status == 403:
-        return KeelwrightError(message, "Grant it. docs/clouds.md lists the permissions.", code=Code.PERMISSION)
+        return KeelwrightError(message, "Grant it. docs/how-to/clouds.md lists the permissions.", code=Code.PERMISSION)
     if status == 409:
         return TakenError(message)
     # A missing resource that the cluster file names will not appear by waiting.

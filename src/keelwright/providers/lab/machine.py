@@ -246,7 +246,9 @@ class Machine:
     def _require_running(self, error_text: str = "") -> None:
         if error_text or not self.is_on:
             cause = error_text or (self.folder / "boot.log").read_text().strip()[-500:]
-            raise KeelwrightError(f"{self.name} did not boot: {cause}", "See docs/lab.md for what the lab needs.")
+            raise KeelwrightError(
+                f"{self.name} did not boot: {cause}", "See docs/how-to/rehearse.md for what the lab needs."
+            )
 
     def _takes_logins(self) -> bool:
         self._require_running()
