@@ -22,7 +22,8 @@ from keelwright.model import paths, ports
 from keelwright.model.access import Access
 from keelwright.model.machines import MachineProvider, NoAccess
 from keelwright.model.services import ETCD
-from keelwright.model.spec.cluster import ExternalEtcd, Host
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.components import ExternalEtcd
 from keelwright.model.state.member_names import component_of, host_of, slot_of
 from keelwright.model.state.record import Record, Trust
 from keelwright.model.state.snapshot import Unobserved

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from keelwright.model.spec.cluster import S3
+from keelwright.model.spec.backup import S3
 from keelwright.model.state.snapshot import Facts
 from keelwright.render.components import balancers, keepalived
 from keelwright.render.components.backup_script import rclone_environment

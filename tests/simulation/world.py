@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from keelwright.model import services as named
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.spec.cluster import ExternalEtcd
+from keelwright.model.spec.components import ExternalEtcd
 from keelwright.model.state.backups import OpenBackup
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.member_names import SLOTS, member_name_of, slot_of

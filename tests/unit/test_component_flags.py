@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.model.spec.cluster import ComponentSettings
+from keelwright.model.spec.components import ComponentSettings
 from keelwright.render.component import flags
 
 GATES = "feature-gates"

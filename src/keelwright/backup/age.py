@@ -11,7 +11,7 @@ import pyrage
 from keelwright.backup.archive import damaged
 from keelwright.backup.streams import Filter
 from keelwright.errors import Code, InputError
-from keelwright.model.spec.syntax.backup import age_recipient
+from keelwright.model.spec.backup import age_recipient
 from keelwright.model.spec.syntax.scalars import FieldError
 
 MAGIC = b"age-encryption.org/"

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 
 from keelwright.errors import InputError
-from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.spec.backup import S3_SCHEME
 from keelwright.model.state.backups import HOST_SCHEME
 
 _FORMS = f"Write a path on this workstation, {S3_SCHEME}BUCKET/PREFIX or {HOST_SCHEME}NAME/PATH."

@@ -17,7 +17,7 @@ from keelwright.backup.folders import not_found, sha256_of
 from keelwright.backup.locations import Location
 from keelwright.backup.streams import Stream
 from keelwright.errors import Code, InputError, KeelwrightError
-from keelwright.model.spec.cluster import S3
+from keelwright.model.spec.backup import S3
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config

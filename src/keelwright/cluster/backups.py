@@ -18,8 +18,8 @@ from keelwright.fleet import Fleet, unobserved_because
 from keelwright.model.reports.events import Emit, Note, activity, ignore
 from keelwright.model.reports.results import UnreachableHost
 from keelwright.model.shell import Dialogue
+from keelwright.model.spec.backup import S3_SCHEME
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.model.spec.syntax.backup import S3_SCHEME
 from keelwright.model.state.backups import (
     DEFAULT_FOLDER,
     BackupList,

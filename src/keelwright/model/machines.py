@@ -5,7 +5,8 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from keelwright.model.access import Access
-from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import CloudInventory, CloudResource
 
 # The login user of a cloud's machines, and the file with that user's keys.

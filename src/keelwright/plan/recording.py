@@ -10,7 +10,8 @@ from pydantic import JsonValue
 from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.version_rules import default_etcd, dependencies, source_of
 from keelwright.model.dual_stack import with_port
-from keelwright.model.spec.cluster import ClusterSpec, Kubernetes, Network
+from keelwright.model.spec.cluster import ClusterSpec, Network
+from keelwright.model.spec.components import Kubernetes
 from keelwright.model.state.record import Enrolled, Identity, Keys, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.phases.former_hosts import after_erasing, with_former_hosts

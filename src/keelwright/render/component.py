@@ -9,7 +9,7 @@ from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
 from keelwright.model.services import Effect, File
-from keelwright.model.spec.cluster import ComponentSettings
+from keelwright.model.spec.components import ComponentSettings
 
 
 @dataclass(frozen=True)

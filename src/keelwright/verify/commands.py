@@ -13,7 +13,8 @@ from pathlib import Path
 from keelwright import pki
 from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.reports.results import Check
-from keelwright.model.spec.cluster import ClusterSpec, Verification
+from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.operations import Verification
 from keelwright.model.state.record import Record, Trust
 from keelwright.render.credentials import portable_kubeconfig
 

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 from keelwright.artifacts.web import Access
 from keelwright.model.catalog.image_names import DOCKER_HUB, ImageName
 from keelwright.model.spec.artifacts import Mirror
-from keelwright.model.spec.company import Registry
-from keelwright.model.spec.syntax.company import ANY_REGISTRY
+from keelwright.model.spec.company import ANY_REGISTRY, Registry
 
 
 @dataclass(frozen=True)

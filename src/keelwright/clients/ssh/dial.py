@@ -14,7 +14,7 @@ from keelwright.clients.ssh.settings import Settings, settings_for
 from keelwright.clients.ssh.sudo import SudoPasswords
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError, UnreachableError
 from keelwright.model.access import Access
-from keelwright.model.spec.syntax.jumps import LONGEST_CHAIN
+from keelwright.model.spec.ssh import LONGEST_CHAIN
 
 DIALS_THROUGH_A_JUMP = 8
 # Each run of a ProxyCommand may be a login of its own to a jump host, which takes only a few at a time.

@@ -17,7 +17,7 @@ from pathlib import Path
 from keelwright.clients.ssh.obstacles import last_lines
 from keelwright.errors import InputError
 from keelwright.model.access import Access
-from keelwright.model.spec.syntax import jumps as jump_syntax
+from keelwright.model.spec import ssh as jump_syntax
 from keelwright.model.spec.syntax.scalars import FieldError
 
 DIAL_SECONDS = 10

@@ -14,13 +14,10 @@ from keelwright.model import dual_stack
 from keelwright.model.spec import fields
 from keelwright.model.spec.addons import AddonGroup
 from keelwright.model.spec.artifacts import Artifacts
-from keelwright.model.spec.backup import S3, Backup
+from keelwright.model.spec.backup import Backup
 from keelwright.model.spec.company import HttpProxy, Registry
 from keelwright.model.spec.components import (
-    ComponentSettings,
     Etcd,
-    ExternalEtcd,
-    ExtraFile,
     Kubernetes,
 )
 from keelwright.model.spec.operations import Monitoring, Upgrade, Verification
@@ -30,18 +27,6 @@ from keelwright.model.spec.ssh import Ssh
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.credentials import split_chain
 from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, text
-
-__all__ = [
-    "S3",
-    "Backup",
-    "ComponentSettings",
-    "ExternalEtcd",
-    "ExtraFile",
-    "Kubernetes",
-    "Provider",
-    "Section",
-    "Verification",
-]
 
 MAX_HOSTS = 10_000
 

@@ -5,7 +5,7 @@ A seed is the snapshot file from which the members of a rebuilt etcd cluster are
 
 from dataclasses import field
 
-from keelwright.model.spec.cluster import ExternalEtcd
+from keelwright.model.spec.components import ExternalEtcd
 from keelwright.model.state.record import Record
 from keelwright.model.steps.base import HostStep, Step
 from keelwright.model.steps.members import EtcdStep

@@ -7,7 +7,8 @@ from typing import Self
 
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import API_SERVER, ETCD_BALANCER
-from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.record import Identity, Record
 from keelwright.model.steps.base import ComponentStep, HostStep, Rewrite, Step
 

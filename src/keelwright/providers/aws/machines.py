@@ -12,7 +12,8 @@ from functools import partial
 from ipaddress import IPv4Network
 
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
 from keelwright.providers.aws.firewall import Groups

@@ -8,7 +8,8 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import Any, Protocol, TypeVar
 
 from keelwright.errors import InputError
-from keelwright.model.spec.cluster import ClusterSpec, Host, Provider
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import Backend
 
 F = TypeVar("F")

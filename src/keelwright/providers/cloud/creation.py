@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
-from keelwright.model.spec.cluster import ClusterSpec, Host, Provider
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import digest_of_keys
 from keelwright.providers.cloud import first_boot
 from keelwright.providers.cloud.api import (

@@ -10,7 +10,8 @@ from typing import Any
 from keelwright.errors import Code, RefusedError
 from keelwright.model.access import Access, access_to
 from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
-from keelwright.model.spec.cluster import ClusterSpec, Host, Provider, Role
+from keelwright.model.spec.cluster import ClusterSpec, Host, Role
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import (
     Backend,
     Balancer,

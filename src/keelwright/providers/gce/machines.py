@@ -4,7 +4,8 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Network
 
-from keelwright.model.spec.cluster import Host, Provider
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.cloud.api import HOST, InstanceRequest, Kind, Resource, State, Subnet, owner_labels
 from keelwright.providers.cloud.retries import NotYetError

@@ -5,8 +5,8 @@ import shlex
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import BACKUP, Effect, File
-from keelwright.model.spec.cluster import Backup, ClusterSpec, Host
-from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.spec.backup import S3_SCHEME, Backup
+from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.backups import destination_of
 from keelwright.render.component import Component, ShellProbe, host_script, unit_file
 from keelwright.render.components.backup_script import NOTE_FUNCTIONS, rclone_environment, storing_script

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from keelwright import hostscripts
 from keelwright.model import paths
-from keelwright.model.spec.cluster import S3, Host
-from keelwright.model.spec.syntax.backup import S3_SCHEME
+from keelwright.model.spec.backup import S3, S3_SCHEME
+from keelwright.model.spec.cluster import Host
 from keelwright.model.state import backups
 from keelwright.render.component import host_script
 from keelwright.render.context import RenderContext

@@ -7,7 +7,8 @@ from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import POLICY_CONTROLLER
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_BALANCER, KUBE_ROUTER, POD_NETWORK, File
-from keelwright.model.spec.cluster import ComponentSettings, Host
+from keelwright.model.spec.cluster import Host
+from keelwright.model.spec.components import ComponentSettings
 from keelwright.model.state.record import Trust
 from keelwright.render.component import Component, HttpProbe, ShellProbe, flags
 from keelwright.render.context import RenderContext
