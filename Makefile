@@ -23,13 +23,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: test-packages .venv/installed  ## everything that CI runs. A lab needs both cores, and the rest shares them
+test: test-packages lint  ## everything that CI runs. A lab needs both cores, and the rest shares them
 ifdef PYTEST_ARGS
-	$(MAKE) lint
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
-	$(MAKE) check PYTEST_ARGS="-q -n 0" >.venv/beside.log 2>&1 & beside=$$!; \
-	  $(BIN)/pytest tests/contract; failed=$$?; wait $$beside || failed=1; cat .venv/beside.log; exit $$failed
+	$(BIN)/pytest tests/contract tests/simulation tests/unit -n 2 --dist loadfile
 	$(BIN)/pytest tests/lab -m 'not long' --every-step
 endif
 

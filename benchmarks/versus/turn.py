@@ -13,10 +13,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.versus.results import Measurement
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.judge import judge
 from keelwright.drill.witness.routes import DirectRoute
 from keelwright.drill.witness.run import witness
+from keelwright.drill.witness.wire import Credentials
 from keelwright.model.reports.json_form import as_json
 from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import running_lab

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+DRAFT_SUFFIX = ".keelwright-draft"
+
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """A reader, or a run after a crash, finds the old file or the whole new one."""
@@ -23,7 +25,7 @@ def open_atomically(path: Path, mode: int = 0o600, *, staging: Path | None = Non
     It is made on entry, in the folder of `path` or in `staging` on the same file system. That folder must exist.
     """
     # The name is cut so that the suffix still fits the file system's limit.
-    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name[:50]}.", dir=staging or path.parent)
+    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name[:50]}.", suffix=DRAFT_SUFFIX, dir=staging or path.parent)
     try:
         with os.fdopen(descriptor, "wb") as out:
             yield out

@@ -126,7 +126,7 @@ class Fleet:
             partial(self.external_etcd, etcd, each, control_plane) for each in etcd.endpoints
         )
 
-    async def store(self, record: Record) -> EtcdClient:
+    async def etcd_cluster(self, record: Record) -> EtcdClient:
         """A member, with a leader, of the etcd that this record names."""
         if external := record.spec.etcd.external:
             reached = (name for name in record.state_replicas if name in self.shells)

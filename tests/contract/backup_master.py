@@ -17,7 +17,7 @@ from keelwright.cluster.facade import Cluster
 from keelwright.hoststate import records
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.packaged import DEBIAN_BUILD
+from keelwright.model.catalog.releases import DEBIAN_BUILD
 from keelwright.model.certificates import Leaf
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.backups import LAST_BACKUP, parse_last_backup
@@ -26,7 +26,8 @@ from keelwright.plan.recording import identity_of
 from keelwright.render.components.backup import backup_now_script
 from keelwright.render.components.backup_script import rclone_environment, storing_script
 from keelwright.render.context import RenderContext
-from tests.contract.sshd import TIMEOUT, Server, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT, Server
 from tests.unit.samples import keys, record
 
 AGE, RCLONE = Artifact("age", DEBIAN_BUILD), Artifact("rclone", DEBIAN_BUILD)

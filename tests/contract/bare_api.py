@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,21 +11,21 @@ import httpx2
 
 from keelwright import pki
 from keelwright.artifacts import ArtifactCache, default_cache_folder
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.keys import LABEL
 from keelwright.drill.witness.routes import DirectRoute
+from keelwright.drill.witness.wire import Credentials
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust
 from keelwright.render.credentials import portable_kubeconfig
+from tests.contract.ports import free_port
 
 LOOPBACK = "127.0.0.1"
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    return [free_port() for _ in range(count)]
 
 
 @contextmanager

@@ -3,11 +3,10 @@
 import asyncio
 import os
 import re
-import socket
 import ssl
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
@@ -19,6 +18,7 @@ from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.state.record import Trust
 from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
+from tests.contract.ports import free_port
 from tests.unit import samples
 
 LOOPBACK = "127.0.0.1"
@@ -43,10 +43,7 @@ class BareMaster:
     def __init__(self, folder):
         self._folder = folder
         usual = [API_PORT, *(port for port in ports.OWNERS if port not in _BALANCED)]
-        with ExitStack() as stack:
-            self.ports = {
-                port: stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for port in usual
-            }
+        self.ports = {port: free_port() for port in usual}
         self.ports |= {balancer: self.ports[server] for balancer, server in _BALANCED.items()}
         Path(self.moved(paths.AUDIT_LOGS)).mkdir(parents=True)
 

@@ -15,7 +15,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 from tests.unit import samples
 from tests.unit.addon_samples import write
 

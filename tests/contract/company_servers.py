@@ -19,7 +19,8 @@ from keelwright import pki
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust
 from tests.contract.debian_programs import binary
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 from tests.unit.samples import NOW
 
 PROXY_PASSWORD = "s3cr3t-of-the-proxy"

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keelwright.model.catalog.version_flags import etcd_version_flags
+from keelwright.model.catalog.version_rules import etcd_version_flags
 from tests.contract.plain_etcd import PlainEtcd, until
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 
 VALUE = b"as it was written"
 

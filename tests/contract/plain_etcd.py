@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.clients.etcd import EtcdClient
 from keelwright.model.catalog.artifacts import Artifact
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 
 VERSION, OLD_VERSION = "3.5.16", "3.4.23"
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -18,8 +18,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from keelwright import pki
+from tests.contract.ports import free_port
 from tests.contract.release_server import BASIC, LOGIN, Answer, FileServer, authority, loopback_pair, serving_files
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.sshd import TIMEOUT
 
 # The password of `LOGIN`, by bcrypt.
 _HTPASSWD = "reader:$2b$04$3bI.6/ie.zRZFXCqzl5nbeVLwAZsnehpXhWjim7VdM0Ov60URFkz.\n"

@@ -14,7 +14,8 @@ from obstore.store import S3Store
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.conda import CondaForge
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 
 VERSION = "4.18"
 BUCKET, KEY_ID, SECRET = "backups", "KEELWRIGHTTESTKEY", "s3cr3t/+'$(echo)\"`%(x)s"

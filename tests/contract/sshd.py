@@ -8,7 +8,6 @@ import asyncio
 import json
 import os
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
@@ -18,6 +17,7 @@ from pathlib import Path
 from keelwright.clients.ssh import Dialer
 from keelwright.model.access import Access
 from tests.contract import uutils
+from tests.contract.ports import free_port
 
 SSHD = "/usr/sbin/sshd"
 TIMEOUT = 30
@@ -43,11 +43,6 @@ def new_key(path: Path, kind: str = "ed25519") -> str:
     """Returns the public half."""
     subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", "", "-f", path], check=True)
     return path.with_suffix(".pub").read_text().strip()
-
-
-def free_port(address: str = "127.0.0.1") -> int:
-    with socket.create_server((address, 0)) as listener:
-        return listener.getsockname()[1]
 
 
 async def until(condition) -> None:

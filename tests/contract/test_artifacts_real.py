@@ -20,7 +20,7 @@ from keelwright.model.catalog.artifacts import (
     revised,
 )
 from keelwright.model.catalog.origins import KUBERNETES
-from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
+from keelwright.model.catalog.releases import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 from keelwright.model.catalog.version_rules import default_etcd, dependencies
 from keelwright.model.catalog.versions import HELM, NEWEST_KUBERNETES
 

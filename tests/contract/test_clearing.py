@@ -129,10 +129,10 @@ def test_a_master_that_has_left_is_reached_again_or_else_noted_as_uncleared(node
 
     async def uncleared():
         fleet = Fleet(ExistingMachines(spec, Path(), ignore))
-        context = SimpleNamespace(fleet=fleet, record=record, for_the_journal={}, emit=ignore)
+        context = SimpleNamespace(fleet=fleet, record=record, journal_updates={}, emit=ignore)
         await erase_keys(context, step)
         await fleet.close()
-        return context.for_the_journal.get("uncleared")
+        return context.journal_updates.get("uncleared")
 
     node.put(paths.RECORD, records.encode(seal(record, None, 1)))
     clear(node)

@@ -33,7 +33,7 @@ from keelwright.plan.quorum import Members
 from keelwright.render.addons import storage
 from keelwright.render.context import RenderContext
 from tests.contract.bare_processes import HOST
-from tests.contract.sshd import free_port
+from tests.contract.ports import free_port
 from tests.contract.test_observe_host import booted  # noqa: F401
 from tests.unit.samples import founded
 

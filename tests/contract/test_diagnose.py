@@ -24,7 +24,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Trust, seal
 from keelwright.plan.recording import identity_of, with_journal
 from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareMaster, rendered
-from tests.contract.sshd import free_port
+from tests.contract.ports import free_port
 from tests.contract.test_observe_host import SYSTEMCTL
 from tests.lab.support_archive import leaks, unpacked
 from tests.unit import samples

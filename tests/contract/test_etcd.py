@@ -26,7 +26,8 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Member
 from tests.contract.bare_processes import HOST
-from tests.contract.sshd import TIMEOUT, free_port
+from tests.contract.ports import free_port
+from tests.contract.sshd import TIMEOUT
 from tests.unit.samples import keys
 
 VERSION = "3.5.16"

@@ -15,7 +15,7 @@ from keelwright.clients.etcd.importing import import_keys
 from keelwright.errors import InputError, KeelwrightError, RefusedError
 from keelwright.model.reports.events import ignore
 from tests.contract.plain_etcd import HookedClient, KilledError, at, fill_awkwardly, is_batch, is_page, kill, until
-from tests.contract.sshd import free_port
+from tests.contract.ports import free_port
 
 
 def with_client(store, hook, work):

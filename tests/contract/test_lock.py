@@ -28,7 +28,7 @@ from keelwright.hoststate.lock import Lock
 async def hold():
     lock = Lock("another process", expiry=float(sys.argv[2]))
     assert not await lock.cover([await Dialer().dial("cp1", Access(**json.loads(sys.argv[1])))], 1)
-    print(json.dumps(lock.fenced("touch /run/late")), flush=True)
+    print(json.dumps(lock.with_token_check("touch /run/late")), flush=True)
     await asyncio.Event().wait()
 
 asyncio.run(hold())
@@ -60,7 +60,7 @@ async def token_of_next_run(*hosts, least_token=1):
     async with run_of("next", *hosts) as (lock, *shells):
         assert await lock.cover(shells, least_token) == {}
         for shell in shells:
-            assert await shell.run(lock.fenced("echo mine"), "write") == "mine\n"
+            assert await shell.run(lock.with_token_check("echo mine"), "write") == "mine\n"
         return lock.token
 
 
@@ -79,7 +79,7 @@ def test_a_second_run_is_refused_and_told_who_holds_the_lock(host):
             with pytest.raises(RefusedError) as raised:
                 await token_of_next_run(host)
             assert (raised.value.code, raised.value.message) == ("locked", f"cp1: the cluster is locked by {holder}.")
-            assert await shell.run(lock.fenced("echo still mine"), "write") == "still mine\n"
+            assert await shell.run(lock.with_token_check("echo still mine"), "write") == "still mine\n"
 
     asyncio.run(scenario())
 
@@ -125,7 +125,7 @@ def test_a_script_does_nothing_after_its_release_nor_under_the_next_holder(host)
     async def scenario():
         async with run_of("first", host) as (first, shell):
             await first.cover([shell], 1)
-        late = first.fenced("touch /run/late")
+        late = first.with_token_check("touch /run/late")
         await asyncio.to_thread(assert_fenced_off, host, late)
         async with run_of("second", host) as (second, shell):
             await second.cover([shell], 1)
@@ -138,7 +138,7 @@ def test_a_script_does_nothing_on_a_host_that_was_never_locked(host, other_host)
     async def scenario():
         async with run_of("first", host) as (lock, shell):
             await lock.cover([shell], 1)
-            return lock.fenced("touch /run/late")
+            return lock.with_token_check("touch /run/late")
 
     late = asyncio.run(scenario())
     with pytest.raises(KeelwrightError, match="could not do the job"):
@@ -149,7 +149,7 @@ def test_a_script_does_nothing_on_a_host_that_was_never_locked(host, other_host)
 async def die_during(host, script):
     async with run_of("dead", host) as (dead, shell):
         await dead.cover([shell], 1)
-        running = asyncio.create_task(shell.run(dead.fenced(script), "write"))
+        running = asyncio.create_task(shell.run(dead.with_token_check(script), "write"))
         await until(host.path("/run/begun").exists)
         shell.close()
         with pytest.raises(UnreachableError):
@@ -170,7 +170,7 @@ def test_the_next_holder_waits_for_a_dead_runs_script(host):
             assert not covering.done()
             host.put("/run/go", "")
             assert await covering == {}
-            await shell.run(lock.fenced("echo new >>/run/order"), "write")
+            await shell.run(lock.with_token_check("echo new >>/run/order"), "write")
 
     asyncio.run(scenario())
     assert host.path("/run/order").read_text() == "old\nnew\n"
@@ -201,7 +201,9 @@ def test_one_holders_scripts_run_side_by_side(host):
         async with run_of("first", host) as (lock, shell):
             await lock.cover([shell], 1)
             scripts = [f"touch /run/{a}; until [ -e /run/{b} ]; do sleep 0.02; done; echo {a}" for a, b in ("ab", "ba")]
-            return await asyncio.gather(*(shell.run(lock.fenced(each), "meet", timeout=TIMEOUT) for each in scripts))
+            return await asyncio.gather(
+                *(shell.run(lock.with_token_check(each), "meet", timeout=TIMEOUT) for each in scripts)
+            )
 
     assert asyncio.run(scenario()) == ["a\n", "b\n"]
 
@@ -212,7 +214,7 @@ def test_the_lock_extends_to_a_new_host_with_the_same_token(host, other_host):
             await lock.cover([known], 5)
             assert await lock.cover([known, new], 99) == {}
             assert lock.token == 5
-            assert await new.run(lock.fenced("echo mine"), "write") == "mine\n"
+            assert await new.run(lock.with_token_check("echo mine"), "write") == "mine\n"
 
     asyncio.run(scenario())
 
@@ -248,7 +250,7 @@ def test_a_host_that_fails_is_reported_and_the_others_are_held(host, other_host,
             failed = await lock.cover([alive, failing], 1)
             assert list(failed) == ["cp2"]
             assert "take the lock" in failed["cp2"].message
-            assert await alive.run(lock.fenced("echo mine"), "write") == "mine\n"
+            assert await alive.run(lock.with_token_check("echo mine"), "write") == "mine\n"
 
     asyncio.run(scenario())
 
@@ -276,6 +278,6 @@ def test_a_run_that_has_deleted_the_only_host_goes_on_however_long_that_took(hos
             await asyncio.sleep(1.3)
             lock.require_kept()
             assert not await lock.cover([successor], 1)
-            assert await successor.run(lock.fenced("echo changed"), "change it") == "changed\n"
+            assert await successor.run(lock.with_token_check("echo changed"), "change it") == "changed\n"
 
     asyncio.run(scenario())

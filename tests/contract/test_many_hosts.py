@@ -91,7 +91,9 @@ def test_the_lock_is_taken_in_batches_and_keeps_every_connection(host, other_hos
         lock = locks.Lock("a test")
         assert await lock.cover(fleet.shells.values(), least_token=7) == {}
         logins = len(open_at_each_login)
-        output = [await shell.run(lock.fenced("echo changed"), "change") for shell in [*fleet.shells.values()] * 2]
+        output = [
+            await shell.run(lock.with_token_check("echo changed"), "change") for shell in [*fleet.shells.values()] * 2
+        ]
         await lock.release()
         return output, len(open_at_each_login) - logins
 

@@ -28,13 +28,13 @@ from keelwright.model.state.snapshot import Facts, HostState, Unit
 from keelwright.model.steps import Rewrite
 from keelwright.model.steps.etcd import PruneStateDisk
 from keelwright.observe import observe
-from keelwright.observe.host import KERNEL_SCRIPT, look_at, parse
+from keelwright.observe.host import KERNEL_SCRIPT, observe_host, parse
 from keelwright.observe.inspection import inspect
 from keelwright.plan.phases.state_disks import expired
 from keelwright.plan.recording import identity_of
 from keelwright.render.handover import RECYCLED
 from tests.contract.bare_processes import HOST
-from tests.contract.sshd import free_port
+from tests.contract.ports import free_port
 from tests.unit.samples import founded
 
 BLANK = """\
@@ -178,7 +178,7 @@ def booted(host):
 def look(host):
     async def once():
         async with host.login() as shell:
-            return await look_at(shell, "127.0.0.1")
+            return await observe_host(shell, "127.0.0.1")
 
     return asyncio.run(once())
 
@@ -265,7 +265,7 @@ def test_the_script_finds_each_kind_of_state_where_the_steps_put_it(booted):
         booted.put(path, content)
     booted.run(f"mkdir -p $(dirname {paths.boot_link('etcd')}); ln -s unit {paths.boot_link('etcd')}")
     state = look(booted)
-    assert (state.may_start_empty, state.etcd_store, state.is_fenced) == ({"etcd-aux1"}, "token", True)
+    assert (state.may_start_empty, state.etcd_store, state.is_api_blocked) == ({"etcd-aux1"}, "token", True)
     assert (state.seeds, state.set_aside_clusters) == ({paths.seed("token", "etcd"): 7}, {"old"})
     assert (state.parked, state.of_kubeadm, state.handover) == ({"etcd"}, {"kube-scheduler"}, {"cp2"})
     assert state.unit("etcd") == Unit(starts_at_boot=True, loaded={"/etc/a": "link:b"})

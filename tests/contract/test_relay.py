@@ -23,7 +23,8 @@ from keelwright.hoststate.lock import Lock
 from keelwright.model import paths, ports, steps
 from keelwright.model.catalog.artifacts import Artifact, contents_of, extra_image
 from keelwright.model.dual_stack import Pair
-from tests.contract.sshd import free_port, running_sshd, until
+from tests.contract.ports import free_port
+from tests.contract.sshd import running_sshd, until
 from tests.unit.bundle_samples import artifact_part, bundle_with, program_text
 from tests.unit.samples import record
 

@@ -41,7 +41,7 @@ from tests.contract.company_servers import (
     serving,
 )
 from tests.contract.debian_programs import binary
-from tests.contract.sshd import free_port
+from tests.contract.ports import free_port
 from tests.lab.harness import eventually
 from tests.unit import samples
 

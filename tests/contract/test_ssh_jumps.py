@@ -12,7 +12,8 @@ import pytest
 
 from keelwright.clients.ssh import Dialer
 from keelwright.errors import InputError, RefusedError, UnreachableError
-from tests.contract.sshd import free_port, new_key, running_sshd, until
+from tests.contract.ports import free_port
+from tests.contract.sshd import new_key, running_sshd, until
 from tests.contract.test_ssh_trust import entry, keygen, write
 
 pytestmark = pytest.mark.timeout(120)

@@ -10,8 +10,9 @@ import pytest
 
 from keelwright.model.catalog.artifacts import CONTENTS, Artifact, contents_of, revised
 from tests.contract.downloader import Downloader
+from tests.contract.ports import free_port
 from tests.contract.release_server import BASIC, LOGIN, Answer, authority, serving_files
-from tests.contract.sshd import free_port, until
+from tests.contract.sshd import until
 
 KUBELET = Artifact("kubelet", "1.34.3")
 PROGRAM = random.Random(1).randbytes(300_000)

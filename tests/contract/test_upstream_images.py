@@ -13,12 +13,12 @@ from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.execute.host.uploads import loading_script
 from keelwright.model.catalog.artifacts import EXTRA_IMAGE, PROBE_IMAGE, Artifact, extra_image, images_in, revised
 from keelwright.model.catalog.origins import addresses_of
-from keelwright.model.catalog.packaged import DEBIAN_BUILD
+from keelwright.model.catalog.releases import DEBIAN_BUILD
 from tests.contract.bare_containerd import running_containerd
 from tests.contract.downloader import Downloader
+from tests.contract.ports import free_port
 from tests.contract.registry_server import digest_of, running_registry, token_for
 from tests.contract.release_server import LOGIN, Answer, authority, serving_files, tarred
-from tests.contract.sshd import free_port
 
 # Read before a test points the variable at a cache of its own.
 SHARED_CACHE = default_cache_folder()

@@ -1,19 +1,29 @@
 """What the table of versions says about flags, probes and emulation, against the real programs."""
 
+import asyncio
 import shutil
+import subprocess
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 
-from keelwright.model import ports
-from keelwright.model.catalog.packaged import PACKAGED_ETCD
-from keelwright.model.catalog.removed_apis import removed_apis_in_use
-from keelwright.model.catalog.version_flags import etcd_liveness_path, etcd_version_flags, kubernetes_version_flags
+from keelwright.execute import HANDLERS
+from keelwright.model import paths, ports
+from keelwright.model.catalog.releases import PACKAGED_ETCD
+from keelwright.model.catalog.version_rules import (
+    etcd_liveness_path,
+    etcd_version_flags,
+    kubernetes_version_flags,
+    removed_apis_in_use,
+)
 from keelwright.model.catalog.versions import REMOVED_APIS
 from keelwright.model.services import API_SERVER
+from keelwright.model.steps import CheckV2Store
 from keelwright.render.component import HttpProbe
 from keelwright.render.components.apiserver import ETCD_CLIENT
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.plain_etcd import etcd_programs
 
 METRICS = f"http://{LOOPBACK}:{ports.ETCD_METRICS}"
 ALONE = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
@@ -51,6 +61,19 @@ def test_etcd_becomes_ready_and_its_json_gateway_answers(control_plane, version)
         control_plane.client(ports.ETCD_CLIENT, ETCD_CLIENT) as gateway,
     ):
         assert gateway.post("/v3/maintenance/status", json={}).json()["version"] == version
+
+
+def test_an_etcdutl_that_cannot_check_for_v2_data_says_so(tmp_path_factory, tmp_path):
+    """The check came after the last etcd that Debian packages. `make test-upstream` runs it on a newer one."""
+    binaries, context = etcd_programs(tmp_path_factory.getbasetemp()), MagicMock()
+
+    async def run(script, _):
+        script = script.replace(paths.current("etcd"), str(binaries)).replace(paths.ETCD_DATA, str(tmp_path))
+        return subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+
+    context.fleet.shell.return_value.run = run
+    asyncio.run(HANDLERS[CheckV2Store](context, CheckV2Store(host="cp1", reason="")))
+    assert "cp1: `etcdutl check v2store` gave no result" in context.emit.call_args.args[0].text
 
 
 def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(control_plane):

@@ -10,8 +10,9 @@ from keelwright.errors import KeelwrightError
 from tests.contract.backup_master import ETCD, Master, running_etcd, unpack_programs
 from tests.contract.company_servers import Authority, running_proxy, serving
 from tests.contract.debian_programs import binary
+from tests.contract.ports import free_port
 from tests.contract.s3_server import BUCKET, running_s3
-from tests.contract.sshd import free_port, running_sshd
+from tests.contract.sshd import running_sshd
 
 NAME = "s3.company.test"
 

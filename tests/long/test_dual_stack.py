@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.model.dual_stack import addresses, lab_twin
+from keelwright.model.dual_stack import addresses, lab_ipv6_address
 from tests.lab.harness import eventually, running_lab
 from tests.lab.onlookers import deploy_shop
 
@@ -13,7 +13,7 @@ def make_dual(lab, order):
     with lab.editing() as spec:
         for owner in (*spec["hosts"], spec["endpoint"]):
             v4 = addresses(owner["address"]).v4
-            owner["address"] = [str(v4), str(lab_twin(v4))][::order]
+            owner["address"] = [str(v4), str(lab_ipv6_address(v4))][::order]
         spec["network"] = {"pods": PODS[::order], "services": SERVICES[::order]}
     return lab.spec()["endpoint"]["address"]
 

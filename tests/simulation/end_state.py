@@ -105,7 +105,7 @@ def _check_host(world: World, spec: ClusterSpec, host: Host, addresses: set[str]
     require(mentioned <= addresses, f"{name} still names {sorted(mentioned - addresses)}")
     require(machine.data.keys() == wanted & SLOTS.keys(), f"{name} has the data of {sorted(machine.data)}")
     require(not machine.permits, f"{name} may start etcd empty")
-    require(not machine.is_fenced, f"{name} is left fenced")
+    require(not machine.is_api_blocked, f"{name} is left fenced")
     require(machine.handover is None, f"{name} is left in a handover")
     require(machine.image == spec.provider.image, f"{name} runs the image {machine.image}")
     if host.is_control_plane and spec.endpoint:

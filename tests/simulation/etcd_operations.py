@@ -23,7 +23,7 @@ EXTERNAL = external(*URLS[:2])
 
 
 def all_are_blocked(world: World) -> bool:
-    return all(world[name].is_fenced for name in CONTROL_PLANES)
+    return all(world[name].is_api_blocked for name in CONTROL_PLANES)
 
 
 def _failed_migration(name: str, start, file, step_key: str) -> Operation:

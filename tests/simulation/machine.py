@@ -73,7 +73,7 @@ class Machine:
     marker: str | None = None
     # By path. None: the data that it was to be made from is damaged.
     seeds: dict[str, Contents | None] = field(default_factory=dict)
-    is_fenced: bool = False
+    is_api_blocked: bool = False
     aside: tuple[Data, ...] = ()
     free_bytes: int = 1 << 40
     has_reserve: bool = True
@@ -168,7 +168,7 @@ class Machine:
             if self.has_kubeadms_data:
                 return False
             return not self.data[component].is_damaged if component in self.data else component in self.permits
-        return not (component == named.API_SERVER and self.is_fenced)
+        return not (component == named.API_SERVER and self.is_api_blocked)
 
     def stop(self, component: str) -> None:
         self.shims.pop(component, None)
@@ -200,7 +200,7 @@ class Machine:
         for component in SLOTS:
             self.set_aside(component)
         self.identity = self.record = self.marker = None
-        self.state_replicas, self.permits, self.seeds, self.is_fenced = (), {}, {}, False
+        self.state_replicas, self.permits, self.seeds, self.is_api_blocked = (), {}, {}, False
 
     def erase_disk(self) -> None:
         self.set_all_aside()

@@ -9,7 +9,7 @@ from keelwright.artifacts import ArtifactCache
 from keelwright.artifacts.sources.packages import PackagesSource
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, CONTENTS, EXTRA_IMAGE, Artifact
-from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_ETCD, PACKAGED_RUNC
+from keelwright.model.catalog.releases import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_ETCD, PACKAGED_RUNC
 from keelwright.model.catalog.versions import NEWEST_KUBERNETES
 
 BUILDS = [{"version": version} for version in ("1.33.10", "1.33.4", "1.29.4")]

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from keelwright.backup.locations import Location
+from keelwright.backup.folders import Location
 from keelwright.backup.streams import CHUNK, filtered
 from keelwright.errors import InputError, UnreachableError
 from keelwright.model.state.backups import parse_last_backup

@@ -6,7 +6,7 @@ import pytest
 
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
-from keelwright.model.dual_stack import ranges, share_of
+from keelwright.model.dual_stack import node_pod_ranges, ranges
 from keelwright.model.spec.cluster import ClusterSpec
 
 FILE = """\
@@ -65,4 +65,7 @@ def test_a_mistake_in_a_pair_is_named(tmp_path, old, new, field, cause):
     [("fd00:1::/56", "fd00:1:0:ff::/64"), ("fd00:1::/32", "fd00:1:ff::/48"), ("fd00:1::/64", "fd00:1:0:0:ff00::/72")],
 )
 def test_the_last_ipv4_share_has_an_ipv6_one(v6, share):
-    assert share_of(ranges([v6, "10.244.0.0/16"]), IPv4Network("10.244.255.0/24")).texts == (share, "10.244.255.0/24")
+    assert node_pod_ranges(ranges([v6, "10.244.0.0/16"]), IPv4Network("10.244.255.0/24")).texts == (
+        share,
+        "10.244.255.0/24",
+    )

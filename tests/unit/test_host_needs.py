@@ -9,7 +9,7 @@ import pytest
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.execute.host import os_packages as handler
 from keelwright.model.catalog.os_packages import EXTRA_MODULES, extra_modules_package
-from keelwright.model.state.inspection import Inspection, Way
+from keelwright.model.state.inspection import Inspection, NetworkPath
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import InstallPackages
 from keelwright.plan.checks import firewalls
@@ -109,7 +109,7 @@ def test_the_commands_come_with_the_warning_and_with_a_blocked_port():
     assert all(words in warning for words in ("--add-port=8443/tcp", "--add-protocol=112", "--add-egress-zone"))
     inspections = {"cp1": Inspection(firewalls=("firewalld",))}
     hosts = dict.fromkeys(("cp1", "w1"), HostState())
-    snapshot = Snapshot(samples.NOW, hosts, inspections=inspections, blocked=(Way("w1", "cp1", 6443),))
+    snapshot = Snapshot(samples.NOW, hosts, inspections=inspections, blocked=(NetworkPath("w1", "cp1", 6443),))
     with pytest.raises(RefusedError, match="w1 cannot reach it") as refusal:
         require_fit_hosts(SPEC, snapshot)
     assert warning in refusal.value.message

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from keelwright.cluster.kubeconfigs import as_yaml, default_kubeconfig, merge_into
 from keelwright.errors import InputError, RefusedError
+from keelwright.files import open_atomically
 
 THEIRS = """\
 # Do not lose me.
@@ -116,12 +117,12 @@ def test_a_link_stays_a_link(path, tmp_path):
     assert "admin@prod" in (tmp_path / "dotfiles").read_text()
 
 
-def test_a_killed_merge_leaves_nothing_in_the_way(path, tmp_path):
-    (tmp_path / ".config.new").write_text("half")
-    (tmp_path / ".config.new").chmod(0o644)
+def test_the_next_merge_removes_what_a_killed_one_left(path, tmp_path):
+    killed = open_atomically(path)
+    killed.__enter__().write(b"half")
+    assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.iterdir()] == [0o600]
     merge_into(path, ours())
-    assert (stat.S_IMODE(path.stat().st_mode), "admin@prod" in path.read_text()) == (0o600, True)
-    assert {each.name for each in tmp_path.iterdir()} == {"config", ".config.new"}
+    assert [(each.name, stat.S_IMODE(each.stat().st_mode)) for each in tmp_path.iterdir()] == [("config", 0o600)]
 
 
 @pytest.mark.parametrize(

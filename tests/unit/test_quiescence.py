@@ -17,6 +17,6 @@ def test_a_check_that_fails_is_tried_again_and_then_reported(monkeypatch):
     monkeypatch.setattr(quiescence, "_arm", arm)
     monkeypatch.setattr(quiescence, "_LONGEST_HOLD", 0)
     monkeypatch.setattr(quiescence, "_LATEST_CUT", 600)
-    asyncio.run(quiescence.stop_etcd_unnoticed(context, "cp1"))
+    asyncio.run(quiescence.stop_etcd_when_quiet(context, "cp1"))
     assert (arm.await_count, member.send.await_count) == (5, 1)
     assert "not seen to be quiet" in str(context.emit.call_args)

@@ -14,7 +14,7 @@ from keelwright.model.catalog import version_rules as rules
 from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Version, series_name
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
-from keelwright.observe.status.end_of_life import end_of_life_findings
+from keelwright.observe.status.findings import end_of_life_findings
 from keelwright.plan import plan
 from keelwright.plan.operations.apply import ApplyRequest
 from tests.simulation.cluster_files import cluster

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import pytest
 
-from keelwright.model.catalog import version_flags as flags
+from keelwright.model.catalog import version_rules as flags
 from keelwright.model.catalog import version_rules as rules
-from keelwright.model.catalog.packaged import PACKAGED_ETCD
-from keelwright.model.catalog.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.releases import PACKAGED_ETCD
+from keelwright.model.catalog.version_rules import removed_apis_in_use
 from keelwright.model.catalog.versions import ETCD_SERIES, KUBERNETES_SERIES, Version
 from keelwright.model.services import API_SERVER, SCHEDULER
 

@@ -16,7 +16,6 @@ from hyperframe.frame import GoAwayFrame
 
 from keelwright import pki
 from keelwright.drill.witness import recorder as recording
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import IDLE_CLOSE_RACE, Listing, Outcome
 from keelwright.drill.witness.http1 import Http1Client
 from keelwright.drill.witness.http2 import Http2Client
@@ -25,7 +24,7 @@ from keelwright.drill.witness.recorder import Recorder, accepted
 from keelwright.drill.witness.routes import DirectRoute
 from keelwright.drill.witness.traffic import wait_until
 from keelwright.drill.witness.watch import Watch
-from keelwright.drill.witness.wire import Call, NoAnswerError
+from keelwright.drill.witness.wire import Call, Credentials, NoAnswerError
 from keelwright.errors import InputError
 from keelwright.model.certificates import Leaf
 from keelwright.model.state.record import Trust

@@ -12,7 +12,7 @@ from keelwright.bundle.needs import bootstrap_record
 from keelwright.errors import InputError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, EXTRA_IMAGE, IMAGE_BINARIES, Artifact, contents_of
 from keelwright.model.catalog.origins import KUBERNETES, origins_of
-from keelwright.model.catalog.packaged import DEBIAN_BUILD
+from keelwright.model.catalog.releases import DEBIAN_BUILD
 from keelwright.model.catalog.versions import Version
 from keelwright.render.context import RenderContext
 from tests.contract.filled_mirror import images_of, unpacked

@@ -13,8 +13,7 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from keelwright.backup.folders import not_found, sha256_of
-from keelwright.backup.locations import Location
+from keelwright.backup.folders import Location, not_found, sha256_of
 from keelwright.backup.streams import Stream
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.backup import S3

@@ -21,7 +21,7 @@ from keelwright.errors import Code, InputError, RefusedError
 
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")
 _LARGEST_LISTING = 16 << 20
-UNSOUND_FILES = "cannot be read, or has a path that leads out of it"
+BAD_LOCAL_FILES = "cannot be read, or has a path that leads out of it"
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _defect_of(member: Member, index: Index, file: BinaryIO) -> str | None:
     if member.kind == "artifact":
         return _defect_of_archive(member, file)
     if member.kind == "addon":
-        return None if local_files_in(b"".join(chunks_of(file, member))) else UNSOUND_FILES
+        return None if local_files_in(b"".join(chunks_of(file, member))) else BAD_LOCAL_FILES
     return _defect_of_listing(member, index, file) if member.kind == "listing" else None
 
 

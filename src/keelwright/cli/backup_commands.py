@@ -105,7 +105,7 @@ def restore(
 
 def _backups_for(location: str | None, console: Console) -> "Backups":
     """The cluster file may be lost with the cluster, so it is read only where it is needed."""
-    from keelwright.backup.locations import Location
+    from keelwright.backup.folders import Location
     from keelwright.cluster.backups import Backups
 
     kind = "host" if location is None else Location.parse(location).kind

@@ -18,7 +18,7 @@ from keelwright.cluster.bundles import binaries_for
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
-from keelwright.model.catalog.packaged import PACKAGED_ETCD
+from keelwright.model.catalog.releases import PACKAGED_ETCD
 from keelwright.model.catalog.versions import Version
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.spec.cluster import ClusterSpec

@@ -6,8 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from pathlib import Path, PurePosixPath
 
 from keelwright.backup import age
-from keelwright.backup.folders import Folder, HostFolder, LocalFolder
-from keelwright.backup.locations import Location
+from keelwright.backup.folders import Folder, HostFolder, LocalFolder, Location
 from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream

@@ -8,7 +8,7 @@ from pathlib import Path
 from keelwright.artifacts import ArtifactCache, cache_for
 from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle.building import Extent, gather_parts
-from keelwright.bundle.checking import UNSOUND_FILES, check_file, damaged, local_files_in
+from keelwright.bundle.checking import BAD_LOCAL_FILES, check_file, damaged, local_files_in
 from keelwright.bundle.index import Key
 from keelwright.bundle.layout import INDEX_PREFIX, write_bundle
 from keelwright.bundle.local_addons import contents_with, read_unless_bundled
@@ -101,7 +101,7 @@ async def addon_contents(spec: ClusterSpec, emit: Emit) -> dict[str, Contents]:
         for key, addon in absent.items():
             emit(Note(f"Taking {key} from the bundle, since the files are not on this workstation"))
             if (files := local_files_in(await bundle.read(key))) is None:
-                raise damaged(bundle.place, f"its copy of {key} {UNSOUND_FILES}")
+                raise damaged(bundle.place, f"its copy of {key} {BAD_LOCAL_FILES}")
             found[addon.name] = contents_with(spec, addon, files)
     return found
 

@@ -21,8 +21,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Trust
 from keelwright.model.timeouts import DRAIN_PATIENCE
 from keelwright.observe.status.audit import audit
-from keelwright.observe.status.etcd import etcd_status
-from keelwright.observe.status.report import status_of
+from keelwright.observe.status.report import etcd_status, status_of
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.operations.defrag import DefragRequest
@@ -329,4 +328,4 @@ class Cluster:
     async def etcd_client(self) -> AsyncIterator[EtcdClient]:
         """A voter of the etcd that the API servers use. It takes no lock."""
         async with self._runner.observed() as (fleet, _, record):
-            yield await fleet.store(record)
+            yield await fleet.etcd_cluster(record)

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from keelwright.errors import Code, InputError, RefusedError
-from keelwright.files import write_atomically
+from keelwright.files import DRAFT_SUFFIX, write_atomically
 
 _LISTS = ("clusters", "users", "contexts")
 # kubectl reads YAML 1.1, in which these are not text.
@@ -52,6 +52,9 @@ def merge_into(path: Path, addition: dict[str, Any], *, overwrite: bool = False)
         raise refusal from None
     document.update({key: value for key, value in addition.items() if key not in _LISTS})
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    # A killed run leaves its draft, which holds keys.
+    for draft in path.parent.glob(f".*{DRAFT_SUFFIX}"):
+        draft.unlink(missing_ok=True)
     write_atomically(path, _dump(document).encode())
 
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.version_rules import source_of
 from keelwright.model.catalog.versions import KUBERNETES_SERIES, NEWEST_KUBERNETES, Version
-from keelwright.model.dual_stack import lab_twin
+from keelwright.model.dual_stack import lab_ipv6_address
 from keelwright.model.spec.cluster import ClusterSpec, Role
 
 # By the section of the file: a flag that does no harm, and two values for it.
@@ -75,9 +75,7 @@ class Layout:
 def _upgrades(spec: ClusterSpec) -> tuple[str, ...]:
     """A bundle holds one release, and one that is newer than the lab has run may not run on its cgroups."""
     present, newest = Version.parse(spec.kubernetes.version), Version.parse(NEWEST_KUBERNETES).series
-    releases = (
-        row.stepping_stone.get(source_of(spec)) for series, row in KUBERNETES_SERIES.items() if series <= newest
-    )
+    releases = (row.hop_release.get(source_of(spec)) for series, row in KUBERNETES_SERIES.items() if series <= newest)
     return () if spec.artifacts.bundle else tuple(each for each in releases if each and Version.parse(each) > present)
 
 
@@ -121,7 +119,7 @@ def _set_hosts(entries: Any, wanted: Layout, first: Layout) -> None:
     for host in wanted.hosts:
         roles = sorted(role.value for role in host.roles)
         if host.name not in kept:
-            address = [str(host.address), str(lab_twin(host.address))] if is_dual_stack else str(host.address)
+            address = [str(host.address), str(lab_ipv6_address(host.address))] if is_dual_stack else str(host.address)
             inherited = {key: value for key, value in written.get(host.like or "", {}).items() if key != "ssh"}
             entries.append(copy.deepcopy(inherited) | {"name": host.name, "address": address, "roles": roles})
         elif host.roles != known[host.name].roles:

@@ -13,7 +13,7 @@ from keelwright.drill import lived_in_objects as objects
 from keelwright.drill import workloads
 from keelwright.drill.lived_in_objects import NAME
 from keelwright.drill.webhook import MARK, Webhook
-from keelwright.drill.witness.credentials import Credentials
+from keelwright.drill.witness.wire import Credentials
 from keelwright.errors import KeelwrightError
 from keelwright.model.state.kube import KubeObject
 

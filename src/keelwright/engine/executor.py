@@ -42,7 +42,7 @@ class FleetExecutor:
         self._context.lock.require_kept()
         # These three need `verify`, which the handlers in `execute` may not import.
         if isinstance(step, Baseline):
-            self._context.for_the_journal["failed_before"] = await self._gate.take_baseline(self._snapshot, step)
+            self._context.journal_updates["failed_before"] = await self._gate.take_baseline(self._snapshot, step)
         elif isinstance(step, RunHooks):
             await self._gate.run_hooks(self._context.record, step)
         elif isinstance(step, Verify):

@@ -36,7 +36,7 @@ class Gate:
             )
         checks = await self._verify(snapshot, BASELINE_TIMEOUT)
         if not isinstance(step, RepairBaseline):
-            excuses.require_sound_store(checks)
+            excuses.require_healthy_etcd(checks)
             if not self._user_checks.settings.allow_skipped:
                 nodes = [node for node in snapshot.record.record.spec.nodes if node.name in snapshot.hosts]
                 excuses.require_judgeable(checks, min(len(nodes), MOST_PODS))

@@ -20,7 +20,7 @@ from keelwright.observe import observe
 from keelwright.observe.addon_edits import addon_edits
 from keelwright.observe.diffs.files import file_changes
 from keelwright.observe.diffs.objects import object_changes
-from keelwright.observe.host import look_at
+from keelwright.observe.host import observe_host
 from keelwright.observe.host_files import as_losses, replaced_files
 from keelwright.observe.inspection import with_inspections
 from keelwright.observe.kubeadm import read_inheritance
@@ -67,7 +67,7 @@ class FleetObserver:
             return False
         with suppress(KeelwrightError):
             await fleet.reach([host])
-            if (await look_at(fleet.shell(host.name), str(host.address))).uid == gone.uid:
+            if (await observe_host(fleet.shell(host.name), str(host.address))).uid == gone.uid:
                 return True
         # The address now belongs to an unrelated machine.
         fleet.forget(host.name)

@@ -22,7 +22,7 @@ from keelwright.model.steps import Step
 from keelwright.model.timeouts import DRAIN_PATIENCE
 
 # For a script that reads or writes all of etcd's data. SSH's keep-alives detect a host that dies meanwhile.
-AS_LONG_AS_THE_DATA = 6 * 3600
+DATA_TIMEOUT = 6 * 3600
 
 
 class Siblings:
@@ -58,7 +58,7 @@ class Context:
     # The newest record: as observed, or as a step has written it since.
     sealed: Sealed | None = None
     # Journal fields that this run's steps have set, such as the baseline and the backup. The next records hold them.
-    for_the_journal: dict[str, object] = field(default_factory=dict)
+    journal_updates: dict[str, object] = field(default_factory=dict)
     # Whether an API server ran when the hosts were last observed. If none did, bulk work runs at full priority.
     may_have_clients: bool = True
     emit: Emit = ignore
@@ -84,7 +84,7 @@ class Context:
 
     async def change(self, host: str, script: str, activity: str, *, timeout: float = 180) -> str:
         """Run a script that changes a host. It does nothing if this run has lost the lock."""
-        return await self.fleet.shell(host).run(self.lock.fenced(script), activity, timeout=timeout)
+        return await self.fleet.shell(host).run(self.lock.with_token_check(script), activity, timeout=timeout)
 
     async def any_api_server(self) -> KubeClient:
         """Prefers the control-plane nodes that stay in the cluster."""

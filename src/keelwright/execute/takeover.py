@@ -8,11 +8,11 @@ import stamina
 
 from keelwright import hostscripts
 from keelwright.errors import Code, KeelwrightError
-from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context, handler
+from keelwright.execute.context import DATA_TIMEOUT, Context, handler
 from keelwright.execute.endpoint import diversion
-from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
+from keelwright.execute.etcd.quiescence import stop_etcd_when_quiet
 from keelwright.execute.host import units
-from keelwright.execute.kubernetes.leadership import clear_lease, give_up_the_lead, own_lease
+from keelwright.execute.kubernetes.leadership import clear_lease, give_up_leadership, own_lease
 from keelwright.execute.scripts import require_identity, require_room
 from keelwright.model import paths, ports
 from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
@@ -50,7 +50,7 @@ async def take_over(context: Context, step: steps.TakeOver) -> None:
         if name == ETCD:
             script = put_script(paths.ETCD_STORE, f"{context.record.etcd_token}\n")
             script += _script(["copy_etcd_data", _kubeadms_data(context), paths.ETCD_DATA])
-            await context.change(host, script, "copy etcd's data", timeout=AS_LONG_AS_THE_DATA)
+            await context.change(host, script, "copy etcd's data", timeout=DATA_TIMEOUT)
         await units.act(context, step, files, "restart")
 
 
@@ -77,7 +77,7 @@ async def _stop_kubeadms_member(context: Context, host: str) -> None:
         f"$(du -sb {shlex.quote(_kubeadms_data(context))}/member 2>/dev/null | cut -f 1 | grep . || echo 0)"
     )
     await context.change(host, f"{room}systemctl stop {KUBELET}", "prepare to stop kubeadm's etcd")
-    await stop_etcd_unnoticed(context, host)
+    await stop_etcd_when_quiet(context, host)
 
 
 def _kubeadms_data(context: Context) -> str:
@@ -99,9 +99,9 @@ async def give_back(context: Context, step: steps.GiveBack) -> None:
         script = f"rm -f {paths.boot_link(name)}; systemctl stop {name}\n{diversion.BEFORE_THE_START}"
         script += _script(*data, ["unpark_pod", name], wait)
         if await _is_ours(context, host, name):
-            await give_up_the_lead(context, host, name)
+            await give_up_leadership(context, host, name)
     async with diversion.diverted(context, host, name):
-        await context.change(host, script, f"give {name} back to kubeadm", timeout=AS_LONG_AS_THE_DATA)
+        await context.change(host, script, f"give {name} back to kubeadm", timeout=DATA_TIMEOUT)
 
 
 async def _is_ours(context: Context, host: str, name: str) -> bool:

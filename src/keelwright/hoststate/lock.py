@@ -63,7 +63,7 @@ class Lock:
         errors = await asyncio.gather(*(self._hold(shell, dialogue) for shell, (dialogue, _) in taken.items()))
         return failed | {shell.name: error for shell, error in zip(taken, errors, strict=True) if error}
 
-    def fenced(self, script: str) -> str:
+    def with_token_check(self, script: str) -> str:
         """Prefix `script` with the token check, so that it does nothing unless this run holds the host's lock."""
         return hostscripts.call("observe/check-token.sh", LOCK_FOLDER=paths.RUN, LOCK_TOKEN=self.token) + script
 

@@ -120,7 +120,7 @@ def node_prefix_v6(pods: Ranges, node_prefix: int) -> int:
     return pods.v6.prefixlen + max(node_prefix - pods.v4.prefixlen, min(64 - pods.v6.prefixlen, 16))
 
 
-def share_of(pods: Ranges, v4_share: IPv4Network) -> Ranges:
+def node_pod_ranges(pods: Ranges, v4_share: IPv4Network) -> Ranges:
     """A node's part of both ranges. It has the same position in each."""
     if pods.v6 is None:
         return Pair(v4_share)
@@ -129,6 +129,6 @@ def share_of(pods: Ranges, v4_share: IPv4Network) -> Ranges:
     return Pair(v4_share, IPv6Network((pods.v6[position << (128 - prefix)], prefix)), pods.is_v6_first)
 
 
-def lab_twin(address: IPv4Address) -> IPv6Address:
+def lab_ipv6_address(address: IPv4Address) -> IPv6Address:
     """The IPv6 address that goes with an address in the lab. It reads the same: 10.213.0.11 has fd00:10:213::11."""
     return IPv6Address("fd00:{}:{}:{}::{}".format(*address.packed))

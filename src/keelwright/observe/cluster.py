@@ -15,7 +15,7 @@ from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
 from keelwright.observe.addons import observe_addons
 from keelwright.observe.cluster_etcd import with_evidence
-from keelwright.observe.host import look_at
+from keelwright.observe.host import observe_host
 from keelwright.plan.election import newest_record
 from keelwright.render.objects import dns_replicas
 from keelwright.render.objects.cluster import ALL_PATHS
@@ -45,7 +45,7 @@ async def observe(fleet: Fleet, *, hosts_only: bool = False) -> Snapshot:
 
 async def _host(fleet: Fleet, name: str) -> HostState | None:
     try:
-        return await look_at(fleet.shell(name), str(fleet.hosts[name].address))
+        return await observe_host(fleet.shell(name), str(fleet.hosts[name].address))
     except RefusedError:
         raise
     except KeelwrightError as error:
@@ -70,7 +70,7 @@ async def _etcd(fleet: Fleet, record: Record, hosts: Mapping[str, HostState]) ->
             if not (name in statuses and statuses[name].learner):
                 errors[name] = noted(error)
 
-    ours = (name for name, state in hosts.items() if state.is_of_store(record.etcd_token))
+    ours = (name for name, state in hosts.items() if state.is_of_etcd_cluster(record.etcd_token))
     member_names = [
         member_name_of(name, component) for name in ours for component in SLOTS if hosts[name].runs(component)
     ]

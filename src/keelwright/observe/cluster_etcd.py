@@ -42,7 +42,7 @@ async def with_evidence(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
             if failure.unreadable:
                 unreadable[member] = failure.unreadable
 
-    ours = {name: state for name, state in snapshot.hosts.items() if state.is_of_store(record.etcd_token)}
+    ours = {name: state for name, state in snapshot.hosts.items() if state.is_of_etcd_cluster(record.etcd_token)}
     with_data = {member_name_of(name, component) for name, state in ours.items() for component in state.etcd_data}
     down = with_data - etcd.statuses.keys()
     await asyncio.gather(*map(read_log, down.intersection(member_names.values()) if member_names else down))

@@ -72,7 +72,7 @@ _HOST_SCRIPT = hostscripts.call(
 SCRIPT = FINGERPRINT_FUNCTION + lifecycle.PID_FUNCTIONS + _HOST_SCRIPT + KERNEL_SCRIPT
 
 
-async def look_at(shell: Shell, address: str) -> HostState:
+async def observe_host(shell: Shell, address: str) -> HostState:
     before = time.time()
     output = await shell.run(SCRIPT, "gather its facts", timeout=60)
     try:
@@ -133,7 +133,7 @@ def parse(output: str, name: str, address: str, asked_at: float, answered_at: fl
         set_aside_clusters=frozenset(filter(None, map(records.cluster_name_in, map(decoded, tagged["set-aside"])))),
         of_kubeadm=frozenset(tagged["kubeadm"]),
         parked=frozenset(name.removesuffix(".yaml") for name in tagged["parked"]),
-        is_fenced=bool(tagged["api"]),
+        is_api_blocked=bool(tagged["api"]),
         state_replicas=records.decode_state_replicas(decoded("".join(tagged["state-replicas"]))),
         clients={endpoint: int(count) for endpoint, count in map(str.split, tagged["clients"])},
         handover=frozenset(tagged["handover"][0].split()) if tagged["handover"] else None,

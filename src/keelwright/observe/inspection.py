@@ -11,10 +11,10 @@ from keelwright.fleet import Fleet, unobserved_because
 from keelwright.model import paths
 from keelwright.model.shell import Shell
 from keelwright.model.spec.cluster import ClusterSpec, Role
-from keelwright.model.state.inspection import Inspection, Listener, Override, Way
+from keelwright.model.state.inspection import Inspection, Listener, NetworkPath, Override
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.observe.host import by_tag, kernel_address, parse_routes
-from keelwright.plan.checks.requirements import new_roles, ways_of
+from keelwright.plan.checks.requirements import network_paths, new_roles
 
 _DIALS_AT_ONCE, _DIAL_SECONDS = 128, 5
 
@@ -29,7 +29,7 @@ async def with_inspections(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, 
     inspections = dict(zip(joining, found, strict=True))
     # An address that the host does not hold could be another machine's.
     placed = [host for host in seen if snapshot.hosts[host.name].facts.interface]
-    ways = list(ways_of(spec, placed, joining))
+    ways = list(network_paths(spec, placed, joining))
     free: dict[str, set[int]] = {}
     # On a host that has components, a port may be free only because one of them is restarting.
     blank = {name for name in joining if may_listen and not snapshot.hosts[name].files}
@@ -88,7 +88,7 @@ def parse(output: str) -> Inspection:
     )
 
 
-async def _blocked(fleet: Fleet, ways: list[Way], free: dict[str, set[int]]) -> tuple[Way, ...]:
+async def _blocked(fleet: Fleet, ways: list[NetworkPath], free: dict[str, set[int]]) -> tuple[NetworkPath, ...]:
     turn, opened = asyncio.Semaphore(_DIALS_AT_ONCE), set[tuple[str, int]]()
 
     async def listen(name: str) -> None:
@@ -102,7 +102,7 @@ async def _blocked(fleet: Fleet, ways: list[Way], free: dict[str, set[int]]) -> 
         stack.push_async_callback(lambda: asyncio.gather(dialogue.finish(), return_exceptions=True))
         opened.update((name, port) for port in free[name])
 
-    async def is_blocked(way: Way) -> bool:
+    async def is_blocked(way: NetworkPath) -> bool:
         async with turn:
             outcome = await fleet.shell(way.source).dial(str(fleet.hosts[way.target].address), way.port, _DIAL_SECONDS)
         return outcome == "silent" or (outcome == "refused" and (way.target, way.port) in opened)

@@ -66,7 +66,7 @@ class Members:
     def has_data(self, member: str) -> bool:
         """Data of another etcd cluster does not count."""
         state = self._hosts.get(host_of(member))
-        return state is not None and component_of(member) in state.etcd_data and state.is_of_store(self._token)
+        return state is not None and component_of(member) in state.etcd_data and state.is_of_etcd_cluster(self._token)
 
     def is_lost(self, member: str) -> bool:
         """A member that has run and has no data. It cannot come back, only be removed and added anew."""

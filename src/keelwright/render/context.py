@@ -8,7 +8,7 @@ from keelwright.model import paths
 from keelwright.model.catalog.artifacts import RUNTIME, Artifact, extra_image, image_of, revised
 from keelwright.model.catalog.versions import UNRECORDED_DEPENDENCIES
 from keelwright.model.certificates import Leaf, ca_path
-from keelwright.model.dual_stack import Ranges, is_v6, share_of
+from keelwright.model.dual_stack import Ranges, is_v6, node_pod_ranges
 from keelwright.model.services import (
     API_SERVER,
     AUXILIARIES,
@@ -158,7 +158,7 @@ class RenderContext:
     def pod_share(self, name: str) -> Ranges | None:
         """The node's pod ranges. Only the built-in network assigns them."""
         share = self.record.hosts[name].pod_range
-        return share_of(self.spec.network.pod_ranges, share) if share else None
+        return node_pod_ranges(self.spec.network.pod_ranges, share) if share else None
 
     @cached_property
     def route_table(self) -> File:

@@ -74,7 +74,7 @@ async def each_server_writes_and_decrypts(context: CheckContext) -> str:
     await all_of(*(context.eventually(partial(read_all, client)) for client in clients))
     is_encrypted = context.record.keys.encryption[0].provider != "identity"
     prefix = RenderContext(context.record).etcd_prefix
-    etcd = await context.eventually(partial(context.fleet.store, context.record))
+    etcd = await context.eventually(partial(context.fleet.etcd_cluster, context.record))
     for index, writer in enumerate(control_planes):
         stored = await context.eventually(partial(etcd.value, f"{prefix}secrets/kube-system/{context.name}-{index}"))
         if stored is None:
@@ -178,7 +178,7 @@ def _require_sound(evidence: Evidence, voters: int) -> None:
 
 
 async def _external_etcd_serves(context: CheckContext) -> str:
-    status = await (await context.fleet.store(context.record)).status()
+    status = await (await context.fleet.etcd_cluster(context.record)).status()
     if status.alarms:
         raise UnmetError(f"etcd has raised {', '.join(status.alarms)}")
     return f"the external cluster {status.cluster_id} has a leader"

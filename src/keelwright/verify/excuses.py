@@ -26,7 +26,7 @@ def unexcused(checks: Iterable[Check], excuses: Collection[str]) -> Verdict:
     return Verdict.of(check for check in checks if not set(_failures(check)).issubset(excuses))
 
 
-def require_sound_store(checks: Iterable[Check]) -> None:
+def require_healthy_etcd(checks: Iterable[Check]) -> None:
     vital = Verdict.of(check for check in checks if check.name in _VITAL)
     if not vital.passed:
         raise RefusedError(

@@ -27,7 +27,7 @@ class Context:
     snapshot: Snapshot | None = None
     # The record that the run builds on.
     sealed: Sealed | None = None
-    for_the_journal: dict[str, object] = field(default_factory=dict)
+    journal_updates: dict[str, object] = field(default_factory=dict)
     restoring: Contents | None = None
     # The two ends of a migration's copy.
     mirror: tuple[EtcdCluster, EtcdCluster] | None = None

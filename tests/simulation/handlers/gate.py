@@ -15,13 +15,13 @@ from tests.simulation.handlers.context import Context, handles
 
 @handles(steps.Baseline)
 def _baseline(context, step):
-    excuses.require_sound_store(_checks(context))
+    excuses.require_healthy_etcd(_checks(context))
     _repair_baseline(context, step)
 
 
 @handles(RepairBaseline)
 def _repair_baseline(context, step):
-    context.for_the_journal.setdefault("failed_before", excuses.excuses_from(_checks(context)))
+    context.journal_updates.setdefault("failed_before", excuses.excuses_from(_checks(context)))
 
 
 @handles(steps.Verify)

@@ -15,13 +15,13 @@ _STOPPED = {
 @handles(steps.BlockApiServer)
 def _block_api_server(context, step):
     machine = context.machine(step)
-    machine.is_fenced = True
+    machine.is_api_blocked = True
     machine.stop(named.API_SERVER)
 
 
 @handles(steps.UnblockApiServer)
 def _unblock_api_server(context, step):
-    context.machine(step).is_fenced = False
+    context.machine(step).is_api_blocked = False
 
 
 @handles(steps.Quarantine)

@@ -45,7 +45,7 @@ def _check_external_etcd(context, step):
 def _take_backup(context, step):
     if RenderContext(context.record).etcd_binary not in context.machine(step).artifacts:
         raise StepError(f"{step.host} has no etcdctl")
-    location = context.for_the_journal["backup"] = f"host://{step.host}/{context.lock_token}"
+    location = context.journal_updates["backup"] = f"host://{step.host}/{context.lock_token}"
     keep_backup(context.world, location, context.record, context.store(context.record).contents)
 
 

@@ -10,8 +10,8 @@ from tests.simulation.handlers.context import handles
 @handles(steps.WriteRecord)
 def _write_record(context, step):
     if step.record.stage == Stage.SETTLED:
-        context.for_the_journal.pop("failed_before", None)
-    sealed = seal(with_journal(step.record, **context.for_the_journal), context.sealed, context.lock_token)
+        context.journal_updates.pop("failed_before", None)
+    sealed = seal(with_journal(step.record, **context.journal_updates), context.sealed, context.lock_token)
     for index, name in enumerate(context.random.sample(step.holders, len(step.holders))):
         if index:
             yield

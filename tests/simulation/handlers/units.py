@@ -90,7 +90,7 @@ def _rewrite(world: World, machine: Machine, rewrite: steps.Rewrite) -> None:
 
 def _ready(world: World, name: str, component: str) -> Progress:
     # systemd tries a unit that fails again, but not one that it has skipped.
-    is_retried = not (component == named.API_SERVER and world[name].is_fenced)
+    is_retried = not (component == named.API_SERVER and world[name].is_api_blocked)
     world.settle()
     while not world.is_ready(world.reach(name).name, component):
         yield StepError(f"{name}: {component} is not ready", "not-ready")

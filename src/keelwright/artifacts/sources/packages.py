@@ -15,11 +15,11 @@ from keelwright.artifacts.tasks import in_thread
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in, revised
 from keelwright.model.catalog.origins import KUBERNETES
-from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
+from keelwright.model.catalog.releases import DEBIAN_BUILD, PACKAGED_ETCD, PACKAGED_RUNC
 from keelwright.model.catalog.versions import KUBERNETES_SERIES, Version
 
 _KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
-_KNOWN_KUBERNETES = [each for row in KUBERNETES_SERIES.values() if (each := row.stepping_stone.get("packages"))]
+_KNOWN_KUBERNETES = [each for row in KUBERNETES_SERIES.values() if (each := row.hop_release.get("packages"))]
 # What comes from one package of conda-forge, in any version that it has: a title, the package and its binary.
 _CONDA_PACKAGES = {
     "coredns-image": ("CoreDNS", "coredns", "coredns"),

@@ -204,7 +204,7 @@ def _v6_claims(file: Draft, ranges: list[Ranges], *, with_vip: bool) -> Iterator
             yield field.mistake(f"{pair.v6} is already the address of {first}.", "Give each a unique address.")
         elif around := next((each.v6 for each in ranges if each.v6 and pair.v6 in each.v6), None):
             yield field.mistake(f"There is an overlap of the range {around} with {owner}.", "Move the range.")
-        elif is_lab and pair.v6 != (twin := dual_stack.lab_twin(pair.v4)):
+        elif is_lab and pair.v6 != (twin := dual_stack.lab_ipv6_address(pair.v4)):
             yield field.mistake(f"In the lab, {pair.v4} goes with {twin}.", "Write that.")
 
 

@@ -6,13 +6,12 @@ from functools import partial
 
 import stamina
 
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import State, Trouble
 from keelwright.drill.witness.http1 import Http1Client
 from keelwright.drill.witness.keys import MALFORMED, Keys
 from keelwright.drill.witness.recorder import Recorder, accepted
 from keelwright.drill.witness.routes import Route
-from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, Call, NoAnswerError
+from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Answer, Call, Credentials, NoAnswerError
 from keelwright.errors import KeelwrightError, UnreachableError
 
 _ALREADY_EXISTS = 409

@@ -7,14 +7,13 @@ from contextlib import nullcontext
 from functools import partial
 
 from keelwright.drill.witness.admin_requests import AdminRequests
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import POD_ROUTE, History, Span
 from keelwright.drill.witness.keys import KEYS, Keys
 from keelwright.drill.witness.pod_traffic import ClientNode, PodTraffic
 from keelwright.drill.witness.recorder import Recorder
 from keelwright.drill.witness.routes import Route
 from keelwright.drill.witness.traffic import Traffic, wait_until
-from keelwright.drill.witness.wire import TIMEOUT_SECONDS
+from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Credentials
 from keelwright.errors import UnreachableError
 from keelwright.model.reports.events import Emit, Note, ignore
 

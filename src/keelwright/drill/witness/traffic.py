@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import Outcome, Protocol, Trouble, Verb
 from keelwright.drill.witness.http1 import Http1Client
 from keelwright.drill.witness.http2 import Http2Client
@@ -15,7 +14,7 @@ from keelwright.drill.witness.keys import KEYS, Keys, state_of
 from keelwright.drill.witness.recorder import Attempt, Recorder, accepted
 from keelwright.drill.witness.routes import Route
 from keelwright.drill.witness.watch import Watch
-from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Client
+from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Client, Credentials
 
 # About two and a half hours on all routes.
 MOST_REQUESTS = 500_000

@@ -1,18 +1,18 @@
-"""What the HTTP/1.1 and the HTTP/2 client share.
-
-They are built on h11 and h2 because httpcore2's pool sends a request again after a GOAWAY without telling.
-"""
+"""What the HTTP/1.1 and the HTTP/2 client share: calls, answers and TLS credentials."""
 
 import asyncio
+import base64
 import errno
 import os
 import re
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
+from keelwright.clients.tls import tls_context
 from keelwright.drill.witness.routes import Route
+from keelwright.errors import InputError
 
 TIMEOUT_SECONDS = 10
 Headers = Iterable[tuple[bytes, bytes]]
@@ -98,3 +98,36 @@ def describe(error: OSError) -> str:
     if error.errno and error.errno in errno.errorcode:
         return os.strerror(error.errno)
     return str(error) or "closed by the peer"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """There are two contexts because each one fixes the protocol that it offers."""
+
+    http1: ssl.SSLContext
+    http2: ssl.SSLContext
+
+    @classmethod
+    def from_kubeconfig(cls, kubeconfig: Mapping[str, Any]) -> Self:
+        """Its current context must embed the CA, the client certificate and the key, as kubeadm's does."""
+
+        def entry(kind: str, name: str) -> Any:
+            return {each["name"]: each[kind] for each in kubeconfig[f"{kind}s"]}[name]
+
+        try:
+            context = entry("context", kubeconfig["current-context"])
+            cluster, user = entry("cluster", context["cluster"]), entry("user", context["user"])
+            embedded = cluster["certificate-authority-data"], user["client-certificate-data"], user["client-key-data"]
+            ca, certificate, key = (base64.b64decode(each).decode() for each in embedded)
+            return cls(*(_context(ca, certificate, key, protocol) for protocol in ("http/1.1", "h2")))
+        except (KeyError, TypeError, ValueError, ssl.SSLError) as error:
+            raise InputError(
+                "The kubeconfig's current context does not embed a CA, a client certificate and its key.",
+                "`kubectl config view --flatten --minify` embeds them.",
+            ) from error
+
+
+def _context(ca: str, certificate: str, key: str, protocol: str) -> ssl.SSLContext:
+    context = tls_context(ca, certificate, key)
+    context.set_alpn_protocols([protocol])
+    return context

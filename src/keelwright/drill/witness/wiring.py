@@ -8,12 +8,11 @@ from functools import partial
 from keelwright import pki
 from keelwright.artifacts import default_cache_folder
 from keelwright.clients.ssh import Connection
-from keelwright.drill.witness.credentials import Credentials
 from keelwright.drill.witness.history import POD_ROUTE, History
 from keelwright.drill.witness.pod_traffic import ClientNode
 from keelwright.drill.witness.routes import Address, DirectRoute, Line, connect
 from keelwright.drill.witness.run import Action, witness
-from keelwright.drill.witness.wire import TIMEOUT_SECONDS
+from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Credentials
 from keelwright.engine.facts import gather_facts, require_record
 from keelwright.errors import InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet

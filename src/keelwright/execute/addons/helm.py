@@ -33,9 +33,9 @@ async def helm(
     argv = (f"{paths.unpacked(release)}/helm", *words, *options)
     archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, control_plane, entry.timeout_seconds)})
     script = step_script(
-        "run-helm.sh", *argv, WORK=f"{paths.RUN}/helm/{entry.name}", CHECK_LOCK=context.lock.fenced("")
+        "run-helm.sh", *argv, WORK=f"{paths.RUN}/helm/{entry.name}", CHECK_LOCK=context.lock.with_token_check("")
     )
-    async with context.fleet.shell(control_plane).converse(context.lock.fenced(script), "run helm") as host:
+    async with context.fleet.shell(control_plane).converse(context.lock.with_token_check(script), "run helm") as host:
         await host.send(archive)
         status, _, output = (await host.finish()).partition("\n")
     if status != "0":

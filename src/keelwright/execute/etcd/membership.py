@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from keelwright.clients.etcd import EtcdClient, EtcdError
 from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
-from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context, handler
+from keelwright.execute.context import DATA_TIMEOUT, Context, handler
 from keelwright.execute.etcd.quiescence import move_etcd_leader_off
 from keelwright.execute.host import units
 from keelwright.execute.scripts import require_identity, step_script
@@ -72,7 +72,7 @@ async def snapshot(context: Context, step: steps.SnapshotEtcd) -> None:
     slot, binaries = slot_of(step.member_name), paths.current("etcd")
     script = step_script("snapshot-etcd.sh", TO=paths.SNAPSHOTS, DATA=slot.data, PORT=slot.client_port, BIN=binaries)
     try:
-        await context.change(step.host, script, "take a snapshot of etcd", timeout=AS_LONG_AS_THE_DATA)
+        await context.change(step.host, script, "take a snapshot of etcd", timeout=DATA_TIMEOUT)
     except KeelwrightError as error:
         if step.required:
             raise

@@ -50,13 +50,13 @@ async def compare_keys(context: Context, step: steps.CompareKeys) -> None:
     context.emit(Note(f"Both etcd clusters hold the same {tally.keys} keys and {tally.leases} leases."))
     await context.mirror.require_source_unchanged()
     if step.source is None:
-        await mark_as_ours(await context.fleet.store(context.record), *_ownership(context))
+        await mark_as_ours(await context.fleet.etcd_cluster(context.record), *_ownership(context))
 
 
 async def _source_and_destination(context: Context, step: steps.MirrorStep) -> tuple[EtcdClient, EtcdClient]:
     fleet = context.fleet
-    source = await (fleet.etcd(step.source) if step.source else fleet.store(context.record))
-    return source, await fleet.store(step.destination)
+    source = await (fleet.etcd(step.source) if step.source else fleet.etcd_cluster(context.record))
+    return source, await fleet.etcd_cluster(step.destination)
 
 
 def _ownership(context: Context) -> tuple[bytes, str]:

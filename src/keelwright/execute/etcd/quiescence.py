@@ -26,7 +26,7 @@ _LONGEST_HOLD = 0.55
 _LATEST_CUT = 0.2
 
 
-async def stop_etcd_unnoticed(context: Context, member_name: str) -> None:
+async def stop_etcd_when_quiet(context: Context, member_name: str) -> None:
     """etcd drops its clients when it stops, so new requests to the API servers are held back for that moment.
 
     The servers are not paused here: a running server sees its connections close, and sends nothing more on them.
@@ -112,7 +112,7 @@ async def _voters(context: Context, member_name: str) -> dict[str, tuple[EtcdCli
 async def _arm_one(context: Context, stack: AsyncExitStack, host: str, call: str) -> Dialogue:
     """Starts a function of quiesce.sh, which then waits for a line."""
     script = PID_FUNCTIONS + step_script("quiesce.sh") + call
-    running = context.fleet.shell(host).converse(context.lock.fenced(script), "pause the writes to etcd")
+    running = context.fleet.shell(host).converse(context.lock.with_token_check(script), "pause the writes to etcd")
     dialogue = await stack.enter_async_context(running)
     await dialogue.read_line()
     return dialogue

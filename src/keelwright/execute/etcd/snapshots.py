@@ -2,7 +2,7 @@
 
 from keelwright.clients.etcd.last_write import lease_key
 from keelwright.errors import Code, KeelwrightError, RefusedError
-from keelwright.execute.context import AS_LONG_AS_THE_DATA, Context, handler
+from keelwright.execute.context import DATA_TIMEOUT, Context, handler
 from keelwright.execute.scripts import command, step_script
 from keelwright.model import paths, steps
 from keelwright.model.catalog.artifacts import Artifact
@@ -21,8 +21,8 @@ _KEEP_ALL = 1_000_000
 @handler
 async def take_backup(context: Context, step: steps.TakeBackup) -> None:
     script = backup_now_script(RenderContext(context.record), context.record.hosts[step.host].host)
-    location = (await context.change(step.host, script, "take a backup", timeout=AS_LONG_AS_THE_DATA)).strip()
-    context.for_the_journal["backup"] = location
+    location = (await context.change(step.host, script, "take a backup", timeout=DATA_TIMEOUT)).strip()
+    context.journal_updates["backup"] = location
     context.emit(Note(f"The backup is {location}."))
 
 
@@ -32,7 +32,7 @@ async def back_up_before_restore(context: Context, step: steps.BackUpBeforeResto
     storing = storing_script(RenderContext(context.record), host, paths.BEFORE_RESTORE, _KEEP_ALL, "")
     script = f"(\n{storing}) </dev/null\n"
     try:
-        location = (await context.change(step.host, script, "take a backup", timeout=AS_LONG_AS_THE_DATA)).strip()
+        location = (await context.change(step.host, script, "take a backup", timeout=DATA_TIMEOUT)).strip()
     except KeelwrightError as error:
         remedy = "Fix that. To restore with no way back, first run `systemctl stop etcd` on every etcd host."
         raise RefusedError(
@@ -62,7 +62,7 @@ async def snapshot_survivor(context: Context, step: steps.SnapshotSurvivor) -> N
         return
     lease = lease_key(RenderContext(context.record).etcd_prefix)
     script += command("snapshot_survivor", step.component, SLOTS[step.component].data, lease)
-    output = await context.change(step.host, script, "snapshot etcd's data", timeout=AS_LONG_AS_THE_DATA)
+    output = await context.change(step.host, script, "snapshot etcd's data", timeout=DATA_TIMEOUT)
     context.emit(Note(f"{step.member_name}: {output.strip()}."))
 
 
@@ -76,7 +76,7 @@ async def restore_etcd(context: Context, step: steps.RestoreEtcd) -> None:
         f"--initial-advertise-peer-urls={dict(step.members)[step.host]}",
         f"--bump-revision={step.bump}",
     )
-    await context.change(step.host, script, "restore etcd's data", timeout=AS_LONG_AS_THE_DATA)
+    await context.change(step.host, script, "restore etcd's data", timeout=DATA_TIMEOUT)
 
 
 def _seed_functions(context: Context, token: str, component: str | None, binaries: str) -> str:
@@ -88,5 +88,5 @@ def _seed_functions(context: Context, token: str, component: str | None, binarie
         ETCD_TOKEN=token,
         ETCD_BINARIES=binaries,
         WRITE_TOKEN=put_script(paths.ETCD_STORE, f"{token}\n"),
-        CHECK_LOCK=context.lock.fenced(""),
+        CHECK_LOCK=context.lock.with_token_check(""),
     )

@@ -134,7 +134,7 @@ class Relay:
             ADDRESS=self._fleet.hosts[host].address,
             PORT=ports.RELAY,
             ANSWER=hostscripts.call("steps/relay-answer.sh"),
-            CHECK_LOCK=self._lock.fenced(""),
+            CHECK_LOCK=self._lock.with_token_check(""),
             INTERVAL=_SECONDS_BETWEEN_CHECKS,
         )
         try:

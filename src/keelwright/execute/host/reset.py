@@ -65,9 +65,9 @@ async def erase_keys(context: Context, step: steps.EraseKeys) -> None:
             shared = await fleet.shell(step.host).run(require_identity(None) + script, "erase the keys")
         except KeelwrightError as error:
             # Its owner may have switched it off for good, and that must not block the change.
-            known = context.for_the_journal.get("uncleared", context.record.journal.uncleared)
+            known = context.journal_updates.get("uncleared", context.record.journal.uncleared)
             assert isinstance(known, tuple)
-            context.for_the_journal["uncleared"] = (*known, Uncleared(name=step.host))
+            context.journal_updates["uncleared"] = (*known, Uncleared(name=step.host))
             context.emit(Note(f"Warning: {error.message} It keeps the keys: run `keelwright rotate all`."))
             return
     for folder in shared.splitlines():

@@ -18,8 +18,8 @@ _PREPARE = f"{FUNCTIONS}prepare_state_disk\n"
 @handler
 async def write_record(context: Context, step: steps.WriteRecord) -> None:
     if step.record.stage == Stage.SETTLED:
-        context.for_the_journal.pop("failed_before", None)
-    sealed = seal(with_journal(step.record, **context.for_the_journal), context.sealed, context.lock.token)
+        context.journal_updates.pop("failed_before", None)
+    sealed = seal(with_journal(step.record, **context.journal_updates), context.sealed, context.lock.token)
     await asyncio.gather(*(_store(context, host, sealed) for host in step.holders))
     context.sealed = sealed
     context.fleet.adopt_record(sealed.record)

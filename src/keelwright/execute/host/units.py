@@ -10,7 +10,7 @@ from keelwright import pki
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.endpoint import diversion
-from keelwright.execute.kubernetes.leadership import give_up_the_lead
+from keelwright.execute.kubernetes.leadership import give_up_leadership
 from keelwright.execute.scripts import step_script
 from keelwright.model import paths, steps
 from keelwright.model.services import API_SERVER, KUBE_ROUTER, Effect, File
@@ -46,7 +46,7 @@ async def restart(context: Context, step: steps.Restart) -> None:
 
 
 async def restart_component(context: Context, host: str, component: str, preparation: str = "") -> None:
-    await give_up_the_lead(context, host, component)
+    await give_up_leadership(context, host, component)
     if component == API_SERVER:
         preparation += f"systemctl stop {API_SERVER}\n{diversion.BEFORE_THE_START}"
     async with diversion.diverted(context, host, component):
@@ -64,7 +64,7 @@ async def reload(context: Context, step: steps.Reload) -> None:
 @handler
 async def stop(context: Context, step: steps.Stop) -> None:
     unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
-    await give_up_the_lead(context, step.host, step.component)
+    await give_up_leadership(context, step.host, step.component)
     async with diversion.diverted(context, step.host, step.component):
         await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
     for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
@@ -130,7 +130,7 @@ async def act(context: Context, step: steps.ComponentStep, preparation: str, ver
     """Runs `preparation` and `systemctl <verb>`, and waits until the component is ready."""
     name = step.component
     wait = step_script("start-unit.sh", COMPONENT=name, VERB=verb, PROBE=paths.probe(name), TIMEOUT=SECONDS_TO_BE_READY)
-    script = context.lock.fenced(f"{preparation}\n{wait}")
+    script = context.lock.with_token_check(f"{preparation}\n{wait}")
     shell = context.fleet.shell(step.host)
     verdict, *log = (await shell.run(script, f"{verb} {name}", timeout=3 * SECONDS_TO_BE_READY)).splitlines()
     if verdict != "ready":

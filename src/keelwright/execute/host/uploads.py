@@ -114,7 +114,7 @@ def _upload_functions(context: Context, artifact: Artifact, sha256: str) -> str:
         MAY_RELAY=artifact.name != EXTRA_IMAGE,
         SERVED=relay.SERVED,
         SERVING=relay.SERVING,
-        CHECK_LOCK=context.lock.fenced(""),
+        CHECK_LOCK=context.lock.with_token_check(""),
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from keelwright.clients.kube import LEASES
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
-from keelwright.execute.etcd.quiescence import stop_etcd_unnoticed
+from keelwright.execute.etcd.quiescence import stop_etcd_when_quiet
 from keelwright.model import steps
 from keelwright.model.services import CONTROLLER_MANAGER, SCHEDULER
 from keelwright.model.state.member_names import SLOTS, member_name_of
@@ -17,10 +17,10 @@ _SECONDS_TO_LEAD = 20
 _ELECTED = (CONTROLLER_MANAGER, SCHEDULER)
 
 
-async def give_up_the_lead(context: Context, host: str, component: str) -> None:
+async def give_up_leadership(context: Context, host: str, component: str) -> None:
     """Runs before a component is stopped or restarted. A component that was the leader is left stopped."""
     if component in SLOTS:
-        await stop_etcd_unnoticed(context, member_name_of(host, component))
+        await stop_etcd_when_quiet(context, member_name_of(host, component))
     elif holder := await own_lease(context, host, component):
         await _stop_for_a_while(context, host, component)
         await clear_lease(context, component, holder)

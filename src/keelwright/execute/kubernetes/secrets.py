@@ -41,7 +41,7 @@ async def rewrite_secrets(context: Context, step: steps.RewriteSecrets) -> None:
 
 async def _stale(context: Context, key_name: str) -> list[str]:
     """The Secrets that another key has encrypted, as NAMESPACE/NAME."""
-    etcd = await context.fleet.store(context.record)
+    etcd = await context.fleet.etcd_cluster(context.record)
     folder = f"{RenderContext(context.record).etcd_prefix}secrets/".encode()
     return [
         entry.key.removeprefix(folder).decode()

@@ -12,7 +12,7 @@ from keelwright.execute.kubernetes.objects import is_transient, retrying
 from keelwright.execute.scripts import step_script
 from keelwright.model import paths, steps
 from keelwright.model.catalog.artifacts import images_in
-from keelwright.model.catalog.removed_apis import removed_apis_in_use
+from keelwright.model.catalog.version_rules import removed_apis_in_use
 from keelwright.model.catalog.versions import series_name
 from keelwright.model.reports.events import Note
 from keelwright.model.state.kube import KubeObject

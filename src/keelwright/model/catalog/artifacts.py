@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_CNI_PLUGINS
+from keelwright.model.catalog.releases import DEBIAN_BUILD, PACKAGED_CNI_PLUGINS
 
 
 @dataclass(frozen=True, order=True)

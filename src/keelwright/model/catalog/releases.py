@@ -40,3 +40,15 @@ def end_of_life(project: Project, minor: str) -> date | None:
     """The last day of upstream's support, where upstream has named one."""
     written = _DATA["releases"][project].get(minor, {}).get("endOfLife")
     return date.fromisoformat(written) if written else None
+
+
+# What `source: packages` takes from Debian's stable release follows Debian's own updates.
+DEBIAN_BUILD = "debian13"
+# Each etcd release, with the Debian release that has it.
+PACKAGED_ETCD = {"3.4.23": 12, "3.5.16": 13}
+PACKAGED_COREDNS = "1.8.4"
+# The release that Debian 13's build began as, which decides what plugins it has.
+PACKAGED_CNI_PLUGINS = "1.1.1"
+
+# Debian 13's runc needs a glibc, and conda-forge's a libseccomp, that Debian 12 lacks.
+PACKAGED_RUNC = "debian12"

@@ -6,15 +6,20 @@ from dataclasses import dataclass
 
 from keelwright.model.catalog import releases
 from keelwright.model.catalog.versions import (
+    ANONYMOUS_PATHS_ON_BY_DEFAULT_FROM,
+    AUTHENTICATION_CONFIG_V1_FROM,
     CGROUP_V1_FAILS_FROM,
     DEPENDENCIES,
     ETCD_SERIES,
     KUBERNETES_SERIES,
+    REMOVED_APIS,
+    RemovedApi,
     Series,
     Severity,
     Version,
     series_name,
 )
+from keelwright.model.services import API_SERVER
 from keelwright.model.spec.artifacts import SourceName
 from keelwright.model.spec.cluster import ClusterSpec
 
@@ -48,7 +53,7 @@ def kubernetes_path(current: str | Version, target: str | Version, source: str =
 
 
 def _hop_through(series: Series, source: str) -> str:
-    stones = row.stepping_stone if (row := KUBERNETES_SERIES.get(series)) else {}
+    stones = row.hop_release if (row := KUBERNETES_SERIES.get(series)) else {}
     return stones.get(source) or releases.newest_patch("kubernetes", series_name(series))
 
 
@@ -164,3 +169,66 @@ def can_bump_revision(etcd_version: str | Version) -> bool:
     release = Version.of(etcd_version)
     row = ETCD_SERIES.get(release.series)
     return release.patch >= row.revision_bump_from if row else release.series > max(ETCD_SERIES)
+
+
+_SAMPLE = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} (\S+)", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+_KNOWN_REMOVALS = {api[:3]: api.release for api in REMOVED_APIS}
+
+
+def removed_apis_in_use(metrics: str, target: Series | Version | str) -> tuple[RemovedApi, ...]:
+    """From the text of `/metrics`, or of several joined: a server knows only its own requests since its start."""
+    in_use = set()
+    for written, value in _SAMPLE.findall(metrics):
+        labels = dict(_LABEL.findall(written))
+        api = (labels.get("group", ""), labels.get("version", ""), labels.get("resource", ""))
+        # An alpha API may go sooner than the server that serves it has announced.
+        releases = [_KNOWN_REMOVALS[api]] if api in _KNOWN_REMOVALS else []
+        if re.fullmatch(r"[0-9]+\.[0-9]+", announced := labels.get("removed_release", "")):
+            releases.append(_series(announced))
+        if value != "0" and releases and min(releases) <= _series(target):
+            in_use.add(RemovedApi(*api, min(releases)))
+    return tuple(sorted(in_use))
+
+
+def _series(version: Series | Version | str) -> Series:
+    major, minor, *_ = map(int, version.split(".")) if isinstance(version, str) else version
+    return major, minor
+
+
+def etcd_version_flags(version: str | Version) -> dict[str, str]:
+    release = Version.of(version)
+    series = ETCD_SERIES[release.series]
+    if series.compact_hash_check and release.patch >= series.compact_hash_check_from:
+        return {**series.flags, **series.compact_hash_check}
+    # This one reads the whole database for itself, and so runs seldom.
+    return {**series.flags, "experimental-corrupt-check-time": "1h"}
+
+
+def etcd_liveness_path(version: str | Version) -> str:
+    """On the metrics port. Never `/health`, which fails without a leader: a restart would not bring one."""
+    release = Version.of(version)
+    return "/livez" if release.patch >= ETCD_SERIES[release.series].livez_from else "/metrics"
+
+
+def emulated_version(older: str | Version) -> str:
+    """The value of `--emulated-version`, which refuses a patch number."""
+    return series_name(Version.of(older).series)
+
+
+def kubernetes_version_flags(
+    component: str, binary: str | Version, emulated: str | Version | None = None
+) -> dict[str, str]:
+    """Feature gates take their defaults from the emulated version, not from the binary's."""
+    behaves_as = Version.of(emulated or binary)
+    flags = {}
+    if behaves_as.series != Version.of(binary).series:
+        flags["emulated-version"] = emulated_version(behaves_as)
+    if component == API_SERVER and behaves_as.series < ANONYMOUS_PATHS_ON_BY_DEFAULT_FROM:
+        flags["feature-gates"] = "AnonymousAuthConfigurableEndpoints=true"
+    return flags
+
+
+def authentication_config_version(binary: str | Version) -> str:
+    """Which formats an API server reads depends on its binary alone, and all of them read the older one."""
+    return "v1" if Version.of(binary).series >= AUTHENTICATION_CONFIG_V1_FROM else "v1beta1"

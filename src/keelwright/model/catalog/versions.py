@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self, TypeVar
 
 from keelwright.model.catalog import releases
-from keelwright.model.catalog.packaged import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
+from keelwright.model.catalog.releases import DEBIAN_BUILD, PACKAGED_COREDNS, PACKAGED_RUNC
 
 Series = tuple[int, int]
 Severity = Literal["refuse", "warn"]
@@ -57,7 +57,7 @@ class SeriesTable(dict[Series, _Row]):
 @dataclass(frozen=True, kw_only=True)
 class KubernetesSeries:
     # The patch that an upgrade across this minor passes through, for each source that is known to have one.
-    stepping_stone: Mapping[str, str]
+    hop_release: Mapping[str, str]
     default_etcd: Mapping[str, str]
     # The lowest patch of each containerd branch that containerd's makers recommend for it.
     containerd: tuple[str, ...]
@@ -69,7 +69,7 @@ _DEFAULTS = {Version.parse(f"{minor}.0").series: row for minor, row in releases.
 def _kubernetes_series(series: Series, row: releases.Defaults) -> KubernetesSeries:
     packaged = {"packages": row["packages"]["kubernetes"]} if "kubernetes" in row["packages"] else {}
     return KubernetesSeries(
-        stepping_stone={**packaged, "upstream": releases.newest_patch("kubernetes", series_name(series))},
+        hop_release={**packaged, "upstream": releases.newest_patch("kubernetes", series_name(series))},
         default_etcd={"packages": row["packages"]["etcd"], "upstream": row["upstream"]["etcd"]},
         containerd=tuple(row["containerdFloors"]),
     )
@@ -222,9 +222,9 @@ _ETCD_ROWS = {
 ETCD_SERIES = SeriesTable(_ETCD_ROWS)
 
 # What `init` writes.
-NEWEST_UPSTREAM_KUBERNETES = KUBERNETES_SERIES[max(KUBERNETES_SERIES)].stepping_stone["upstream"]
+NEWEST_UPSTREAM_KUBERNETES = KUBERNETES_SERIES[max(KUBERNETES_SERIES)].hop_release["upstream"]
 # The newest Kubernetes release that `source: packages` is known to have, and so the lab's.
-NEWEST_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.stepping_stone.get("packages"))][-1]
+NEWEST_KUBERNETES = [stone for row in KUBERNETES_SERIES.values() if (stone := row.hop_release.get("packages"))][-1]
 
 # The Helm of a record that names none, which is of `source: packages` and of Kubernetes 1.34 at most.
 HELM = "3.19.0"

@@ -25,7 +25,7 @@ class Override(NamedTuple):
     path: str
 
 
-class Way(NamedTuple):
+class NetworkPath(NamedTuple):
     """A connection from one host to a port of another."""
 
     source: str

@@ -11,7 +11,7 @@ from keelwright.model.spec.cluster import Host
 from keelwright.model.state.backups import LastBackup
 from keelwright.model.state.cloud_inventory import CloudInventory
 from keelwright.model.state.etcd_damage import Evidence
-from keelwright.model.state.inspection import Inspection, Way
+from keelwright.model.state.inspection import Inspection, NetworkPath
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.kubeadm import Inheritance
 from keelwright.model.state.record import Identity, Sealed
@@ -104,7 +104,7 @@ class HostState:
     # The paths of the copies of etcd's data that runs have left.
     copies: tuple[str, ...] = ()
     # A migration has blocked its API server.
-    is_fenced: bool = False
+    is_api_blocked: bool = False
     # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
     of_kubeadm: frozenset[str] = frozenset()
     parked: frozenset[str] = frozenset()
@@ -139,7 +139,7 @@ class HostState:
         running = (each.version for each in self.binaries if each.name == component)
         return next(running, linked and linked.removeprefix(link_fingerprint("")))
 
-    def is_of_store(self, token: str) -> bool:
+    def is_of_etcd_cluster(self, token: str) -> bool:
         return self.etcd_store in (token, None)
 
 
@@ -232,7 +232,7 @@ class Snapshot:
     endpoint_taken: bool = False
     # Of the hosts that are about to take a role, when a change is being planned.
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
-    blocked: tuple[Way, ...] = ()
+    blocked: tuple[NetworkPath, ...] = ()
     # Read only when the file asks for a takeover, and no host has a record.
     inheritance: Inheritance | None = None
     # None: the provider is no cloud.

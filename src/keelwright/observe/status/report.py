@@ -17,9 +17,7 @@ from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot, with_causes
 from keelwright.model.steps import Plan
 from keelwright.observe.addons import addon_findings
-from keelwright.observe.status.end_of_life import end_of_life_findings
-from keelwright.observe.status.etcd import etcd_status
-from keelwright.observe.status.findings import backup_findings, dns_findings, key_findings
+from keelwright.observe.status.findings import backup_findings, dns_findings, end_of_life_findings, key_findings
 from keelwright.plan.checks.joining_node import PERMISSIVE_AT_BOOT
 from keelwright.plan.checks.refusals import majority, remedy_for
 from keelwright.plan.operations.rotate import is_due, noun_of
@@ -177,7 +175,7 @@ def _host_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding]:
         if state.identity is None:
             yield Finding("error", "blank", name, "its state disk is blank", APPLY)
             continue
-        if state.is_fenced:
+        if state.is_api_blocked:
             remedy = "keelwright etcd migrate, or keelwright rollback"
             yield Finding("error", "fenced", name, "a migration has blocked its API server", remedy)
         for component in component_names(render_context, host):
@@ -253,3 +251,35 @@ def _kubernetes_findings(snapshot: Snapshot, record: Record) -> Iterator[Finding
         node = snapshot.kube.nodes.get(host.name)
         if cause := not_ready_because(node) if node else "it has no Node":
             yield Finding("error", "node", host.name, f"the node is not ready: {cause}", "keelwright verify")
+
+
+def etcd_status(snapshot: Snapshot) -> results.EtcdStatus:
+    statuses = {status.member_id: status for status in snapshot.etcd.statuses.values()}
+    record = snapshot.record.record if snapshot.record else None
+    ours = record.hosts.values() if record and not record.spec.etcd.external else ()
+    host_at = {str(each.host.address): each.host.name for each in ours}
+    suspects = {*snapshot.etcd.damaged, *snapshot.etcd.undecided}
+    unsound = {status.member_id for member_name, status in snapshot.etcd.statuses.items() if member_name in suspects}
+    members = []
+    for member in snapshot.etcd.members or ():
+        own = statuses.get(member.id)
+        members.append(
+            results.MemberReport(
+                id=member.id,
+                name=member.name,
+                host=host_at.get(member.address),
+                leader=any(status.leader_id == member.id for status in ([own] if own else statuses.values())),
+                learner=member.learner,
+                healthy=own is not None and own.leader_id is not None and member.id not in unsound,
+                version=own.version if own else None,
+                database_bytes=own.database_bytes if own else None,
+            )
+        )
+    alarms = tuple(snapshot.etcd.alarms)
+    return results.EtcdStatus(
+        cluster_id=min((each.cluster_id for each in statuses.values()), default=None),
+        members=tuple(members),
+        healthy=bool(members) and not alarms and all(member.healthy and not member.learner for member in members),
+        alarms=alarms,
+        errors=tuple(sorted(snapshot.etcd.errors.values())),
+    )

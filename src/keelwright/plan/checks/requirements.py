@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from keelwright.model import ports
 from keelwright.model.services import API_SERVER, ETCD, KUBELET
 from keelwright.model.spec.cluster import ClusterSpec, Host, Role
-from keelwright.model.state.inspection import Way
+from keelwright.model.state.inspection import NetworkPath
 from keelwright.model.state.snapshot import HostState
 
 
@@ -37,7 +37,7 @@ def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | 
     yield from ((None, port) for port in numbers)
 
 
-def ways_of(spec: ClusterSpec, hosts: Sequence[Host], joining: Collection[str]) -> Iterator[Way]:
+def network_paths(spec: ClusterSpec, hosts: Sequence[Host], joining: Collection[str]) -> Iterator[NetworkPath]:
     """The connections among `hosts` that begin or end at a joining host."""
     control_planes = [host for host in hosts if host.is_control_plane]
     members = [host for host in hosts if host.is_etcd]
@@ -51,7 +51,7 @@ def ways_of(spec: ClusterSpec, hosts: Sequence[Host], joining: Collection[str]) 
         for source in sources:
             for target in targets:
                 if source is not target and (source.name in joining or target.name in joining):
-                    yield Way(source.name, target.name, port)
+                    yield NetworkPath(source.name, target.name, port)
 
 
 def member_offsets(spec: ClusterSpec) -> tuple[int, ...]:

@@ -142,7 +142,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
 def _unblocking(source: PlanContext) -> list[Step]:
     """For API servers that a killed run left blocked. The copy starts again, and clients need not wait for it."""
     copies, steps = state_writes.copies(source.snapshot, source.record), list[Step]()
-    for name in (name for name, state in source.hosts.items() if state.is_fenced):
+    for name in (name for name, state in source.hosts.items() if state.is_api_blocked):
         lift = UnblockApiServer(host=name, reason="the copy starts again")
         steps += one_at_a_time([lift, Start(host=name, component=API_SERVER, reason="it was blocked")])
     return in_turn(copies, steps) if steps else []

@@ -134,7 +134,7 @@ class BringUp:
             )
         if (state.record or state.record_damaged) and name not in self._record.state_replicas:
             yield DropRecord(host=name, reason="only control-plane nodes hold the keys")
-        if state.is_fenced:
+        if state.is_api_blocked:
             # Until its files are written and its balancer has read them, they may name another etcd cluster.
             balancer = self._ready(named.ETCD_BALANCER, name)
             yield UnblockApiServer(

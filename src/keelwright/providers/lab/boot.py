@@ -13,7 +13,7 @@ import uuid
 from pathlib import Path
 from typing import NoReturn
 
-from keelwright.model.dual_stack import lab_twin
+from keelwright.model.dual_stack import lab_ipv6_address
 from keelwright.providers.lab import cgroups, syscalls
 from keelwright.providers.lab.guest import Guest, machine_in, start_qemu
 from keelwright.providers.lab.machine import Machine
@@ -46,8 +46,8 @@ def plug_in(machine: Machine) -> None:
         f"route add default via {switch.gateway}",
     )
     ipv6 = (
-        f"address add {lab_twin(address)}/64 dev eth0 nodad",
-        f"route add default via {lab_twin(switch.gateway)}",
+        f"address add {lab_ipv6_address(address)}/64 dev eth0 nodad",
+        f"route add default via {lab_ipv6_address(switch.gateway)}",
     )
     run("ip", "-batch", "-", stdin="\n".join(commands + ipv6 * has_ipv6()))
 

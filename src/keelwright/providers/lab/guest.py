@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model import paths
-from keelwright.model.dual_stack import lab_twin
+from keelwright.model.dual_stack import lab_ipv6_address
 from keelwright.model.spec.provider import LAB_VM
 from keelwright.providers.lab.machine import Machine
 from keelwright.providers.lab.network import hardware_address, port_of
@@ -78,7 +78,7 @@ class Guest(Machine):
         self._write_etc(
             "systemd/network/10-lab.network",
             f"[Match]\nName=eth0\n\n[Network]\nAddress={self.address}/24\nGateway={gateway}\n"
-            f"Address={lab_twin(self.address)}/64\nGateway={lab_twin(gateway)}\nIPv6AcceptRA=no\n",
+            f"Address={lab_ipv6_address(self.address)}/64\nGateway={lab_ipv6_address(gateway)}\nIPv6AcceptRA=no\n",
         )
         (changes / "etc/resolv.conf").symlink_to("../run/systemd/resolve/stub-resolv.conf")
         self._write_etc("fstab", f"/dev/vdb {paths.STATE} ext4 noinit_itable 0 2\n")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keelwright import hostscripts
 from keelwright.errors import KeelwrightError
-from keelwright.model.dual_stack import lab_twin
+from keelwright.model.dual_stack import lab_ipv6_address
 from keelwright.providers.lab.programs import run
 
 
@@ -74,7 +74,7 @@ class Switch:
         # The route appears last, so `is_up` is true only of a finished switch.
         run("ip", "link", "set", self.uplink, "addrgenmode", "none", "up")
         if has_ipv6():
-            run("ip", "address", "add", f"{lab_twin(self.subnet[2])}/64", "dev", self.uplink, "nodad")
+            run("ip", "address", "add", f"{lab_ipv6_address(self.subnet[2])}/64", "dev", self.uplink, "nodad")
         run("ip", "address", "add", f"{self.subnet[2]}/24", "dev", self.uplink)
 
     def remove(self) -> None:

@@ -8,11 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-
 from keelwright.errors import KeelwrightError
+from keelwright.model import yaml_loader
 from keelwright.model.state.addons import Entry
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.addons.manifests import DEFINITION, is_kept
@@ -56,13 +53,6 @@ _KEPT_PATHS = {
 }
 
 
-class _Constructor(SafeConstructor):
-    """A subclass, since constructors are registered for a whole class."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:value", SafeConstructor.construct_yaml_str)
-
-
 def release_in(secret: KubeObject) -> dict[str, Any]:
     release: dict[str, Any] = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
     return release
@@ -89,7 +79,7 @@ def without_kept_objects(secret: KubeObject) -> KubeObject:
     for document in _SEPARATOR.split(release.get("manifest", "")):
         bodies = _parsed_if_kept(document)
         rest = [body for body in bodies if not is_kept(body["kind"])]
-        documents += [document] if rest == bodies else [f"\n{json.dumps(body, default=str)}\n" for body in rest]
+        documents += [document] if rest == bodies else [f"\n{json.dumps(body)}\n" for body in rest]
     if (manifest := "---".join(documents)) == release.get("manifest", ""):
         return secret
     encoded = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release | {"manifest": manifest}).encode())))
@@ -102,14 +92,9 @@ def _parsed_if_kept(document: str) -> list[KubeObject]:
 
 
 def _parsed(document: str) -> list[KubeObject]:
-    yaml = YAML(typ="safe", pure=True)
-    # The schemas of some definitions list a bare `=`, which YAML 1.1 gave a type of its own.
-    yaml.Constructor = _Constructor
-    # Charts repeat keys, and Helm lets them.
-    yaml.allow_duplicate_keys = True
     try:
-        body = yaml.load(document)
-    except (YAMLError, ValueError):
+        body = yaml_loader.load(document)
+    except yaml_loader.YamlError:
         raise KeelwrightError("its release has an unreadable manifest, which may hold a volume claim") from None
     if not (isinstance(body, dict) and "kind" in body):
         return []

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.version_flags import authentication_config_version, kubernetes_version_flags
+from keelwright.model.catalog.version_rules import authentication_config_version, kubernetes_version_flags
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
 from keelwright.model.spec.cluster import Host

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.version_flags import kubernetes_version_flags
+from keelwright.model.catalog.version_rules import kubernetes_version_flags
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.dual_stack import node_prefix_v6
 from keelwright.model.services import API_BALANCER, CONTROLLER_MANAGER, SCHEDULER, File

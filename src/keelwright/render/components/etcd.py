@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from keelwright import hostscripts
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.catalog.version_flags import etcd_liveness_path, etcd_version_flags
+from keelwright.model.catalog.version_rules import etcd_liveness_path, etcd_version_flags
 from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import ETCD, Effect, File
 from keelwright.model.spec.cluster import Host

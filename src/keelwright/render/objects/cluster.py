@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 
+from keelwright.model import yaml_loader
 from keelwright.model.catalog.artifacts import coredns_image
 from keelwright.model.certificates import ADMIN_GROUP
 from keelwright.model.spec.cluster import ClusterSpec
@@ -157,13 +158,9 @@ def _admission_configurations(text: str) -> list[object]:
     """A plugin's configuration is a file of its own, or is embedded in the list of admission plugins."""
     if "PodSecurityConfiguration" not in text:
         return []
-    # Imported here, since few clusters need it and it would slow every plan down.
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     try:
-        document = YAML(typ="safe").load(text)
-    except YAMLError:
+        document = yaml_loader.load(text)
+    except yaml_loader.YamlError:
         return []
     match document:
         case {"plugins": [*plugins]}:
