@@ -109,8 +109,12 @@ class RenderContext:
 
     def canary(self, component: str) -> str:
         """The etcd member or control-plane node that an upgrade reaches first."""
-        unfenced = (host.name for host in self.spec.control_planes if host.name not in self.record.fenced)
-        return min(self.member_names if subject_of(component) == "etcd" else unfenced, default="")
+        return min(self.member_names if subject_of(component) == "etcd" else self._unfenced_control_planes, default="")
+
+    @cached_property
+    def _unfenced_control_planes(self) -> tuple[str, ...]:
+        """Cached, because an upgrade asks for the canary once for every host."""
+        return tuple(host.name for host in self.spec.control_planes if host.name not in self.record.fenced)
 
     def release(self, component: str, host: str) -> Release:
         """The version and settings that this component should have on this host now."""
