@@ -65,7 +65,7 @@ def measured_apply(lab, title):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[3, 30], help="each size also has three masters")
+    parser.add_argument("--workers", type=int, nargs="+", default=[3, 30], help="beside three control-plane nodes")
     parser.add_argument("--kubernetes", default="1.33.4")
     parser.add_argument("--upgrade-to", default="1.34.3", metavar="VERSION", help="empty for no upgrade")
     parser.add_argument("--batch-size", type=int, default=1, help="how many workers are upgraded at once")

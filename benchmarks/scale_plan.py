@@ -41,7 +41,7 @@ def measure(hosts, file):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("hosts", type=int, nargs="*", default=[500, 5000], help="the sizes, with three masters each")
+    parser.add_argument("hosts", type=int, nargs="*", default=[500, 5000], help="the sizes of the clusters")
     with tempfile.TemporaryDirectory() as folder:
         for hosts in parser.parse_args().hosts:
             measure(hosts, Path(folder, "cluster.yaml"))

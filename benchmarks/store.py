@@ -75,7 +75,7 @@ def other_hosts(lab):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--masters", default="1")
+    parser.add_argument("--control-planes", default="1")
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--pause", action="store_true", help="only migrate, and do that under the witness")
     options = parser.parse_args()

@@ -37,7 +37,7 @@ def take(turn):
             lab.up("--hosts-only")
             departing = cluster.make_holder_lead_etcd()
             figures = turn.witnessed("swap", kubeconfig, cluster.swap, departing)
-            cluster.require_only_masters_in_etcd()
+            cluster.require_only_control_planes_in_etcd()
             turn.record("swap", figures)
             Machines(lab.name).machine(departing).power_off()
         if newer:
@@ -47,7 +47,7 @@ def take(turn):
 
 
 class Procedure(KubeadmCluster):
-    """The endpoint is a VIP, with haproxy and keepalived on the masters."""
+    """The endpoint is a VIP, with haproxy and keepalived on the control-plane nodes."""
 
     def __init__(self, lab):
         super().__init__(lab, OLD)
@@ -110,7 +110,7 @@ class Procedure(KubeadmCluster):
             self.run(holder, "take the lead of etcd", f"{_ETCDCTL},{others} move-leader {member:x}")
         return holder
 
-    def require_only_masters_in_etcd(self):
+    def require_only_control_planes_in_etcd(self):
         """`kubeadm reset` only warns if it cannot remove its member."""
         members = self._etcdctl(self.control_planes[0], "member list")["members"]
         assert sorted(member["name"] for member in members) == sorted(self.control_planes), members

@@ -20,8 +20,8 @@ SHELLS = ("fish", "tcsh", "zsh")
 
 _PREPARE = """
 mount -n -t tmpfs -o mode=755 tmpfs /usr/libexec
-cp -r {programs}/libexec /usr/libexec/sudo
-install -m 4755 {programs}/sudo /usr/local/bin
+cp -r {binaries}/libexec /usr/libexec/sudo
+install -m 4755 {binaries}/sudo /usr/local/bin
 ln -s /usr/libexec/sudo/tcsh /usr/libexec/sudo/zsh /usr/local/bin
 printf '#!/bin/sh\\nLD_LIBRARY_PATH=/usr/libexec/sudo exec /usr/libexec/sudo/fish "$@"\\n' >/usr/local/bin/fish
 chmod 755 /usr/local/bin/fish

@@ -1,4 +1,4 @@
-"""An etcd that Keelwright does not manage, on a lab master beside its own programs."""
+"""An etcd that Keelwright does not manage, on a lab control-plane node beside its own programs."""
 
 import shlex
 from datetime import UTC, datetime

@@ -192,7 +192,7 @@ class Lab:
         (labs_folder() / self.name / "kubeconfig").write_text(self.run("kubeconfig").stdout)
 
     def move_etcd_to(self, *names):
-        """In the file. Hosts that are not masters come and go with the role. Returns the options that consent."""
+        """In the file. Dedicated etcd hosts come and go with the role. Returns the options that consent."""
         consent = self.drop_hosts(*(set(self.hosts("etcd")) - set(self.hosts("control-plane")) - set(names)))
         for control_plane in self.hosts("control-plane"):
             self.set_roles(control_plane, "control-plane", *(["etcd"] if control_plane in names else []))

@@ -12,7 +12,7 @@ ELECTED = ("kube-controller-manager", "kube-scheduler")
 
 
 def deploy_shop(lab):
-    """Two replicas with a disruption budget. With one worker, they have to tolerate masters."""
+    """Two replicas with a disruption budget. With one worker, they have to tolerate control-plane nodes."""
     labels = {"app": "shop"}
     container = {
         "name": "shop",

@@ -276,7 +276,7 @@ def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
     assert lab.process_ids("cp1")["kube-apiserver"] == before["cp1"]["kube-apiserver"]
 
 
-def test_the_vip_leaves_a_master_that_cannot_serve_it(lab):
+def test_the_vip_leaves_a_control_plane_node_that_cannot_serve_it(lab):
     (holder,) = lab.status()["endpoint"]["holders"]
     lab.ssh(holder, "systemctl stop api-balancer")
     eventually(lambda: len(now := lab.status()["endpoint"]["holders"]) == 1 and now != [holder], "the VIP moves")
@@ -329,7 +329,7 @@ def test_a_flag_that_the_api_server_rejects_is_undone_on_the_first_host(lab):
 
 
 @pytest.mark.long
-def test_a_master_with_blank_disks_becomes_a_new_member(lab):
+def test_a_control_plane_node_with_blank_disks_becomes_a_new_member(lab):
     before = lab.members()
     lab.run("lab", "wipe", "cp3")
     lab.apply()

@@ -1,4 +1,4 @@
-"""A cluster of the real kubeadm: adopted, given back, adopted again, upgraded, and with a master swapped."""
+"""A cluster of the real kubeadm: adopted, given back, adopted again, upgraded, and with a node swapped."""
 
 import base64
 import json
@@ -50,7 +50,7 @@ def scene():
         yield Scene(kubeadm, lab)
 
 
-def test_adopt_stops_where_masters_differ(scene):
+def test_adopt_stops_where_control_plane_nodes_differ(scene):
     lab, address = scene.lab, scene.kubeadm.addresses["cp1"]
     lab.ssh("cp2", f"cp {POLICY} /root/policy; echo >>{POLICY}")
     differing = lab.adopt(address, code=3)["error"]["message"]
@@ -103,10 +103,10 @@ def test_an_adopted_cluster_is_upgraded_unnoticed(scene):
     lab.run("rollback", "--yes", code=3)
 
 
-def test_a_master_of_it_is_swapped_unnoticed_and_the_flag_is_still_there(scene):
+def test_a_control_plane_node_of_it_is_swapped_unnoticed_and_the_flag_is_still_there(scene):
     lab, kubeadm = scene.lab, scene.kubeadm
     kubeadm.prepare("cp4")
-    # A master that goes for good must refuse connections at some point, or its balancer would never learn of it.
+    # A node that goes for good must refuse connections at some point, or its balancer would never learn of it.
     kubeadm.balance(("cp1", "cp2", "cp3", "cp4"), redispatch=True)
     consent = lab.drop_hosts("cp1")
     with lab.editing() as spec:

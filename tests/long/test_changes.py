@@ -1,4 +1,4 @@
-"""Changes that keep the hosts, on three masters and a worker, under the witness.
+"""Changes that keep the hosts, on three control-plane nodes and a worker, under the witness.
 
 Run with `-s` to see each one's figures.
 """

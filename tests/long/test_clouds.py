@@ -40,7 +40,7 @@ def cloud(request):
 
 
 @pytest.mark.timeout(1800)
-def test_a_cluster_is_made_a_master_is_replaced_and_destroy_leaves_the_disks(cloud):
+def test_a_cluster_is_made_a_control_plane_node_is_replaced_and_destroy_leaves_the_disks(cloud):
     server, machines, lab = cloud
 
     def on(host, script):

@@ -17,7 +17,7 @@ from tests.contract.sshd import running_sshd
 NAME = "s3.company.test"
 
 
-def test_a_master_uses_the_files_proxy_and_both_ends_trust_its_authority(tmp_path, tmp_path_factory):
+def test_a_control_plane_node_uses_the_files_proxy_and_both_ends_trust_its_authority(tmp_path, tmp_path_factory):
     authority, port, binaries = Authority(), free_port(), unpack_programs(tmp_path / "programs")
     with ExitStack() as stack:
         s3 = stack.enter_context(running_s3(tmp_path / "s3.log"))

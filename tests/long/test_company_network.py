@@ -1,4 +1,4 @@
-"""A master and a worker in a company's network, whose servers run on the workstation."""
+"""A control-plane node and a worker in a company's network, whose servers run on the workstation."""
 
 import asyncio
 import gzip

@@ -1,4 +1,4 @@
-"""What `--yes` alone must not destroy, on one master and two workers."""
+"""What `--yes` alone must not destroy, on one control-plane node and two workers."""
 
 import json
 import signal

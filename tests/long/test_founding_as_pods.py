@@ -3,7 +3,7 @@
 from tests.lab.harness import running_lab
 
 
-def test_a_master_of_pods_is_founded_restored_onto_a_blank_machine_and_destroyed():
+def test_a_control_plane_node_of_pods_is_founded_restored_onto_a_blank_machine_and_destroyed():
     with running_lab("test-born", "--hosts-only", "--control-planes", "1", "--workers", "0") as lab:
         with lab.editing() as spec:
             spec["kubernetes"]["runtime"] = "pods"

@@ -1,4 +1,4 @@
-"""The CIS profile and monitoring, on a master and a worker."""
+"""The CIS profile and monitoring, on a control-plane node and a worker."""
 
 import re
 import ssl

@@ -1,4 +1,4 @@
-"""Clusters that begin with one master: with auxiliary members, and on an etcd that others run."""
+"""Clusters that begin with one control-plane node: with auxiliary members, and on an etcd that others run."""
 
 from tests.lab.external_etcd import start_external_etcd
 from tests.lab.harness import running_lab

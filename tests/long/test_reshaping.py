@@ -43,7 +43,7 @@ def holder_and_others(lab, count):
     return holder, *[name for name in lab.hosts("control-plane") if name != holder][:count]
 
 
-def test_one_master_grows_to_three(lab):
+def test_one_control_plane_node_grows_to_three(lab):
     grow(lab, "1 to 3", 2, 3)
 
 
@@ -69,7 +69,7 @@ def test_a_worker_comes_and_goes_and_a_budget_stalls_its_drain(lab):
     assert lab.mentions_of(address) == []
 
 
-def test_all_three_masters_are_swapped_by_runs_that_are_killed(lab):
+def test_all_three_control_plane_nodes_are_swapped_by_runs_that_are_killed(lab):
     draw, old = random.Random(3), holder_and_others(lab, 2)
     cluster_id = lab.status()["etcd"]["clusterId"]
     for number in (6, 7, 8):
@@ -78,7 +78,7 @@ def test_all_three_masters_are_swapped_by_runs_that_are_killed(lab):
     assert lab.status()["etcd"]["clusterId"] == cluster_id
 
 
-def test_a_master_becomes_a_worker_and_a_master_again(lab):
+def test_a_control_plane_node_becomes_a_worker_and_a_control_plane_node_again(lab):
     (host,) = holder_and_others(lab, 0)
     lab.set_roles(host, "worker")
     lab.witnessed("master to worker", "apply", *(f"--allow-remove={role}/{host}" for role in ("etcd", "control-plane")))
@@ -89,7 +89,7 @@ def test_a_master_becomes_a_worker_and_a_master_again(lab):
     assert host in lab.members()
 
 
-def test_a_dead_master_blocks_what_would_cost_quorum_until_it_leaves_the_file(lab):
+def test_a_dead_control_plane_node_blocks_what_would_cost_quorum_until_it_leaves_the_file(lab):
     dead, healthy, _ = lab.hosts("control-plane")
     written = lab.file.read_text()
     lab.run("lab", "kill", dead)
@@ -103,7 +103,7 @@ def test_a_dead_master_blocks_what_would_cost_quorum_until_it_leaves_the_file(la
     assert lab.mentions_of(address) == []
 
 
-def test_a_master_that_was_removed_while_silent_is_cleared_when_it_comes_back(lab, tmp_path):
+def test_a_control_plane_node_that_was_removed_while_silent_is_cleared_when_it_comes_back(lab, tmp_path):
     """With `provider: ssh`, since any other provider deletes the machine."""
     gone, written = lab.hosts("control-plane")[0], lab.file.read_text()
     plain = tmp_path / "plain.yaml"
@@ -122,12 +122,12 @@ def test_a_master_that_was_removed_while_silent_is_cleared_when_it_comes_back(la
     assert gone in lab.members()
 
 
-def test_three_masters_grow_to_five_and_shrink_back(lab):
+def test_three_control_plane_nodes_grow_to_five_and_shrink_back(lab):
     grow(lab, "3 to 5", 4, 5)
     shrink(lab, "5 to 3", *holder_and_others(lab, 1))
 
 
-def test_three_masters_shrink_to_one(lab):
+def test_three_control_plane_nodes_shrink_to_one(lab):
     shrink(lab, "3 to 1", *holder_and_others(lab, 1))
 
 

@@ -1,4 +1,4 @@
-"""Every credential of three masters and a worker is replaced, under the witness. Run with `-s` for the figures."""
+"""Every credential of a four-node cluster is replaced, under the witness. Run with `-s` for the figures."""
 
 import json
 import ssl

@@ -28,7 +28,7 @@ def test_a_secret_flag_reaches_its_process_and_is_in_no_unit(lab):
     )
 
 
-def test_every_master_has_a_daily_backup_and_a_failing_one_is_an_error(lab):
+def test_every_control_plane_node_has_a_daily_backup_and_a_failing_one_is_an_error(lab):
     assert not codes(lab) & {"backup", "backup-stale"}
     for host in lab.hosts("control-plane"):
         lab.ssh(host, "systemctl is-active keelwright-backup-run.timer && systemctl start keelwright-backup-run")
@@ -39,7 +39,7 @@ def test_every_master_has_a_daily_backup_and_a_failing_one_is_an_error(lab):
     assert "backup" not in codes(lab)
 
 
-def test_a_demoted_master_keeps_no_key_of_the_cluster(lab):
+def test_a_demoted_control_plane_node_keeps_no_key_of_the_cluster(lab):
     holding = f"grep -rls leafSeed {STATE}; find {STATE} -name '*.tar.zst'"
     assert lab.ssh("cp3", holding)
     lab.set_roles("cp3", "etcd", "worker")

@@ -1,4 +1,4 @@
-"""etcd moves, migrates, fills up and is lost, under three masters and a worker. Run with `-s` for the figures."""
+"""etcd moves, migrates, fills up and is lost, in a four-node cluster. Run with `-s` for the figures."""
 
 import json
 import random
@@ -97,7 +97,7 @@ def test_the_data_migrates_to_another_authority_then_to_plain_http_and_home(lab)
     assert (lab.marks() >= {"at-home", "at-3379", "at-4379"}, revisions) == (True, sorted(revisions))
 
 
-def test_the_masters_take_backups_by_themselves_and_status_shows_the_last(lab):
+def test_the_control_plane_nodes_take_backups_by_themselves_and_status_shows_the_last(lab):
     written = lab.file.read_text()
     with lab.editing() as spec:
         spec["backup"] = {"to": "/var/backups/lab", "schedule": "*:*:0/10", "keep": 2, "unencrypted": True}

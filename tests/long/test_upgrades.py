@@ -1,4 +1,4 @@
-"""Upgrades of three masters and a worker, under the witness. Run with `-s` for the figures."""
+"""Upgrades of three control-plane nodes and a worker, under the witness. Run with `-s` for the figures."""
 
 import pytest
 
@@ -75,7 +75,7 @@ def test_the_backup_that_the_refusal_names_takes_the_cluster_back_a_minor(lab):
     assert (running(lab), lab.marks()) == ({OLD}, {"under-the-canary"})
 
 
-def test_masters_get_the_release_with_a_new_machine_and_a_silent_worker_gets_it_later(lab):
+def test_control_plane_nodes_get_the_release_with_a_new_machine_and_a_silent_worker_gets_it_later(lab):
     want(lab, NEW, upgrade={"strategy": "replace"})
     for host in lab.hosts():
         lab.ssh(host, "touch /root/old")

@@ -46,7 +46,7 @@ def test_the_first_file_makes_a_cluster_on_the_default_etcd_and_containerd_2(lab
     assert lab.json("plan")["steps"] == []
 
 
-def test_the_master_that_holds_the_vip_and_leads_etcd_is_swapped_unnoticed(lab):
+def test_the_control_plane_node_that_holds_the_vip_and_leads_etcd_is_swapped_unnoticed(lab):
     departing = lab.make_holder_lead_etcd()
     lab.add_host("cp4", 14)
     lab.witnessed("swap on upstream's defaults", "apply", *lab.drop_hosts(departing))

@@ -1,1 +1,1 @@
-"""Plain values shared by every layer: the wish, what was seen, and what to do about it."""
+"""Plain values shared by every layer: the desired state, the observed state, and the steps between them."""
