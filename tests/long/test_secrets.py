@@ -41,7 +41,8 @@ def test_every_control_plane_node_has_a_daily_backup_and_a_failing_one_is_an_err
 
 def test_a_demoted_control_plane_node_keeps_no_key_of_the_cluster(lab):
     holding = f"grep -rls leafSeed {STATE}; find {STATE} -name '*.tar.zst'"
-    assert lab.ssh("cp3", holding)
+    lab.run("backup", "create", "--to", f"host://cp3{STATE}/backups")
+    assert ".tar.zst" in lab.ssh("cp3", holding)
     lab.set_roles("cp3", "etcd", "worker")
     lab.apply("--allow-remove", "control-plane/cp3")
     assert lab.ssh("cp3", holding) == ""
