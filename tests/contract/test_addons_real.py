@@ -110,7 +110,7 @@ def rig(api, helm, helm_release, host, tmp_path):
 
 def config_maps(api, rig):
     listed = api.get(f"/api/v1/namespaces/{rig.namespace}/configmaps").json()["items"]
-    return {each["metadata"]["name"]: each.get("data", {}).get("said") for each in listed}
+    return {each["metadata"]["name"]: each.get("data", {}).get("output") for each in listed}
 
 
 def revisions(api, rig, name="app"):
@@ -157,7 +157,7 @@ def test_a_chart_is_installed_left_alone_upgraded_taken_back_and_removed(api, ri
 def test_a_field_that_was_edited_by_hand_holds_up_no_upgrade_and_no_rollback(api, rig):
     def edit():
         path = f"/api/v1/namespaces/{rig.namespace}/configmaps/app"
-        api.put(path, json=api.get(path).json() | {"data": {"said": "by hand"}}).raise_for_status()
+        api.put(path, json=api.get(path).json() | {"data": {"output": "by hand"}}).raise_for_status()
 
     write_chart(rig.folder / "app", settings=SETTINGS, check=POD % "test")
     rig.apply([release(say="first")])
@@ -346,7 +346,7 @@ def test_claims_and_definitions_outlive_their_templates_and_their_release(api, r
     write_chart(rig.folder / "app", settings=SETTINGS, data=CLAIM % "data", old=optional, definition=definition)
     rig.apply([release(say="first", old=True) | {"wait": False}])
     assert rig.ask(edits) == []
-    edit_by_hand(api, f"/api/v1/namespaces/{rig.namespace}/configmaps/app", {"data": {"said": "by hand"}})
+    edit_by_hand(api, f"/api/v1/namespaces/{rig.namespace}/configmaps/app", {"data": {"output": "by hand"}})
     assert rig.ask(edits) == [f"ConfigMap {rig.namespace}/app"]
     rig.apply([release(say="second") | {"wait": False}])
     assert rig.apply() == ["remove-addon app"]

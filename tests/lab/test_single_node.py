@@ -141,7 +141,7 @@ def test_a_worker_is_rebooted(lab):
 def test_defrag_clears_the_alarm_of_a_full_database(lab):
     raise_alarm(lab, "cp1", "NOSPACE", lab.members()["cp1"])
     assert lab.json("etcd", "members", "--healthy", code=1)["alarms"] == ["NOSPACE"]
-    lab.run("etcd", "defrag", "--yes", "--allow-outage")
+    lab.run("etcd", "defrag", "--yes")
     lab.run("etcd", "members", "--healthy")
 
 
