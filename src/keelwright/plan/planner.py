@@ -43,7 +43,7 @@ def plan(request: Request, snapshot: Snapshot) -> Plan:
     return plan_keeping_edits(partial(OPERATIONS[type(request)], request), snapshot, request.overwrite)
 
 
-def undo_after(record: Record, error_code: str) -> Undo | None:
+def undo_after(record: Record, error_code: Code) -> Undo | None:
     """Whether a run that fails with this code rolls back by itself. The operation in progress decides."""
     return takeover.undo(record, error_code) or migrate.undo(record, error_code) or apply.undo(record, error_code)
 

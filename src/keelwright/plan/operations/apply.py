@@ -98,7 +98,7 @@ def desired_record(request: ApplyRequest, current: Record | None) -> Record:
     return with_journal(changed, previous=previous, changing_file=True, past_return=False, migrated=False)
 
 
-def undo(record: Record, error_code: str) -> Undo | None:
+def undo(record: Record, error_code: Code) -> Undo | None:
     journal = record.journal
     can_go_back = journal.changing_file and journal.previous and not journal.past_return
     # The failure of another command says nothing about a change that is only waiting.

@@ -89,7 +89,7 @@ def cancelled(record: Record) -> Record:
     return with_journal(record, migration=None)
 
 
-def undo(record: Record, error_code: str) -> Undo | None:
+def undo(record: Record, error_code: Code) -> Undo | None:
     def report(after: Record | None) -> str:
         if after is None or after.etcd_token == record.etcd_token:
             return "The change was undone."

@@ -74,7 +74,7 @@ def plan_in_progress(request: Request, snapshot: Snapshot) -> Plan | None:
     return _taking(request, snapshot, current)
 
 
-def undo(record: Record, error_code: str) -> Undo | None:
+def undo(record: Record, error_code: Code) -> Undo | None:
     is_taking = record.journal.takeover and record.journal.takeover.stage == "taking"
     return (
         Undo(lambda _: "The cluster was given back to kubeadm.") if is_taking and error_code == Code.NOT_READY else None
