@@ -16,6 +16,7 @@ from tests.lab.damage import VALUE, overwrite, raise_alarm
 from tests.lab.harness import BINARIES, ETCDCTL, eventually, running_lab
 
 OLD, NEW = "1.33.4", "1.34.3"
+DNS_PODS = ("--namespace=kube-system", "--selector=k8s-app=kube-dns")
 CONTROL_PLANES = ("cp1", "cp2", "cp3")
 # One is drawn from each stage of a creation.
 KILL_POINTS = (
@@ -386,6 +387,11 @@ def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_
 def test_recovery_goes_on_from_the_survivor_and_the_old_majority_is_cleared_when_it_returns(lab):
     lost = [host for host in lab.hosts("control-plane") if host != "cp4"]
     cluster_id, seen = lab.etcd_cluster_id(), lab.mark("before-the-loss")
+    # Every replica of CoreDNS is lost with them.
+    lab.kubectl("cordon", "cp4", "w1")
+    lab.kubectl("delete", "pods", *DNS_PODS, "--wait=false")
+    eventually(lambda: {pod["spec"].get("nodeName") for pod in lab.get("pods", *DNS_PODS)["items"]} <= {*lost}, "moved")
+    lab.kubectl("uncordon", "cp4", "w1")
     for host in lost:
         lab.run("lab", "kill", host)
     lab.run("recover", "--yes", *(f"--fenced={host}" for host in lost))

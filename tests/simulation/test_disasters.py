@@ -9,15 +9,18 @@ from keelwright.clients.etcd.last_write import renewed_at
 from keelwright.errors import RefusedError
 from keelwright.model.services import ETCD
 from keelwright.model.state.backups import GoodBackup, LastBackup
+from keelwright.model.steps import MoveDns
 from keelwright.model.steps import etcd as store_steps
 from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.operations.recover import RecoverRequest
+from tests.simulation.catalogue import undisturbed
 from tests.simulation.cluster_files import cluster
 from tests.simulation.disasters import FROM_BACKUP, fenced
 from tests.simulation.events import BACKUP, backed_up, dead, in_turn, killed, stopped, wiped
 from tests.simulation.handlers.precautions import keep_backup
 from tests.simulation.observer import gather_facts
-from tests.simulation.operations import CONTROL_PLANES, SSH, THREE
+from tests.simulation.operations import CONTROL_PLANES, SSH, THREE, THREE_BY_SSH
 from tests.simulation.scenarios import built, succeed
 
 FIVE_BY_SSH = cluster("cp1 cp2 cp3 cp4 cp5 w1", provider=SSH)
@@ -89,3 +92,12 @@ def test_a_key_that_was_shelved_between_the_snapshot_and_the_record_comes_back(b
     in_turn(wiped(*blank))(world)
     succeed(world, THREE, "restore", **FROM_BACKUP)
     assert world["cp1"].record.record.keys.encryption[1:] == (old,)
+
+
+@pytest.mark.parametrize(("node", "moves"), [("cp2", [("cp2", "cp3")]), ("w1", [])])
+def test_dns_is_moved_off_the_fenced_hosts(node, moves):
+    world, _ = undisturbed("recover from a fenced majority")
+    snapshot = gather_facts(world, THREE_BY_SSH)
+    snapshot = replace(snapshot, kube=replace(snapshot.kube, dns_pods=({"spec": {"nodeName": node}},)))
+    planned = plan(ApplyRequest(THREE_BY_SSH, "run", addon_contents={}), snapshot)
+    assert [step.away_from for step in planned.steps if isinstance(step, MoveDns)] == moves

@@ -29,6 +29,13 @@ def _cordon(context, step):
         store.put_node(step.host, node_object.cordoned(live, step.shim_minor))
 
 
+@handles(steps.MoveDns)
+def _move_dns(context, step):
+    store = yield from any_api_server(context)
+    for name in store.contents.nodes.keys() & step.away_from:
+        store.put_node(name, node_object.cordoned(store.contents.nodes[name]))
+
+
 @handles(steps.Drain)
 def _drain(context, step):
     yield from any_api_server(context)

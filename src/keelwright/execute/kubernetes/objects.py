@@ -10,6 +10,7 @@ from keelwright.execute.context import Context, handler
 from keelwright.model import steps
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.hand_edits import name_at, without_edited_fields
+from keelwright.render.objects import dns_replicas
 from keelwright.render.objects.node import cordoned, new_node, reconciled, uncordoned
 
 
@@ -44,6 +45,18 @@ async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
 @handler
 async def cordon(context: Context, step: steps.Cordon) -> None:
     await _edit_node(context, step.host, lambda live: cordoned(live, step.shim_minor), None)
+
+
+@handler
+@retrying
+async def move_dns(context: Context, step: steps.MoveDns) -> None:
+    # Their Nodes can still be Ready, and would get the new pods.
+    for name in step.away_from:
+        await _edit_node(context, name, cordoned, None)
+    client = await context.any_api_server()
+    for pod in await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR):
+        if pod["spec"].get("nodeName") in step.away_from:
+            await client.delete(f"{dns_replicas.PODS}/{pod['metadata']['name']}", gracePeriodSeconds="0")
 
 
 async def uncordon(context: Context, name: str) -> None:

@@ -39,6 +39,12 @@ class ConfigureNode(HostStep, action="configure-node"):
     desired: DesiredNode
 
 
+class MoveDns(Step, action="move-dns"):
+    """Cordon nodes that are off, and delete their CoreDNS pods so that these are recreated elsewhere."""
+
+    away_from: tuple[str, ...]
+
+
 class ApplyObjects(Step, action="apply-objects"):
     """Apply and delete Keelwright's own Kubernetes objects, which are given by API path."""
 

@@ -19,6 +19,7 @@ from keelwright.model.steps import (
     ForbidEmptyStart,
     ListStateReplicas,
     LoadImages,
+    MoveDns,
     PeersReady,
     Reload,
     Restart,
@@ -220,6 +221,10 @@ class BringUp:
             # DNS that is serving must not be told to use an image that the nodes lack.
             loaded = {LoadImages.key_of(name) for name in self._nodes()} if cluster.DNS_DEPLOYMENT in live else set()
             yield ApplyObjects(reason=reason, apply=apply, delete=delete, after=after | loaded)
+        # Kubernetes waits five minutes for a lost node, and all replicas may have been on those.
+        fenced = self._record.fenced if self._record.spec.network.dns.enabled else frozenset()
+        if self._kube and any(pod["spec"].get("nodeName") in fenced for pod in self._kube.dns_pods):
+            yield MoveDns(reason="CoreDNS has pods on fenced hosts", away_from=tuple(sorted(fenced)), after=after)
         being_upgraded = set(due_nodes(self._context))
         for name in (name for name in self._nodes() if name not in being_upgraded):
             desired = desired_node(self._render_context, self._record.hosts[name].host)
