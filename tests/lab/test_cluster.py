@@ -254,6 +254,7 @@ def test_a_second_operator_is_told_who_holds_the_lock_and_a_killed_one_blocks_no
     assert lab.apply()["checks"]
 
 
+@pytest.mark.long
 def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
     hung = {
         "cp1": ("etcd", "kube-scheduler", "keepalived", "etcd-balancer"),

@@ -1,11 +1,16 @@
 """The takeover from the real kubeadm and the way back, on one control-plane node. tests/long has it on three."""
 
+import pytest
+
+from keelwright.execute.takeover import TAKEOVER_FUNCTIONS
 from tests.lab.adopted import Adopted
 from tests.lab.harness import running_lab
 from tests.lab.kubeadm_cluster import KubeadmCluster
 
 
-def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods():
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.long)], ids=["killed", "whole"])
+def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods(is_whole):
+    """The exchange of a single etcd member takes minutes, since the kubelet waits for the API that it has lost."""
     with running_lab("test-takeover", "--control-planes", "1", "--hosts-only", as_written=True) as machines:
         lab = Adopted(machines.name, machines.folder / "adopted")
         lab.folder.mkdir()
@@ -15,12 +20,18 @@ def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods():
         manifests, workloads = lab.ssh("cp1", "cat /etc/kubernetes/manifests/*"), lab.workloads()
 
         assert lab.adopt(kubeadm.addresses["cp1"])["hosts"] == ["cp1", "w1"]
-        lab.apply("--allow-outage")
-        assert {"etcd", "kube-apiserver", "kubelet"} <= lab.process_ids("cp1").keys()
+        if is_whole:
+            lab.apply("--allow-outage")
+        else:
+            lab.kill_at("take-over kube-apiserver: done", "apply", "--yes", "--allow-outage")
+            # As the end of the takeover would, so that the way back has these to restore.
+            lab.ssh("w1", f"{TAKEOVER_FUNCTIONS}park_certificates")
+        assert {"kube-apiserver", "kubelet", *["etcd"] * is_whole} <= lab.process_ids("cp1").keys()
         assert lab.workloads() == workloads
         lab.mark("taken-over")
 
         lab.run("rollback", "--yes", "--allow-outage")
         assert lab.ssh("cp1", "cat /etc/kubernetes/manifests/*") == manifests
         assert lab.ssh("cp1", "ls -d /etc/keelwright /var/lib/keelwright/record 2>/dev/null; true") == ""
+        lab.ssh("w1", "test ! -L /etc/kubernetes/pki && test -s /etc/kubernetes/pki/ca.crt")
         assert (lab.workloads(), lab.marks()) == (workloads, {"under-kubeadm", "taken-over"})
