@@ -386,13 +386,13 @@ def test_a_swap_of_the_vip_holder_and_etcd_leader_that_is_killed_twice_fails_no_
 
 
 def test_recovery_goes_on_from_the_survivor_and_the_old_majority_is_cleared_when_it_returns(lab):
-    lost = [host for host in lab.hosts("control-plane") if host != "cp4"]
+    *lost, survivor = lab.hosts("control-plane")
     cluster_id, seen = lab.etcd_cluster_id(), lab.mark("before-the-loss")
     # Every replica of CoreDNS is lost with them.
-    lab.kubectl("cordon", "cp4", "w1")
+    lab.kubectl("cordon", survivor, "w1")
     lab.kubectl("delete", "pods", *DNS_PODS, "--wait=false")
     eventually(lambda: {pod["spec"].get("nodeName") for pod in lab.get("pods", *DNS_PODS)["items"]} <= {*lost}, "moved")
-    lab.kubectl("uncordon", "cp4", "w1")
+    lab.kubectl("uncordon", survivor, "w1")
     for host in lost:
         lab.run("lab", "kill", host)
     lab.run("recover", "--yes", *(f"--fenced={host}" for host in lost))
@@ -400,16 +400,19 @@ def test_recovery_goes_on_from_the_survivor_and_the_old_majority_is_cleared_when
 
     for host in lost:
         lab.run("lab", "start", host)
-    lab.apply(*lab.drop_hosts(*lost))
-    assert (list(lab.members()), lab.marks() >= {"before-the-loss", "recovered"}) == (["cp4"], True)
-    assert [node["metadata"]["name"] for node in lab.get("nodes")["items"]] == ["cp4", "w1"]
+    eventually(lambda: lab.ssh(lost[0], f"cat {paths.SUPERSEDED} 2>/dev/null; true", code=None), "it has booted")
+    lab.set_roles(lost[0], "etcd")
+    lab.apply(*lab.drop_hosts(lost[1]), f"--allow-remove=control-plane/{lost[0]}")
+    assert (set(lab.members()), lab.marks() >= {"before-the-loss", "recovered"}) == ({survivor, lost[0]}, True)
+    assert [node["metadata"]["name"] for node in lab.get("nodes")["items"]] == [survivor, "w1"]
+    assert lab.ssh(lost[0], f"grep -rls leafSeed {paths.STATE}; find {paths.STATE} -name '*.tar.zst'") == ""
 
 
 def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
     lab.kill_at("w1: reset-node ...", "destroy", "--yes", "--name", lab.spec()["name"])
     assert lab.apply(code=3)["error"]["code"] == "destroying"
     lab.run("destroy", "--yes", "--name", lab.spec()["name"])
-    for host in ("cp4", "w1"):
+    for host in lab.hosts():
         assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
         assert (
             lab.ssh(
@@ -417,5 +420,5 @@ def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
             )
             == ""
         )
-    assert "etcd" in lab.ssh("cp4", "ls /var/lib/keelwright/set-aside/*").split()
+    assert "etcd" in lab.ssh(lab.hosts("control-plane")[0], "ls /var/lib/keelwright/set-aside/*").split()
     assert lab.json("plan")["steps"][0]["reason"].startswith("no host belongs to a cluster")
