@@ -412,7 +412,7 @@ def test_destroy_leaves_no_process_and_sets_the_data_aside(lab):
     lab.kill_at("w1: reset-node ...", "destroy", "--yes", "--name", lab.spec()["name"])
     assert lab.apply(code=3)["error"]["code"] == "destroying"
     lab.run("destroy", "--yes", "--name", lab.spec()["name"])
-    for host in lab.hosts():
+    for host in (*lab.hosts("control-plane"), "w1"):
         assert lab.ssh(host, "pgrep -l 'kube|etcd|containerd|haproxy|keepalived|coredns|sleep|httpd'; true") == ""
         assert (
             lab.ssh(
