@@ -1,6 +1,7 @@
 """The interfaces of a machine provider and of a cloud."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
@@ -21,6 +22,14 @@ class NoAccess(StrEnum):
     DETACHED = "the machine does not exist, but its state disk does"
     OFF = "the machine is powered off"
     ELSEWHERE = "the machine has another address"
+
+
+@dataclass(frozen=True)
+class WantedMachine:
+    host: Host
+    settings: Provider
+    # Whether it takes over the host's state disk, if there is one.
+    keeps_disk: bool = True
 
 
 class MachineProvider(Protocol):
@@ -51,6 +60,9 @@ class Cloud(Protocol):
 
     async def inventory(self) -> CloudInventory:
         """Changes nothing."""
+
+    async def check(self, machines: Sequence[WantedMachine]) -> None:
+        """Raises `InputError` if the cloud cannot make one of them as it is described. Changes nothing."""
 
     async def make(self, host: Host, settings: Provider) -> None:
         """`create`, with the settings of the recorded file, which a rollback goes back to."""

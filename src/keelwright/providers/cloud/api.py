@@ -1,7 +1,7 @@
 """The interface that each cloud implements. Calls are eventually consistent, and may raise `NotYetError`."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from ipaddress import IPv4Address, IPv4Network
@@ -86,6 +86,32 @@ class InstanceRequest:
     @property
     def machine_type(self) -> str:
         return str(self.host.machine_type or self.settings.machine_type)
+
+
+@dataclass(frozen=True)
+class PlannedMachine:
+    """A machine that is yet to be made. The one that it replaces may still be running."""
+
+    host: Host
+    settings: Provider
+    subnet: Subnet
+    zone: str
+    # The state disk that it takes over. None: it gets a new one, of the type that `settings` names.
+    disk: Resource | None
+
+    @property
+    def machine_type(self) -> str:
+        return str(self.host.machine_type or self.settings.machine_type)
+
+    @property
+    def type_field(self) -> str:
+        """Where the file names its machine type, for the start of an error."""
+        return f"{self.host.name}: machineType" if self.host.machine_type else "provider.machineType"
+
+
+# Raises `InputError`, which names the field, unless each machine's image, architecture, machine type and disk types
+# exist in its zone and go together. It changes nothing. There may be thousands, so it asks each question once.
+Preflight = Callable[[Sequence[PlannedMachine]], Awaitable[None]]
 
 
 class ResourceApi(Protocol[F]):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
+from keelwright.model.machines import WantedMachine
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import digest_of_keys
@@ -18,6 +19,7 @@ from keelwright.providers.cloud.api import (
     InstanceRequest,
     Kind,
     Machines,
+    PlannedMachine,
     Resource,
     State,
     Subnet,
@@ -50,6 +52,29 @@ def require_same_place(host: Host, address: Resource | None, disk: Resource | No
         )
 
 
+def subnet_of(host: Host, subnets: Sequence[Subnet]) -> Subnet:
+    subnet = subnet_with(host.address, subnets, host.name)
+    if subnet.zone and host.zone not in (None, subnet.zone):
+        raise InputError(f"{host.name}: its address is in {subnet.zone}, but its zone is {host.zone}.", "Change one.")
+    return subnet
+
+
+async def planned_machines(api: Machines, spec: ClusterSpec, wanted: Sequence[WantedMachine]) -> list[PlannedMachine]:
+    """Each in the place that `MachineCreation` will choose for it."""
+    subnets = await api.subnets()
+    disks = {disk.host: disk for disk in await api.find(Kind.DISK) if disk.state != State.GOING}
+    for discarded in (each for each in wanted if not each.keeps_disk):
+        disks.pop(discarded.host.name, None)
+    hosts = {host.name: host for host in (*spec.hosts, *(each.host for each in wanted))}
+    placed = {name: str(disk.zone) for name, disk in disks.items()}
+    zones = spread(list(hosts.values()), wanted[0].settings.zones, placed)
+    planned = []
+    for each in wanted:
+        name, subnet = each.host.name, subnet_of(each.host, subnets)
+        planned.append(PlannedMachine(each.host, each.settings, subnet, subnet.zone or zones[name], disks.get(name)))
+    return planned
+
+
 class MachineCreation:
     def __init__(self, api: Machines, spec: ClusterSpec, host: Host, settings: Provider) -> None:
         self._api, self._spec, self._host, self._settings = api, spec, host, settings
@@ -58,11 +83,7 @@ class MachineCreation:
         self._requested: set[Kind] = set()
 
     async def run(self) -> None:
-        subnet = subnet_with(self._host.address, await self._api.subnets(), self._name)
-        if subnet.zone and self._host.zone not in (None, subnet.zone):
-            raise InputError(
-                f"{self._name}: its address is in {subnet.zone}, but its zone is {self._host.zone}.", "Change one."
-            )
+        subnet = subnet_of(self._host, await self._api.subnets())
         if await poll(self._delete_leftovers):
             return
         request = await self._request(subnet)

@@ -9,7 +9,7 @@ from typing import Any
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.access import Access, access_to
-from keelwright.model.machines import CLOUD_USER, NoAccess, build_name
+from keelwright.model.machines import CLOUD_USER, NoAccess, WantedMachine, build_name
 from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import (
@@ -31,11 +31,12 @@ from keelwright.providers.cloud.api import (
     Backends,
     Kind,
     Machines,
+    Preflight,
     Resource,
     ResourceApi,
     State,
 )
-from keelwright.providers.cloud.creation import MachineCreation, is_in_service, require_same_place
+from keelwright.providers.cloud.creation import MachineCreation, is_in_service, planned_machines, require_same_place
 from keelwright.providers.cloud.first_boot import host_key_in
 from keelwright.providers.cloud.retries import NotYetError, poll
 
@@ -49,9 +50,14 @@ _ByHost = Mapping[str, Mapping[Kind, Resource]]
 
 class CloudProvider:
     def __init__(
-        self, spec: ClusterSpec, api: Machines, apis: Mapping[type, ResourceApi[Any]], backends: Backends
+        self,
+        spec: ClusterSpec,
+        api: Machines,
+        apis: Mapping[type, ResourceApi[Any]],
+        backends: Backends,
+        preflight: Preflight | None = None,
     ) -> None:
-        self._spec, self._api, self._backends = spec, api, backends
+        self._spec, self._api, self._backends, self._preflight = spec, api, backends, preflight
         self._apis = {**apis, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
         self._creating = asyncio.Semaphore(_MACHINES_AT_ONCE)
 
@@ -75,6 +81,10 @@ class CloudProvider:
 
     async def create(self, host: Host, image: str | None) -> None:
         await self.make(host, self._spec.provider.model_copy(update={"image": image or self._spec.provider.image}))
+
+    async def check(self, machines: Sequence[WantedMachine]) -> None:
+        if machines and self._preflight:
+            await self._preflight(await planned_machines(self._api, self._spec, machines))
 
     async def make(self, host: Host, settings: Provider) -> None:
         async with self._creating:
