@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from keelwright.engine.gate import Gate
 from keelwright.execute import Context, execute, failed_precondition, fetch_artifacts
+from keelwright.execute.host.machine_checks import require_replacements_can_be_made
 from keelwright.execute.kubernetes.objects import retrying, uncordon
 from keelwright.model.reports.results import Check
 from keelwright.model.services import API_SERVER
@@ -34,6 +35,7 @@ class FleetExecutor:
         self._context.may_have_clients = any(host.runs(API_SERVER) for host in snapshot.hosts.values())
 
     async def prepare(self, plan: Plan) -> None:
+        await require_replacements_can_be_made(self._context.fleet.provider, plan.rounds[0])
         await fetch_artifacts(self._context, plan.steps)
 
     async def failed_precondition(self, step: Step) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
+from keelwright.execute.host.machine_checks import require_machines_can_be_made
 from keelwright.fleet import Fleet
 from keelwright.model.reports.effects import StepEffect, Verb
 from keelwright.model.reports.plans import AddonRemoval, Eviction, FileChange, PlanReport
@@ -18,12 +19,16 @@ from keelwright.observe.evictions import evictions
 from keelwright.observe.host_files import as_losses, replaced_files
 from keelwright.plan.checks.losses import Loss
 from keelwright.plan.request import Request
+from keelwright.plan.review.remainder import later_steps, records_ahead
 from keelwright.plan.review.report import report_of
 
 Files = dict[str, tuple[FileChange, ...]]
 
 
 async def review(fleet: Fleet, request: Request, snapshot: Snapshot, plan: Plan) -> tuple[list[Loss], PlanReport]:
+    if request.spec.provider.is_cloud:
+        later = await asyncio.to_thread(later_steps, request, snapshot, plan, records_ahead(request, snapshot, plan))
+        await require_machines_can_be_made(fleet.provider, (*plan.steps, *later))
     # By path, the hosts on which a new file takes the place of their own.
     replaced = await replaced_files(fleet, request.spec, snapshot, plan)
     files = await file_changes(fleet, snapshot, plan)
