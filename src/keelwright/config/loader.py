@@ -19,7 +19,13 @@ __all__ = ["HIDDEN", "Loaded", "check", "from_files", "from_mappings", "load"]
 
 # What `validate --print` writes in place of a secret. It is refused, so that it never becomes a password.
 HIDDEN = "(hidden by validate --print)"
-_COMMANDS = (("verify", "commands"), ("upgrade", "beforeDrain"), ("upgrade", "afterReady"))
+_COMMANDS = (
+    ("verify", "commands"),
+    ("upgrade", "beforeDrain"),
+    ("upgrade", "afterReady"),
+    ("repair", "fence"),
+    ("repair", "notify"),
+)
 
 
 @dataclass(frozen=True, repr=False)

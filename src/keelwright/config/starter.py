@@ -113,6 +113,12 @@ hosts:
 #   beforeDrain: [./silence-alerts.sh]
 #   afterReady: [./smoke-test.sh]
 
+# For `keelwright reconcile`. The commands run on its machine.
+# repair:
+#   unhealthyAfterSeconds: 300
+#   fence: ./power-off.sh
+#   notify: [./page.sh]
+
 # To sign with your own intermediate CA, add `ca: {cert: PATH, key: PATH}`.
 # pki:
 #   leafLifetime: 90d

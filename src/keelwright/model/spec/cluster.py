@@ -35,6 +35,7 @@ from keelwright.model.spec.dns import Dns
 from keelwright.model.spec.operations import Monitoring, Upgrade, Verification
 from keelwright.model.spec.pools import HostSettings, Overrides, Pool, optional, over, without_nulls
 from keelwright.model.spec.provider import CloudName, Provider
+from keelwright.model.spec.repair import Repair
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.ssh import Ssh
 from keelwright.model.spec.syntax import values
@@ -280,6 +281,10 @@ class ClusterSpec(Section):
     verify: Verification = Field(default=Verification(), description="Your own checks of the cluster.")
     backup: Backup = Field(default=Backup(), description="Where backups go, when, and who can read them.")
     upgrade: Upgrade = Field(default=Upgrade(), description="How new versions reach the hosts.")
+    # Left out while it has its defaults, so that the digests of files that were recorded without it still match.
+    repair: Repair = Field(
+        default=Repair(), description="What `reconcile` does with nobody there.", exclude_if=lambda it: it == Repair()
+    )
     pki: Pki = Field(default=Pki(), description="Who signs the cluster's certificates, and for how long.")
     addons: tuple[AddonGroup, ...] = Field(default=(), description="Groups of charts and manifests, in their order.")
 

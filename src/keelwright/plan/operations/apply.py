@@ -134,7 +134,7 @@ def _is_planned(snapshot: Snapshot, current: Record, desired: Record) -> bool:
     if old_quota != new_quota and any("NOSPACE" in alarm for alarm in snapshot.etcd.alarms):
         return False
     # Neither a new default nor the consent to one may turn a repair into a planned change.
-    ignored: dict[str, Any] = dict.fromkeys(("backup", "verify", "upgrade"), True)
+    ignored: dict[str, Any] = dict.fromkeys(("backup", "verify", "upgrade", "repair"), True)
     ignored |= {"network": {"policy"}} if before.network.policy is None else {}
     ignored |= {"addons": True} if without_default(before.addons) == without_default(after.addons) else {}
     ignored |= {"kubernetes": {"kubelet": {"reserve"}}} if before.kubernetes.kubelet.reserve is None else {}

@@ -167,7 +167,7 @@ def _unblocking(source: PlanContext) -> list[Step]:
 def _without_etcd(spec: ClusterSpec) -> object:
     roles = {host.name: tuple(role for role in host.roles if role != Role.ETCD) for host in spec.nodes}
     nodes = [host.model_copy(update={"roles": roles[host.name]}) for host in spec.nodes]
-    return nodes, spec.model_dump(exclude={"hosts", "etcd", "backup", "verify"})
+    return nodes, spec.model_dump(exclude={"hosts", "etcd", "backup", "verify", "repair"})
 
 
 def _reader(source: PlanContext) -> str | None:
