@@ -29,11 +29,20 @@ def start(ssh_folder, tmp_path_factory):
 
 @pytest.fixture
 def agent(ssh_folder, tmp_path_factory, monkeypatch):
+    """Adds a key. With `prompt`, the agent runs that shell for each signature, as it would wait for a touch."""
+
+    def add(key, prompt=None):
+        write(askpass, f"#!/bin/sh\n{prompt}\n")
+        askpass.chmod(0o755)
+        subprocess.run(["ssh-add", "-q", *(["-c"] if prompt else []), key], check=True)
+
     socket = tmp_path_factory.mktemp("agent") / "s"
-    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE) as process:
+    askpass = socket.with_name("askpass")
+    environment = os.environ | {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force", "DISPLAY": "none"}
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE, env=environment) as process:
         process.stdout.readline()
         monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
-        yield lambda key: subprocess.run(["ssh-add", "-q", key], check=True)
+        yield add
         process.terminate()
 
 
@@ -212,6 +221,25 @@ def test_the_agents_keys_are_offered_unless_ssh_config_says_no(host, agent, ssh_
     assert host.run("echo in", identity_file=None) == "in\n"
     write(ssh_folder / "config", f"{setting}\n")
     assert failure(host, identity_file=None).code == "login"
+
+
+def test_the_time_for_a_touch_counts_neither_against_the_host_nor_against_those_in_line(host, agent, monkeypatch):
+    monkeypatch.setattr("keelwright.clients.ssh.settings.DIAL_SECONDS", 3)
+    monkeypatch.setattr("keelwright.clients.ssh.agent.SECONDS_TO_SIGN", 3)
+    agent(host.access.identity_file, prompt="sleep 0.5")
+
+    async def dial():
+        with closing(Dialer()) as dialer:
+            return await dial_all(dialer, replace(host.access, identity_file=None), 8)
+
+    assert asyncio.run(dial()) == ["in\n"] * 8
+
+
+@pytest.mark.parametrize("prompt", ["exit 1", "sleep 3"], ids=["declined", "never touched"])
+def test_a_signature_that_does_not_come_is_not_blamed_on_the_host(host, agent, monkeypatch, prompt):
+    monkeypatch.setattr("keelwright.clients.ssh.agent.SECONDS_TO_SIGN", 0.2)
+    agent(host.access.identity_file, prompt=prompt)
+    assert "ssh-agent did not sign" in failure(host, InputError, identity_file=None).message
 
 
 def test_certificates_vouch_for_the_user_and_for_the_host(agent, ssh_folder, tmp_path):

@@ -117,7 +117,7 @@ class Hop:
     async def _connect(self, name: str, client: _Client, trusted: Trusted) -> asyncssh.SSHClientConnection:
         async for attempt in stamina.retry_context(on=self._was_dropped, attempts=_ATTEMPTS, wait_jitter=0.3):
             with attempt:
-                async with asyncio.timeout(self._settings.timeout), identities(name, self._settings) as keys:
+                async with identities(name, self._settings) as keys:
                     return await self._attempt(name, client, self._options(trusted) | {"client_keys": keys or None})
         raise AssertionError("the last attempt raises")
 
@@ -158,6 +158,8 @@ class Hop:
             "server_host_key_algs": list(dict.fromkeys(certified + kinds)),
             "x509_trusted_certs": None,
             "agent_path": None,
+            # `identities` limits the login, and leaves out the time that it waits for a person.
+            "login_timeout": 0,
             "keepalive_interval": 4,
             "keepalive_count_max": 4,
             "encryption_algs": _CIPHERS,

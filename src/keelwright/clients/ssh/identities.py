@@ -1,11 +1,13 @@
 """The keys that are offered to a host. sshd hangs up after a few, so those that were named come first."""
 
+import asyncio
 import copy
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from keelwright.clients.ssh.agent import Agent
 from keelwright.clients.ssh.library import asyncssh
 from keelwright.clients.ssh.settings import Settings
 from keelwright.errors import InputError
@@ -15,15 +17,25 @@ _Pairs = Sequence[asyncssh.SSHKeyPair]
 
 @asynccontextmanager
 async def identities(name: str, settings: Settings) -> AsyncIterator[list[asyncssh.SSHKeyPair]]:
-    """Those of the agent can sign until the block ends."""
-    agent = asyncssh.SSHAgentClient(settings.agent) if settings.agent else None
+    """The block is one login, and has the settings' timeout. The agent's keys can sign until it ends."""
+    deadline = asyncio.timeout(settings.timeout)
+    agent = Agent(settings.agent, deadline, settings.timeout) if settings.agent else None
     try:
-        held: _Pairs = ()
-        if agent:
-            # As for ssh, an agent that has gone is none.
-            with suppress(OSError, ValueError):
-                held = await agent.get_keys()
-        yield _in_order(name, settings, held)
+        async with deadline:
+            held: _Pairs = ()
+            if agent:
+                # As for ssh, an agent that has gone is none.
+                with suppress(OSError, ValueError):
+                    held = await agent.get_keys()
+            yield _in_order(name, settings, held)
+    except (TimeoutError, asyncssh.PermissionDenied) as error:
+        if not (agent and agent.has_failed):
+            raise
+        # This is not the host's fault, so it must not count as unreachable.
+        raise InputError(
+            f"{name} accepts your SSH key, but ssh-agent did not sign the login with it.",
+            "If the key needs a touch or a confirmation, give it once for each host. Check it with `ssh-add -T`.",
+        ) from error
     finally:
         if agent:
             agent.close()
