@@ -2,15 +2,18 @@
 
 import base64
 import json
+import select
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 from keelwright import pki
 from keelwright.model.certificates import Leaf
@@ -21,6 +24,7 @@ from tests.unit import samples
 from tests.unit.addon_samples import write
 
 LOGIN = {"username": "reader", "password": "pa'ss word"}
+DOCKER_HUB = ("docker.io", "registry-1.docker.io")
 # That password, by bcrypt.
 _HTPASSWD = "reader:$2b$04$3bI.6/ie.zRZFXCqzl5nbeVLwAZsnehpXhWjim7VdM0Ov60URFkz.\n"
 
@@ -37,7 +41,7 @@ class _Guarded(SimpleHTTPRequestHandler):
 
 
 def _server_pem(folder):
-    leaf = Leaf("charts", Trust.KUBERNETES, "charts", serves=("127.0.0.1",))
+    leaf = Leaf("charts", Trust.KUBERNETES, "charts", serves=("127.0.0.1", *DOCKER_HUB))
     pair = pki.issue_fresh(leaf, samples.keys(), samples.NOW, timedelta(days=1))
     (folder / "server.pem").write_text(pair.public + pair.private)
     return folder / "server.pem"
@@ -65,8 +69,29 @@ def serving_repository(helm, chart):
 
 
 @contextmanager
+def proxy_to(url):
+    """A proxy whose every tunnel ends at the registry of this URL, whichever server is asked for. Yields its URL."""
+
+    class Tunnel(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as registry, suppress(ConnectionError):
+                self.send_response_only(200)
+                self.end_headers()
+                other = {self.connection: registry, registry: self.connection}
+                while data := (end := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[end].sendall(data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
 def serving_registry(helm, chart):
-    """Likewise."""
+    """Yields its URL and its authority."""
     assert shutil.which("docker-registry"), "this test needs Debian's docker-registry"
     folder, address, authority = chart.parent, f"127.0.0.1:{free_port()}", samples.keys().bundle(Trust.KUBERNETES)
     pem, log = str(_server_pem(folder)), folder / "registry.log"

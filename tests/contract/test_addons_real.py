@@ -1,6 +1,7 @@
 """Add-ons with the real helm, sshd, etcd and kube-apiserver. No controller and no kubelet runs."""
 
 import asyncio
+import json
 import re
 import shutil
 import subprocess
@@ -8,11 +9,13 @@ import subprocess
 import pytest
 
 from keelwright.artifacts import ArtifactCache, default_cache_folder
+from keelwright.artifacts.charts import fetch_chart
 from keelwright.clients import waits
 from keelwright.errors import KeelwrightError
 from keelwright.model import paths, ports
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import API_SERVER
+from keelwright.model.spec.addons import Chart
 from keelwright.observe.addon_edits import edits_of
 from keelwright.observe.addons import observe_addons
 from keelwright.observe.evictions import drain_blockers
@@ -23,7 +26,8 @@ from keelwright.render.context import RenderContext
 from keelwright.render.objects import cluster, dns
 from tests.contract.addon_rig import Rig
 from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
-from tests.contract.chart_servers import LOGIN, serving_registry, serving_repository
+from tests.contract.chart_servers import DOCKER_HUB, LOGIN, proxy_to, serving_registry, serving_repository
+from tests.contract.ports import free_port
 from tests.contract.sshd import until
 from tests.unit import samples
 from tests.unit.addon_samples import config_map, write, write_chart
@@ -277,6 +281,33 @@ def test_a_chart_is_fetched_once_and_a_lost_release_comes_back(api, helm, rig, m
     assert rig.findings() == ["the add-on app: its release is missing"]
     rig.apply(wanted)
     assert (config_maps(api, rig), revisions(api, rig)) == ({"app": "fetched"}, ["deployed"])
+
+
+def test_a_login_reaches_docker_hub_under_both_of_its_names(helm, helm_release, tmp_path, monkeypatch):
+    """Helm resolves no name for which it has a proxy, and this proxy leads only to the registry on loopback."""
+    write_chart(tmp_path / "app", settings=SETTINGS)
+    cache = ArtifactCache(default_cache_folder())
+    with serving_registry(helm, tmp_path / "app") as (url, authority), proxy_to(url) as proxy:
+        for name, value in (("HTTPS_PROXY", proxy), ("NO_PROXY", "localhost"), ("HOME", str(tmp_path))):
+            monkeypatch.setenv(name, value)
+        for server in DOCKER_HUB:
+            chart = Chart(repository=f"oci://{server}/charts", name="app", version="1.0.0", ca=authority, **LOGIN)
+            archive = asyncio.run(fetch_chart(cache, tmp_path / "cache", chart, helm_release))
+            assert archive == (tmp_path / "served/app-1.0.0.tgz").read_bytes()
+
+
+@pytest.mark.parametrize("path", ["app", "app-1.0.0.tgz"])
+def test_a_schema_on_another_server_is_not_fetched_and_the_charts_other_schemas_still_hold(api, helm, rig, path):
+    remote = {"properties": {"resources": {"$ref": f"http://127.0.0.1:{free_port()}/definitions.json#/Resources"}}}
+    local = {"properties": {"say": {"$ref": "#/$defs/word"}}, "$defs": {"word": {"type": "string"}}}
+    for name, schema in (("app", local), ("library", remote)):
+        write_chart(rig.folder / name, **({"settings": SETTINGS} if name == "app" else {}))
+        write(rig.folder / name, {"values.schema.json": json.dumps(schema)})
+    for words in (("library", "--destination=app/charts"), ("app",)):
+        subprocess.run([helm, "package", *words], cwd=rig.folder, check=True)
+    rig.apply([release(say="right") | {"chart": {"path": path}}])
+    assert "want string" in failure(rig, [release(say=["wrong"]) | {"chart": {"path": path}}])
+    assert config_maps(api, rig) == {"app": "right"}
 
 
 def test_manifests_are_applied_in_order_repaired_pruned_and_removed(api, rig):

@@ -16,6 +16,9 @@ from keelwright.model.catalog.presets import chart_artifact
 from keelwright.model.spec.addons import OCI_SCHEME, Chart
 from keelwright.model.state.addons import HELM
 
+# Helm looks for Docker Hub's login under the address that `docker login` has always used.
+_LOGIN_KEYS = dict.fromkeys(("docker.io", "registry-1.docker.io"), "https://index.docker.io/v1/")
+
 
 async def fetch_chart(cache: ArtifactCache, folder: Path, chart: Chart, helm: Artifact = HELM) -> bytes:
     """Return the chart's archive. `folder` is the cache's folder."""
@@ -64,7 +67,8 @@ async def _pull(helm: Path, chart: Chart, scratch: Path) -> Path:
         if chart.username:
             login = {"auth": base64.b64encode(f"{chart.username}:{chart.password}".encode()).decode()}
             env["HELM_REGISTRY_CONFIG"] = str(scratch / "registry.json")
-            (scratch / "registry.json").write_text(json.dumps({"auths": {chart.repository.split("/")[2]: login}}))
+            server = chart.repository.split("/")[2]
+            (scratch / "registry.json").write_text(json.dumps({"auths": {_LOGIN_KEYS.get(server, server): login}}))
     else:
         words = [f"source/{chart.name}"]
         source = {"name": "source", "url": chart.repository, "username": chart.username, "password": chart.password}

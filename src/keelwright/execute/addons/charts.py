@@ -9,6 +9,7 @@ from keelwright.clients.waits import waiting_and_asking
 from keelwright.execute.addons.api import AddonApi
 from keelwright.execute.addons.helm import helm
 from keelwright.execute.context import Context
+from keelwright.model.reports.events import Note
 from keelwright.model.spec.addons import Addon
 from keelwright.model.state.addons import ARCHIVE, Attempt, Entry, Package
 from keelwright.model.state.kube import KubeObject
@@ -22,6 +23,7 @@ from keelwright.render.addons.releases import (
     revisions_among,
     without_kept_objects,
 )
+from keelwright.render.addons.schemas import without_remote_schemas
 
 _OF_HELM = "app.kubernetes.io/managed-by=Helm"
 _WORKLOADS = ("apps/v1/deployments", "apps/v1/daemonsets", "apps/v1/statefulsets", "batch/v1/jobs")
@@ -47,10 +49,7 @@ class Release:
             await self._revert("--no-hooks")
             revisions = await self._revisions()
         values = {f"values-{index}.yaml": text.encode() for index, text in enumerate(package.values_texts)}
-        chart = {
-            "chart.tgz" if name == ARCHIVE else f"chart/{name}": base64.b64decode(content)
-            for name, content in package.chart_files.items()
-        }
+        chart = self._chart_files(package)
         words = ["upgrade", "--install", addon.name, "./chart.tgz" if ARCHIVE in package.chart_files else "./chart"]
         # Without --reset-values, an upgrade that has none left keeps the old ones.
         words += ["--create-namespace", "--reset-values", _HISTORY, *(f"--values={name}" for name in values)]
@@ -94,6 +93,18 @@ class Release:
             )
             found |= {(entry.namespace, hook["name"]) for hook in hooks}
         return found
+
+    def _chart_files(self, package: Package) -> dict[str, bytes]:
+        files, left_out = without_remote_schemas(
+            {
+                "chart.tgz" if name == ARCHIVE else f"chart/{name}": base64.b64decode(content)
+                for name, content in package.chart_files.items()
+            }
+        )
+        for path in left_out:
+            cause = f"{path} refers to a schema on another server, and hosts download nothing for a chart"
+            self.context.emit(Note(f"The values of the add-on {self.entry.name} are not fully checked: {cause}."))
+        return files
 
     @property
     def _fallback(self) -> int:

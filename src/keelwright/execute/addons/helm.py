@@ -1,8 +1,6 @@
 """Runs helm on a control-plane node."""
 
-import io
 import json
-import tarfile
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +13,7 @@ from keelwright.model.certificates import ADMIN_GROUP, Leaf
 from keelwright.model.dual_stack import with_port
 from keelwright.model.state.addons import Entry
 from keelwright.model.state.record import Trust
+from keelwright.render.addons.archive import tar_of
 from keelwright.render.context import RenderContext
 from keelwright.render.credentials import portable_kubeconfig
 
@@ -31,7 +30,7 @@ async def helm(
     words = _with_helm_3_behaviour(words, release.version)
     options = (f"--namespace={entry.namespace}", f"--timeout={entry.timeout_seconds}s")
     argv = (f"{paths.unpacked(release)}/helm", *words, *options)
-    archive = _archive({**(files or {}), "kubeconfig": _kubeconfig(context, control_plane, entry.timeout_seconds)})
+    archive = tar_of({**(files or {}), "kubeconfig": _kubeconfig(context, control_plane, entry.timeout_seconds)})
     script = step_script(
         "run-helm.sh", *argv, WORK=f"{paths.RUN}/helm/{entry.name}", CHECK_LOCK=context.lock.with_token_check("")
     )
@@ -62,13 +61,3 @@ def _kubeconfig(context: Context, control_plane: str, timeout_seconds: int) -> b
     address = str(record.hosts[control_plane].host.address)
     server = f"https://{with_port(address, record.spec.kubernetes.api_server.port)}"
     return json.dumps(portable_kubeconfig(record.spec.name, server, record.keys, _USER.user, pair)).encode()
-
-
-def _archive(files: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, content in files.items():
-            header = tarfile.TarInfo(name)
-            header.size, header.mode = len(content), 0o600
-            archive.addfile(header, io.BytesIO(content))
-    return buffer.getvalue()

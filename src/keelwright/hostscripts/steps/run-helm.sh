@@ -3,7 +3,8 @@ rm -rf "$WORK"; mkdir -p "$WORK"; cd "$WORK" || exit
 trap 'rm -rf "$WORK"' EXIT
 trap exit HUP PIPE TERM
 tar -xf -
-HOME=$PWD KUBECONFIG=$PWD/kubeconfig "$@" >/dev/null 2>errors &
+## The API server is on this host, and a proxy from /etc/environment would not reach it.
+NO_PROXY='*' HOME=$PWD KUBECONFIG=$PWD/kubeconfig "$@" >/dev/null 2>errors &
 helm=$!
 ## A helm that outlived its run would race the next run's, so it is killed once the lock is lost.
 (while (eval "$CHECK_LOCK"); do sleep 1; done; kill -KILL $helm) >/dev/null 2>&1 9>&- &
