@@ -134,7 +134,7 @@ def test_a_command_and_the_proxy_reach_the_unit_as_written_and_a_finished_patch_
     host.has("systemctl", "echo inactive")
     host.has("systemd-run", 'for last; do :; done; sh "$last"')
     command, proxy = "printf '%s\\n' \"$http_proxy\" '$(a) %i \\n'\necho \"$HTTP_PROXY\"", "http://a:b'$c@proxy.example"
-    script = patching.start_script("a-b", None, command, {"HTTP_PROXY": proxy})
+    script = patching.start_script("a-b", None, command, {"HTTP_PROXY": proxy, "NO_PROXY": "localhost"})
     script = script.replace(patching.RESULTS, f"{host.root}/results").replace(
         f"/run/{patching.UNIT}", f"{host.root}/scratch"
     )

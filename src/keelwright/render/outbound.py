@@ -1,6 +1,9 @@
 """How components reach servers outside the cluster: the HTTP proxy, and the extra CAs to trust."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import replace
+from string import digits
 from urllib.parse import urlsplit
 
 from keelwright.model import paths
@@ -33,6 +36,20 @@ def proxy_environment(spec: ClusterSpec) -> dict[str, str]:
     names = sorted(name for name in own if ":" not in name and not name.replace(".", "").isdigit())
     excluded = (*_EVERY_ADDRESS, "localhost", ".svc", f".{spec.network.dns_domain}", *names, *proxy.no_proxy)
     return urls | {"NO_PROXY": ",".join(dict.fromkeys(excluded))}
+
+
+def proxy_exports(proxy: Mapping[str, str]) -> str:
+    """Shell that gives the `proxy_environment` to apt, dnf and whatever they start. It may hold a password."""
+    if not proxy:
+        return ""
+    # apt knows no ranges, and compares only how a name ends. Every IPv4 address ends in a digit.
+    proxy = {**proxy, "NO_PROXY": ",".join((proxy["NO_PROXY"], *digits))}
+    # apt and curl read only the lower case, and some other programs only the upper.
+    return "".join(
+        f"export {spelling}={shlex.quote(value)}\n"
+        for name, value in proxy.items()
+        for spelling in (name, name.lower())
+    )
 
 
 def with_proxy_and_cas(component: Component, spec: ClusterSpec) -> Component:

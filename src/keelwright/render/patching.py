@@ -1,10 +1,10 @@
 """The scripts of `patch`. hostscripts/patch/control.sh explains how they work together."""
 
-import shlex
 from collections.abc import Mapping
 
 from keelwright import hostscripts
 from keelwright.model import paths
+from keelwright.render.outbound import proxy_exports
 
 UNIT = "keelwright-patch"
 # On the state disk, so that a result outlives a reboot and a reset takes it away.
@@ -21,13 +21,7 @@ REPORT_SCRIPT = f"{_FUNCTIONS}report\n"
 
 def start_script(token: str, manager: str | None, command: str | None, proxy: Mapping[str, str]) -> str:
     """It may hold secrets, and needs the functions of steps/common.sh."""
-    # apt and curl read only the lower case, and some other programs only the upper.
-    exports = "".join(
-        f"export {spelling}={shlex.quote(value)}\n"
-        for name, value in proxy.items()
-        for spelling in (name, name.lower())
-    )
-    patch = exports + hostscripts.call(
+    patch = proxy_exports(proxy) + hostscripts.call(
         *("patch/write-state.sh", "patch/reboot-reason.sh", "patch/run.sh"),
         LOCK_SECONDS=_LOCK_SECONDS,
         MANAGER=manager or "",

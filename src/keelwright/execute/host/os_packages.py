@@ -14,6 +14,7 @@ from keelwright.execute.scripts import command, step_script
 from keelwright.model import paths, steps
 from keelwright.model.catalog.os_packages import TRIED
 from keelwright.model.reports.events import Note
+from keelwright.model.secret_patterns import without_patterns
 from keelwright.model.state.kernel import ASKED_PACKAGES
 
 _SECONDS_TO_INSTALL = 1800
@@ -54,30 +55,36 @@ async def _install_wanted(context: Context, step: steps.InstallPackages) -> None
     """Always from the host's own repositories: a bundle cannot know a vendor's, or another distribution's."""
     activity = "install the packages that the file names"
     try:
-        await context.change(step.host, wanted_script(step), activity, timeout=_SECONDS_TO_INSTALL)
+        await context.change(step.host, _wanted_script(step), activity, timeout=_SECONDS_TO_INSTALL)
     except UnreachableError:
         raise
     except KeelwrightError as error:
         remedy = f"Correct the name under `packages`, or give {step.host} a repository that has the package."
-        raise KeelwrightError(error.message, remedy, code=Code.PACKAGES) from error
+        raise _failure(error, step, remedy) from error
 
 
-def wanted_script(step: steps.InstallPackages) -> str:
+def _wanted_script(step: steps.InstallPackages) -> str:
     # Otherwise apt takes an unknown name with a dot or a plus for a pattern, and installs whatever matches.
     install = _script("install_wanted", f"with_{step.manager}", *step.wanted, options="-o APT::Cmd::Pattern-Only=true")
-    return hostscripts.call("observe/installed.sh") + install
+    return step.proxy_exports + hostscripts.call("observe/installed.sh") + install
 
 
 async def _install(context: Context, step: steps.InstallPackages) -> None:
     options = await offer_packages(context, step.host, step.distribution, step.architecture, step.packages)
-    script = _script("logged", "with_dnf" if step.manager == "dnf" else "with_apt", *step.packages, options=options)
+    script = step.proxy_exports + _script("logged", f"with_{step.manager}", *step.packages, options=options)
     try:
         await context.change(step.host, script, f"install {', '.join(step.packages)}", timeout=_SECONDS_TO_INSTALL)
     except UnreachableError:
         raise
     except KeelwrightError as error:
         remedy = "Give the host a mirror that it reaches, use a bundle, or install these packages yourself."
-        raise KeelwrightError(error.message, remedy, code=Code.PACKAGES) from error
+        raise _failure(error, step, remedy) from error
+
+
+def _failure(error: KeelwrightError, step: steps.InstallPackages, remedy: str) -> KeelwrightError:
+    if step.proxy_exports:
+        remedy += " If the proxy cannot reach the mirror, add its name to `httpProxy.noProxy`."
+    return KeelwrightError(without_patterns(error.message), remedy, code=Code.PACKAGES)
 
 
 async def offer_packages(

@@ -47,6 +47,8 @@ class InstallPackages(HostStep, action="install-packages"):
     optional: tuple[str, ...] = ()
     # All that the cluster file names for this host. Only those that it lacks are installed.
     wanted: tuple[str, ...] = ()
+    # Shell that sets the variables for `httpProxy`, since this step may come before the cluster's first record.
+    proxy_exports: str = field(default="", repr=False)
     manager: str
     distribution: str
     architecture: str

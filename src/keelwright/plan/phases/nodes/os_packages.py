@@ -7,6 +7,7 @@ from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.snapshot import Facts
 from keelwright.model.steps import InstallPackages
 from keelwright.plan.context import PlanContext
+from keelwright.render.outbound import proxy_environment, proxy_exports
 
 _FOR_EVERY_HOST = {"curl", "ip", "tar", "zstd"}
 _FOR_NODES = {"conntrack", "haproxy", "iptables", "libseccomp.so.2", "modprobe", "nft"}
@@ -65,6 +66,7 @@ def _installations(context: PlanContext, names: list[str]) -> Iterator[InstallPa
                 packages=packages,
                 optional=optional,
                 wanted=wanted if unseen else (),
+                proxy_exports=proxy_exports(proxy_environment(context.record.spec)),
                 manager=facts.package_manager,
                 distribution=facts.distribution,
                 architecture=facts.architecture,
