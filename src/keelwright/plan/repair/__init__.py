@@ -1,0 +1,1 @@
+"""What `reconcile` decides with nobody there."""
