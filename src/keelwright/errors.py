@@ -103,6 +103,7 @@ class Code(StrEnum):
     NO_SUCH_VERSION = "no-such-version", "The artifact source does not have the requested version.", 2
     NODE_READY = "node-ready", "A host is unreachable over SSH, but its Node is Ready.", 3
     NOT_A_LAB = "not-a-lab", "A drill was asked for on a cluster that is not a lab.", 3
+    NOT_DEAD = "not-dead", "A host that `reconcile` was about to treat as dead, or as off, is not known to be.", 1, 3
     NOT_EMPTY = "not-empty", "The destination etcd cluster already holds other keys.", 3
     NOT_FENCED = "not-fenced", "Hosts of the old cluster may still be running.", 3
     NOT_OURS = "not-ours", "A cloud resource has this cluster's name, but not its labels.", 1

@@ -49,6 +49,10 @@ class Fleet:
         # The last lease renewal of each unreachable host whose kubelet was seen to have stopped.
         self.last_heartbeats: dict[str, str] = {}
         self.stand_ins = StandIns()
+        # By the monotonic clock: when each spare that did not answer is dialled again.
+        self.next_dials: dict[str, float] = {}
+        self._spares: Fleet | None = None
+        self._trust_new_keys = trust_new_keys
         self._passwords = passwords or SudoPasswords()
         self._dialer = Dialer(trust_new_keys=trust_new_keys, passwords=self._passwords)
         self._access: dict[str, Access] = {}
@@ -59,9 +63,29 @@ class Fleet:
         self._external: dict[tuple[int, str | None, str | None], EtcdClient] = {}
         self._kube: dict[int, KubeClient] = {}
 
+    @property
+    def spares(self) -> "Fleet":
+        """The connections to the spares. They are apart, so that all that walks over the hosts passes them by."""
+        if self._spares is None:
+            self._spares = Fleet(self.provider, trust_new_keys=self._trust_new_keys, passwords=self._passwords)
+        return self._spares
+
+    def of(self, name: str) -> "Fleet":
+        """The fleet that knows this host or spare."""
+        return self._spares if self._spares and name in self._spares.hosts and name not in self.hosts else self
+
+    @property
+    def record(self) -> Record | None:
+        """The last one that was observed."""
+        return self._record
+
     async def reach(self, hosts: Sequence[Host]) -> None:
         """Connect to those of `hosts` that have no open connection."""
         known = {host.name: host for host in map(self.stand_ins.known, hosts)}
+        for name in known:
+            # A spare that joins gives up its own connection, and the lock that goes with that.
+            if (fleet := self.of(name)) is not self:
+                fleet.forget(name)
         self.hosts |= known
         missing = {
             name: host for name, host in known.items() if not (name in self.shells and self.shells[name].is_open)
@@ -108,6 +132,8 @@ class Fleet:
 
     def shell(self, name: str) -> Connection:
         if name not in self.shells:
+            if (fleet := self.of(name)) is not self:
+                return fleet.shell(name)
             reason = self.unobserved[name].reason if name in self.unobserved else "it is unknown"
             raise UnreachableError(f"{name}: {reason}.")
         return self.shells[name]
@@ -213,6 +239,8 @@ class Fleet:
         for connection in self.shells.values():
             connection.close()
         self._dialer.close()
+        if self._spares:
+            await self._spares.close()
 
     async def _dial(self, name: str, access: Access | NoAccess, turn: asyncio.Semaphore) -> None:
         self.untrusted.pop(name, None)

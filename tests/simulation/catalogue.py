@@ -13,6 +13,7 @@ from tests.simulation import (
     operations,
     pod_operations,
     pool_operations,
+    spares,
     takeovers,
     upgrades,
 )
@@ -34,6 +35,7 @@ OPERATIONS = (
     *takeovers.OPERATIONS,
     *network_operations.OPERATIONS,
     *moves.OPERATIONS,
+    *spares.OPERATIONS,
 )
 BY_NAME = {operation.name: operation for operation in OPERATIONS}
 

@@ -55,7 +55,7 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
             f"{host.name} has the wrong copy of the record",
         )
     for name in world.machines.keys() - names:
-        require(spec.provider.type == "ssh", f"the machine {name} is left over")
+        require(spec.provider.type == "ssh" or name in snapshot.spares, f"the machine {name} is left over")
         require(not world[name].is_on or is_blank(world[name]), f"{name} has left, but is not blank")
 
 

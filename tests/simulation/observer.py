@@ -10,6 +10,7 @@ from keelwright.engine.facts import discover
 from keelwright.model import services as named
 from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.model.state.addons import AddonsState
+from keelwright.model.state.dead_hosts import Liveness
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.kubeadm import Inheritance
@@ -46,6 +47,16 @@ class WorldObserver:
         self._inventory = snapshot.inventory
         return self._stand_ins.noted_in(snapshot)
 
+    async def reach_spares(self, spares: Sequence[Host]) -> None:
+        """The model has no connections."""
+
+    async def observe_spares(self, spares: Sequence[Host]) -> dict[str, HostState | Unobserved]:
+        world, found = self._world, {spare.name: machine_at(self._world, spare) for spare in spares}
+        return {
+            name: _state(world, each) if each and world.answers(each.name) else _unobserved(each, self._provider)
+            for name, each in found.items()
+        }
+
     async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
         machines = self._world.machines.values() if self._provider == "lab" else ()
         return [Host(name=each.name, address=each.address, roles=(Role.WORKER,)) for each in machines]
@@ -62,6 +73,7 @@ class WorldObserver:
 
     async def inspect(self, spec: ClusterSpec, snapshot: Snapshot) -> Snapshot:
         snapshot = _with_move_facts(self._world, snapshot)
+        snapshot = replace(snapshot, liveness=_liveness(self._world, snapshot, self._provider))
         asked = nodes_that_may_shrink(spec, snapshot) if snapshot.kube else ()
         snapshot = replace(snapshot, loads={name: self._world.load_of(name) for name in asked})
         if not spec.takeover or snapshot.record or not any(state.of_kubeadm for state in snapshot.hosts.values()):
@@ -87,6 +99,24 @@ def _with_move_facts(world: World, snapshot: Snapshot) -> Snapshot:
             machine = machine_at(world, enrolled.host)
             cloned |= {name} if machine and machine.is_on and machine.uid == enrolled.uid else set()
     return replace(snapshot, moves=replace(snapshot.moves, cloned=frozenset(cloned), pinned_volumes=world.volumes))
+
+
+def _liveness(world: World, snapshot: Snapshot, provider: str) -> Liveness:
+    def is_on(name: str) -> bool:
+        return name in world.machines and world[name].is_on
+
+    record = snapshot.record and snapshot.record.record
+    if not record:
+        return Liveness()
+    witnesses = [name for name in record.state_replicas if name in snapshot.hosts]
+    stores = {member: store for member in snapshot.etcd.statuses if (store := world.store_at(member))}
+    known = {*snapshot.unobserved, *(each.host.name for each in record.journal.substitutions)}
+    return Liveness(
+        ssh_ports={name: dict.fromkeys(witnesses, is_on(name)) for name in snapshot.unobserved},
+        connected_peers={name: frozenset(each.members[up].id for up in each.up) for name, each in stores.items()},
+        off=frozenset(name for name in known if provider == "lab" and not is_on(name)),
+        can_power_cycle=provider == "lab",
+    )
 
 
 def machine_at(world: World, host: Host) -> Machine | None:

@@ -22,7 +22,7 @@ _NOTHING_TO_DO = {"rollback": "no-change", "recover": "quorum"}
 
 def supply(world: World, spec: ClusterSpec) -> None:
     """What is the operator's to bring: an external etcd, and with `provider: ssh` the machines."""
-    for host in spec.hosts if spec.provider.type == "ssh" else ():
+    for host in spec.all_hosts if spec.provider.type == "ssh" else ():
         if not any(
             each.is_on and each.identity and str(host.address) in each.addresses for each in world.machines.values()
         ):

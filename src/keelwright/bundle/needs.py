@@ -71,7 +71,7 @@ def keys_of_plan(planned: Collection[Step], record: Record | None, index: Index)
     # The plan for a replacement ends with the new machine, and by then the old one is gone.
     if record and (replaced := [name for name, artifacts in uncreated.items() if not artifacts]):
         blank = _of_blank_hosts(record)
-        uncreated |= {name: blank[name] for name in replaced}
+        uncreated |= {name: blank[name] for name in replaced if name in blank}
     return keys.union(*(_for_some_architecture(artifacts, index) for artifacts in uncreated.values()))
 
 

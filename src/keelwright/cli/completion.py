@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def host_names(ctx: typer.Context) -> list[str]:
     spec = _cluster_file(ctx)
-    return [host.name for host in spec.sorted_hosts] if spec else []
+    return sorted(host.name for host in spec.all_hosts) if spec else []
 
 
 def pool_names(ctx: typer.Context) -> list[str]:

@@ -41,9 +41,9 @@ async def lab_up(paths: Sequence[Path], options: Mapping[str, Any], *, hosts_onl
     lab.prepare(subnet_of(spec), str(path.resolve()))
     images = {
         kind: await asyncio.to_thread(ensure_image, default_cache_folder(), emit, spec.provider.image, kind)
-        for kind in {host.machine_type for host in spec.hosts}
+        for kind in {host.machine_type for host in spec.all_hosts}
     }
-    emit(Note(f"Booting {len(spec.hosts)} hosts on {lab.subnet}."))
+    emit(Note(f"Booting {len(spec.all_hosts)} hosts on {lab.subnet}."))
 
     def boot(host: Host) -> None:
         if lab.machine(host.name).has_booted:
@@ -54,8 +54,8 @@ async def lab_up(paths: Sequence[Path], options: Mapping[str, Any], *, hosts_onl
             kind = host.machine_type
             lab.create(host.name, host.address, images[kind], spec.provider.image, machine_type=kind)
 
-    await asyncio.gather(*(asyncio.to_thread(boot, host) for host in spec.hosts))
-    addresses = {host.name: str(host.address) for host in spec.hosts}
+    await asyncio.gather(*(asyncio.to_thread(boot, host) for host in spec.all_hosts))
+    addresses = {host.name: str(host.address) for host in spec.all_hosts}
     report = LabReport(spec.name, str(path), addresses, spec.server_url, files=tuple(map(str, paths)))
     return await _with_cluster(lab, spec, report, binaries, emit) if binaries else report
 

@@ -13,6 +13,7 @@ from keelwright.model.selection import Selection, host_named
 from keelwright.model.state.host_operations import RebootPolicy
 from keelwright.plan.operations.maintenance import StartRequest
 from keelwright.plan.operations.patch import PatchRequest, RebootRequest
+from keelwright.plan.substitutions import replaced_hosts
 from keelwright.render.patching import REPORT_SCRIPT
 
 _LONGEST_REASON = 200
@@ -51,7 +52,8 @@ def start_request(runner: Runner, host: str, reason: str) -> StartRequest:
 
 async def with_reports(runner: Runner, outcome: Outcome, names: Sequence[str]) -> PatchOutcome:
     """Each host is asked what its patch changed, since an earlier run may have made it."""
-    skipped = (await runner.record()).journal.in_maintenance
+    record = await runner.record()
+    skipped = {*record.journal.in_maintenance, *replaced_hosts(record)} - {spare.name for spare in runner.spec.spares}
     hosts = [host_named(runner.spec, name) for name in names if name not in skipped]
     async with runner.fleet() as fleet:
 

@@ -51,6 +51,7 @@ from keelwright.plan.operations.restore import former_hosts
 from keelwright.plan.planner import plan
 from keelwright.plan.request import Request
 from keelwright.plan.review.consent import consent_warnings
+from keelwright.plan.substitutions import with_substitutions
 from keelwright.providers import load_provider
 
 P = ParamSpec("P")
@@ -149,7 +150,8 @@ class Runner:
         async with self.fleet() as fleet:
             observer, snapshot = FleetObserver(fleet), await gather_facts(fleet, self.spec)
             require_trusted(fleet, snapshot)
-            snapshot = await observer.inspect(self.spec, snapshot)
+            request = with_substitutions(request, snapshot)
+            snapshot = await observer.inspect(request.spec, snapshot)
             wanted = await plan_for(fleet, snapshot, partial(planned, request))
             overwritten, report = await observer.review(request, snapshot, wanted)
             losses = (*losses_of(request, wanted, snapshot), *overwritten)
@@ -183,6 +185,7 @@ class Runner:
         from keelwright.engine.loop import Engine
         from keelwright.execute import Context
         from keelwright.verify import UserChecks
+        from keelwright.verify.fencing import FenceCommands
 
         def note(line: str) -> None:
             self.emit(Note(line))
@@ -203,7 +206,7 @@ class Runner:
             context.restoring, context.bundle = restoring, bundle_of(self.spec, note)
             context.optional_artifacts = OptionalArtifacts.of(self.spec, note, recorded)
             gate = Gate(fleet, UserChecks(self.spec, self._folders), self.emit)
-            executor: FleetExecutor = FleetExecutor(context, gate, consent)
+            executor: FleetExecutor = FleetExecutor(context, gate, consent, FenceCommands(self.spec, self._folders))
             observer = FleetObserver(fleet, lock)
             restored = restoring.history if restoring else ()
             try:

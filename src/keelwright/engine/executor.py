@@ -11,16 +11,18 @@ from keelwright.model.services import API_SERVER
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, Plan, PodsFit, Step, Verify
+from keelwright.model.steps.dead_hosts import RunFence
 from keelwright.model.steps.upgrade import RunHooks
 from keelwright.observe.evictions import drain_blockers
 from keelwright.observe.kubelet import excess_now
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.evictions import Blocker
+from keelwright.verify.fencing import FenceCommands
 
 
 class FleetExecutor:
-    def __init__(self, context: Context, gate: Gate, consent: Consent) -> None:
-        self._context, self._gate, self._consent = context, gate, consent
+    def __init__(self, context: Context, gate: Gate, consent: Consent, fencing: FenceCommands | None = None) -> None:
+        self._context, self._gate, self._consent, self._fencing = context, gate, consent, fencing
 
     @property
     def record(self) -> Record | None:
@@ -49,11 +51,14 @@ class FleetExecutor:
 
     async def execute(self, step: Step) -> None:
         self._context.lock.require_kept()
-        # These three need `verify`, which the handlers in `execute` may not import.
+        # These need `verify`, which the handlers in `execute` may not import.
         if isinstance(step, Baseline):
             self._context.journal_updates["failed_before"] = await self._gate.take_baseline(self._snapshot, step)
         elif isinstance(step, RunHooks):
             await self._gate.run_hooks(self._context.record, step)
+        elif isinstance(step, RunFence):
+            assert self._fencing
+            await self._fencing.fence(step.machine)
         elif isinstance(step, Verify) and step.host:
             await self._gate.judge_moved_node(self._snapshot, step.host)
         elif isinstance(step, Verify):

@@ -11,15 +11,45 @@ from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableEr
 from keelwright.fleet import Fleet
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.plan.checks.refusals import described, require_all_were_asked, require_one_cluster
+from keelwright.plan.recording import recorded
+from keelwright.plan.substitutions import idle_spares, substituted
 
 
 async def discover(observer: Observer, spec: ClusterSpec) -> Snapshot:
+    """A spare that stands in is observed as a host, and the dead host in whose place it is only if that is back."""
+    if not spec.spares:
+        return await _discover(observer, spec)
+    dialling = asyncio.ensure_future(observer.reach_spares(idle_spares(spec, observer.hosts)))
+    try:
+        snapshot = await _discover(observer, spec)
+        await dialling
+    finally:
+        dialling.cancel()
+    spares = await observer.observe_spares(idle_spares(spec, {*snapshot.hosts, *snapshot.unobserved}))
+    # Spares may have taken the place of every host that could tell of them.
+    holders = [each for each in spec.spares if _holds_record(spares.get(each.name), spec, each)]
+    if holders and snapshot.record is None:
+        snapshot = await _discover(observer, spec, holders)
+        spares = await observer.observe_spares(idle_spares(spec, {*snapshot.hosts, *snapshot.unobserved}))
+    return replace(snapshot, spares=spares)
+
+
+def _holds_record(state: object, spec: ClusterSpec, spare: Host) -> bool:
+    identity = state.identity if isinstance(state, HostState) and state.record else None
+    return identity is not None and (identity.cluster_name, identity.host_name) == (spec.name, spare.name)
+
+
+async def _discover(observer: Observer, spec: ClusterSpec, also: Sequence[Host] = ()) -> Snapshot:
     """Observe the hosts of the file, then those that the record names, until no new one turns up."""
-    hosts = [*spec.hosts, *_new(list(observer.hosts.values()), spec.hosts)]
+    hosts = [*spec.hosts, *_new([*observer.hosts.values(), *also], spec.hosts)]
     while True:
         snapshot = await observer.observe(hosts)
+        if (current := substituted(spec, recorded(snapshot))) is not spec:
+            for host in (host for host in spec.hosts if not current.host_named(host.name)):
+                observer.forget(host.name)
+            return await _discover(observer, current)
         replicas = [replica for state in snapshot.hosts.values() for replica in state.state_replicas]
         if snapshot.record:
             record = snapshot.record.record
@@ -27,7 +57,7 @@ async def discover(observer: Observer, spec: ClusterSpec) -> Snapshot:
             named += await _returned(observer, record, spec, hosts)
         else:
             # The file may have replaced every control-plane node. Other hosts, or the provider, know the old ones.
-            named = replicas + await observer.provider_hosts(spec)
+            named = replicas + _new(await observer.provider_hosts(spec), spec.spares)
         if not (more := _new(named, hosts)):
             break
         hosts += more
@@ -64,7 +94,8 @@ def _new(candidates: Sequence[Host], known: Sequence[Host]) -> list[Host]:
 
 
 async def gather_facts(fleet: Fleet, spec: ClusterSpec, *, before_observing: Hook | None = None) -> Snapshot:
-    return await discover(FleetObserver(fleet, before_observing=before_observing), spec)
+    # A fleet that is used again need not wait for a dead host each time.
+    return await discover(FleetObserver(fleet, before_observing=before_observing), substituted(spec, fleet.record))
 
 
 def require_record(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, remedy: str) -> Record:

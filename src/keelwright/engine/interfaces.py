@@ -8,7 +8,7 @@ from keelwright.model.reports.results import Check
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.cloud_inventory import CloudInventory
 from keelwright.model.state.record import Enrolled, Record
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot, Unobserved
 from keelwright.model.steps import Plan, Step
 from keelwright.plan.checks.evictions import Blocker
 from keelwright.plan.checks.losses import Loss
@@ -28,6 +28,12 @@ class Observer(Protocol):
 
     async def observe(self, hosts: Sequence[Host]) -> Snapshot:
         """In a run that changes the cluster, it locks the hosts first."""
+
+    async def reach_spares(self, spares: Sequence[Host]) -> None:
+        """Connect to them ahead of `observe_spares`, while the hosts are being observed."""
+
+    async def observe_spares(self, spares: Sequence[Host]) -> dict[str, HostState | Unobserved]:
+        """No failure of a spare is an error."""
 
     async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
         """The machines that the provider created for this cluster, apart from those of the file."""

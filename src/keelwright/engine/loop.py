@@ -25,6 +25,7 @@ from keelwright.plan.operations.rollback import RollbackRequest
 from keelwright.plan.planner import undo_after
 from keelwright.plan.request import Request, Undo
 from keelwright.plan.review.report import step_report
+from keelwright.plan.substitutions import with_substitutions
 
 # What is needed first should arrive first. Most of these wait for another host's copy; the relay limits the rest.
 UPLOADS_AT_ONCE, HOSTS_PER_UPLOAD = 12, 8
@@ -80,7 +81,7 @@ class Engine:
     async def _converge(
         self, request: Request, consent: Consent, confirm: Confirm | None, *, is_undo: bool = False
     ) -> Plan:
-        snapshot, plan = await self._observe_and_plan(request, consent, is_undo)
+        request, snapshot, plan = await self._observe_and_plan(request, consent, is_undo)
         if plan.steps and not is_undo:
             overwritten, report = await self._observer.review(request, snapshot, plan)
             require_named(overwritten, consent)
@@ -111,16 +112,19 @@ class Engine:
             self._rounds_owed = max(0, self._rounds_owed - 1)
             if self._may_stop():
                 raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code=Code.STOPPED)
-            snapshot, plan = await self._observe_and_plan(request, consent, is_undo)
+            request, snapshot, plan = await self._observe_and_plan(request, consent, is_undo)
             # These are about machines that did not exist when the first plan was shown.
             for warning in (each for each in plan.warnings if each not in shown):
                 shown.add(warning)
                 self._emit(Note(f"Warning: {warning}"))
         return plan
 
-    async def _observe_and_plan(self, request: Request, consent: Consent, is_undo: bool) -> tuple[Snapshot, Plan]:
+    async def _observe_and_plan(
+        self, request: Request, consent: Consent, is_undo: bool
+    ) -> tuple[Request, Snapshot, Plan]:
         with waiting("the hosts are being observed"):
             snapshot = await discover(self._observer, request.spec)
+            request = with_substitutions(request, snapshot)
             self._executor.update(snapshot)
             # An undo goes back to the file before the plan's, as it does without a saved plan.
             if limits := None if is_undo else consent.saved_plan:
@@ -134,7 +138,7 @@ class Engine:
             limits.require_shown(plan, snapshot, is_first=not self._done, has_acted=has_acted)
         require_consent(plan, snapshot, consent, () if is_undo else losses_of(request, plan, snapshot))
         await self._drains.check_plan(plan, snapshot)
-        return snapshot, plan
+        return request, snapshot, plan
 
     def _may_stop(self) -> bool:
         return self._stop.is_set() and not self._rounds_owed

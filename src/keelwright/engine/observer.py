@@ -16,7 +16,7 @@ from keelwright.model.reports.plans import PlanReport
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.cloud_inventory import CloudInventory
 from keelwright.model.state.record import Enrolled, Record
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot, Unobserved
 from keelwright.model.steps import Plan
 from keelwright.observe import observe
 from keelwright.observe.host import observe_host
@@ -25,9 +25,12 @@ from keelwright.observe.kubeadm import read_inheritance
 from keelwright.observe.kubelet import with_loads
 from keelwright.observe.liveness import with_signs_of_life, without_stale_readiness
 from keelwright.observe.moves import with_move_facts
+from keelwright.observe.peers import with_liveness
 from keelwright.observe.runtimes import with_runtime_facts
+from keelwright.observe.spares import observe_spares, reach_spares
 from keelwright.plan.checks.losses import Loss
 from keelwright.plan.request import Request
+from keelwright.plan.substitutions import replaced_hosts
 
 Hook = Callable[[], Awaitable[None]]
 
@@ -73,6 +76,12 @@ class FleetObserver:
         untrusted = [fleet.hosts[name] for name in fleet.untrusted]
         await fleet.reach([host for host in untrusted if recorded.get(host.name, host.address) != host.address])
 
+    async def reach_spares(self, spares: Sequence[Host]) -> None:
+        await reach_spares(self._fleet, spares)
+
+    async def observe_spares(self, spares: Sequence[Host]) -> dict[str, HostState | Unobserved]:
+        return await observe_spares(self._fleet, spares, self._lock)
+
     async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
         return await self._fleet.provider.others(spec.hosts)
 
@@ -101,7 +110,7 @@ class FleetObserver:
 
     async def inspect(self, spec: ClusterSpec, snapshot: Snapshot) -> Snapshot:
         snapshot = replace(snapshot, inheritance=await read_inheritance(self._fleet, spec, snapshot))
-        snapshot = await with_signs_of_life(self._fleet, snapshot)
+        snapshot = await with_liveness(self._fleet, await with_signs_of_life(self._fleet, snapshot))
         snapshot = await with_runtime_facts(self._fleet, spec, snapshot)
         snapshot = await with_move_facts(self._fleet, spec, snapshot)
         snapshot = await with_loads(self._fleet, spec, snapshot)
@@ -123,8 +132,9 @@ async def plan_for(fleet: Fleet, snapshot: Snapshot, planner: Callable[[Snapshot
 
 
 def require_trusted(fleet: Fleet, snapshot: Snapshot | None = None) -> None:
-    """A host in maintenance may be running a rescue system, which has a key of its own."""
-    excused = snapshot.record.record.journal.in_maintenance if snapshot and snapshot.record else {}
+    """A host in maintenance may be running a rescue system, which has a key of its own. So may a dead one."""
+    record = snapshot.record.record if snapshot and snapshot.record else None
+    excused = {*(record.journal.in_maintenance if record else ()), *replaced_hosts(record)}
     if refusals := [fleet.untrusted[name] for name in sorted(fleet.untrusted) if name not in excused]:
         remedy = " ".join(dict.fromkeys(each.remedy for each in refusals))
         raise RefusedError("\n".join(each.message for each in refusals), remedy, code=refusals[0].code)

@@ -44,11 +44,11 @@ def access_from(ssh: Ssh, address: str) -> Access:
 def access_to(spec: ClusterSpec, host: Host, address: str | None = None) -> Access:
     """Return the access to a host of the file, or to one that only the record still names."""
     ssh, address = spec.ssh_for(host), address or str(host.address)
-    if not (host.ssh.jump or host.ssh.user) or spec.host_named(host.name):
+    if not (host.ssh.jump or host.ssh.user) or spec.host_named(host.name) or host in spec.spares:
         return access_from(ssh, address)
     # The record has its jump hosts. This operator's logins to them are in the file.
     pool = spec.pool_of(host)
-    sections = (spec.ssh, *(each.ssh for each in spec.pools), *(each.ssh for each in spec.hosts))
+    sections = (spec.ssh, *(each.ssh for each in spec.pools), *(each.ssh for each in spec.all_hosts))
     known = [hop for section in sections for hop in section.jump or ()]
     ssh = ssh.model_copy(update={"jump": ssh.jump and tuple(_with_login(hop, known) for hop in ssh.jump)})
     own_user = (pool and pool.ssh.user) or spec.ssh.user

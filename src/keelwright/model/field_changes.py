@@ -18,7 +18,7 @@ from keelwright.model.dual_stack import Pair
 from keelwright.model.reports.terminal import printable
 from keelwright.model.secret_patterns import is_secret_setting, without_patterns
 from keelwright.model.spec.addons import Addon, AddonGroup
-from keelwright.model.spec.cluster import ClusterSpec
+from keelwright.model.spec.cluster import ClusterSpec, as_written
 from keelwright.model.spec.components import ExtraFile, Volume
 from keelwright.model.spec.fields import declared_fields
 from keelwright.model.spec.login import Jwt
@@ -81,7 +81,7 @@ def hidden_settings(value: object, *, hidden: bool = False) -> Iterator[str]:
     """
     if isinstance(value, BaseModel):
         for name, _, is_declared in _fields(type(value)):
-            yield from () if is_declared else hidden_settings(getattr(value, name))
+            yield from () if is_declared else hidden_settings(as_written(value, name))
     elif isinstance(value, Mapping):
         for key, each in value.items():
             yield from hidden_settings(each, hidden=hidden or _is_secret_entry(key, _entry(value, key)))
@@ -138,7 +138,7 @@ def _compare(path: str, old: object, new: object, *, hidden: bool) -> Iterator[D
 
 def _compare_sections(path: str, old: BaseModel, new: BaseModel, *, hidden: bool) -> Iterator[Difference]:
     for name, key, is_hidden in _fields(type(new)):
-        was, now = (_ABSENT if (value := getattr(each, name)) is None else value for each in (old, new))
+        was, now = (_ABSENT if (value := as_written(each, name)) is None else value for each in (old, new))
         if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec) and name == "addons":
             yield from _compare_addons(old.addons, new.addons)
         elif was != now or isinstance(was, Mapping):
@@ -182,7 +182,7 @@ def _plain(value: object, *, hide: bool = False) -> JsonValue:
     if isinstance(value, BaseModel):
         declared = type(value).model_fields
         found = {
-            key: HIDDEN if hide and is_hidden else _plain(getattr(value, name), hide=hide)
+            key: HIDDEN if hide and is_hidden else _plain(as_written(value, name), hide=hide)
             for name, key, is_hidden in _fields(type(value))
             if getattr(value, name) != declared[name].default
         }

@@ -55,6 +55,17 @@ class Renaming(Protocol):
 
 
 @runtime_checkable
+class PowerControl(Protocol):
+    """A provider that can switch its machines off and on."""
+
+    async def is_off(self, host: Host) -> bool:
+        """Whether the machine certainly runs nothing, or is gone. One that is starting or stopping is not off."""
+
+    async def power_cycle(self, host: Host) -> None:
+        """Cut its power if it has any, and start it. Its disks stay."""
+
+
+@runtime_checkable
 class Cloud(Protocol):
     """A provider that also keeps addresses, a firewall, routes and a balancer. Every call is safe to repeat."""
 

@@ -36,7 +36,7 @@ class Selection:
             raise InputError("--all cannot be combined with host names or --pool.", "Leave out one or the other.")
         if not (self.all or is_listed or self.selector is not None):
             raise InputError("No host is selected.", "Name hosts, or pass --all, --pool or --selector.")
-        hosts = self._listed(spec) if is_listed else spec.sorted_hosts
+        hosts = self._listed(spec) if is_listed else _by_name(spec)
         if self.selector is None:
             return hosts
         requirements, labels = parse_selector(self.selector), _labels(spec)
@@ -54,7 +54,7 @@ class Selection:
         for pool in self.pools:
             if pool not in declared:
                 raise InputError(f"The cluster file has no pool {pool!r}.", _choices(pool, declared, "pools"))
-        by_name = {host.name: host for host in spec.sorted_hosts}
+        by_name = {host.name: host for host in _by_name(spec)}
         named = [by_name.get(name) or host_named(spec, name) for name in self.hosts]
         members = [host for host in by_name.values() if host.pool in self.pools]
         if not (named or members):
@@ -62,24 +62,29 @@ class Selection:
         return tuple({host.name: host for host in (*named, *members)}.values())
 
 
+def _by_name(spec: ClusterSpec) -> tuple[Host, ...]:
+    """The spares are machines to work on like the others."""
+    return tuple(sorted(spec.all_hosts, key=lambda host: host.name))
+
+
 def host_named(spec: ClusterSpec, name: str) -> Host:
-    if host := next((host for host in spec.hosts if host.name == name), None):
+    if host := next((host for host in spec.all_hosts if host.name == name), None):
         return host
     if any(pool.name == name for pool in spec.pools):
-        members = [host.name for host in spec.sorted_hosts if host.pool == name]
+        members = [host.name for host in _by_name(spec) if host.pool == name]
         raise InputError(f"{name} is a pool, not a host.", f"Its hosts are: {_listing(members) or 'none'}.")
-    owner = next((host.name for host in spec.hosts if name in host.addresses.texts), None)
-    names = [host.name for host in spec.sorted_hosts]
+    owner = next((host.name for host in spec.all_hosts if name in host.addresses.texts), None)
+    names = [host.name for host in _by_name(spec)]
     remedy = f"That is the address of {owner}: use its name." if owner else _choices(name, names, "hosts")
     raise InputError(f"The cluster file has no host {name!r}.", remedy)
 
 
 def _labels(spec: ClusterSpec) -> dict[str, _Labels]:
     """By host. A short key that the file uses as a label keeps that meaning on every host, as it has for kubectl."""
-    own = {host.name: spec.settings_for(host).labels for host in spec.hosts}
+    own = {host.name: spec.settings_for(host).labels for host in spec.all_hosts}
     taken = {key for labels in own.values() for key in labels}
     result: dict[str, _Labels] = {}
-    for host in spec.hosts:
+    for host in spec.all_hosts:
         pool = [host.pool] if host.pool else []
         labels = {
             POOL_LABEL: pool,

@@ -27,24 +27,29 @@ from keelwright.plan.operations import (
     restore,
     rollback,
     rotate,
+    spare_patch,
     takeover,
 )
 from keelwright.plan.operations.replace import ReplaceRequest, without_finished_hosts
 from keelwright.plan.operations.replace import goal as replace_goal
 from keelwright.plan.phases import moves, network_move, quarantine, state_disks
 from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
+from keelwright.plan.phases.nodes.spares import with_spares
 from keelwright.plan.phases.nodes.tools import with_tools
 from keelwright.plan.phases.precautions import VERIFY, access_steps
 from keelwright.plan.recording import recorded, with_stamped_uids
+from keelwright.plan.repair import escalations
 from keelwright.plan.request import Goal, Request, Undo
 from keelwright.plan.saved.marks import with_writes_marked
 from keelwright.plan.stages import plan_stages
+from keelwright.plan.substitutions import with_substitutions
 
 R = TypeVar("R", bound=Request)
 
 
 def plan(request: Request, snapshot: Snapshot) -> Plan:
     """Raises RefusedError when no safe plan exists."""
+    request = with_substitutions(request, snapshot)
     refusals.require_one_cluster(request.spec, snapshot)
     if current := recorded(snapshot):
         snapshot = in_maintenance.for_planning(snapshot, current, request.overrides_maintenance)
@@ -132,6 +137,7 @@ def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
     require_room_for_pods(current, desired, snapshot)
     warnings += tuple(older_kubelets.warnings(request, snapshot, desired))
     planned = with_tools(plan_stages(request, snapshot, goal), request, desired, snapshot)
+    planned = with_spares(planned, desired, snapshot)
     warnings += runtime_warnings(desired.spec, snapshot, planned)
     return replace(planned, warnings=(*warnings, *planned.warnings))
 
@@ -140,8 +146,8 @@ def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
 OPERATIONS: dict[type[Request], Callable[[Any, Snapshot], Plan]] = {
     apply.ApplyRequest: converging(apply.goal),
     rollback.RollbackRequest: converging(rollback.goal),
-    patch.RebootRequest: converging(patch.goal),
-    patch.PatchRequest: converging(patch.goal),
+    patch.RebootRequest: spare_patch.with_spares(converging(patch.goal)),
+    patch.PatchRequest: spare_patch.with_spares(converging(patch.goal)),
     ReplaceRequest: converging(replace_goal),
     maintenance.StartRequest: converging(maintenance.start_goal),
     maintenance.EndRequest: converging(maintenance.end_goal),
@@ -149,6 +155,11 @@ OPERATIONS: dict[type[Request], Callable[[Any, Snapshot], Plan]] = {
     migrate.MigrateRequest: converging(migrate.goal),
     restore.RestoreRequest: converging(etcd_rebuild.goal, first=restore.plan),
     recover.RecoverRequest: converging(etcd_rebuild.goal, first=recover.plan),
+    escalations.SwapRequest: converging(escalations.swap_goal),
+    escalations.ReplaceDeadRequest: converging(escalations.replace_goal),
+    escalations.PowerCycleRequest: escalations.plan_power_cycle,
+    escalations.ReleaseRequest: escalations.plan_release,
+    escalations.DeleteNodeRequest: escalations.plan_node_deletion,
     defrag.DefragRequest: defrag.plan,
     destroy.DestroyRequest: destroy.plan,
 }

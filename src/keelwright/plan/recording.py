@@ -239,10 +239,12 @@ def _summary(current: Record | None, desired: Record) -> str:
     if current.spec == desired.spec and not pending:
         if moved := current.journal.moves.unfinished:
             return f"change the address of {', '.join(moved[:10])}{' and more' * (len(moved) > 10)}"
+        if desired.journal.substitutions != current.journal.substitutions:
+            return "make the swap of a spare final"
         if desired.keys.leaf_seed != current.keys.leaf_seed:
             return "renew the certificates"
         return REPAIR if current.stage == Stage.SETTLED else RESUME
-    before, after = ({host.name: host for host in each.spec.hosts} for each in (current, desired))
+    before, after = ({host.name: host for host in each.spec.all_hosts} for each in (current, desired))
     sections = [name for name, value in desired.spec if name != "hosts" and value != getattr(current.spec, name)]
     edited = [name for name in sorted(before.keys() & after.keys()) if before[name] != after[name]]
     added, removed = sorted(after.keys() - before.keys()), sorted(before.keys() - after.keys())

@@ -46,6 +46,8 @@ class Request:
     is_undo: bool = False
     # The id of the saved plan that it runs under.
     saved_plan: str | None = None
+    # The hosts of `spec` that the operator's file still marks as spares.
+    substitutes: frozenset[str] = frozenset()
 
     @property
     def title(self) -> str:

@@ -9,6 +9,7 @@ from tests.simulation.failures import StepError
 from tests.simulation.handlers import (
     addons,
     data_root,
+    dead_hosts,
     defrag,
     gate,
     isolation,
@@ -52,6 +53,7 @@ _MODULES = (
     state,
     takeover,
     data_root,
+    dead_hosts,
     defrag,
     tools,
     units,

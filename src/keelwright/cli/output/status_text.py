@@ -12,7 +12,15 @@ from keelwright.cli.output.text import size, table
 from keelwright.model.listing import abridged
 
 if TYPE_CHECKING:
-    from keelwright.model.reports.status import Alternative, EtcdStatus, Finding, HostStatus, Status, Tolerance
+    from keelwright.model.reports.status import (
+        Alternative,
+        EtcdStatus,
+        Finding,
+        HostStatus,
+        SpareStatus,
+        Status,
+        Tolerance,
+    )
 
 _MOST_LINES, _MOST_HOSTS = 6, 8
 _PROGRAM = "keelwright"
@@ -28,7 +36,11 @@ def status_text(status: Status, *, program: str = _PROGRAM, verbose: bool = Fals
     for causes, consequences in _blocks(status.findings):
         lines += ["", *_block_lines(causes, consequences, program, None if verbose else _MOST_LINES)]
     heading = ("HOST", "ADDRESS", "ROLES", "COMPONENTS", "NODE", "VERSIONS", "DISK FREE", "CLOCK")
-    lines += ["", *table([heading, *map(_host_row, status.hosts)]), "", *_fact_lines(status)]
+    lines += ["", *table([heading, *map(_host_row, status.hosts)])]
+    lines += ["", *table([("SPARE", "ADDRESS", "ROLES", "STATE"), *map(_spare_row, status.spares)])] * bool(
+        status.spares
+    )
+    lines += ["", *_fact_lines(status)]
     # A line break in a file's name or in a Node's message must not begin a line that looks like ours.
     return "\n".join(re.sub(r"\s*\n\s*", " ", line) for line in lines)
 
@@ -165,6 +177,11 @@ def _host_row(host: HostStatus) -> tuple[str, ...]:
         size(host.free_state_bytes),
         f"{host.clock_offset_seconds:+} s",
     )
+
+
+def _spare_row(spare: SpareStatus) -> tuple[str, ...]:
+    state = f"stands in for {spare.stands_in_for}" if spare.stands_in_for else spare.state
+    return spare.name, spare.address, ",".join(spare.roles), state
 
 
 def _age(seconds: int) -> str:

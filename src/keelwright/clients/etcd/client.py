@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from ssl import PROTOCOL_TLS_CLIENT, SSLContext
@@ -22,6 +23,7 @@ OWN_PREFIX = b"/keelwright/"
 COMPACTED = "required revision has been compacted"
 # etcd sends nothing while it rewrites its file, which may hold 8 GiB.
 _REWRITE_TIMEOUT = 900
+_ACTIVE_PEER = re.compile(r'^etcd_network_active_peers\{.*Remote="([0-9a-f]+)".*\} [1-9]', re.MULTILINE)
 
 
 class EtcdError(KeelwrightError):
@@ -71,6 +73,15 @@ class EtcdClient:
     async def members(self) -> tuple[Member, ...]:
         answer = await self.call("cluster/member/list", {}, timeout=3)
         return tuple(sorted(map(_member, answer["members"]), key=lambda member: member.address))
+
+    async def connected_peers(self) -> frozenset[str]:
+        """The ids of the members that this one hears from. It drops one after 5 s of silence."""
+        try:
+            url = self._http.base_url.join("/metrics")
+            response = (await self._http.get(url, timeout=3, extensions=self._extensions)).raise_for_status()
+        except (httpx2.HTTPError, OSError) as error:
+            raise UnreachableError(f"{self.host}: etcd did not give its metrics ({cause_of(error)}).") from error
+        return frozenset(_ACTIVE_PEER.findall(response.text))
 
     async def add_learner(self, peer_url: str) -> tuple[Member, ...]:
         """Returns the new member list."""

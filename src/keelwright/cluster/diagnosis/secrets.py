@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from keelwright.model.field_changes import hidden_settings
 from keelwright.model.secret_patterns import REDACTED, credentials_in, is_secret_setting, without_patterns
-from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.cluster import ClusterSpec, Host, as_written
 from keelwright.model.spec.fields import declared_fields
 from keelwright.model.spec.operations import title_of_command
 from keelwright.render import systemd
@@ -54,7 +54,7 @@ def _gather(value: object, found: Secrets, into: set[str] | None, setting: str =
             found.hidden.update(hidden_settings(value))
         for name, _, is_credential, is_hidden in declared_fields(type(value)):
             target = found.credentials if is_credential else found.hidden if is_hidden else into
-            _gather(getattr(value, name), found, target)
+            _gather(as_written(value, name), found, target)
     elif isinstance(value, Mapping):
         for key, each in value.items():
             # All below `Authorization` is as secret as its name.
@@ -72,7 +72,7 @@ def _gather(value: object, found: Secrets, into: set[str] | None, setting: str =
 def _blanked(value: object, dumped: Any) -> Any:
     if isinstance(value, BaseModel) and isinstance(dumped, dict):
         return {
-            key: _hidden(dumped[key]) if is_credential or is_hidden else _blanked(getattr(value, name), dumped[key])
+            key: _hidden(dumped[key]) if is_credential or is_hidden else _blanked(as_written(value, name), dumped[key])
             for name, key, is_credential, is_hidden in declared_fields(type(value))
             if key in dumped
         }

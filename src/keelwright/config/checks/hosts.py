@@ -6,8 +6,9 @@ from ipaddress import IPv4Address
 from keelwright.config.draft import Draft, Mistake, field_path
 from keelwright.model import dual_stack
 from keelwright.model.spec.cluster import Role, role_named
+from keelwright.model.spec.provider import CLOUDS
 from keelwright.model.spec.syntax import values as syntax
-from keelwright.model.spec.syntax.scalars import text
+from keelwright.model.spec.syntax.scalars import boolean, text
 
 _ZONE_LABEL = "topology.kubernetes.io/zone"
 
@@ -15,8 +16,10 @@ _ZONE_LABEL = "topology.kubernetes.io/zone"
 def check(file: Draft) -> Iterator[Mistake]:
     hosts = file["hosts"].items()
     yield from _repeated_identities(hosts)
-    yield from _missing_roles(file, hosts)
-    if file["endpoint"].absent and sum(Role.CONTROL_PLANE in (roles(host) or ()) for host in hosts) > 1:
+    members = [host for host in hosts if not is_spare(host)]
+    yield from _missing_roles(file, members)
+    yield from _spares(file, hosts)
+    if file["endpoint"].absent and sum(Role.CONTROL_PLANE in (roles(host) or ()) for host in members) > 1:
         yield file["endpoint"].mistake(
             "A cluster with more than one control-plane node needs an endpoint.",
             "Add `endpoint: {address: ...}` with a free address in the control-plane nodes' subnet.",
@@ -36,6 +39,17 @@ def roles(host: Draft) -> set[Role] | None:
     """None unless all of them are valid."""
     named = [item.read(role_named) for item in host["roles"].items()]
     return {role for role in named if role} if named and all(named) else None
+
+
+def is_spare(host: Draft) -> bool:
+    return bool(host["spare"].read(boolean))
+
+
+def _spares(file: Draft, hosts: list[Draft]) -> Iterator[Mistake]:
+    for spare in filter(is_spare, hosts):
+        if (provider := file["provider"]["type"]).read(text) in CLOUDS:
+            message = "A cloud makes a new machine in a dead host's place, so it has no use for a spare."
+            yield spare["spare"].mistake(message, "Remove the host.", provider)
 
 
 def ipv4_at(field: Draft) -> IPv4Address | None:
@@ -67,7 +81,8 @@ def _missing_roles(file: Draft, hosts: list[Draft]) -> Iterator[Mistake]:
         return
     for role in (Role.CONTROL_PLANE, Role.ETCD) if file["etcd"]["external"].absent else (Role.CONTROL_PLANE,):
         if not any(role in (host_roles or ()) for host_roles in held):
-            yield file["hosts"].mistake(f"No host has the role {role}.", "Give it to at least one host.")
+            remedy = "Give it to at least one host" + " that is no spare" * (len(hosts) < len(file["hosts"].items()))
+            yield file["hosts"].mistake(f"No host has the role {role}.", f"{remedy}.")
 
 
 def _node_settings(host: Draft) -> Iterator[Mistake]:

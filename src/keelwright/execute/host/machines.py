@@ -37,7 +37,7 @@ async def delete_machine(context: Context, step: steps.DeleteMachine) -> None:
 
 @handler
 async def reboot(context: Context, step: steps.Reboot) -> None:
-    fleet, deadline = context.fleet, time.monotonic() + SECONDS_TO_REBOOT
+    fleet, deadline = context.fleet.of(step.host), time.monotonic() + SECONDS_TO_REBOOT
     if step.boot_id:
         # It may be going down already, at the request of a run that was killed.
         with suppress(UnreachableError):

@@ -87,7 +87,7 @@ async def _await_end(context: Context, host: str) -> tuple[PatchRun | None, str]
 
 async def _reconnect(context: Context, host: str, error: UnreachableError) -> None:
     """The next observation takes the host's lock again, so this also waits for the lost connection's to expire."""
-    fleet, deadline = context.fleet, time.monotonic() + SECONDS_TO_RECONNECT
+    fleet, deadline = context.fleet.of(host), time.monotonic() + SECONDS_TO_RECONNECT
     context.emit(Note(f"{error.message} The patch does not depend on it. Connecting again."))
     while time.monotonic() < deadline:
         report_wait(error.message)

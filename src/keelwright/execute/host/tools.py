@@ -23,7 +23,7 @@ SECONDS_TO_FETCH = 300
 @handler
 async def install_tools(context: Context, step: steps.InstallTools) -> None:
     script = units.rewrite_script([step.rewrite]) + command("sh", tools.ON_PATH, "install")
-    with _as_warning(context, f"{step.host} goes on without up-to-date kubectl, etcdctl and ctr"):
+    with as_warning(context, f"{step.host} goes on without up-to-date kubectl, etcdctl and ctr"):
         for own in (await context.change(step.host, script, "install them")).split():
             ours = f"{tools.WRAPPERS}/{own.rpartition('/')[2]}"
             context.emit(Note(f"{step.host} keeps its own {own}. The one that is set up for the cluster is {ours}."))
@@ -35,7 +35,7 @@ async def upload_tool(context: Context, step: steps.UploadTool) -> None:
         return
     folder, _, version = paths.unpacked(step.artifact).rpartition("/")
     others = ("find", folder, "-mindepth", "1", "-maxdepth", "1", "!", "-name", version)
-    with _as_warning(context, f"{step.host} goes on without {step.artifact}"):
+    with as_warning(context, f"{step.host} goes on without {step.artifact}"):
         await uploads.upload(context, step.upload)
         await context.change(step.host, command(*others, "-exec", "rm", "-rf", "{}", "+"), "remove its other versions")
 
@@ -46,7 +46,7 @@ async def _is_available(context: Context, step: steps.UploadTool) -> bool:
     async with known.turn:
         if key not in known.is_available:
             known.is_available[key] = False
-            with _as_warning(context, f"the hosts go on without {step.artifact}, and the next `apply` tries again"):
+            with as_warning(context, f"the hosts go on without {step.artifact}, and the next `apply` tries again"):
                 await _fetch(context, step, key)
                 known.is_available[key] = True
     return known.is_available[key]
@@ -74,7 +74,7 @@ async def _fetch(context: Context, step: steps.UploadTool, key: Key) -> None:
 
 
 @contextmanager
-def _as_warning(context: Context, consequence: str) -> Iterator[None]:
+def as_warning(context: Context, consequence: str) -> Iterator[None]:
     try:
         yield
     except KeelwrightError as error:

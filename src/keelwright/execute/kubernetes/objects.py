@@ -42,26 +42,26 @@ async def to_apply(client: KubeClient, step: steps.ApplyObjects, path: str, want
 
 @handler
 async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
-    await _edit_node(context, step.host, lambda live: reconciled(live, step.desired), new_node(step.desired))
+    await edit_node(context, step.host, lambda live: reconciled(live, step.desired), new_node(step.desired))
 
 
 @handler
 async def cordon(context: Context, step: steps.Cordon) -> None:
     edit = partial(cordoned, shim_minor=step.shim_minor, is_for_change=step.is_for_change)
-    await _edit_node(context, step.host, edit, None)
+    await edit_node(context, step.host, edit, None)
 
 
 @handler
 async def move_dns(context: Context, step: steps.MoveDns) -> None:
     # Their Nodes can still be Ready, and would get the new pods.
     for name in step.away_from:
-        await _edit_node(context, name, cordoned, None)
+        await edit_node(context, name, cordoned, None)
     for name in step.away_from:
         await _delete_pods(context, name, dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
 
 
 async def uncordon(context: Context, name: str) -> None:
-    await _edit_node(context, name, uncordoned, None)
+    await edit_node(context, name, uncordoned, None)
 
 
 @handler
@@ -86,7 +86,7 @@ async def _delete_pods(context: Context, node: str, collection: str, **selectors
 
 
 @retrying
-async def _edit_node(
+async def edit_node(
     context: Context, name: str, edit: Callable[[KubeObject], KubeObject], if_missing: KubeObject | None
 ) -> None:
     client = await context.any_api_server()

@@ -70,6 +70,20 @@ class HostStatus:
 
 
 @dataclass(frozen=True)
+class SpareStatus:
+    """A host that the file marks as a spare. One that stands in is also among the hosts."""
+
+    name: str
+    address: str
+    roles: tuple[str, ...]
+    state: Literal["ready", "not prepared", "unreachable", "unusable", "standing in"]
+    # Why it is not ready.
+    detail: str = ""
+    stands_in_for: str | None = None
+    since: datetime | None = None
+
+
+@dataclass(frozen=True)
 class EndpointStatus:
     address: str
     port: int
@@ -167,3 +181,4 @@ class Status:
     operation: OperationStatus | None = None
     # The fields in which the file differs from the one that was applied.
     drift: tuple[str, ...] = ()
+    spares: tuple[SpareStatus, ...] = ()

@@ -4,18 +4,22 @@ Only rules about one field or one section live here. Rules that span the file ar
 so that a new rule of that kind cannot make the file recorded on a running cluster unreadable.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     WithJsonSchema,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -177,6 +181,11 @@ class _Machine(Section):
     machine_type: CloudName | None = Field(
         default=None, description="On a cloud, overrides provider.machineType. In the lab, vm makes a QEMU guest."
     )
+    spare: fields.Switch = Field(
+        default=False,
+        exclude_if=lambda is_spare: not is_spare,
+        description="A prepared machine that runs nothing, until `reconcile` swaps it in for a dead host.",
+    )
 
 
 class Host(Overrides, _Machine):
@@ -288,6 +297,34 @@ class ClusterSpec(Section):
     pki: Pki = Field(default=Pki(), description="Who signs the cluster's certificates, and for how long.")
     addons: tuple[AddonGroup, ...] = Field(default=(), description="Groups of charts and manifests, in their order.")
 
+    # The file lists them under `hosts`. Here they are apart, so that nothing counts one as a node or a member.
+    _spares: tuple[Host, ...] = PrivateAttr(default=())
+
+    def model_post_init(self, _: Any, /) -> None:
+        self._sort_out(self.hosts)
+
+    def _sort_out(self, hosts: tuple[Host, ...]) -> None:
+        self._spares = tuple(sorted((host for host in hosts if host.spare), key=lambda host: host.name))
+        vars(self)["hosts"] = tuple(host for host in hosts if not host.spare)
+
+    @field_serializer("hosts", mode="wrap")
+    def _as_in_the_file(self, _: tuple[Host, ...], serialize: SerializerFunctionWrapHandler) -> Any:
+        return serialize(self.all_hosts)
+
+    @property
+    def spares(self) -> tuple[Host, ...]:
+        return self._spares
+
+    @property
+    def all_hosts(self) -> tuple[Host, ...]:
+        """The hosts, and then the spares."""
+        return self.hosts + self._spares
+
+    def with_all_hosts(self, hosts: Iterable[Host]) -> Self:
+        spec = self.model_copy()
+        spec._sort_out(tuple(hosts))
+        return spec
+
     @model_validator(mode="before")
     @classmethod
     def _keep_managed_where_it_overrides(cls, written: object) -> object:
@@ -368,6 +405,11 @@ class ClusterSpec(Section):
         """A host of this file, with its pool's settings as its own if the `later` file no longer has that pool."""
         pool = self.pool_of(host)
         return host.with_pool(pool) if pool and not later.pool_of(host) else host
+
+
+def as_written(section: object, field: str) -> Any:
+    """For code that walks over all fields, and must not miss a spare's settings and secrets."""
+    return section.all_hosts if isinstance(section, ClusterSpec) and field == "hosts" else getattr(section, field)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue
 
 from keelwright.model.dual_stack import with_port
 from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.state.dead_hosts import Substitution
 from keelwright.model.state.history import FileCommit, RecordedChange, unless_empty
 from keelwright.model.state.host_operations import HostOperation, Maintenance
 from keelwright.model.state.moves import Moves
@@ -194,6 +195,8 @@ class Journal(Stored):
     departed: tuple[Host, ...] = ()
     # Hosts that were unreachable while the cluster went on without them. One that answers again is quarantined.
     fenced: tuple[Enrolled, ...] = ()
+    # The spares that stand in for dead hosts, in their order, until a file that says so is applied.
+    substitutions: tuple[Substitution, ...] = unless_empty(())
     # Former control-plane nodes. Their copies of the keys are erased once the cluster is verified without them.
     keys_to_erase: tuple[Enrolled, ...] = ()
     # Hosts that left with credentials which no `rotate all` has retired since, in their order.

@@ -12,6 +12,7 @@ from keelwright.model.services import link_fingerprint
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.backups import LastBackup
 from keelwright.model.state.cloud_inventory import CloudInventory
+from keelwright.model.state.dead_hosts import Liveness
 from keelwright.model.state.etcd_damage import Evidence
 from keelwright.model.state.host_operations import PatchRun
 from keelwright.model.state.inspection import Inspection, NetworkPath
@@ -267,6 +268,9 @@ class Snapshot:
     # What was really observed of the hosts that count as unobserved because they are in maintenance.
     in_maintenance: Mapping[str, HostState | Unobserved] = field(default_factory=dict)
     moves: MoveFacts = field(default_factory=MoveFacts)
+    # The spares that stand in for no host. They are in neither `hosts` nor `unobserved`.
+    spares: Mapping[str, HostState | Unobserved] = field(default_factory=dict)
+    liveness: Liveness = field(default_factory=Liveness)
 
     def is_unreachable(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""

@@ -29,11 +29,13 @@ from keelwright.observe.status.moves import address_findings
 from keelwright.observe.status.out_of_service import maintenance_problems, maintenance_status
 from keelwright.observe.status.problems import APPLY, STATUS, Problem, Remedy
 from keelwright.observe.status.signs import Signs
+from keelwright.observe.status.spares import spare_problems, spare_statuses
 from keelwright.observe.status.tolerance import tolerance_of
 from keelwright.observe.status.vetting import Vetter
 from keelwright.plan.in_maintenance import for_checks
 from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.recording import recorded
+from keelwright.plan.substitutions import substituted, with_substitutions
 from keelwright.render.objects.node import not_ready_because
 
 
@@ -48,13 +50,14 @@ def status_of(
 ) -> Status:
     """`plan` is what the planner has made of `request`, which is a plain `apply` of `spec`."""
     signs, request, record = signs or Signs(), request or ApplyRequest(spec, "status"), recorded(snapshot)
+    written, spec, request = spec, substituted(spec, record), with_substitutions(request, snapshot)
     vetter, checked = Vetter(request, plan, snapshot, signs), for_checks(snapshot)
     problems = [*unreachable_problems(spec, checked, record, signs), *runs.lock_problems(signs.lock_holder)]
     problems += (Problem("warning", "unchecked", host, message, Remedy(STATUS)) for host, message in signs.gaps)
     case = Case(spec, record, checked, signs, vetter.planned(APPLY)) if record else None
     drift = runs.drift_of(request, snapshot, record) if record else ()
     if case:
-        problems += _problems(case)
+        problems += (*_problems(case), *spare_problems(written, case))
         problems += list(runs.drift_problems(case, drift, problems))
     else:
         problems += _without_a_record(snapshot, plan)
@@ -77,6 +80,7 @@ def status_of(
         lock_holder=signs.lock_holder,
         operation=runs.operation_status(record, signs),
         drift=drift,
+        spares=tuple(spare_statuses(written, snapshot, record)),
     )
 
 

@@ -16,6 +16,7 @@ from keelwright.plan.operations import migrate, rotate, upgrade
 from keelwright.plan.phases.baseline import unhealthy_hosts
 from keelwright.plan.recording import bootstrap_record, digest_of, is_by, recorded, takes_away, with_journal, with_spec
 from keelwright.plan.request import Goal, Request, Undo, UpgradeOptions
+from keelwright.plan.substitutions import without_final
 from keelwright.render.addons.presets.expansion import without_default
 
 # The errors that mean that the change is bad, and not that the run was unlucky.
@@ -75,7 +76,7 @@ def goal(request: ApplyRequest, snapshot: Snapshot) -> Goal:
     current, policies = recorded(snapshot), snapshot.kube.network_policies if snapshot.kube else None
     defaulted = current and safe_defaults.with_network_policy(request.spec, snapshot, current, policies)
     defaulted = defaulted and older_kubelets.with_reservations(request, snapshot, defaulted)
-    record = desired_record(request, defaulted)
+    record = without_final(desired_record(request, defaulted), request.substitutes, snapshot)
     if current:
         migrate.require_source_kept(current, record.spec, snapshot)
     if not (record.stage == Stage.BOOTSTRAP or record.is_migrating or is_by(record, request)):

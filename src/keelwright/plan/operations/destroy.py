@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.record import Stage
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import Plan, ResetNode, Step, WriteRecord
 from keelwright.plan.checks.refusals import BRING_BACK_OR_FENCE, require_reachable
 from keelwright.plan.phases.cloud import clearing
 from keelwright.plan.recording import at_stage
 from keelwright.plan.request import Request
+from keelwright.plan.substitutions import obstacle_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,14 @@ def plan_destroy(spec: ClusterSpec, snapshot: Snapshot, *, fenced: Collection[st
         mark = [WriteRecord(reason=reason, record=record, holders=state_replicas)]
     reason = "its data is deleted" if discard_data else "its data is set aside"
     resets = [ResetNode(host=name, reason=reason, host_uid=ours[name].uid, discard_data=discard_data) for name in ours]
+    resets += (
+        ResetNode(host=name, reason="the spare's binaries are deleted", host_uid=None)
+        for name, state in sorted(snapshot.spares.items())
+        if isinstance(state, HostState) and state.holds_anything and not obstacle_of(name, snapshot)
+    )
+    left = ((name, obstacle_of(name, snapshot)) for name in sorted(snapshot.spares))
+    warnings = tuple(f"The spare {name} is left as it is: {obstacle}." for name, obstacle in left if obstacle)
     # The record goes last, because it tells a rerun which hosts there are.
     first = [step for step in resets if step.host not in state_replicas]
     last = [step for step in resets if step.host in state_replicas]
-    return Plan.of(mark, first, last, clearing(snapshot, keep_disks=not discard_data))
+    return Plan.of(mark, first, last, clearing(snapshot, keep_disks=not discard_data), warnings=warnings)

@@ -42,7 +42,7 @@ _LEAST_BUMP = 1_000_000
 _GENERATIONS_AHEAD = 1_000_000
 _KEPT_IN_JOURNAL = (
     *("history", "former_endpoints", "rotation", "backup", "network_move"),
-    *("departed", "fenced", "keys_to_erase", "uncleared", "removed_nodes", "in_maintenance"),
+    *("departed", "fenced", "keys_to_erase", "uncleared", "removed_nodes", "in_maintenance", "substitutions"),
 )
 
 

@@ -11,6 +11,7 @@ from keelwright.plan.checks.refusals import require_applied_file, require_cluste
 from keelwright.plan.phases.baseline import unhealthy_hosts
 from keelwright.plan.recording import is_by, with_journal
 from keelwright.plan.request import Goal, Request
+from keelwright.plan.substitutions import replaced_hosts
 
 _MOST_NAMED = 10
 
@@ -32,6 +33,10 @@ def listed(names: Iterable[str]) -> str:
 def require_known(record: Record, names: Iterable[str]) -> None:
     known = [host.name for host in record.spec.hosts]
     if unknown := sorted(set(names).difference(known)):
+        if unknown[0] in {spare.name for spare in record.spec.spares}:
+            raise InputError(f"{unknown[0]} is a spare, and runs nothing.", "You can work on it at any time.")
+        if spare := replaced_hosts(record).get(unknown[0]):
+            raise InputError(f"{unknown[0]} has left the cluster.", f"The spare {spare} stands in for it.")
         raise InputError(f"The cluster has no host {unknown[0]}.", f"It has {listed(known)}.")
 
 

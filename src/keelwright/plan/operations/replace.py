@@ -77,6 +77,17 @@ def without_finished_hosts(record: Record, snapshot: Snapshot) -> Record:
     return with_journal(record, host_operation=rest if hosts else None)
 
 
+def is_replacing(record: Record, name: str) -> bool:
+    """Whether a replacement of this host alone, with its state disk, is under way."""
+    under_way = _under_way(record)
+    return under_way is not None and list(under_way.hosts) == [name] and not under_way.discard_data
+
+
+def with_replacement(record: Record, name: str) -> Record:
+    """Of a host that does not answer."""
+    return with_journal(record, host_operation=HostOperation(kind="replace", hosts={name: ""}))
+
+
 def _under_way(record: Record) -> HostOperation | None:
     operation = record.journal.host_operation
     return operation if operation and operation.kind == "replace" else None

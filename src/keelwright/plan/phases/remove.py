@@ -26,6 +26,7 @@ from keelwright.plan.checks.refusals import majority
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import handover
 from keelwright.plan.phases.join import Joins, removal, snapshot_step
+from keelwright.plan.substitutions import held_nodes
 from keelwright.render.objects.node import was_made_by_us
 
 _REASON = "the file no longer asks for it"
@@ -54,10 +55,10 @@ def removal_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:
         yield from _cleanup(context, name)
     for name in _departing_nodes(context):
         yield DeleteNode(host=name, reason=_REASON)
-    kube = context.snapshot.kube
+    kube, held = context.snapshot.kube, held_nodes(context.record, context.snapshot)
     for name, node in sorted(kube.nodes.items()) if kube else ():
         is_renamed = name in context.record.journal.moves.former_names.values()
-        if name not in context.record.hosts and was_made_by_us(node) and not is_renamed:
+        if name not in context.record.hosts and was_made_by_us(node) and not is_renamed and name not in held:
             yield DeleteNode(host=name, reason="it came with a backup, and its host is not in the file")
 
 
@@ -86,11 +87,12 @@ def pruning_steps(context: PlanContext) -> Iterator[Step]:
 
 
 def _departing_nodes(context: PlanContext) -> list[str]:
-    kube = context.snapshot.kube
+    kube, held = context.snapshot.kube, held_nodes(context.record, context.snapshot)
     return [
         name
         for name, enrolled in sorted(context.record.hosts.items())
         if not context.keeps(name, named.KUBELET) and (name in kube.nodes if kube else enrolled.host.is_node)
+        if name not in held
     ]
 
 

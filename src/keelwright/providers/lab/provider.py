@@ -50,6 +50,17 @@ class LabProvider:
     async def delete(self, host: Host, *, keep_disk: bool) -> None:
         await asyncio.to_thread(self._lab.delete, host.name, keep_disk=keep_disk)
 
+    async def is_off(self, host: Host) -> bool:
+        return not self._machine_of(host).is_on
+
+    async def power_cycle(self, host: Host) -> None:
+        await asyncio.to_thread(self._power_cycle, self._machine_of(host).name)
+
+    def _power_cycle(self, name: str) -> None:
+        with self._lab.machine_lock(name):
+            self._lab.existing_machine(name).power_off()
+            self._lab.start(name)
+
     async def rename(self, host: Host) -> None:
         machine = self._machine_of(host)
         if machine.name != host.name and machine.has_booted:

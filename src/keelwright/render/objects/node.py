@@ -19,6 +19,8 @@ CORDONED = "keelwright.local/cordoned"
 SHIMS = "keelwright.local/containerd-shims"
 # From the cordon for a change that needs a drain, until the node is ready with that change.
 CHANGING = "keelwright.local/changing"
+# Tells Kubernetes that the machine is off, so that it deletes the node's pods and detaches their volumes at once.
+OUT_OF_SERVICE = Taint(key="node.kubernetes.io/out-of-service", value="nodeshutdown", effect="NoExecute")
 
 
 def desired_node(context: RenderContext, host: Host) -> DesiredNode:
@@ -108,6 +110,21 @@ def uncordoned(live: KubeObject) -> KubeObject:
     return node
 
 
+def out_of_service(live: KubeObject) -> KubeObject:
+    """The taint is listed as ours, so that `reconciled` removes it once the host is back."""
+    if is_out_of_service(live):
+        return live
+    node, ours = deepcopy(live), _listed_as_ours(live["metadata"])
+    ours["taints"].append(f"{OUT_OF_SERVICE.key}:{OUT_OF_SERVICE.effect}")
+    node["metadata"].setdefault("annotations", {})[OURS] = json.dumps(ours)
+    node.setdefault("spec", {}).setdefault("taints", []).append(OUT_OF_SERVICE.model_dump())
+    return node
+
+
+def is_out_of_service(node: KubeObject) -> bool:
+    return any(taint["key"] == OUT_OF_SERVICE.key for taint in node.get("spec", {}).get("taints", ()))
+
+
 def is_cordoned_by_us(node: KubeObject) -> bool:
     return CORDONED in node["metadata"].get("annotations", {})
 
@@ -130,6 +147,11 @@ def _listed_as_ours(metadata: KubeObject) -> dict[str, list[str]]:
         return {kind: list(listing[kind]) for kind in ("labels", "taints")}
     except (KeyError, TypeError, ValueError):
         return {"labels": [], "taints": []}
+
+
+def ready_status(node: KubeObject) -> str | None:
+    conditions = node.get("status", {}).get("conditions", [])
+    return next((each["status"] for each in conditions if each["type"] == "Ready"), None)
 
 
 def not_ready_because(node: KubeObject) -> str | None:

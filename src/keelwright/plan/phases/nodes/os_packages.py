@@ -47,27 +47,30 @@ def forecast(context: PlanContext) -> Iterator[InstallPackages]:
 
 
 def _installations(context: PlanContext, names: list[str]) -> Iterator[InstallPackages]:
-    for name in names:
-        facts = context.hosts[name].facts
-        if not facts.package_manager:
-            continue
-        host = context.in_file[name]
-        packages = packages_for(lacking(context.record.spec, host, facts), facts.package_manager)
-        optional = worth_trying(host, facts)
-        wanted = context.record.spec.settings_for(host).packages
-        # A host is asked only about the packages that the file has named before.
-        unseen = [package for package in wanted if package not in facts.packages]
-        if packages or optional or unseen:
-            reasons = [f"it lacks {', '.join((*packages, *optional))}"] * bool(packages or optional)
-            reasons += [f"it should have {', '.join(unseen)}"] * bool(unseen)
-            yield InstallPackages(
-                host=name,
-                reason="; ".join(reasons),
-                packages=packages,
-                optional=optional,
-                wanted=wanted if unseen else (),
-                proxy_exports=proxy_exports(proxy_environment(context.record.spec)),
-                manager=facts.package_manager,
-                distribution=facts.distribution,
-                architecture=facts.architecture,
-            )
+    steps = (installation(context.record.spec, context.in_file[name], context.hosts[name].facts) for name in names)
+    return filter(None, steps)
+
+
+def installation(spec: ClusterSpec, host: Host, facts: Facts) -> InstallPackages | None:
+    if not facts.package_manager:
+        return None
+    packages = packages_for(lacking(spec, host, facts), facts.package_manager)
+    optional = worth_trying(host, facts)
+    wanted = spec.settings_for(host).packages
+    # A host is asked only about the packages that the file has named before.
+    unseen = [package for package in wanted if package not in facts.packages]
+    if not (packages or optional or unseen):
+        return None
+    reasons = [f"it lacks {', '.join((*packages, *optional))}"] * bool(packages or optional)
+    reasons += [f"it should have {', '.join(unseen)}"] * bool(unseen)
+    return InstallPackages(
+        host=host.name,
+        reason="; ".join(reasons),
+        packages=packages,
+        optional=optional,
+        wanted=wanted if unseen else (),
+        proxy_exports=proxy_exports(proxy_environment(spec)),
+        manager=facts.package_manager,
+        distribution=facts.distribution,
+        architecture=facts.architecture,
+    )
