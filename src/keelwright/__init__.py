@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         Turn,
         UnreachableHost,
     )
+    from keelwright.model.reports.repairs import Hold, ReconcileReport, RepairAction
     from keelwright.model.reports.results import Audit, Check, Outcome, StrayFile, Verdict
     from keelwright.model.reports.status import (
         Alternative,
@@ -90,6 +91,7 @@ __all__ = [
     "Finding",
     "Gap",
     "History",
+    "Hold",
     "HostResult",
     "HostStatus",
     "InputError",
@@ -113,8 +115,10 @@ __all__ = [
     "PointOfNoReturn",
     "Problem",
     "RebootPolicy",
+    "ReconcileReport",
     "RefusedError",
     "Repair",
+    "RepairAction",
     "RevertedChange",
     "Rotated",
     "Started",
@@ -141,6 +145,7 @@ _MODULES = (
     "model.reports.history",
     "model.reports.patches",
     "model.reports.plans",
+    "model.reports.repairs",
     "model.reports.results",
     "model.field_changes",
     "model.state.backups",

@@ -15,6 +15,7 @@ from tests.simulation import (
     pool_operations,
     spares,
     takeovers,
+    unattended,
     upgrades,
 )
 from tests.simulation.run import Outcome
@@ -36,6 +37,7 @@ OPERATIONS = (
     *network_operations.OPERATIONS,
     *moves.OPERATIONS,
     *spares.OPERATIONS,
+    *unattended.OPERATIONS,
 )
 BY_NAME = {operation.name: operation for operation in OPERATIONS}
 

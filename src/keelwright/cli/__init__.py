@@ -16,6 +16,7 @@ from keelwright.cli.commands import (
     imports,
     lab,
     monitoring,
+    reconcile,
     rotate,
     status,
     witness,
@@ -34,6 +35,7 @@ app = typer.Typer(
 app.add_typer(files.app)
 app.add_typer(changes.app)
 app.add_typer(changes.maintenance_app, name="maintenance", cls=Commands)
+app.add_typer(reconcile.app)
 app.add_typer(status.app)
 app.add_typer(cluster.app)
 app.add_typer(hosts.app)

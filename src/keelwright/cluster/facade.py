@@ -22,6 +22,7 @@ from keelwright.model.reports.events import Emit, activity, ignore
 from keelwright.model.reports.history import History
 from keelwright.model.reports.patches import PatchOutcome
 from keelwright.model.reports.plans import PlanReport
+from keelwright.model.reports.repairs import ReconcileReport
 from keelwright.model.reports.results import Audit, Outcome, Verdict
 from keelwright.model.reports.status import EtcdStatus, Status
 from keelwright.model.selection import Selection
@@ -367,6 +368,20 @@ class Cluster:
         """It is refused unless `name` is the cluster's."""
         request = self._runner.request(DestroyRequest, name=name, fenced=frozenset(fenced), discard_data=discard_data)
         return await self._runner.run(request, confirm)
+
+    async def reconcile(self, *, every: float = 60, metrics_file: str | Path | None = None) -> ReconcileReport:
+        """One pass of repairs towards the file that was last applied. `every` is how often you call it, in seconds."""
+        from keelwright.cluster.reconcile import one_pass
+
+        return await one_pass(self._runner, every, metrics_file)
+
+    def keep_reconciling(
+        self, *, every: float = 60, metrics_file: str | Path | None = None
+    ) -> AsyncGenerator[ReconcileReport, None]:
+        """The report of each pass, with a pause of `every` seconds in between, until `stop` is called."""
+        from keelwright.cluster.reconcile import passes
+
+        return passes(self._runner, every, metrics_file)
 
     async def status(self) -> Status:
         return await status.status(self._runner)

@@ -10,6 +10,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -28,7 +29,7 @@ from keelwright.engine.interfaces import Confirm
 from keelwright.engine.observer import FleetObserver, plan_for, require_trusted
 from keelwright.errors import RefusedError
 from keelwright.fleet import Fleet
-from keelwright.hoststate.lock import Lock
+from keelwright.hoststate.lock import MAKES_WAY, Lock
 from keelwright.model.access import with_logins_of
 from keelwright.model.certificates import Leaf
 from keelwright.model.reports.events import Emit, Note
@@ -86,6 +87,17 @@ class Runner:
         runner = cls(loaded.spec, Path(), emit, trust_new_host_keys, ask)
         runner.files, runner._folders = loaded.files, loaded.command_folders
         return runner
+
+    def unattended(self) -> "Runner":
+        """It applies no file, so it names no commit. The user's checks are for changes, and may not stop a repair."""
+        runner = copy(self)
+        runner.spec = self.spec.model_copy(update={"verify": self.spec.verify.model_copy(update={"commands": ()})})
+        runner.files, runner.stop = (), asyncio.Event()
+        return runner
+
+    def folder_of(self, field: str) -> Path:
+        """Where the user's commands of this field run."""
+        return self._folders if isinstance(self._folders, Path) else self._folders[field]
 
     def request(
         self, kind: Callable[Concatenate[ClusterSpec, str, str, P], R], *args: P.args, **options: P.kwargs
@@ -198,7 +210,8 @@ class Runner:
 
         request = replace(request, commits=await asyncio.to_thread(commits_of, self.files))
         since = f"since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
-        lock = Lock(f"{_operator()} (`{request.command}`, process {os.getpid()}, {since})", emit=self.emit)
+        prefix, command = (MAKES_WAY, request.title) if request.unattended else ("", request.command)
+        lock = Lock(f"{prefix}{_operator()} (`{command}`, process {os.getpid()}, {since})", emit=self.emit)
         cache, consent = cache_for(self.spec, note, recorded), (consent or Consent()).with_standing(self.spec.upgrade)
         self.stop.clear()
         async with self.fleet() as fleet:

@@ -67,7 +67,7 @@ class _Entry:
 
 class RunLog:
     def __init__(self, store: RunStore, request: Request, clock: Callable[[], float] = time.monotonic) -> None:
-        self._store, self._clock = store, clock
+        self._store, self._clock, self._is_unattended = store, clock, request.unattended
         self._own = self._current = _Entry(request, clock)
         self._holders: set[str] = set()
         self._turn = asyncio.Lock()
@@ -92,7 +92,8 @@ class RunLog:
     async def before(self, step: Step) -> None:
         entry = self._current
         entry.update(step=step.title)
-        if step.harmless:
+        # With nobody there, even a backup must leave a trace.
+        if step.harmless and not self._is_unattended:
             return
         async with self._turn:
             if not entry.is_logged:

@@ -25,6 +25,13 @@ _RIVAL_SECONDS = 2
 # Hosts that have answered wait for the slowest in their batch, and only until the expiry.
 TAKEN_AT_ONCE = 64
 _SECONDS_TO_DIE = 5
+# How long an operator waits for `reconcile` to make way, and how the name of such a holder begins.
+_SECONDS_FOR_RECONCILE = 90
+MAKES_WAY = "unattended: "
+
+
+class _HeldByReconcileError(RefusedError):
+    pass
 
 
 class Lock:
@@ -42,8 +49,22 @@ class Lock:
         fresh = [shell for shell in shells if shell not in self._held]
         failed: dict[str, KeelwrightError] = {}
         for start in range(0, len(fresh), TAKEN_AT_ONCE):
-            failed |= await self._cover(fresh[start : start + TAKEN_AT_ONCE], least_token)
+            failed |= await self._cover_before_reconcile(fresh[start : start + TAKEN_AT_ONCE], least_token)
         return failed
+
+    async def _cover_before_reconcile(self, fresh: list[Shell], least_token: int) -> dict[str, KeelwrightError]:
+        deadline, has_said = time.monotonic() + _SECONDS_FOR_RECONCILE, False
+        while True:
+            try:
+                return await self._cover(fresh, least_token)
+            except _HeldByReconcileError:
+                if self.token or self._holder.startswith(MAKES_WAY) or time.monotonic() > deadline:
+                    raise
+            if not has_said:
+                self._emit(Note("`reconcile` has the lock, and has been asked to make way."))
+            has_said = True
+            # The hosts that were free would not wait for their token that long.
+            await self._stack.aclose()
 
     async def _cover(self, fresh: list[Shell], least_token: int) -> dict[str, KeelwrightError]:
         answers = await asyncio.gather(*map(self._take, fresh), return_exceptions=True)
@@ -93,6 +114,7 @@ class Lock:
             "observe/hold-lock.sh",
             EXPIRY=self._expiry,
             HOLDER=self._holder,
+            MAKES_WAY="yes" * self._holder.startswith(MAKES_WAY),
             RIVAL_SECONDS=_RIVAL_SECONDS,
             RUN=paths.RUN,
             SECONDS_TO_DIE=_SECONDS_TO_DIE,
@@ -106,7 +128,7 @@ class Lock:
         except TimeoutError:
             raise UnreachableError(f"{shell.name}: could not take the lock within {timeout:.0f} s.") from None
         if state == "held":
-            raise RefusedError(
+            raise (_HeldByReconcileError if detail.startswith(MAKES_WAY) else RefusedError)(
                 f"{shell.name}: the cluster is locked by {detail}.",
                 f"Wait for that run to end. The lock of one that died is free within {EXPIRY_SECONDS} s.",
                 code=Code.LOCKED,

@@ -37,6 +37,8 @@ UNITS = "/etc/systemd/system"
 RUN = "/run/keelwright"
 # Signs of life, and the entries of the history that a full state disk cannot take.
 HISTORY_IN_MEMORY = f"{RUN}/history"
+# What `reconcile` remembers between passes, and its metrics.
+REPAIR_MARKS, REPAIR_METRICS = f"{RUN}/reconcile/marks", f"{RUN}/reconcile/metrics"
 CONTAINERD_VERSION = f"{RUN}/containerd-version"
 HANDOVER = f"{RUN}/handover"
 # For each component that runs as a pod, its current manifest and a note of its UID and process.

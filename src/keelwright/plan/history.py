@@ -13,7 +13,7 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.history import RecordedChange
 from keelwright.model.state.record import Record, Run
 from keelwright.model.steps import Plan, WriteRecord
-from keelwright.plan.request import Request
+from keelwright.plan.request import UNATTENDED, Request
 
 # Every command reads the record from every control-plane node, so all of it is bounded.
 REMEMBERED_RUNS = 100
@@ -38,7 +38,7 @@ def bounded(runs: Sequence[Run]) -> tuple[Run, ...]:
     # Whether the cluster has ever worked is told by a run that ended.
     last_ended = next((run for run in reversed(runs) if run.ended), None)
     older = [run for run in runs[:-_RECENT_RUNS] if run is not last_ended]
-    older.sort(key=lambda run: run.summary not in (REPAIR, RESUME))
+    older.sort(key=lambda run: run.summary not in (REPAIR, RESUME) and not _is_routine(run))
     forgotten = {run.id for run in islice(older, max(0, len(runs) - REMEMBERED_RUNS))}
     kept, room = [], REMEMBERED_FIELDS
     for run in (run for run in reversed(runs) if run.id not in forgotten):
@@ -46,6 +46,10 @@ def bounded(runs: Sequence[Run]) -> tuple[Run, ...]:
         counted = {"changes": (), "more_changes": run.more_changes + len(run.changes)}
         kept.append(run.model_copy(update=counted) if room < 0 and run.changes else run)
     return tuple(reversed(kept))
+
+
+def _is_routine(run: Run) -> bool:
+    return run.command == UNATTENDED and not run.changed_the_file
 
 
 def reverted_changes(current: Record, desired: Record) -> tuple[RevertedChange, ...]:

@@ -30,6 +30,7 @@ from keelwright.plan.operations import (
     spare_patch,
     takeover,
 )
+from keelwright.plan.operations import repair as unattended
 from keelwright.plan.operations.replace import ReplaceRequest, without_finished_hosts
 from keelwright.plan.operations.replace import goal as replace_goal
 from keelwright.plan.phases import moves, network_move, quarantine, state_disks
@@ -160,6 +161,8 @@ OPERATIONS: dict[type[Request], Callable[[Any, Snapshot], Plan]] = {
     escalations.PowerCycleRequest: escalations.plan_power_cycle,
     escalations.ReleaseRequest: escalations.plan_release,
     escalations.DeleteNodeRequest: escalations.plan_node_deletion,
+    unattended.RepairRequest: unattended.limited(converging(unattended.goal)),
+    unattended.RetryBackupRequest: unattended.plan_backup,
     defrag.DefragRequest: defrag.plan,
     destroy.DestroyRequest: destroy.plan,
 }

@@ -12,6 +12,8 @@ from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 
 Rotated = Literal["certs", "ca", "service-account-key", "encryption-key", "all"]
+# The command under which the history and the lock know a run with nobody there.
+UNATTENDED = "reconcile"
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ class Request:
     saved_plan: str | None = None
     # The hosts of `spec` that the operator's file still marks as spares.
     substitutes: frozenset[str] = frozenset()
+    # `reconcile` has started it, and it makes way for an operator.
+    unattended: bool = False
 
     @property
     def title(self) -> str:
         """The command, as the history stores it."""
-        return self.command
+        return UNATTENDED if self.unattended else self.command
 
     @property
     def summary(self) -> str:

@@ -17,7 +17,8 @@ from keelwright.plan.stage_transition import Pause, StageTransition
 def plan_stages(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
     """The first stage that has work, and a forecast of the others."""
     work, transition = work_towards(goal, request, snapshot), None
-    if work.is_empty and (fewer := without_idle_endpoints(goal, snapshot)) != goal:
+    # To drop a former endpoint is the last step of an operator's change.
+    if work.is_empty and not request.unattended and (fewer := without_idle_endpoints(goal, snapshot)) != goal:
         work = work_towards(fewer, request, snapshot)
     while work.is_converged and isinstance(move := _next_stage(request, work.goal, work.context), StageTransition):
         transition = move.after(transition)

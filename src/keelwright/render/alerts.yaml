@@ -68,3 +68,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.file }} expires within 3 days. See `keelwright rotate --help`."
+      - alert: KeelwrightReconcileSilent
+        # A host forgets these when it reboots, so the last day counts.
+        expr: >-
+          time() - max by (cluster) (max_over_time(keelwright_reconcile_last_pass_timestamp_seconds[1d]))
+          > 3 * max by (cluster) (max_over_time(keelwright_reconcile_interval_seconds[1d])) + 600
+        labels: {severity: warning}
+        annotations:
+          summary: "No `keelwright reconcile` has looked at the cluster lately, so nothing repairs it."
+      - alert: KeelwrightReconcileHeld
+        expr: max by (cluster, state) (keelwright_reconcile_state{state=~"held|waiting"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "`keelwright reconcile` has left something that it may not repair. Run `keelwright status`."

@@ -21,6 +21,8 @@ for path in $(cat @CONFIG@/*/manifest | grep -E '^@PKI@/.*\.(crt|pem)$' | sort -
 done
 
 [ -n "$is_master" ] || exit 0
+## Each pass of `reconcile` leaves its own here.
+cat @REPAIR_METRICS@ 2>/dev/null
 taken=$(sed -n 's/^"good": {"time": "\([^"]*\)".*/\1/p' @LAST_BACKUP@ 2>/dev/null)
 gauge backup_last_success_timestamp_seconds 'When the last good backup that this master knows of was taken, or 0.'
 echo "keelwright_backup_last_success_timestamp_seconds $(date -u -d "${taken:-@0}" +%s)"

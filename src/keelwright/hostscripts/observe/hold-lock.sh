@@ -24,7 +24,10 @@ kill_leftovers() {
 
 mkdir -p "$RUN"
 exec 8>>"$RUN/lock" 9>>"$RUN/gate"
+## `reconcile` looks for this file, and makes way.
+[ -n "$MAKES_WAY" ] || touch "$RUN/wanted"
 if ! flock -w "$RIVAL_SECONDS" 8; then printf 'held %s\n' "$(cat "$RUN/holder")"; exit; fi
+[ -n "$MAKES_WAY" ] || rm -f "$RUN/wanted"
 earlier=$(head -n 1 "$RUN/holder" 2>/dev/null || true)
 printf %s "$HOLDER" >"$RUN/holder"
 printf 'free %s after %s\n' "$(cat "$RUN/token" 2>/dev/null || echo 0)" "$earlier"

@@ -1,5 +1,7 @@
 """`etcd defrag`. It needs no API server and writes no record, so it works when etcd is out of space."""
 
+from dataclasses import dataclass
+
 from keelwright.errors import Code, RefusedError
 from keelwright.model.state.member_names import component_of, host_of
 from keelwright.model.state.snapshot import Snapshot
@@ -11,13 +13,16 @@ from keelwright.plan.request import Request
 from keelwright.plan.sequence import one_at_a_time
 
 
+@dataclass(frozen=True, kw_only=True)
 class DefragRequest(Request):
     command = "etcd defrag"
     may_undo = False
 
+    reason: str = ""
+
     @property
     def summary(self) -> str:
-        return "defragment etcd"
+        return f"defragment etcd, since {self.reason}" if self.reason else "defragment etcd"
 
 
 def plan(request: DefragRequest, snapshot: Snapshot) -> Plan:

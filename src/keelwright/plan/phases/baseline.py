@@ -4,7 +4,7 @@ from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, RepairBaseline, Step
 from keelwright.plan.recording import is_by, recorded
-from keelwright.plan.request import Goal, Request
+from keelwright.plan.request import UNATTENDED, Goal, Request
 
 
 def baseline(request: Request, snapshot: Snapshot, goal: Goal) -> list[Step]:
@@ -38,4 +38,4 @@ def _is_at_rest(record: Record, request: Request) -> bool:
     journal, unfinished = record.journal, record.journal.unfinished_runs
     in_progress = journal.changing_file, journal.host_operation, journal.upgrade, journal.migration, journal.rotation
     has_worked = len(unfinished) < len(journal.history)
-    return has_worked and not any(in_progress) and all(run.command == "apply" for run in unfinished)
+    return has_worked and not any(in_progress) and all(run.command in ("apply", UNATTENDED) for run in unfinished)

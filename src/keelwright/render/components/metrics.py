@@ -92,7 +92,8 @@ backend nothing
   http-request return status 404
 {backends}"""
     is_scheduled, is_master = int(bool(spec.backup.effective_schedule)), "yes" * host.is_control_plane
-    script = host_script("files/metrics.sh", LAST_BACKUP=LAST_BACKUP, IS_MASTER=is_master, IS_SCHEDULED=is_scheduled)
+    places = {"LAST_BACKUP": LAST_BACKUP, "REPAIR_METRICS": paths.REPAIR_METRICS}
+    script = host_script("files/metrics.sh", **places, IS_MASTER=is_master, IS_SCHEDULED=is_scheduled)
     files = (
         roots,
         File(REPORT_SCRIPT, script, effect=Effect.NONE),
