@@ -67,6 +67,19 @@ def looping(lab, every="2s"):
     assert process.returncode == 0
 
 
+@pytest.mark.timeout(1500)
+def test_a_drill_in_which_only_reconcile_repairs():
+    with running_lab("test-reconcile-drill") as lab:
+        done = lab.run("drill", "--reconcile", "--rounds", "7", "--keep-going", "--evidence", "seen", code=None)
+        print(done.stderr, done.stdout)  # noqa: T201 - the figures
+        rounds = json.loads((lab.folder / "seen/result.json").read_text())["rounds"]
+        for run in (run for each in rounds if not each["passed"] for run in each["runs"][:8]):
+            print(run, (lab.folder / "seen" / run["log"]).read_text()[-2500:])  # noqa: T201 - why it failed
+        assert [(each["passed"], each["witness"]["lost"]) for each in rounds] == [(True, 0)] * 7
+        assert {run["command"] for each in rounds for run in each["runs"]} == {"reconcile", "verify", "plan"}
+        assert {run["command"] for run in lab.json("history")["runs"][1:]} == {"reconcile"}
+
+
 def test_a_healthy_cluster_is_not_locked_and_gets_the_metrics(lab):
     token = lab.ssh("cp1", f"cat {paths.RUN}/token")
     report = once(lab, "--metrics-file", "reconcile.prom")
