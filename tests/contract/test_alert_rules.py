@@ -13,6 +13,7 @@ DAY = 86400
 ETCD, SCHEDULER = 'job="keelwright-etcd"', 'job="keelwright-kube-scheduler"'
 BALANCER = 'haproxy_backend_active_servers{job="keelwright-api-balancer",proxy="servers"}'
 BACKUP, EXPIRY = "keelwright_backup_last_success_timestamp_seconds", "keelwright_certificate_expiry_timestamp_seconds"
+LAST_PASS, STATE = "keelwright_reconcile_last_pass_timestamp_seconds", 'keelwright_reconcile_state{state="%s"}'
 SYNCS = "etcd_disk_wal_fsync_duration_seconds_bucket"
 
 
@@ -42,6 +43,11 @@ def backed_up(*hours_ago, scheduled=1):
     return series | {"keelwright_backup_scheduled": scheduled}
 
 
+def passed(*minutes_ago, every=60):
+    series = {f'{LAST_PASS}{{instance="{n}"}}': 7200 - 60 * minutes for n, minutes in enumerate(minutes_ago)}
+    return series | {"keelwright_reconcile_interval_seconds": every}
+
+
 # For each alert, what must set it off two hours into the run, and what must not.
 CASES = {
     "ComponentDown": ([members(1, None)], [members(1, 1), {'up{job="another"}': 0}]),
@@ -54,6 +60,11 @@ CASES = {
     "BackupFailing": ([{"keelwright_backup_failing": 1}], [{"keelwright_backup_failing": 0}]),
     "CertificateExpiring": ([{EXPIRY: 29 * DAY}], [{EXPIRY: 31 * DAY}]),
     "CertificateExpiringNow": ([{EXPIRY: 2 * DAY}], [{EXPIRY: 4 * DAY}]),
+    "ReconcileSilent": (
+        [passed(20), passed(20, 30), {name: f"{value}x60 stale" for name, value in passed(60).items()}],
+        [passed(5), passed(5, 100), passed(60, every=3600), {}],
+    ),
+    "ReconcileHeld": ([{STATE % "held": 1}, {STATE % "waiting": 1}], [{STATE % "held": 0, STATE % "busy": 1}]),
 }
 
 

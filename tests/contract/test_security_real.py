@@ -9,7 +9,7 @@ import ssl
 import subprocess
 import time
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,11 +21,14 @@ from keelwright.clients.kube import KubeClient
 from keelwright.cluster.monitoring import prometheus_files, write_files
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf, ca_path
+from keelwright.model.reports.repairs import Hold, ReconcileReport
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, ETCD_BALANCER, METRICS, SCHEDULER
 from keelwright.model.spec.login import Issuer
 from keelwright.model.state.backups import LAST_BACKUP
 from keelwright.model.state.record import Trust
+from keelwright.model.state.repair_notes import Mark, Notes
 from keelwright.model.state.snapshot import Facts
+from keelwright.render import reconciler
 from keelwright.render.components import metrics
 from keelwright.render.components.apiserver import ENCRYPTED_PREFIX, ETCD_CLIENT
 from keelwright.render.context import RenderContext
@@ -289,6 +292,16 @@ def test_a_host_reports_its_certificates_and_its_last_backup(site, gateway):
 def test_prometheus_scrapes_every_metric_that_the_alerts_use(site, gateway):
     config, port = gateway.exported / "prometheus.yaml", free_port()
     subprocess.run([binary("promtool"), "check", "config", config], check=True, capture_output=True)
+    report = ReconcileReport("prod", now := datetime.now(UTC), "held", holds=(Hold("gave-up", ""),))
+    notes = Notes({"tries:repair:w1": Mark(3), "total:repair:failed": Mark(3)})
+    published = reconciler.metrics(report, notes, 60, now, with_cluster=False)
+    subprocess.run([binary("promtool"), "check", "metrics"], input=published, text=True, check=True)
+    # Where the fixture has moved it.
+    script = Path(site.control_plane.moved(metrics.REPORT_SCRIPT)).read_text()
+    (path,) = map(Path, re.findall(r"^cat (\S+/reconcile/metrics) ", script, re.MULTILINE))
+    assert path.is_relative_to(site.folder)
+    path.parent.mkdir(parents=True)
+    path.write_text(published)
     # Nothing here stands behind the API balancer's and kube-proxy's paths.
     config.write_text(site.control_plane.moved(config.read_text()) + "global: {scrape_interval: 2s}\n")
     command = [binary("prometheus"), f"--config.file={config}", f"--web.listen-address={LOOPBACK}:{port}"]

@@ -17,12 +17,14 @@ from keelwright import config
 from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.lab import require_lab
+from keelwright.drill.faults import breakages
 from keelwright.drill.faults.injector import FaultInjector
 from keelwright.drill.faults.schedule import FaultKind, Round, schedule
 from keelwright.drill.layout import Layout, file_for
 from keelwright.drill.lived_in import LivedIn
 from keelwright.drill.one_round import OneRound
 from keelwright.drill.operations import KINDS, WORKER
+from keelwright.drill.repair_round import OneRepairRound
 from keelwright.drill.report.pages import drill_page
 from keelwright.drill.report.summary import tally
 from keelwright.drill.verdict import DrillResult, RoundResult
@@ -48,17 +50,20 @@ class Drill:
         faults: Sequence[str] = (),
         *,
         lived_in: bool = False,
+        reconcile: bool = False,
     ) -> None:
         self._file, self._seed, self._is_lived_in = file, seed, lived_in
         self._narrowed = {"--operations": operations, "--faults": faults}
-        for flag, known in (("--operations", list(KINDS)), ("--faults", list(map(str, FaultKind)))):
+        self._is_unattended = reconcile
+        kinds, fault_kinds = (breakages.BREAKAGES, breakages.FAULTS) if reconcile else (tuple(KINDS), tuple(FaultKind))
+        for flag, known in (("--operations", list(kinds)), ("--faults", list(map(str, fault_kinds)))):
             if unknown := [name for name in self._narrowed[flag] if name not in known]:
                 raise InputError(f"{flag}: there is no {unknown[0]!r}.", f"Choose from {', '.join(known)}.")
         spec = config.load(file)
         self._name, self._first = spec.name, Layout.of(spec)
         self._original = self._written = file.read_bytes()
-        self.rounds = schedule(
-            self._first, seed, rounds, operations or KINDS, list(map(FaultKind, faults or FaultKind))
+        self.rounds = (breakages.schedule if reconcile else schedule)(
+            self._first, seed, rounds, operations or kinds, list(map(FaultKind, faults or fault_kinds))
         )
         self._results: list[RoundResult] = []
         self._sections: list[Markup] = []
@@ -96,7 +101,8 @@ class Drill:
         async with self._tenants(lab, emit) if self._is_lived_in else nullcontext() as tenants:
             for planned in self.rounds:
                 emit(Note(f"Round {planned.number}: {planned.operation.title}; {planned.fault.title}."))
-                one = OneRound(planned, self._file, folder / f"round-{planned.number:03}", injector, emit)
+                kind = OneRepairRound if self._is_unattended else OneRound
+                one = kind(planned, self._file, folder / f"round-{planned.number:03}", injector, emit)
                 result, section = await one.play(partial(self._write_file, planned), tenants)
                 self._results.append(result)
                 self._sections.append(section)
@@ -163,7 +169,7 @@ class Drill:
     def _repeat(self, folder: Path, number: int) -> str:
         file = ("-f", str(self._file))
         narrowed = (word for flag, names in self._narrowed.items() if names for word in (flag, ",".join(names)))
-        options = (*narrowed, *(["--lived-in"] if self._is_lived_in else []))
+        options = (*narrowed, *["--lived-in"] * self._is_lived_in, *["--reconcile"] * self._is_unattended)
         commands = (
             ("keelwright", "lab", "down", *file),
             ("cp", str(folder / "cluster.yaml"), str(self._file)),

@@ -82,6 +82,9 @@ class OneRound:
                 f"The cluster did not converge in {MOST_ATTEMPTS} attempts ({children.runs[-1].log})."
             )
             return
+        await self._check(children)
+
+    async def _check(self, children: Children) -> None:
         verified = await self._run(children, "verify", "--patience", "60s")
         planned = await self._run(children, "plan", "--exit-code")
         if verified.exit_code:

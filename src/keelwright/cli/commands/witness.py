@@ -110,6 +110,9 @@ def drill(
     lived_in: Annotated[
         bool, typer.Option("--lived-in", help="First add policies, a webhook, workloads and 5,000 Secrets.")
     ] = False,
+    reconcile: Annotated[
+        bool, typer.Option("--reconcile", help="Break something in each round, and let only `reconcile` repair it.")
+    ] = False,
     evidence: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: drill-SEED-TIME]")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: report.html in the evidence]")] = None,
     yes: Yes = False,
@@ -119,7 +122,7 @@ def drill(
 
     remedy = "Write the merged file with `keelwright validate --print --show-secrets`, and drill that."
     file = console.only_file("A drill edits its one cluster file", remedy)
-    planned = Drill(file, seed, rounds, _names(operations), _names(faults), lived_in=lived_in)
+    planned = Drill(file, seed, rounds, _names(operations), _names(faults), lived_in=lived_in, reconcile=reconcile)
     if dry_run:
         listed = [_as_planned(each) for each in planned.rounds]
         console.result({"format": 1, "seed": seed, "rounds": listed}, lambda _: _schedule_text(planned.rounds))

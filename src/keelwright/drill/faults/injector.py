@@ -15,6 +15,7 @@ from keelwright.errors import KeelwrightError
 from keelwright.model.reports.events import Emit, Note
 from keelwright.providers.lab import faults
 from keelwright.providers.lab.lab import Lab
+from keelwright.providers.lab.programs import run
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.02
@@ -39,6 +40,13 @@ class FaultInjector:
 
     async def heal(self) -> None:
         await self._do(self._lab.heal)
+
+    async def do_damage(self, name: str, act: str | FaultKind) -> bool:
+        """`act` is a kind of damage to etcd's files, or a script for the host."""
+        if isinstance(act, FaultKind):
+            return await self._do(lambda: self._inject_into(name, Fault(act, name, 0, None, 0), 0))
+        await self._do(lambda: run(*self._lab.ssh_command(name, [f"set -e; {act}"])))
+        return True
 
     async def strike(
         self, fault: Fault, process: Process, children: Children, *, verifies_midway: bool
