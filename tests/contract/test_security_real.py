@@ -296,12 +296,9 @@ def test_prometheus_scrapes_every_metric_that_the_alerts_use(site, gateway):
     notes = Notes({"tries:repair:w1": Mark(3), "total:repair:failed": Mark(3)})
     published = reconciler.metrics(report, notes, 60, now, with_cluster=False)
     subprocess.run([binary("promtool"), "check", "metrics"], input=published, text=True, check=True)
-    # Where the fixture has moved it.
-    script = Path(site.control_plane.moved(metrics.REPORT_SCRIPT)).read_text()
-    (path,) = map(Path, re.findall(r"^cat (\S+/reconcile/metrics) ", script, re.MULTILINE))
-    assert path.is_relative_to(site.folder)
-    path.parent.mkdir(parents=True)
-    path.write_text(published)
+    script, moved = Path(site.control_plane.moved(metrics.REPORT_SCRIPT)), site.folder / "reconcile.prom"
+    script.write_text(script.read_text().replace(paths.REPAIR_METRICS, str(moved)))
+    moved.write_text(published)
     # Nothing here stands behind the API balancer's and kube-proxy's paths.
     config.write_text(site.control_plane.moved(config.read_text()) + "global: {scrape_interval: 2s}\n")
     command = [binary("prometheus"), f"--config.file={config}", f"--web.listen-address={LOOPBACK}:{port}"]
