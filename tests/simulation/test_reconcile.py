@@ -13,7 +13,7 @@ from keelwright.model.state.record import Stage
 from keelwright.plan.recording import recorded
 from keelwright.plan.repair import unreachable
 from tests.simulation import events
-from tests.simulation.cluster_files import cluster
+from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.end_state import check_matches
 from tests.simulation.events import altered, damaged, dead, in_turn, locked, stopped, wiped
 from tests.simulation.observer import gather_facts
@@ -22,6 +22,7 @@ from tests.simulation.scenarios import built, succeed
 from tests.simulation.unattended import Copy, Surroundings
 
 HOURLY = cluster(USUAL, pki={"leafLifetime": "1h"})
+AS_PODS = cluster(USUAL, kubernetes=kubernetes(runtime="pods"))
 SEVEN = cluster(f"{USUAL} w2 w3 w4", provider=SSH)
 KUBELET_STOPS = stopped(named.KUBELET, "w1")
 
@@ -111,6 +112,21 @@ def test_the_only_control_plane_node_is_repaired_before_the_worker_that_misses_i
     check_matches(copy.world, ONE)
 
 
+@pytest.mark.parametrize("event", [stopped(named.KUBELET, "cp2"), damaged("cp2"), events.aged(days=3000)])
+def test_a_control_plane_of_pods_is_repaired_too(event):
+    copy = after(event, AS_PODS)
+    report = copy.run_pass()
+    assert (report.state, [action.outcome for action in report.actions]) == ("healthy", ["done"])
+    check_matches(copy.world, AS_PODS)
+
+
+def test_a_full_disk_gives_up_its_reserve_and_is_then_reported():
+    copy = after(lambda world: setattr(world["cp2"], "free_bytes", 0))
+    assert did(copy.run_pass()) == [("repair", "cp2", "done")]
+    copy.world["cp2"].free_bytes, copy.world["cp2"].has_reserve = 0, False
+    assert held(copy.run_pass()) == [("refused", "cp2")]
+
+
 def test_hosts_are_repaired_one_at_a_time_and_checked_once():
     copy = after(in_turn(KUBELET_STOPS, stopped(named.SCHEDULER, "cp1"), stopped(named.ETCD, "cp3")))
     assert copy.run_pass().state == "healthy"
@@ -183,12 +199,13 @@ def test_a_renewal_that_needs_an_outage_is_left_to_the_operator_and_holds_up_no_
     assert (record_of(copy, ONE).keys, copy.locks) == (keys, 1)
 
 
-def test_a_host_that_missed_a_renewal_gets_its_certificates_when_it_is_back():
-    copy = after(in_turn(events.aged(days=3000), locked("w1")))
+@pytest.mark.parametrize("host", ["w1", "cp3"])
+def test_a_host_that_missed_a_renewal_gets_its_certificates_when_it_is_back(host):
+    copy = after(in_turn(events.aged(days=3000), dead(host)), THREE_BY_SSH)
     assert did(copy.run_pass()) == [("renew", None, "done")]
-    copy.world["w1"].refuses_login = False
+    copy.world[host].power_on()
     assert copy.run_pass().state == "healthy"
-    check_matches(copy.world, THREE)
+    check_matches(copy.world, THREE_BY_SSH)
 
 
 def test_three_tries_are_all_that_all_copies_and_restarts_get_together():

@@ -69,7 +69,7 @@ class Reconciler:
             try:
                 view = await self._site.observe()
             except KeelwrightError as error:
-                return self._report(done, Decision(holds=(self._blind(error),)))
+                return self._report(done, Decision(holds=(await self._blind(error),)))
             self._has_told_of_blindness, self.notes = False, view.notes
             decision = decide(view, tried)
             await self._remember(view, decision)
@@ -151,9 +151,11 @@ class Reconciler:
         for name in fresh:
             self._notify("held", holds[name].reason, holds[name].host, holds[name].message)
 
-    def _blind(self, error: KeelwrightError) -> Hold:
+    async def _blind(self, error: KeelwrightError) -> Hold:
         hold = Hold("refused", f"Nothing can be repaired: {error.message} {error.remedy}".strip())
-        if not self._has_told_of_blindness:
+        name = TOLD + _name_of(hold)
+        if not (self._has_told_of_blindness or name in (await self._site.read_notes()).marks):
+            await self._site.write_notes({name: Mark()})
             self._notify("held", hold.reason, None, hold.message)
         self._has_told_of_blindness = True
         return hold

@@ -16,7 +16,7 @@ from keelwright.plan.checks.losses import losses_of
 from keelwright.plan.checks.refusals import require_cluster
 from keelwright.plan.operations.defrag import DefragRequest
 from keelwright.plan.operations.repair import LEFT_TO_APPLY, RepairRequest, RetryBackupRequest
-from keelwright.plan.phases import quarantine
+from keelwright.plan.phases import quarantine, state_disks
 from keelwright.plan.planner import plan
 from keelwright.plan.quorum import Members
 from keelwright.plan.repair import brakes, routine, unreachable, upkeep
@@ -168,6 +168,10 @@ def _routine(view: View) -> Iterator[Action | Hold]:
         return
     for warning in (each for each in whole.warnings if each.endswith(LEFT_TO_APPLY)):
         yield Hold("needs-apply", warning, subject=warning)
+    for name in (name for name in brakes.in_service(record) if name in snapshot.hosts):
+        state, host = snapshot.hosts[name], record.hosts[name].host
+        if (host.is_control_plane or host.is_etcd) and not state.has_reserve and (cause := state_disks.full(state)):
+            yield Hold("refused", f"{name} is left as it is, since {cause}.", name, "full-disk")
     work = routine.routine_of(whole)
     if work.hosts and not _has_quorum(view):
         # No member becomes ready alone.
