@@ -28,6 +28,7 @@ from keelwright.render.context import RenderContext
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
 _MEMBER = ("--name=scratch", "--data-dir=data", f"--initial-cluster=scratch={_PEER}")
+_NO_QUOTA = f"--quota-backend-bytes={64 << 30}"
 # etcd reads every key before it serves, and shows no progress meanwhile.
 _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
 # A Secret may have a megabyte.
@@ -37,17 +38,23 @@ _ELSEWHERE = "The backup itself is intact. Run `keelwright backup verify` on a L
 
 async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> VerifiedBackup:
     """`spec` is the operator's file, which may name a mirror."""
-    if platform.system() != "Linux" or platform.machine() not in ARCHITECTURES:
-        raise _cannot_run(f"its binaries are not for {platform.system()} on {platform.machine()}")
-    etcd, cache = _etcd_for(backup), default_cache_folder()
+    cache = default_cache_folder()
     # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
     async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
-        artifacts = binaries_for(spec or backup.record.spec, emit, lambda: backup.record)
-        await artifacts.unpack(etcd, folder, ARCHITECTURES[platform.machine()])
-        scratch = _ScratchEtcd(folder)
-        await scratch.restore(backup)
+        scratch = await restored_etcd(backup, spec, emit, folder)
         async with scratch.serving(backup):
             return await _examine(backup, scratch)
+
+
+async def restored_etcd(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit, folder: Path) -> "ScratchEtcd":
+    """It has the backup's data in `folder`, and does not run yet."""
+    if platform.system() != "Linux" or platform.machine() not in ARCHITECTURES:
+        raise _cannot_run(f"its binaries are not for {platform.system()} on {platform.machine()}")
+    artifacts = binaries_for(spec or backup.record.spec, emit, lambda: backup.record)
+    await artifacts.unpack(_etcd_for(backup), folder, ARCHITECTURES[platform.machine()])
+    scratch = ScratchEtcd(folder)
+    await scratch.restore(backup)
+    return scratch
 
 
 def _etcd_for(backup: OpenBackup) -> Artifact:
@@ -78,7 +85,7 @@ def _does_not_restore(backup: OpenBackup, cause: str) -> KeelwrightError:
     )
 
 
-class _ScratchEtcd:
+class ScratchEtcd:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -108,7 +115,7 @@ class _ScratchEtcd:
         urls = [f"--{flag}={_CLIENT}" for flag in ("listen-client-urls", "advertise-client-urls")]
         urls += [f"--{flag}={_PEER}" for flag in ("listen-peer-urls", "initial-advertise-peer-urls")]
         quick = ("--heartbeat-interval=20", "--election-timeout=200", "--enable-grpc-gateway=false")
-        server = asyncio.create_task(self._run("etcd", *_MEMBER, *urls, *quick))
+        server = asyncio.create_task(self._run("etcd", *_MEMBER, *urls, *quick, _NO_QUOTA))
         timeout = _SECONDS_TO_START + backup.snapshot_bytes // _BYTES_A_SECOND
         try:
             async with asyncio.timeout(timeout):
@@ -143,6 +150,29 @@ class _ScratchEtcd:
                 return
             start = key
 
+    async def keys_under(self, prefix: str) -> list[str]:
+        answer = json.loads(await self._etcdctl("get", "--prefix", "--keys-only", "-wjson", "--", prefix))
+        return [base64.b64decode(entry["key"]).decode(errors="replace") for entry in answer.get("kvs", ())]
+
+    async def put(self, key: str, value: bytes) -> None:
+        """From a file, since a value may be longer than an argument can be."""
+        (self._folder / "value").write_bytes(value)
+        words = ("./etcdctl", f"--endpoints={_CLIENT}", "--command-timeout=60s", "put", "--", key)
+        await run("env", "-i", "/bin/sh", "-c", 'exec "$@" <value', "sh", *words, scratch=self._folder)
+
+    async def delete(self, key: str) -> None:
+        await self._etcdctl("del", "--", key)
+
+    async def delete_under(self, prefix: str) -> int:
+        """Returns how many keys there were."""
+        return int(await self._etcdctl("del", "--prefix", "--", prefix))
+
+    async def save(self, snapshot: Path) -> None:
+        await self._etcdctl("snapshot", "save", str(snapshot))
+
+    async def _etcdctl(self, *words: str) -> str:
+        return await self._run("etcdctl", f"--endpoints={_CLIENT}", "--command-timeout=1h", *words)
+
     async def _answers(self) -> bool:
         if (self._folder / _CLIENT.removeprefix("unix://")).exists():
             with suppress(ProgramError):
@@ -155,7 +185,7 @@ class _ScratchEtcd:
         return await run("env", "-i", f"./{binary}", *arguments, scratch=self._folder)
 
 
-async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
+async def _examine(backup: OpenBackup, etcd: ScratchEtcd) -> VerifiedBackup:
     record, prefix = backup.record, f"{RenderContext(backup.record).etcd_prefix}secrets/"
     everything, secrets = await etcd.first_under("", "--keys-only"), await etcd.first_under(prefix, "--keys-only")
     revision = int(everything["header"]["revision"])
@@ -178,7 +208,7 @@ async def _examine(backup: OpenBackup, etcd: _ScratchEtcd) -> VerifiedBackup:
     )
 
 
-async def _try_keys(backup: OpenBackup, etcd: _ScratchEtcd, prefix: str) -> tuple[str | None, str | None]:
+async def _try_keys(backup: OpenBackup, etcd: ScratchEtcd, prefix: str) -> tuple[str | None, str | None]:
     """A Secret that was decrypted, and a caveat. All are tried, since a rotation leaves them under several keys."""
     record = backup.record
     keys = (*record.keys.encryption, *record.keys.shelved_encryption)

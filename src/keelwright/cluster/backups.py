@@ -140,6 +140,23 @@ class Backups:
             with activity(self._emit, "Restore it into a scratch etcd"):
                 return await rehearse(backup, self._spec, self._emit)
 
+    @asynccontextmanager
+    async def _opened(
+        self, location: str | None, identities: Sequence[Path], scratch: Path
+    ) -> AsyncIterator[OpenBackup]:
+        """Without a location, a new one in `scratch`. The hosts are not told of it, since it will not be kept."""
+        if location is None:
+            assert self._spec
+            assert self._fleets
+            folder = LocalFolder(Location.parse(str(scratch)))
+            async with self._fleets() as fleet:
+                record, control_planes = await _record_and_holders(fleet, self._spec)
+                async with self._archive(fleet, record, control_planes) as (host, archive):
+                    saved = await save(archive, host, folder, series_of(record), None)
+            location = str(folder.location / str(saved.name))
+        async with self._fleet_for(Location.parse(location)) as reading:
+            yield await open_backup(location, identities, self._spec, reading)
+
     def _own_folder(self, control_plane: str) -> Location:
         to = (self._spec and self._spec.backup.to) or DEFAULT_FOLDER
         return Location.parse(to) if to.startswith(S3_SCHEME) else Location("host", control_plane, PurePosixPath(to))
