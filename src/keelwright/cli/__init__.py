@@ -17,6 +17,7 @@ from keelwright.cli.commands import (
     lab,
     monitoring,
     reconcile,
+    rehearse,
     rotate,
     status,
     witness,
@@ -43,6 +44,7 @@ app.add_typer(backup.app, name="backup", cls=Commands)
 app.add_typer(bundle.app, name="bundle", cls=Commands)
 app.add_typer(rotate.app, name="rotate", cls=Commands)
 app.add_typer(monitoring.app, name="monitoring", cls=Commands)
+app.add_typer(rehearse.app)
 app.add_typer(witness.app)
 app.add_typer(etcd.app, name="etcd", cls=Commands)
 app.add_typer(imports.app, name="import", cls=Commands)

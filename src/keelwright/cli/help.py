@@ -11,7 +11,7 @@ TASKS = {
     "Access a cluster": ("kubeconfig", "logs", "exec", "ssh"),
     "Maintain hosts": ("reconcile", "patch", "reboot", "maintenance", "replace"),
     "Back up and recover": ("backup", "recover", "etcd"),
-    "Rehearse": ("lab", "witness", "drill"),
+    "Rehearse": ("rehearse", "lab", "witness", "drill"),
 }
 
 

@@ -56,8 +56,8 @@ def witness(
     from keelwright.drill.witness.wiring import parse_endpoint, witness_cluster
 
     action, endpoints = Command(words or ()), [parse_endpoint(each) for each in endpoint or ()]
-    _require_writable("--history", history_file)
-    _require_writable("--report", report_file)
+    require_writable("--history", history_file)
+    require_writable("--report", report_file)
     work = witness_cluster(
         config.load(*console.files),
         action,
@@ -78,7 +78,7 @@ def witness(
         raise typer.Exit(UNHEALTHY)
 
 
-def _require_writable(flag: str, file: Path | None) -> None:
+def require_writable(flag: str, file: Path | None) -> None:
     """Fail before the run, since it cannot be repeated."""
     if file is None:
         return
@@ -127,7 +127,7 @@ def drill(
         listed = [_as_planned(each) for each in planned.rounds]
         console.result({"format": 1, "seed": seed, "rounds": listed}, lambda _: _schedule_text(planned.rounds))
         return
-    _require_writable("--report", report)
+    require_writable("--report", report)
     work = planned.run(emit=console.progress, evidence=evidence, report=report, keep_going=keep_going)
     result = console.run(work)
     console.result(result, _result_text)

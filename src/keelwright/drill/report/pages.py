@@ -1,4 +1,4 @@
-"""The HTML reports of `witness` and `drill`: each one file, that loads nothing and runs nothing."""
+"""The HTML reports of `rehearse`, `witness` and `drill`: each one file, that loads nothing and runs nothing."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from keelwright.drill.rehearsal import summary as rehearsed
+from keelwright.drill.rehearsal.results import Rehearsal
 from keelwright.drill.report import summary
 from keelwright.drill.report.step_log import Step
 from keelwright.drill.report.timeline import STYLE_OF, Bar, timeline
@@ -24,6 +26,14 @@ def witness_page(words: Sequence[str], history: History, report: Report, steps: 
     command = Bar("Command", shlex.join(words), 0, report.command.seconds, _style_of(report.command.exit_code))
     drawn, incidents = timeline(history, report, steps, [command]), _incidents(report, _MOST_BURSTS)
     return _page("witness.html", command=command.label, report=report, timeline=drawn, incidents=incidents)
+
+
+def rehearsal_page(result: Rehearsal, history: History | None, steps: Sequence[Step]) -> bytes:
+    witnessed: dict[str, object] = {}
+    if history and (seen := result.witness):
+        command = Bar("Command", "apply", 0, seen.command.seconds, _style_of(seen.command.exit_code))
+        witnessed = {"timeline": timeline(history, seen, steps, [command]), "incidents": _incidents(seen, _MOST_BURSTS)}
+    return _page("rehearsal.html", result=result, words=rehearsed, **witnessed)
 
 
 def drill_page(result: DrillResult, sections: Iterable[Markup]) -> bytes:
