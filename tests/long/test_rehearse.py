@@ -168,6 +168,15 @@ def require_harmless(copy, production):
     assert (stranger.returncode, "precious" in stranger.stdout) == (1, False)
 
 
+def test_sigterm_erases_the_copy_at_once(production):
+    with untouched(production), production.start("rehearse") as process:
+        next(line for line in process.stderr if "Boot the lab's hosts" in line)
+        (name,) = (folder.name.removesuffix(".work") for folder in labs_folder().glob("rehearsal-*.work"))
+        process.terminate()
+        errors = process.communicate()[1]
+    assert (process.returncode, traces_of(name)) == (130, []), errors
+
+
 def test_a_bad_flag_is_caught_and_no_command_of_the_users_runs(production):
     ran = production.folder / "ran"
     with untouched(production):

@@ -86,12 +86,13 @@ def test_nothing_of_the_copy_leads_to_production_or_opens_it():
     file["kubernetes"]["authentication"] = {
         "jwt": [{"issuer": issuer, "claimMappings": {"username": {"claim": "sub", "prefix": ""}}}]
     }
+    file["network"]["dns"]["extraServers"] = "corp.example:53 {\n  forward . 192.0.2.53\n}"
     file["hosts"][3]["ssh"] = {"host": "w1.example"}
     file["pools"][0] |= {"modules": ["nvidia"], "ssh": {"jump": "gate.example"}}
     copy, own = Copied(file), keys("production")
     secrets = (own.leaf_seed, *(pair.private.split()[3] for pair in own.authorities.values()))
     names = (f"{each}.example" for each in ("login", "w1", "gate", "bastion", "mirror", "proxy"))
-    for text in ("10.0.0.", "page ops", "kubectl", "/var/backups", "nvidia", "crun", "agent", *names):
+    for text in ("10.0.0.", "192.0.2.", "page ops", "kubectl", "/var/backups", "nvidia", "crun", "agent", *names):
         assert text not in copy.text
     assert [text for text in secrets if text in copy.text] == []
     assert copy.files.record.keys.encryption == own.encryption

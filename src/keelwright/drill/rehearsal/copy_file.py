@@ -3,6 +3,7 @@
 The copy takes only the fields that are listed here, so one that is added to the file later stays out of it.
 """
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -55,6 +56,7 @@ _REASONS = {
     **dict.fromkeys(("sysctls", "modules", "packages", "mtu", "machineType", "mode", "dataRoot"), Why.HOSTS),
 }
 _MOST_STACKED = 3
+_DNS_CALLS_OUT = re.compile(r"\b(forward|grpc|transfer|secondary|etcd|route53|azure|clouddns|nomad|trace|dnstap)\b")
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Copier:
             self._stack_etcd(file)
         settings = Settings(file, self._change.addresses, flag_values(_written(self._before)), self._omitted)
         settings.make_harmless()
+        self._restrain_dns(_section(file, "network.dns"), settings)
         self._restrain_containerd("", file, settings)
         for field in ("pools", "hosts"):
             for owner in file.get(field, ()):
@@ -179,6 +182,12 @@ class Copier:
         members = sorted(host["name"] for host in file["hosts"] if "control-plane" in host["roles"])[:_MOST_STACKED]
         for host in file["hosts"]:
             host["roles"] = [*host["roles"], *["etcd"] * (host["name"] in members)]
+
+    def _restrain_dns(self, section: Json, settings: Settings) -> None:
+        for field in ("extraPlugins", "extraServers"):
+            if _DNS_CALLS_OUT.search(text := section.get(field, "")) or settings.leads_outside(text):
+                del section[field]
+                self._omitted.name(Why.OUTSIDE, f"network.dns.{field}")
 
     def _restrain_containerd(self, path: str, owner: Json, settings: Settings) -> None:
         if not (section := owner.get("containerd")):

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from keelwright.drill.rehearsal.results import RemovedApiUse
-from keelwright.errors import KeelwrightError
+from keelwright.model import yaml_loader
 from keelwright.model.catalog.versions import REMOVED_APIS, Series, Version, series_name
 from keelwright.model.state.kube import KubeObject
-from keelwright.render.addons.releases import DEPLOYED, objects_in
+from keelwright.render.addons.releases import DEPLOYED, release_in
 
 # Removed before the oldest Kubernetes that Keelwright runs. No client can call them, but a Helm release that still
 # names one cannot be upgraded. With no kind, all the others of that version.
@@ -47,6 +47,15 @@ _OWN_CLIENTS = re.compile(r"kube-(apiserver|controller-manager|scheduler)|kubele
 # Protobuf: the magic number, and then the type as the envelope's first field.
 _ENVELOPE = re.compile(rb"k8s\0\n.\n.([-a-z0-9./]+)\x12.([A-Za-z0-9]+)", re.DOTALL)
 _JSON_TYPE = re.compile(rb'\{"(apiVersion|kind)":"([^"]+)","(apiVersion|kind)":"([^"]+)"')
+_SEPARATOR = re.compile(r"(?m)^---(?=\s|$)")
+_WORD = r""" +["']?([\w][-\w./:]*)"""
+_HEADINGS = (
+    re.compile(f"(?m)^apiVersion:{_WORD}"),
+    re.compile(f"(?m)^kind:{_WORD}"),
+    # At the indentation of the first key below `metadata`.
+    re.compile(rf"(?m)^metadata:\s*\n(?=( +)\S)(?:[ #].*\n|\r?\n)*?\1name:{_WORD}"),
+)
+_DAMAGE = (yaml_loader.YamlError, LookupError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error)
 
 
 class Use(NamedTuple):
@@ -78,14 +87,30 @@ def uses_in(kind: str, name: str, body: KubeObject) -> Iterator[Use]:
 
 
 def _uses_of_release(kind: str, release: str, body: KubeObject) -> Iterator[Use]:
+    """A use without a kind stands for a part that cannot be read."""
+    unreadable = Use("helm", "", "", "", release)
     try:
         stored = body["data"]["release"]
         secret = body if kind == "Secret" else {"data": {"release": base64.b64encode(stored.encode())}}
-        for each in objects_in(secret):
-            name = (each.get("metadata") or {}).get("name", "")
-            yield Use("helm", str(each.get("apiVersion")), str(each["kind"]), str(name), release)
-    except (KeelwrightError, LookupError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error):
-        yield Use("helm", "", "", "", release)
+        documents = _SEPARATOR.split(release_in(secret).get("manifest", ""))
+    except _DAMAGE:
+        yield unreadable
+        return
+    for document in documents:
+        try:
+            yield from (Use("helm", *each, release) for each in _types_in(document))
+        except _DAMAGE:
+            yield unreadable
+
+
+def _types_in(document: str) -> Iterator[tuple[str, str, str]]:
+    """Most are not parsed: that is slow, and Helm accepts repeated keys, which the parser does not."""
+    version, kind, name = (pattern.search(document) for pattern in _HEADINGS)
+    if version and kind and name and not kind[1].endswith("List"):
+        yield version[1], kind[1], name[2]
+    elif isinstance(body := yaml_loader.load(document), dict) and "kind" in body:
+        for each in body.get("items") or () if body["kind"].endswith("List") else (body,):
+            yield str(each["apiVersion"]), str(each["kind"]), str((each.get("metadata") or {}).get("name", ""))
 
 
 def unreadable_releases(uses: Iterable[Use]) -> list[str]:

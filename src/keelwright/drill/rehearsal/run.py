@@ -85,7 +85,7 @@ async def rehearse(
             run.problems.append(
                 f"{error.message} {error.remedy}".strip() if run.report.backup is None else error.message
             )
-        result = await run.result(keep=keep)
+        result = await run.result()
     if report is not None:
         Path(report).write_bytes(rehearsal_page(result, run.history, run.steps))
     return result
@@ -151,7 +151,7 @@ class _Run:
         finally:
             self._compare(copy, before, after)
 
-    async def result(self, *, keep: bool) -> Rehearsal:
+    async def result(self) -> Rehearsal:
         return replace(
             self.report,
             passed=not self.problems,
@@ -159,7 +159,7 @@ class _Run:
             phases=tuple(self._clock.phases),
             set_aside=self._omitted.listed(),
             limits=tuple(self._limits),
-            kept=await self._kept() if keep and self._place.lab.exists else None,
+            kept=await self._kept() if self._place.is_kept else None,
         )
 
     def _note(self, **facts: Any) -> None:

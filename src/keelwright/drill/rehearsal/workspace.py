@@ -54,6 +54,11 @@ class Workspace:
     def cluster_file(self) -> Path:
         return self.lab.folder / "cluster.yaml"
 
+    @property
+    def is_kept(self) -> bool:
+        """Before its file is written, a lab has no host that would be worth keeping."""
+        return (self.folder / _KEEP).exists() and self.cluster_file.exists()
+
     def connect(self, avoid: Iterable[IPv4Network]) -> IPv4Network:
         """Start the lab's switch, on a subnet that overlaps none of `avoid`."""
         with _locked(labs_folder(), fcntl.LOCK_EX):
@@ -68,7 +73,7 @@ class Workspace:
 
     def erase(self) -> None:
         """The folder goes last, since it tells the next run that there is something to erase."""
-        if not (self.folder / _KEEP).exists():
+        if not self.is_kept:
             if self.lab.exists:
                 self.lab.remove()
             elif self.lab.folder.exists():
