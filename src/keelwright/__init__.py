@@ -20,6 +20,19 @@ if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups
     from keelwright.cluster.diagnosis.archive import Diagnosis, Gap
     from keelwright.cluster.facade import Cluster
+    from keelwright.drill.rehearsal.results import (
+        CopiedHost,
+        KeptCopy,
+        ObjectChange,
+        Rehearsal,
+        RehearsedBackup,
+        RehearsedChange,
+        RemovedApiUse,
+        SetAside,
+        TimedPhase,
+        Unloadable,
+    )
+    from keelwright.drill.rehearsal.run import rehearse
     from keelwright.engine.interfaces import Confirm
     from keelwright.model.field_changes import FieldChange
     from keelwright.model.reports.commands import ExecReport, HostResult, OnOutput
@@ -75,6 +88,7 @@ __all__ = [
     "ClusterFileError",
     "Code",
     "Confirm",
+    "CopiedHost",
     "CreatedBackup",
     "Diagnosis",
     "Emit",
@@ -97,11 +111,13 @@ __all__ = [
     "InputError",
     "IssuedKubeconfig",
     "KeelwrightError",
+    "KeptCopy",
     "Leaders",
     "ListedBackup",
     "MaintenanceStatus",
     "MemberReport",
     "Note",
+    "ObjectChange",
     "OnOutput",
     "OperationStatus",
     "Outcome",
@@ -117,23 +133,31 @@ __all__ = [
     "RebootPolicy",
     "ReconcileReport",
     "RefusedError",
+    "Rehearsal",
+    "RehearsedBackup",
+    "RehearsedChange",
+    "RemovedApiUse",
     "Repair",
     "RepairAction",
     "RevertedChange",
     "Rotated",
+    "SetAside",
     "Started",
     "Status",
     "StepEffect",
     "StepReport",
     "StrayFile",
+    "TimedPhase",
     "Tolerance",
     "Turn",
+    "Unloadable",
     "UnreachableError",
     "UnreachableHost",
     "Verb",
     "Verdict",
     "VerifiedBackup",
     "Waiting",
+    "rehearse",
 ]
 
 # Where the other names are, with those that import quickly first.
@@ -157,6 +181,8 @@ _MODULES = (
     "cluster.facade",
     "engine.interfaces",
     "plan.request",
+    "drill.rehearsal.results",
+    "drill.rehearsal.run",
 )
 
 

@@ -10,7 +10,7 @@ from keelwright.backup.folders import Folder, HostFolder, LocalFolder, Location
 from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
-from keelwright.cluster.backup_rehearsal import rehearse
+from keelwright.cluster import backup_rehearsal
 from keelwright.engine.facts import gather_facts, require_record
 from keelwright.errors import Code, InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet, unobserved_because
@@ -138,7 +138,7 @@ class Backups:
             with activity(self._emit, "Read the backup"):
                 backup = await open_backup(location, identities, self._spec, fleet)
             with activity(self._emit, "Restore it into a scratch etcd"):
-                return await rehearse(backup, self._spec, self._emit)
+                return await backup_rehearsal.rehearse(backup, self._spec, self._emit)
 
     @asynccontextmanager
     async def _opened(
