@@ -150,7 +150,8 @@ def test_a_restore_drill_runs_none_of_productions_pods_and_erases_what_a_killed_
 def require_harmless(copy, production):
     assert copy.marks() == {"precious"}
     assert {pod["metadata"]["name"].partition("-")[0] for pod in copy.get("pods", "-A")["items"]} <= {"coredns"}
-    assert REFUSAL in copy.kubectl("describe", "-n", "kube-system", "daemonset/agent", "replicasets").stdout
+    refused = {each["involvedObject"]["kind"] for each in copy.get("events", "-A")["items"] if REFUSAL in str(each)}
+    assert refused == {"DaemonSet", "ReplicaSet"}
     theirs = production.address("cp1").rpartition(".")[0] + "."
     for host in copy.hosts():
         assert copy.ssh(host, f"ls {MARK} /var/log/pods/*_agent-* /var/log/pods/*_bare_* 2>/dev/null; true") == ""
@@ -162,10 +163,8 @@ def require_harmless(copy, production):
         with pytest.raises(BlockingIOError):
             server.accept()
     server = f"--server=https://{production.address(10)}:6443"
-    stranger = copy.kubectl(
-        "get", "secrets", server, "--insecure-skip-tls-verify", "--certificate-authority=", check=False
-    )
-    assert (stranger.returncode, "precious" in stranger.stdout) == (1, False)
+    stranger = copy.kubectl("get", "secrets", server, "--insecure-skip-tls-verify", check=False)
+    assert "You must be logged in" in stranger.stderr
 
 
 def test_sigterm_erases_the_copy_at_once(production):
