@@ -102,7 +102,11 @@ def copy(tmp_path_factory):
             (own / binary).symlink_to(folder / binary)
         api = Api(own, stack)
         peer = f"http://{LOOPBACK}:{api._peer_port}"
-        options = ("--data-dir=default.etcd", f"--initial-cluster=default={peer}", f"--initial-advertise-peer-urls={peer}")
+        options = (
+            "--data-dir=default.etcd",
+            f"--initial-cluster=default={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+        )
         subprocess.run([folder / "etcdutl", "snapshot", "restore", folder / "snapshot", *options], cwd=own, check=True)
         api.start_etcd()
         api.start_server()
@@ -175,6 +179,14 @@ def test_productions_pods_are_refused_even_if_they_are_confined_or_bound_to_a_no
         for pod in (workloads.pod_template({}, "true"), workloads.pod_template({"a": "b"}, "true", nodeName="w1")):
             assert admission_of(copy, pod, namespace) == "refused"
     assert admission_of(copy, workloads.pod_template({RUN_LABEL: "run"}, "true"), "default") == "refused"
+
+
+def test_only_a_kubelet_may_report_a_static_pod(copy):
+    pod = workloads.pod_template({}, "true", nodeName="w1")
+    pod["metadata"] = {"name": "etcd-w1", "annotations": {"kubernetes.io/config.mirror": "digest"}}
+    path = "/api/v1/namespaces/kube-system/pods?dryRun=All"
+    assert REFUSAL in copy.http.post(path, json=pod).text
+    assert copy.http.post(path, json=pod, headers={"Impersonate-User": "system:node:w1"}).status_code == 201
 
 
 def test_two_inventories_tell_what_has_changed_and_what_is_no_longer_served(copy):

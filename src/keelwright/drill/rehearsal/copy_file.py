@@ -195,7 +195,8 @@ class Copier:
         path += "containerd"
         self._keep(path, section, ("runtimes", "defaultRuntime", "cdi", "config"), dict(section))
         for name, handler in list(section.get("runtimes", {}).items()):
-            if handler.get("binary") or handler.get("shim") or handler.get("type") not in (None, RUNC_TYPE):
+            binary = handler.get("binary") or handler.get("options", {}).get("BinaryName")
+            if binary or handler.get("type") not in (None, RUNC_TYPE) or "/" in str(handler):
                 del section["runtimes"][name]
                 self._omitted.name(Why.HOSTS, f"{path}.runtimes.{name}")
         if (default := section.get("defaultRuntime")) and default not in section.get("runtimes", ()):

@@ -62,7 +62,7 @@ async def take_inventory(client: KubeClient) -> Inventory:
         try:
             digests = {}
             async for body in _listed(client, resource.path):
-                if not _is_passing(body):
+                if not _is_left_out(resource, body):
                     digests[_name_of(body)] = dict(_digests(body))
                     found.uses += uses_in(resource.kind, _name_of(body), body)
             found.objects[resource.name] = digests
@@ -140,11 +140,12 @@ def _name_of(body: KubeObject) -> str:
     return "/".join(filter(None, (body["metadata"].get("namespace"), body["metadata"]["name"])))
 
 
-def _is_passing(body: KubeObject) -> bool:
-    """What Keelwright's checks make, and what follows the clock or the copy's own CA."""
+def _is_left_out(resource: _Resource, body: KubeObject) -> bool:
+    """What Keelwright's checks make, what follows the clock or the copy's own CA, and what an add-on puts back."""
     metadata = body["metadata"]
     return (
-        not {WITNESS_LABEL, RUN_LABEL}.isdisjoint(metadata.get("labels", ()))
+        (resource.kind == "APIService" and bool(body["spec"].get("service")))
+        or not {WITNESS_LABEL, RUN_LABEL}.isdisjoint(metadata.get("labels", ()))
         or metadata["name"] == "kube-root-ca.crt"
         or any(owner["kind"] in ("CronJob", "Pod", "Node") for owner in metadata.get("ownerReferences", ()))
     )
