@@ -30,14 +30,14 @@ class ApiError(KeelwrightError):
 
 
 class KubeClient:
-    def __init__(self, host: str, url: str, tls: SSLContext) -> None:
+    def __init__(self, host: str, url: str, tls: SSLContext, timeout: float = TIMEOUT) -> None:
         self.host = host
         self._http = httpx2.AsyncClient(
-            base_url=url, verify=tls, trust_env=False, timeout=TIMEOUT, headers={"User-Agent": "keelwright"}
+            base_url=url, verify=tls, trust_env=False, timeout=timeout, headers={"User-Agent": "keelwright"}
         )
 
-    async def get(self, path: str) -> KubeObject:
-        return _object(await self._send("GET", path))
+    async def get(self, path: str, query: Mapping[str, str] | None = None) -> KubeObject:
+        return _object(await self._send("GET", path, query))
 
     async def find(self, path: str, *, only_metadata: bool = False) -> KubeObject | None:
         try:

@@ -85,7 +85,14 @@ def _does_not_restore(backup: OpenBackup, cause: str) -> KeelwrightError:
     )
 
 
+def _end_of(folder: str) -> str:
+    return folder[:-1] + chr(ord(folder[-1]) + 1)
+
+
 class ScratchEtcd:
+    # For a process that runs in its folder.
+    url = _CLIENT
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -137,11 +144,13 @@ class ScratchEtcd:
         answer: dict[str, Any] = json.loads(await self._run("etcdctl", f"--endpoints={_CLIENT}", *words))
         return answer
 
-    async def all_under(self, folder: str) -> AsyncIterator[tuple[str, bytes]]:
-        start, end = folder, folder[:-1] + chr(ord(folder[-1]) + 1)
+    async def all_under(
+        self, folder: str, *, revision: int = 0, page_size: int = _PAGE
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        start, end = folder, _end_of(folder)
         while True:
-            words = ("get", f"--limit={_PAGE}", "--command-timeout=60s", "-wjson", "--", start, end)
-            page = json.loads(await self._run("etcdctl", f"--endpoints={_CLIENT}", *words))
+            words = ("get", f"--limit={page_size}", f"--rev={revision}", "-wjson", "--", start, end)
+            page = json.loads(await self._etcdctl(*words))
             for entry in page.get("kvs", ()):
                 # No argument can hold the zero byte that would name the next key, so the pages overlap by one.
                 if (key := base64.b64decode(entry["key"]).decode(errors="replace")) != start:
@@ -166,6 +175,11 @@ class ScratchEtcd:
     async def delete_under(self, prefix: str) -> int:
         """Returns how many keys there were."""
         return int(await self._etcdctl("del", "--prefix", "--", prefix))
+
+    async def keep_only(self, folder: str) -> None:
+        """Earlier revisions still have all the other keys."""
+        await self._etcdctl("del", "--", "/", folder)
+        await self._etcdctl("del", "--from-key", "--", _end_of(folder))
 
     async def save(self, snapshot: Path) -> None:
         await self._etcdctl("snapshot", "save", str(snapshot))

@@ -1,7 +1,7 @@
-"""Taking, listing, opening and verifying a cluster's backups."""
+"""Taking, listing, verifying and reading a cluster's backups."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path, PurePosixPath
 
@@ -11,9 +11,14 @@ from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
 from keelwright.cluster import backup_rehearsal
+from keelwright.cluster.backup_objects.comparing import compare
+from keelwright.cluster.backup_objects.restorable import restorable_objects
+from keelwright.cluster.backup_objects.stored import Selection, StoredObjects, stored_objects
+from keelwright.cluster.backup_rehearsal import rehearse
 from keelwright.engine.facts import gather_facts, require_record
 from keelwright.errors import Code, InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet, unobserved_because
+from keelwright.model.reports.backup_diff import BackupDiff
 from keelwright.model.reports.events import Emit, Note, activity, ignore
 from keelwright.model.reports.plans import UnreachableHost
 from keelwright.model.shell import Dialogue
@@ -33,6 +38,7 @@ from keelwright.model.state.backups import (
     require_recipients,
     series_of,
 )
+from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import Record
 from keelwright.observe import observe
 from keelwright.render.components.backup_script import ARCHIVE_FOLLOWS, noting_script, streaming_script
@@ -156,6 +162,53 @@ class Backups:
             location = str(folder.location / str(saved.name))
         async with self._fleet_for(Location.parse(location)) as reading:
             yield await open_backup(location, identities, self._spec, reading)
+
+    async def get(
+        self,
+        location: str,
+        kind: str | None = None,
+        name: str | None = None,
+        *,
+        namespace: str | None = "default",
+        identities: Sequence[Path] = (),
+    ) -> AsyncGenerator[KubeObject, None]:
+        """Objects for `kubectl apply`. Without `kind` a whole namespace, and without `namespace` from all of them."""
+        selection = Selection.of(kind, name, namespace)
+        if not (kind or namespace):
+            raise InputError("Nothing was asked for.", "Name a kind of object, or one namespace.")
+        async with self._objects(location, identities) as stored:
+            async for body in restorable_objects(stored, selection, self._emit):
+                yield body
+
+    async def diff(
+        self,
+        location: str,
+        kind: str | None = None,
+        name: str | None = None,
+        *,
+        namespace: str | None = None,
+        identities: Sequence[Path] = (),
+    ) -> BackupDiff:
+        """What was added, changed and deleted since the backup. It names fields, and never shows their values."""
+        selection = Selection.of(kind, name, namespace)
+        if not (self._spec and self._fleets):
+            raise InputError("A backup is compared with a cluster.", "Name its file with -f.")
+        async with self._fleets() as fleet:
+            record, control_planes = await _record_and_holders(fleet, self._spec)
+            live = await fleet.any_api_server(control_planes)
+            async with self._objects(location, identities) as stored:
+                if stored.backup.record.cluster_uid != record.cluster_uid:
+                    self._emit(Note(f"warning: the backup is of another cluster, {stored.backup.record.spec.name}."))
+                with activity(self._emit, "Compare it with the cluster"):
+                    return await compare(stored, live, selection)
+
+    @asynccontextmanager
+    async def _objects(self, location: str, identities: Sequence[Path]) -> AsyncIterator[StoredObjects]:
+        async with self._fleet_for(Location.parse(location)) as fleet:
+            with activity(self._emit, "Read the backup"):
+                backup = await open_backup(location, identities, self._spec, fleet)
+            async with stored_objects(backup, self._spec, self._emit) as stored:
+                yield stored
 
     def _own_folder(self, control_plane: str) -> Location:
         to = (self._spec and self._spec.backup.to) or DEFAULT_FOLDER

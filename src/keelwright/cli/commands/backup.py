@@ -1,5 +1,6 @@
-"""Commands that take, list, verify and restore backups."""
+"""Commands that take, list, verify, read and restore backups."""
 
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,12 +17,14 @@ from keelwright.cli.options import (
 )
 from keelwright.cli.output import text
 from keelwright.errors import InputError
+from keelwright.model.listing import abridged
 
 if TYPE_CHECKING:
     from keelwright.cluster.backups import Backups
+    from keelwright.model.reports.backup_diff import BackupDiff
     from keelwright.model.state.backups import BackupList, VerifiedBackup
 
-app = typer.Typer(help="Take, list, verify and restore backups.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Take, list, verify, read and restore backups.", no_args_is_help=True, rich_markup_mode=None)
 
 BackupLocation = Annotated[str, typer.Argument(metavar="BACKUP", help="The location that `backup create` printed.")]
 Identities = Annotated[
@@ -30,6 +33,8 @@ Identities = Annotated[
         "--identity", metavar="FILE", help="An age or SSH key. Repeatable. Default: $KEELWRIGHT_AGE_IDENTITY."
     ),
 ]
+Kind = Annotated[str | None, typer.Argument(metavar="[KIND]", help="As for `kubectl get`, such as secret or deploy.")]
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only the object of this name.")]
 _PLACES = "A folder on this workstation, s3://BUCKET/PREFIX or host://NAME/PATH. Default: the backup destination."
 
 
@@ -75,11 +80,44 @@ def list_backups(
 @command(app)
 def verify(console: Console, location: BackupLocation, identity: Identities = None) -> None:
     """Restore a backup into a scratch etcd on this workstation, and decrypt every Secret."""
-    backups = _backups_for(location, console)
-    # A file that can be read may name the bundle or the mirror that the scratch etcd comes from.
-    with suppress(InputError):
-        backups = console.cluster.backups
-    console.result(console.run(backups.verify(location, identity or ())), _verified_text)
+    console.result(console.run(_with_binaries(location, console).verify(location, identity or ())), _verified_text)
+
+
+@command(app)
+def get(
+    console: Console,
+    location: BackupLocation,
+    kind: Kind = None,
+    name: Name = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace. Default: default.")] = None,
+    whole: Annotated[bool, typer.Option("--all", help="The namespace and its objects of every kind.")] = False,
+    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")] = False,
+    identity: Identities = None,
+) -> None:
+    """Print objects from a backup as YAML for `kubectl apply`, with Secrets decrypted."""
+    from keelwright.cli.output.objects import print_objects
+
+    if not (kind or (whole and namespace)):
+        raise InputError("Nothing was asked for.", "Name a kind of object, such as secret, or pass --all -n NAMESPACE.")
+    if all_namespaces and namespace:
+        raise InputError("--all-namespaces and --namespace contradict each other.", "Give one of them.")
+    where = None if all_namespaces else namespace or "default"
+    objects = _with_binaries(location, console).get(location, kind, name, namespace=where, identities=identity or ())
+    print_objects(console, objects)
+
+
+@command(app)
+def diff(
+    console: Console,
+    location: BackupLocation,
+    kind: Kind = None,
+    name: Name = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Only this namespace.")] = None,
+    identity: Identities = None,
+) -> None:
+    """List the objects that were added, changed or deleted since a backup."""
+    work = console.cluster.backups.diff(location, kind, name, namespace=namespace, identities=identity or ())
+    console.result(console.run(work), _diff_text)
 
 
 @command(app)
@@ -112,6 +150,30 @@ def _backups_for(location: str | None, console: Console) -> "Backups":
     if kind == "local" or (kind == "s3" and console.files == (DEFAULT_FILE,) and not DEFAULT_FILE.exists()):
         return Backups(emit=console.progress)
     return console.cluster.backups
+
+
+def _with_binaries(location: str, console: Console) -> "Backups":
+    """A file that can be read may name the bundle or the mirror that the scratch servers come from."""
+    with suppress(InputError):
+        return console.cluster.backups
+    return _backups_for(location, console)
+
+
+def _diff_text(found: "BackupDiff") -> str:
+    rows = [
+        (each.change, each.resource, each.namespace or "", each.name, abridged(each.fields, 4))
+        for each in found.differences
+    ]
+    lines = text.table([("CHANGE", "KIND", "NAMESPACE", "NAME", "FIELDS"), *rows]) if rows else []
+    counts = Counter(each.change for each in found.differences)
+    summary = ", ".join(f"{counts[change]} {change}" for change in ("deleted", "changed", "added"))
+    return "\n".join(
+        (
+            *lines,
+            f"Since {found.taken:%Y-%m-%d %H:%M:%S} UTC: {summary}, {found.unchanged} unchanged.",
+            *(f"{resource} were not compared: {cause}" for resource, cause in found.not_compared.items()),
+        )
+    )
 
 
 def _list_text(listing: "BackupList") -> str:

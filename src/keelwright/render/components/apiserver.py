@@ -1,5 +1,6 @@
 """kube-apiserver."""
 
+from collections.abc import Iterable
 from itertools import groupby
 
 from keelwright.model import paths, ports
@@ -9,7 +10,7 @@ from keelwright.model.certificates import Leaf, ca_path
 from keelwright.model.services import API_SERVER, ETCD_BALANCER, Effect, File
 from keelwright.model.spec.cluster import Host
 from keelwright.model.spec.login import Authentication
-from keelwright.model.state.record import Keys, Trust
+from keelwright.model.state.record import EncryptionKey, Keys, Trust
 from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags, host_script, json_file
@@ -94,17 +95,20 @@ def _authentication(release: Release, desired: Authentication) -> File:
     return json_file(paths.config(API_SERVER, "authentication.json"), document)
 
 
-def _encryption(keys: Keys) -> File:
+def encryption_config(keys: Iterable[EncryptionKey]) -> dict[str, object]:
     providers = []
-    for provider, group in groupby(keys.encryption, lambda key: key.provider):
+    for provider, group in groupby(keys, lambda key: key.provider):
         secrets = [{"name": key.name, "secret": key.secret} for key in group]
         providers.append({provider: {} if provider == "identity" else {"keys": secrets}})
-    document = {
+    return {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
         "resources": [{"resources": ["secrets"], "providers": providers}],
     }
-    return json_file(f"{paths.PKI}/encryption.json", document, secret=True)
+
+
+def _encryption(keys: Keys) -> File:
+    return json_file(f"{paths.PKI}/encryption.json", encryption_config(keys.encryption), secret=True)
 
 
 def api_server(context: RenderContext, host: Host) -> Component:

@@ -1,0 +1,1 @@
+"""The Kubernetes objects in a backup: `backup get` and `backup diff`."""
