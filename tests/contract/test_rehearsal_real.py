@@ -12,7 +12,7 @@ import pytest
 from keelwright.clients.etcd import EtcdClient
 from keelwright.clients.etcd.reading import contents
 from keelwright.clients.kube import KubeClient
-from keelwright.cluster.backup_rehearsal import restored_etcd
+from keelwright.cluster.scratch_etcd import restored_etcd
 from keelwright.drill import workloads
 from keelwright.drill.rehearsal import inventory
 from keelwright.drill.rehearsal.guard import REFUSAL

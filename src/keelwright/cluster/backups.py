@@ -10,11 +10,10 @@ from keelwright.backup.folders import Folder, HostFolder, LocalFolder, Location
 from keelwright.backup.reading import read_backup
 from keelwright.backup.saving import save, surplus
 from keelwright.backup.streams import Stream
-from keelwright.cluster import backup_rehearsal
 from keelwright.cluster.backup_objects.comparing import compare
 from keelwright.cluster.backup_objects.restorable import restorable_objects
 from keelwright.cluster.backup_objects.stored import Selection, StoredObjects, stored_objects
-from keelwright.cluster.backup_rehearsal import rehearse
+from keelwright.cluster.backup_verification import verify_backup
 from keelwright.engine.facts import gather_facts, require_record
 from keelwright.errors import Code, InputError, KeelwrightError, UnreachableError
 from keelwright.fleet import Fleet, unobserved_because
@@ -144,7 +143,7 @@ class Backups:
             with activity(self._emit, "Read the backup"):
                 backup = await open_backup(location, identities, self._spec, fleet)
             with activity(self._emit, "Restore it into a scratch etcd"):
-                return await backup_rehearsal.rehearse(backup, self._spec, self._emit)
+                return await verify_backup(backup, self._spec, self._emit)
 
     @asynccontextmanager
     async def _opened(

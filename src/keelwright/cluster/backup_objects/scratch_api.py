@@ -15,7 +15,7 @@ from keelwright.artifacts.sources.package_clients import ProgramError, run
 from keelwright.bundle.opened import Bundle
 from keelwright.clients.kube import KubeClient
 from keelwright.clients.tls import client_context
-from keelwright.cluster.backup_rehearsal import ScratchEtcd
+from keelwright.cluster.scratch_etcd import ScratchEtcd
 from keelwright.errors import KeelwrightError
 from keelwright.model import yaml_loader
 from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact

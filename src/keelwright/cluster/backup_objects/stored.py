@@ -17,8 +17,8 @@ from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.cluster.backup_objects.resources import SMALL_PAGE, Resource, listed, resources_of
 from keelwright.cluster.backup_objects.scratch_api import scratch_api_server
-from keelwright.cluster.backup_rehearsal import ScratchEtcd, restored_etcd
 from keelwright.cluster.bundles import binaries_for
+from keelwright.cluster.scratch_etcd import ScratchEtcd, restored_etcd
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.reports.events import Emit, Note, activity
 from keelwright.model.spec.cluster import ClusterSpec

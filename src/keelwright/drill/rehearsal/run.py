@@ -13,11 +13,11 @@ from keelwright import pki
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.tasks import in_thread
 from keelwright.clients.etcd.reading import contents, current_revision
-from keelwright.cluster.backup_rehearsal import ScratchEtcd, restored_etcd
 from keelwright.cluster.backups import Backups
 from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
 from keelwright.cluster.runner import Runner
+from keelwright.cluster.scratch_etcd import ScratchEtcd, restored_etcd
 from keelwright.drill.rehearsal import inventory, removed_apis, results, verdict
 from keelwright.drill.rehearsal.change import Change
 from keelwright.drill.rehearsal.copy_file import Copier, CopyFiles

@@ -12,7 +12,7 @@ from pathlib import Path
 from keelwright.artifacts.tasks import in_thread
 from keelwright.backup.stored_secrets import is_encrypted
 from keelwright.backup.streams import CHUNK
-from keelwright.cluster.backup_rehearsal import ScratchEtcd
+from keelwright.cluster.scratch_etcd import ScratchEtcd
 from keelwright.drill.rehearsal.guard import guard_objects
 from keelwright.drill.rehearsal.set_aside import Omissions, Why
 from keelwright.files import sha256_of

@@ -1,4 +1,4 @@
-"""Verifies a backup by restoring it into a scratch etcd on the workstation and reading it."""
+"""An etcd on the workstation that holds a backup's data."""
 
 import asyncio
 import base64
@@ -10,20 +10,16 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.package_clients import ProgramError, run
-from keelwright.backup.stored_secrets import decrypts, is_encrypted
 from keelwright.cluster.bundles import binaries_for
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import ARCHITECTURES, Artifact
 from keelwright.model.catalog.releases import PACKAGED_ETCD
 from keelwright.model.catalog.versions import Version
-from keelwright.model.reports.events import Emit, Note
+from keelwright.model.reports.events import Emit
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.model.state.backups import SNAPSHOT, OpenBackup, VerifiedBackup
-from keelwright.render.context import RenderContext
+from keelwright.model.state.backups import SNAPSHOT, OpenBackup
 
 # Sockets in a private folder, where a port would show the data to every user. etcd insists on the colon.
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
@@ -34,16 +30,6 @@ _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
 # A Secret may have a megabyte.
 _PAGE = 100
 _ELSEWHERE = "The backup itself is intact. Run `keelwright backup verify` on a Linux machine that can run etcd."
-
-
-async def rehearse(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit) -> VerifiedBackup:
-    """`spec` is the operator's file, which may name a mirror."""
-    cache = default_cache_folder()
-    # In the cache, because /tmp may be memory, and because what a killed run leaves there is swept away.
-    async with ScratchFolders(cache).exclusive("verify", lambda: emit(Note("Waiting for another verify"))) as folder:
-        scratch = await restored_etcd(backup, spec, emit, folder)
-        async with scratch.serving(backup):
-            return await _examine(backup, scratch)
 
 
 async def restored_etcd(backup: OpenBackup, spec: ClusterSpec | None, emit: Emit, folder: Path) -> "ScratchEtcd":
@@ -79,7 +65,7 @@ def _cannot_run(cause: str) -> KeelwrightError:
     )
 
 
-def _does_not_restore(backup: OpenBackup, cause: str) -> KeelwrightError:
+def does_not_restore(backup: OpenBackup, cause: str) -> KeelwrightError:
     return KeelwrightError(
         f"{backup.location} does not restore: {cause}", "Take a new backup, and verify that.", code=Code.BAD_BACKUP
     )
@@ -115,7 +101,7 @@ class ScratchEtcd:
         try:
             await self._run(tool, "snapshot", "restore", SNAPSHOT, *_MEMBER, f"--initial-advertise-peer-urls={_PEER}")
         except ProgramError as error:
-            raise _does_not_restore(backup, error.message.splitlines()[-1].strip()) from None
+            raise does_not_restore(backup, error.message.splitlines()[-1].strip()) from None
 
     @asynccontextmanager
     async def serving(self, backup: OpenBackup) -> AsyncIterator[None]:
@@ -132,9 +118,9 @@ class ScratchEtcd:
                 await server
             yield
         except TimeoutError:
-            raise _does_not_restore(backup, f"etcd did not answer within {timeout} s.") from None
+            raise does_not_restore(backup, f"etcd did not answer within {timeout} s.") from None
         except ProgramError as error:
-            raise _does_not_restore(backup, error.message.partition("\n")[2]) from None
+            raise does_not_restore(backup, error.message.partition("\n")[2]) from None
         finally:
             server.cancel()
             await asyncio.gather(server, return_exceptions=True)
@@ -197,48 +183,3 @@ class ScratchEtcd:
     async def _run(self, binary: str, *arguments: str) -> str:
         # The operator's own ETCD_ and ETCDCTL_ settings are for a real cluster.
         return await run("env", "-i", f"./{binary}", *arguments, scratch=self._folder)
-
-
-async def _examine(backup: OpenBackup, etcd: ScratchEtcd) -> VerifiedBackup:
-    record, prefix = backup.record, f"{RenderContext(backup.record).etcd_prefix}secrets/"
-    everything, secrets = await etcd.first_under("", "--keys-only"), await etcd.first_under(prefix, "--keys-only")
-    revision = int(everything["header"]["revision"])
-    if revision < backup.revision:
-        raise _does_not_restore(backup, f"it ends at revision {revision}, and was taken at {backup.revision}.")
-    decrypted, caveat = await _try_keys(backup, etcd, prefix)
-    return VerifiedBackup(
-        location=backup.location,
-        cluster=record.spec.name,
-        cluster_uid=record.cluster_uid,
-        taken=backup.taken,
-        kubernetes_version=RenderContext(record).stored_version,
-        etcd_version=backup.etcd_version,
-        snapshot_bytes=backup.snapshot_bytes,
-        revision=revision,
-        keys=int(everything.get("count", 0)),
-        secrets=int(secrets.get("count", 0)),
-        decrypted_secret=decrypted,
-        caveat=caveat,
-    )
-
-
-async def _try_keys(backup: OpenBackup, etcd: ScratchEtcd, prefix: str) -> tuple[str | None, str | None]:
-    """A Secret that was decrypted, and a caveat. All are tried, since a rotation leaves them under several keys."""
-    record = backup.record
-    keys = (*record.keys.encryption, *record.keys.shelved_encryption)
-    is_foreign = "encryption-provider-config" in record.spec.kubernetes.api_server.extra_args
-    inherited = tuple(f"k8s:enc:{key.provider}:v1:{key.name}:".encode() for key in keys if key.provider != "secretbox")
-    decrypted, caveat = None, None
-    async for key, value in etcd.all_under(prefix):
-        name = key.removeprefix(prefix)
-        if decrypts(value, keys):
-            decrypted = decrypted or name
-        elif not is_encrypted(value):
-            caveat = caveat or f"The Secret {name} is stored unencrypted, so the encryption keys were not tried on it."
-        elif is_foreign or value.startswith(inherited):
-            caveat = f"The Secret {name} was not decrypted: the cluster has an encryption configuration of its own."
-        else:
-            raise _does_not_restore(backup, f"none of its encryption keys opens the Secret {name}.")
-    if not (decrypted or caveat):
-        caveat = "The cluster held no Secret, so its encryption keys were not tried."
-    return decrypted, caveat
