@@ -44,8 +44,9 @@ from tests.contract.backup_master import (
     stored_secret,
     unpack_programs,
 )
+from tests.contract.s3_front import running_front
 from tests.contract.s3_server import BUCKET, KEY_ID, SECRET, running_s3
-from tests.contract.sshd import running_sshd
+from tests.contract.sshd import running_sshd, until
 
 AWKWARD = 'it\'s a "$(echo b)" `c` %s;é\\n'
 KEY = x25519.Identity.generate()
@@ -548,14 +549,22 @@ def test_a_bucket_gets_one_backup_a_period_whichever_master_is_dead(control_plan
             assert file.secret or not any(word in file.content for word in (KEY_ID, "s3cr3t"))
             each.server.put(file.path, file.content, file.mode)
 
+    # The second one's turn comes when the first has ended.
+    waiting = second_master.wrap("sleep", ": >/run/waits; until [ -e /run/turn ]; do $real 0.1; done")
+
     async def both():
         async with control_plane.server.login() as one, second_master.server.login("cp2") as two:
-            return await asyncio.gather(*(shell.run(f"sh {backup.SCRIPT}", "back up") for shell in (one, two)))
+            second = asyncio.create_task(two.run(f"sh {backup.SCRIPT}", "back up"))
+            await until(second_master.server.path("/run/waits").exists)
+            first = await one.run(f"sh {backup.SCRIPT}", "back up")
+            second_master.server.put("/run/turn", "")
+            return first, await second
 
     by_first, by_second = asyncio.run(both())
     assert by_first == by_second == f"s3://{BUCKET}/turns/{s3.names('turns')[0]}\n" and len(s3.names("turns")) == 1
     assert second_master.last_backup == control_plane.last_backup
 
+    waiting.unlink()
     stale = BackupName(series_of(render_context.record), datetime.now(UTC) - timedelta(days=1), encrypted=True)
     s3.store.put(f"alone/{stale}", b"yesterday's")
     alone = second_master.back_up(f"s3://{BUCKET}/alone", rank=1, turn_seconds=0)
@@ -575,6 +584,16 @@ def test_the_files_own_bucket_is_reached_by_its_own_key_and_pruned(control_plane
         with pytest.raises(KeelwrightError, match="no memory"):
             back_up()
         assert s3.names("own") == [name_of(second.location)]
+
+
+def test_a_locked_bucket_with_kms_gets_each_backup_once(control_plane, etcd, s3):
+    """tests/long/test_buckets.py has each rule by itself, and many more."""
+    with running_front(s3, has_kms=True, is_versioned=True, has_default_retention=True) as front:
+        settings = {"to": f"s3://{BUCKET}/locked", "keep": 1, "recipients": RECIPIENTS, "s3": front.settings}
+        control_plane.found(etcd, settings)
+        first, second = control_plane.back_up(), asyncio.run(control_plane.backups.create()).location
+    assert [f"s3://{BUCKET}/{key}" for key in front.versions] == [first, second]
+    assert s3.names("locked") == [name_of(second)]
 
 
 def test_s3_needs_recipients_credentials_and_a_bucket(control_plane, etcd, s3, identity, monkeypatch):

@@ -55,11 +55,16 @@ def damaged(location: str, cause: str) -> RefusedError:
     return RefusedError(f"{location} is damaged or is no backup: {cause}.", _ANOTHER, code=Code.BAD_BACKUP)
 
 
-def read_archive(source: BufferedIOBase, location: str, on_snapshot: Callable[[bytes], object]) -> Contents:
+def read_archive(
+    source: BufferedIOBase,
+    location: str,
+    on_snapshot: Callable[[bytes], object],
+    on_manifest: Callable[[Manifest], object] = lambda _: None,
+) -> Contents:
     """The parts of the snapshot can be trusted only once this has returned."""
     try:
         with zstd.ZstdFile(source) as plain, tarfile.open(fileobj=plain, mode="r|", bufsize=CHUNK) as tar:
-            contents = _Members(tar, location).read(on_snapshot)
+            contents = _Members(tar, location).read(on_snapshot, on_manifest)
             # zstd's own checksum comes last, and covers what the manifest cannot: the manifest.
             while padding := plain.read(CHUNK):
                 if padding.strip(b"\0"):
@@ -75,8 +80,9 @@ class _Members:
     def __init__(self, tar: tarfile.TarFile, location: str) -> None:
         self._tar, self._location = tar, location
 
-    def read(self, on_snapshot: Callable[[bytes], object]) -> Contents:
+    def read(self, on_snapshot: Callable[[bytes], object], on_manifest: Callable[[Manifest], object]) -> Contents:
         manifest = self._manifest(self._small(MANIFEST)[0])
+        on_manifest(manifest)
         text, record_member = self._small(RECORD)
         found = {
             RECORD: record_member,

@@ -15,7 +15,7 @@ from keelwright.backup.streams import CHUNK, Stream
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.shell import Shell
 from keelwright.model.spec.backup import S3_SCHEME
-from keelwright.model.state.backups import HOST_SCHEME
+from keelwright.model.state.backups import HOST_SCHEME, PARTIAL, BackupName
 
 _FORMS = f"Write a path on this workstation, {S3_SCHEME}BUCKET/PREFIX or {HOST_SCHEME}NAME/PATH."
 
@@ -54,6 +54,8 @@ class Location:
 
 class Folder(Protocol):
     location: Location
+    # What follows a backup's name until it has been read back.
+    draft_suffix: str
 
     async def sizes(self) -> dict[str, int]:
         """The size of each file, by name. A folder that does not exist has no files."""
@@ -66,7 +68,8 @@ class Folder(Protocol):
     async def sha256(self, name: str) -> str:
         """The digest of the file as it is read back from the storage."""
 
-    async def rename(self, old: str, new: str) -> None: ...
+    async def finalize(self, name: BackupName) -> None:
+        """Makes a draft that has been read back the backup of this name."""
 
     async def delete(self, name: str) -> None:
         """A missing file is not an error."""
@@ -86,6 +89,8 @@ async def sha256_of(chunks: Stream) -> str:
 
 
 class LocalFolder:
+    draft_suffix = PARTIAL
+
     def __init__(self, location: Location) -> None:
         self.location, self._path = location, Path(location.path)
 
@@ -124,9 +129,9 @@ class LocalFolder:
     async def sha256(self, name: str) -> str:
         return await sha256_of(self.read(name))
 
-    async def rename(self, old: str, new: str) -> None:
+    async def finalize(self, name: BackupName) -> None:
         with self._naming("write to"):
-            (self._path / old).rename(self._path / new)
+            (self._path / f"{name}{PARTIAL}").rename(self._path / str(name))
             folder = os.open(self._path, os.O_RDONLY)
             try:
                 await asyncio.to_thread(os.fsync, folder)
@@ -149,6 +154,8 @@ class LocalFolder:
 
 
 class HostFolder:
+    draft_suffix = PARTIAL
+
     def __init__(self, location: Location, shell: Shell) -> None:
         self.location, self._shell = location, shell
         self._path = shlex.quote(str(location.path))
@@ -179,7 +186,8 @@ class HostFolder:
         async with self._shell.converse(f"sha256sum <{self._file(name)}", f"read {name} back") as host:
             return (await host.finish()).partition(" ")[0]
 
-    async def rename(self, old: str, new: str) -> None:
+    async def finalize(self, name: BackupName) -> None:
+        old, new = f"{name}{PARTIAL}", str(name)
         await self._shell.run(f"mv -T {self._file(old)} {self._file(new)}; sync {self._path}", f"rename {old}")
 
     async def delete(self, name: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from keelwright.backup import age
 from keelwright.backup.archive import Contents, damaged, read_archive
 from keelwright.backup.folders import Folder
-from keelwright.backup.streams import Filter, Stream, filtered
+from keelwright.backup.streams import Filter, Stream, filtered, prepended
 from keelwright.model.state.backups import SNAPSHOT, OpenBackup
 
 
@@ -56,16 +56,10 @@ class _BackupFile:
             start = b""
             while len(start) < len(age.MAGIC) and (more := await anext(stored, b"")):
                 start += more
-            chunks = _prepended(start, stored)
+            chunks = prepended(start, stored)
             if start.startswith(age.MAGIC):
                 self._decryption = self._decryption or age.decryption(self._identities, self.location)
                 chunks = filtered(chunks, self._decryption)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
-
-
-async def _prepended(first: bytes, rest: Stream) -> Stream:
-    yield first
-    async for chunk in rest:
-        yield chunk

@@ -1,151 +1,223 @@
 """A prefix in an S3 bucket, as a folder of backups."""
 
 import asyncio
-import os
-import re
+import base64
+import hashlib
+import shlex
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import timedelta
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from datetime import UTC, datetime
+from typing import Any
 
-import obstore
-from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from botocore import exceptions
+from botocore.exceptions import BotoCoreError, ClientError
 
 from keelwright.backup.folders import Location, not_found, sha256_of
+from keelwright.backup.s3_client import connect
 from keelwright.backup.streams import Stream
-from keelwright.errors import Code, InputError, KeelwrightError
+from keelwright.errors import Code, KeelwrightError
+from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.spec.backup import S3
+from keelwright.model.state.backups import ABANDONED_AFTER, BackupName
 
-if TYPE_CHECKING:
-    from obstore.store import ClientConfig, S3Config
-
-_PART_BYTES, _PARTS_AT_ONCE = 5 << 20, 2
-_READ_TIMEOUT = timedelta(minutes=2)
+# All parts have one size, as Cloudflare R2 requires. S3 takes 10,000 of them, which is 156 GiB.
+_PART_BYTES = 16 << 20
+_RANGE_BYTES = 5 << 20
+# botocore repeats a request, but not the reading of its answer.
+_BROKEN_OFF = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
+_READ_ATTEMPTS = 4
 
 
 class S3Folder:
-    """obstore is called in threads of ours: those of its asynchronous calls can abort the process as it exits."""
+    # An object appears only when it is whole. A rename would be a copy, which is locked and billed again, up to 5 GB.
+    draft_suffix = ""
 
-    def __init__(self, location: Location, settings: S3 | None, trust: str = "") -> None:
-        config = _config(location, settings)
-        self.location, self._endpoint = location, config["endpoint"]
+    def __init__(self, location: Location, settings: S3 | None, trust: str = "", emit: Emit = ignore) -> None:
+        self.location, self._settings, self._emit = location, settings, emit
         self._prefix = "".join(f"{part}/" for part in location.path.parts[1:])
-        cas: ClientConfig = {"root_certificate": trust} if trust else {}
-        with self._naming("use"), _without_aws_variables():
-            self._store = S3Store(
-                location.place,
-                config=config,
-                client_options={
-                    **cas,
-                    "allow_http": self._endpoint.startswith("http://"),
-                    "read_timeout": _READ_TIMEOUT,
-                    # The default of 30 s is too short for the copy that a rename is.
-                    "timeout": timedelta(hours=1),
-                },
-                retry_config={"max_retries": 4, "retry_timeout": _READ_TIMEOUT},
-            )
+        try:
+            self._connection = connect(location, settings, trust)
+        except (BotoCoreError, ValueError) as error:
+            raise KeelwrightError(
+                f"Cannot use {location}: {_cause(error)}.", "Check the endpoint and the region.", code=Code.S3
+            ) from None
+        self._client = self._connection.client
+        # As the last listing reported it.
+        self._region: str | None = None
 
     async def sizes(self) -> dict[str, int]:
         with self._naming("list"):
-            listing = await asyncio.to_thread(lambda: obstore.list_with_delimiter(self._store, self._prefix or None))
-        return {entry["path"].rpartition("/")[2]: entry["size"] for entry in listing["objects"]}
+            pages = await asyncio.to_thread(self._pages, "list_objects_v2", self._prefix, Delimiter="/")
+        self._region = pages[-1]["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        entries = (entry for page in pages for entry in page.get("Contents", ()))
+        return {entry["Key"].removeprefix(self._prefix): entry["Size"] for entry in entries}
 
     async def read(self, name: str) -> Stream:
-        """A request for each part, so that a slow reader keeps no connection waiting."""
-        path = self._prefix + name
+        """A request for each range, so that a slow reader keeps no connection waiting."""
+        start, size = 0, 1
         with self._naming(f"read {name} in"):
-            try:
-                size = (await asyncio.to_thread(obstore.head, self._store, path))["size"]
-            except FileNotFoundError:
-                raise not_found(self.location / name) from None
-            for start in range(0, size, _PART_BYTES):
-                end = min(start + _PART_BYTES, size)
-                yield bytes(await asyncio.to_thread(obstore.get_range, self._store, path, start=start, end=end))
+            while start < size:
+                try:
+                    content, size = await asyncio.to_thread(self._range, name, start)
+                except ClientError as error:
+                    # An empty object has no first byte.
+                    if _code(error) == "InvalidRange":
+                        return
+                    raise await self._explained(error, name) from None
+                if not content:
+                    return
+                start += len(content)
+                yield content
 
     async def write(self, name: str, chunks: Stream) -> None:
-        with self._naming("write to"):
-            writer = obstore.open_writer(
-                self._store, self._prefix + name, buffer_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE
-            )
+        """Nothing appears under the name unless `chunks` ends well."""
+        key_id = self._settings and self._settings.kms_key_id
+        encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key_id} if key_id else {}
+        upload = _Upload(self._client, self._object(name), encryption)
+        # One thread, so that an abort comes after the request that a cancelled task has left under way.
+        with self._naming("write to"), ThreadPoolExecutor(1) as thread:
+            part = bytearray()
+            sending: Future[None] | None = None
             try:
                 async for chunk in chunks:
-                    await asyncio.to_thread(writer.write, chunk)
-            except KeelwrightError:
-                # A whole object can be deleted, where the parts of an unfinished one would stay behind.
-                with suppress(BaseError, OSError):
-                    await asyncio.to_thread(writer.close)
-                raise
-            await asyncio.to_thread(writer.close)
+                    part += chunk
+                    while len(part) > _PART_BYTES:
+                        if sending:
+                            await asyncio.wrap_future(sending)
+                        rest = part[_PART_BYTES:]
+                        del part[_PART_BYTES:]
+                        sending, part = thread.submit(upload.add, part), rest
+                if sending:
+                    await asyncio.wrap_future(sending)
+                await asyncio.wrap_future(thread.submit(upload.complete, part))
+            finally:
+                await asyncio.shield(asyncio.wrap_future(thread.submit(upload.abort_if_open)))
 
     async def sha256(self, name: str) -> str:
         return await sha256_of(self.read(name))
 
-    async def rename(self, old: str, new: str) -> None:
-        with self._naming(f"rename {old} in"):
-            await asyncio.to_thread(obstore.rename, self._store, self._prefix + old, self._prefix + new)
+    async def finalize(self, name: BackupName) -> None:
+        if self._settings and self._region not in (None, self._settings.region):
+            where = f"{self.location.place} is in the region {self._region}, where the nodes may not find it"
+            self._emit(Note(f"warning: {where}. Set `region: {self._region}` under `backup.s3`."))
+        # Not every policy allows it, and a lifecycle rule does the same.
+        with suppress(BotoCoreError, ClientError):
+            await asyncio.to_thread(self._abort_abandoned_uploads, name.series)
 
     async def delete(self, name: str) -> None:
-        with self._naming(f"delete {name} in"), suppress(FileNotFoundError):
-            await asyncio.to_thread(obstore.delete, self._store, self._prefix + name)
+        """Never a version, so that Object Lock has nothing to refuse."""
+        with self._naming(f"delete {name} in"):
+            try:
+                await asyncio.to_thread(self._client.delete_object, **self._object(name))
+            except ClientError as error:
+                # Amazon's S3 does not mind a missing key, but Google's does.
+                if _code(error) != "NoSuchKey":
+                    raise
+
+    def _object(self, name: str) -> dict[str, str]:
+        return {"Bucket": self.location.place, "Key": self._prefix + name}
+
+    def _pages(self, listing: str, prefix: str, **more: str) -> list[Any]:
+        return list(self._client.get_paginator(listing).paginate(Bucket=self.location.place, Prefix=prefix, **more))
+
+    def _range(self, name: str, start: int) -> tuple[bytes, int]:
+        """The bytes from `start`, and the size of the whole object."""
+
+        def once() -> tuple[bytes, int]:
+            answer = self._client.get_object(**self._object(name), Range=f"bytes={start}-{start + _RANGE_BYTES - 1}")
+            size = answer.get("ContentRange", "").rpartition("/")[2] or answer["ContentLength"]
+            return answer["Body"].read(), int(size)
+
+        for _ in range(_READ_ATTEMPTS - 1):
+            with suppress(*_BROKEN_OFF):
+                return once()
+        return once()
+
+    async def _explained(self, error: ClientError, name: str) -> Exception:
+        code = _code(error)
+        # S3 says that a key is missing only to those who may list the whole bucket.
+        with suppress(KeelwrightError):
+            if code == "NoSuchKey" or (code == "AccessDenied" and name not in await self.sizes()):
+                return not_found(self.location / name)
+        if code != "InvalidObjectState":
+            return error  # type: ignore[no-any-return]
+        # Intelligent-Tiering refuses a number of days.
+        request = "{}" if error.response["Error"].get("StorageClass") == "INTELLIGENT_TIERING" else "Days=7"
+        words = ("--bucket", self.location.place, "--key", self._prefix + name, "--restore-request", request)
+        return KeelwrightError(
+            f"{self.location / name} is archived, and cannot be read until the store has brought it back.",
+            f"Use a newer backup, or run `aws s3api restore-object {shlex.join(words)}`, which can take hours.",
+            code=Code.S3,
+        )
+
+    def _abort_abandoned_uploads(self, series: str) -> None:
+        for page in self._pages("list_multipart_uploads", f"{self._prefix}{series}-"):
+            for upload in page.get("Uploads", ()):
+                name, now = upload["Key"].removeprefix(self._prefix), datetime.now(UTC)
+                if BackupName.parse(name) and now - upload.get("Initiated", now) > ABANDONED_AFTER:
+                    self._client.abort_multipart_upload(**self._object(name), UploadId=upload["UploadId"])
 
     @contextmanager
     def _naming(self, activity: str) -> Iterator[None]:
         try:
             yield
-        except (BaseError, OSError, ValueError) as error:
-            # The rest of the server's answer can quote the access key's id.
-            code = re.search(r"<Code>(\w+)</Code>", str(error))
-            cause = code[1] if code else str(error).partition("\n")[0].partition("<")[0].split(" - ")[-1].strip(".: ")
+        except (BotoCoreError, ClientError) as error:
+            remedy = "Check the endpoint and the region, that the bucket exists, and what the access key may do."
+            if isinstance(error, ClientError) and _code(error) == "AccessDenied":
+                remedy = (
+                    "Allow s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload for "
+                    "the prefix, and kms:GenerateDataKey and kms:Decrypt for the bucket's KMS key, if it has one."
+                )
             raise KeelwrightError(
-                f"Cannot {activity} {self.location} at {self._endpoint}: {cause}.",
-                "Check the endpoint and the region, that the bucket exists, and what the access key may do.",
+                f"Cannot {activity} {self.location} at {self._client.meta.endpoint_url}: {_cause(error)}.",
+                remedy,
                 code=Code.S3,
             ) from None
 
 
-@contextmanager
-def _without_aws_variables() -> Iterator[None]:
-    """obstore always reads them, and some would override the endpoint or add another account's token."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.upper().startswith("AWS_")}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
+class _Upload:
+    """One object, in one request if it has only one part."""
 
+    def __init__(self, client: Any, target: dict[str, str], encryption: dict[str, str]) -> None:
+        self._client, self._target, self._encryption = client, target, encryption
+        self._id: str | None = None
+        self._parts: list[dict[str, object]] = []
 
-def _config(location: Location, settings: S3 | None) -> "S3Config":
-    """Always with an access key: without one, obstore would ask the cloud's metadata service."""
-    token = None
-    if settings:
-        endpoint, region = settings.endpoint, settings.region
-        key_id, secret = settings.access_key_id, settings.secret_access_key
-    else:
-        endpoint = os.environ.get("AWS_ENDPOINT_URL")
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        key_id, secret = os.environ.get("AWS_ACCESS_KEY_ID", ""), os.environ.get("AWS_SECRET_ACCESS_KEY", "")
-        token = os.environ.get("AWS_SESSION_TOKEN") or None
-    if not (key_id and secret):
-        raise InputError(
-            f"There are no credentials for {location}.",
-            "Give `backup.s3` in the cluster file, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
-            code=Code.NO_CREDENTIALS,
+    def add(self, part: bytearray) -> None:
+        self._id = self._id or self._client.create_multipart_upload(**self._target, **self._encryption)["UploadId"]
+        number = len(self._parts) + 1
+        answer = self._client.upload_part(**self._target, **_body(part), UploadId=self._id, PartNumber=number)
+        self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
+
+    def complete(self, last_part: bytearray) -> None:
+        if not self._id:
+            self._client.put_object(**self._target, **_body(last_part), **self._encryption)
+            return
+        self.add(last_part)
+        self._client.complete_multipart_upload(
+            **self._target, UploadId=self._id, MultipartUpload={"Parts": self._parts}
         )
-    # The library panics on what cannot stand in a URL or a header.
-    if not all(re.fullmatch("[!-~]+", word) for word in (key_id, region, token or "-")):
-        raise InputError(f"The access key or the region for {location} has a space or a line break.", "Remove it.")
-    endpoint = (endpoint or f"https://s3.{region}.amazonaws.com").rstrip("/")
-    if not _is_url(endpoint):
-        raise InputError(f"The endpoint for {location} is not a URL.", "Write it like https://HOST:PORT.")
-    config: S3Config = {"endpoint": endpoint, "region": region, "access_key_id": key_id, "secret_access_key": secret}
-    if token:
-        config["session_token"] = token
-    return config
+        self._id = None
+
+    def abort_if_open(self) -> None:
+        # The error that led here matters more, and a later backup tries again.
+        with suppress(BotoCoreError, ClientError):
+            if self._id:
+                self._client.abort_multipart_upload(**self._target, UploadId=self._id)
 
 
-def _is_url(text: str) -> bool:
-    try:
-        return bool(re.fullmatch(r"https?://[-\w.:\[\]]+(/[-\w./]*)?", text, re.ASCII)) and urlsplit(text).port != 0
-    except ValueError:
-        return False
+def _body(content: bytearray) -> dict[str, object]:
+    digest = hashlib.md5(content, usedforsecurity=False).digest()
+    return {"Body": content, "ContentMD5": base64.b64encode(digest).decode()}
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
+
+
+def _cause(error: Exception) -> str:
+    """Only the code of a server's answer, since the rest can quote the access key's id."""
+    if isinstance(error, ClientError):
+        return _code(error) or f"HTTP {error.response['ResponseMetadata']['HTTPStatusCode']}"
+    return str(error).partition("\n")[0].strip(". ")

@@ -36,6 +36,12 @@ async def filtered(chunks: Stream, work: Filter) -> Stream:
             await asyncio.gather(feeding, working, return_exceptions=True)
 
 
+async def prepended(first: bytes, rest: Stream) -> Stream:
+    yield first
+    async for chunk in rest:
+        yield chunk
+
+
 async def _feed(chunks: Stream, line: socket.socket) -> None:
     try:
         async with aclosing(chunks):

@@ -91,19 +91,21 @@ class Backups:
             )
         encryption = age.encryption(readers) if readers else None
         async with self._fleets() as fleet:
-            if chosen or (settings.to or "").startswith(S3_SCHEME):
+            folder = None
+            if chosen or place.kind == "s3":
                 # A destination that cannot be used should cost no snapshot.
-                await (await _folder(chosen or self._own_folder(""), self._spec, fleet)).sizes()
+                folder = await _folder(place, self._spec, fleet, self._emit if self._is_own(place) else ignore)
+                await folder.sizes()
             record, control_planes = await _record_and_holders(fleet, self._spec)
             async with self._archive(fleet, record, control_planes) as (host, archive):
-                folder = await _folder(chosen or self._own_folder(host), self._spec, fleet)
+                folder = folder or await _folder(self._own_folder(host), self._spec, fleet)
                 with activity(self._emit, f"Write the backup to {folder.location} and read it back"):
                     saved = await save(archive, host, folder, series_of(record), encryption)
             good = GoodBackup(saved.name.taken, str(folder.location / str(saved.name)))
             if is_exposed:
                 self._emit(Note("warning: the backup holds every key, and is not encrypted."))
             await self._remember(fleet, host, good)
-            if keep is None and self._is_own(folder.location):
+            if keep is None and self._is_own(folder.location) and settings.may_prune(good.location):
                 keep = settings.keep
             pruned = await _prune(folder, saved.name, keep, record.journal.backup) if keep else ()
         return CreatedBackup(
@@ -296,21 +298,30 @@ async def _prune(folder: Folder, newest: BackupName, keep: int, rollback_backup:
             for name in surplus(await folder.sizes(), newest, keep)
             if str(folder.location / name) != rollback_backup
         ]
+        refusals = []
         for name in names:
-            await folder.delete(name)
+            try:
+                await folder.delete(name)
+            except KeelwrightError as error:
+                # One that is held must not keep the others.
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
     except KeelwrightError as error:
         message = f"{folder.location / str(newest)} is good, but older ones were not pruned. {error.message}"
-        raise KeelwrightError(message, error.remedy, code=Code.NOT_PRUNED) from error
+        is_bucket = folder.location.kind == "s3"
+        remedy = f"{error.remedy} If the bucket is meant to refuse deletes, set `backup.s3.prune: false`."
+        raise KeelwrightError(message, remedy if is_bucket else error.remedy, code=Code.NOT_PRUNED) from error
     return tuple(str(folder.location / name) for name in names)
 
 
-async def _folder(location: Location, spec: ClusterSpec | None, fleet: Fleet | None) -> Folder:
+async def _folder(location: Location, spec: ClusterSpec | None, fleet: Fleet | None, emit: Emit = ignore) -> Folder:
     if location.kind == "local":
         return LocalFolder(location)
     if location.kind == "s3":
         from keelwright.backup.s3 import S3Folder
 
-        return S3Folder(location, spec.backup.s3, "".join(spec.trust)) if spec else S3Folder(location, None)
+        return S3Folder(location, spec.backup.s3, "".join(spec.trust), emit) if spec else S3Folder(location, None)
     if not (spec and fleet):
         raise InputError(f"{location} is on a host, which only a cluster file leads to.", "Name one with -f.")
     hosts = fleet.hosts | {host.name: host for host in spec.hosts}

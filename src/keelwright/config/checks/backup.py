@@ -15,6 +15,8 @@ def check(file: Draft) -> Iterator[Mistake]:
     backup = file["backup"]
     if destination := backup["to"].read(syntax.destination):
         yield from _s3(backup) if destination.startswith(syntax.S3_SCHEME) else _folder(backup["to"], destination)
+    if isinstance(backup["s3"].written, dict):
+        yield from _credentials(backup["s3"], file["provider"]["type"])
     if (event := backup["schedule"].read(calendar.schedule)) and event != calendar.NEVER:
         try:
             zone = calendar.parse(event)[1]
@@ -33,7 +35,41 @@ def _s3(backup: Draft) -> Iterator[Mistake]:
         )
     if backup["s3"].absent:
         yield backup["s3"].mistake(
-            "An S3 destination needs an access key.", "Add `s3`, with `accessKeyId` and `secretAccessKey`."
+            "An S3 destination needs an access key or the instance's identity.",
+            "Add `s3`, with `accessKeyId` and `secretAccessKey`, or with `instanceIdentity`.",
+        )
+
+
+def _credentials(s3: Draft, provider: Draft) -> Iterator[Mistake]:
+    identity, key = s3["instanceIdentity"], (s3["accessKeyId"], s3["secretAccessKey"])
+    if identity.absent:
+        for half in key:
+            if half.absent:
+                yield half.omission(
+                    "This field is required.", "Give both halves of the access key, or `instanceIdentity` instead."
+                )
+        if s3["metadataEndpoint"].given:
+            yield s3["metadataEndpoint"].mistake(
+                "No metadata service is asked without `instanceIdentity`.", "Remove this, or add that field."
+            )
+        return
+    if any(half.given for half in key):
+        yield identity.mistake(
+            "The nodes use either their instance's identity or an access key.",
+            "Remove `accessKeyId` and `secretAccessKey`. The workstation takes its own from the environment.",
+            *key,
+        )
+    if (identity.written, provider.written) in (("aws", "gce"), ("gce", "aws")):
+        yield identity.mistake(
+            f"Machines on {provider.written} have no identity of {identity.written}.",
+            f"Write {provider.written} and use a bucket there, or give an access key instead.",
+            provider,
+        )
+    if identity.written == "gce" and s3["kmsKeyId"].given:
+        yield s3["kmsKeyId"].mistake(
+            "This names a key of AWS KMS, and the bucket is in Cloud Storage.",
+            "Remove it, and set the bucket's default key instead.",
+            identity,
         )
 
 

@@ -5,10 +5,15 @@
 @SETTINGS@
 @DESTINATION_FUNCTIONS@
 
-name=
+# The draft is the backup until it has been read back.
+name='' draft='' is_written=''
 on_failure() {
-  [ -z "$name" ] || delete "$name.partial" 2>/dev/null
-  note_failure "${cause:-it ended with status $status}"
+  cause=${cause:-it ended with status $status}
+  if [ -n "$draft" ] && ! delete "$draft" 2>/dev/null && [ -n "$is_written" ]; then
+    cause="$cause; $draft could not be deleted, so do not rely on it"
+    printf '%s\n' "$cause" >&2
+  fi
+  note_failure "$cause"
 }
 # The names in $said that are this cluster's and end in $1, the oldest first.
 ours() { printf '%s\n' "$said" | grep -xE "$series-@STAMP@\.tar\.zst(\.age)?$1" | sort; }
@@ -22,19 +27,22 @@ remember() {
 upload() {
   mkfifo copy
   digest <copy >written &
-  stage pack | stage seal | stage tee copy | put "$name.partial" || return
+  stage pack | stage seal | stage tee copy | put "$draft" || return
   wait
-  [ -e pack.done ] && [ -e seal.done ] && [ -e tee.done ]
+  [ -e pack.done ] && [ -e seal.done ] && [ -e tee.done ] && send "$draft"
 }
 # shellcheck disable=SC2238 # `read` is a file in the working folder.
-read_back() { stage get "$name.partial" | digest >read && [ -e get.done ]; }
+read_back() { stage get "$draft" | digest >read && [ -e get.done ]; }
 
 store() {
   name=$series-$stamp$suffix
+  draft=$name$draft_suffix
   must "write to $destination" upload
+  is_written=1
   must "read $name back" read_back
   [ -s read ] && [ "$(cat read)" = "$(cat written)" ] || fail "$name was not read back as it was written"
-  must "rename $name" rename "$name.partial" "$name"
+  must "rename $name" finalize "$name"
+  draft=
   must "write @LAST_BACKUP@" remember "$name"
 }
 
@@ -44,8 +52,10 @@ prune() {
   must "list $destination" list
   surplus=$(ours "" | before $stamp | head -n -$((keep - 1)))
   for old in $surplus $(ours '\.partial' | before "$(stamp_at '1 day ago')"); do
-    is_way_back "$old" || must "delete $old" delete "$old"
+    # One that is held must not keep the others.
+    is_way_back "$old" || said=$(delete "$old" 2>&1) || refused=${refused:-"could not delete $old: $(last_words)"}
   done
+  [ -z "${refused:-}" ] || fail "$refused"
   [ -n "$is_bounded" ] || return 0
   must "list $destination" list
   # The one before the new one stays in any case.
@@ -67,26 +77,26 @@ takes_too_much() {
 # shellcheck disable=SC2034,SC2086 # `is_healthy` reads $endpoint. A rank and a timestamp are one word.
 yield_to_others() {
   [ $rank -gt 0 ] || return 0
-  began=$(date +%s) size=0
-  period=$(stamp_at "@$((began - 10))")
+  size=0 period=$(stamp_at "@$(($(date +%s) - 10))")
   for endpoint; do if is_healthy; then break; fi; done
-  while :; do
-    must "list $destination" list
-    # A name from the future must not stand in for every backup until then.
-    newest=$(ours "" | before "$(stamp_at '1 minute')" | tail -n 1)
-    if [ -n "$newest" ] && [ -z "$(echo "$newest" | before $period)" ]; then
-      must "write @LAST_BACKUP@" remember "$newest"
-      printf '%s\n' "$destination/$newest"
-      exit 0
-    fi
-    [ $(($(date +%s) - began)) -lt $((rank * (turn_seconds + size / 5000000))) ] || return 0
-    sleep 3
-  done
+  # The whole turn, since a backup is listed before it has been read back, and is deleted if that fails.
+  sleep $((rank * (turn_seconds + size / 5000000)))
+  must "list $destination" list
+  # A name from the future must not stand in for every backup until then.
+  newest=$(ours "" | before "$(stamp_at '1 minute')" | tail -n 1)
+  [ -n "$newest" ] && [ -z "$(echo "$newest" | before $period)" ] || return 0
+  must "write @LAST_BACKUP@" remember "$newest"
+  printf '%s\n' "$destination/$newest"
+  exit 0
 }
 
 seal() { @SEAL@; }
-yield_to_others "$@"
 prepare
+yield_to_others "$@"
 gather "$@"
 store
-prune
+if [ -n "$prunes" ] && ! unpruned=$(prune 2>&1); then
+  [ -n "$is_for_change" ] || fail "$unpruned"
+  # The change has its backup and goes on. `status` reports the rest.
+  note_failure "$unpruned" || :
+fi

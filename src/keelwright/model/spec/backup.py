@@ -1,13 +1,14 @@
 """The cluster file's `backup`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pyrage
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from keelwright.model.spec import fields
 from keelwright.model.spec.fields import written_as
+from keelwright.model.spec.pools import optional
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import calendar
 from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, matching, text
@@ -81,18 +82,51 @@ def _ssh_recipient(kind: str, encoded: str) -> str:
     return f"{kind} {encoded}"
 
 
+def _metadata_url(value: object) -> str:
+    url = server_url(value, "http://127.0.0.1:8181")
+    if not url.startswith("http://"):
+        raise FieldError("A metadata service has no TLS.", "Write http://.")
+    return url
+
+
 _Url = Annotated[str, BeforeValidator(lambda url: server_url(url, "https://s3.example.com")), written_as(SERVER_URL)]
 _Region = Annotated[str, Matching("[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "region", "Write one such as eu-central-1.")]
+_MetadataUrl = Annotated[str, BeforeValidator(_metadata_url), written_as(SERVER_URL)]
+_KmsKey = Annotated[str, Matching("[A-Za-z0-9][-A-Za-z0-9_:/]{0,2047}", "KMS key", "Write its ARN, id or alias/NAME.")]
 _Destination = Annotated[str, BeforeValidator(destination), written_as(DESTINATION)]
 _Schedule = Annotated[str, BeforeValidator(calendar.schedule), written_as(calendar.CHARACTERS)]
 _Recipient = Annotated[str, BeforeValidator(age_recipient), written_as(AGE_RECIPIENT)]
 
 
 class S3(Section):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "anyOf": [{"required": ["accessKeyId", "secretAccessKey"]}, {"required": ["instanceIdentity"]}]
+        }
+    )
+
     endpoint: _Url | None = Field(default=None, description="The server's URL. Default: AWS.")
     region: _Region = Field(default="us-east-1", description="The bucket's region.")
-    access_key_id: fields.Secret = Field(repr=False, description="The id of the access key.")
-    secret_access_key: fields.Secret = Field(repr=False, description="The secret of the access key.")
+    access_key_id: fields.Secret | None = Field(
+        default=None, repr=False, description="The id of the access key. Required without `instanceIdentity`."
+    )
+    secret_access_key: fields.Secret | None = Field(
+        default=None, repr=False, description="The secret of the access key."
+    )
+    instance_identity: Literal["aws", "gce"] | None = optional(
+        None, "The cloud whose instance profile or service account the control-plane nodes use instead of a key."
+    )
+    metadata_endpoint: _MetadataUrl | None = optional(
+        None, "The URL of the metadata service for `instanceIdentity`. Default: the cloud's own."
+    )
+    kms_key_id: _KmsKey | None = optional(
+        None, "The KMS key that each upload names. Default: the bucket's own encryption."
+    )
+    prune: fields.Switch = Field(
+        default=True,
+        description="Whether backups beyond `keep` are deleted. Turn it off where deletes are refused.",
+        exclude_if=bool,
+    )
 
 
 class Backup(Section):
@@ -111,6 +145,9 @@ class Backup(Section):
         default=False, description="Whether backups may go to a folder outside the state folder with no recipients."
     )
     s3: S3 | None = Field(default=None, description="How to reach an S3 destination.")
+
+    def may_prune(self, destination: str) -> bool:
+        return not (destination.startswith(S3_SCHEME) and self.s3 and not self.s3.prune)
 
     @property
     def effective_schedule(self) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
@@ -26,6 +26,8 @@ LAST_BACKUP = f"{paths.STATE}/last-backup"
 SEAL_OR_CONSENT = "list an age or SSH public key under backup.recipients, or set backup.unencrypted"
 
 PLAIN, ENCRYPTED, PARTIAL = ".tar.zst", ".age", ".partial"
+# A younger partial file or multipart upload may still have its writer.
+ABANDONED_AFTER = timedelta(days=1)
 # Python and `grep -E` both read it. Stamps sort as the times do.
 # An earlier Keelwright wrote nine digits on hosts with the coreutils of uutils.
 STAMP = r"[0-9]{8}T[0-9]{6}\.[0-9]{3,9}Z"

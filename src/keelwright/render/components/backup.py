@@ -15,7 +15,7 @@ from keelwright.render.outbound import proxy_environment
 
 JOB = f"{BACKUP}-run"
 SCRIPT = paths.config(BACKUP, "take-backup")
-_CREDENTIALS = paths.config(BACKUP, "s3-credentials")
+CREDENTIALS = paths.config(BACKUP, "s3-credentials")
 _START = paths.config(BACKUP, "start-timer")
 _FIRST = f"{BACKUP}-first.timer"
 
@@ -51,7 +51,8 @@ def backup_now_script(context: RenderContext, host: Host) -> str:
     """Prints only the backup's location. The script may hold a secret, so pass it on standard input."""
     backup = context.spec.backup
     to, keep = destination_of(backup), backup.keep
-    return f"(\n{storing_script(context, host, to, keep, _credentials(context.spec))}) </dev/null\n"
+    script = storing_script(context, host, to, keep, _credentials(context.spec), is_for_change=True)
+    return f"(\n{script}) </dev/null\n"
 
 
 def backup_schedule(context: RenderContext, host: Host) -> Component:
@@ -61,7 +62,7 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
     assert schedule, "only a cluster with a schedule has this component"
     # The nodes take turns with a shared bucket. A folder is lost with its node, so there each takes its own backup.
     rank = sum(other.name < host.name for other in context.spec.control_planes) if _is_in_s3(backup) else 0
-    script = storing_script(context, host, destination_of(backup), backup.keep, f". {_CREDENTIALS}\n", rank=rank)
+    script = storing_script(context, host, destination_of(backup), backup.keep, f". {CREDENTIALS}\n", rank=rank)
     timers = {"SCHEDULE": shlex.quote(schedule), "FIRST_TIMER": _FIRST, "JOB": JOB}
     files = [
         File(_START, host_script("backup/start-timer.sh", NOTE_FUNCTIONS=NOTE_FUNCTIONS, **timers)),
@@ -71,7 +72,7 @@ def backup_schedule(context: RenderContext, host: Host) -> Component:
         File(SCRIPT, script, effect=Effect.NONE),
     ]
     if _is_in_s3(backup):
-        files.append(File(_CREDENTIALS, _credentials(context.spec), secret=True, effect=Effect.NONE))
+        files.append(File(CREDENTIALS, _credentials(context.spec), secret=True, effect=Effect.NONE))
     is_set = ShellProbe(f"systemctl is-active --quiet {JOB}.timer")
     return Component(
         name=BACKUP,
@@ -101,5 +102,5 @@ def _credentials(spec: ClusterSpec) -> str:
     backup = spec.backup
     if not _is_in_s3(backup):
         return ""
-    assert backup.s3, "a file with a bucket and no access key does not load"
+    assert backup.s3, "a file with a bucket and no `s3` does not load"
     return rclone_environment(backup.s3, **proxy_environment(spec))

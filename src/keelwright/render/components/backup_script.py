@@ -28,17 +28,31 @@ def streaming_script(context: RenderContext, host: Host, *, is_last_resort: bool
 
 
 def storing_script(
-    context: RenderContext, host: Host, to: str, keep: int, credentials: str, *, rank: int = 0, turn_seconds: int = 30
+    context: RenderContext,
+    host: Host,
+    to: str,
+    keep: int,
+    credentials: str,
+    *,
+    rank: int = 0,
+    turn_seconds: int = 30,
+    is_for_change: bool = False,
 ) -> str:
-    """Prints the new backup's location. `credentials` is `rclone_environment`, or a line that sources it."""
-    recipients = context.spec.backup.recipients
+    """Prints the new backup's location. `credentials` is `rclone_environment`, or a line that sources it.
+
+    A backup that `is_for_change` succeeds even if older ones cannot be pruned.
+    """
+    recipients, s3 = context.spec.backup.recipients, context.spec.backup.s3
     backups.require_recipients(to, recipients)
     path = PurePosixPath(to.removeprefix(S3_SCHEME))
     if to.startswith(S3_SCHEME):
         destination = f"{S3_SCHEME}{path}"
+        identity = s3 and s3.instance_identity
         functions = host_script(
             "backup/bucket.sh",
-            REMOTE=shlex.quote(f":s3:{path}"),
+            # Google's S3 API takes only stored keys, so its own API is used with a service account.
+            REMOTE=shlex.quote(f":{'gcs' if identity == 'gce' else 's3'}:{path}"),
+            WITH_WHAT=" with the instance's identity" if identity else "",
             TRUSTED_CAS=shlex.quote("".join(context.spec.trust)),
             CREDENTIALS=credentials,
             PROXY_VARIABLES=" ".join(PROXY_VARIABLES),
@@ -54,6 +68,8 @@ def storing_script(
         destination_json=json.dumps(destination),
         keep=keep,
         is_bounded="1" if to == backups.DEFAULT_FOLDER and not context.spec.backup.to else "",
+        prunes="1" if context.spec.backup.may_prune(to) else "",
+        is_for_change="1" if is_for_change else "",
         rank=rank,
         turn_seconds=turn_seconds,
     )
@@ -74,15 +90,39 @@ def storing_script(
 
 
 def rclone_environment(s3: S3, **proxy: str) -> str:
-    settings = hostscripts.settings(
-        RCLONE_S3_PROVIDER="Other" if s3.endpoint else "AWS",
-        RCLONE_S3_ENDPOINT=s3.endpoint or "",
-        RCLONE_S3_REGION=s3.region,
-        RCLONE_S3_ACCESS_KEY_ID=s3.access_key_id,
-        RCLONE_S3_SECRET_ACCESS_KEY=s3.secret_access_key,
-        **proxy,
-    )
-    return f"set -a\n{settings}set +a\n"
+    """As variables, because an older rclone ignores one that it does not know, where it would refuse a flag."""
+    variables = _for_cloud_storage(s3) if s3.instance_identity == "gce" else _for_s3(s3)
+    return f"set -a\n{hostscripts.settings(**variables, **proxy)}set +a\n"
+
+
+def _for_s3(s3: S3) -> dict[str, str]:
+    variables = {
+        "RCLONE_S3_PROVIDER": "Other" if s3.endpoint else "AWS",
+        "RCLONE_S3_ENDPOINT": s3.endpoint or "",
+        "RCLONE_S3_REGION": s3.region,
+        "RCLONE_S3_ACCESS_KEY_ID": s3.access_key_id or "",
+        "RCLONE_S3_SECRET_ACCESS_KEY": s3.secret_access_key or "",
+    }
+    if s3.endpoint:
+        # Google's S3 API, and some reverse proxies, break a signature that covers these.
+        variables |= {"RCLONE_S3_SIGN_ACCEPT_ENCODING": "false", "RCLONE_S3_USE_X_ID": "false"}
+    if s3.kms_key_id:
+        variables |= {"RCLONE_S3_SERVER_SIDE_ENCRYPTION": "aws:kms", "RCLONE_S3_SSE_KMS_KEY_ID": s3.kms_key_id}
+    if s3.instance_identity:
+        variables["RCLONE_S3_ENV_AUTH"] = "true"
+        if s3.metadata_endpoint:
+            variables["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = s3.metadata_endpoint
+    return variables
+
+
+def _for_cloud_storage(s3: S3) -> dict[str, str]:
+    # A bucket with uniform access refuses an object's ACL, and a role for objects may not look at the bucket.
+    variables = {f"RCLONE_GCS_{name}": "true" for name in ("ENV_AUTH", "BUCKET_POLICY_ONLY", "NO_CHECK_BUCKET")}
+    if s3.endpoint:
+        variables["RCLONE_GCS_ENDPOINT"] = f"{s3.endpoint}/storage/v1/"
+    if s3.metadata_endpoint:
+        variables["GCE_METADATA_HOST"] = s3.metadata_endpoint.removeprefix("http://")
+    return variables
 
 
 def noting_script(good: backups.GoodBackup) -> str:
