@@ -10,9 +10,9 @@ _TYPES = {"string": str, "boolean": bool, "integer": int, "number": (int, float)
 
 
 @cache
-def document():
+def document(api="compute"):
     folder = Path(find_spec("googleapiclient").origin).parent
-    return json.loads((folder / "discovery_cache/documents/compute.v1.json").read_text())
+    return json.loads((folder / f"discovery_cache/documents/{api}.v1.json").read_text())
 
 
 @cache

@@ -8,13 +8,11 @@ import uuid
 from ipaddress import IPv4Address, IPv4Network
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.clouds import discovery
+from tests.clouds import discovery, gce_catalog
+from tests.clouds.gce_catalog import IMAGES, REGION, ROOT, SERIES, ZONES, metadata_of, series_of
 from tests.clouds.weather import Server
 
 BASE = "https://www.googleapis.com/compute/v1/"
-ROOT, REGION = "projects/shop-test", "europe-west1"
-ZONES = tuple(f"{REGION}-{letter}" for letter in "bcd")
-IMAGES = tuple(f"projects/debian-cloud/global/images/debian-13-v{number}" for number in (1, 2))
 PAGE = 3
 _LABEL = re.compile("[-a-z0-9_]{0,63}")
 _NOT_LINKS = ("selfLink", "zone", "description", "metadata", "users")
@@ -33,6 +31,25 @@ def _invalid(message):
     return RefusalError(400, "invalid", message)
 
 
+def _unavailable():
+    return RefusalError(503, "backendError", "Internal error. Please try again")
+
+
+def _violated(constraint):
+    return RefusalError(412, "conditionNotMet", f"Constraint constraints/compute.{constraint} violated for project 1.")
+
+
+def _zone(path):
+    return path.partition("zones/")[2].partition("/")[0]
+
+
+def _matches(thing, expression):
+    if label := re.fullmatch(r'labels\.([-\w]+) = "(.*)"', expression):
+        return thing.get("labels", {}).get(label[1]) == label[2]
+    field, pattern = re.fullmatch(r'(\w+) eq "(.*)"', expression).groups()
+    return re.fullmatch(pattern, thing[field])
+
+
 def _kind(path):
     return path.split("/")[-2]
 
@@ -44,7 +61,8 @@ def _links(value):
     if isinstance(value, list):
         return [link for item in value for link in _links(item)]
     path = value.removeprefix(BASE) if isinstance(value, str) else ""
-    return [path] if path.startswith("projects/") and _kind(path) not in ("machineTypes", "diskTypes") else []
+    is_offer = re.search("/(machineTypes|diskTypes|images)/", path)
+    return [path] if path.startswith("projects/") and not is_offer else []
 
 
 class Gce(Server):
@@ -52,11 +70,16 @@ class Gce(Server):
 
     def __init__(self, backing, subnet=IPv4Network("10.0.0.0/24")):  # noqa: B008
         super().__init__()
-        self.backing, self.things, self.endpoints, self.silent_zones = backing, {}, {}, []
+        self.backing, self.things, self.endpoints, self.offered = backing, {}, {}, gce_catalog.offered()
+        # Zones of any region that are down. An aggregated list then names them, or else fails as a whole.
+        self.silent_zones, self.lists_partially = [], True
+        self.project_metadata, self.constraints, self.accounts = {}, set(), {gce_catalog.ACCOUNT}
+        self.quotas, self.sold_out_zones = {"CPUS": 100, "N2_CPUS": 100}, set()
+        # A detached endpoint is listed as DRAINING for this many calls.
+        self.calls_to_drain, self._draining = 0, []
         self._operations, self._by_request, self._due, self._numbers = {}, {}, [], itertools.count(1)
         network = f"{ROOT}/global/networks/main"
-        for path in (network, *IMAGES):
-            self._put(path, {})
+        self._put(network, {})
         for name, span, purpose in (("a", subnet, "PRIVATE"), ("proxies", "10.129.0.0/23", "REGIONAL_MANAGED_PROXY")):
             described = {"network": BASE + network, "ipCidrRange": str(span), "purpose": purpose}
             self._put(f"{ROOT}/regions/{REGION}/subnetworks/{name}", described)
@@ -72,6 +95,7 @@ class Gce(Server):
         (folder / "google.json").write_text(json.dumps(account))
         return {
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{self.url}/compute/v1/",
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM": f"{self.url}/iam/",
             "GOOGLE_APPLICATION_CREDENTIALS": str(folder / "google.json"),
             "GOOGLE_CLOUD_PROJECT": "shop-test",
             "NO_GCE_CHECK": "true",
@@ -103,11 +127,21 @@ class Gce(Server):
     def stop(self, host):
         self.things[self._instance_of(host)]["status"] = "TERMINATED"
 
+    def instance(self, host):
+        return self.things[self._instance_of(host)]
+
+    def ways_in(self, host):
+        return gce_catalog.ways_in(self.project_metadata, self.instance(host))
+
     def _instance_of(self, host):
         return next(path for path, each in self.things.items() if each["id"] == self.of_host(host)["instance"])
 
     def answer(self, verb, target, headers, raw):
         url = urlsplit(target)
+        if account := re.fullmatch("/iam/v1/projects/-/serviceAccounts/(.*):testIamPermissions", url.path):
+            request = discovery.document("iam")["schemas"]["TestIamPermissionsRequest"]
+            self.errors += discovery.faults(request, json.loads(raw), "request")
+            return 200, raw if account[1] in self.accounts else b"{}"
         path, query = url.path.removeprefix("/compute/v1/"), dict(parse_qsl(url.query))
         method, named = discovery.method_for(verb, path)
         body, call = json.loads(raw) if raw else None, method["id"].removeprefix("compute.")
@@ -121,8 +155,8 @@ class Gce(Server):
         try:
             if trouble == "throttled":
                 raise RefusalError(403, "rateLimitExceeded", "Rate Limit Exceeded")
-            if trouble == "broken":
-                raise RefusalError(503, "backendError", "Internal error. Please try again")
+            if trouble == "broken" or _zone(path) in self.silent_zones:
+                raise _unavailable()
             if trouble == "denied":
                 raise RefusalError(403, "forbidden", f"Required 'compute.{call}' permission for '{path}'")
             reply = self._begin(verb, path, query, body, trouble) if is_change else self._read(path, query)
@@ -136,6 +170,11 @@ class Gce(Server):
         parent, _, last = path.rpartition("/")
         if _kind(path) == "operations":
             return self._operations[path]
+        if path == f"{ROOT}/regions/{REGION}":
+            quotas = [{"metric": each, "limit": most, "usage": self._usage(each)} for each, most in self.quotas.items()]
+            return {"zones": [f"{BASE}{ROOT}/zones/{zone}" for zone in ZONES], "quotas": quotas}
+        if path in self.offered:
+            return self.offered[path]
         if last == "serialPort":
             return {"contents": self.backing.console(self._get(parent)["id"])}
         if last == "listNetworkEndpoints":
@@ -143,12 +182,14 @@ class Gce(Server):
             return self._page([self._with_health(each) for each in self.endpoints[parent]], query)
         if not re.fullmatch(r"projects/[^/]+/(global|aggregated|(regions|zones)/[^/]+)", parent):
             return self._get(path)
-        field, pattern = re.fullmatch(r'(\w+) eq "(.*)"', query.get("filter", 'name eq ".*"')).groups()
         is_aggregated = parent.endswith("aggregated")
+        if is_aggregated and self.silent_zones and not self.lists_partially:
+            raise _unavailable()
         found = [
             each
             for at, each in sorted(self.things.items())
-            if _kind(at) == last and (is_aggregated or at.startswith(path)) and re.fullmatch(pattern, each[field])
+            if _kind(at) == last and (is_aggregated or at.startswith(path)) and _zone(at) not in self.silent_zones
+            if _matches(each, query.get("filter", 'name eq ".*"'))
         ]
         page = self._page(found, query)
         if is_aggregated:
@@ -156,6 +197,7 @@ class Gce(Server):
             for each in page.get("items", ()):
                 scopes.setdefault("zones/" + each["zone"].rpartition("/")[2], {}).setdefault(last, []).append(each)
             page["items"] = scopes
+            page |= {"unreachables": [f"zones/{zone}" for zone in self.silent_zones]} if self.silent_zones else {}
         return page
 
     def _page(self, items, query):
@@ -167,7 +209,19 @@ class Gce(Server):
 
     def _with_health(self, endpoint):
         state = "HEALTHY" if self.backing.is_healthy(endpoint["ipAddress"], endpoint["port"]) else "UNHEALTHY"
+        state = "DRAINING" if endpoint in self._draining else state
         return {"networkEndpoint": endpoint, "healths": [{"healthState": state}]}
+
+    def _usage(self, metric):
+        running = (each for at, each in self.things.items() if _kind(at) == "instances" and each["status"] == "RUNNING")
+        return sum(self.offered[e["machineType"]]["guestCpus"] for e in running if SERIES[series_of(e)][2] == metric)
+
+    def _require_allowed(self, body):
+        if "vmCanIpForward" in self.constraints and body.get("canIpForward"):
+            raise _violated("vmCanIpForward")
+        turned_off = {"key": "enable-oslogin", "value": "FALSE"} in body.get("metadata", body).get("items", ())
+        if "requireOsLogin" in self.constraints and turned_off:
+            raise _violated("requireOsLogin")
 
     def _begin(self, verb, path, query, body, trouble):
         assert uuid.UUID(query["requestId"]).int
@@ -175,6 +229,9 @@ class Gce(Server):
             return known
         if verb == "POST" and body.get("name") and f"{path}/{body['name']}" in self.things:
             raise RefusalError(409, "alreadyExists", f"The resource '{path}/{body['name']}' already exists")
+        self._require_allowed(body or {})
+        drained = body["networkEndpoints"] if path.endswith("detachNetworkEndpoints") else []
+        self._draining += drained
         scope = re.match(r"projects/[^/]+/(global|(regions|zones)/[^/]+)", path)[0]
         name = f"operation-{next(self._numbers)}"
         operation = {"name": name, "status": "RUNNING", "selfLink": f"{BASE}{scope}/operations/{name}"}
@@ -182,6 +239,7 @@ class Gce(Server):
 
         def finish():
             operation["status"] = "DONE"
+            self._draining = [each for each in self._draining if each not in drained]
             try:
                 if trouble == "quota":
                     raise RefusalError(403, "QUOTA_EXCEEDED", "Quota 'CPUS' exceeded.  Limit: 8.0 in region")
@@ -192,7 +250,7 @@ class Gce(Server):
                 operation["httpErrorStatusCode"] = no.status
                 operation["error"] = {"errors": [{"code": no.reason, "message": no.message}]}
 
-        self._due.append((self.weather.delay(), finish))
+        self._due.append((self.weather.delay() + self.calls_to_drain * bool(drained), finish))
         return operation
 
     def _finish(self, everything=False):
@@ -217,6 +275,9 @@ class Gce(Server):
         elif last == "setLabels":
             self._require_fresh(self._get(parent)["labelFingerprint"], body["labelFingerprint"])
             self.things[parent].update(labels=labels, labelFingerprint=self._fingerprint())
+        elif last == "setMetadata":
+            self._require_fresh(self._get(parent)["metadata"]["fingerprint"], body["fingerprint"])
+            self.things[parent]["metadata"] = {"items": body["items"], "fingerprint": self._fingerprint()}
         elif last == "setTags":
             self._require_fresh(self._get(parent)["tags"]["fingerprint"], body["fingerprint"])
             self.things[parent]["tags"] = {"items": body["items"], "fingerprint": self._fingerprint()}
@@ -240,6 +301,7 @@ class Gce(Server):
         if kind == "addresses":
             self._reserve(thing)
         elif kind == "disks":
+            self._offer(thing["type"])
             thing.update(status="READY", labelFingerprint=self._fingerprint())
         elif kind == "backendServices":
             thing["fingerprint"] = self._fingerprint()
@@ -264,23 +326,49 @@ class Gce(Server):
 
     def _launch(self, path, thing):
         (interface,), (root, state) = thing["networkInterfaces"], thing["disks"]
-        if thing["machineType"].rpartition("/")[2] not in self.machine_types:
-            raise _invalid(f"Machine type {thing['machineType']} does not exist")
+        self._require_possible(path, thing, root["initializeParams"], self._get(state["source"]))
         if state["source"].split("/")[3] != path.split("/")[3]:
             raise _invalid("The disk is in another zone")
         assert root["boot"] and thing["canIpForward"]
         addresses = [interface["networkIP"], *(each["natIP"] for each in interface.get("accessConfigs", ()))]
         disk = self._get(state["source"])
         self._take(path, [disk, *map(self._address, addresses)])
-        root["source"] = path.replace("/instances/", "/disks/")
+        root["source"] = f"{path.rsplit('/', 2)[0]}/disks/{root['initializeParams'].get('diskName', thing['name'])}"
         self._put(root["source"], {"status": "READY", "users": [BASE + path]})
         del root["initializeParams"]
         thing.update(status="RUNNING", labelFingerprint=self._fingerprint())
-        thing["tags"]["fingerprint"] = self._fingerprint()
+        thing["tags"]["fingerprint"], thing["metadata"]["fingerprint"] = self._fingerprint(), self._fingerprint()
         self._put(path, thing)
-        script = next(each["value"] for each in thing["metadata"]["items"] if each["key"] == "startup-script")
+        script = metadata_of(thing)["startup-script"]
         self.backing.launch(thing["id"], thing["labels"]["keelwright-host"], interface["networkIP"], script)
         self.backing.attach(thing["id"], disk["id"], f"/dev/disk/by-id/google-{state['deviceName']}")
+
+    def _require_possible(self, path, thing, root, disk):
+        machine, image = self._offer(thing["machineType"]), self._offer(root["sourceImage"])
+        _, disk_types, metric = SERIES[series_of(thing)]
+        for kind in (each.rpartition("/")[2] for each in (root["diskType"], disk["type"])):
+            if kind not in disk_types:
+                name = thing["machineType"].rpartition("/")[2]
+                raise RefusalError(
+                    400, "UNSUPPORTED_OPERATION", f"{kind} disk type cannot be used by {name} machine type"
+                )
+        if image.get("deprecated", {}).get("state") in ("OBSOLETE", "DELETED"):
+            raise _invalid(f"The resource '{root['sourceImage']}' is obsolete")
+        if image["architecture"] != machine["architecture"] or int(image["diskSizeGb"]) > int(root["diskSizeGb"]):
+            raise _invalid("The boot disk does not fit the image or the machine type")
+        if series_of(thing) == "g2" and thing.get("scheduling", {}).get("onHostMaintenance") != "TERMINATE":
+            raise _invalid("Instances with guest accelerators do not support live migration")
+        if not {each["email"] for each in thing.get("serviceAccounts", ())} <= self.accounts:
+            raise RefusalError(400, "SERVICE_ACCOUNT_ACCESS_DENIED", "The user does not have access to the account")
+        if metric in self.quotas and self._usage(metric) + machine["guestCpus"] > self.quotas[metric]:
+            raise RefusalError(403, "QUOTA_EXCEEDED", f"Quota '{metric}' exceeded.  Limit: {self.quotas[metric]}")
+        if _zone(path) in self.sold_out_zones:
+            raise RefusalError(503, "ZONE_RESOURCE_POOL_EXHAUSTED", f"The zone '{_zone(path)}' lacks the resources")
+
+    def _offer(self, path):
+        if path not in self.offered:
+            raise _missing(path)
+        return self.offered[path]
 
     def _take(self, path, things):
         for each in (each for each in things if each.get("users")):
@@ -290,6 +378,8 @@ class Gce(Server):
 
     def _delete(self, path):
         thing = self._get(path)
+        if thing.get("deletionProtection"):
+            raise _invalid("Resource cannot be deleted if it's protected against deletion")
         if thing.get("users") or any(path in _links(each) for each in self.things.values()):
             raise RefusalError(400, "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", f"{path} is already being used")
         del self.things[path]

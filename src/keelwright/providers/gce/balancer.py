@@ -7,12 +7,14 @@ control-plane node's own connections back to it.
 import asyncio
 from ipaddress import IPv4Address
 
+from keelwright.errors import Code, KeelwrightError
 from keelwright.model.state.cloud_inventory import HALF_A_BALANCER, Backend, Balancer
 from keelwright.providers.cloud.api import Kind, subnet_with
 from keelwright.providers.cloud.retries import NotYetError
 from keelwright.providers.gce.firewall import require_proxy_subnet
 from keelwright.providers.gce.machines import ComputeMachines
 from keelwright.providers.gce.project import Json, Project, last_part, path_of, relative
+from keelwright.providers.gce.zones import Listing, zone_in
 
 # Each names the one before it.
 _PIECES = ("addresses", "healthChecks", "backendServices", "targetTcpProxies", "forwardingRules")
@@ -29,8 +31,8 @@ class ProxyBalancer:
     async def piece(self, collection: str) -> Json | None:
         return next(iter(await self.project.owned(f"{self.project.region}/{collection}", self.name)), None)
 
-    async def groups(self) -> list[Json]:
-        return await self.project.owned(f"{self.project.root}/aggregated/networkEndpointGroups", f"{self.name}-.*")
+    async def groups(self) -> Listing:
+        return await self.machines.zones.owned("networkEndpointGroups", f'name eq "{self.name}-.*"')
 
     async def observe(self) -> set[Balancer]:
         rule, check = await self.piece("forwardingRules"), await self.piece("healthChecks")
@@ -55,8 +57,15 @@ class ProxyBalancer:
                 await self.project.insert(f"{self.project.region}/{collection}", common | body)
 
     async def remove(self, resource: Balancer) -> None:
+        unreachable = (await self.groups()).unreachable
+        service = await self.piece("backendServices") if unreachable else None
+        # Once the service is gone, nothing says that such a group is left.
+        for zone in unreachable & {zone_in(each["group"]) for each in (service or {}).get("backends", ())}:
+            raise KeelwrightError(
+                f"GCE cannot reach {zone}, which holds a part of the balancer.", "Try again later.", code=Code.CLOUD
+            )
         for collection in reversed(_PIECES):
-            for group in await self.groups() if collection == "healthChecks" else ():
+            for group in (await self.groups()).found if collection == "healthChecks" else ():
                 await self.project.delete(group)
             if piece := await self.piece(collection):
                 await self.project.delete(piece)
@@ -100,14 +109,14 @@ class Endpoints:
         self._changing_groups = asyncio.Lock()
 
     async def observe(self) -> set[Backend]:
-        return set(await self._endpoints())
+        """One that is draining will go by itself. Attaching it again ends the drain."""
+        return {backend for backend, (_, listed) in (await self._endpoints()).items() if _health(listed) != "DRAINING"}
 
     async def serving(self) -> set[Backend]:
         return {backend for backend, (_, listed) in (await self._endpoints()).items() if _health(listed) == "HEALTHY"}
 
     async def draining(self) -> set[Backend]:
-        """Always empty, since an endpoint stays listed until it has drained."""
-        return set()
+        return {backend for backend, (_, listed) in (await self._endpoints()).items() if _health(listed) == "DRAINING"}
 
     async def add(self, resource: Backend) -> None:
         instance = await self._balancer.machines.one(Kind.INSTANCE, resource.host)
@@ -140,12 +149,12 @@ class Endpoints:
         return path, check["httpsHealthCheck"]["port"]
 
     async def _endpoints(self) -> dict[Backend, tuple[str, Json]]:
-        """Each with the path of its group."""
-        groups = [path_of(each) for each in await self._balancer.groups()]
+        """Each with the path of its group. Those in an unreachable zone are left out, so nothing relies on them."""
+        groups = [path_of(each) for each in (await self._balancer.groups()).found]
         hosts = {each.id: each.host for each in await self._balancer.machines.find(Kind.INSTANCE)} if groups else {}
         found = {}
         for group in groups:
-            for listed in await self._project.listed(f"{group}/listNetworkEndpoints", "POST", {"healthStatus": "SHOW"}):
+            for listed in await self._project.listed(f"{group}/listNetworkEndpoints", {"healthStatus": "SHOW"}):
                 if host := hosts.get(last_part(listed["networkEndpoint"].get("instance", ""))):
                     found[Backend(host)] = group, listed
         return found

@@ -92,7 +92,7 @@ class Memberships:
             Membership(instance.host, group)
             for instance in await self.machines.find(Kind.INSTANCE)
             for group in Group
-            if self.project.name(group) in instance.raw["tags"].get("items", ())
+            if self.project.name(group) in instance.raw.get("tags", {}).get("items", ())
         }
 
     async def add(self, resource: Membership) -> None:

@@ -1,17 +1,20 @@
 """The parts of the GCE provider, put together."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from keelwright.model.reports.events import Emit
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.model.state.cloud_inventory import Balancer, Membership, Opening, PodRoute
+from keelwright.model.state.cloud_inventory import Balancer, Membership, Metadata, Opening, PodRoute
 from keelwright.providers.cloud.api import ResourceApi
 from keelwright.providers.cloud.provider import CloudProvider
 from keelwright.providers.gce.balancer import Endpoints, ProxyBalancer
 from keelwright.providers.gce.firewall import Memberships, Rules
 from keelwright.providers.gce.machines import ComputeMachines
+from keelwright.providers.gce.metadata import InstanceMetadata
 from keelwright.providers.gce.pod_routes import Routes
+from keelwright.providers.gce.preflight import check_machines
 from keelwright.providers.gce.project import Project
 
 
@@ -24,5 +27,6 @@ def gce_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
         Membership: Memberships(project, machines),
         PodRoute: Routes(project, machines),
         Balancer: balancer,
+        Metadata: InstanceMetadata(project, machines),
     }
-    return CloudProvider(spec, machines, apis, Endpoints(balancer))
+    return CloudProvider(spec, machines, apis, Endpoints(balancer), partial(check_machines, project, machines))
