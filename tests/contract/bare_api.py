@@ -78,6 +78,7 @@ class Api:
             "advertise-address": LOOPBACK,
             "secure-port": self.port,
             "endpoint-reconciler-type": "none",
+            "allow-privileged": "true",
             "service-cluster-ip-range": "10.96.0.0/24",
             "tls-cert-file": "server.pem",
             "tls-private-key-file": "server.pem",

@@ -18,6 +18,7 @@ from keelwright.model.state.cloud_inventory import (
     HALF_A_BALANCER,
     Backend,
     Balancer,
+    ClusterTag,
     Group,
     LoginKeys,
     Membership,
@@ -195,10 +196,20 @@ def test_an_instance_that_aws_ends_at_once_is_reported_and_its_token_is_not_used
     assert stage.weather.calls.count("RunInstances") == 2
 
 
-@only("gce")
-def test_a_zone_that_cannot_be_listed_is_not_taken_for_empty(stage):
-    stage.server.silent_zones = ["europe-west1-b"]
-    assert "cannot list" in failure(stage.provider.locate(stage.spec.hosts)).message
+@only("aws")
+def test_only_the_nodes_group_gets_the_cloud_controllers_tag(stage):
+    def tagged():
+        groups = (each for vpc in stage.server.ec2.groups.values() for each in vpc.values())
+        keys = {each.name: [tag["key"] for tag in each.get_tags()] for each in groups}
+        return [name.rpartition("-")[2] for name in keys if "kubernetes.io/cluster/shop" in keys[name]]
+
+    run(stage.create())
+    run(stage.provider.arrange([ClusterTag()]))
+    inventory = run(stage.provider.inventory())
+    assert tagged() == ["nodes"] and ClusterTag() in inventory.resources
+    assert inventory.instances["cp1"].zone == stage.server.zone_of("cp1")
+    run(stage.provider.arrange(remove=[ClusterTag()]))
+    assert tagged() == []
 
 
 @only("gce")

@@ -12,11 +12,17 @@ from keelwright.errors import ClusterFileError
 from keelwright.providers.cloud.creation import spread
 from keelwright.providers.cloud.first_boot import host_key_in, report_in
 from tests.clouds.backing import host_key_of
+from tests.clouds.gce_catalog import ACCOUNT
 
 EXAMPLE = re.search("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/how-to/clouds.md").read_text(), re.DOTALL)[
     1
 ]
 AWS = {"type": "aws", "region": "eu-central-1", "network": "vpc-0a", "image": "ami-0a", "project": None, "zones": None}
+
+
+def named(*names):
+    roles = ["control-plane", "etcd", "worker"]
+    return [{"name": name, "address": f"10.0.0.2{index}", "roles": roles} for index, name in enumerate(names)]
 
 
 def loaded(tmp_path, provider=None, **sections):
@@ -47,6 +53,14 @@ def test_the_example_is_valid_and_so_is_its_twin_on_aws(tmp_path):
         ({"stateDiskSize": "20G"}, {}, "provider.stateDiskSize"),
         (AWS | {"zones": ["eu-central-1a"]}, {}, "provider.zones"),
         (AWS | {"network": "main"}, {}, "provider.network"),
+        (AWS | {"osLogin": False}, {}, "provider.osLogin"),
+        ({"serviceAccount": {"email": "ann@example.com"}}, {}, "provider.serviceAccount.email"),
+        ({"serviceAccount": {"email": ACCOUNT, "scopes": []}}, {}, "provider.serviceAccount.scopes"),
+        ({"serviceAccount": {"email": ACCOUNT, "scopes": ["a b"]}}, {}, "provider.serviceAccount.scopes[0]"),
+        ({"serviceAccount": {"email": ACCOUNT, "roles": ["master"]}}, {}, "provider.serviceAccount.roles[0]"),
+        ({"serviceAccount": ACCOUNT}, {}, "provider.serviceAccount"),
+        ({"cloudController": "external"}, {"hosts": named("1st")}, "hosts[0].name"),
+        ({"cloudController": "external"}, {"hosts": named("a.one", "a.two", "b")}, "hosts[1].name"),
         ({}, {"endpoint": {"address": "10.0.0.10"}}, "endpoint.mode"),
         ({}, {"endpoint": {"mode": "external", "address": "api.example.com"}}, "endpoint.address"),
         ({}, {"endpoint": {"mode": "external", "address": "10.0.0.11"}}, "endpoint.address"),

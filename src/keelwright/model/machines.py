@@ -6,9 +6,16 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from keelwright.model.access import Access
-from keelwright.model.spec.cluster import Host
-from keelwright.model.spec.provider import Provider
-from keelwright.model.state.cloud_inventory import CloudInventory, CloudResource
+from keelwright.model.spec.cluster import ClusterSpec, Host
+from keelwright.model.spec.provider import Provider, ServiceAccount
+from keelwright.model.state.cloud_inventory import (
+    LOGIN_BLOCKS,
+    NAMED_AS_HOST,
+    OS_LOGIN,
+    PROJECT_KEYS,
+    CloudInventory,
+    CloudResource,
+)
 
 # The login user of a cloud's machines, and the file with that user's keys.
 CLOUD_USER = "keelwright"
@@ -22,6 +29,7 @@ class NoAccess(StrEnum):
     DETACHED = "the machine does not exist, but its state disk does"
     OFF = "the machine is powered off"
     ELSEWHERE = "the machine has another address"
+    UNKNOWN = "the cloud cannot reach the machine's zone"
 
 
 @dataclass(frozen=True)
@@ -91,9 +99,33 @@ class Cloud(Protocol):
         """Delete all that carries the cluster's labels."""
 
 
-def build_name(image: str, machine_type: str, *, has_external_address: bool) -> str:
+def build_name(image: str, machine_type: str, *, has_external_address: bool, extras: Sequence[str] = ()) -> str:
     """The properties of a cloud machine that only a replacement can change."""
-    return f"{image} on {machine_type}" + " with an external address" * has_external_address
+    traits = " and ".join((*["an external address"] * has_external_address, *extras))
+    return f"{image} on {machine_type}" + f" with {traits}" * bool(traits)
+
+
+def build_extras(settings: Provider, host: Host) -> tuple[str, ...]:
+    """Empty unless the file asks for one, so that a new field replaces no machine."""
+    named = [NAMED_AS_HOST] if settings.type == "gce" and settings.cloud_controller else []
+    return (*named, *([str(account)] if (account := service_account_of(settings, host)) else []))
+
+
+def service_account_of(settings: Provider, host: Host) -> ServiceAccount | None:
+    account = settings.service_account
+    return account if account and set(account.roles) & set(host.roles) else None
+
+
+def login_blocks(spec: ClusterSpec, settings: Provider, host: Host) -> dict[str, str]:
+    """The metadata that a GCE instance should have, and with an empty value that which it should not have."""
+    # Only the project can have given another user a key, and blocking that would lock us out.
+    needs_project = spec.ssh_for(host).user not in (None, CLOUD_USER)
+    allowed = {PROJECT_KEYS: settings.project_ssh_keys, OS_LOGIN: settings.os_login} if settings.type == "gce" else {}
+    return {
+        key: "" if is_allowed else LOGIN_BLOCKS[key]
+        for key, is_allowed in allowed.items()
+        if not (is_allowed is None and needs_project)
+    }
 
 
 def wanted_build(settings: Provider, host: Host) -> str | None:
@@ -101,4 +133,5 @@ def wanted_build(settings: Provider, host: Host) -> str | None:
     if not settings.is_cloud:
         return settings.image
     machine_type = host.machine_type or settings.machine_type
-    return build_name(str(settings.image), str(machine_type), has_external_address=settings.external_addresses)
+    is_external, extras = settings.external_addresses, build_extras(settings, host)
+    return build_name(str(settings.image), str(machine_type), has_external_address=is_external, extras=extras)

@@ -33,7 +33,7 @@ from keelwright.plan.operations import (
 from keelwright.plan.operations import repair as unattended
 from keelwright.plan.operations.replace import ReplaceRequest, without_finished_hosts
 from keelwright.plan.operations.replace import goal as replace_goal
-from keelwright.plan.phases import moves, network_move, quarantine, state_disks
+from keelwright.plan.phases import cloud, moves, network_move, quarantine, state_disks
 from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
 from keelwright.plan.phases.nodes.spares import with_spares
 from keelwright.plan.phases.nodes.tools import with_tools
@@ -134,7 +134,7 @@ def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
     warnings += safe_defaults.network_policy_warnings(current, desired, policies)
     warnings += maintenance.warnings(snapshot) + patch.warnings(current, request, snapshot)
     warnings += network_move.warnings(current, desired, policies)
-    warnings += tuple(moves.warnings(desired, snapshot))
+    warnings += (*moves.warnings(desired, snapshot), *cloud.warnings(desired, snapshot))
     require_room_for_pods(current, desired, snapshot)
     warnings += tuple(older_kubelets.warnings(request, snapshot, desired))
     planned = with_tools(plan_stages(request, snapshot, goal), request, desired, snapshot)

@@ -145,7 +145,7 @@ def settled(record: Record, snapshot: Snapshot) -> Record:
         at_stage(after_erasing(record, snapshot), Stage.SETTLED),
         history=history,
         changing_file=False,
-        departed=(),
+        departed=tuple(host for host in record.journal.departed if snapshot.is_in_unreachable_zone(host.name)),
         failed_before=(),
         migration=None,
     )

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.render.objects import dns, dns_canary
+from keelwright.render.objects import cloud_node, dns, dns_canary
 from keelwright.render.objects import node as node_object
 from tests.simulation.etcd import EtcdCluster
 from tests.simulation.failures import StepError
@@ -61,6 +61,11 @@ def _delete_node(context, step):
 def _configure_node(context, step):
     store = yield from any_api_server(context)
     live = store.contents.nodes.get(step.host)
+    if live and cloud_node.names_other_machine(live, step.desired):
+        live = cloud_node.successor(live, step.desired)
+        store.put_node(step.host, live)
+        yield
+        store = yield from any_api_server(context)
     store.put_node(
         step.host, node_object.reconciled(live, step.desired) if live else node_object.new_node(step.desired)
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from keelwright.config.checks import gce
 from keelwright.config.checks.hosts import ipv4_at, title
 from keelwright.config.draft import Draft, Mistake
 from keelwright.model import dual_stack
@@ -36,10 +37,11 @@ def check(file: Draft) -> Iterator[Mistake]:
         yield from _zones(file, kind)
         yield from _endpoint(file)
         yield from _hosts(file)
+        yield from gce.check(file, kind)
     elif kind in ("ssh", "lab"):
         yield from _image(provider["image"], kind)
         # A field that is set to its default counts as not set.
-        changed = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS[name]).lower())
+        changed = (name for name in _FIELDS if str(provider[name].written).lower() != str(_DEFAULTS.get(name)).lower())
         cloud_fields = [provider[name] for name in changed if name not in ("type", "image")]
         types = [host["machineType"] for host in file["hosts"].items()]
         for field in types if kind == "lab" else ():

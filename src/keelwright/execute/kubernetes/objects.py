@@ -7,6 +7,7 @@ from keelwright.clients.kube import ApiError, KubeClient
 from keelwright.clients.waits import retry_as_wait
 from keelwright.errors import UnreachableError
 from keelwright.execute.context import Context, handler
+from keelwright.execute.kubernetes.cloud_nodes import recreate_if_stale
 from keelwright.model import steps
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.hand_edits import name_at, without_edited_fields
@@ -42,6 +43,8 @@ async def to_apply(client: KubeClient, step: steps.ApplyObjects, path: str, want
 
 @handler
 async def configure_node(context: Context, step: steps.ConfigureNode) -> None:
+    if step.desired.provider_id:
+        await retrying(recreate_if_stale)(context, step.desired)
     await edit_node(context, step.host, lambda live: reconciled(live, step.desired), new_node(step.desired))
 
 

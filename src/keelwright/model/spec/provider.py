@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from keelwright.model.spec import fields
+from keelwright.model.spec.pools import optional
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, text
@@ -32,6 +33,44 @@ def _login_key(value: object) -> str:
         return values.host_key(value)
     except FieldError as error:
         raise FieldError(error.message, "Paste the line in a file such as ~/.ssh/id_ed25519.pub.") from None
+
+
+_SCOPES = "https://www.googleapis.com/auth/"
+_Email = Annotated[
+    str,
+    Matching(
+        r"[a-z0-9][-a-z0-9._]*@[-a-z0-9.]+\.gserviceaccount\.com",
+        "service account",
+        "Write its address, such as NAME@PROJECT.iam.gserviceaccount.com.",
+    ),
+]
+_Scope = Annotated[
+    str,
+    Matching(
+        r"(https://www\.googleapis\.com/auth/)?[a-z][-a-z0-9._]*",
+        "scope",
+        f"Write its URL, or the part after {_SCOPES}, such as cloud-platform.",
+    ),
+]
+
+
+class ServiceAccount(Section):
+    email: _Email = Field(description="The account's address.")
+    scopes: tuple[_Scope, ...] = Field(
+        default=("cloud-platform",), description="Its OAuth scopes. With the default, its IAM roles alone limit it."
+    )
+    roles: tuple[Literal["control-plane", "etcd", "worker"], ...] = Field(
+        default=("control-plane",),
+        description="Hosts with one of these roles get the account. Every pod on such a host can use it.",
+    )
+
+    @property
+    def scope_urls(self) -> list[str]:
+        return sorted({_SCOPES + scope.removeprefix(_SCOPES) for scope in self.scopes})
+
+    def __str__(self) -> str:
+        scopes = ", ".join(url.removeprefix(_SCOPES) for url in self.scope_urls)
+        return f"the service account {self.email} ({scopes})"
 
 
 class Provider(Section):
@@ -63,9 +102,27 @@ class Provider(Section):
         description="The ranges from which the cloud's firewall admits SSH and the API's clients. "
         "GCE's balancer is behind no firewall, so the whole network reaches an endpoint there.",
     )
-    disk_type: CloudName | None = Field(default=None, description="The disk type. Default: gp3 or pd-ssd.")
+    disk_type: CloudName | None = Field(
+        default=None,
+        description="The disk type. Default: gp3, or on GCE pd-ssd, or hyperdisk-balanced for a series that needs it.",
+    )
     root_disk_size: _DiskSize = Field(default=40, description="The size of new root disks, in GiB.")
     state_disk_size: _DiskSize = Field(default=20, description="The size of new state disks, in GiB.")
+    service_account: ServiceAccount | None = optional(
+        None, "The GCE service account of the machines. Changing it replaces the hosts that get it, one at a time."
+    )
+    project_ssh_keys: fields.Switch | None = optional(
+        None,
+        "Whether the GCE project's SSH keys log in, with sudo. Default: no, unless ssh.user is not keelwright.",
+    )
+    os_login: fields.Switch | None = optional(
+        None, "Whether the GCE project may turn on OS Login. Default: no, unless ssh.user is not keelwright."
+    )
+    cloud_controller: Literal["external"] | None = optional(
+        None,
+        "external: prepare the machines for the cloud's controller manager, which you install as an add-on. "
+        "On GCE, changing it replaces the hosts, one at a time.",
+    )
 
     @property
     def is_cloud(self) -> bool:

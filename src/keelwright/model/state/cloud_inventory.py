@@ -1,14 +1,18 @@
 """What a cloud holds for a cluster, in terms that are the same for every cloud."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
 from keelwright.model.spec.cluster import Host
 
 SSH_PORT = 22
+# The metadata of a GCE instance that keeps the project's logins off it. Its guest agent gives each of those sudo.
+PROJECT_KEYS, OS_LOGIN = "block-project-ssh-keys", "enable-oslogin"
+LOGIN_BLOCKS = {PROJECT_KEYS: "TRUE", OS_LOGIN: "FALSE"}
+NAMED_AS_HOST = "the host's name"
 
 
 class Group(StrEnum):
@@ -109,7 +113,40 @@ def digest_of_keys(keys: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(sorted(keys)).encode()).hexdigest()[:16]
 
 
-CloudResource = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys
+@dataclass(frozen=True)
+class Metadata:
+    """One of `LOGIN_BLOCKS`."""
+
+    host: str
+    key: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}"
+
+
+@dataclass(frozen=True)
+class ClusterTag:
+    """On AWS, marks the nodes' security group for the cloud controller."""
+
+    def __str__(self) -> str:
+        return "the cloud controller's tag"
+
+
+@dataclass(frozen=True)
+class Instance:
+    # On GCE, its name.
+    id: str
+    zone: str
+    machine_type: str
+
+
+def short_name(host: str) -> str:
+    """The instance that Google's cloud controller takes a node of this name for."""
+    return host.partition(".")[0]
+
+
+CloudResource = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys | Metadata | ClusterTag
 F = TypeVar("F", bound=CloudResource)
 
 
@@ -119,6 +156,12 @@ class CloudInventory:
     machines: frozenset[str] = frozenset()
     disks: frozenset[str] = frozenset()
     resources: frozenset[CloudResource] = frozenset()
+    # By host, those that are in service.
+    instances: Mapping[str, Instance] = field(default_factory=dict)
+    # The hosts whose machines may be in a zone that the cloud cannot reach. None of their resources there are listed.
+    unknown: frozenset[str] = frozenset()
+    # Of the zones that the file names.
+    unreachable_zones: frozenset[str] = frozenset()
 
     def of_kind(self, kind: type[F]) -> set[F]:
         return {each for each in self.resources if isinstance(each, kind)}

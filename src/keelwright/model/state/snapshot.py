@@ -276,6 +276,10 @@ class Snapshot:
         """Whether the host may be running, and may hold anything."""
         return name in self.unobserved and not self.unobserved[name].absent
 
+    def is_in_unreachable_zone(self, name: str) -> bool:
+        """Then its cloud can neither show nor delete its machine."""
+        return self.inventory is not None and name in self.inventory.unknown
+
     def holders_of(self, address: str) -> list[str]:
         return sorted(name for name, host in self.hosts.items() if address in host.facts.addresses)
 

@@ -48,6 +48,9 @@ class DesiredNode:
     # Until this is true, a cordon for a containerd upgrade or for a change of settings is not lifted.
     has_new_shims: bool = False
     keeps_cordon: bool = False
+    # Of a cloud's machine. Empty: what the Node has of these stays.
+    provider_id: str = ""
+    machine_labels: tuple[tuple[str, str], ...] = ()
 
 
 class ConfigureNode(HostStep, action="configure-node"):
@@ -55,9 +58,13 @@ class ConfigureNode(HostStep, action="configure-node"):
     desired: DesiredNode
     # False if it only registers a new node, or lifts the cordon of a drain.
     is_edit: bool = False
+    # What happens to its provider ID, if anything.
+    of_machine: str = ""
 
     @property
     def effects(self) -> Effects:
+        if self.of_machine:
+            return self.does(Verb.CHANGE, NODE, detail=self.of_machine)
         return self.does(Verb.CHANGE, NODE, detail="labels, taints or cordon") if self.is_edit else BOOKKEEPING
 
 

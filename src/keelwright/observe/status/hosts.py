@@ -86,6 +86,8 @@ def _revivals(file: ClusterSpec, snapshot: Snapshot, record: Record | None, name
     elif in_lab := lab_revival(file, snapshot, [name] if record else sorted(snapshot.unobserved)):
         advice = "It rejoins at the next `apply`." if is_fenced else "It rejoins by itself."
         yield Remedy(in_lab, f"{advice} {if_gone}" if record else "", may_return)
+    elif why.reason == NoAccess.UNKNOWN:
+        yield by_hand(f"The zone of {name} is back.", f"It rejoins by itself then. {if_gone}")
     elif why.reason == NoAccess.OFF:
         advice = "If its machine can be started at the provider, do that instead. It rejoins by itself."
         lost = f"The machine of {name} cannot be started. This deletes it with its root disk, and keeps its state disk."

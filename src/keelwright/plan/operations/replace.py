@@ -54,6 +54,13 @@ def _requested(record: Record, request: ReplaceRequest, snapshot: Snapshot) -> H
             "Add a control-plane node first.",
             code=Code.ONLY_COPY,
         )
+    for name in filter(snapshot.is_in_unreachable_zone, request.hosts):
+        raise RefusedError(
+            f"{name}: the cloud cannot reach its zone, and its state disk cannot leave that zone.",
+            f"Wait for the zone. Or put a host with a new name and address in its place in the file, and run "
+            f"`keelwright apply --allow-remove {name}`.",
+            code=Code.UNREACHABLE,
+        )
     require_dead(snapshot, list(filter(snapshot.is_unreachable, request.hosts)), "replaced")
     hosts = {
         name: snapshot.hosts[name].facts.boot_id if name in snapshot.hosts else ""

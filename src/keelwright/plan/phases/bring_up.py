@@ -39,7 +39,7 @@ from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.phases import peer_urls
 from keelwright.plan.phases.join import Joins
-from keelwright.plan.phases.nodes import kernel, os_packages
+from keelwright.plan.phases.nodes import cloud_machines, kernel, os_packages
 from keelwright.plan.phases.nodes.node_upgrades import (
     draining_restart,
     due_nodes,
@@ -239,18 +239,23 @@ class BringUp:
         if self._kube and any(pod["spec"].get("nodeName") in fenced for pod in self._kube.dns_pods):
             yield MoveDns(reason="CoreDNS has pods on fenced hosts", away_from=tuple(sorted(fenced)), after=after)
         being_upgraded = {*due_nodes(self._context), self._record.changing_networks}
+        may_add = self._record.spec.provider.is_cloud and cloud_machines.takes_new_defaults(self._context)
         for name in (name for name in self._nodes() if name not in being_upgraded):
             desired = desired_node(self._render_context, self._record.hosts[name].host)
             desired = replace(desired, keeps_cordon=self._record.is_out_of_service(name))
             desired = with_working_handlers(self._context, desired)
             node = self._kube.nodes.get(name) if self._kube else None
+            desired = cloud_machines.with_cloud_machine(self._context, desired, node, may_add=may_add)
             former = self._record.journal.moves.former_names.get(name)
             if former and former not in self._record.hosts and (not self._kube or former in self._kube.nodes):
                 copy = CopyNode(host=name, reason=f"it was {former}", former=former, desired=desired, after=after)
                 yield from one_at_a_time([copy, DeleteNode(host=former, reason=f"it is {name} now")])
-            if node is None or reconciled(node, desired) != node:
-                reason = "its labels, taints or cordon differ" if node else "no Node was seen for it"
-                step = ConfigureNode(host=name, reason=reason, desired=desired, is_edit=node is not None)
+            cause, change = cloud_machines.change_of_id(node, desired)
+            if node is None or change or reconciled(node, desired) != node:
+                reason = cause or ("its labels, taints or cordon differ" if node else "no Node was seen for it")
+                step = ConfigureNode(
+                    host=name, reason=reason, desired=desired, is_edit=node is not None, of_machine=change
+                )
                 yield step.waiting_for(after | {CopyNode.key_of(name)})
 
     def _images(self, names: Iterable[str]) -> Iterator[Step]:

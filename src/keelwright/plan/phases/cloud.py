@@ -13,6 +13,7 @@ from keelwright.model.state.cloud_inventory import (
     Balancer,
     CloudInventory,
     CloudResource,
+    ClusterTag,
     Group,
     LoginKeys,
     Membership,
@@ -21,10 +22,12 @@ from keelwright.model.state.cloud_inventory import (
     digest_of_keys,
     groups_of,
 )
+from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import Step
 from keelwright.model.steps.cloud import ClearCloud, PartName, ReconcileCloud
 from keelwright.plan.context import PlanContext
+from keelwright.plan.phases.nodes.cloud_machines import login_steps
 from keelwright.plan.sequence import in_turn
 from keelwright.render import builtin_network
 
@@ -42,7 +45,16 @@ def reconcile_steps(context: PlanContext) -> list[Step]:
     firewall = _firewall(context, inventory, groups, may_close=may_close)
     # The balancer's checks must get through before a backend can be seen to serve.
     balanced = in_turn(firewall, _balancer(context.record.spec, inventory), _backends(context, inventory, groups))
-    return [*balanced, *_routes(context, inventory), *_login_keys(context, inventory)]
+    return [*balanced, *_routes(context, inventory), *_login_keys(context, inventory), *login_steps(context, inventory)]
+
+
+def warnings(record: Record, snapshot: Snapshot) -> Iterator[str]:
+    inventory = snapshot.inventory or CloudInventory()
+    if inventory.unreachable_zones:
+        yield f"The cloud cannot reach {', '.join(sorted(inventory.unreachable_zones))}. No new host is put there."
+    for name in sorted(inventory.unknown - {host.name for host in record.spec.hosts}):
+        if name in record.hosts or any(host.name == name for host in record.journal.departed):
+            yield f"The machine of {name} cannot be deleted until its zone is back. Run `keelwright apply` then."
 
 
 def admission(spec: ClusterSpec, snapshot: Snapshot) -> list[Step]:
@@ -55,14 +67,18 @@ def will_open_ports(spec: ClusterSpec, snapshot: Snapshot) -> bool:
     """Then a port that cannot be reached says nothing yet."""
     if snapshot.inventory is None:
         return False
-    memberships = {Membership(host.name, group) for host in spec.hosts for group in groups_of(host)}
+    known = (host for host in spec.hosts if host.name not in snapshot.inventory.unknown)
+    memberships = {Membership(host.name, group) for host in known for group in groups_of(host)}
     wanted = memberships | set(openings(spec, {each.group for each in memberships}, has_auxiliaries=False))
     return not wanted <= snapshot.inventory.resources
 
 
 def clearing(snapshot: Snapshot, *, keep_disks: bool) -> tuple[Step, ...]:
     inventory = snapshot.inventory
-    if inventory is None or not (inventory.machines or inventory.resources or (inventory.disks and not keep_disks)):
+    if inventory is None:
+        return ()
+    may_have_disks = inventory.disks or inventory.unreachable_zones
+    if not (inventory.machines or inventory.resources or (may_have_disks and not keep_disks)):
         return ()
     reason = f"the machines ({', '.join(sorted(inventory.machines)) or 'none'}) and their cloud resources are deleted"
     if inventory.disks:
@@ -129,8 +145,12 @@ def _firewall(
             wanted |= {*openings(either, set().union(*groups.values()), has_auxiliaries=has_auxiliaries)}
     # A machine is made in the groups of its roles.
     existing = {name for name in groups if name in context.snapshot.hosts or context.snapshot.is_unreachable(name)}
+    existing -= inventory.unknown
     wanted |= {Membership(name, group) for name in existing for group in groups[name]}
-    present = inventory.of_kind(Opening) | {each for each in memberships if each.host in existing}
+    if spec.provider.type == "aws" and spec.provider.cloud_controller:
+        wanted.add(ClusterTag())
+    present: set[CloudResource] = {*inventory.of_kind(Opening), *inventory.of_kind(ClusterTag)}
+    present |= {each for each in memberships if each.host in existing}
     return _step("firewall", wanted - present, present - wanted if may_close else ())
 
 
@@ -164,7 +184,7 @@ def _backends(context: PlanContext, inventory: CloudInventory, groups: Mapping[s
     record, present = context.record, inventory.of_kind(Backend)
     for host in record.spec.control_planes if record.spec.endpoint else ():
         state = context.snapshot.hosts.get(host.name)
-        if state and state.unit(named.API_SERVER).ready and host.name not in record.fenced:
+        if state and state.unit(named.API_SERVER).ready and host.name not in record.fenced | inventory.unknown:
             yield from _step("backend", {Backend(host.name)} - present, (), host=host.name)
     for each in sorted(present, key=str) if record.spec.endpoint else ():
         if each.host in record.fenced or Group.CONTROL_PLANES not in groups.get(each.host, ()):
@@ -173,7 +193,7 @@ def _backends(context: PlanContext, inventory: CloudInventory, groups: Mapping[s
 
 def _login_keys(context: PlanContext, inventory: CloudInventory) -> Iterator[Step]:
     keys = context.record.spec.provider.ssh_keys
-    for name in (name for name in context.staying if name in context.snapshot.hosts):
+    for name in (name for name in context.staying if name in context.snapshot.hosts and name not in inventory.unknown):
         present = {each for each in inventory.of_kind(LoginKeys) if each.host == name}
         if (wanted := LoginKeys(name, digest_of_keys(keys))) not in present:
             reason = "provider.sshKeys has changed"

@@ -71,7 +71,8 @@ def forecast(context: PlanContext) -> Iterator[Step]:
     record = context.record
     if record.spec.provider.type != "ssh":
         for host in (*record.journal.departed, *(record.hosts[name].host for name in context.departing)):
-            yield DeleteMachine(host=host.name, reason=_REASON, machine=host)
+            if not context.snapshot.is_in_unreachable_zone(host.name):
+                yield DeleteMachine(host=host.name, reason=_REASON, machine=host)
 
 
 def pruning_steps(context: PlanContext) -> Iterator[Step]:

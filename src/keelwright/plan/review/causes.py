@@ -133,7 +133,7 @@ def _differences(step: Step, state: HostState | None) -> Iterator[str]:
         case steps.ApplyAddon() | steps.RemoveAddon():
             yield _about(step.title_of_addon, step.reason)
         case steps.ConfigureNode(is_edit=True):
-            yield "its Node's labels, taints or cordon differ from the file"
+            yield step.reason if step.of_machine else "its Node's labels, taints or cordon differ from the file"
         case steps.WriteFiles() if state and any(state.unit(each.service.name).manifest for each in step.rewrites):
             yield "some of its files are missing or out of date"
         case steps.CopyRecord() | InstallTools() if state and state.identity:

@@ -171,6 +171,10 @@ class Ec2Machines:
                     await ec2("DisassociateAddress", AssociationId=association)
                 await ec2("ReleaseAddress", AllocationId=resource.id)
 
+    def closed_zones(self, address: Resource | None = None) -> frozenset[str]:
+        """EC2 lists a whole region, or fails."""
+        return frozenset()
+
     def device_of(self, disk: Resource) -> str:
         return f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{disk.id.replace('-', '')}"
 
@@ -223,5 +227,9 @@ def _resource(kind: Kind, described: Json) -> Resource | None:
     if kind == Kind.DISK:
         return make(id=described["VolumeId"], state=state, zone=described["AvailabilityZone"])
     return make(
-        id=described["InstanceId"], state=state, image=described["ImageId"], machine_type=described["InstanceType"]
+        id=described["InstanceId"],
+        state=state,
+        zone=described["Placement"]["AvailabilityZone"],
+        image=described["ImageId"],
+        machine_type=described["InstanceType"],
     )

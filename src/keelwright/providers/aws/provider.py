@@ -5,9 +5,10 @@ from typing import Any
 
 from keelwright.model.reports.events import Emit
 from keelwright.model.spec.cluster import ClusterSpec
-from keelwright.model.state.cloud_inventory import Balancer, Membership, Opening, PodRoute, SecurityGroup
+from keelwright.model.state.cloud_inventory import Balancer, ClusterTag, Membership, Opening, PodRoute, SecurityGroup
 from keelwright.providers.aws.account import Account
 from keelwright.providers.aws.balancer import LoadBalancer, Targets
+from keelwright.providers.aws.cluster_tag import ClusterTags
 from keelwright.providers.aws.firewall import Groups, Memberships, Rules
 from keelwright.providers.aws.machines import Ec2Machines
 from keelwright.providers.aws.route_table import Routes
@@ -25,5 +26,6 @@ def aws_provider(spec: ClusterSpec, cache: Path, emit: Emit) -> CloudProvider:
         Membership: Memberships(groups),
         PodRoute: routes,
         Balancer: balancer,
+        ClusterTag: ClusterTags(groups),
     }
     return CloudProvider(spec, Ec2Machines(account, groups, routes), apis, Targets(balancer))

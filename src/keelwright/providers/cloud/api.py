@@ -7,7 +7,7 @@ from enum import Enum, StrEnum, auto
 from ipaddress import IPv4Address, IPv4Network
 from typing import Any, Protocol, TypeVar
 
-from keelwright.errors import InputError
+from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import Backend
@@ -40,6 +40,8 @@ class State(Enum):
     OFF = auto()
     BROKEN = auto()
     GOING = auto()
+    # It may be in a zone that the cloud cannot reach. Nothing else is known of it.
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Resource:
     address: str | None = None
     image: str = ""
     machine_type: str = ""
+    # What else only a replacement can change, as `build_extras` words it.
+    extras: tuple[str, ...] = ()
     # As the cloud describes it.
     raw: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
@@ -136,7 +140,10 @@ class Machines(Protocol):
     async def subnets(self) -> list[Subnet]: ...
 
     async def find(self, kind: Kind, host: str | None = None) -> list[Resource]:
-        """Only what carries the cluster's labels."""
+        """Only what carries the cluster's labels. With a `host`, an error takes the place of `State.UNKNOWN`."""
+
+    def closed_zones(self, address: Resource | None = None) -> frozenset[str]:
+        """Those that the last `find` could not reach, and those that the host with this address must stay out of."""
 
     async def make_address(self, host: Host, subnet: Subnet) -> None: ...
 
@@ -170,6 +177,14 @@ def is_ours(spec: ClusterSpec, labels: Mapping[str, str]) -> bool:
     if labels.get(FORMAT, LABEL_FORMAT) != LABEL_FORMAT:
         raise InputError(f"A newer Keelwright has labelled the resources of {spec.name}.", "Upgrade this one.")
     return True
+
+
+def unreachable_error(unknown: Resource) -> KeelwrightError:
+    return KeelwrightError(
+        f"{unknown.host}: the cloud cannot reach {unknown.zone or 'a zone'}, which may hold its {unknown.kind}.",
+        "Run this again when that zone is back.",
+        code=Code.CLOUD,
+    )
 
 
 def digest(*words: object, length: int = 8) -> str:

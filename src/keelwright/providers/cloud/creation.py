@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from keelwright.errors import Code, InputError, KeelwrightError, RefusedError
-from keelwright.model.machines import WantedMachine
+from keelwright.model.machines import WantedMachine, build_extras
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import digest_of_keys
@@ -33,7 +33,10 @@ BOOT_TIMEOUT = 900
 
 def is_in_service(instance: Resource) -> bool:
     """Until its host key is stored in a label, an instance is half made and counts as absent."""
-    return instance.state != State.GOING and instance.labels.get(HOST_KEY) not in (BOOTING, DELETING)
+    return instance.state not in (State.GOING, State.UNKNOWN) and instance.labels.get(HOST_KEY) not in (
+        BOOTING,
+        DELETING,
+    )
 
 
 def require_same_place(host: Host, address: Resource | None, disk: Resource | None) -> None:
@@ -44,7 +47,7 @@ def require_same_place(host: Host, address: Resource | None, disk: Resource | No
             f"machine, and pass --allow-remove {host.name}.",
             code=Code.ADDRESS_CHANGED,
         )
-    if disk and host.zone and disk.zone != host.zone:
+    if disk and disk.zone and host.zone and disk.zone != host.zone:
         raise RefusedError(
             f"{host.name}: its {disk} is in {disk.zone}, and cannot move to {host.zone}.",
             "Put the zone back, or give the new host a new name.",
@@ -66,13 +69,18 @@ async def planned_machines(api: Machines, spec: ClusterSpec, wanted: Sequence[Wa
     for discarded in (each for each in wanted if not each.keeps_disk):
         disks.pop(discarded.host.name, None)
     hosts = {host.name: host for host in (*spec.hosts, *(each.host for each in wanted))}
-    placed = {name: str(disk.zone) for name, disk in disks.items()}
-    zones = spread(list(hosts.values()), wanted[0].settings.zones, placed)
+    placed = {name: disk.zone for name, disk in disks.items() if disk.zone}
+    zones = spread(list(hosts.values()), _open_zones(wanted[0].settings, api.closed_zones()), placed)
     planned = []
     for each in wanted:
         name, subnet = each.host.name, subnet_of(each.host, subnets)
         planned.append(PlannedMachine(each.host, each.settings, subnet, subnet.zone or zones[name], disks.get(name)))
     return planned
+
+
+def _open_zones(settings: Provider, closed: frozenset[str]) -> Sequence[str]:
+    """All of them if none is open, so that the cloud says what is wrong."""
+    return [zone for zone in settings.zones if zone not in closed] or settings.zones
 
 
 class MachineCreation:
@@ -102,6 +110,7 @@ class MachineCreation:
             if is_in_service(instance):
                 return True
             can_go_on = instance.labels.get(HOST_KEY) == BOOTING and instance.state in (State.MAKING, State.IN_USE)
+            can_go_on &= instance.extras == build_extras(self._settings, self._host)
             if not can_go_on or (instance.image, instance.machine_type) != wanted:
                 await self._deleting(instance)
         return False
@@ -109,8 +118,10 @@ class MachineCreation:
     async def _request(self, subnet: Subnet) -> InstanceRequest:
         api, host, settings = self._api, self._host, self._settings
         address = await self._ensure(Kind.ADDRESS, partial(api.make_address, host, subnet))
-        zone = subnet.zone or await self._zone()
-        disk = await self._ensure(Kind.DISK, partial(api.make_disk, address, zone, settings))
+        zone = subnet.zone or await self._zone(address)
+        # The default disk type depends on the machine type.
+        for_disk = settings.model_copy(update={"machine_type": host.machine_type or settings.machine_type})
+        disk = await self._ensure(Kind.DISK, partial(api.make_disk, address, zone, for_disk))
         require_same_place(host.model_copy(update={"zone": host.zone or subnet.zone}), address, disk)
         external = None
         if settings.external_addresses:
@@ -122,10 +133,11 @@ class MachineCreation:
         labels = {HOST_KEY: BOOTING, LOGIN_KEYS: digest_of_keys(keys)}
         return InstanceRequest(host, settings, address, external, disk, script, labels)
 
-    async def _zone(self) -> str:
-        placed = {disk.host: str(disk.zone) for disk in await self._api.find(Kind.DISK) if disk.state != State.GOING}
+    async def _zone(self, address: Resource) -> str:
+        disks = await self._api.find(Kind.DISK)
+        placed = {disk.host: disk.zone for disk in disks if disk.zone and disk.state != State.GOING}
         hosts = [self._host, *(each for each in self._spec.hosts if each.name != self._name)]
-        return spread(hosts, self._settings.zones, placed)[self._name]
+        return spread(hosts, _open_zones(self._settings, self._api.closed_zones(address)), placed)[self._name]
 
     async def _ensure(self, kind: Kind, make: Callable[[], Awaitable[None]]) -> Resource:
         async def attempt() -> Resource:

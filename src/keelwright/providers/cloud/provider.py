@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from keelwright.errors import Code, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.model.access import Access, access_to
 from keelwright.model.machines import CLOUD_USER, NoAccess, WantedMachine, build_name
 from keelwright.model.spec.cluster import ClusterSpec, Host, Role
@@ -17,8 +17,11 @@ from keelwright.model.state.cloud_inventory import (
     Balancer,
     CloudInventory,
     CloudResource,
+    ClusterTag,
+    Instance,
     LoginKeys,
     Membership,
+    Metadata,
     Opening,
     PodRoute,
     SecurityGroup,
@@ -35,6 +38,7 @@ from keelwright.providers.cloud.api import (
     Resource,
     ResourceApi,
     State,
+    unreachable_error,
 )
 from keelwright.providers.cloud.creation import MachineCreation, is_in_service, planned_machines, require_same_place
 from keelwright.providers.cloud.first_boot import host_key_in
@@ -105,6 +109,13 @@ class CloudProvider:
             machines=frozenset(name for name, held in by_host.items() if held.keys() - {Kind.DISK}),
             disks=frozenset(name for name, held in by_host.items() if Kind.DISK in held),
             resources=frozenset(resources),
+            instances={
+                name: Instance(each.id, each.zone, each.machine_type)
+                for name, held in by_host.items()
+                if (each := held.get(Kind.INSTANCE)) and each.zone and is_in_service(each)
+            },
+            unknown=frozenset(name for name, held in by_host.items() if _is_unknown(held)),
+            unreachable_zones=self._unreachable_zones(),
         )
 
     async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
@@ -137,10 +148,21 @@ class CloudProvider:
                 await self._remove(list(await self._observe([rule])))
 
         await poll(attempt, 1800)
+        if not keep_disks and (zones := self._unreachable_zones()):
+            raise KeelwrightError(
+                f"The cloud cannot reach {', '.join(sorted(zones))}, so state disks may be left there.",
+                "Run this again when that zone is back.",
+                code=Code.CLOUD,
+            )
+
+    def _unreachable_zones(self) -> frozenset[str]:
+        return self._api.closed_zones() & {*self._spec.provider.zones, *(host.zone for host in self._spec.hosts)}
 
     def _access(self, host: Host, held: Mapping[Kind, Resource]) -> Access | NoAccess:
         instance, disk, external = held.get(Kind.INSTANCE), held.get(Kind.DISK), held.get(Kind.EXTERNAL)
         require_same_place(host, held.get(Kind.ADDRESS), disk)
+        if _is_unknown(held):
+            return NoAccess.UNKNOWN
         if instance is None or not is_in_service(instance):
             has_data = disk and USED in disk.labels and disk.state != State.GOING
             return NoAccess.DETACHED if has_data else NoAccess.ABSENT
@@ -153,7 +175,9 @@ class CloudProvider:
             access,
             user=access.user or CLOUD_USER,
             host_key=host.ssh.host_key or host_key_in(instance.labels.get(HOST_KEY)),
-            image=build_name(instance.image, instance.machine_type, has_external_address=outside is not None),
+            image=build_name(
+                instance.image, instance.machine_type, has_external_address=outside is not None, extras=instance.extras
+            ),
         )
 
     async def _by_host(self) -> _ByHost:
@@ -193,6 +217,8 @@ class CloudProvider:
 
     async def _delete(self, kind: Kind, host: str | None) -> None:
         found = await self._api.find(kind, host)
+        for unknown in (each for each in found if each.state == State.UNKNOWN):
+            raise unreachable_error(unknown)
         await _all(self._mark_and_delete(each) for each in found if each.state != State.GOING)
         if found:
             raise NotYetError(f"{found[0].host}: its {found[0]} is still being deleted.")
@@ -202,6 +228,13 @@ class CloudProvider:
             # On GCE one that is being deleted looks like one that is off, which a later run would wait for.
             await self._api.label(resource, HOST_KEY, DELETING)
         await self._api.delete(resource)
+
+
+def _is_unknown(held: Mapping[Kind, Resource]) -> bool:
+    """An instance that is in service says all that its disk could."""
+    if Kind.INSTANCE in held and is_in_service(held[Kind.INSTANCE]):
+        return False
+    return any(each.state == State.UNKNOWN for each in held.values())
 
 
 class _LoginKeyLabels:
@@ -244,6 +277,8 @@ _NOUNS = {
     Balancer: "balancer",
     Backend: "backend",
     LoginKeys: "label",
+    Metadata: "metadata",
+    ClusterTag: "tag",
 }
 
 

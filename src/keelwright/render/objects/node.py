@@ -21,6 +21,9 @@ SHIMS = "keelwright.local/containerd-shims"
 CHANGING = "keelwright.local/changing"
 # Tells Kubernetes that the machine is off, so that it deletes the node's pods and detaches their volumes at once.
 OUT_OF_SERVICE = Taint(key="node.kubernetes.io/out-of-service", value="nodeshutdown", effect="NoExecute")
+# From its creation for a machine with another provider ID, until the kubelet knows of that.
+RECREATED = "keelwright.local/recreated"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 def desired_node(context: RenderContext, host: Host) -> DesiredNode:
@@ -61,10 +64,15 @@ def reconciled(live: KubeObject, desired: DesiredNode) -> KubeObject:
     wanted = {f"{taint.key}:{taint.effect}": taint for taint in desired.taints}
 
     labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in was_ours["labels"]}
-    metadata["labels"] = labels | dict(desired.labels)
+    # A zone or a region that somebody has set stays, since volumes may be tied to it.
+    machine = {key: value for key, value in desired.machine_labels if key == INSTANCE_TYPE or key not in labels}
+    metadata["labels"] = labels | machine | dict(desired.labels)
     listing = {"labels": [key for key, _ in desired.labels], "taints": sorted(wanted)}
     metadata.setdefault("annotations", {})[OURS] = json.dumps(listing)
 
+    if desired.provider_id:
+        spec.setdefault("providerID", desired.provider_id)
+        metadata["annotations"].pop(RECREATED, None)
     if desired.has_new_shims:
         metadata["annotations"].pop(SHIMS, None)
         metadata["annotations"].pop(CHANGING, None)
