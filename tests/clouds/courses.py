@@ -1,12 +1,14 @@
 """The life of a cluster's resources, as the handlers drive it, with the run killed anywhere."""
 
 import asyncio
+import gc
+import multiprocessing
 from collections import Counter
 
 from keelwright.model.access import Access
 from keelwright.model.state.cloud_inventory import Backend
 from tests.clouds.backing import host_key_of
-from tests.clouds.stage import staged
+from tests.clouds.stage import require_no_complaints, staged
 
 
 async def _replace(stage, keep_disk, old):
@@ -34,11 +36,14 @@ COURSES = {
 _KEPT = {"replace": {"internal", "external", "disk"}, "discard": {"internal", "external"}, "destroy": {"disk"}}
 
 
-def run_course(stage, course, kill_at=None, seed=None):
-    """On a cloud that holds nothing, and that is left so. Returns the calls that it took, and what there was."""
-    server, weather = stage.server, stage.weather
+def _prepare(stage, course):
     if course != "create":
         asyncio.run(stage.build())
+
+
+def run_course(stage, course, kill_at=None, seed=None):
+    """On a cloud that was prepared for it. Returns its calls, those that changed something, and what it left."""
+    server, weather = stage.server, stage.weather
     old, began = server.of_host("cp1"), weather.now
     if seed is not None:
         weather.storm(seed)
@@ -57,23 +62,53 @@ def run_course(stage, course, kill_at=None, seed=None):
         assert stage.backing.formatted == [new["disk"]]
         assert stage.backing.routes == {"10.244.0.0/24": "10.0.0.11"}
         assert stage.backing.listeners == {("10.0.0.10", 6443): [("10.0.0.11", 6443)]}
+    inventory = asyncio.run(stage.provider.inventory())
+    return calls, changes, (census, set(new), inventory.machines, inventory.disks, inventory.resources)
+
+
+def _require_all_can_be_deleted(stage):
     asyncio.run(stage.provider.clear(keep_disks=False))
-    assert server.census() == []
-    server.forget_the_past()
-    return calls, changes, census
+    assert stage.server.census() == []
+
+
+def _trial(stage, course, kill_at, seed, calm):
+    """It ends a process of its own, and so need not clean up."""
+    stage.server.start()
+    try:
+        assert run_course(stage, course, kill_at, seed)[2] == calm
+        if seed is None:
+            _require_all_can_be_deleted(stage)
+        require_no_complaints(stage.server)
+    except Exception as error:
+        error.add_note(f"The last calls: {stage.weather.calls[-12:]}. The stand-in: {stage.server.errors[:5]}")
+        raise
 
 
 def require_convergence(kind, course, folder, choose):
     """`choose(calls, changes)` gives pairs of a call to be killed at and a storm's seed, or None for no storm."""
     with staged(kind, folder) as stage:
+        stage.server.changes_only_by_calls = True
         stage.use(externalAddresses=True)
+        _prepare(stage, course)
         calls, changes, calm = run_course(stage, course)
-        assert (course != "destroy") or calm == {"disks": 1}
+        assert (course != "destroy") or calm[0] == {"disks": 1}
+        _require_all_can_be_deleted(stage)
+        stage.server.forget_the_past()
+
+        # To build the cloud takes more calls than most courses do, so each trial gets a forked copy of one.
+        _prepare(stage, course)
         trials = choose(calls, changes)
-        for kill_at, seed in trials:
+        with stage.server.paused():
+            # Otherwise each copy's first full collection would touch, and so copy, all of its memory.
+            gc.freeze()
             try:
-                assert run_course(stage, course, kill_at, seed)[2] == calm
-            except Exception as error:
-                error.add_note(f"killed at call {kill_at} of {calls}, in storm {seed}: {stage.weather.calls[-12:]}")
-                raise
+                for kill_at, seed in trials:
+                    copy = multiprocessing.get_context("fork").Process(
+                        target=_trial, args=(stage, course, kill_at, seed, calm), daemon=True
+                    )
+                    copy.start()
+                    copy.join()
+                    assert copy.exitcode == 0, f"killed at call {kill_at} of {calls}, in storm {seed}: see stderr"
+            finally:
+                gc.unfreeze()
         return len(trials)

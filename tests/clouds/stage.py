@@ -3,9 +3,11 @@
 import asyncio
 import os
 from contextlib import contextmanager
+from functools import cache, partial
 
 import pytest
 import stamina
+from botocore.loaders import JSONFileLoader
 
 from keelwright.config.loader import check
 from keelwright.model.reports.events import ignore
@@ -21,6 +23,8 @@ SERVERS = {"aws": Aws, "gce": Gce}
 ALL_ROLES = ["control-plane", "etcd", "worker"]
 # One in each of AWS's three subnets.
 LAST_BYTES = {"cp1": 11, "cp2": 75, "cp3": 139}
+# Each provider has a session of its own, which would parse EC2's API description again.
+_load_once = cache(partial(JSONFileLoader.load_file, JSONFileLoader()))
 
 
 def cluster_file(server, names=tuple(LAST_BYTES), prefix="10.0.0", name="shop", **settings):
@@ -47,7 +51,9 @@ def serving(kind, folder, backing=None, **options):
     """With dummy credentials in the environment, and nothing but loopback within the libraries' reach."""
     with pytest.MonkeyPatch.context() as patch:
         attempts = guard.install(patch.setattr)
+        patch.setattr(JSONFileLoader, "load_file", staticmethod(_load_once))
         server = SERVERS[kind](backing or NoMachines(), **options)
+        server.tried_elsewhere = attempts
         for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_"))]:
             patch.delenv(name)
         direct = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
@@ -60,7 +66,11 @@ def serving(kind, folder, backing=None, **options):
             raise
         finally:
             server.close()
-    assert not attempts
+    require_no_complaints(server)
+
+
+def require_no_complaints(server):
+    assert not server.tried_elsewhere
     assert not server.errors, "\n".join(dict.fromkeys(server.errors))
 
 

@@ -1,7 +1,9 @@
 """What both stand-ins share: an HTTP server on loopback, and the troubles that it can make."""
 
 import random
+import socket
 import threading
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -47,15 +49,22 @@ class Server:
     """`answer(method, target, headers, body)` gives a status and a body, or None to hang up."""
 
     content_type = "application/json"
+    # A test that promises this lets the stand-in answer a listing from memory.
+    changes_only_by_calls = False
 
     def __init__(self):
         self.weather, self.lock = Weather(), threading.RLock()
         # Requests that the real cloud's description does not allow, and faults of the stand-in itself.
         self.errors = []
+        self._connections = {}
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version, disable_nagle_algorithm, wbufsize = "HTTP/1.1", True, -1
+
+            def setup(self):
+                super().setup()
+                outer._connections[self.connection] = threading.current_thread()
 
             def serve(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
@@ -82,7 +91,26 @@ class Server:
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._http.handle_error = lambda *_: None
         self.url = f"http://127.0.0.1:{self._http.server_port}"
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        self.start()
+
+    def start(self):
+        self._thread = threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True)
+        self._thread.start()
+
+    @contextmanager
+    def paused(self):
+        """With no thread and no connection, so that a forked process can `start` its own copy on the same port."""
+        self._http.shutdown()
+        self._thread.join()
+        while self._connections:
+            connection, thread = self._connections.popitem()
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            thread.join()
+        try:
+            yield
+        finally:
+            self.start()
 
     def forget_the_past(self):
         """Whatever is kept of deleted resources, which would slow a long test down."""
