@@ -2,7 +2,7 @@
 """moto's server, behind what AWS does and moto does not.
 
 That is: client tokens, resources that are in use or in another zone, pages, listings that lag, a balancer's own
-address, and the console.
+address, its draining, an instance's profile, and the console. `aws_rules` has more.
 """
 
 import base64
@@ -14,12 +14,17 @@ from ipaddress import IPv4Network
 from urllib.parse import parse_qsl
 from xml.etree import ElementTree
 
+from tests.clouds.aws_rules import Image, RefusalError, permissions_for, require_launch, require_volume
 from tests.clouds.weather import Server
 
 REGION = "eu-central-1"
 ZONES = tuple(REGION + letter for letter in "abc")
 PAGE = 3
 _ACCOUNT = "123456789012"
+# The balancer's clock moves on whenever the targets' health is asked for. A deregistered target is still sent new
+# connections for two minutes, however short the target group's delay is.
+_SECONDS_PER_QUESTION, _SECONDS_TO_PROPAGATE = 40, 120
+DELAY = "deregistration_delay.timeout_seconds"
 # The element that holds each listing, and the one that identifies an item in it.
 _LISTINGS = {
     "DescribeInstances": ("reservationSet", "instanceId"),
@@ -45,18 +50,16 @@ _TROUBLES = {
 }
 
 
-class RefusalError(Exception):
-    def __init__(self, code, message="refused", status=400):
-        self.status, self.code, self.message = status, code, message
-
-
 @cache
-def _moto():
+def _moto(service):
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
-    from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+    from moto.core import responses
+    from moto.moto_server.werkzeug_app import create_backend_app
     from werkzeug.test import Client
 
-    return Client(DomainDispatcherApplication(create_backend_app))
+    # To find the service and its method anew for each request took a fifth of moto's time.
+    responses.method_names_from_class = cache(responses.method_names_from_class)
+    return Client(create_backend_app(service), use_cookies=False)
 
 
 def _value(xml, tag):
@@ -68,7 +71,7 @@ class Aws(Server):
 
     def __init__(self, backing, subnet=IPv4Network("10.0.0.0/24")):  # noqa: B008
         super().__init__()
-        _moto()
+        _moto("ec2")
         from moto.ec2.models import ec2_backends
         from moto.ec2.models.amis import Ami
         from moto.elbv2.models import elbv2_backends
@@ -81,7 +84,13 @@ class Aws(Server):
             self.ec2.create_subnet(self.vpc, str(span), availability_zone=zone)
         self.images = ("ami-0aaaaaaaaaaaaaaaa", "ami-0bbbbbbbbbbbbbbbb")
         self.ec2.amis.update({name: Ami(self.ec2, name, name=name, owner_id=_ACCOUNT) for name in self.images})
-        self._tokens, self._hidden_until, self._pins, self._due, self._draining = {}, {}, {}, [], {}
+        self.catalog = {name: Image() for name in self.images}
+        self._tokens, self._hidden_until, self._pins, self._due, self._listings = {}, {}, {}, [], {}
+        self._seconds, self._deregistered = 0, {}
+        # The permissions that the caller has, or None for all, and those that its calls have needed.
+        self.policy, self.needed = None, set()
+        # The account's instance profiles, and by instance its profile and its metadata hop limit.
+        self.profiles, self.profile_of, self.hop_limit_of = {"Masters", "nodes"}, {}, {}
         # Whether instances are ended as soon as they are made, as when a zone has no room.
         self.ends_instances = False
         self._given = set()
@@ -114,6 +123,7 @@ class Aws(Server):
     def forget_the_past(self):
         self.ec2.reservations.clear()
         self.ec2.tags.clear()
+        self._listings.clear()
 
     def of_host(self, host):
         kinds = {"instances": "instance", "disks": "disk", "interfaces": "internal", "externals": "external"}
@@ -156,13 +166,27 @@ class Aws(Server):
             if trouble in _TROUBLES:
                 status, code, message = _TROUBLES[trouble]
                 raise RefusalError(code, message, status)
+            self._authorize(form, is_ec2)
             status, xml = self._idempotent(form, lambda: self._serve(form, headers, raw))
         except RefusalError as no:
             error = f"<Error><Code>{no.code}</Code><Message>{no.message}</Message></Error>"
             status = no.status
             xml = f"<Response><Errors>{error}</Errors></Response>" if is_ec2 else f"<Failure>{error}</Failure>"
+        if not action.startswith(("Describe", "Get")):
+            self._listings.clear()
         self._wire()
         return None if trouble == "lost" else (status, xml.encode())
+
+    def _authorize(self, form, is_ec2):
+        for permission in permissions_for(form, is_ec2):
+            self.needed.add(permission)
+            if self.policy is not None and permission not in self.policy:
+                code = "UnauthorizedOperation" if is_ec2 else "AccessDenied"
+                raise RefusalError(code, f"User: ann is not authorized to perform: {permission}", 403)
+        if form.get("DryRun") == "true":
+            # Only permissions are promised to be checked. A missing profile has no role to pass.
+            self._require_profile(form)
+            raise RefusalError("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
 
     def _idempotent(self, form, serve):
         """A token outlives what it made."""
@@ -181,17 +205,24 @@ class Aws(Server):
         action = form["Action"]
         if early := getattr(self, f"_before_{action}", lambda _: None)(form):
             return 200, early
-        kept = {name: headers[name] for name in ("Authorization", "Content-Type")}
-        response = _moto().post("/", data=re.sub(b"&NextToken=[^&]*", b"", raw), headers=kept)
-        xml = response.get_data(as_text=True)
-        assert response.status_code < 500, xml
-        if response.status_code != 200:
-            return response.status_code, xml
+        # Pages and profiles are handled here. moto overlooks a root volume's IOPS, and then misses them.
+        raw = re.sub(rb"&(NextToken|IamInstanceProfile\.Name|BlockDeviceMapping\.1\.Ebs\.VolumeType)=[^&]*", b"", raw)
+        status, xml = self._ask_moto(headers, raw)
+        if status != 200:
+            return status, xml
         if action in _MADE:
             self._hidden_until[_value(xml, _MADE[action])] = self.weather.delay()
         if action in _LISTINGS:
             xml = self._page(xml, form, *_LISTINGS[action])
         return 200, getattr(self, f"_after_{action}", lambda *_: None)(form, xml) or xml
+
+    def _ask_moto(self, headers, raw):
+        if not (self.changes_only_by_calls and raw in self._listings):
+            kept = {name: headers[name] for name in ("Authorization", "Content-Type")}
+            response = _moto("ec2" if "/ec2/" in kept["Authorization"] else "elbv2").post("/", data=raw, headers=kept)
+            assert response.status_code < 500, response.text
+            self._listings[raw] = response.status_code, response.text
+        return self._listings[raw]
 
     def _page(self, xml, form, holder, key):
         root = ElementTree.fromstring(re.sub(' xmlns="[^"]*"', "", xml))
@@ -211,6 +242,7 @@ class Aws(Server):
     def _finish(self, everything=False):
         while self._due and (everything or self._due[0][0] <= self.weather.now):
             self._due.pop(0)[1]()
+            self._listings.clear()
 
     def _interface(self, name):
         if name not in self.ec2.enis:
@@ -237,11 +269,70 @@ class Aws(Server):
             for listener in balancer.listeners.values():
                 group = self.elb.target_groups[listener.default_actions[0].data["TargetGroupArn"]]
                 behind = [(each["Id"], int(each["Port"])) for each in group.targets.values()]
+                behind += [(each, int(group.port)) for each in self._left_within(group.arn, _SECONDS_TO_PROPAGATE)]
                 zones = {subnet.availability_zone for subnet in balancer.subnets}
                 served = {e.private_ip_address for e in self.ec2.enis.values() if e.subnet.availability_zone in zones}
                 pinned = next(address for (owner, _), address in self._pins.items() if owner == arn)
                 listeners[pinned, int(listener.port)] = sorted(each for each in behind if each[0] in served)
         self.backing.wire(routes, listeners)
+
+    def _left_within(self, group, seconds):
+        return [at[1] for at, when in self._deregistered.items() if at[0] == group and self._seconds < when + seconds]
+
+    def _require_profile(self, form):
+        if (name := form.get("IamInstanceProfile.Name")) not in (None, *self.profiles):
+            raise RefusalError("InvalidParameterValue", f"Value ({name}) for iamInstanceProfile.name is invalid.")
+
+    def _profile_xml(self, instance):
+        arn = f"arn:aws:iam::{_ACCOUNT}:instance-profile/teams/{self.profile_of[instance]}"
+        return f"<iamInstanceProfile><arn>{arn}</arn></iamInstanceProfile>"
+
+    def _after_DescribeInstances(self, form, xml):
+        root = ElementTree.fromstring(xml)
+        for item in root.findall("reservationSet/item/instancesSet/item"):
+            name = item.findtext("instanceId")
+            item[:] = [each for each in item if each.tag not in ("metadataOptions", "iamInstanceProfile")]
+            hops = f"<httpPutResponseHopLimit>{self.hop_limit_of[name]}</httpPutResponseHopLimit>"
+            item.append(ElementTree.fromstring(f"<metadataOptions>{hops}</metadataOptions>"))
+            item.extend([ElementTree.fromstring(self._profile_xml(name))] if self.profile_of[name] else [])
+        return ElementTree.tostring(root, encoding="unicode")
+
+    def _before_DescribeIamInstanceProfileAssociations(self, form):
+        name, item = form["Filter.1.Value.1"], ""
+        if self.profile_of[name]:
+            link = f"<associationId>{name}/{self.profile_of[name]}</associationId><state>associated</state>"
+            item = f"<item>{link}{self._profile_xml(name)}</item>"
+        return f"<Response><iamInstanceProfileAssociationSet>{item}</iamInstanceProfileAssociationSet></Response>"
+
+    def _before_AssociateIamInstanceProfile(self, form):
+        self._require_profile(form)
+        if self.profile_of[form["InstanceId"]]:
+            raise RefusalError("IncorrectState", "There is an existing association")
+        self.profile_of[form["InstanceId"]] = form["IamInstanceProfile.Name"]
+        return "<Response/>"
+
+    def _before_ReplaceIamInstanceProfileAssociation(self, form):
+        self._require_profile(form)
+        instance, _, profile = form["AssociationId"].partition("/")
+        if self.profile_of[instance] != profile:
+            raise RefusalError("InvalidAssociationID.NotFound")
+        self.profile_of[instance] = form.get("IamInstanceProfile.Name")
+        return "<Response/>"
+
+    def _before_DisassociateIamInstanceProfile(self, form):
+        return self._before_ReplaceIamInstanceProfileAssociation(form)
+
+    def _before_ModifyInstanceMetadataOptions(self, form):
+        self.hop_limit_of[form["InstanceId"]] = int(form["HttpPutResponseHopLimit"])
+        return "<Response/>"
+
+    def _before_DescribeImages(self, form):
+        image = self.catalog.get(name := form["Filter.1.Value.1"])
+        item = f"<item>{image.xml(name)}</item>" if image and image.is_listed(form) else ""
+        return f"<Response><imagesSet>{item}</imagesSet></Response>"
+
+    def _before_CreateVolume(self, form):
+        require_volume(form["VolumeType"], form["Size"], form.get("Iops"))
 
     def _before_CreateNetworkInterface(self, form):
         self._require_free(form["PrivateIpAddress"], "InvalidIPAddress.InUse")
@@ -255,8 +346,8 @@ class Aws(Server):
         interface = self._interface(form["NetworkInterface.1.NetworkInterfaceId"])
         if interface.instance:
             raise RefusalError("InvalidNetworkInterface.InUse")
-        if form["InstanceType"] not in self.machine_types:
-            raise RefusalError("InvalidParameterValue", f"Invalid value '{form['InstanceType']}' for InstanceType.")
+        require_launch(form, self.catalog.get(form["ImageId"]), interface.subnet.availability_zone)
+        self._require_profile(form)
         assert len(base64.b64decode(form["UserData"])) <= 16384
         # moto would claim the interface's address a second time.
         interface.subnet._subnet_ips.pop(interface.private_ip_address, None)
@@ -266,6 +357,8 @@ class Aws(Server):
         address = self._interface(form["NetworkInterface.1.NetworkInterfaceId"]).private_ip_address
         script = base64.b64decode(form["UserData"]).decode()
         self.backing.launch(instance.id, self.ec2.tags[instance.id]["keelwright-host"], address, script)
+        self.profile_of[instance.id] = form.get("IamInstanceProfile.Name")
+        self.hop_limit_of[instance.id] = int(form["MetadataOptions.HttpPutResponseHopLimit"])
         instance._state.name = "pending"
         self._due.append((self.weather.delay(), lambda: self._come_up(instance)))
 
@@ -350,15 +443,19 @@ class Aws(Server):
     def _before_DeregisterTargets(self, form):
         address = form["Targets.member.1.Id"]
         if self.elb.target_groups[form["TargetGroupArn"]].targets.pop(address, None):
-            self._draining[form["TargetGroupArn"], address] = self.weather.delay()
+            self._deregistered[form["TargetGroupArn"], address] = self._seconds
         return "<DeregisterTargetsResponse><DeregisterTargetsResult/></DeregisterTargetsResponse>"
+
+    def _after_RegisterTargets(self, form, xml):
+        self._deregistered.pop((form["TargetGroupArn"], form["Targets.member.1.Id"]), None)
 
     def _before_DescribeTargetHealth(self, form):
         if (arn := form["TargetGroupArn"]) not in self.elb.target_groups:
             raise RefusalError("TargetGroupNotFound")
+        self._seconds += _SECONDS_PER_QUESTION
         self._wire()
         served = {target for behind in self.backing.listeners.values() for target in behind}
-        states = {at[1]: "draining" for at, end in self._draining.items() if at[0] == arn and end > self.weather.now}
+        states = dict.fromkeys(self._left_within(arn, int(self.elb.target_groups[arn].attributes[DELAY])), "draining")
         for each in self.elb.target_groups[arn].targets.values():
             target = each["Id"], int(each["Port"])
             is_healthy = target in served and self.backing.is_healthy(*target)

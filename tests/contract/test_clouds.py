@@ -73,10 +73,15 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
     def behind():
         return [address for address, _ in stage.backing.listeners["10.0.0.10", 6443]]
 
+    down = set()
+
+    async def is_ready(name, component):
+        return name not in down
+
     async def during(kind, **more):
         guarded = {"guard": steps.PeersReady(API_SERVER, ("cp2", "cp3"), 1), "component": API_SERVER, **more}
         lock = SimpleNamespace(require_kept=lambda: None)
-        context = SimpleNamespace(fleet=SimpleNamespace(provider=stage.provider), lock=lock)
+        context = SimpleNamespace(fleet=SimpleNamespace(provider=stage.provider, is_ready=is_ready), lock=lock)
         async with out_of_balancer(context, kind(host="cp1", reason="", **guarded)):
             return behind()
 
@@ -88,6 +93,11 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
     assert "does not find cp2 or cp3 healthy" in failure(during(steps.Stop, for_good=False)).message
     assert len(behind()) == 3
     stage.backing.unhealthy = set()
+    # The peers fail while it drains, and the balancer's checks have not noticed yet.
+    down |= {"cp2", "cp3"}
+    assert "went down on cp2, cp3" in failure(during(steps.Stop, for_good=False)).message
+    assert len(behind()) == 3
+    down.clear()
     assert run(during(steps.Stop, for_good=False)) == behind() == ["10.0.0.139", "10.0.0.75"]
 
     changes = [
@@ -108,11 +118,24 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
 def require_documented(stage):
     page = (Path(__file__).parents[2] / "docs/how-to/clouds.md").read_text()
     if stage.spec.provider.type == "aws":
-        assert not [call for call in set(stage.weather.calls) if f"`{call}`" not in page]
+        # test_aws.py holds the list to every call.
         return
     verbs = {"insert": "create", "aggregatedList": "list", "patch": "update", "listNetworkEndpoints": "get"}
     for collection, verb in (call.split(".") for call in set(stage.weather.calls)):
         assert re.search(rf"`{collection}`.*`{verbs.get(verb, verb)}`", page), (collection, verb)
+
+
+def test_of_three_masters_that_leave_the_balancer_at_once_one_stays(stage):
+    stage.use("cp1", "cp2", "cp3")
+    run(stage.create())
+    run(stage.provider.arrange([Balancer("10.0.0.10", 6443, 6443)]))
+    run(stage.provider.arrange(stage.resources()[1]))
+
+    async def leave():
+        return await asyncio.gather(*map(stage.provider.withdraw, stage.hosts))
+
+    assert sorted(run(leave())) == [False, True, True]
+    assert len(stage.backing.listeners["10.0.0.10", 6443]) == 1
 
 
 def test_another_cluster_is_not_touched_and_its_address_and_route_are_not_taken(stage):

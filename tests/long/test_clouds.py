@@ -4,16 +4,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
+from keelwright.hoststate.lock import EXPIRY_SECONDS
 from keelwright.model.catalog.versions import NEWEST_KUBERNETES
 from keelwright.providers.lab import lab as labs
 from tests.clouds import guard
 from tests.clouds.lab_backing import LabMachines
-from tests.clouds.stage import SERVERS, cluster_file, serving
+from tests.clouds.stage import LAST_BYTES, SERVERS, cluster_file, serving
 from tests.lab.harness import Lab
 
 DISK = "echo $(findmnt -no SOURCE /var/lib/keelwright) $(blkid -p -o value -s UUID /dev/disk/by-id/*)"
@@ -39,6 +41,53 @@ def cloud(request):
     assert not backing.faults
 
 
+def key_in(path):
+    return path.with_suffix(".pub").read_text().strip()
+
+
+def write_file(server, machines, lab, names=tuple(LAST_BYTES)):
+    prefix = str(machines.subnet.network_address).rpartition(".")[0]
+    access = {"sshKeys": [key_in(machines.login_key)], "allowFrom": [f"{prefix}.2"]}
+    document = cluster_file(server, names, prefix=prefix, name=machines.name, **access)
+    document |= {"kubernetes": {"version": NEWEST_KUBERNETES}, "artifacts": {"source": "packages"}}
+    YAML(typ="safe").dump(document | {"ssh": {"identityFile": str(machines.login_key)}}, lab.file)
+    return document
+
+
+@pytest.mark.parametrize("cloud", ["aws"], indirect=True)
+def test_the_only_host_is_checked_first_and_replaced_in_one_run_however_long_its_successor_boots(cloud, monkeypatch):
+    server, machines, lab = cloud
+    write_file(server, machines, lab, ("cp1",))
+    lab.apply()
+    members, before = lab.members(), server.of_host("cp1")
+
+    with lab.editing() as spec:
+        spec["provider"]["machineType"] = "m6g.large"
+    calls = server.weather.now
+    assert "m6g.large is arm64" in lab.run("apply", "--yes", "--allow-outage", code=2).stderr
+    assert server.weather.changes[-1] <= calls and server.of_host("cp1") == before
+
+    with lab.editing() as spec:
+        spec["provider"] |= {"machineType": server.machine_types[0], "instanceProfile": {"controlPlane": "Masters"}}
+    lab.apply()
+    assert server.profile_of == {before["instance"]: "Masters"}
+
+    # A real console is minutes behind. Meanwhile no host holds the lock.
+    console, first_read = server.backing.console, {}
+
+    def late_console(instance):
+        is_early = time.monotonic() < first_read.setdefault(instance, time.monotonic()) + EXPIRY_SECONDS + 5
+        return "" if is_early else console(instance)
+
+    monkeypatch.setattr(server.backing, "console", late_console)
+    lab.run("replace", "cp1", "--yes", "--allow-outage")
+    after = server.of_host("cp1")
+    assert [kind for kind in before if before[kind] != after[kind]] == ["instance"]
+    assert lab.members() == members and server.profile_of[after["instance"]] == "Masters"
+    assert server.backing.history[-1] == {lab.address("cp1")}
+    assert lab.json("plan")["steps"] == []
+
+
 @pytest.mark.timeout(1800)
 def test_a_cluster_is_made_a_control_plane_node_is_replaced_and_destroy_leaves_the_disks(cloud):
     server, machines, lab = cloud
@@ -46,14 +95,7 @@ def test_a_cluster_is_made_a_control_plane_node_is_replaced_and_destroy_leaves_t
     def on(host, script):
         return subprocess.check_output(machines.ssh_command(host, [script]), text=True, timeout=60).strip()
 
-    def key_in(path):
-        return path.with_suffix(".pub").read_text().strip()
-
-    prefix = str(machines.subnet.network_address).rpartition(".")[0]
-    access = {"sshKeys": [key_in(machines.login_key)], "allowFrom": [f"{prefix}.2"]}
-    document = cluster_file(server, prefix=prefix, name=machines.name, **access)
-    document |= {"kubernetes": {"version": NEWEST_KUBERNETES}, "artifacts": {"source": "packages"}}
-    YAML(typ="safe").dump(document | {"ssh": {"identityFile": str(machines.login_key)}}, lab.file)
+    document = write_file(server, machines, lab)
     addresses = {host["address"] for host in document["hosts"]}
 
     lab.apply()

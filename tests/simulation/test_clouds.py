@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import stamina
 
 from keelwright.model import ports, steps
 from keelwright.model import services as named
@@ -12,6 +13,7 @@ from keelwright.model.state.cloud_inventory import (
     Balancer,
     CloudInventory,
     Group,
+    InstanceOption,
     LoginKeys,
     Membership,
     Opening,
@@ -21,10 +23,13 @@ from keelwright.model.state.cloud_inventory import (
 )
 from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps.cloud import ClearCloud, ReconcileCloud
+from keelwright.plan import plan
 from keelwright.render import route_marks
 from tests.clouds.backing import host_key_of
-from tests.simulation import executor, observer
+from tests.simulation import executor, observer, run
+from tests.simulation.balancer import executor_behind_balancer, healthy_backends
 from tests.simulation.cluster_files import cluster, flag, kubernetes
+from tests.simulation.failures import BrokenInvariantError
 from tests.simulation.handlers import carry_out
 from tests.simulation.observer import observe
 from tests.simulation.scenarios import refusal, succeed
@@ -44,9 +49,10 @@ def on_cloud(hosts=THREE, sections=None, **settings):
     return cluster(hosts, **{"provider": provider, "endpoint": endpoint, **(sections or {})})
 
 
-class ModelledCloud:
-    """A node that leaves the balancer is not put back, as when the run is killed. That is left to the planner."""
+FLAGGED = on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v"))})
 
+
+class ModelledCloud:
     def __init__(self):
         self.world, self.resources, self.builds, self.operator = World(), set(), {}, "10.8.0.0/16"
 
@@ -66,8 +72,6 @@ class ModelledCloud:
         )
 
     def carry_out(self, context, step):
-        if isinstance(step.guard, steps.PeersReady) and step.guard.component == named.API_SERVER:
-            self.resources.discard(Backend(step.host))
         if isinstance(step, ReconcileCloud):
             assert {getattr(each, "host", None) for each in step.add} <= {None, *self.builds}
             assert step.part != "backend" or self.of(Balancer)
@@ -113,12 +117,20 @@ class ModelledCloud:
 
 
 @pytest.fixture
-def cloud(monkeypatch):
+def empty_cloud(monkeypatch):
     cloud = ModelledCloud()
     monkeypatch.setattr(observer, "observe", cloud.observe)
     monkeypatch.setattr(executor, "carry_out", cloud.carry_out)
-    cloud.run(on_cloud())
-    return cloud
+    monkeypatch.setattr(run, "WorldExecutor", executor_behind_balancer(cloud))
+    # Waits are counted in attempts, and take no time.
+    with stamina.set_testing(True, attempts=200):
+        yield cloud
+
+
+@pytest.fixture
+def cloud(empty_cloud):
+    empty_cloud.run(on_cloud())
+    return empty_cloud
 
 
 def test_a_control_plane_node_is_swapped_and_the_cloud_routes_the_pods(cloud):
@@ -128,9 +140,63 @@ def test_a_control_plane_node_is_swapped_and_the_cloud_routes_the_pods(cloud):
     assert cloud.world["w1"].files[route_marks.TABLE] == cloud.world["cp4"].files[route_marks.TABLE]
 
 
-def test_control_plane_nodes_that_were_left_out_of_the_balancer_are_put_back(cloud):
-    outcome = cloud.run(on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v"))}))
-    assert sorted(outcome.hosts_of(ReconcileCloud, "backend")) == ["cp1", "cp2", "cp3"]
+def test_a_control_plane_node_that_a_killed_run_left_out_of_the_balancer_is_put_back(cloud):
+    moments = []
+
+    def note(world):
+        if len(cloud.of(Backend)) < 3:
+            moments.append((world.copy(), set(cloud.resources)))
+
+    assert run.Run(cloud.world, on_progress=note).run(FLAGGED).code == "done"
+    for cloud.world, cloud.resources in (moments[0], moments[len(moments) // 2], moments[-1]):
+        assert succeed(cloud.world, FLAGGED).hosts_of(ReconcileCloud, "backend")
+        assert len(healthy_backends(cloud)) == 3
+
+
+def edited(change):
+    """A planner whose every round goes through `change`."""
+
+    def planner(request, snapshot):
+        planned = plan(request, snapshot)
+        return replace(planned, rounds=steps.Plan.of(*map(change, planned.rounds)).rounds)
+
+    return planner
+
+
+def test_the_balancer_keeps_a_backend_even_if_all_restarts_begin_at_once(cloud):
+    def at_once(planned):
+        restarts = {step.key for step in planned if isinstance(step, steps.Restart)}
+        return [replace(step, after=step.after - restarts) if step.key in restarts else step for step in planned]
+
+    for seed in range(3):
+        spec = on_cloud(sections={"kubernetes": kubernetes(apiServer=flag("v", str(seed + 1)))})
+        outcome = run.Run(cloud.world, seed, planner=edited(at_once)).run(spec)
+        assert outcome.code == "done" and len(outcome.hosts_of(steps.Restart)) == 3
+
+
+def test_the_last_backend_gets_a_peer_before_it_restarts(cloud):
+    def delete_by_hand(planned):
+        if any(isinstance(step, steps.Restart) for step in planned):
+            cloud.resources -= {Backend("cp2"), Backend("cp3")}
+        return planned
+
+    assert run.Run(cloud.world, planner=edited(delete_by_hand)).run(FLAGGED).code == "done"
+
+
+def test_the_simulation_notices_an_empty_balancer(cloud):
+    removal = ReconcileCloud(reason="", part="backend", remove=tuple(cloud.of(Backend)))
+    with pytest.raises(BrokenInvariantError, match="without a healthy backend"):
+        run.Run(cloud.world, planner=lambda *_: steps.Plan.of([removal])).run(on_cloud())
+
+
+def test_the_only_host_is_replaced_in_one_run_and_then_swapped_with_no_outage(empty_cloud):
+    cloud = empty_cloud
+    cloud.run(on_cloud("cp1"))
+    replaced = cloud.run(on_cloud("cp1"), "replace", hosts=("cp1",), allow_outage=True)
+    rebuilt = cloud.run(on_cloud("cp1", image="new"), allow_outage=True)
+    assert replaced.hosts_of(steps.CreateMachine) == rebuilt.hosts_of(steps.CreateMachine) == ["cp1"]
+    cloud.run(on_cloud("cp2", image="new"))
+    assert healthy_backends(cloud) == cloud.of(Backend) == {Backend("cp2")}
 
 
 def test_a_new_machine_type_replaces_the_hosts_and_a_rollback_brings_the_old_back(cloud):
@@ -155,6 +221,18 @@ def test_an_operator_at_a_new_address_and_a_colleagues_key_get_in_with_no_machin
     assert not outcome.hosts_of(steps.CreateMachine)
     assert [each.source for each in cloud.of(Opening) if each.port == 22] == ["10.9.0.0/16"]
     assert {each.digest for each in cloud.of(LoginKeys)} == {digest_of_keys(keys)}
+
+
+def test_instance_profiles_come_and_go_with_no_machine_replaced(empty_cloud):
+    cloud, hosts = empty_cloud, "cp1:c etcd1 w1"
+    cloud.run(on_cloud(hosts, type="aws"))
+    profiles = {"controlPlane": "masters", "worker": "nodes"}
+    outcome = cloud.run(on_cloud(hosts, type="aws", instanceProfile=profiles, metadataHopLimit=2))
+    assert not outcome.hosts_of(steps.CreateMachine) and not outcome.hosts_of(steps.Restart)
+    given = {(each.host, each.value) for each in cloud.of(InstanceOption)}
+    assert given == {("cp1", "masters"), ("cp1", "2"), ("w1", "nodes"), ("w1", "2")}
+    cloud.run(on_cloud(hosts, type="aws"))
+    assert not cloud.of(InstanceOption)
 
 
 def test_the_balancer_does_not_move(cloud):

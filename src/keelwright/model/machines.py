@@ -92,8 +92,11 @@ class Cloud(Protocol):
     async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
         """Returns once the cloud shows the result."""
 
-    async def withdraw(self, name: str) -> bool:
-        """Take a control-plane node out of the balancer once another is healthy. False if it is absent or alone."""
+    async def withdraw(self, name: str, peers: Sequence[str] = ()) -> bool:
+        """Take a control-plane node out of the balancer once another is healthy. Returns when it gets no connections.
+
+        `peers` are put into the balancer if none in it is healthy. False if the node is absent, or alone with no peers.
+        """
 
     async def clear(self, *, keep_disks: bool) -> None:
         """Delete all that carries the cluster's labels."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from keelwright.config.checks import gce
+from keelwright.config.checks import aws, gce
 from keelwright.config.checks.hosts import ipv4_at, title
 from keelwright.config.draft import Draft, Mistake
 from keelwright.model import dual_stack
@@ -34,6 +34,7 @@ def check(file: Draft) -> Iterator[Mistake]:
     kind = provider["type"].read(text, "ssh")
     if kind in CLOUDS:
         yield from _settings(provider, kind)
+        yield from aws.check(file, kind)
         yield from _zones(file, kind)
         yield from _endpoint(file)
         yield from _hosts(file)

@@ -4,9 +4,12 @@ import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
+from keelwright.execute.peers import missing_peers
 from keelwright.model import steps
 from keelwright.model.machines import AUTHORIZED_KEYS, CLOUD_USER, Cloud
+from keelwright.model.services import API_SERVER
 from keelwright.model.state.cloud_inventory import Backend
 from keelwright.model.state.snapshot import Unobserved
 
@@ -40,16 +43,24 @@ async def clear_cloud(context: Context, step: steps.ClearCloud) -> None:
 @asynccontextmanager
 async def out_of_balancer(context: Context, step: steps.Step) -> AsyncIterator[None]:
     """Takes a host out of the load balancer while its API server is down. A later plan adds one that stays down."""
-    cloud, host = context.fleet.provider, str(step.host)
+    cloud, host, guard = context.fleet.provider, str(step.host), step.guard
     # With no peer to take its clients, as in an outage or a repair, the backend stays.
-    is_covered = step.stops_api_server and isinstance(step.guard, steps.PeersReady)
-    if not (is_covered and isinstance(cloud, Cloud) and await cloud.withdraw(host)):
+    if not (step.stops_api_server and isinstance(guard, steps.PeersReady) and isinstance(cloud, Cloud)):
         yield
         return
-    # The wait may have been long.
+    was_taken_out = await cloud.withdraw(host, guard.peers if guard.component == API_SERVER else ())
+    # The lock and the guard were checked before that wait, which takes minutes.
     context.lock.require_kept()
+    if (down := await missing_peers(context.fleet, guard)) is not None:
+        if was_taken_out:
+            await cloud.arrange(add=[Backend(host)])
+        raise KeelwrightError(
+            f"{step.title} was not begun: while the balancer drained {host}, {guard.component} went down on {down}.",
+            "See `keelwright status`, and run this again.",
+            code=Code.QUORUM,
+        )
     yield
-    if not step.takes_host_out:
+    if was_taken_out and not step.takes_host_out:
         await cloud.arrange(add=[Backend(host)])
 
 

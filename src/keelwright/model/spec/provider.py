@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from keelwright.model.spec import fields
+from keelwright.model.spec.aws import HopLimit, InstanceProfiles, Iops
 from keelwright.model.spec.pools import optional
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import values
@@ -17,7 +18,8 @@ LAB_VM = "vm"
 
 cloud_name = Matching("[a-z][-a-z0-9.:]{0,62}", "name in a cloud", "Use lower-case letters, digits and - . : only.")
 CloudName = Annotated[str, cloud_name]
-_DiskSize = Annotated[int, WholeNumber(10, 16384)]
+disk_size = WholeNumber(10, 16384)
+_DiskSize = Annotated[int, disk_size]
 
 
 def _source_range(value: object) -> str:
@@ -90,6 +92,15 @@ class Provider(Section):
     )
     machine_type: CloudName | None = Field(
         default=None, description="The cloud's machine type. Changing it replaces the hosts, one at a time."
+    )
+    instance_profile: InstanceProfiles = optional(
+        InstanceProfiles(), "The AWS instance profiles, by role. A change is made to the running machines."
+    )
+    metadata_hop_limit: HopLimit | None = optional(
+        None, "With 2 or more, every pod on AWS can use its node's instance profile. Default: 1."
+    )
+    disk_iops: Iops | None = optional(
+        None, "The IOPS of each new AWS volume. Default: 3000, or the most that a smaller io1 volume takes."
     )
     external_addresses: fields.Switch = Field(
         default=False, description="Whether each machine has a reserved external address, at which SSH reaches it."

@@ -98,6 +98,24 @@ class Backend:
         return self.host
 
 
+class Option(StrEnum):
+    PROFILE = "instance profile"
+    HOP_LIMIT = "metadata hop limit"
+    CLUSTER_TAG = "cluster tag"
+
+
+@dataclass(frozen=True)
+class InstanceOption:
+    """On AWS, one that Keelwright has set. The value is the present one, and empty if somebody has removed it."""
+
+    host: str
+    option: Option
+    value: str
+
+    def __str__(self) -> str:
+        return f"the {self.option} {self.value}".strip()
+
+
 @dataclass(frozen=True)
 class LoginKeys:
     """The keys that a machine was last given."""
@@ -146,7 +164,18 @@ def short_name(host: str) -> str:
     return host.partition(".")[0]
 
 
-CloudResource = Opening | Membership | SecurityGroup | PodRoute | Balancer | Backend | LoginKeys | Metadata | ClusterTag
+CloudResource = (
+    Opening
+    | Membership
+    | SecurityGroup
+    | PodRoute
+    | Balancer
+    | Backend
+    | LoginKeys
+    | Metadata
+    | ClusterTag
+    | InstanceOption
+)
 F = TypeVar("F", bound=CloudResource)
 
 

@@ -6,7 +6,7 @@ from keelwright.model.reports.effects import MACHINE, STATE_DISK, StepEffect, Ve
 from keelwright.model.state.cloud_inventory import CloudResource
 from keelwright.model.steps.base import Effects, Step
 
-PartName = Literal["firewall", "routes", "balancer", "backend", "login-keys", "metadata"]
+PartName = Literal["firewall", "routes", "balancer", "backend", "login-keys", "metadata", "instance"]
 
 
 class ReconcileCloud(Step, action="reconcile-cloud"):

@@ -1,10 +1,12 @@
 """The cloud resources around the machines: firewall rules, the load balancer, routes and login keys."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model import ports
 from keelwright.model import services as named
+from keelwright.model.instance_options import instance_options
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.cloud_inventory import (
     HALF_A_BALANCER,
@@ -15,6 +17,7 @@ from keelwright.model.state.cloud_inventory import (
     CloudResource,
     ClusterTag,
     Group,
+    InstanceOption,
     LoginKeys,
     Membership,
     Opening,
@@ -45,7 +48,12 @@ def reconcile_steps(context: PlanContext) -> list[Step]:
     firewall = _firewall(context, inventory, groups, may_close=may_close)
     # The balancer's checks must get through before a backend can be seen to serve.
     balanced = in_turn(firewall, _balancer(context.record.spec, inventory), _backends(context, inventory, groups))
-    return [*balanced, *_routes(context, inventory), *_login_keys(context, inventory), *login_steps(context, inventory)]
+    per_host = (
+        *_login_keys(context, inventory),
+        *login_steps(context, inventory),
+        *_instance_options(context, inventory),
+    )
+    return [*balanced, *_routes(context, inventory), *per_host]
 
 
 def warnings(record: Record, snapshot: Snapshot) -> Iterator[str]:
@@ -200,6 +208,18 @@ def _login_keys(context: PlanContext, inventory: CloudInventory) -> Iterator[Ste
             yield ReconcileCloud(
                 host=name, reason=reason, part="login-keys", add=(wanted,), remove=tuple(present), keys=keys
             )
+
+
+def _instance_options(context: PlanContext, inventory: CloudInventory) -> Iterator[Step]:
+    """A new instance is made with them. A new value takes the old one's place, so that is not removed."""
+    present = defaultdict[str, set[InstanceOption]](set)
+    for each in inventory.of_kind(InstanceOption):
+        present[each.host].add(each)
+    for name in (name for name in context.staying if name in context.snapshot.hosts):
+        options = instance_options(context.record.spec.provider, context.in_file[name])
+        wanted = {InstanceOption(name, option, value) for option, value in options.items()}
+        dropped = {each for each in present[name] if each.option not in options}
+        yield from _step("instance", wanted - present[name], dropped, host=name)
 
 
 def _step(

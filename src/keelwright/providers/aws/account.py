@@ -1,6 +1,7 @@
 """Calls to AWS, and its errors in our terms."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -50,13 +51,13 @@ class Account:
     async def elb(self, action: str, **parameters: Any) -> Json:
         return await self._call("elbv2", action, parameters)
 
-    async def listed(self, action: str, key: str, filters: Mapping[str, str | list[str]]) -> list[Json]:
+    async def listed(self, action: str, key: str, filters: Mapping[str, str | list[str]], **options: Any) -> list[Json]:
         """All pages of an EC2 listing."""
         named = [{"Name": name, "Values": [v] if isinstance(v, str) else v} for name, v in filters.items()]
         found: list[Json] = []
         more: Json = {}
         while True:
-            page = await self.ec2(action, Filters=named, **more)
+            page = await self.ec2(action, Filters=named, **options, **more)
             found += page[key]
             if not page.get("NextToken"):
                 return found
@@ -81,6 +82,11 @@ class Account:
             return found
         raise NotYetError(f"{host}: its network interface is not visible yet.")
 
+    async def allowed_values(self, shape: str) -> list[str]:
+        """The values that EC2's API description lists for one of its types."""
+        client = await asyncio.to_thread(self._client, "ec2")
+        return list(client.meta.service_model.shape_for(shape).enum)
+
     def tags(self, name: str, more: Mapping[str, str]) -> list[Json]:
         labels = {"Name": f"{self.spec.name}-{name}", **owner_labels(self.spec), **more}
         return [{"Key": key, "Value": value} for key, value in labels.items()]
@@ -97,6 +103,9 @@ class Account:
         try:
             answer: Json = getattr(self._client(service), xform_name(action))(**parameters)
         except exceptions.ClientError as error:
+            if error.response.get("Error", {}).get("Code") == "DryRunOperation":
+                # That is how a dry run succeeds.
+                return {}
             raise _error_of(named, error.response) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
             raise TransientError(f"AWS did not answer {named}: {error}") from None
@@ -124,8 +133,10 @@ def _error_of(action: str, response: Json) -> KeelwrightError:
     detail = detail.partition("Encoded authorization")[0].strip().rstrip(".")
     message = f"AWS refused {action}: {code}: {detail}."
     if code in _DENIALS:
+        # A call may need permissions for other actions than its own.
+        lacking = named[1] if (named := re.search(r"not authorized to perform:? (\w+:\w+)", detail)) else action
         return KeelwrightError(
-            message, f"Allow {action}. docs/how-to/clouds.md lists the permissions.", code=Code.PERMISSION
+            message, f"Allow {lacking}. docs/how-to/clouds.md lists the permissions.", code=Code.PERMISSION
         )
     if code in _BAD_CREDENTIALS:
         return KeelwrightError(message, _CREDENTIALS_REMEDY, code=Code.PERMISSION)

@@ -14,10 +14,13 @@ from keelwright.providers.cloud.retries import NotYetError
 
 # Which of its addresses is the endpoint. It has one in each zone.
 _ADDRESS = "keelwright-address"
+# A target is sent new connections for up to two minutes after its deregistration, whatever this says. It only decides
+# how long the target is listed as draining, which is what we wait for.
+_DELAY, _DRAIN_SECONDS = "deregistration_delay.timeout_seconds", 180
 _TARGET_ATTRIBUTES = {
     # With the client's IP preserved, a node that the balancer routes to itself gets no answer.
     "preserve_client_ip.enabled": "false",
-    "deregistration_delay.timeout_seconds": "30",
+    _DELAY: str(_DRAIN_SECONDS),
     # The API server ends its connections itself, and gracefully.
     "deregistration_delay.connection_termination.enabled": "false",
     "target_health_state.unhealthy.connection_termination.enabled": "false",
@@ -139,17 +142,35 @@ class Targets:
         interface = await self._account.interface(resource.host)
         async with self._changing_zones:
             await self._cover_zone(interface)
-        await self._change("RegisterTargets", interface)
+        await self._change("RegisterTargets", await self._group(), interface)
 
     async def remove(self, resource: Backend) -> None:
-        await self._change("DeregisterTargets", await self._account.interface(resource.host))
+        group = await self._group()
+        await self._lengthen_draining(group["TargetGroupArn"])
+        await self._change("DeregisterTargets", group, await self._account.interface(resource.host))
 
     async def draining(self) -> set[Backend]:
         return {backend for backend, state in (await self._states()).items() if state == "draining"}
 
-    async def _change(self, action: str, interface: Json) -> None:
+    async def _group(self) -> Json:
         if (group := await self._balancer.target_group()) is None:
             raise NotYetError("The balancer's target group is not visible yet.")
+        return group
+
+    async def _lengthen_draining(self, arn: str) -> None:
+        """Keelwright 0.1.0 set 30 s. A longer delay is the user's, and stays."""
+        try:
+            attributes = (await self._account.elb("DescribeTargetGroupAttributes", TargetGroupArn=arn))["Attributes"]
+        except KeelwrightError as error:
+            # That version did not ask for this permission.
+            if error.code != Code.PERMISSION:
+                raise
+            attributes = []
+        if not any(each["Key"] == _DELAY and int(each["Value"]) >= _DRAIN_SECONDS for each in attributes):
+            longer = [{"Key": _DELAY, "Value": str(_DRAIN_SECONDS)}]
+            await self._account.elb("ModifyTargetGroupAttributes", TargetGroupArn=arn, Attributes=longer)
+
+    async def _change(self, action: str, group: Json, interface: Json) -> None:
         target = {"Id": interface["PrivateIpAddress"], "Port": group["Port"]}
         await self._account.elb(action, TargetGroupArn=group["TargetGroupArn"], Targets=[target])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from keelwright.model.state.cloud_inventory import ClusterTag, Group
 from keelwright.providers.aws.account import tags_of
 from keelwright.providers.aws.firewall import Groups
+from keelwright.providers.aws.instance_options import cluster_tag_key
 
 # The controller deletes groups that are `owned`.
 _VALUE = "shared"
@@ -30,7 +31,7 @@ class ClusterTags:
     @property
     def _tags(self) -> dict[str, str]:
         """The second tells ours from one that the user has set, which stays."""
-        return {f"kubernetes.io/cluster/{self.groups.account.spec.name}": _VALUE, _MARK: "external"}
+        return {cluster_tag_key(self.groups.account): _VALUE, _MARK: "external"}
 
     async def _change(self, action: str) -> None:
         tags = [{"Key": key, "Value": value} for key, value in self._tags.items()]

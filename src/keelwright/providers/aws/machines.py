@@ -17,13 +17,13 @@ from keelwright.model.spec.provider import Provider
 from keelwright.model.state.cloud_inventory import groups_of
 from keelwright.providers.aws.account import Account, CodedError, Json, tags_of
 from keelwright.providers.aws.firewall import Groups
+from keelwright.providers.aws.launch import image_of, launch_parameters, volume_settings
 from keelwright.providers.aws.route_table import Routes
 from keelwright.providers.cloud.api import HOST, InstanceRequest, Kind, Resource, State, Subnet, digest, is_ours
 from keelwright.providers.cloud.retries import NotYetError, poll
 
 _TOKEN = "keelwright-token"
 _LAST_TOKEN = {Kind.DISK: "keelwright-last-disk", Kind.INSTANCE: "keelwright-last-instance"}
-_DISK_TYPE = "gp3"
 # Longer than a new resource takes to appear in listings.
 _SECONDS_TO_SHOW = 300
 
@@ -89,43 +89,19 @@ class Ec2Machines:
             "CreateVolume",
             AvailabilityZone=zone,
             Size=settings.state_disk_size,
-            VolumeType=settings.disk_type or _DISK_TYPE,
-            Encrypted=True,
             ClientToken=token,
             TagSpecifications=[tags],
+            **volume_settings(settings, settings.state_disk_size),
         )
         await self._wait_until_up(host, Kind.DISK, token, {"volume-id": made["VolumeId"]})
 
     async def make_instance(self, request: InstanceRequest) -> None:
         account, name, settings = self._account, request.host.name, request.settings
-        images = await account.listed("DescribeImages", "Images", {"image-id": str(settings.image)})
-        if not images:
-            raise InputError(f"provider.image: {settings.region} has no image {settings.image}.", "Correct it.")
-        root = {"VolumeSize": settings.root_disk_size, "VolumeType": settings.disk_type or _DISK_TYPE}
-        token = await self._token(name, Kind.INSTANCE)
+        image, token = await image_of(account, settings), await self._token(name, Kind.INSTANCE)
+        labels = {**request.labels, _TOKEN: token}
+        parameters = launch_parameters(account, request.host, settings, image, request.address.id, labels)
         try:
-            made = await account.ec2(
-                "RunInstances",
-                ImageId=settings.image,
-                InstanceType=request.machine_type,
-                MinCount=1,
-                MaxCount=1,
-                ClientToken=token,
-                NetworkInterfaces=[{"DeviceIndex": 0, "NetworkInterfaceId": request.address.id}],
-                BlockDeviceMappings=[
-                    {
-                        "DeviceName": images[0]["RootDeviceName"],
-                        "Ebs": root | {"Encrypted": True, "DeleteOnTermination": True},
-                    }
-                ],
-                # One hop keeps pods away from the metadata service.
-                MetadataOptions={"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
-                UserData=request.script,
-                TagSpecifications=[
-                    account.tagged("instance", name, {HOST: name, **request.labels, _TOKEN: token}),
-                    account.tagged("volume", f"{name}-root", {}),
-                ],
-            )
+            made = await account.ec2("RunInstances", ClientToken=token, UserData=request.script, **parameters)
         except CodedError as error:
             # No second instance can come of it, since an interface serves one.
             if error.aws_code.startswith("Idempotent"):

@@ -19,6 +19,7 @@ from keelwright.model.state.cloud_inventory import (
     CloudResource,
     ClusterTag,
     Instance,
+    InstanceOption,
     LoginKeys,
     Membership,
     Metadata,
@@ -59,11 +60,14 @@ class CloudProvider:
         api: Machines,
         apis: Mapping[type, ResourceApi[Any]],
         backends: Backends,
-        preflight: Preflight | None = None,
+        preflight: Preflight,
     ) -> None:
         self._spec, self._api, self._backends, self._preflight = spec, api, backends, preflight
         self._apis = {**apis, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
         self._creating = asyncio.Semaphore(_MACHINES_AT_ONCE)
+        self._withdrawing = asyncio.Lock()
+        # Those that this run has taken out. A listing that lags may still show them as healthy.
+        self._withdrawn: set[Backend] = set()
 
     async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
         by_host = await self._by_host()
@@ -87,7 +91,7 @@ class CloudProvider:
         await self.make(host, self._spec.provider.model_copy(update={"image": image or self._spec.provider.image}))
 
     async def check(self, machines: Sequence[WantedMachine]) -> None:
-        if machines and self._preflight:
+        if machines:
             await self._preflight(await planned_machines(self._api, self._spec, machines))
 
     async def make(self, host: Host, settings: Provider) -> None:
@@ -119,6 +123,7 @@ class CloudProvider:
         )
 
     async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
+        self._withdrawn.difference_update(add)
         # A range has one route at a time. An old firewall rule stays until the new one is there.
         await poll(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
         await poll(partial(self._add, add))
@@ -126,16 +131,13 @@ class CloudProvider:
         if backends := {each for each in add if isinstance(each, Backend)}:
             await poll(partial(self._require_serving, backends))
 
-    async def withdraw(self, name: str) -> bool:
-        present = await self._backends.observe()
-        if Backend(name) not in present:
-            await poll(partial(self._require_drained, Backend(name)))
-        if Backend(name) not in present or len(present) == 1:
-            return False
-        await poll(partial(self._require_serving, present - {Backend(name)}))
-        await self.arrange(remove=[Backend(name)])
+    async def withdraw(self, name: str, peers: Sequence[str] = ()) -> bool:
+        # Side by side, each would count on the others to stay.
+        async with self._withdrawing:
+            was_taken_out = await self._take_out(Backend(name), set(map(Backend, peers)))
+        # A killed run may have taken it out a moment ago.
         await poll(partial(self._require_drained, Backend(name)))
-        return True
+        return was_taken_out
 
     async def clear(self, *, keep_disks: bool) -> None:
         async def attempt() -> None:
@@ -202,8 +204,23 @@ class CloudProvider:
         left = [each for each in resources if each in present or (is_left and isinstance(each, Balancer))]
         await _apply_each([(self._apis[type(each)].remove, each) for each in left], "is still there")
 
+    async def _take_out(self, backend: Backend, peers: set[Backend]) -> bool:
+        present = await self._backends.observe()
+        others = (present | peers) - {backend}
+        if backend not in present or not (peers or others - self._withdrawn):
+            return False
+        if (missing := peers - present - self._withdrawn) and not await self._is_serving(others):
+            await poll(partial(self._add, sorted(missing, key=str)))
+        await poll(partial(self._require_serving, others))
+        self._withdrawn.add(backend)
+        await self.arrange(remove=[backend])
+        return True
+
+    async def _is_serving(self, any_of: set[Backend]) -> bool:
+        return bool((any_of & await self._backends.serving()) - self._withdrawn)
+
     async def _require_serving(self, any_of: set[Backend]) -> None:
-        if not any_of & await self._backends.serving():
+        if not await self._is_serving(any_of):
             names = " or ".join(sorted(each.host for each in any_of))
             raise NotYetError(f"The cloud's balancer does not find {names} healthy.", _HEALTH_REMEDY)
 
@@ -275,6 +292,7 @@ _NOUNS = {
     SecurityGroup: "security group",
     PodRoute: "route",
     Balancer: "balancer",
+    InstanceOption: "instance option",
     Backend: "backend",
     LoginKeys: "label",
     Metadata: "metadata",
