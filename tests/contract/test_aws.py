@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from keelwright.errors import InputError, KeelwrightError
-from keelwright.execute.host.machine_checks import require_replacements_can_be_made
+from keelwright.execute.host.machine_checks import require_machines_can_be_made, require_replacements_can_be_made
 from keelwright.model import steps
 from keelwright.model.machines import wanted_build
 from keelwright.model.state.cloud_inventory import Backend, Balancer, InstanceOption, Option, PodRoute
@@ -37,11 +37,15 @@ def documented():
     return {f"{service}:{action}" for service, actions in rows for action in re.findall(r"`(\w+)`", actions)}
 
 
-def check_replacement(stage, host_uid="of a host that answers"):
+def replacement(stage, host_uid="of a host that answers"):
     host = stage.hosts["cp1"]
     deletion = steps.DeleteMachine(host="cp1", reason="", machine=host, keep_disk=True, host_uid=host_uid)
     creation = steps.CreateMachine(host="cp1", reason="", machine=host, settings=stage.spec.provider)
-    return require_replacements_can_be_made(stage.provider, [deletion, creation])
+    return [deletion, creation]
+
+
+def check_replacement(stage, **options):
+    return require_replacements_can_be_made(stage.provider, replacement(stage, **options))
 
 
 def balanced(stage):
@@ -147,6 +151,8 @@ def test_a_check_that_is_denied_protects_a_working_machine_and_holds_up_no_repai
         stage.server.policy = documented() - {permission}
         assert permission in failure(check_replacement(stage)).remedy
         run(check_replacement(stage, host_uid=None))
+        (warning,) = run(require_machines_can_be_made(stage.provider, replacement(stage), is_preview=True))
+        assert permission in warning
 
 
 def test_an_instance_is_made_with_its_options_and_they_change_while_it_runs(stage):
