@@ -117,7 +117,7 @@ class FleetObserver:
         return await with_inspections(self._fleet, spec, snapshot, may_listen=self._lock is not None)
 
     async def review(self, request: Request, snapshot: Snapshot, plan: Plan) -> tuple[list[Loss], PlanReport]:
-        return await review(self._fleet, request, snapshot, plan)
+        return await review(self._fleet, request, snapshot, plan, is_preview=self._lock is None)
 
 
 async def plan_for(fleet: Fleet, snapshot: Snapshot, planner: Callable[[Snapshot], Plan]) -> Plan:

@@ -25,10 +25,13 @@ from keelwright.plan.review.report import report_of
 Files = dict[str, tuple[FileChange, ...]]
 
 
-async def review(fleet: Fleet, request: Request, snapshot: Snapshot, plan: Plan) -> tuple[list[Loss], PlanReport]:
+async def review(
+    fleet: Fleet, request: Request, snapshot: Snapshot, plan: Plan, *, is_preview: bool
+) -> tuple[list[Loss], PlanReport]:
+    unchecked: tuple[str, ...] = ()
     if request.spec.provider.is_cloud:
         later = await asyncio.to_thread(later_steps, request, snapshot, plan, records_ahead(request, snapshot, plan))
-        await require_machines_can_be_made(fleet.provider, (*plan.steps, *later))
+        unchecked = await require_machines_can_be_made(fleet.provider, (*plan.steps, *later), is_preview=is_preview)
     # By path, the hosts on which a new file takes the place of their own.
     replaced = await replaced_files(fleet, request.spec, snapshot, plan)
     files = await file_changes(fleet, snapshot, plan)
@@ -42,6 +45,7 @@ async def review(fleet: Fleet, request: Request, snapshot: Snapshot, plan: Plan)
             )
     # In a thread, since the lock's heartbeats must go on meanwhile.
     report = await asyncio.to_thread(report_of, request, snapshot, plan, files)
+    report = replace(report, warnings=(*report.warnings, *unchecked))
     evicted = await _evictions(fleet, snapshot, report)
     report = with_live_facts(report, evicted, await addon_removals(fleet, snapshot, plan, files))
     return [*as_losses(replaced), *await addon_edits(fleet, snapshot, plan)], report
