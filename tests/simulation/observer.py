@@ -58,7 +58,7 @@ class WorldObserver:
         }
 
     async def provider_hosts(self, spec: ClusterSpec) -> list[Host]:
-        machines = self._world.machines.values() if self._provider == "lab" else ()
+        machines = self._world.machines.values() if self._provider != "ssh" else ()
         return [Host(name=each.name, address=each.address, roles=(Role.WORKER,)) for each in machines]
 
     async def has_returned(self, gone: Enrolled, record: Record) -> bool:
