@@ -92,6 +92,7 @@ def test_a_host_in_an_unreachable_zone_is_swapped_out_and_its_machine_deleted_wh
     assert "cp1" in cloud.builds and cloud.world["cp4"].record.record.stage == Stage.SETTLED
 
     cloud.unknown = frozenset()
+    assert not succeed(cloud.world, swapped, "reboot", hosts=("w1",)).hosts_of(steps.DeleteMachine)
     assert cloud.run(swapped).hosts_of(steps.DeleteMachine) == ["cp1"]
     assert cloud.of(Backend) == {Backend("cp2"), Backend("cp3"), Backend("cp4")}
 

@@ -51,7 +51,7 @@ class Work:
     @property
     def is_empty(self) -> bool:
         has_steps = self.machines or self.bring_up or self.later or self.addons.steps or self.network_move
-        has_steps = has_steps or _deletions(self.goal.record, self.context.snapshot)
+        has_steps = has_steps or recording.due_for_deletion(self.first, self.context.snapshot)
         return not has_steps and self.goal.record == recording.recorded(self.context.snapshot)
 
 
@@ -194,18 +194,10 @@ def _closing(work: Work) -> list[Step]:
     context, record = work.context, work.final
     steps = [precautions.VERIFY, *remove.pruning_steps(context), *work.addons.pruning()]
     steps += [*state_disks.pruning_steps(context), *erasing_steps(record, context.snapshot)]
-    steps += _deletions(record, context.snapshot)
+    for host in recording.due_for_deletion(record, context.snapshot):
+        steps.append(DeleteMachine(host=host.name, reason="the cluster works without it", machine=host))
     settled = recording.settled(record, context.snapshot)
     return one_at_a_time([*steps, state_writes.write(context.snapshot, settled, "the change is complete")])
-
-
-def _deletions(record: Record, snapshot: Snapshot) -> list[Step]:
-    """A machine in an unreachable zone stays in the record, for a later run."""
-    return [
-        DeleteMachine(host=host.name, reason="the cluster works without it", machine=host)
-        for host in (record.journal.departed if record.spec.provider.type != "ssh" else ())
-        if not snapshot.is_in_unreachable_zone(host.name)
-    ]
 
 
 def without_idle_endpoints(goal: Goal, snapshot: Snapshot) -> Goal:

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from keelwright.errors import Code, RefusedError
 from keelwright.model.catalog.version_rules import default_etcd, dependencies, source_of
 from keelwright.model.dual_stack import with_port
-from keelwright.model.spec.cluster import ClusterSpec, Network
+from keelwright.model.spec.cluster import ClusterSpec, Host, Network
 from keelwright.model.spec.components import Kubernetes
 from keelwright.model.state.record import Enrolled, Identity, Keys, Record, Run, Stage
 from keelwright.model.state.snapshot import Snapshot
@@ -145,10 +145,22 @@ def settled(record: Record, snapshot: Snapshot) -> Record:
         at_stage(after_erasing(record, snapshot), Stage.SETTLED),
         history=history,
         changing_file=False,
-        departed=tuple(host for host in record.journal.departed if snapshot.is_in_unreachable_zone(host.name)),
+        departed=(),
+        undeleted=tuple(host for host in _with_machines(record) if host not in due_for_deletion(record, snapshot)),
         failed_before=(),
         migration=None,
     )
+
+
+def due_for_deletion(record: Record, snapshot: Snapshot) -> list[Host]:
+    """The hosts that have left, and whose machines this run deletes once it has verified the cluster."""
+    is_apply = record.journal.history[-1].command == "apply"
+    due = (host for host in _with_machines(record) if is_apply or host in record.journal.departed)
+    return [host for host in due if not snapshot.is_in_unreachable_zone(host.name)]
+
+
+def _with_machines(record: Record) -> tuple[Host, ...]:
+    return (*record.journal.undeleted, *record.journal.departed) if record.spec.provider.type != "ssh" else ()
 
 
 def without_departing(record: Record, unreachable: Collection[str]) -> Record:
@@ -202,6 +214,7 @@ def with_spec(current: Record, spec: ClusterSpec, request: Request) -> Record:
         record,
         former_endpoints=tuple(endpoint for endpoint in endpoints if str(endpoint) not in served),
         departed=tuple(host for host in current.journal.departed if host.name not in names),
+        undeleted=tuple(host for host in current.journal.undeleted if host.name not in names),
         fenced=tuple(fenced),
     )
     return record.model_copy(update={"state_replicas": state_replicas_for(record, current.state_replicas)})

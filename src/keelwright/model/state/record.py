@@ -193,6 +193,8 @@ class Journal(Stored):
     in_maintenance: Mapping[str, Maintenance] = {}
     # Machines that have left the cluster. They are deleted once it is verified without them.
     departed: tuple[Host, ...] = ()
+    # Those of them that were in an unreachable zone by then. A later `apply` deletes them.
+    undeleted: tuple[Host, ...] = unless_empty(())
     # Hosts that were unreachable while the cluster went on without them. One that answers again is quarantined.
     fenced: tuple[Enrolled, ...] = ()
     # The spares that stand in for dead hosts, in their order, until a file that says so is applied.

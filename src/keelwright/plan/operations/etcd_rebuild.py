@@ -41,7 +41,7 @@ _LEAST_BUMP = 1_000_000
 # A returning host may hold generations of the record that the survivors never saw. Ours must be higher.
 _GENERATIONS_AHEAD = 1_000_000
 _KEPT_IN_JOURNAL = (
-    *("history", "former_endpoints", "rotation", "backup", "network_move"),
+    *("history", "former_endpoints", "rotation", "backup", "network_move", "undeleted"),
     *("departed", "fenced", "keys_to_erase", "uncleared", "removed_nodes", "in_maintenance", "substitutions"),
 )
 

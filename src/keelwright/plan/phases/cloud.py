@@ -61,7 +61,9 @@ def warnings(record: Record, snapshot: Snapshot) -> Iterator[str]:
     if inventory.unreachable_zones:
         yield f"The cloud cannot reach {', '.join(sorted(inventory.unreachable_zones))}. No new host is put there."
     for name in sorted(inventory.unknown - {host.name for host in record.spec.hosts}):
-        if name in record.hosts or any(host.name == name for host in record.journal.departed):
+        if name in record.hosts or any(
+            host.name == name for host in (*record.journal.departed, *record.journal.undeleted)
+        ):
             yield f"The machine of {name} cannot be deleted until its zone is back. Run `keelwright apply` then."
 
 
@@ -134,7 +136,7 @@ def _groups(context: PlanContext, inventory: CloudInventory) -> dict[str, set[Gr
     groups = {name: groups_of(each.host) for name, each in context.record.hosts.items()}
     for name, state in context.hosts.items():
         groups[name] |= {group for group, sign in _SIGNS.items() if state.unit(sign).manifest}
-    departed = {host.name for host in context.record.journal.departed}
+    departed = {host.name for host in (*context.record.journal.departed, *context.record.journal.undeleted)}
     for each in inventory.of_kind(Membership):
         if each.host not in context.hosts and each.host not in departed:
             groups.setdefault(each.host, set()).add(each.group)

@@ -31,6 +31,7 @@ def with_spares(plan: Plan, desired: Record, snapshot: Snapshot) -> Plan:
     record = [desired, *(step.record for step in chain(*earlier, first) if isinstance(step, WriteRecord))][-1]
     # The last round deletes the machine of a host that has left, and the next run makes one for the spare.
     deleted = {host.name for host in record.journal.departed if record.spec.provider.type != "ssh"}
+    deleted |= {host.name for host in record.journal.undeleted}
     machines, steps, warnings = list[Step](), list[Step](), list[str]()
     for spare in (each for each in record.spec.spares if each.name in snapshot.spares.keys() - deleted):
         state = snapshot.spares[spare.name]
