@@ -73,6 +73,8 @@ class Gce(Server):
         self.backing, self.things, self.endpoints, self.offered = backing, {}, {}, gce_catalog.offered()
         # Zones of any region that are down. An aggregated list then names them, or else fails as a whole.
         self.silent_zones, self.lists_partially = [], True
+        # Zones that answer no call of their own, while the aggregated lists still show what is in them.
+        self.failing_zones = []
         self.project_metadata, self.constraints, self.accounts = {}, set(), {gce_catalog.ACCOUNT}
         self.quotas, self.sold_out_zones = {"CPUS": 100, "N2_CPUS": 100}, set()
         # A detached endpoint is listed as DRAINING for this many calls.
@@ -155,7 +157,7 @@ class Gce(Server):
         try:
             if trouble == "throttled":
                 raise RefusalError(403, "rateLimitExceeded", "Rate Limit Exceeded")
-            if trouble == "broken" or _zone(path) in self.silent_zones:
+            if trouble == "broken" or _zone(path) in (*self.silent_zones, *self.failing_zones):
                 raise _unavailable()
             if trouble == "denied":
                 raise RefusalError(403, "forbidden", f"Required 'compute.{call}' permission for '{path}'")

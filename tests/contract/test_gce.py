@@ -77,6 +77,15 @@ def test_a_machine_in_an_unreachable_zone_is_unknown_and_another_can_take_its_pl
     assert len(stage.backing.listeners["10.0.0.10", 6443]) == 3
 
 
+def test_a_zone_that_is_still_listed_and_answers_nothing_does_not_hide_the_other_backends(stage):
+    stage.use("cp1", "cp2")
+    run(stage.build())
+    stage.server.failing_zones = [B]
+    assert run(stage.provider.inventory()).of_kind(Backend) == {Backend("cp2")}
+    stage.server.failing_zones = [B, C]
+    assert "listNetworkEndpoints" in failure(stage.provider.inventory()).message
+
+
 def test_a_disk_without_its_machine_is_unknown_too_even_in_a_zone_that_the_file_has_dropped(stage):
     run(stage.create())
     stage.server.terminate("cp1")

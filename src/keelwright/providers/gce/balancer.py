@@ -10,7 +10,7 @@ from ipaddress import IPv4Address
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model.state.cloud_inventory import HALF_A_BALANCER, Backend, Balancer
 from keelwright.providers.cloud.api import Kind, subnet_with
-from keelwright.providers.cloud.retries import NotYetError
+from keelwright.providers.cloud.retries import NotYetError, TransientError
 from keelwright.providers.gce.firewall import require_proxy_subnet
 from keelwright.providers.gce.machines import ComputeMachines
 from keelwright.providers.gce.project import Json, Project, last_part, path_of, relative
@@ -152,11 +152,19 @@ class Endpoints:
         """Each with the path of its group. Those in an unreachable zone are left out, so nothing relies on them."""
         groups = [path_of(each) for each in (await self._balancer.groups()).found]
         hosts = {each.id: each.host for each in await self._balancer.machines.find(Kind.INSTANCE)} if groups else {}
-        found = {}
+        found, failures = {}, []
         for group in groups:
-            for listed in await self._project.listed(f"{group}/listNetworkEndpoints", {"healthStatus": "SHOW"}):
+            try:
+                endpoints = await self._project.listed(f"{group}/listNetworkEndpoints", {"healthStatus": "SHOW"})
+            except TransientError as error:
+                # The aggregated list may still show a group whose zone is down.
+                failures.append(error)
+                continue
+            for listed in endpoints:
                 if host := hosts.get(last_part(listed["networkEndpoint"].get("instance", ""))):
                     found[Backend(host)] = group, listed
+        if failures and len(failures) == len(groups):
+            raise failures[0]
         return found
 
 
