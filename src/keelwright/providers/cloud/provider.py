@@ -66,8 +66,9 @@ class CloudProvider:
         self._apis = {**apis, Backend: backends, LoginKeys: _LoginKeyLabels(api)}
         self._creating = asyncio.Semaphore(_MACHINES_AT_ONCE)
         self._withdrawing = asyncio.Lock()
-        # Those that this run has taken out. A listing that lags may still show them as healthy.
+        # Those that this run has taken out, and of those the ones that a lagging listing may still show as healthy.
         self._withdrawn: set[Backend] = set()
+        self._leaving: set[Backend] = set()
 
     async def locate(self, hosts: Sequence[Host]) -> dict[str, Access | NoAccess]:
         by_host = await self._by_host()
@@ -124,6 +125,7 @@ class CloudProvider:
 
     async def arrange(self, add: Sequence[CloudResource] = (), remove: Sequence[CloudResource] = ()) -> None:
         self._withdrawn.difference_update(add)
+        self._leaving.difference_update(add)
         # A range has one route at a time. An old firewall rule stays until the new one is there.
         await poll(partial(self._remove, [each for each in remove if isinstance(each, PodRoute)]))
         await poll(partial(self._add, add))
@@ -137,6 +139,7 @@ class CloudProvider:
             was_taken_out = await self._take_out(Backend(name), set(map(Backend, peers)))
         # A killed run may have taken it out a moment ago.
         await poll(partial(self._require_drained, Backend(name)))
+        self._leaving.discard(Backend(name))
         return was_taken_out
 
     async def clear(self, *, keep_disks: bool) -> None:
@@ -207,17 +210,18 @@ class CloudProvider:
     async def _take_out(self, backend: Backend, peers: set[Backend]) -> bool:
         present = await self._backends.observe()
         others = (present | peers) - {backend}
-        if backend not in present or not (peers or others - self._withdrawn):
+        if backend not in present or not (peers or others - self._leaving):
             return False
         if (missing := peers - present - self._withdrawn) and not await self._is_serving(others):
             await poll(partial(self._add, sorted(missing, key=str)))
         await poll(partial(self._require_serving, others))
         self._withdrawn.add(backend)
+        self._leaving.add(backend)
         await self.arrange(remove=[backend])
         return True
 
     async def _is_serving(self, any_of: set[Backend]) -> bool:
-        return bool((any_of & await self._backends.serving()) - self._withdrawn)
+        return bool((any_of & await self._backends.serving()) - self._leaving)
 
     async def _require_serving(self, any_of: set[Backend]) -> None:
         if not await self._is_serving(any_of):
