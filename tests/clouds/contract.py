@@ -2,13 +2,16 @@
 
 import asyncio
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
 from keelwright.errors import RefusedError
+from keelwright.execute.host.dead_hosts import power_cycle
 from keelwright.model.access import Access
 from keelwright.model.machines import NoAccess, wanted_build
+from keelwright.model.steps.dead_hosts import PowerCycle
 
 
 @dataclass
@@ -54,6 +57,21 @@ class ProviderContract:
         for _ in range(2):
             subject.call("delete", host, keep_disk=False)
             assert subject.locate() is NoAccess.ABSENT
+
+    def test_a_machine_is_power_cycled_whether_it_is_on_or_off(self, subject):
+        (host,) = subject.spec.hosts
+        context = SimpleNamespace(fleet=SimpleNamespace())
+        assert subject.call("is_off", host)
+        subject.call("create", host, subject.spec.provider.image)
+        first = subject.locate()
+        for is_off in (False, True):
+            if is_off:
+                subject.power_off(host.name)
+            assert subject.call("is_off", host) == is_off
+            context.fleet.provider = subject.provider_for(subject.spec)
+            asyncio.run(power_cycle(context, PowerCycle(host=host.name, reason="", machine=host)))
+            assert subject.locate() == first
+        subject.call("delete", host, keep_disk=False)
 
     def test_a_host_keeps_its_name_and_its_address(self, subject):
         (host,) = subject.spec.hosts

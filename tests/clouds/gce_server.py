@@ -229,7 +229,7 @@ class Gce(Server):
         assert uuid.UUID(query["requestId"]).int
         if known := self._by_request.get(query["requestId"]):
             return known
-        if verb == "POST" and body.get("name") and f"{path}/{body['name']}" in self.things:
+        if verb == "POST" and body and body.get("name") and f"{path}/{body['name']}" in self.things:
             raise RefusalError(409, "alreadyExists", f"The resource '{path}/{body['name']}' already exists")
         self._require_allowed(body or {})
         drained = body["networkEndpoints"] if path.endswith("detachNetworkEndpoints") else []
@@ -280,6 +280,8 @@ class Gce(Server):
         elif last == "setMetadata":
             self._require_fresh(self._get(parent)["metadata"]["fingerprint"], body["fingerprint"])
             self.things[parent]["metadata"] = {"items": body["items"], "fingerprint": self._fingerprint()}
+        elif last in ("stop", "start"):
+            self._get(parent)["status"] = "TERMINATED" if last == "stop" else "RUNNING"
         elif last == "setTags":
             self._require_fresh(self._get(parent)["tags"]["fingerprint"], body["fingerprint"])
             self.things[parent]["tags"] = {"items": body["items"], "fingerprint": self._fingerprint()}

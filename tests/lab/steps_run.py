@@ -10,6 +10,8 @@ IN_CONTRACT_TESTS = {
     *("apply-addon", "record-addon", "remove-addon", "prune-addon-copies"),
     *("reconcile-cloud", "clear-cloud"),
     "check-v2-store",
+    # In a lab these come only once Kubernetes has given a Node up, which takes most of a minute.
+    *("power-cycle", "release-pods"),
 }
 
 

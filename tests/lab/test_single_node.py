@@ -213,6 +213,15 @@ def test_defrag_clears_the_alarm_of_a_full_database(lab):
     lab.run("etcd", "members", "--healthy")
 
 
+def test_a_spare_is_made_and_prepared_and_runs_nothing(lab):
+    lab.add_host("spare", 150, ["etcd"])
+    with lab.editing() as spec:
+        spec["hosts"][-1]["spare"] = True
+    lab.apply()
+    assert [each["state"] for each in lab.status()["spares"]] == ["ready"]
+    assert lab.ssh("spare", f"ls {paths.BINARIES}; find {paths.STATE} -type f; pgrep etcd; true") == "etcd"
+
+
 def test_the_ssh_provider_sees_the_same_cluster(lab, tmp_path):
     plain = tmp_path / "plain.yaml"
     plain.write_text(json.dumps({key: value for key, value in lab.spec().items() if key != "provider"}))

@@ -151,6 +151,16 @@ class Ec2Machines:
         """EC2 lists a whole region, or fails."""
         return frozenset()
 
+    def is_stopped(self, instance: Resource) -> bool:
+        return bool(instance.raw["State"]["Name"] == "stopped")
+
+    async def stop(self, instance: Resource) -> None:
+        # A reboot would leave it on the same hardware, and wait four minutes for a system that hangs.
+        await self._account.ec2("StopInstances", InstanceIds=[instance.id], Force=True)
+
+    async def start(self, instance: Resource) -> None:
+        await self._account.ec2("StartInstances", InstanceIds=[instance.id])
+
     def device_of(self, disk: Resource) -> str:
         return f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{disk.id.replace('-', '')}"
 

@@ -162,6 +162,13 @@ class Machines(Protocol):
 
     async def delete(self, resource: Resource) -> None: ...
 
+    def is_stopped(self, instance: Resource) -> bool:
+        """Unlike `State.OFF`, not while it is stopping or suspended."""
+
+    async def stop(self, instance: Resource) -> None: ...
+
+    async def start(self, instance: Resource) -> None: ...
+
     def device_of(self, disk: Resource) -> str:
         """Its path under /dev/disk/by-id."""
 

@@ -104,6 +104,20 @@ class CloudProvider:
         await self.arrange(remove=[Backend(host.name)])
         await self._delete_all([Kind.INSTANCE, *[Kind.DISK] * (not keep_disk)], host.name)
 
+    async def is_off(self, host: Host) -> bool:
+        return all(map(self._api.is_stopped, await self._api.find(Kind.INSTANCE, host.name)))
+
+    async def power_cycle(self, host: Host) -> None:
+        async def stopped() -> list[Resource]:
+            instances = list(filter(is_in_service, await self._api.find(Kind.INSTANCE, host.name)))
+            await _all(self._api.stop(each) for each in instances if each.state == State.IN_USE)
+            if not all(map(self._api.is_stopped, instances)):
+                raise NotYetError(f"{host.name}: its instance has not stopped.")
+            return instances
+
+        for instance in await poll(stopped):
+            await poll(partial(self._api.start, instance))
+
     async def release(self, name: str) -> None:
         await self.arrange(remove=[each for each in await self._apis[PodRoute].observe() if each.host == name])
         await self._delete_all([Kind.EXTERNAL, Kind.ADDRESS], name)

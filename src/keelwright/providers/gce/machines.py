@@ -228,6 +228,15 @@ class ComputeMachines:
         with suppress(MissingError):
             await self._project.delete(resource.raw)
 
+    def is_stopped(self, instance: Resource) -> bool:
+        return instance.raw["status"] in ("TERMINATED", "STOPPED")
+
+    async def stop(self, instance: Resource) -> None:
+        await self._project.change("POST", f"{path_of(instance.raw)}/stop")
+
+    async def start(self, instance: Resource) -> None:
+        await self._project.change("POST", f"{path_of(instance.raw)}/start")
+
     def device_of(self, disk: Resource) -> str:
         return f"/dev/disk/by-id/google-{_DEVICE}"
 
