@@ -34,14 +34,18 @@ def test_members_drop_a_peer_that_falls_silent_and_take_it_back(tmp_path_factory
         ids = {each.name: each.id for each in ask(members, lambda clients: clients["cp1"].members())}
 
         def heard():
-            return ask(members, lambda clients: clients["cp1"].connected_peers())
+            """By the two that stay, one of which may have to become the leader."""
+            views = ask(
+                members[:2], lambda clients: asyncio.gather(*(each.connected_peers() for each in clients.values()))
+            )
+            return frozenset().union(*views)
 
-        eventually(lambda: heard() == {ids["cp2"], ids["cp3"]}, "both peers are connected")
+        eventually(lambda: ids["cp3"] in heard(), "the third member is heard")
         # As after a power cut, its connections stay open and carry nothing.
         members[2].process.send_signal(signal.SIGSTOP)
-        eventually(lambda: heard() == {ids["cp2"]}, "the silent peer is dropped")
+        eventually(lambda: heard() == {ids["cp1"], ids["cp2"]}, "the silent peer is dropped")
         members[2].process.send_signal(signal.SIGCONT)
-        eventually(lambda: heard() == {ids["cp2"], ids["cp3"]}, "it is connected again")
+        eventually(lambda: ids["cp3"] in heard(), "it is heard again")
 
 
 def test_a_node_is_tainted_only_while_its_machine_is_known_to_be_off(tmp_path):

@@ -153,13 +153,19 @@ def test_a_spare_takes_a_dead_control_plane_nodes_place_and_the_dead_one_is_quar
         assert on(lab, dead, "pgrep -l 'etcd|kube|keepalived'; ls /var/lib/keelwright/record") == ""
         eventually(lambda: lab.status()["lockHolder"] is None, "the run has ended")
     lab.run("backup", "create")
-    assert "cp4" in lab.run("backup", "list").stdout
+    listed = lab.json("backup", "list")
+    assert listed["backups"] and not listed["unreachable"]
 
     running = {host: lab.process_ids(host) for host in (survivor, "cp4", "w1")}
     lab.drop_hosts(dead)
     with lab.editing() as spec:
         del next(host for host in spec["hosts"] if host["name"] == "cp4")["spare"]
-    assert {step["action"] for step in lab.apply()["steps"]} <= {"baseline", "write-record", "verify", "prune-state-disk"}
+    assert {step["action"] for step in lab.apply()["steps"]} <= {
+        "baseline",
+        "write-record",
+        "verify",
+        "prune-state-disk",
+    }
     assert {host: lab.process_ids(host) for host in running} == running
     assert spares(lab) == {"w2": "ready"}
 

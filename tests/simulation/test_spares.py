@@ -136,7 +136,7 @@ def test_a_host_of_the_cluster_becomes_a_spare_by_leaving_it():
         (
             lambda seen: with_liveness(seen, connected_peers={"cp2": {each.id for each in seen.etcd.members}}),
             State.ALIVE,
-            "cp2 is connected",
+            "cp2 hears from it",
         ),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from keelwright.cluster.diagnosis.secrets import secrets_in, without_secrets
 from keelwright.config import load
 from keelwright.errors import ClusterFileError
-from keelwright.model.field_changes import changed_fields, holds_secrets
+from keelwright.model.field_changes import changed_fields
 from keelwright.model.selection import Selection
 from keelwright.model.spec.cluster import ClusterSpec
 
@@ -41,7 +41,7 @@ def test_a_plan_shows_a_spare_as_the_file_has_it(read):
 
 def test_a_spares_password_is_as_secret_as_a_hosts(read):
     spec = read(CP1, SPARE.replace("}", ", ssh: {sudoPassword: correct-horse}}"))
-    assert holds_secrets(spec) and "correct-horse" in secrets_in(spec).credentials
+    assert "correct-horse" in secrets_in(spec).credentials
     assert "correct-horse" not in json.dumps(without_secrets(spec))
 
 

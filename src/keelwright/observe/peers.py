@@ -21,7 +21,8 @@ async def with_liveness(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
     if snapshot.record is None:
         return snapshot
     record = snapshot.record.record
-    down = [host for host in record.spec.hosts if host.name in snapshot.unobserved]
+    missing = snapshot.unobserved.keys() - record.journal.in_maintenance.keys()
+    down = [host for host in record.spec.hosts if host.name in missing]
     held = [each.host for each in standing(record) if holds_pods(each.host, snapshot)]
     if not (down or held):
         return snapshot

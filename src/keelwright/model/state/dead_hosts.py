@@ -23,7 +23,7 @@ class Liveness:
 
     # By unreachable host, then by each host that tried: whether its SSH port accepted a connection from there.
     ssh_ports: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
-    # By etcd member: the ids of the members that it is connected to.
+    # By etcd member: the ids of the members that it has just heard from.
     connected_peers: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # The hosts whose machines the provider reports as off, or as gone.
     off: frozenset[str] = frozenset()

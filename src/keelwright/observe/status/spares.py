@@ -56,7 +56,7 @@ def spare_problems(file: ClusterSpec, case: Case) -> Iterator[Problem]:
     for host in (each.host for each in standing(record)):
         if holds_pods(host, snapshot) and host.name not in snapshot.hosts:
             taint = f"{OUT_OF_SERVICE.key}={OUT_OF_SERVICE.value}:{OUT_OF_SERVICE.effect}"
-            advice = "This lets its pods start elsewhere, and the next `apply` or `reconcile` deletes its Node."
+            advice = "This lets its pods start elsewhere, and `apply` or `reconcile` then deletes its Node."
             release = Remedy(case.kubectl("taint", "node", host.name, taint), advice, f"{host.name} is powered off.")
             message = "its Node and its pods are kept, since its machine is not known to be off"
             yield Problem("warning", "pods-held", host.name, message, release)

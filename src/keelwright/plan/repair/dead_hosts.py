@@ -113,12 +113,14 @@ def _etcd_says(host: Host, snapshot: Snapshot) -> Iterator[tuple[State, str]]:
     views = {name: peers for name, peers in snapshot.liveness.connected_peers.items() if host_of(name) != host.name}
     # A member without a leader may be the one that is cut off.
     judges = [name for name in views if (status := statuses.get(name)) and status.leader_id and not status.learner]
+    # Followers do not talk to each other, so only the leader's silence means anything.
+    has_leader = any(statuses[name].leader_id == statuses[name].member_id for name in judges)
     if hearing := sorted(name for name, peers in views.items() if peers & own):
-        yield State.ALIVE, f"the etcd member of {', '.join(hearing)} is connected to it"
-    elif len(judges) >= majority(sum(not member.learner for member in members)):
+        yield State.ALIVE, f"the etcd member of {', '.join(hearing)} hears from it"
+    elif has_leader and len(judges) >= majority(sum(not member.learner for member in members)):
         yield State.DEAD, "its etcd peers have lost it" if own else "it is no etcd member"
     else:
-        yield State.UNKNOWN, "no majority of etcd's members could say whether they hear from it"
+        yield State.UNKNOWN, "no majority of etcd's members, with their leader, could be asked about it"
 
 
 def _node_says(host: Host, snapshot: Snapshot) -> Iterator[tuple[State, str]]:

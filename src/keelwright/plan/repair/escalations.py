@@ -1,13 +1,14 @@
 """The requests that carry out an escalation. Each reaches the verdict again, since it runs later and under the lock."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model.spec.cluster import ClusterSpec, Host
 from keelwright.model.state.dead_hosts import Substitution
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import DeleteNode, Plan, Step
 from keelwright.model.steps.dead_hosts import PowerCycle, ReleasePods, RunFence
 from keelwright.plan.checks import refusals
@@ -152,6 +153,18 @@ def replace_goal(request: ReplaceDeadRequest, snapshot: Snapshot) -> Goal:
         raise RefusedError(f"{request.host}: the ssh provider makes no machines.", code=Code.UNSUPPORTED)
     _require_at_rest(record, request.host)
     return Goal(replacing.with_replacement(record, request.host), is_planned=False)
+
+
+def with_spare_as_host(planner: Callable[[SwapRequest, Snapshot], Plan]) -> Callable[[SwapRequest, Snapshot], Plan]:
+    """So that a swap can be vetted before its run, which is the first to observe the spare as a host."""
+
+    def plan(request: SwapRequest, snapshot: Snapshot) -> Plan:
+        if isinstance(state := snapshot.spares.get(request.spare), HostState):
+            others = {name: each for name, each in snapshot.spares.items() if name != request.spare}
+            snapshot = replace(snapshot, hosts={**snapshot.hosts, request.spare: state}, spares=others)
+        return planner(request, snapshot)
+
+    return plan
 
 
 def swap_goal(request: SwapRequest, snapshot: Snapshot) -> Goal:
