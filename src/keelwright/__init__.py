@@ -66,6 +66,7 @@ if TYPE_CHECKING:
         MaintenanceStatus,
         MemberReport,
         OperationStatus,
+        SpareStatus,
         Status,
         Tolerance,
     )
@@ -142,6 +143,7 @@ __all__ = [
     "RevertedChange",
     "Rotated",
     "SetAside",
+    "SpareStatus",
     "Started",
     "Status",
     "StepEffect",

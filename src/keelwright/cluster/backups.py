@@ -40,6 +40,8 @@ from keelwright.model.state.backups import (
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.record import Record
 from keelwright.observe import observe
+from keelwright.plan.recording import recorded
+from keelwright.plan.substitutions import substituted
 from keelwright.render.components.backup_script import ARCHIVE_FOLLOWS, noting_script, streaming_script
 from keelwright.render.context import RenderContext
 
@@ -117,7 +119,7 @@ class Backups:
         if source is not None:
             locations = [Location.parse(source)]
         elif self._spec:
-            names = [host.name for host in self._spec.control_planes]
+            names = [host.name for host in (await self._substituted(self._spec)).control_planes]
             locations = [*dict.fromkeys(map(self._own_folder, names))]
             if (stored := destination_of(self._spec.backup)) != (self._spec.backup.to or stored):
                 locations += [Location("host", name, PurePosixPath(stored)) for name in names]
@@ -216,7 +218,7 @@ class Backups:
         return Location.parse(to) if to.startswith(S3_SCHEME) else Location("host", control_plane, PurePosixPath(to))
 
     def _is_state_folder(self, location: Location) -> bool:
-        control_planes = [control_plane.name for control_plane in self._spec.control_planes] if self._spec else []
+        control_planes = [host.name for host in self._spec.all_hosts if host.is_control_plane] if self._spec else []
         return location.kind == "host" and location.place in control_planes and is_in_state_folder(str(location.path))
 
     def _is_own(self, location: Location) -> bool:
@@ -252,6 +254,13 @@ class Backups:
             code=Code.NO_SNAPSHOT,
         )
 
+    async def _substituted(self, spec: ClusterSpec) -> ClusterSpec:
+        """A spare that stands in for a control-plane node takes backups too."""
+        if not (self._fleets and any(spare.is_control_plane for spare in spec.spares)):
+            return spec
+        async with self._fleets() as fleet:
+            return substituted(spec, recorded(await gather_facts(fleet, spec)))
+
     async def _remember(self, fleet: Fleet, host: str, good: GoodBackup) -> None:
         try:
             await fleet.shell(host).run(noting_script(good), "note the backup")
@@ -279,7 +288,7 @@ async def _record_and_holders(fleet: Fleet, spec: ClusterSpec) -> tuple[Record, 
     """Return the control-plane nodes with the newest record: a copy that lags may lack a key."""
     await fleet.reach(spec.control_planes)
     snapshot = await observe(fleet, hosts_only=True)
-    if not snapshot.record:
+    if not snapshot.record or snapshot.record.record.journal.substitutions:
         snapshot = await gather_facts(fleet, spec)
     record = require_record(fleet, spec, snapshot, "`keelwright apply` makes one.")
     holders = (name for name, state in snapshot.hosts.items() if state.record == snapshot.record)
@@ -324,7 +333,7 @@ async def _folder(location: Location, spec: ClusterSpec | None, fleet: Fleet | N
         return S3Folder(location, spec.backup.s3, "".join(spec.trust), emit) if spec else S3Folder(location, None)
     if not (spec and fleet):
         raise InputError(f"{location} is on a host, which only a cluster file leads to.", "Name one with -f.")
-    hosts = fleet.hosts | {host.name: host for host in spec.hosts}
+    hosts = fleet.hosts | {host.name: host for host in spec.all_hosts}
     if location.place not in hosts:
         raise InputError(
             f"{location}: the cluster file has no host {location.place}.", f"It has {', '.join(sorted(hosts))}."

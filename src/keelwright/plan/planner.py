@@ -156,7 +156,7 @@ OPERATIONS: dict[type[Request], Callable[[Any, Snapshot], Plan]] = {
     migrate.MigrateRequest: converging(migrate.goal),
     restore.RestoreRequest: converging(etcd_rebuild.goal, first=restore.plan),
     recover.RecoverRequest: converging(etcd_rebuild.goal, first=recover.plan),
-    escalations.SwapRequest: converging(escalations.swap_goal),
+    escalations.SwapRequest: escalations.with_spare_as_host(converging(escalations.swap_goal)),
     escalations.ReplaceDeadRequest: converging(escalations.replace_goal),
     escalations.PowerCycleRequest: escalations.plan_power_cycle,
     escalations.ReleaseRequest: escalations.plan_release,

@@ -1,5 +1,6 @@
 """One etcd member, through its JSON gateway."""
 
+import asyncio
 import base64
 import math
 import re
@@ -23,7 +24,8 @@ OWN_PREFIX = b"/keelwright/"
 COMPACTED = "required revision has been compacted"
 # etcd sends nothing while it rewrites its file, which may hold 8 GiB.
 _REWRITE_TIMEOUT = 900
-_ACTIVE_PEER = re.compile(r'^etcd_network_active_peers\{.*Remote="([0-9a-f]+)".*\} [1-9]', re.MULTILINE)
+# The streams' own heartbeats are counted under the id 0.
+_RECEIVED = re.compile(r'^etcd_network_peer_received_bytes_total\{From="([1-9a-f][0-9a-f]*)"\} (.+)', re.MULTILINE)
 
 
 class EtcdError(KeelwrightError):
@@ -74,14 +76,22 @@ class EtcdClient:
         answer = await self.call("cluster/member/list", {}, timeout=3)
         return tuple(sorted(map(_member, answer["members"]), key=lambda member: member.address))
 
-    async def connected_peers(self) -> frozenset[str]:
-        """The ids of the members that this one hears from. It drops one after 5 s of silence."""
+    async def connected_peers(self, seconds: float = 1) -> frozenset[str]:
+        """The ids of the members that send to this one within `seconds`: its leader, or as the leader all that live.
+
+        etcd's own gauge of active peers will not do. On 3.5 it goes on counting one whose connections are only silent.
+        """
+        before = await self._received_bytes()
+        await asyncio.sleep(seconds)
+        return frozenset(peer for peer, count in (await self._received_bytes()).items() if count != before.get(peer))
+
+    async def _received_bytes(self) -> dict[str, str]:
         try:
             url = self._http.base_url.join("/metrics")
             response = (await self._http.get(url, timeout=3, extensions=self._extensions)).raise_for_status()
         except (httpx2.HTTPError, OSError) as error:
             raise UnreachableError(f"{self.host}: etcd did not give its metrics ({cause_of(error)}).") from error
-        return frozenset(_ACTIVE_PEER.findall(response.text))
+        return dict(_RECEIVED.findall(response.text))
 
     async def add_learner(self, peer_url: str) -> tuple[Member, ...]:
         """Returns the new member list."""

@@ -23,6 +23,7 @@ from keelwright.plan.repair import brakes, routine, unreachable, upkeep
 from keelwright.plan.repair.actions import Action, View, key_of
 from keelwright.plan.repair.restraint import restrained
 from keelwright.plan.request import Request
+from keelwright.plan.substitutions import replaced_hosts
 from keelwright.render.context import RenderContext
 
 _REPAIR, _VERIFY = "repair", "verify"
@@ -69,6 +70,8 @@ def decide(view: View, tried_in_this_pass: Collection[Action] = ()) -> Decision:
     # A refusal hides what else is needed, and so does a host that cannot be seen.
     is_whole = not any(hold.reason == "refused" and not hold.subject for hold in holds)
     hidden = snapshot.unobserved.keys() & {*record.hosts}
+    # The tries at a dead worker's pods count until its Node is gone, also once a spare stands in for it.
+    hidden |= replaced_hosts(record).keys() & (snapshot.kube.nodes if snapshot.kube else replaced_hosts(record))
     needed = {action.key for action in actions}
     settled = (key for key in tries.marks if is_whole and key not in needed and key.partition(":")[2] not in hidden)
     return Decision(chosen, tuple(dict.fromkeys(holds)), unhealthy, unreachable.clocks(view), frozenset(settled))

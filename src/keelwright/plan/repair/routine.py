@@ -7,6 +7,7 @@ from itertools import takewhile
 from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.steps import Plan, Step
+from keelwright.model.steps.spares import PrepareSpare
 from keelwright.model.steps.tools import InstallTools, UploadTool
 
 # The lists are of exact types, so that a new kind of step is left to `apply` until somebody adds it here.
@@ -18,7 +19,7 @@ _OF_A_HOST = {
 }
 _OF_THE_CLUSTER = {steps.ApplyObjects, steps.MoveDns, steps.ClearCorruptAlarm}
 _HANDOVER = {steps.HandOverVip, steps.DrainConnections, steps.EndHandover}
-_CLOSING = {steps.Verify, steps.PruneStateDisk, steps.EraseKeys, InstallTools, UploadTool}
+_CLOSING = {steps.Verify, steps.PruneStateDisk, steps.EraseKeys, InstallTools, UploadTool, PrepareSpare}
 _ALLOWED = _OF_A_HOST | _OF_THE_CLUSTER | _HANDOVER | _CLOSING | {steps.WriteRecord, steps.SnapshotEtcd}
 # They are of no use to a repair, and nobody need be told.
 _IDLE = (steps.Baseline, steps.PruneBinaries)
@@ -51,7 +52,7 @@ class Routine:
     @property
     def of_the_cluster(self) -> list[Step]:
         """The work that is no single host's."""
-        tools = (step for step in self.closing if isinstance(step, InstallTools))
+        tools = (step for step in self.closing if isinstance(step, InstallTools | PrepareSpare))
         return [*(step for each in self.repairs for step in each if type(step) in _OF_THE_CLUSTER), *tools]
 
 

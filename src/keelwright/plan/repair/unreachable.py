@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from keelwright.model.reports.repairs import Hold
 from keelwright.model.state.repair_notes import DOWN, Mark
-from keelwright.plan.repair.actions import Action, View
-from keelwright.plan.repair.brakes import unreachable_hosts
+from keelwright.plan.repair import dead_hosts
+from keelwright.plan.repair.actions import Action, View, key_of
+from keelwright.plan.repair.escalations import request_for
+from keelwright.plan.substitutions import standing
 
 # After this long without a pass, nobody knows whether a host was up in between.
 _LONGEST_GAP = 2 * 3600
@@ -15,10 +18,10 @@ _LONGEST_GAP = 2 * 3600
 def clocks(view: View) -> dict[str, Mark]:
     """For each host that looks down. One that shows a sign of life starts from zero when that ends."""
     known, found = view.notes.of(DOWN), {}
-    for name in unreachable_hosts(view.record, view.snapshot):
-        why, earlier = view.snapshot.unobserved.get(name), known.get(name)
-        if why is None or why.alive or why.remedy:
+    for name, verdict in dead_hosts.verdicts(view.snapshot).items():
+        if not verdict.looks_down:
             continue
+        earlier = known.get(name)
         episode = _last_report(view, name) or (earlier.episode if earlier else "-")
         goes_on = earlier and earlier.episode == episode and earlier.idle < max(_LONGEST_GAP, 2 * view.every)
         found[name] = earlier if earlier and goes_on else Mark(episode=episode)
@@ -34,7 +37,28 @@ def _last_report(view: View, name: str) -> str | None:
 
 
 def work(view: View) -> Iterator[Action | Hold]:
-    down = clocks(view)
-    for name in unreachable_hosts(view.record, view.snapshot):
-        since = f" It has looked down for {down[name].age:.0f} s." if name in down else ""
-        yield Hold("unreachable", f"{name}: {view.snapshot.unobserved[name].reason}.{since}", name)
+    snapshot, down, can_fence = view.snapshot, clocks(view), bool(view.spec.repair.fence)
+    for name, verdict in dead_hosts.verdicts(snapshot).items():
+        seconds = down[name].age if name in down else 0
+        escalation = dead_hosts.next_escalation(
+            verdict, snapshot, down_seconds=seconds, tried=_tried(view, name), can_fence=can_fence
+        )
+        yield _as_work(view, escalation)
+    for host in (each.host for each in standing(view.record) if each.host.name not in view.record.hosts):
+        if left := dead_hosts.follow_up(host, snapshot, tried=_tried(view, host.name), can_fence=can_fence):
+            yield _as_work(view, left)
+
+
+def _tried(view: View, name: str) -> dict[dead_hosts.Action, float]:
+    keys, tries = {action: key_of(action, name) for action in dead_hosts.Action}, view.tries
+    return {action: tries.marks[key].idle for action, key in keys.items() if tries.made(key)}
+
+
+def _as_work(view: View, escalation: dead_hosts.Escalation) -> Action | Hold:
+    name = escalation.host
+    if not escalation.is_work:
+        is_waiting = escalation.action == dead_hosts.Action.WAIT
+        return Hold("unreachable" if is_waiting else "dead", f"{name}: {escalation.reason}.", name)
+    request, consent = request_for(escalation, view.spec, view.run_id, view.operator)
+    request = replace(request, unattended=True)
+    return Action(str(escalation.action), name, request, consent, is_disruptive=True, is_escalation=True)

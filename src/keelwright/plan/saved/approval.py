@@ -17,6 +17,7 @@ from keelwright.plan.saved import digests
 from keelwright.plan.saved.document import PLAN_AGAIN, SavedPlan, bad_plan
 from keelwright.plan.saved.saving import Workstation, file_digest
 from keelwright.plan.saved.scope import Scope
+from keelwright.plan.substitutions import with_substitutions
 
 KEY_VARIABLE = "KEELWRIGHT_PLAN_KEY"
 _MOST_LINES, _MOST_FIELDS = 10, 3
@@ -77,7 +78,7 @@ class Approval:
             runs = digests.changing_runs(record)[-1:]
             cause = f"A run has gone on:{_lines(list(map(_told, runs)))}" if runs else "The hosts have been reset."
             raise _stale(f"The cluster was changed after {self._saving}. {cause}")
-        self._require_same_inputs(key)
+        self._require_same_inputs(with_substitutions(self._request, snapshot), key)
 
     def require_shown(self, plan: Plan, snapshot: Snapshot, *, is_first: bool, has_acted: bool) -> None:
         record = recorded(snapshot)
@@ -190,8 +191,8 @@ class Approval:
             code=Code.PLAN_KEY,
         )
 
-    def _require_same_inputs(self, key: bytes) -> None:
-        then, now = self._saved.inputs, digests.input_digests(self._request, key)
+    def _require_same_inputs(self, request: ApplyRequest, key: bytes) -> None:
+        then, now = self._saved.inputs, digests.input_digests(request, key)
         if not (names := sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))):
             return
         lines = [
