@@ -84,6 +84,12 @@ def test_an_unreachable_spare_holds_nothing_up():
     succeed(world, SPARED, "destroy")
 
 
+def test_a_spare_can_be_added_once_a_host_is_dead():
+    world = after(dead("cp1"), spec=THREE_BY_SSH)
+    assert succeed(world, SPARED, ends="incomplete").hosts_of(PrepareSpare) == ["cp4"]
+    assert escalation(inspected(world, SPARED), "cp1").action == Action.SWAP
+
+
 def test_a_machine_of_another_cluster_is_neither_prepared_nor_swapped_in():
     world = after(dead("cp1"), spec=SPARED)
     world["cp4"].identity = world["w1"].identity.model_copy(update={"cluster_name": "test", "cluster_uid": "other"})
@@ -208,7 +214,7 @@ def test_pods_are_released_only_by_a_fence_and_the_taint_goes_with_the_hosts_ret
 
 def test_a_worker_that_may_still_run_keeps_its_node_through_the_swap_and_the_final_edit():
     world = after(swapped(UNFENCED, "w1", "w3"), spec=UNFENCED)
-    assert "pods-held" in codes(check_next_commands(world, UNFENCED))
+    assert set(codes(check_next_commands(world, UNFENCED))) == {"spare-in-use", "pods-held"}
     succeed(world, edited := final(world, UNFENCED))
     assert {"w1", "w3"} <= world.nodes.keys() and "w1" in world.busy
 

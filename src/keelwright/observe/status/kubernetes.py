@@ -11,6 +11,7 @@ from keelwright.observe.status.findings import dns_findings
 from keelwright.observe.status.problems import APPLY, STATUS, Problem, Remedy, logs
 from keelwright.plan.checks.evictions import is_ending, name_of
 from keelwright.plan.operations.host_operation import listed
+from keelwright.plan.substitutions import held_nodes
 from keelwright.render.objects.node import is_cordoned_by_us, not_ready_because
 
 _LOOPING_RESTARTS = 3
@@ -85,7 +86,7 @@ def _node_problems(case: Case, kube: KubeState) -> Iterator[Problem]:
 def _unknown_nodes(case: Case, kube: KubeState) -> Iterator[Problem]:
     """A host that only the record still has is drift, or is being removed."""
     known = {*case.record.hosts, *(host.name for host in case.file.hosts), *case.record.journal.moves.former_names}
-    for name in sorted(kube.nodes.keys() - known):
+    for name in sorted(kube.nodes.keys() - known - held_nodes(case.record, case.snapshot)):
         is_dead = bool(not_ready_because(kube.nodes[name]))
         message = f"the file does not name this Node, which is {'not ' * is_dead}Ready"
         advice = "Keelwright neither upgrades nor repairs it. If it belongs here, add its host to the file."

@@ -131,6 +131,8 @@ def undo(record: Record, error_code: Code) -> Undo | None:
 def _is_planned(snapshot: Snapshot, current: Record, desired: Record) -> bool:
     """False for a repair: the file is unchanged, or its change is aimed at what is unhealthy."""
     before, after, unhealthy = current.spec, desired.spec, unhealthy_hosts(current, snapshot)
+    # A spare is needed most when a host is dead, and then the baseline would refuse it.
+    before, after = before.with_all_hosts(before.hosts), after.with_all_hosts(after.hosts)
     old_quota, new_quota = (spec.etcd.extra_args.get("quota-backend-bytes") for spec in (before, after))
     if old_quota != new_quota and any("NOSPACE" in alarm for alarm in snapshot.etcd.alarms):
         return False
