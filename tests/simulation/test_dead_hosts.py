@@ -34,7 +34,7 @@ def watching(*events, spec):
 
 def test_a_spare_stands_in_after_the_threshold_and_the_dead_host_is_quarantined():
     copy = watching(dead("cp1"), spec=SPARED)
-    assert later(copy, 290) == []
+    assert (later(copy, 290), copy._reconciler.longest_pause) == ([], 10)
     assert later(copy, 10) == [("swap", "cp1", "done")]
     assert [each.event for each in copy.notices] == ["started", "done"]
     report = copy.run_pass()

@@ -1,6 +1,7 @@
 """A pass of `reconcile`: observe without the lock, decide, run one action under the lock, and again."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -19,6 +20,7 @@ from keelwright.model.steps import Plan
 from keelwright.plan.repair.actions import Action, View
 from keelwright.plan.repair.brakes import MOST_TRIES
 from keelwright.plan.repair.decision import Decision, decide, plan_unattended
+from keelwright.plan.repair.unreachable import longest_pause
 from keelwright.plan.request import Request
 
 # Two copies that ask for the lock at the same moment may each get a part of it, and must both let go.
@@ -61,17 +63,20 @@ class Reconciler:
         self._has_told_of_blindness = False
         # As the last observation showed them.
         self.notes = Notes()
+        self.longest_pause = math.inf
 
     async def run_pass(self) -> ReconcileReport:
         """Each action is tried at most once. It raises no error for anything that is wrong with the cluster."""
         tried, done, collisions = list[Action](), list[RepairAction](), 0
         while True:
+            self.longest_pause = math.inf
             try:
                 view = await self._site.observe()
             except KeelwrightError as error:
                 return self._report(done, Decision(holds=(await self._blind(error),)))
             self._has_told_of_blindness, self.notes = False, view.notes
             decision = decide(view, tried)
+            self.longest_pause = longest_pause(view, decision.down or {})
             await self._remember(view, decision)
             if decision.action is None or self._site.is_stopping:
                 await self._tell(view, decision)

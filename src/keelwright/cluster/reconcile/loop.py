@@ -63,7 +63,7 @@ async def passes(
             finally:
                 pulse.cancel()
             await publish()
-            pause = max(every, _SECONDS_AFTER_A_REFUSED_LOGIN * site.was_refused)
+            pause = max(min(every, reconciler.longest_pause), _SECONDS_AFTER_A_REFUSED_LOGIN * site.was_refused)
         yield report
         with suppress(TimeoutError):
             await asyncio.wait_for(runner.stop.wait(), pause)

@@ -1,7 +1,8 @@
 """How long each unreachable host has looked down, and what `reconcile` does about it."""
 
 import hashlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from keelwright.model.reports.repairs import Hold
@@ -13,6 +14,8 @@ from keelwright.plan.substitutions import standing
 
 # After this long without a pass, nobody knows whether a host was up in between.
 _LONGEST_GAP = 2 * 3600
+# A Node may be given up only after a short threshold has passed. For so long, it is looked at this often.
+_SECONDS_TO_GIVE_UP_A_NODE, _SHORTEST_PAUSE = 60, 3
 
 
 def clocks(view: View) -> dict[str, Mark]:
@@ -26,6 +29,12 @@ def clocks(view: View) -> dict[str, Mark]:
         goes_on = earlier and earlier.episode == episode and earlier.idle < max(_LONGEST_GAP, 2 * view.every)
         found[name] = earlier if earlier and goes_on else Mark(episode=episode)
     return found
+
+
+def longest_pause(view: View, down: Mapping[str, Mark]) -> float:
+    """Until the next pass, so that a long interval is not added to a host's threshold."""
+    left = (view.record.spec.repair.unhealthy_after_seconds - mark.age for mark in down.values())
+    return min((max(each, _SHORTEST_PAUSE) for each in left if each > -_SECONDS_TO_GIVE_UP_A_NODE), default=math.inf)
 
 
 def _last_report(view: View, name: str) -> str | None:
