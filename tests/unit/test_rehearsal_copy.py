@@ -15,12 +15,14 @@ from keelwright.drill.rehearsal.copy_file import Copier
 from keelwright.drill.rehearsal.sample import sample_of
 from keelwright.drill.rehearsal.set_aside import Omissions
 from keelwright.errors import RefusedError
+from keelwright.model.state.dead_hosts import Substitution
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import presets
 from keelwright.plan.operations.apply import ApplyRequest, desired_record
-from keelwright.plan.recording import at_stage, bootstrap_record
+from keelwright.plan.recording import at_stage, bootstrap_record, with_journal
 from keelwright.plan.request import Request
+from keelwright.plan.substitutions import with_substitute
 from tests.unit.cluster_files import whole
 
 NOW, SUBNET = datetime(2026, 1, 1, tzinfo=UTC), IPv4Network("10.213.7.0/24")
@@ -193,6 +195,28 @@ def test_the_sample_has_a_host_of_each_edit_and_a_renamed_one_keeps_its_address(
     assert copy.spec.host_named("gpu2").address == copy.files.before.host_named("w2").address
     assert (copy.changes["hosts[w13]"], copy.changes["hosts[w14]"]) == (True, False)
     assert [host.stands_for for host in Copied(whole(), size=3).sample.hosts[3:]] == [1, 1, 2, 1, 1]
+
+
+def test_a_flag_whose_new_value_is_set_aside_does_not_count_as_rehearsed():
+    before, after = (with_api_server(extraArgs={"sink": each}) for each in ("none", "https://sink.example"))
+    assert Copied(before, after).changes == {"kubernetes.apiServer.extraArgs.sink": False}
+
+
+def test_a_spare_is_in_the_copy_only_once_it_serves():
+    idle, serving = whole(), whole()
+    idle["hosts"].append({"name": "s1", "address": "10.0.0.90", "roles": ["worker"], "spare": True})
+    serving["hosts"].append({"name": "s1", "address": "10.0.0.90", "roles": ["worker"]})
+    files = Copied(idle, serving).files
+    assert (files.before.spares, files.before.host_named("s1")) == ((), None)
+    assert files.after.host_named("s1").address in SUBNET
+
+    record = recorded(idle)
+    dead = record.spec.host_named("w2")
+    swapped = record.model_copy(update={"spec": with_substitute(record.spec, dead, "s1")})
+    copy = Copied(
+        idle, record=with_journal(swapped, substitutions=(Substitution.model_construct(host=dead, spare="s1"),))
+    )
+    assert (copy.changes, copy.files.after, "s1" in copy.sample.addresses) == ({}, None, True)
 
 
 def test_an_external_etcd_and_a_pod_network_are_replaced_by_the_labs_own():

@@ -13,6 +13,7 @@ from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import etcd_version, presets
 from keelwright.plan.checks import refusals
 from keelwright.plan.operations.upgrade import between_hops
+from keelwright.plan.substitutions import substituted
 from keelwright.render.context import RenderContext
 
 
@@ -27,6 +28,7 @@ class Change:
 
     @classmethod
     def of(cls, record: Record, file: ClusterSpec, addon_contents: Mapping[str, Contents]) -> Self:
+        file = substituted(file, record)
         saved = record.model_copy(update={"spec": _as_backed_up(record), "journal": Journal()})
         # Presets are expanded for production, since their values and their digests depend on its hosts and network.
         stored = Snapshot(saved.keys.leaves_valid_from, {}, record=Sealed(record=saved, checksum="", body=""))
@@ -44,7 +46,7 @@ class Change:
     def addresses(self) -> set[str]:
         """Of production's hosts and endpoint. The endpoint's may be a name."""
         specs = self.before, self.after
-        found = {str(host.address) for spec in specs for host in spec.hosts}
+        found = {str(host.address) for spec in specs for host in spec.all_hosts}
         return found | {spec.endpoint.address for spec in specs if spec.endpoint}
 
     @property

@@ -15,7 +15,7 @@ from keelwright.drill.rehearsal.settings import Json, Settings, flag_values
 from keelwright.model.catalog.version_rules import default_etcd
 from keelwright.model.catalog.versions import LAB_IMAGE
 from keelwright.model.dual_stack import lab_ipv6_address
-from keelwright.model.field_changes import changed_fields
+from keelwright.model.field_changes import FieldChange, changed_fields
 from keelwright.model.spec.addons import Addon, AddonGroup, Hooks
 from keelwright.model.spec.artifacts import Artifacts
 from keelwright.model.spec.cluster import ClusterSpec
@@ -76,9 +76,9 @@ class Copier:
     def files(self, keys: Keys, uid: str) -> CopyFiles:
         record, after = self._record(keys, uid), self._file(self._after)
         applied = etcd_version.to_apply(after, record)
-        shown = {each.path for each in changed_fields(record.spec, applied)}
+        shown = changed_fields(record.spec, applied)
         changes = tuple(
-            RehearsedChange(**vars(each), rehearsed=any(_overlap(each.path, path) for path in shown))
+            RehearsedChange(**vars(each), rehearsed=any(_stands_for(other, each) for other in shown))
             for each in changed_fields(self._before, self._change.after)
         )
         before = record.spec.model_copy(update={"artifacts": self._with_downloads(record.spec.artifacts)})
@@ -153,7 +153,9 @@ class Copier:
         return {"type": "lab", "image": LAB_IMAGE if old == new else f"{LAB_IMAGE}-changed"}
 
     def _place_hosts(self, file: Json, spec: ClusterSpec) -> None:
-        file["hosts"] = [host for host in file["hosts"] if host["name"] in self._sample.addresses]
+        self._omitted.name(Why.OTHER, *(f"hosts[{spare.name}]" for spare in spec.spares))
+        taken = {host.name for host in spec.hosts} & self._sample.addresses.keys()
+        file["hosts"] = [host for host in file["hosts"] if host["name"] in taken]
         for host in file["hosts"]:
             self._keep(f"hosts[{host['name']}]", host, (*_OVERRIDES, "address", "roles", "pool", "zone"), dict(host))
             address = self._sample.addresses[host["name"]]
@@ -226,6 +228,9 @@ def _section(file: Json, path: str) -> Json:
     return file
 
 
-def _overlap(first: str, second: str) -> bool:
-    shorter, longer = sorted((first, second), key=len)
-    return longer == shorter or longer.startswith((f"{shorter}.", f"{shorter}["))
+def _stands_for(copied: FieldChange, real: FieldChange) -> bool:
+    """A flag whose new value is set aside is removed in the copy, which is another change."""
+    if copied.path == real.path:
+        return copied.kind == real.kind
+    shorter, longer = sorted((copied.path, real.path), key=len)
+    return longer.startswith((f"{shorter}.", f"{shorter}["))
