@@ -150,7 +150,11 @@ def test_a_restore_drill_runs_none_of_productions_pods_and_erases_what_a_killed_
 def require_harmless(copy, production):
     assert copy.marks() == {"precious"}
     assert {pod["metadata"]["name"].partition("-")[0] for pod in copy.get("pods", "-A")["items"]} <= {"coredns"}
-    refused = {each["involvedObject"]["kind"] for each in copy.get("events", "-A")["items"] if REFUSAL in str(each)}
+    refused = {
+        each["involvedObject"]["kind"]
+        for each in copy.get("events", "-A")["items"]
+        if REFUSAL in each.get("message", "")
+    }
     assert refused == {"DaemonSet", "ReplicaSet"}
     theirs = production.address("cp1").rpartition(".")[0] + "."
     for host in copy.hosts():
