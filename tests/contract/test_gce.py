@@ -284,7 +284,7 @@ def test_for_the_cloud_controller_an_instance_is_named_as_its_node(stage):
     host, taken = stage.hosts["cp1"], f"{ROOT}/zones/{B}/instances/cp1"
     assert stage.locate().image != wanted_build(stage.spec.provider, host)
     stage.server.things[taken] = {"name": "cp1", "id": "0", "status": "TERMINATED", "selfLink": taken, "zone": B}
-    assert failure(check(stage), InputError).code == "not-ours"
+    assert "has another of that name" in failure(check(stage), InputError).message
     del stage.server.things[taken]
 
     run(check(stage))

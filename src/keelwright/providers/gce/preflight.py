@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from keelwright.errors import Code, InputError
+from keelwright.errors import InputError
 from keelwright.model.machines import service_account_of
 from keelwright.providers.cloud.api import Kind, PlannedMachine, Resource, State, is_ours
 from keelwright.providers.gce import series
@@ -38,13 +38,11 @@ def _require_place(machine: PlannedMachine, unreachable: frozenset[str], disks: 
         raise InputError(
             f"{name}: GCE cannot reach its zone, {machine.zone}.",
             "Try again later, or add a host in another zone.",
-            code=Code.CLOUD,
         )
     if disks > 1:
         raise InputError(
             f"{name}: state disks in several zones carry its labels.",
             "Take the labels off the one that is not attached to its machine.",
-            code=Code.AMBIGUOUS,
         )
 
 
@@ -92,7 +90,6 @@ class _Check:
                 f"provider.cloudController: the instance of {machine.host.name} must be named {name}, and "
                 f"{machine.zone} has another of that name.",
                 "Give the host a name that no instance in the project has.",
-                code=Code.NOT_OURS,
             )
 
     async def require_image_and_types(self, machine: PlannedMachine) -> None:
@@ -139,7 +136,6 @@ class _Check:
                     f"The new machines need {peak[quota['metric']]} more of the quota {quota['metric']} in "
                     f"{self.project.spec.provider.region}, and {max(left, 0):g} of {quota['limit']:g} are left.",
                     "Have that quota raised, or choose a smaller machine type.",
-                    code=Code.QUOTA,
                 )
 
     async def _image(self, written: str) -> Json:

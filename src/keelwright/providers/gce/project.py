@@ -132,7 +132,6 @@ class Project:
             raise InputError(
                 f"provider.serviceAccount: {email} does not exist, or you lack {_ACT_AS} on it.",
                 _ACT_AS_REMEDY,
-                code=Code.PERMISSION,
             )
 
     async def change(self, method: str, path: str, body: Json | None = None) -> None:
