@@ -12,6 +12,7 @@ from keelwright.model.state.cloud_inventory import Backend, Instance, Metadata, 
 from keelwright.model.state.record import Stage
 from keelwright.model.state.snapshot import Unobserved
 from keelwright.model.steps.cloud import ReconcileCloud
+from keelwright.plan.repair.dead_hosts import Action, State, Verdict, next_escalation
 from keelwright.render.objects.cloud_node import REGION, ZONE
 from keelwright.render.objects.node import INSTANCE_TYPE, RECREATED
 from tests.simulation import executor, observer
@@ -85,6 +86,8 @@ def test_a_host_in_an_unreachable_zone_is_swapped_out_and_its_machine_deleted_wh
     cloud.world["w1"].stop(named.PROXY)
     assert succeed(cloud.world, on_cloud(**GCE), ends="incomplete").hosts_of(steps.Start) == ["w1"]
     assert "--allow-remove cp1" in refusal(cloud.world, on_cloud(**GCE), "replace", hosts=("cp1",)).remedy
+    snapshot, dead = cloud.observe(cloud.world, on_cloud().hosts, "gce"), Verdict("cp1", State.DEAD, "")
+    assert next_escalation(dead, snapshot, down_seconds=3600, tried={}, can_fence=False).action == Action.NONE
 
     swapped = on_cloud("cp2 cp3 cp4 w1", **GCE)
     outcome = cloud.run(swapped)

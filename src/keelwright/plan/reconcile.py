@@ -51,7 +51,8 @@ class Work:
     @property
     def is_empty(self) -> bool:
         has_steps = self.machines or self.bring_up or self.later or self.addons.steps or self.network_move
-        has_steps = has_steps or recording.due_for_deletion(self.first, self.context.snapshot)
+        if recording.due_for_deletion(self.first, self.context.snapshot):
+            return False
         return not has_steps and self.goal.record == recording.recorded(self.context.snapshot)
 
 

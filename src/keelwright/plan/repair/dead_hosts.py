@@ -166,8 +166,8 @@ def next_escalation(
     if work := unfinished_work(record, name):
         return release or Escalation(Action.NONE, name, f"it is dead, and {work}")
     spare, makes_machines = spare_for(host, record, snapshot), spec.provider.type != "ssh"
-    # A state disk cannot leave its zone, but a spare in another one can stand in.
-    makes_machines &= snapshot.unobserved[name].reason != NoAccess.UNKNOWN
+    if snapshot.unobserved[name].reason == NoAccess.UNKNOWN:
+        return release or Escalation(Action.NONE, name, "it is dead, and cannot be replaced until its zone is back")
     if makes_machines and not (spare and Action.REPLACE in tried):
         return Escalation(Action.REPLACE, name, verdict.reason)
     if spare:
