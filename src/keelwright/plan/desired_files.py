@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from keelwright import pki
-from keelwright.model import paths
-from keelwright.model.services import Effect, File, Service
+from keelwright.model import paths, ports
+from keelwright.model.services import KUBELET, Effect, File, Service
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts
-from keelwright.render.component import Component
+from keelwright.render.component import Component, json_file
 from keelwright.render.context import RenderContext
+from keelwright.render.credentials import portable_kubeconfig
 from keelwright.render.hardening import with_private_units
 from keelwright.render.hosts import components
 from keelwright.render.systemd import unit_files
+from keelwright.render.tools import ADMIN
 
 _KUBEADM_NAMES = File(paths.KUBEADM_PKI, paths.PKI, is_link=True, effect=Effect.NONE)
 
@@ -34,6 +36,8 @@ def _files(render_context: RenderContext, host: Host, component: Component) -> I
     if component.leaves and not render_context.record.shares_hosts_with_kubeadm:
         yield _KUBEADM_NAMES
     keys = render_context.record.keys
+    if component.name == KUBELET and host.is_control_plane and not render_context.record.shares_hosts_with_kubeadm:
+        yield from _kubeconfigs_of_static_pods(render_context, host)
     for leaf in component.leaves:
         pair = pki.derive(leaf, keys, render_context.record.hosts[host.name].uid)
         effect = Effect.RELOAD if leaf.is_reread else Effect.RESTART
@@ -43,6 +47,15 @@ def _files(render_context: RenderContext, host: Host, component: Component) -> I
         chain = pair.public + (_issuers(render_context) if leaf.serves and leaf.trust == Trust.KUBERNETES else "")
         yield File(leaf.certificate_path, chain, mode=0o644, effect=effect)
         yield File(leaf.key_path, pair.private, secret=True, effect=effect)
+
+
+def _kubeconfigs_of_static_pods(render_context: RenderContext, host: Host) -> Iterator[File]:
+    """Each holds its certificates, since a pod such as kube-vip mounts only that file."""
+    record, server = render_context.record, f"https://127.0.0.1:{ports.API_BALANCER}"
+    for path in sorted({path for pod in record.spec.static_pods for path in pod.kubeconfigs}):
+        pair = pki.derive(ADMIN, record.keys, record.hosts[host.name].uid)
+        kubeconfig = portable_kubeconfig(record.spec.name, server, record.keys, ADMIN.user, pair)
+        yield json_file(path, kubeconfig, secret=True, effect=Effect.NONE)
 
 
 def _issuers(render_context: RenderContext) -> str:

@@ -44,7 +44,8 @@ def endpoints_of(spec: ClusterSpec) -> tuple[ApiEndpoint, ...]:
         return ()
     # IPv4 comes first, and identifies the holder of all the addresses.
     addresses = sorted(endpoint.addresses.texts, key=is_v6)
-    return tuple(ApiEndpoint(address=each, port=endpoint.port, is_vip=spec.vip is not None) for each in addresses)
+    is_vip, is_local = spec.vip is not None, endpoint.mode == "local"
+    return tuple(ApiEndpoint(address=each, port=endpoint.port, is_vip=is_vip, is_local=is_local) for each in addresses)
 
 
 @dataclass(frozen=True)

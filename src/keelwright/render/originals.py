@@ -13,4 +13,5 @@ def extra_paths(spec: ClusterSpec) -> Iterator[str]:
     kubernetes = spec.kubernetes
     control_plane = (spec.etcd, kubernetes.api_server, kubernetes.controller_manager, kubernetes.scheduler)
     kubelets = (kubernetes.kubelet, *(each.kubelet for each in (*spec.pools, *spec.hosts)))
-    return (file.path for settings in (*control_plane, *kubelets, kubernetes.proxy) for file in settings.files)
+    yield from (path for pod in spec.static_pods for path in pod.kubeconfigs)
+    yield from (file.path for settings in (*control_plane, *kubelets, kubernetes.proxy) for file in settings.files)

@@ -125,6 +125,12 @@ def _static_pods(file: Draft) -> Iterator[Mistake]:
     pods = dict.fromkeys((f"kube-system/{name}" for name in POD_COMPONENTS), _OWN_POD)
     for entry in (each for each in file["staticPods"].items() if isinstance(each.written, dict)):
         yield from _origin(entry)
+        for field in entry["kubeconfigs"].items():
+            if path := field.read(syntax.host_path):
+                yield from _reserved_path(field, path)
+            if any(role.read(text) != Role.CONTROL_PLANE for role in entry["roles"].items()):
+                message = "Only control-plane nodes get an administrator's kubeconfig."
+                yield field.mistake(message, "Remove it, or write `roles: [control-plane]`.", entry["roles"])
         own = field_path(entry.at)
         if (name := entry["name"].read(text)) and files.setdefault(name, own) != own:
             yield entry["name"].mistake(

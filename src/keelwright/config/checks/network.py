@@ -60,11 +60,13 @@ def check(file: Draft) -> Iterator[Mistake]:
                     holder.field,
                 )
             claims.append(_Claim(endpoint["address"], "the VIP", vip))
-    elif mode == "external":
+    elif mode in ("external", "local"):
+        if mode == "local":
+            yield from _port_collision(endpoint["port"])
         for field in (endpoint["interface"], endpoint["routerId"]):
             if field.given:
                 yield field.mistake(
-                    "With mode external there is no VIP for this to apply to.", "Remove it.", endpoint["mode"]
+                    f"With mode {mode} there is no VIP for this to apply to.", "Remove it.", endpoint["mode"]
                 )
     yield from _policy(file)
     yield from _dual_stack(file)

@@ -102,7 +102,7 @@ def _endpoint(file: Draft) -> Iterator[Mistake]:
     endpoint = file["endpoint"]
     if not isinstance(endpoint.written, dict):
         return
-    if endpoint["mode"].read(text, "vip") == "vip":
+    if endpoint["mode"].read(text, "vip") in ("vip", "local"):
         yield endpoint["mode"].mistake(
             "A cloud's network does not let the control-plane nodes move a VIP between them.",
             "Write `mode: external`. The cloud's load balancer is then created at this address.",

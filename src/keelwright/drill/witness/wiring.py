@@ -10,7 +10,7 @@ from keelwright.artifacts import default_cache_folder
 from keelwright.clients.ssh import Connection
 from keelwright.drill.witness.history import POD_ROUTE, History
 from keelwright.drill.witness.pod_traffic import ClientNode
-from keelwright.drill.witness.routes import Address, DirectRoute, Line, connect
+from keelwright.drill.witness.routes import Address, DirectRoute, Line, Route, connect
 from keelwright.drill.witness.run import Action, witness
 from keelwright.drill.witness.wire import TIMEOUT_SECONDS, Credentials
 from keelwright.engine.facts import gather_facts, require_record
@@ -83,8 +83,12 @@ async def witness_cluster(
         addresses = endpoints or [record.spec.main_endpoint]
         service = record.spec.network.service_address(1), SERVICE_PORT
         shown = ", ".join(with_port(*address) for address in addresses)
+        route: Route = DirectRoute("endpoint", addresses)
+        if not endpoints and (endpoint := record.spec.endpoint) and endpoint.mode == "local":
+            route = NodeRoute("endpoint", node, ("127.0.0.1", endpoint.port))
+            shown = f"localhost:{endpoint.port} on {node.name}"
         emit(Note(f"Witnessing {shown}, and the Service at {service[0]} from {node.name}."))
-        routes = DirectRoute("endpoint", addresses), NodeRoute("service", node, service)
+        routes = route, NodeRoute("service", node, service)
         vantage = ClientNode(node.name, partial(NodeRoute, POD_ROUTE, node))
         reason = why_no_pod_traffic(spec, is_ours=is_ours) if pod_traffic else "It was turned off."
         return await witness(routes, _credentials(record), action, pods=reason or vantage, emit=emit)

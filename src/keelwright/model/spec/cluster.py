@@ -87,13 +87,15 @@ _Roles = Annotated[
 
 class Endpoint(Section):
     # Before `address`, whose validator sees only the fields above it.
-    mode: Literal["vip", "external"] = Field(
+    mode: Literal["vip", "external", "local"] = Field(
         default="vip",
-        description="vip: the control-plane nodes share the address. external: your load balancer has it.",
+        description="vip: the control-plane nodes share the address. external: your load balancer has it. "
+        "local: every node serves the API on localhost, and outside clients use the first control-plane node.",
     )
     addresses: fields.EndpointAddresses = Field(
         alias="address",
-        description="Where clients connect: an IPv4 address, a dual-stack pair, or with mode external a DNS name.",
+        description="Where clients connect: an IPv4 address, a dual-stack pair, or with mode external a DNS name. "
+        "With mode local it is localhost.",
     )
     port: fields.Port = Field(default=6443, description="The port that clients connect to.")
     names: tuple[fields.CertificateName, ...] = Field(
@@ -121,6 +123,8 @@ class Endpoint(Section):
                 "A VIP must be an IPv4 address, not a name.",
                 "Give the address and list the name under `names`, or set `mode: external`.",
             )
+        if info.data.get("mode") == "local" and addresses.texts != ("localhost",):
+            raise FieldError("With mode local, the address is localhost.", "Write that, or set `mode: external`.")
         return addresses
 
 
@@ -253,6 +257,16 @@ class StaticPod(Section):
     source: fields.LocalPath | None = Field(
         default=None, description="A file to take the text from, relative to the cluster file."
     )
+    except_hosts: tuple[fields.HostName, ...] = Field(
+        default=(),
+        description="Nodes that do not get the manifest, such as adopted ones that have their own.",
+        exclude_if=lambda value: not value,
+    )
+    kubeconfigs: tuple[fields.HostPath, ...] = Field(
+        default=(),
+        description="Paths at which control-plane nodes get an administrator's kubeconfig for it.",
+        exclude_if=lambda value: not value,
+    )
 
 
 _Digest = Annotated[str, Matching("[0-9a-f]{32}", "digest from `adopt`", "Run `keelwright adopt` again.")]
@@ -365,8 +379,8 @@ class ClusterSpec(Section):
 
     @property
     def main_endpoint(self) -> tuple[str, int]:
-        """Where outside clients connect: the endpoint, or else the only control-plane node."""
-        if self.endpoint:
+        """Where outside clients connect: the endpoint, or else the first control-plane node."""
+        if self.endpoint and self.endpoint.mode != "local":
             return self.endpoint.addresses.texts[0], self.endpoint.port
         return str(self.control_planes[0].address), self.kubernetes.api_server.port
 

@@ -102,6 +102,8 @@ class ApiEndpoint(Stored):
     address: str
     port: int
     is_vip: bool
+    # Every node serves it on localhost.
+    is_local: bool = Field(default=False, exclude_if=lambda value: not value)
 
     def __str__(self) -> str:
         return with_port(self.address, self.port)

@@ -119,9 +119,9 @@ def warnings(record: Record, snapshot: Snapshot) -> Iterator[str]:
     for host in spec.control_planes:
         if host.name in moves.pending or host.name in moves.unfinished:
             address = moves.pending.get(host.name, host).address
-            if spec.endpoint is None:
+            if spec.endpoint is None or (spec.endpoint.mode == "local" and host == spec.control_planes[0]):
                 yield f"The cluster has no endpoint, so its clients need a new `keelwright kubeconfig`, for {address}."
-            elif spec.vip is None:
+            elif spec.endpoint.mode == "external":
                 yield f"Your load balancer must reach {host.name} at {address}."
 
 

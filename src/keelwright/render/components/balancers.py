@@ -26,7 +26,7 @@ def has_a_server(component: str) -> HttpProbe:
 
 def api_balancer(context: RenderContext, host: Host) -> Component:
     spec = context.spec
-    binds = [f"127.0.0.1:{ports.API_BALANCER}"]
+    binds = [f"127.0.0.1:{port}" for port in (ports.API_BALANCER, *_local_ports(context, host))]
     if host.is_control_plane:
         # `transparent` binds an address that the host does not hold yet.
         binds += [f"{endpoint} transparent" for endpoint in context.vips]
@@ -53,6 +53,14 @@ listen own-server
 """
     text = _settings(API_BALANCER, context, binds, backend)
     return haproxy(API_BALANCER, "Balancer over the API servers", text, (ca,), after=(API_SERVER,))
+
+
+def _local_ports(context: RenderContext, host: Host) -> list[int]:
+    """Those of `endpoint.mode: local` that neither Kubespray's proxy nor the host's own API server has."""
+    server = context.spec.kubernetes.api_server
+    binds_all = host.is_control_plane and (server.extra_args.get("bind-address") or ("",))[-1] in ("0.0.0.0", "::")
+    local = () if context.record.shares_hosts_with_kubeadm else context.api_endpoints
+    return [each.port for each in local if each.is_local and not (binds_all and each.port == server.port)]
 
 
 def etcd_balancer(context: RenderContext, host: Host) -> Component:

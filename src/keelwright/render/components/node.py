@@ -63,7 +63,7 @@ def kubelet(context: RenderContext, host: Host, facts: Facts) -> Component:
     own_pods = (
         File(f"{paths.STATIC_PODS}/{pod.name}.yaml", pod.content, secret=True, effect=Effect.NONE)
         for pod in spec.static_pods
-        if set(pod.roles) & set(as_written.roles)
+        if set(pod.roles) & set(as_written.roles) and host.name not in pod.except_hosts
     )
     config = json_file(CONFIG, merged(defaults, settings.config))
     ours = {"config": config.path, "kubeconfig": kubeconfig.path, "hostname-override": host.name, "node-ip": addresses}
