@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.scripts import step_script
+from keelwright.model import ports
 from keelwright.model.services import API_SERVER
 from keelwright.render.components.apiserver import UNDIVERTED_PORTS
 
@@ -35,6 +36,7 @@ async def diverted(context: Context, host: str, component: str) -> AsyncIterator
         ADDRESS=context.fleet.hosts[host].address,
         PEER=context.fleet.hosts[peers[0]].address,
         PORT=context.record.spec.kubernetes.api_server.port,
+        BALANCER_PORT=ports.API_BALANCER,
         UNDIVERTED_PORTS=UNDIVERTED_PORTS,
     )
     await context.change(host, script, "forward new connections")

@@ -8,9 +8,19 @@ end_unit() {
   systemctl stop "$1" 2>/dev/null || true
 }
 
+## Killed, it would leave its VIP on the interface, while another node takes that too.
+end_kube_vip() {
+  grep -lsx kube-vip /proc/[0-9]*/comm | cut -d / -f 3 | while read -r pid; do
+    if grep -qs kubepods "/proc/$pid/cgroup" && kill -TERM "$pid"; then
+      timeout 10 tail --pid="$pid" -s 0.1 -f /dev/null || true
+    fi
+  done
+}
+
 end_pods() {
   if is_ours kubelet; then
     end_unit kubelet
+    end_kube_vip
     systemctl kill --signal=KILL kubepods.slice 2>/dev/null || true
     end_unit kubepods.slice
   fi
