@@ -18,7 +18,7 @@ from tests.simulation import kubelets
 from tests.simulation.etcd import Contents, Data, Place
 from tests.simulation.failures import require
 from tests.simulation.kernel import Kernel
-from tests.simulation.settings import Settings, remember, settings_of
+from tests.simulation.settings import Settings, remember, settings_of, text_of
 
 STOPPED = Unit()
 DAEMONS = "daemons"
@@ -110,6 +110,10 @@ class Machine:
     parked: frozenset[str] = frozenset()
     # Whether etcd's data is in kubeadm's folder, and not in ours.
     has_kubeadms_data: bool = False
+    # In place or parked: etcd if it is Kubespray's unit, and the API balancer if Kubespray has a proxy on localhost.
+    of_kubespray: frozenset[str] = frozenset()
+    # New connections to that proxy go to our balancer.
+    is_proxy_bypassed: bool = False
 
     def copy(self) -> "Machine":
         return replace(self, **{name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)})
@@ -121,6 +125,19 @@ class Machine:
     @property
     def addresses(self) -> frozenset[str]:
         return self.kept_addresses | {self.address}
+
+    @property
+    def has_kubesprays_etcd(self) -> bool:
+        return named.ETCD in self.of_kubespray & self.of_kubeadm
+
+    @property
+    def has_proxy(self) -> bool:
+        return named.API_BALANCER in self.of_kubespray - self.parked
+
+    @property
+    def balancer_serves_localhost(self) -> bool:
+        balancer = self.processes.get(named.API_BALANCER)
+        return bool(balancer) and any("bind 127.0.0.1:6443\n" in text_of(each) for _, each in balancer.read)
 
     def address_of(self, component: str) -> str:
         """The one that the running process listens on."""
@@ -138,6 +155,8 @@ class Machine:
 
     def rewrite(self, rewrite: Rewrite) -> None:
         for file in rewrite.write:
+            is_theirs = self.has_kubesprays_etcd and file.path == f"{paths.UNITS}/etcd.service"
+            require(not is_theirs, f"Kubespray's etcd.service is overwritten on {self.name}")
             remember(file)
             self.files[file.path] = file.fingerprint
         for path in rewrite.delete:
@@ -180,9 +199,11 @@ class Machine:
             self.stop(component)
 
     def run_kubeadms_components(self) -> None:
-        """systemd starts its kubelet, and any kubelet starts its static pods."""
-        if self.is_on and (named.KUBELET in self.of_kubeadm or named.KUBELET in self.processes):
-            for component in sorted(self.of_kubeadm - self.processes.keys()):
+        """systemd starts its kubelet and Kubespray's etcd, and any kubelet starts its static pods."""
+        has_kubelet = named.KUBELET in self.of_kubeadm or named.KUBELET in self.processes
+        startable = self.of_kubeadm if has_kubelet else self.of_kubeadm & self.of_kubespray
+        if self.is_on:
+            for component in sorted(startable - self.processes.keys()):
                 require(
                     component != named.ETCD or self.has_kubeadms_data, f"kubeadm's etcd starts empty on {self.name}"
                 )
@@ -229,7 +250,7 @@ class Machine:
         if self.patch and self.patch.status == "running":
             self.patch = replace(self.patch, status="failed", was_cut_short=True)
         self.is_on, self.handover, self.containerd, self.shims = False, None, None, {}
-        self.forwards, self.has_stale_pods = {}, False
+        self.forwards, self.has_stale_pods, self.is_proxy_bypassed = {}, False, False
 
     def power_on(self) -> None:
         self.is_on, self.boots, self.kernel = True, self.boots + 1, self.kernel.booted()

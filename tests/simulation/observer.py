@@ -191,6 +191,7 @@ def _state(world: World, machine: Machine) -> HostState:
         handover=machine.handover,
         of_kubeadm=machine.of_kubeadm,
         parked=machine.parked,
+        of_kubespray=machine.of_kubespray,
         kubelet=kubelets.observed(machine.files, machine.manager_state),
     )
 

@@ -27,6 +27,9 @@ KILLED = ("change a flag", "swap the master that leads and holds the VIP", "upgr
 NEED_TWO_PLANS = (
     "take over from kubeadm",
     "take over a single node from kubeadm",
+    "take over from Kubespray",
+    "take over one control-plane node from Kubespray",
+    "take over from kubeadm beside an external etcd",
 )
 
 

@@ -234,7 +234,7 @@ class World:
     def _stores_behind(self, control_plane: Machine) -> frozenset[str]:
         if control_plane.has_expired(named.API_SERVER, self.now):
             return frozenset()
-        if named.API_SERVER in control_plane.of_kubeadm:
+        if named.API_SERVER in control_plane.of_kubeadm and named.ETCD in control_plane.kubeadm:
             # kubeadm's API server knows only the member on its own host.
             local = self.store_at(control_plane.name)
             return frozenset({local.token} if local and local.has_quorum else ())

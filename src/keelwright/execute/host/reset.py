@@ -10,7 +10,7 @@ from keelwright.model.reports.events import Note
 from keelwright.model.services import COMPONENTS
 from keelwright.model.state.backups import DEFAULT_FOLDER, series_of
 from keelwright.model.state.kernel import NOTES, RESULTS, UNIT
-from keelwright.model.state.kubeadm import PARKED
+from keelwright.model.state.kubeadm import LEFT_KEYS, PARKED
 from keelwright.model.state.record import Record, Uncleared
 from keelwright.render import handover, originals, route_marks, tools
 from keelwright.render.components import kube_router
@@ -52,6 +52,7 @@ def reset_script(step: steps.ResetNode) -> str:
         SYSTEM_NOTES=NOTES,
         RESULTS=RESULTS,
         PARKED=PARKED,
+        LEFT_KEYS=LEFT_KEYS,
         BACKUPS=DEFAULT_FOLDER,
     )
     return _FUNCTIONS + originals.FUNCTIONS + kernel.FUNCTIONS + reset

@@ -78,6 +78,9 @@ for name in $KUBEADM_PODS; do
   if [ -f "$STATIC_PODS/$name.yaml" ] && [ ! -L "$STATIC_PODS/$name.yaml" ]; then echo "kubeadm $name"; fi
 done
 if [ -e /etc/kubernetes/kubelet.conf ] && [ ! -e "$CONFIG/kubelet/manifest" ]; then echo "kubeadm kubelet"; fi
+if grep -qsx "$KUBESPRAY_ETCD_SIGN" "$UNITS/etcd.service"; then echo "kubeadm etcd"; echo "kubespray etcd"; fi
+for path in $KUBESPRAY_PROXIES; do if [ -f "$path" ]; then echo "kubespray api-balancer"; fi; done
+for name in etcd api-balancer; do if [ -d "$KUBEADM_PARKED/$name" ]; then echo "kubespray $name"; fi; done
 find "$KUBEADM_PARKED" -maxdepth 1 -mindepth 1 ! -name '.*' -printf 'parked %f\n' 2>/dev/null || true
 
 ## The state disk.

@@ -21,6 +21,9 @@ systemctl reset-failed "$@" "$KERNEL_UNIT" 2>/dev/null || true
 aside=$SET_ASIDE/$(date -u +%Y%m%dT%H%M%SZ)
 if [ -d "$PARKED" ]; then
   for path in /etc/kubernetes/*.conf; do [ ! -e "$path" ] || move_away "$path" "$aside"; done
+  cat "$LEFT_KEYS" 2>/dev/null | while read -r path; do
+    [ ! -d "$path" ] || move_away "$path" "$aside${path%/*}"
+  done
 fi
 ## The certificates are derived from the record, so nothing is lost with them.
 delete_trees "$PKI"

@@ -125,6 +125,8 @@ class HostState:
     # The components that are in place as kubeadm made them, and what of kubeadm's is parked.
     of_kubeadm: frozenset[str] = frozenset()
     parked: frozenset[str] = frozenset()
+    # In place or parked: etcd if it is Kubespray's unit, and the API balancer if Kubespray has a proxy on localhost.
+    of_kubespray: frozenset[str] = frozenset()
     last_backup: LastBackup | None = None
     patch: PatchRun | None = None
     # The names of the clusters whose state a reset has set aside here.
