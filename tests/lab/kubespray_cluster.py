@@ -27,15 +27,16 @@ _UNITS = "/etc/systemd/system"
 
 
 class KubesprayCluster(KubeadmCluster):
-    def __init__(self, lab, version, control_planes=("cp1", "cp2", "cp3")):
+    def __init__(self, lab, version, control_planes=("cp1", "cp2", "cp3"), etcd_hosts=None):
         super().__init__(lab, version, control_planes)
-        self.members = {name: self.addresses[name] for name in control_planes}
+        self.members = {name: self.addresses[name] for name in etcd_hosts or control_planes}
         self.endpoint = f"{self.addresses[control_planes[0]]}:6443"
 
     def create(self, api_flags, files):
         side_by_side(self.prepare, self.nodes)
-        certificates = etcd_certificates(self.members)
-        side_by_side(lambda host: self._lay_out(host, certificates, files), self.nodes)
+        certificates = etcd_certificates(self.members, self.control_planes)
+        side_by_side(lambda host: self._start_etcd(host, certificates), self.members)
+        side_by_side(lambda host: self._lay_out(host, certificates | files), self.nodes)
         self.found(api_flags, files)
         self._use_localhost()
         self.kubectl("create", "-f", "-", stdin=json.dumps(self._dns_objects()))
@@ -48,7 +49,17 @@ class KubesprayCluster(KubeadmCluster):
         script += f"rm {_UNITS}/multi-user.target.wants/kubelet.service; systemctl daemon-reload"
         self.run(host, "remove the kubelet's package", script)
 
-    def _lay_out(self, host, certificates, files):
+    def _start_etcd(self, host, certificates):
+        environment = layout.etcd_environment(host, self.members)
+        unit = "Type=notify\nNotifyAccess=all\nEnvironmentFile=/etc/etcd.env\nExecStart=/usr/local/bin/etcd"
+        texts = certificates | {
+            "/etc/etcd.env": "".join(f"{name}={value}\n" for name, value in environment.items()),
+            f"{_UNITS}/etcd.service": _UNIT.format(unit),
+        }
+        script = f"{UNPACK_PROGRAMS}mv etcd* /usr/local/bin\n" + "".join(writing(*each) for each in texts.items())
+        self.run(host, "start etcd", f"{script}systemctl -q enable --now etcd", [self.release.etcd_programs])
+
+    def _lay_out(self, host, files):
         address = self.addresses[host]
         flags = " ".join(layout.kubelet_flags(host, address))
         # The lab's disk is shared, and mostly full.
@@ -62,20 +73,14 @@ class KubesprayCluster(KubeadmCluster):
         }
         script = f"mkdir -p {layout.SSL} /etc/kubernetes/manifests; ln -s {layout.SSL} /etc/kubernetes/pki\n"
         units = ""
-        if host in self.members:
-            self.run(host, "install etcd", f"{UNPACK_PROGRAMS}mv etcd* /usr/local/bin", [self.release.etcd_programs])
-            environment = layout.etcd_environment(host, self.members)
-            etcd = "Type=notify\nNotifyAccess=all\nEnvironmentFile=/etc/etcd.env\nExecStart=/usr/local/bin/etcd"
+        if host in self.control_planes:
             renewal = "/usr/local/bin/kubeadm certs renew all"
-            texts |= certificates | files
-            texts |= {
+            texts |= files | {
                 layout.SCHEDULER_CONFIG: layout.SCHEDULER_SETTINGS,
-                "/etc/etcd.env": "".join(f"{name}={value}\n" for name, value in environment.items()),
-                f"{_UNITS}/etcd.service": _UNIT.format(etcd),
                 f"{_UNITS}/k8s-certs-renew.service": f"[Service]\nType=oneshot\nExecStart={renewal}\n",
                 f"{_UNITS}/k8s-certs-renew.timer": "[Timer]\nOnActiveSec=30d\n[Install]\nWantedBy=timers.target\n",
             }
-            units = "systemctl -q enable --now etcd k8s-certs-renew.timer"
+            units = "systemctl -q enable --now k8s-certs-renew.timer"
         else:
             self.import_images(host, Cargo([], [nginx_image()], {}))
         script += "".join(writing(path, text) for path, text in texts.items())
@@ -85,7 +90,9 @@ class KubesprayCluster(KubeadmCluster):
         servers = "".join(f"server {address}:6443; " for address in self.members.values())
         config = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;\nuser root;\nerror_log stderr notice;\n"
         config += f"worker_shutdown_timeout 10s;\nevents {{}}\nstream {{\n  upstream api {{ least_conn; {servers}}}\n"
-        config += "  server { listen 127.0.0.1:6443; proxy_pass api; proxy_timeout 10m; proxy_connect_timeout 1s; }\n}\n"
+        config += (
+            "  server { listen 127.0.0.1:6443; proxy_pass api; proxy_timeout 10m; proxy_connect_timeout 1s; }\n}\n"
+        )
         script = writing("/etc/nginx/nginx.conf", config)
         script += writing(layout.PROXY_MANIFEST, layout.proxy_manifest(NGINX_IMAGE))
         script += "sed -i 's|server:.*|server: https://localhost:6443|' /etc/kubernetes/kubelet.conf\n"
@@ -114,16 +121,22 @@ class KubesprayCluster(KubeadmCluster):
         cache = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
         items = [
             {"apiVersion": "v1", "kind": "Service", "metadata": metadata("coredns"), "spec": service},
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("nodelocaldns"), "data": {"Corefile": corefile}},
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": metadata("nodelocaldns"),
+                "data": {"Corefile": corefile},
+            },
             {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata("nodelocaldns"), "spec": cache},
         ]
         return {"apiVersion": "v1", "kind": "List", "items": items}
 
     def _configuration(self, api_flags, files):
         def arguments(flags):
-            return [{"name": name, "value": value} for name, value in flags.items()]
+            listed = {name: value if isinstance(value, list) else [value] for name, value in flags.items()}
+            return [{"name": name, "value": value} for name, values in listed.items() for value in values]
 
-        init, cluster, *others = super()._configuration(layout.API_FLAGS | api_flags, {})
+        init, cluster, *others = super()._configuration({}, {})
         client = f"{layout.ETCD_SSL}/node-{self.control_planes[0]}"
         external = {"endpoints": [f"https://{address}:2379" for address in self.members.values()]}
         external |= {"caFile": f"{layout.ETCD_SSL}/ca.pem", "certFile": f"{client}.pem", "keyFile": f"{client}-key.pem"}
@@ -133,13 +146,17 @@ class KubesprayCluster(KubeadmCluster):
             "certificatesDir": layout.SSL,
             "etcd": {"external": external},
             "controllerManager": {"extraArgs": arguments(layout.CONTROLLER_FLAGS)},
-            "scheduler": {"extraArgs": arguments(layout.SCHEDULER_FLAGS), "extraVolumes": [volume | {"readOnly": True}]},
+            "scheduler": {
+                "extraArgs": arguments(layout.SCHEDULER_FLAGS),
+                "extraVolumes": [volume | {"readOnly": True}],
+            },
         }
-        cluster["apiServer"]["certSANs"] = ["localhost", "127.0.0.1", "::1", *self.members, *self.members.values()]
+        names = ["localhost", "127.0.0.1", "::1", *self.control_planes, *map(self.addresses.get, self.control_planes)]
+        cluster["apiServer"] = {"extraArgs": arguments(layout.API_FLAGS | api_flags), "certSANs": names}
         return init, cluster, *others
 
 
-def etcd_certificates(members):
+def etcd_certificates(members, clients):
     """By path. As with Kubespray, openssl makes the CA with its own defaults, so it states no key usage."""
     names = ["DNS:localhost", *(f"DNS:{name}" for name in members)]
     names += (f"IP:{address}" for address in (*members.values(), "127.0.0.1"))
@@ -147,7 +164,7 @@ def etcd_certificates(members):
         Path(folder, "leaf").write_text(f"extendedKeyUsage=clientAuth,serverAuth\nsubjectAltName={','.join(names)}\n")
         new = "openssl req -newkey rsa:2048 -nodes"
         script = f"{new} -x509 -days 36500 -subj /CN=etcd-ca -keyout ca-key.pem -out ca.pem\n"
-        for name in (f"{kind}-{host}" for host in members for kind in ("member", "node")):
+        for name in (*(f"member-{host}" for host in members), *(f"node-{host}" for host in clients)):
             script += f"{new} -subj /CN=etcd-{name} -keyout {name}-key.pem | openssl x509 -req -CA ca.pem "
             script += f"-CAkey ca-key.pem -CAcreateserial -days 36500 -extfile leaf -out {name}.pem\n"
         subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)

@@ -10,7 +10,6 @@ from tests.lab.kubeadm_cluster import KubeadmCluster
 
 @pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.long)], ids=["killed", "whole"])
 def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods(is_whole):
-    """The exchange of a single etcd member takes minutes, since the kubelet waits for the API that it has lost."""
     with running_lab("test-takeover", "--control-planes", "1", "--hosts-only", as_written=True) as machines:
         lab = Adopted(machines.name, machines.folder / "adopted")
         lab.folder.mkdir()
@@ -25,12 +24,12 @@ def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods(is_wh
         pool = {"name": "workers", "labels": {"disk": "ssd"}, "kubelet": {"config": {"maxPods": 42}}}
         assert lab.spec()["pools"] == [pool]
         if is_whole:
-            lab.apply("--allow-outage")
+            lab.witnessed("takeover of one control-plane node", "apply", "--allow-outage", may_fail=True)
         else:
             lab.kill_at("take-over kube-apiserver: done", "apply", "--yes", "--allow-outage")
             # As the end of the takeover would, so that the way back has these to restore.
             lab.ssh("w1", f"{TAKEOVER_FUNCTIONS}park_certificates")
-        assert {"kube-apiserver", "kubelet", *["etcd"] * is_whole} <= lab.process_ids("cp1").keys()
+        assert {"kube-apiserver", "kubelet", "etcd"} <= lab.process_ids("cp1").keys()
         assert lab.workloads() == workloads
         eventually(lambda: lab.get("node", "w1")["status"]["allocatable"]["pods"] == "42", "w1 has its limit", 60)
         assert "Reserved" not in lab.ssh("w1", "cat /etc/keelwright/kubelet/config.json")

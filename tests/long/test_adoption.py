@@ -86,7 +86,7 @@ def test_a_takeover_that_is_killed_goes_on_and_is_given_back(scene):
 def test_a_takeover_loses_no_write_and_restarts_no_workload(scene):
     lab, before = scene.lab, scene.lab.workloads()
     token = lab.kubectl("create", "token", "default").stdout
-    lab.witnessed("takeover from kubeadm", "apply", may_fail=True)
+    lab.witnessed("takeover from kubeadm", "apply")
     assert (scene.lab.workloads(), lab.marks(), lab.json("plan")["steps"]) == (before, {"old"}, [])
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}
     assert '"authenticated": true' in lab.kubectl("create", "-f", "-", "-o", "json", stdin=json.dumps(review)).stdout

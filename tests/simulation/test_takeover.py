@@ -10,7 +10,7 @@ from tests.simulation.events import aged, dead
 from tests.simulation.failures import BrokenInvariantError
 from tests.simulation.operations import USUAL
 from tests.simulation.scenarios import refusal, succeed
-from tests.simulation.takeovers import TAKEOVER, check_is_kubeadms, files
+from tests.simulation.takeovers import KUBESPRAY, TAKEOVER, check_is_kubeadms, files
 from tests.simulation.unsafe_plans import tamper, with_fields, without
 
 
@@ -63,6 +63,7 @@ def test_after_the_first_change_a_rollback_undoes_only_that_change():
     [
         (TAKEOVER.name, with_fields(takeover.TakeOver, guard=None), "without a guard"),
         (TAKEOVER.name, without(takeover.TakeOver, "w1"), "lose their certificates"),
+        (KUBESPRAY.name, with_fields(takeover.TakeOver, bypasses_proxy=False), "through the proxy"),
         ("give back to kubeadm", without(takeover.ParkCertificates, "cp2"), "without its certificates"),
         ("give back to kubeadm", without(takeover.GiveBack, "w1"), "still parked"),
     ],

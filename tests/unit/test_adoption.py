@@ -203,7 +203,6 @@ def test_workers_that_differ_become_pools_and_each_keeps_its_settings(tmp_path):
         "maxPods": 50,
         "cpuManagerPolicy": "static",
         "kubeReserved": {"cpu": "1"},
-        "address": "192.0.2.22",
     }
     assert [[file.content for file in each.files] for each in workers.values()] == [
         ["for gpu\n"],

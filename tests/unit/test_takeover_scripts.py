@@ -10,7 +10,7 @@ from keelwright import hostscripts
 
 @pytest.fixture
 def run(tmp_path):
-    names = ("PARKED", "RUN", "PKI", "STATIC_PODS")
+    names = ("PARKED", "LEFT_KEYS", "RUN", "PKI", "STATIC_PODS")
     places = {name: tmp_path / name.lower() for name in names} | {"KUBEADM_PKI": tmp_path / "kubernetes/pki"}
     functions = hostscripts.call("takeover/functions.sh", **places)
 
@@ -62,3 +62,14 @@ def test_a_parked_manifest_stays_until_its_component_is_ready(run, tmp_path, pro
     put(tmp_path / "parked/etcd.yaml")
     assert run("forget_once_ready", "etcd.yaml", 0, probe).returncode == stays
     assert (tmp_path / "parked/etcd.yaml").exists() == stays
+
+
+def test_kubesprays_link_is_not_taken_for_ours_and_comes_back(run, tmp_path):
+    link, folder = tmp_path / "kubernetes/pki", tmp_path / "kubernetes/ssl"
+    put(folder / "ca.crt")
+    link.symlink_to(folder)
+    assert [run("park_certificates").returncode for _ in range(2)] == [0, 0]
+    assert (link.readlink(), (tmp_path / "left_keys").read_text()) == (tmp_path / "pki", f"{folder}\n")
+    assert run("unpark_certificates").returncode == 0
+    assert (link.readlink(), (link / "ca.crt").read_text()) == (folder, "data")
+    assert not (tmp_path / "parked/pki").is_symlink()

@@ -20,12 +20,13 @@ from keelwright.model.dual_stack import is_v6
 from keelwright.model.reports.events import Emit
 from keelwright.model.reports.results import Adoption
 from keelwright.model.services import API_SERVER
+from keelwright.model.shell import Shell
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.spec.syntax import values
 from keelwright.model.state.kube import KubeObject
 from keelwright.model.state.kubeadm import KubeadmHost
 from keelwright.model.state.record import Trust
-from keelwright.observe.kubeadm import read_kubeadm
+from keelwright.observe.kubeadm import read_kubeadm, with_all_named_files
 from keelwright.render.objects import dns
 
 # For the first host, which is reached by its SSH address before its own is known.
@@ -87,7 +88,11 @@ async def _read_all(fleet: Fleet, spec: ClusterSpec) -> dict[str, KubeadmHost]:
         reasons = "; ".join(f"{name}: {unobserved.reason}" for name, unobserved in sorted(fleet.unobserved.items()))
         remedy = "Every node is read at its InternalIP. ~/.ssh/config can say how that is reached."
         raise UnreachableError(f"{reasons}.", remedy)
-    found = await asyncio.gather(*(read_kubeadm(fleet.shell(host.name)) for host in spec.hosts))
+
+    async def read(shell: Shell) -> KubeadmHost:
+        return await with_all_named_files(shell, await read_kubeadm(shell))
+
+    found = await asyncio.gather(*(read(fleet.shell(host.name)) for host in spec.hosts))
     return {host.name: each for host, each in zip(spec.hosts, found, strict=True)}
 
 

@@ -14,10 +14,11 @@ from keelwright.execute.host import units
 from keelwright.execute.kubernetes.leadership import clear_lease, give_up_leadership, own_lease
 from keelwright.execute.scripts import require_identity, require_room
 from keelwright.model import paths, ports
-from keelwright.model.services import COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
+from keelwright.model.services import API_BALANCER, API_SERVER, COMPONENTS, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from keelwright.model.shell import put_script
-from keelwright.model.state.kubeadm import PARKED
+from keelwright.model.state.kubeadm import ETCD_ENVIRONMENT, ETCD_UNIT_SIGN, LEFT_KEYS, PARKED, PROXY_MANIFESTS
 from keelwright.model.steps import takeover as steps
+from keelwright.render.kubespray import ETCD_PROBE
 from keelwright.render.lifecycle import PID_FUNCTIONS
 from keelwright.render.tools import ON_PATH
 
@@ -25,7 +26,13 @@ _NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _PATHS = "STATE IDENTITY RECORD PKI SET_ASIDE BINARIES CONFIG UNITS RUN PODS STATIC_PODS KUBEADM_PKI"
 TAKEOVER_FUNCTIONS = PID_FUNCTIONS + hostscripts.call(
     "takeover/functions.sh",
+    "takeover/kubespray.sh",
+    BYPASS="ip keelwright_bypass",
+    ETCD_ENVIRONMENT=ETCD_ENVIRONMENT,
+    ETCD_UNIT_SIGN=ETCD_UNIT_SIGN,
+    LEFT_KEYS=LEFT_KEYS,
     PARKED=PARKED,
+    PROXY_MANIFESTS=" ".join(PROXY_MANIFESTS),
     TOOLS_ON_PATH=ON_PATH,
     **{name: getattr(paths, name) for name in _PATHS.split()},
 )
@@ -35,19 +42,35 @@ def _script(*commands: Sequence[str]) -> str:
     return TAKEOVER_FUNCTIONS + "".join(f"{shlex.join(command)}\n" for command in commands)
 
 
+def _local_port(context: Context) -> str:
+    assert context.record.spec.endpoint
+    return str(context.record.spec.endpoint.port)
+
+
+def _bypass(context: Context) -> list[str]:
+    return ["bypass_proxy", _local_port(context), str(ports.API_BALANCER)]
+
+
 @handler
 async def take_over(context: Context, step: steps.TakeOver) -> None:
     host, name = step.host, step.component
     files = units.rewrite_script([step.rewrite])
     if name == KUBELET:
-        await units.act(context, step, _script(["park_kubelet"]) + files, "restart")
+        script = _script(*[_bypass(context)] * step.bypasses_proxy, ["pause_renewals"], ["park_kubelet"])
+        await units.act(context, step, script + files, "restart")
         await _await_a_heartbeat(context, host, await _heartbeat(context, host))
+        return
+    if name == API_BALANCER:
+        port = _local_port(context)
+        await units.act(context, step, _script(_bypass(context), ["park_proxy", port]) + files, "reload-or-restart")
+        await context.change(host, _script(["await_listener", port, "ours"], ["end_bypass"]), "serve localhost")
         return
     holder = await own_lease(context, host, name)
     if name == ETCD:
-        await _stop_kubeadms_member(context, host)
+        await _stop_kubeadms_member(context, step)
+    park = _script(["park_etcd_unit"] if step.is_unit else ["park_pod", name])
     async with diversion.diverted(context, host, name):
-        await context.change(host, _script(["park_pod", name]) + diversion.BEFORE_THE_START, f"stop kubeadm's {name}")
+        await context.change(host, park + diversion.BEFORE_THE_START, f"stop kubeadm's {name}")
         if holder:
             await clear_lease(context, name, holder)
         if name == ETCD:
@@ -74,13 +97,17 @@ async def _await_a_heartbeat(context: Context, host: str, before: str | None) ->
         )
 
 
-async def _stop_kubeadms_member(context: Context, host: str) -> None:
-    """The kubelet would start it again before its manifest is gone. Parking starts the kubelet again."""
-    room = require_room(
+async def _stop_kubeadms_member(context: Context, step: steps.TakeOver) -> None:
+    """Parking starts the kubelet again."""
+    script = require_room(
         f"$(du -sb {shlex.quote(_kubeadms_data(context))}/member 2>/dev/null | cut -f 1 | grep . || echo 0)"
     )
-    await context.change(host, f"{room}systemctl stop {KUBELET}", "prepare to stop kubeadm's etcd")
-    await stop_etcd_when_quiet(context, host)
+    script += f"systemctl stop {KUBELET}" * step.stops_kubelet
+    # No other server could take its clients, so there is nothing to wait for.
+    script += _script(["park_pod", API_SERVER, "10"]) * step.with_api_server
+    await context.change(step.host, script, "prepare to stop kubeadm's etcd")
+    if not step.with_api_server:
+        await stop_etcd_when_quiet(context, step.host)
 
 
 def _kubeadms_data(context: Context) -> str:
@@ -91,17 +118,26 @@ def _kubeadms_data(context: Context) -> str:
 @handler
 async def give_back(context: Context, step: steps.GiveBack) -> None:
     host, name = step.host, step.component
+    if step.rewrite:
+        script = _script(_bypass(context)) + units.rewrite_script([step.rewrite])
+        script += f"systemctl try-reload-or-restart {name}\n" + _script(["unpark_proxy", _local_port(context)])
+        await context.change(host, script, "give localhost back to Kubespray's proxy", timeout=DATA_TIMEOUT)
+        return
     probe = ["sh", paths.probe(name), "ready"]
     if port := {CONTROLLER_MANAGER: ports.CONTROLLER_MANAGER, SCHEDULER: ports.SCHEDULER}.get(name):
         # Under kubeadm, these two sign their own certificates.
         probe = ["curl", "-qfsk", "--noproxy", "*", "-m", "3", f"https://127.0.0.1:{port}/healthz"]
-    wait = ["forget_once_ready", name if name == KUBELET else f"{name}.yaml", str(units.SECONDS_TO_BE_READY), *probe]
-    script = _script(["unpark_kubelet"], wait)
+    parked = name if name == KUBELET or step.is_unit else f"{name}.yaml"
+    wait = ["forget_once_ready", parked, str(units.SECONDS_TO_BE_READY), *probe]
+    script = _script(["unpark_kubelet"], ["resume_renewals"], wait)
     if name != KUBELET:
         data = [["return_etcd_data", paths.ETCD_DATA, _kubeadms_data(context)]] if name == ETCD else []
         script = f"rm -f {paths.boot_link(name)}; systemctl stop {name}\n{diversion.BEFORE_THE_START}"
-        script += _script(*data, ["unpark_pod", name], wait)
-        if await _is_ours(context, host, name):
+        script += put_script(ETCD_PROBE.path, ETCD_PROBE.content) if step.is_unit else ""
+        script += _script(*data, ["unpark_etcd_unit"] if step.is_unit else ["unpark_pod", name], wait)
+        if step.with_api_server:
+            script = f"systemctl stop {API_SERVER} 2>/dev/null || true\n{script}"
+        elif await _is_ours(context, host, name):
             await give_up_leadership(context, host, name)
     async with diversion.diverted(context, host, name):
         await context.change(host, script, f"give {name} back to kubeadm", timeout=DATA_TIMEOUT)

@@ -7,14 +7,31 @@ copy_into() {
   tar -C "$2" -cf "$packed" "$3"; tar -C "$1" -xpf "$packed"; rm "$packed"
 }
 
-park_kubelet() {
-  if [ ! -d "$PARKED/kubelet" ]; then
+keep_unit() {
+  if [ ! -d "$PARKED/$1" ]; then
     rm -rf "$PARKED/.new"; mkdir -p "$PARKED/.new"
-    for name in kubelet.service kubelet.service.d; do
-      [ ! -e "$UNITS/$name" ] || copy_into "$PARKED/.new" "$UNITS" $name
+    for name in "$1.service" "$1.service.d"; do
+      [ ! -e "$UNITS/$name" ] || copy_into "$PARKED/.new" "$UNITS" "$name"
     done
-    sync -f "$PARKED"; mv -T "$PARKED/.new" "$PARKED/kubelet"; sync "$PARKED"
+    sync -f "$PARKED"; mv -T "$PARKED/.new" "$PARKED/$1"; sync "$PARKED"
   fi
+}
+
+restore_unit() {
+  rm -rf "$UNITS/$1.service" "$UNITS/$1.service.d" "$CONFIG/$1/manifest"
+  for path in "$PARKED/$1"/*; do
+    [ ! -e "$path" ] || copy_into "$UNITS" "$PARKED/$1" "${path##*/}"
+  done
+  systemctl daemon-reload
+  systemctl reenable "$1" 2>/dev/null
+  sync -f "$UNITS"
+}
+
+## Other programs may read a folder that is not kubeadm's usual one, so only a reset of the host sets it aside.
+leave_keys_in() { grep -qsxF "$1" "$LEFT_KEYS" || echo "$1" >>"$LEFT_KEYS"; }
+
+park_kubelet() {
+  keep_unit kubelet
   ## The drop-in of kubeadm's package would put its own command line over ours.
   drop_ins=$UNITS/kubelet.service.d; rm -rf "$drop_ins"
   for path in /usr/lib/systemd/system/kubelet.service.d/*.conf /lib/systemd/system/kubelet.service.d/*.conf; do
@@ -24,16 +41,17 @@ park_kubelet() {
 }
 
 unpark_kubelet() {
-  rm -rf "$UNITS/kubelet.service" "$UNITS/kubelet.service.d" "$CONFIG/kubelet/manifest"
-  for path in "$PARKED"/kubelet/*; do
-    [ ! -e "$path" ] || copy_into "$UNITS" "$PARKED/kubelet" "${path##*/}"
+  ## Those that `kubeconfigs` of a static pod has replaced.
+  for original in "${KUBEADM_PKI%/*}"/.*.conf.keelwright-original; do
+    name=${original##*/.}
+    path=${original%/*}/${name%.*}
+    if [ "$original" -ef "$path" ]; then rm "$original"; elif [ -e "$original" ]; then mv -T "$original" "$path"; fi
   done
-  sync -f "$UNITS"
-  systemctl daemon-reload
-  systemctl reenable kubelet 2>/dev/null
+  restore_unit kubelet
   systemctl restart kubelet
 }
 
+## `park_pod COMPONENT [TENTHS_OF_A_SECOND]`
 park_pod() {
   manifest=$STATIC_PODS/$1.yaml
   if [ -f "$manifest" ] && [ ! -L "$manifest" ]; then
@@ -45,14 +63,18 @@ park_pod() {
   tries=0
   while pid=$(kubeadm_pid "$1"); do
     tries=$((tries + 1))
-    [ $tries -le 40 ] || kill -KILL "$pid" || true
+    [ $tries -le "${2:-40}" ] || kill -KILL "$pid" || true
     sleep 0.1
   done
 }
 
+publish_manifest() {
+  hidden=$STATIC_PODS/.${1##*/}
+  cp -a "$1" "$hidden"; sync "$hidden"; mv -T "$hidden" "$STATIC_PODS/${1##*/}"
+}
+
 unpark_pod() {
-  hidden=$STATIC_PODS/.$1.yaml
-  cp -a "$PARKED/$1.yaml" "$hidden"; sync "$hidden"; mv -T "$hidden" "$STATIC_PODS/$1.yaml"
+  publish_manifest "$PARKED/$1.yaml"
   systemctl start kubelet
 }
 
@@ -85,10 +107,14 @@ return_etcd_data() {
   ls "$2"/member/wal/*.wal >/dev/null 2>&1 || { echo "its member has no data" >&2; exit 1; }
 }
 
-## kubeadm's folder is copied, since the state may be on another disk.
+## kubeadm's folder is copied, since the state may be on another disk. Kubespray has a link to its own folder there.
 park_certificates() {
   beside=${KUBEADM_PKI%/*}/.pki
-  if [ -d "$KUBEADM_PKI" ] && [ ! -L "$KUBEADM_PKI" ]; then
+  if [ -L "$KUBEADM_PKI" ] && [ "$(readlink "$KUBEADM_PKI")" != "$PKI" ]; then
+    mkdir -p "$PARKED"; leave_keys_in "$(readlink -f "$KUBEADM_PKI")"
+    rm -rf "$PARKED/pki"; ln -s "$(readlink "$KUBEADM_PKI")" "$PARKED/pki"; sync -f "$PARKED"
+    rm "$KUBEADM_PKI"
+  elif [ -d "$KUBEADM_PKI" ] && [ ! -L "$KUBEADM_PKI" ]; then
     rm -rf "$PARKED/pki" "$beside"; copy_into "$PARKED/pki" "$KUBEADM_PKI" .; sync -f "$PARKED"
     mv -T "$KUBEADM_PKI" "$beside"
   fi
@@ -98,7 +124,9 @@ park_certificates() {
 
 unpark_certificates() {
   beside=${KUBEADM_PKI%/*}/.pki
-  if [ -L "$KUBEADM_PKI" ] || [ ! -e "$KUBEADM_PKI" ]; then
+  if [ -L "$PARKED/pki" ]; then
+    rm -f "$KUBEADM_PKI"; ln -s "$(readlink "$PARKED/pki")" "$KUBEADM_PKI"
+  elif [ -L "$KUBEADM_PKI" ] || [ ! -e "$KUBEADM_PKI" ]; then
     rm -rf "$beside"; copy_into "$beside" "$PARKED/pki" .; sync -f "$beside"
     rm -f "$KUBEADM_PKI"; mv -T "$beside" "$KUBEADM_PKI"
   fi
@@ -114,6 +142,8 @@ withdraw() {
   done
   cat "$CONFIG"/*/manifest 2>/dev/null | grep "^$UNITS/" | while read -r path; do rm -f "$path"; done
   systemctl daemon-reload
+  [ "$(readlink "$KUBEADM_PKI")" != "$PKI" ] || rm "$KUBEADM_PKI"
+  nft delete table "$BYPASS" 2>/dev/null || true
   [ ! -e "$TOOLS_ON_PATH" ] || sh "$TOOLS_ON_PATH" remove || true
   rm -rf "$BINARIES" "$PODS" "$RUN/loaded" "$CONFIG"
   aside=$(new_place_aside)

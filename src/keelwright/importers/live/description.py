@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-
-from cryptography import x509
 
 from keelwright.config.checks.network import range_mistakes
 from keelwright.config.draft import Draft
 from keelwright.config.loader import check
 from keelwright.errors import RefusedError
 from keelwright.importers import pools, writing
+from keelwright.importers.live import kube_vip
 from keelwright.importers.live.dns import dns_section
+from keelwright.importers.live.endpoint import endpoint_section
 from keelwright.importers.live.keys import inheritance_of
-from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
+from keelwright.importers.live.manifests import Pod, load_mapping, pods_by_host, refusal
 from keelwright.importers.live.nodes import labels_and_taints
 from keelwright.importers.live.settings import HostSettings
 from keelwright.importers.source import some
@@ -26,12 +25,12 @@ from keelwright.model import paths
 from keelwright.model.dual_stack import is_v6
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
 from keelwright.model.state.kube import KubeObject
-from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.state.kubeadm import POD_NAMES, PROXY_MANIFESTS, KubeadmHost, manifest_path
 from keelwright.render.objects.node import CONTROL_PLANE
 
 _SECTIONS = {API_SERVER: "apiServer", CONTROLLER_MANAGER: "controllerManager", SCHEDULER: "scheduler"}
 _GENERAL_NOTES = (
-    "You still manage and upgrade the endpoint's load balancer, the pod network, kube-proxy, CoreDNS and containerd.",
+    "You still manage and upgrade any load balancer, the pod network, kube-proxy, CoreDNS and containerd.",
     "Unless the API servers have an authentication of their own, requests without credentials will get only the "
     "health paths, and `kubeadm join` will no longer work.",
 )
@@ -59,7 +58,7 @@ def describe(
 ) -> Description:
     """`given` holds the sections that the command line decides."""
     obstacles: list[str] = []
-    pods = {name: pods_of(name, hosts[name], obstacles) for name in sorted(nodes)}
+    pods = pods_by_host(hosts, obstacles)
     try:
         inherited = inheritance_of(hosts)
     except RefusedError as error:
@@ -84,18 +83,24 @@ def describe(
     kubelets = {name: each.kubelet(dns_address) for name, each in settings.items()}
     if obstacles:
         raise refusal(obstacles)
-    _fit_to_our_defaults(kubernetes, server, network)
+    controllers = pods[control_planes[0]][CONTROLLER_MANAGER]
+    # Kubespray's is cluster.local.
+    label = re.sub("[^a-z0-9]+", "-", controllers.flag("cluster-name", "kubernetes").lower()).strip("-")
+    _fit_to_our_defaults(kubernetes, server, controllers, network, given.get("name", label))
 
-    member = pods[control_planes[0]].get(ETCD)
+    member = next((each[ETCD] for each in pods.values() if ETCD in each), None)
+    addresses = {name: addresses_of(node) for name, node in nodes.items()}
+    vip_pod, vip_notes = kube_vip.static_pod({name: hosts[name] for name in control_planes}, addresses)
     cluster = {
         "apiVersion": "keelwright/v1",
         "kind": "Cluster",
-        "name": pods[control_planes[0]][CONTROLLER_MANAGER].flag("cluster-name", "kubernetes"),
+        "name": label,
         "takeover": inherited.digest,
         "kubernetes": {key: value for key, value in kubernetes.items() if value},
         "etcd": {"version": member.version, **sections[ETCD]} if member else {"external": _external(server, first)},
-        "endpoint": _endpoint(first, [hosts[name] for name in control_planes], nodes, network),
+        "endpoint": endpoint_section(hosts, control_planes, addresses, network),
         "network": network,
+        **({"staticPods": [vip_pod]} if vip_pod else {}),
         **given,
         "hosts": [_host(name, nodes[name], pods[name]) for name in dict.fromkeys((*control_planes, *pods))],
     }
@@ -105,7 +110,7 @@ def describe(
     pools.share_settings(cluster, {}, least_hosts=1)
     if mistakes := check(deepcopy(cluster), Path())[1]:
         raise refusal(f"{each.field}: {each.message}" for each in mistakes)
-    notes = [*_GENERAL_NOTES, *dns_notes, *_notes(cluster, hosts, inherited.etcd_data)]
+    notes = [*_GENERAL_NOTES, *dns_notes, *vip_notes, *_notes(cluster, hosts, inherited.etcd_data)]
     notes += (f"Left out: {each}" for each in ignored)
     notes += (each.message for each in range_mistakes(Draft(cluster)))
     if inherited.keys.encryption[0].provider == "identity":
@@ -158,9 +163,12 @@ def _inconsistencies(
     for name, each in pods.items():
         if ETCD not in each and f"{paths.KUBEADM_PKI}/etcd/peer.key" in settings[name].host.files:
             yield f"{name}: an etcd that is not kubeadm's has its keys in {paths.KUBEADM_PKI}, which will be replaced."
-        if each and (missing := [component for component in _SECTIONS if component not in each]):
+        is_control_plane = any(not pod.is_unit for pod in each.values())
+        if is_control_plane and (missing := [component for component in _SECTIONS if component not in each]):
             yield f"{name}: it has a part of the control plane, but no {missing[0]}."
-        elif each and (advertised := servers[name].flag("advertise-address")) not in addresses_of(nodes[name]):
+        elif is_control_plane and (advertised := servers[name].flag("advertise-address")) not in addresses_of(
+            nodes[name]
+        ):
             yield f"{name}: its API server has the address {advertised}, but its kubelet {settings[name].address}."
 
 
@@ -172,7 +180,7 @@ def _network(server: Pod, controllers: Pod | None, host: KubeadmHost) -> dict[st
     prefix = (flags.get("node-cidr-mask-size") or flags.get("node-cidr-mask-size-ipv4") or [""])[-1]
     network = {
         "cni": "none",
-        "pods": pair(flags["cluster-cidr"][-1]) if flags.get("allocate-node-cidrs") == ["true"] else None,
+        "pods": pair(flags["cluster-cidr"][-1]) if "cluster-cidr" in flags else None,
         "services": pair(server.flag("service-cluster-ip-range")),
         "nodePrefix": int(prefix) if prefix.isdigit() else None,
         "dnsDomain": load_mapping(host.kubelet_config).get("clusterDomain", "cluster.local"),
@@ -180,13 +188,18 @@ def _network(server: Pod, controllers: Pod | None, host: KubeadmHost) -> dict[st
     return {key: value for key, value in network.items() if value}
 
 
-def _fit_to_our_defaults(kubernetes: dict[str, Any], server: Pod, network: dict[str, Any]) -> None:
-    flags = kubernetes["apiServer"]["extraArgs"]
+def _fit_to_our_defaults(
+    kubernetes: dict[str, Any], server: Pod, controllers: Pod, network: dict[str, Any], name: str
+) -> None:
+    flags = kubernetes["apiServer"].setdefault("extraArgs", {})
     if flags.get("service-account-issuer") == f"https://kubernetes.default.svc.{network['dnsDomain']}":
         del flags["service-account-issuer"]
     if (port := server.flag("secure-port", "6443")) != "6443":
         kubernetes["apiServer"]["port"] = int(port)
-    if "pods" not in network:
+    if (known_as := controllers.flag("cluster-name", "kubernetes")) != name:
+        # A cloud's routes and load balancers are named after it.
+        kubernetes["controllerManager"].setdefault("extraArgs", {})["cluster-name"] = known_as
+    if controllers.flag("allocate-node-cidrs") != "true":
         # The pod network hands out the addresses itself.
         unwanted = dict.fromkeys(("allocate-node-cidrs", "cluster-cidr", "node-cidr-mask-size"))
         kubernetes["controllerManager"].setdefault("extraArgs", {}).update(unwanted)
@@ -197,28 +210,6 @@ def _external(server: Pod, host: KubeadmHost) -> dict[str, Any]:
     credentials = {name: texts.get(server.flag(f"etcd-{name}file")) for name in ("ca", "cert", "key")}
     given = {name: text for name, text in credentials.items() if text}
     return {"endpoints": server.flag("etcd-servers").split(","), **given}
-
-
-def _endpoint(
-    first: KubeadmHost, control_planes: list[KubeadmHost], nodes: Mapping[str, KubeObject], network: dict[str, Any]
-) -> dict[str, Any]:
-    url, names = urlsplit(first.server_url), set()
-    if not url.hostname:
-        raise refusal(["/etc/kubernetes/admin.conf names no server, so the API endpoint is unknown."])
-    for control_plane in control_planes:
-        certificate = x509.load_pem_x509_certificate(control_plane.files[f"{paths.KUBEADM_PKI}/apiserver.crt"].encode())
-        extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-        names |= {str(name.value) for name in extension.value}
-    services = network["services"]
-    # Keelwright puts these in every API server's certificate itself.
-    names -= {url.hostname, "localhost", "127.0.0.1", *nodes}
-    names -= {each for node in nodes.values() for each in addresses_of(node)}
-    names -= {
-        f"kubernetes{suffix}" for suffix in ("", ".default", ".default.svc", f".default.svc.{network['dnsDomain']}")
-    }
-    names.discard(str(ip_network(services if isinstance(services, str) else services[0])[1]))
-    endpoint = {"mode": "external", "address": url.hostname, "port": url.port or 443}
-    return endpoint | ({"names": sorted(names)} if names else {})
 
 
 def _host(name: str, node: KubeObject, pods: dict[str, Pod]) -> dict[str, Any]:
@@ -235,12 +226,26 @@ def _host(name: str, node: KubeObject, pods: dict[str, Pod]) -> dict[str, Any]:
 
 
 def _notes(cluster: dict[str, Any], hosts: Mapping[str, KubeadmHost], etcd_data: str) -> Iterator[str]:
-    known = set(map(manifest_path, POD_NAMES))
+    known: set[str | None] = set(map(manifest_path, POD_NAMES))
+    known |= {
+        kube_vip.manifest_of(hosts[host["name"]]) for host in cluster["hosts"] if "control-plane" in host["roles"]
+    }
+    if cluster["endpoint"]["mode"] == "local":
+        known.update(PROXY_MANIFESTS)
+        yield "Nodes reach the API on localhost. Keelwright's balancer takes the place of Kubespray's proxy there."
+    if any(host.pki_folder != paths.KUBEADM_PKI or host.etcd_unit for host in hosts.values()):
+        yield "If Kubespray made this cluster, do not run its playbooks after the takeover. They would undo it in part."
+    if "external" in cluster["etcd"]:
+        yield "etcd stays yours, as `etcd.external`. Renew the client certificate in the file before it expires."
+    if "0.0.0.0" in cluster["etcd"].get("extraArgs", {}).get("listen-metrics-urls", ""):
+        yield "etcd will serve its metrics on every address of its hosts."
     if others := {path for host in hosts.values() for path in host.files if path.startswith(paths.STATIC_PODS)} - known:
         yield f"These stay as they are, and new hosts get them only under `staticPods`: {some(sorted(others))}."
     texts = {path: text for host in hosts.values() for path, text in host.files.items() if path in others}
     if users := sorted(path for path, text in texts.items() if re.search(r"/etc/kubernetes/[-a-z]+\.conf", text)):
-        yield f"Nothing will renew the kubeconfig of {some(users)}. Give it one from `keelwright kubeconfig`."
+        yield f"Nothing will renew the kubeconfig of {some(users)}, unless `staticPods` has it under `kubeconfigs`."
+    if users := sorted(path for path, text in texts.items() if paths.KUBEADM_PKI in text):
+        yield f"{paths.KUBEADM_PKI} will hold only Keelwright's files. Check what these read there: {some(users)}."
     if names := [pool["name"] for pool in cluster.get("pools", ())]:
         yield f"Nodes that differ from the rest are in pools: {some(names)}. You may rename them."
     if any(each.keys() & {"labels", "taints"} for each in (*cluster.get("pools", ()), *cluster["hosts"])):
@@ -262,6 +267,9 @@ def _extract_files(cluster: dict[str, Any], folder: str) -> Iterator[tuple[str, 
             name = key + entry["path"].replace("/", "_")
             entry["source"] = f"{folder}/{name}"
             yield name, entry.pop("content")
+    for pod in cluster.get("staticPods", ()):
+        pod["source"] = f"{folder}/{pod['name']}.json"
+        yield f"{pod['name']}.json", pod.pop("content")
     external = cluster["etcd"].get("external", {})
     for key in external.keys() - {"endpoints"}:
         yield f"etcd-{key}.pem", external[key]

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from keelwright import pki
-from keelwright.importers.live.manifests import Pod, load_mapping, pods_of, refusal
+from keelwright.importers.live.manifests import Pod, load_mapping, pods_by_host, refusal
 from keelwright.model import paths
 from keelwright.model.certificates import ca_path
 from keelwright.model.services import API_SERVER, ETCD
@@ -23,17 +23,24 @@ _UNENCRYPTED = EncryptionKey(name="identity", secret="", provider="identity")
 
 def inheritance_of(hosts: Mapping[str, KubeadmHost]) -> Inheritance:
     obstacles: list[str] = []
-    pods = {name: pods_of(name, host, obstacles) for name, host in sorted(hosts.items())}
-    found = {name: _secrets_of(name, hosts[name], each, obstacles) for name, each in pods.items() if API_SERVER in each}
-    if not (found or obstacles):
+    pods = pods_by_host(hosts, obstacles)
+    if not (obstacles or any(API_SERVER in each for each in pods.values())):
         obstacles.append("No API server of kubeadm's runs on these hosts.")
-    first = next(iter(found), "")
-    for name, secrets in found.items():
-        if different := [what for what in secrets | found[first] if secrets.get(what) != found[first].get(what)]:
-            obstacles.append(f"{first} and {name} differ in {', '.join(different)}.")
+    secrets: dict[str, Any] = {}
+    for component, read in ((API_SERVER, _secrets_of_server), (ETCD, _secrets_of_member)):
+        found = {
+            name: read(name, hosts[name], each[component], obstacles)
+            for name, each in pods.items()
+            if component in each
+        }
+        first = next(iter(found), "")
+        for name, own in found.items():
+            if different := [what for what in own | found[first] if own.get(what) != found[first].get(what)]:
+                obstacles.append(f"{first} and {name} differ in {', '.join(different)}.")
+        secrets |= found.get(first, {})
     if obstacles:
         raise refusal(obstacles)
-    secrets, now = found[first], datetime.now(UTC)
+    now = datetime.now(UTC)
     fresh = pki.new_keys(now)
     authorities = {
         trust: pki.inherited(secrets[f"the {trust} CA"], now) for trust in Trust if f"the {trust} CA" in secrets
@@ -47,7 +54,7 @@ def inheritance_of(hosts: Mapping[str, KubeadmHost]) -> Inheritance:
     )
     certificates = (text for host in hosts.values() for path, text in host.files.items() if path.endswith(".crt"))
     expiries = (pki.expiry_of(text) for text in certificates if "BEGIN CERTIFICATE" in text)
-    return Inheritance(digest_of(hosts), keys, secrets["etcd's folder"], min(expiries))
+    return Inheritance(digest_of(hosts), keys, secrets.get("etcd's folder", ""), min(expiries))
 
 
 def encryption_keys(host: KubeadmHost, server: Pod) -> tuple[EncryptionKey, ...] | None:
@@ -71,23 +78,43 @@ def encryption_keys(host: KubeadmHost, server: Pod) -> tuple[EncryptionKey, ...]
     return tuple(keys) or None
 
 
-def _secrets_of(name: str, host: KubeadmHost, pods: dict[str, Pod], obstacles: list[str]) -> dict[str, Any]:
-    found: dict[str, Any] = {"the encryption keys": encryption_keys(host, pods[API_SERVER]), "etcd's folder": ""}
-    places = {f"the {trust} CA": (ca_path(trust), ca_path(trust, "key")) for trust in Trust}
-    places["the service-account key"] = f"{paths.PKI}/sa.pub", f"{paths.PKI}/sa.key"
-    if member := pods.get(ETCD):
-        seen = member.flag("data-dir")
-        found["etcd's folder"] = next((each.host_path for each in member.mounts if each.mount_path == seen), "")
-        if not found["etcd's folder"]:
-            obstacles.append(f"{name}: etcd's data-dir {seen} is not a volume of its own.")
-    else:
-        del places[f"the {Trust.ETCD} CA"]
-    for what, ours in places.items():
-        public, private = (paths.KUBEADM_PKI + path.removeprefix(paths.PKI) for path in ours)
+def _secrets_of_server(name: str, host: KubeadmHost, server: Pod, obstacles: list[str]) -> dict[str, Any]:
+    places = {f"the {trust} CA": _kubeadms_ca(trust) for trust in Trust if trust != Trust.ETCD}
+    places["the service-account key"] = f"{paths.KUBEADM_PKI}/sa.pub", f"{paths.KUBEADM_PKI}/sa.key"
+    return {"the encryption keys": encryption_keys(host, server), **_key_pairs(name, host, places, obstacles)}
+
+
+def _secrets_of_member(name: str, host: KubeadmHost, member: Pod, obstacles: list[str]) -> dict[str, Any]:
+    folder, place = member.flag("data-dir"), _kubeadms_ca(Trust.ETCD)
+    if member.is_unit:
+        ca = member.flag("trusted-ca-file")
+        place = ca, f"{ca.removesuffix('.pem')}-key.pem"
+        if not folder.startswith("/"):
+            obstacles.append(f"{name}: etcd's data-dir is not an absolute path.")
+        if member.flag("peer-trusted-ca-file") != ca:
+            obstacles.append(f"{name}: its etcd has one CA for clients and another for peers.")
+    elif not (folder := next((each.host_path for each in member.mounts if each.mount_path == folder), "")):
+        obstacles.append(f"{name}: etcd's data-dir {member.flag('data-dir')} is not a volume of its own.")
+    return {"etcd's folder": folder, **_key_pairs(name, host, {f"the {Trust.ETCD} CA": place}, obstacles)}
+
+
+def _kubeadms_ca(trust: Trust) -> tuple[str, str]:
+    stem = paths.KUBEADM_PKI + ca_path(trust).removeprefix(paths.PKI).removesuffix(".crt")
+    return f"{stem}.crt", f"{stem}.key"
+
+
+def _key_pairs(
+    name: str, host: KubeadmHost, places: dict[str, tuple[str, str]], obstacles: list[str]
+) -> dict[str, KeyPair]:
+    def shown(path: str) -> str:
+        return path.replace(paths.KUBEADM_PKI, host.pki_folder)
+
+    found = {}
+    for what, (public, private) in places.items():
         if missing := [path for path in (public, private) if path not in host.files]:
-            obstacles.append(f"{name}: {missing[0]} is missing. Keelwright needs it on every control-plane node.")
+            obstacles.append(f"{name}: {shown(missing[0])} is missing. Keelwright needs it to take over {what}.")
         elif fault := _key_pair_error(host.files[public], host.files[private]):
-            obstacles.append(f"{name}: {public} {fault}.")
+            obstacles.append(f"{name}: {shown(public)} {fault}.")
         else:
             found[what] = KeyPair(public=host.files[public], private=host.files[private])
     return found

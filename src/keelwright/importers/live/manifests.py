@@ -1,14 +1,17 @@
-"""Parses the manifests of kubeadm's static pods."""
+"""Parses the manifests of kubeadm's static pods, and Kubespray's unit for etcd."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from keelwright.errors import Code, RefusedError
 from keelwright.model import paths, yaml_loader
-from keelwright.model.state.kubeadm import POD_NAMES, KubeadmHost, manifest_path
+from keelwright.model.services import API_SERVER, ETCD
+from keelwright.model.state.kubeadm import POD_NAMES, EtcdUnit, KubeadmHost, manifest_path
 
 Flags = dict[str, list[str]]
+# As Ansible writes them.
+_BOOLEANS = {"True": "true", "False": "false"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Pod:
     flags: Flags
     environment: dict[str, str]
     mounts: tuple[Mount, ...]
+    # Kubespray's etcd is no pod, but has the same settings as one.
+    is_unit: bool = False
 
     def flag(self, name: str, default: str = "") -> str:
         return self.flags.get(name, [default])[-1]
@@ -49,11 +54,34 @@ def flags_in(words: Iterable[object]) -> Flags:
     for word in map(str, words):
         if word.startswith("-"):
             name, equals, value = word.lstrip("-").partition("=")
-            flags.setdefault(name, []).append(value if equals else "true")
+            flags.setdefault(name, []).append(_BOOLEANS.get(value, value) if equals else "true")
             unvalued = None if equals else name
         elif unvalued:
             flags[unvalued][-1], unvalued = word, None
     return flags
+
+
+def pods_by_host(hosts: Mapping[str, KubeadmHost], obstacles: list[str]) -> dict[str, dict[str, Pod]]:
+    """With the members that are units, if they are all of etcd. Otherwise etcd stays as it is, and is external."""
+    pods = {name: pods_of(name, host, obstacles) for name, host in sorted(hosts.items())}
+    units = {name: unit_as_pod(unit) for name in pods if (unit := hosts[name].etcd_unit) and ETCD not in pods[name]}
+    obstacles += (f"{name}: its {ETCD} does not run." for name in units if ETCD not in hosts[name].running)
+    servers = [each[API_SERVER] for each in pods.values() if API_SERVER in each]
+    used = {url for server in servers for url in server.flag("etcd-servers").split(",")}
+    # A second etcd cluster for events has the same CA, which Keelwright could then not rotate.
+    has_second = any(server.flag("etcd-servers-overrides") for server in servers)
+    if used == {unit.flag("advertise-client-urls") for unit in units.values()} and not has_second:
+        for name, unit in units.items():
+            pods[name][ETCD] = unit
+    return pods
+
+
+def unit_as_pod(unit: EtcdUnit) -> Pod:
+    # Each variable stands for a flag, but for this one.
+    settings = (each for each in unit.environment if not each.startswith("ETCD_UNSUPPORTED_ARCH="))
+    variables = (each.removeprefix("ETCD_").partition("=") for each in settings)
+    flags = flags_in(f"--{name.lower().replace('_', '-')}={value}" for name, _, value in variables if value)
+    return Pod(unit.version, flags | flags_in(unit.command[1:]), {}, (), is_unit=True)
 
 
 def pods_of(name: str, host: KubeadmHost, obstacles: list[str]) -> dict[str, Pod]:

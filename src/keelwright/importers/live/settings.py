@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from keelwright.config.checks.components import RESERVED_FOLDERS
 from keelwright.importers.live.keys import ENCRYPTION_FLAG, encryption_keys
 from keelwright.importers.live.manifests import Flags, Pod, flags_in, load_mapping
-from keelwright.model import paths
+from keelwright.importers.live.named_files import NamedFiles
+from keelwright.model import paths, ports
 from keelwright.model.services import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from keelwright.model.state.kubeadm import KubeadmHost
 
@@ -28,7 +28,6 @@ _MANAGED_FLAGS = {
         **dict.fromkeys(("kubelet-client-certificate", "kubelet-client-key"), f"{_PKI}/apiserver-kubelet-client.*"),
         **dict.fromkeys(("proxy-client-cert-file", "proxy-client-key-file"), f"{_PKI}/front-proxy-client.*"),
         "requestheader-client-ca-file": f"{_PKI}/front-proxy-ca.crt",
-        "service-account-key-file": f"{_PKI}/sa.pub",
         "service-account-signing-key-file": f"{_PKI}/sa.key",
         "anonymous-auth": "true",
     },
@@ -52,7 +51,7 @@ _MANAGED_FLAGS = {
         **dict.fromkeys(("client-cert-auth", "peer-client-cert-auth"), "true"),
         "name": "NAME",
         "advertise-client-urls": "https://ADDRESS:2379",
-        "listen-client-urls": "https://127.0.0.1:2379,https://ADDRESS:2379",
+        "listen-client-urls": "https://127.0.0.1:2379,https://ADDRESS:2379|https://ADDRESS:2379,https://127.0.0.1:2379",
         "wal-dir": "",
         "force-new-cluster": "false",
     },
@@ -83,6 +82,44 @@ _KUBEADM_FLAGS = {
     "use-service-account-credentials": "true",
     "watch-progress-notify-interval": "5s",
 }
+# Kubespray writes these out. They are the programs' own defaults or Keelwright's, and some go in later releases.
+_KUBESPRAY_FLAGS = {
+    API_SERVER: {
+        "default-not-ready-toleration-seconds": "300",
+        "default-unreachable-toleration-seconds": "300",
+        "enable-aggregator-routing": "false",
+        "endpoint-reconciler-type": "lease",
+        "etcd-compaction-interval": "5m0s",
+        "event-ttl": "1h0m0s",
+        # Our kubelets' certificates have no InternalDNS name.
+        "kubelet-preferred-address-types": "InternalDNS,InternalIP,Hostname,ExternalDNS,ExternalIP",
+        "profiling": "false",
+        "request-timeout": "1m0s",
+        "service-account-lookup": "true",
+        "service-node-port-range": "30000-32767",
+        "storage-backend": "etcd3",
+    },
+    CONTROLLER_MANAGER: {
+        "leader-elect-lease-duration": "15s",
+        "leader-elect-renew-deadline": "10s",
+        "node-monitor-period": "5s",
+        "profiling": "false",
+        "terminated-pod-gc-threshold": "12500",
+    },
+    SCHEDULER: {"profiling": "false"},
+    ETCD: {
+        "log-level": "info",
+        "max-request-bytes": "1572864",
+        "max-snapshots": "5",
+        "max-wals": "5",
+        "metrics": "basic",
+        "proxy": "off",
+        "quota-backend-bytes": "2147483648",
+    },
+    KUBELET: {},
+}
+# A member is known by its peer URL, and its CA is read from wherever it is.
+_FREE_IN_A_UNIT = re.compile("name|(peer-)?(cert|key|trusted-ca)-file")
 _KUBEADM_MOUNTS = re.compile(
     rf"{_PKI}(/etcd)?|/etc/ssl/certs|/etc/pki(/.*)?|(/etc|/usr/share|/usr/local/share)/ca-certificates"
     r"|/etc/kubernetes/[-a-z]+\.conf|/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
@@ -115,19 +152,32 @@ class HostSettings:
         flags = dict(pod.flags)
         if component == API_SERVER:
             flags = self._for_the_api_server(flags, pod)
-        section = self._flags_and_files(component, flags)
-        data = pod.flag("data-dir")
-        carried = self.host.named_files.get(component, {})
-        section["volumes"] = [
-            {"hostPath": mount.host_path, "mountPath": mount.mount_path, "readOnly": mount.read_only}
-            for mount in pod.mounts
-            if not _KUBEADM_MOUNTS.fullmatch(mount.mount_path) and mount.mount_path not in (data, *carried)
-        ]
-        section["env"] = pod.environment
+        elif component == ETCD:
+            flags = self._for_etcd(flags, pod)
+        section = self._flags_and_files(component, flags, pod.environment)
+        replaced = {pod.flag("data-dir"), *self.host.named_files.get(component, {})}
+        # kubeadm mounts the folders of an external etcd's certificates.
+        replaced |= {pod.flag(f"etcd-{name}file").rpartition("/")[0] for name in ("ca", "cert", "key")}
+        section["volumes"] = []
+        for mount in pod.mounts:
+            # Kubespray mounts its admission settings over /etc/kubernetes, where `files` now puts them.
+            is_over_ours = mount.mount_path == "/etc/kubernetes" != mount.host_path
+            if is_over_ours or mount.mount_path in replaced or _KUBEADM_MOUNTS.fullmatch(self._usual(mount.mount_path)):
+                continue
+            if self.host.in_pki(f"{mount.host_path}/") is not None:
+                # The files that it reads from there are carried over one by one.
+                if not any(path.startswith(f"{mount.mount_path}/") for path in replaced):
+                    self.obstacles.append(
+                        f"{self.name}: its {component} mounts {mount.host_path}. "
+                        "Move that out of the certificates' folder, which will be replaced."
+                    )
+                continue
+            volume = {"hostPath": mount.host_path, "mountPath": mount.mount_path, "readOnly": mount.read_only}
+            section["volumes"].append(volume)
         return {key: value for key, value in section.items() if value}
 
     def kubelet(self, dns_address: str) -> dict[str, Any]:
-        section = self._flags_and_files(KUBELET, flags_in(self.host.kubelet_command[1:]))
+        section = self._flags_and_files(KUBELET, flags_in(self.host.kubelet_command[1:]), {})
         usual: dict[str, list[Any]] = {**_KUBEADM_KUBELET_SETTINGS, "clusterDNS": [[dns_address]]}
         if not (written := load_mapping(self.host.kubelet_config)):
             self.obstacles.append(f"{self.name}: no kubelet runs there with a configuration file.")
@@ -136,6 +186,8 @@ class HostSettings:
             for key, value in _without_zeros(written).items()
             if key not in _OUR_KUBELET_SETTINGS and value not in usual.get(key, ())
         }
+        if section["config"].get("address") == self.address:
+            del section["config"]["address"]
         for key in section["config"].keys() & _FIXED_KUBELET_SETTINGS:
             self.obstacles.append(f"{self.name}: its kubelet has a {key} of its own, which Keelwright cannot keep.")
         return {key: value for key, value in section.items() if value}
@@ -151,46 +203,53 @@ class HostSettings:
                     f"{self.name}: beside its own authentication, --anonymous-auth=false would shut out the probes. "
                     "Let --authentication-config admit anonymous requests to /healthz, /livez and /readyz instead."
                 )
+        # The lease reconciler, which is the default, does not use it.
+        flags.pop("apiserver-count", None)
+        signing = f"{_PKI}/sa.pub"
+        if further := [each for each in flags.pop("service-account-key-file", ()) if self._usual(each) != signing]:
+            flags["service-account-key-file"] = [signing, *further]
         # kube-vip and others call it on 127.0.0.1.
-        return {"bind-address": ["0.0.0.0"], **flags}
+        flags = {"bind-address": ["0.0.0.0"], **flags}
+        if flags["bind-address"] == [self.address]:
+            del flags["bind-address"]
+        return flags
 
-    def _flags_and_files(self, component: str, flags: Flags) -> dict[str, Any]:
+    def _for_etcd(self, flags: Flags, pod: Pod) -> Flags:
+        if urls := pod.flag("listen-metrics-urls"):
+            # One value must serve all hosts, and the probes need their port.
+            wide = [url.replace(f"//{self.address}:", "//0.0.0.0:") for url in urls.split(",")]
+            wide.append(f"http://127.0.0.1:{ports.ETCD_METRICS}")
+            needed = (
+                url for url in wide if "//127.0.0.1:" not in url or url.replace("127.0.0.1", "0.0.0.0") not in wide
+            )
+            flags["listen-metrics-urls"] = [",".join(dict.fromkeys(needed))]
+        return {name: each for name, each in flags.items() if not (pod.is_unit and _FREE_IN_A_UNIT.fullmatch(name))}
+
+    def _usual(self, path: str) -> str:
+        """As it would be with the certificates in kubeadm's usual folder."""
+        name = self.host.in_pki(f"{path}/")
+        return path if name is None else f"{_PKI}/{name}".rstrip("/")
+
+    def _flags_and_files(self, component: str, flags: Flags, environment: dict[str, str]) -> dict[str, Any]:
         extra: dict[str, object] = {}
-        files = []
+        files = NamedFiles(self.name, self.host, component, self.obstacles)
         for name, values in sorted(flags.items()):
             if (pattern := _MANAGED_FLAGS[component].get(name)) is not None:
                 own = pattern.replace("ADDRESS", re.escape(self.address)).replace("NAME", re.escape(self.name))
-                if not all(re.fullmatch(own, value) for value in values):
+                if not all(re.fullmatch(own, self._usual(value)) for value in values):
                     flag = f"--{name}={','.join(values)}"
                     self.obstacles.append(f"{self.name}: its {component} has {flag}, and Keelwright sets that itself.")
-            elif values != [_KUBEADM_FLAGS.get(name)]:
-                kept = []
-                for value in values:
-                    content = self.host.named_files.get(component, {}).get(value)
-                    if content is not None and name != "resolv-conf":
-                        if re.search(r"/etc/kubernetes/(scheduler|controller-manager|admin)\.conf", content):
-                            self.obstacles.append(
-                                f"{self.name}: {value} names a kubeconfig of kubeadm's, which new nodes will lack. "
-                                f"After the takeover it is {paths.config(component, 'kubeconfig')}."
-                            )
-                        value = _adopted_path(component, value)
-                        files.append({"path": value, "content": content})
-                    kept.append(value)
+            elif values not in ([_KUBEADM_FLAGS.get(name)], [_KUBESPRAY_FLAGS[component].get(name)]):
+                kept = values if name == "resolv-conf" else list(map(files.in_value, values))
                 extra[name] = kept if len(kept) > 1 else kept[0]
         if "authentication-config" not in extra and any(name.startswith("oidc-") for name in extra):
             # A server refuses the two together.
             extra["authentication-config"] = None
         if component == API_SERVER and "authorization-config" in extra:
             extra["authorization-mode"] = None
-        return {"extraArgs": extra, "files": list({each["path"]: each for each in files}.values())}
-
-
-def _adopted_path(component: str, path: str) -> str:
-    """A file outside Kubernetes' own folder may be the system's, and must not become ours."""
-    is_reserved = any(path.startswith(f"{folder}/") for folder in RESERVED_FOLDERS)
-    if path.startswith("/etc/kubernetes/") and not is_reserved:
-        return path
-    return f"/etc/kubernetes/adopted/{component}{path}"
+        env = {name: files.in_value(each) if self.host.in_pki(each) else each for name, each in environment.items()}
+        entries = [{"path": path, "content": content} for path, content in files.contents.items()]
+        return {"extraArgs": extra, "files": entries, "env": env}
 
 
 def _without_zeros(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The takeover from kubeadm, one component of one host at a time. `apply` begins it, and `rollback` reverses it.
 
 The kubelets go first, since our API servers check the certificates that kubelets show, and kubeadm's sign their own.
+Kubespray's proxy on a node is bypassed before the API servers' turn and goes after it, when it has no connection left.
 """
 
 from collections.abc import Iterator
@@ -28,10 +29,12 @@ from keelwright.plan.checks.refusals import (
     require_record_majority,
 )
 from keelwright.plan.context import PlanContext
+from keelwright.plan.drift import Drift, drifts
 from keelwright.plan.etcd_version import with_present_etcd
 from keelwright.plan.phases import precautions, state_writes
 from keelwright.plan.request import Request, Undo
 from keelwright.plan.sequence import in_turn, one_at_a_time
+from keelwright.render.kubespray import beside_its_unit
 from keelwright.render.objects import cluster
 from keelwright.render.objects.owned import is_ours
 
@@ -41,7 +44,16 @@ _PKI = "pki"
 # A kubelet renews its own when a tenth of its year is left, at the latest.
 _KUBELETS_CERTIFICATES_LAST = timedelta(days=30)
 _ORDER = (named.KUBELET, *POD_NAMES)
+# With one control-plane node, its API server and its etcd member share one outage.
+_PAIR = (named.ETCD, named.API_SERVER)
+_ALONE = (named.KUBELET, *_PAIR, named.CONTROLLER_MANAGER, named.SCHEDULER)
+_ALONE_BACK = (*_PAIR, named.SCHEDULER, named.CONTROLLER_MANAGER, named.KUBELET)
 _BESIDE_KUBEADM = (named.POD_NETWORK, named.CONTAINERD, named.ETCD_BALANCER, named.API_BALANCER)
+_ONE_OUTAGE = (
+    "With one control-plane node, the API is down once, while etcd and the API server are exchanged. "
+    "That takes about half a minute, and the time to copy etcd's data. Pods run on."
+)
+_API_OUTAGE = "With one control-plane node, the API is down while its server restarts. Pods run on."
 
 
 def plan_in_progress(request: Request, snapshot: Snapshot) -> Plan | None:
@@ -129,18 +141,15 @@ def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
     groundwork = [step for name in context.hosts for step in one_at_a_time(_groundwork(context, name))]
     wanted = cluster.cluster_objects(context.render_context)
     bindings = ApplyObjects(reason="our API servers need a role to reach kubelets", apply=tuple(wanted.items()))
-    turns = [
-        _guarded(context, TakeOver(host=name, component=component, reason="kubeadm runs it", rewrite=drift.rewrite))
-        for component, name in _turns(context, _ORDER)
-        for drift in [context.drift(name, component)]
-        if component in context.hosts[name].of_kubeadm or not (drift.unit.ready and drift.unit.loaded)
-    ]
+    turns = list(_takeovers(context))
     halfway = [step for step in turns if step.component not in context.hosts[step.host].of_kubeadm]
+    halfway = _with_the_pair(context, halfway, turns)
+    if any(step.outage for step in turns) and len(record.spec.control_planes) == 1:
+        warnings += (_ONE_OUTAGE if _is_alone(context) else _API_OUTAGE,)
     # An API server may be unready only because etcd was left halfway.
     halfway.sort(key=lambda step: step.component not in (named.KUBELET, named.ETCD))
-    ending: list[Step] = [
-        ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in context.hosts
-    ]
+    ending: list[Step] = [*_proxy_takeovers(context)]
+    ending += (ParkCertificates(host=name, reason="nothing reads kubeadm's any more") for name in context.hosts)
     ending.append(
         state_writes.write(
             snapshot, _at(record, "taken"), "the takeover is complete, and `rollback` can reverse it", "taken"
@@ -156,21 +165,51 @@ def _taking(request: Request, snapshot: Snapshot, record: Record) -> Plan:
     return Plan.of(*rounds, warnings=warnings)
 
 
+def _takeovers(context: PlanContext) -> Iterator[TakeOver]:
+    is_api_stopped, proxied = False, _with_a_proxy(context)
+    for component, name in _turns(context, _ALONE if _is_alone(context) else _ORDER):
+        drift = context.drift(name, component)
+        is_done = component not in context.hosts[name].of_kubeadm and drift.unit.ready and drift.unit.loaded
+        if not is_done or (is_api_stopped and component == named.API_SERVER):
+            step = TakeOver(host=name, component=component, reason="kubeadm runs it", rewrite=drift.rewrite)
+            step = _guarded(context, replace(step, bypasses_proxy=component == named.KUBELET and name in proxied))
+            is_api_stopped |= step.with_api_server
+            yield step
+
+
+def _proxy_takeovers(context: PlanContext) -> Iterator[TakeOver]:
+    """The balancer binds the proxy's port only in the files that it has once the takeover is complete."""
+    if names := _with_a_proxy(context):
+        taken = PlanContext(_at(context.record, "taken"), context.snapshot)
+        for name in names:
+            rewrite = taken.drift(name, named.API_BALANCER).rewrite
+            reason = "Kubespray's proxy would not learn of new control-plane nodes"
+            yield TakeOver(host=name, component=named.API_BALANCER, reason=reason, rewrite=rewrite)
+
+
 def _groundwork(context: PlanContext, name: str) -> Iterator[Step]:
     """Everything that can be installed while kubeadm's components run."""
-    state, drifts = context.hosts[name], context.drifts[name]
+    state = context.hosts[name]
+    changes = [_without_a_taken_unit(context, each) for each in context.drifts[name]]
     if state.identity is None:
         yield Enroll(host=name, reason="its state disk is blank", identity=recording.identity_of(context.record, name))
     images = context.images(name) if context.in_file[name].is_node else ()
-    needed = dict.fromkeys((*(artifact for drift in drifts for artifact in drift.artifacts), *images))
+    needed = dict.fromkeys((*(artifact for drift in changes for artifact in drift.artifacts), *images))
     yield from precautions.uploads(context, name, needed, "the host lacks it")
-    if rewrites := tuple(each.rewrite for each in drifts if each.needs_writing and each.component != named.KUBELET):
+    if rewrites := tuple(each.rewrite for each in changes if each.needs_writing and each.component != named.KUBELET):
         yield WriteFiles(host=name, reason="nothing reads them yet", rewrites=rewrites)
     for component in _BESIDE_KUBEADM:
         if context.keeps(name, component) and not state.unit(component).running:
             yield Start(host=name, component=component, reason="it runs beside kubeadm's pods")
     if lacking := tuple(each for each in images if not state.images >= set(images_in(each))):
         yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking)
+
+
+def _without_a_taken_unit(context: PlanContext, drift: Drift) -> Drift:
+    state = context.hosts[drift.host]
+    if drift.component == named.ETCD and named.ETCD in state.of_kubespray & state.of_kubeadm:
+        return drifts(drift.host, state, (beside_its_unit(drift.rewrite.service),))[0]
+    return drift
 
 
 def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
@@ -193,11 +232,23 @@ def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     ]
     turns = [
         _guarded(context, GiveBack(host=name, component=component, reason="kubeadm ran it before"))
-        for component, name in _turns(context, _ORDER[::-1])
+        for component, name in _turns(context, _ALONE_BACK if _is_alone(context) else _ORDER[::-1])
         if component in states[name].parked
     ]
     halfway = [step for step in turns if not states[step.host].unit(step.component).ready]
-    steps += [*(replace(step, guard=None) for step in halfway), *(step for step in turns if step not in halfway)]
+    halfway = _with_the_pair(context, halfway, turns)
+    proxies = [
+        GiveBack(
+            host=name,
+            component=named.API_BALANCER,
+            reason="Kubespray's proxy served localhost before",
+            rewrite=context.drift(name, named.API_BALANCER).rewrite,
+        )
+        for name in _with_a_proxy(context)
+        if named.API_BALANCER in states[name].parked or context.runs(name, named.API_BALANCER)
+    ]
+    steps += (replace(step, guard=None) for step in halfway)
+    steps += (*proxies, *(step for step in turns if step not in halfway))
     ours = (path for path, each in (snapshot.kube.objects if snapshot.kube else {}).items() if is_ours(each))
     if bindings := tuple(ours):
         steps.append(ApplyObjects(reason="only Keelwright needed them", apply=(), delete=bindings))
@@ -224,9 +275,31 @@ def _turns(context: PlanContext, components: tuple[str, ...]) -> Iterator[tuple[
     return ((component, name) for component in components for name in names if context.keeps(name, component))
 
 
+def _is_alone(context: PlanContext) -> bool:
+    spec = context.record.spec
+    return len(spec.control_planes) == 1 and spec.etcd_hosts == spec.control_planes
+
+
+def _with_the_pair(context: PlanContext, halfway: list[S], turns: list[S]) -> list[S]:
+    """The outage that one of the two has begun ends only with both."""
+    if _is_alone(context) and any(step.component in _PAIR for step in halfway):
+        return [step for step in turns if step in halfway or step.component in _PAIR]
+    return halfway
+
+
+def _with_a_proxy(context: PlanContext) -> list[str]:
+    """The nodes on which Kubespray's proxy has, or had, the port that the file gives to our balancer."""
+    endpoint = context.record.spec.endpoint
+    names = context.hosts if endpoint and endpoint.mode == "local" else ()
+    return [name for name in names if named.API_BALANCER in context.hosts[name].of_kubespray]
+
+
 def _guarded(context: PlanContext, step: S) -> S:
-    if step.component not in (named.ETCD, named.API_SERVER):
+    if step.component not in _PAIR:
         return step
+    if step.component == named.ETCD:
+        is_unit = named.ETCD in context.hosts[step.host].of_kubespray
+        step = replace(step, is_unit=is_unit, with_api_server=_is_alone(context))
     peers = context.hosts_running(step.component, other_than=step.host)
     needed = majority(len(context.record.spec.etcd_hosts)) if step.component == named.ETCD else 1
     return (
