@@ -22,6 +22,8 @@ from tests.lab.kubespray_cluster import KubesprayCluster
 from tests.lab.onlookers import deploy_shop
 from tests.unit.kubespray_layout import ETCD_SSL, NODE_DNS, SSL
 
+pytestmark = pytest.mark.timeout(1800)
+
 OLD, NEW = "1.33.4", "1.34.3"
 FORMER_KEY = rsa.generate_private_key(65537, 2048)
 # It is asked only about tokens that no other authenticator accepts, but no server starts without its CA.

@@ -71,8 +71,8 @@ def pods_by_host(hosts: Mapping[str, KubeadmHost], obstacles: list[str]) -> dict
     # A second etcd cluster for events has the same CA, which Keelwright could then not rotate.
     has_second = any(server.flag("etcd-servers-overrides") for server in servers)
     if used == {unit.flag("advertise-client-urls") for unit in units.values()} and not has_second:
-        for name, unit in units.items():
-            pods[name][ETCD] = unit
+        for name, member in units.items():
+            pods[name][ETCD] = member
     return pods
 
 
