@@ -30,6 +30,8 @@ def test_a_cluster_is_taken_over_and_given_back_with_its_data_and_its_pods(is_wh
             # As the end of the takeover would, so that the way back has these to restore.
             lab.ssh("w1", f"{TAKEOVER_FUNCTIONS}park_certificates")
         assert {"kube-apiserver", "kubelet", "etcd"} <= lab.process_ids("cp1").keys()
+        # divert.sh relies on this when it forwards 127.0.0.1 while a server that binds 0.0.0.0 starts.
+        assert "kube-apiserver" in lab.ssh("cp1", "ss -Htnp 'dst [::1]:6443'")
         assert lab.workloads() == workloads
         eventually(lambda: lab.get("node", "w1")["status"]["allocatable"]["pods"] == "42", "w1 has its limit", 60)
         assert "Reserved" not in lab.ssh("w1", "cat /etc/keelwright/kubelet/config.json")

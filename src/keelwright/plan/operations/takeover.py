@@ -51,7 +51,7 @@ _ALONE_BACK = (*_PAIR, named.SCHEDULER, named.CONTROLLER_MANAGER, named.KUBELET)
 _BESIDE_KUBEADM = (named.POD_NETWORK, named.CONTAINERD, named.ETCD_BALANCER, named.API_BALANCER)
 _ONE_OUTAGE = (
     "With one control-plane node, the API is down once, while etcd and the API server are exchanged. "
-    "That takes about half a minute, and the time to copy etcd's data. Pods run on."
+    "Expect about 20 s, and the time to copy etcd's data. Pods run on."
 )
 _API_OUTAGE = "With one control-plane node, the API is down while its server restarts. Pods run on."
 
