@@ -105,7 +105,7 @@ def test_a_yaml_example_loads_as_part_of_a_cluster_file(example, tmp_path, monke
     files = dict.fromkeys(re.findall(r"{file: (.*?)}", example), "secret")
     files |= dict.fromkeys(re.findall(r"[\w/-]+\.(?:pem|crt)", example), pair.public)
     pod = "{apiVersion: v1, kind: Pod, metadata: {name: agent}, spec: {containers: [{name: a, image: a}]}}"
-    for name, text in (files | {"pods/node-agent.yaml": pod}).items():
+    for name, text in (files | dict.fromkeys(("pods/node-agent.yaml", "cluster-files/kube-vip.json"), pod)).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     sections = YAML(typ="safe").load(example).keys()
