@@ -8,8 +8,9 @@ import pytest
 from keelwright import config
 from keelwright.errors import InputError, RefusedError
 from keelwright.importers.live import describe, inheritance_of
+from keelwright.importers.live.named_files import unread_files
 from keelwright.model import paths
-from keelwright.model.state.kubeadm import manifest_path
+from keelwright.model.state.kubeadm import EtcdUnit, manifest_path
 from keelwright.model.state.record import Trust
 from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.model.steps import WriteFiles
@@ -32,8 +33,6 @@ def words(flags):
 
 
 def kubespray_host(name, members=MEMBERS, **etcd):
-    from keelwright.model.state.kubeadm import EtcdUnit
-
     usual, address = host(name), ADDRESSES[name]
     usual = replace(
         usual,
@@ -210,8 +209,6 @@ def test_a_file_among_the_certificates_that_cannot_be_carried_over_stops_it():
 
 
 def test_named_files_are_asked_for_until_none_is_left():
-    from keelwright.importers.live.named_files import unread_files
-
     named = {"/etc/a/hook.yaml": "users: [{user: {client-key: ../key}}]\nconditions: [{path: /livez}]"}
     flags = ("audit-webhook-config-file=/etc/a/hook.yaml", "audit-log-path=/var/log/a", "tls-sni-cert-key=/c,/k:a")
     asked = {path for component, path in unread_files(host("cp1", flags, named)) if component == "kube-apiserver"}
