@@ -41,6 +41,7 @@ class Code(StrEnum):
     CANNOT_ADOPT = "cannot-adopt", "The kubeadm cluster has settings that cannot be taken over.", 3
     CANNOT_RUN_ETCD = "cannot-run-etcd", "The workstation cannot run the etcd that tests a backup.", 1
     CANNOT_VERIFY = "cannot-verify", "A check cannot run on most nodes, so a change could not be verified.", 3
+    CANNOT_WORK = "cannot-work", "The file brings in settings with which a cluster cannot work.", 3
     CATCHING_UP = "catching-up", "An etcd member is behind the others, so none is defragmented.", 1, 3
     CLOUD = "cloud", "The cloud's API returned an error.", 1
     CLOUD_TIMEOUT = "cloud-timeout", "A cloud resource did not reach the expected state in time.", 1

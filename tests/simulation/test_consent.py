@@ -47,7 +47,11 @@ LOSSES = {
         cluster("cp1", network={"dns": {"enabled": False}}),
         "--allow-remove w1 --allow-remove dns",
     ),
-    "kube-proxy": (ONE, small(kubernetes=kubernetes(proxy={"enabled": False})), "--allow-remove kube-proxy"),
+    "kube-proxy": (
+        ONE,
+        small(kubernetes=kubernetes(proxy={"enabled": False, "replacedBy": "mine"})),
+        "--allow-remove kube-proxy",
+    ),
     "backups": (
         small(backup=BACKUPS),
         ONE,

@@ -27,6 +27,7 @@ def marked(mark, runtime):
     kubeconfig = f"apiVersion: v1\nkind: Config\nusers: [{{name: a, user: {{username: {mark}}}}}]\n"
     api_server = {
         "extraArgs": {
+            "authentication-config": None,
             "oidc-client-secret": f"{mark} $1 100%",
             "oidc-issuer-url": f"https://me:{mark}@example.org",
             "oidc-required-claim": f"password {mark}",

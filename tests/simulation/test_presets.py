@@ -60,7 +60,11 @@ def test_a_new_cluster_gets_metrics_server_last_and_can_do_without():
 
 @pytest.mark.parametrize(
     "spec",
-    [cluster("cp1 w1"), file(network={"cni": "none"}), file(kubernetes=kubernetes(proxy={"enabled": False}))],
+    [
+        cluster("cp1 w1"),
+        file(network={"cni": "none"}),
+        file(kubernetes=kubernetes(proxy={"enabled": False, "replacedBy": "mine"})),
+    ],
     ids=["packages", "no network", "no services"],
 )
 def test_it_is_no_default_where_it_cannot_be_had_or_run(spec):

@@ -10,7 +10,7 @@ from keelwright.config import reading
 from keelwright.config.merging import Merger
 from keelwright.config.problems import error_for, located
 from keelwright.config.tree import Place, Source, Value, from_python
-from keelwright.config.validation import check
+from keelwright.config.validation import check, conflicts_in
 from keelwright.config.whole_files import second_cluster
 from keelwright.errors import InputError, Problem
 from keelwright.model.spec.cluster import MAX_HOSTS, ClusterSpec
@@ -50,10 +50,11 @@ def load(path: Path, *more: Path) -> ClusterSpec:
     return from_files(path, *more).spec
 
 
-def from_files(path: Path, *more: Path) -> Loaded:
+def from_files(path: Path, *more: Path, strict: bool = False) -> Loaded:
+    """`strict` also refuses the settings that cannot work together, which a running cluster may have."""
     paths = _each_once((path, *more))
     sources = [reading.source_of(each, order) for order, each in enumerate(paths)]
-    return _loaded(sources, [reading.read(source) for source in sources], paths)
+    return _loaded(sources, [reading.read(source) for source in sources], paths, strict=strict)
 
 
 def from_mappings(mappings: Sequence[Mapping[str, object]], folder: Path) -> Loaded:
@@ -80,7 +81,13 @@ def _each_once(paths: Sequence[Path]) -> tuple[Path, ...]:
     return tuple(kept.values())
 
 
-def _loaded(sources: list[Source], read: list[tuple[Value | None, list[Problem]]], paths: tuple[Path, ...]) -> Loaded:
+def _loaded(
+    sources: list[Source],
+    read: list[tuple[Value | None, list[Problem]]],
+    paths: tuple[Path, ...],
+    *,
+    strict: bool = False,
+) -> Loaded:
     problems = [problem for _, found in read for problem in found]
     if not all(value for value, _ in read):
         raise error_for(problems, sources)
@@ -97,7 +104,9 @@ def _loaded(sources: list[Source], read: list[tuple[Value | None, list[Problem]]
     file = reduce(merger.merge, files)
     if decisive := list(_decisive_problems(file)):
         raise error_for([*problems, *decisive], sources)
-    spec, mistakes = check(file.plain(), lambda at: file.place_of(at).source.folder)
+    spec, mistakes = check(written := file.plain(), lambda at: file.place_of(at).source.folder)
+    if strict and spec and not mistakes:
+        mistakes = conflicts_in(written, spec)
     lacking = [f"`{each.field}`" for each in mistakes if each.is_omission and len(each.at) == 1]
     if lacking and empty:
         message = f"The file is empty, and no other gives {' or '.join(lacking)}."

@@ -1,11 +1,14 @@
 """Reads one cluster file as YAML."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from keelwright.config import ranges
+from keelwright.config.other_tools import format_of
 from keelwright.config.tree import Place, Source, Value, from_yaml
 from keelwright.errors import InputError, Problem
+from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.spec.syntax.scalars import kind_of
 from keelwright.model.yaml_loader import CLUSTER_FILE, NO_ANCHOR, Node, YamlError, decode, parse_one
 
@@ -21,11 +24,29 @@ def read(source: Source) -> tuple[Value | None, list[Problem]]:
 
     Raises `InputError` if the file cannot be opened.
     """
+    saved = _bytes(Path(source.name))
     try:
-        node, errors = _parse(_bytes(Path(source.name)))
+        node, errors = _parse(saved)
     except YamlError as error:
-        return None, [_problem(source, error)]
+        return None, [_of_another_tool(source, saved) or _problem(source, error)]
+    if _has_foreign_fields(node) and (problem := _of_another_tool(source, saved)):
+        return None, [problem]
     return from_yaml(node, source), [_problem(source, error) for error in errors]
+
+
+def _has_foreign_fields(node: Node) -> bool:
+    """Any other file is not parsed a second time."""
+    ours = {field.alias for field in ClusterSpec.model_fields.values()}
+    fields = node.value if isinstance(node.value, dict) else {}
+    version = fields["apiVersion"].value if "apiVersion" in fields else None
+    return version != "keelwright/v1" and (version is not None or not fields.keys() <= ours)
+
+
+def _of_another_tool(source: Source, saved: bytes) -> Problem | None:
+    with suppress(YamlError):
+        if len(saved) <= _MAX_BYTES and (found := format_of(decode(saved))) and found.reader != "keelwright":
+            return Problem(source.name, 1, "", f"This is {found.title}, not a cluster file.", found.remedy(source.name))
+    return None
 
 
 def _bytes(path: Path) -> bytes:

@@ -24,6 +24,7 @@ from keelwright.config.checks import (
 )
 from keelwright.config.draft import Draft, Expanded, Mistake, overriding
 from keelwright.config.local_files import FolderOf
+from keelwright.model.conflicts import conflicts
 from keelwright.model.spec.cluster import ClusterSpec
 
 _CHECKS = (
@@ -67,6 +68,13 @@ def check(written: object, folder: Path | FolderOf) -> tuple[ClusterSpec | None,
     mistakes += (mistake for module in _CHECKS for mistake in module.check(file))
     mistakes += presets.check(file, spec)
     return spec, field_errors.with_omissions_explained(_once_for_a_range(file, mistakes))
+
+
+def conflicts_in(written: object, spec: ClusterSpec) -> list[Mistake]:
+    """What cannot work together. `written` is what `check` has found no mistake in."""
+    file = Draft(written)
+    found = _as_written(file, (Mistake(each.at, each.message, each.remedy) for each in conflicts(spec)))
+    return _once_for_a_range(file, list(found))
 
 
 def _as_written(file: Draft, mistakes: Iterable[Mistake]) -> Iterable[Mistake]:

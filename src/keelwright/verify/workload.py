@@ -108,7 +108,7 @@ class Workload:
         run = _fetch_from_each(self._addresses[server], PORT)
         proves, failure = f"each pod reached the pod on {server}", f"cannot reach the pod on {server}"
         calls.append(Call("pod-network", run, name, proves, failure, POD_NETWORK))
-        if not spec.kubernetes.proxy.enabled and spec.network.cni == "builtin":
+        if not spec.kubernetes.proxy.serves_services and spec.network.cni == "builtin":
             return calls
         proves, failure = "each pod reached a new Service", "reaches other pods, but not a new Service"
         calls.append(Call("service", _fetch_from_each(self._service_addresses, 80), name, proves, failure, PROXY))

@@ -46,7 +46,7 @@ def validate(
 
     if show_secrets and not print_it:
         raise InputError("--show-secrets applies only to --print.", "Add --print, or leave it out.")
-    loaded = from_files(*console.files)
+    loaded = from_files(*console.files, strict=True)
     spec, files = loaded.spec, list(map(str, loaded.files))
     for contents in read_unless_bundled(spec).values():
         package_of(contents)

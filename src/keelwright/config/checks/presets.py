@@ -94,7 +94,7 @@ def _in_cluster(file: Draft, item: Draft, addon: Addon, spec: ClusterSpec) -> It
     if addon.preset == "cilium":
         yield from _cilium(file, item, addon, spec)
         return
-    if spec.network.cni == "builtin" and not spec.kubernetes.proxy.enabled and addon.preset == "metallb":
+    if spec.network.cni == "builtin" and not spec.kubernetes.proxy.serves_services and addon.preset == "metallb":
         yield item["preset"].mistake(
             "Without kube-proxy, nothing would forward a Service's traffic.",
             "Turn it on.",

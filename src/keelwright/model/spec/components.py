@@ -8,6 +8,7 @@ from keelwright.model.spec import fields
 from keelwright.model.spec.login import Authentication
 from keelwright.model.spec.section import Section
 from keelwright.model.spec.syntax import values
+from keelwright.model.spec.syntax.scalars import FieldError
 
 _NEWER_MINOR = "Whether `version` may be a newer minor than this Keelwright knows."
 
@@ -66,6 +67,23 @@ class Kubelet(ComponentSettings):
 
 class Proxy(ComponentSettings):
     enabled: fields.Switch = Field(default=True, description="Whether kube-proxy runs.")
+    replaced_by: fields.ClusterName | None = Field(
+        default=None,
+        description="What serves Services on the built-in network in place of kube-proxy, such as kube-router. "
+        "You install it, and `verify` tests it.",
+        exclude_if=lambda value: value is None,
+    )
+
+    @model_validator(mode="after")
+    def _is_replaced_only_when_off(self) -> Self:
+        if self.enabled and self.replaced_by:
+            raise FieldError("kube-proxy still runs.", "Set `enabled: false`, or remove this.", ("replacedBy",))
+        return self
+
+    @property
+    def serves_services(self) -> bool:
+        """Whether it, or what stands in for it, does."""
+        return self.enabled or self.replaced_by is not None
 
 
 class Kubernetes(Section):

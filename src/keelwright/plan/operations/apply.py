@@ -11,6 +11,7 @@ from keelwright.model.state.backups import SEAL_OR_CONSENT, is_held_back
 from keelwright.model.state.record import Keys, Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import etcd_version, older_kubelets, presets, safe_defaults
+from keelwright.plan.checks.conflicts import require_no_new_conflict
 from keelwright.plan.checks.refusals import require_same_ca
 from keelwright.plan.operations import migrate, rotate, upgrade
 from keelwright.plan.phases.baseline import unhealthy_hosts
@@ -51,6 +52,7 @@ class ApplyRequest(Request):
                 f"In the file, {SEAL_OR_CONSENT}.",
                 code=Code.NO_RECIPIENTS,
             )
+        require_no_new_conflict(self.spec, snapshot)
         if self.addon_contents is None:
             return super().resolved(snapshot)
         if self.is_expanded:
