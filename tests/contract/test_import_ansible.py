@@ -120,7 +120,11 @@ def test_a_kubespray_folder_is_read_with_ansibles_precedence_and_without_its_sec
         {"ssd": "no"},
         ["gpu=1:NoSchedule"],
     )
-    assert (cluster["kubernetes"], cluster["ssh"]) == ({"version": "1.33.4"}, {"identityFile": "~/.ssh/site"})
+    assert cluster["kubernetes"] == {"version": "1.33.4"}
+    assert cluster["ssh"] == {
+        "identityFile": "~/.ssh/site",
+        "jump": [{"host": "198.51.100.1", "identityFile": "~/.ssh/site"}],
+    }
     assert cluster["network"] == {"pods": "10.32.0.0/16", "dnsDomain": "site.internal"}
     assert cluster["endpoint"] == {
         "address": "192.0.2.10",
@@ -130,7 +134,7 @@ def test_a_kubespray_folder_is_read_with_ansibles_precedence_and_without_its_sec
     }
     left_out = " ".join(report["leftOut"])
     assert "gone.yml" in left_out and "not `ip`" in left_out
-    for word in ("ProxyJump", "access_ip", "ansible_password", "vault.yml", "IPv6", "registry_token", "`ansible_port`"):
+    for word in ("access_ip", "ansible_password", "vault.yml", "IPv6", "registry_token", "`ansible_port`"):
         assert word in left_out
 
 

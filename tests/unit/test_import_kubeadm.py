@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -129,7 +130,7 @@ def test_every_kind_of_document_is_carried_over():
             "extraArgs": {"v": "2"},
             "config": {"maxPods": 100, "serializeImagePulls": False, "kubeReserved": {"cpu": "1"}},
         },
-        "proxy": {"extraArgs": {"proxy-mode": "ipvs", "ipvs-strict-arp": "true"}},
+        "proxy": {"extraArgs": {"proxy-mode": "ipvs", "ipvs-strict-arp": "true", "ipvs-sync-period": "30s"}},
     }
     assert list(result.cluster["endpoint"].values()) == ["k8s.example.com", 443, "external", ["192.0.2.10"]]
     assert list(result.cluster["network"].values()) == [
@@ -151,7 +152,7 @@ def test_what_is_left_out_is_named_and_no_secret_appears():
     printed = run(WHOLE, "-o", "json").stdout
     assert "hunter" not in printed and KEY not in printed
     left_out = " ".join(json.loads(printed)["leftOut"])
-    names = "bootstrapTokens certificateKey root-dir imageRepository etcd-servers HTTPS_PROXY clusterDNS syncPeriod"
+    names = "bootstrapTokens certificateKey root-dir imageRepository etcd-servers HTTPS_PROXY clusterDNS"
     assert [name for name in names.split() if name not in left_out] == []
 
 
@@ -251,7 +252,8 @@ REFUSED = {
     "duplicate document": (f"{KUBEADM}---\n{HEADING}", 18, "already a ClusterConfiguration on line 8"),
     "no kind": (KUBEADM + "---\ndns: {}\n", 17, "no `kind`"),
     "tab": (KUBEADM.replace("  podSubnet", "\tpodSubnet"), 11, "tab"),
-    "old version": (HEADING.replace("v1beta3", "v1beta2"), 1, "kubeadm config migrate"),
+    "unknown version": (HEADING.replace("v1beta3", "v1"), 1, "Write kubeadm.k8s.io/v1beta4"),
+    "ancient kind": (HEADING.replace("Cluster", "Master"), 2, "too old"),
     "config map": ("apiVersion: v1\nkind: ConfigMap\n", 1, "kubeadm-config"),
     "empty": ("", 1, "no ClusterConfiguration"),
     "list": ("- a\n", 1, "found a list"),
@@ -352,3 +354,103 @@ def test_a_kubelet_setting_that_validate_would_reject_is_left_out():
     )
     assert (result.valid, loaded(result.text).kubernetes.kubelet.config) == (True, {"runOnce": False})
     assert "Did you mean `maxPods`?" in " ".join(result.left_out)
+
+
+def config_map(key, text):
+    block = "".join(f"    {line}\n" for line in text.splitlines())
+    return f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  {key}: |\n{block}"
+
+
+def test_the_config_maps_of_a_cluster_give_the_same_as_their_documents():
+    kubelet = KUBELET.removeprefix("---\n") + "maxPods: 50\nsyncFrequency: 0s\nlogging: {}\n"
+    maps = [yaml_loader.load(config_map(*each)) for each in (("ClusterConfiguration", HEADING), ("kubelet", kubelet))]
+    listed = imported(json.dumps({"apiVersion": "v1", "kind": "List", "items": maps}), "cp1=192.0.2.11")
+    assert listed.valid and listed.cluster == with_hosts(KUBELET + "maxPods: 50\n").cluster
+    with pytest.raises(SourceError, match=r"kubeadm\.yaml:9: networking\.podSubnet"):
+        imported(config_map("ClusterConfiguration", HEADING + "networking: {podSubnet: x}"))
+
+
+def test_an_older_format_is_read_as_it_is():
+    assert imported(KUBEADM.replace("v1beta4", "v1beta2")) == imported(KUBEADM)
+
+
+def test_without_kube_proxy_the_pod_network_is_the_users():
+    cluster = with_hosts("proxy: {disabled: true}\n").cluster
+    assert (cluster["network"], cluster["kubernetes"]["proxy"]) == ({"cni": "none"}, {"enabled": False})
+
+
+def test_flags_that_cannot_work_are_left_out_and_the_others_get_what_they_need():
+    result = with_hosts(
+        "apiServer:\n  extraArgs:\n    enable-admission-plugins: AlwaysPullImages,PodNodeSelector,EventRateLimit\n"
+        "    insecure-port: 0\n    authorization-config: /in/a.yaml\n    secure-port: 6444\n"
+        "    token-auth-file: /etc/kubernetes/pki/tokens\n"
+        "  extraVolumes: [{name: a, hostPath: /srv/a/, mountPath: /in, readOnly: true}, {name: b, hostPath: /srv/b}]\n"
+        "controllerManager: {extraArgs: {cluster-cidr: 10.32.0.0/16, cloud-provider: aws}}\n"
+    )
+    assert result.valid and result.cluster["network"] == {"pods": "10.32.0.0/16"}
+    assert result.cluster["kubernetes"] == {
+        "version": "1.34.3",
+        "apiServer": {
+            "port": 6444,
+            "extraArgs": {
+                "enable-admission-plugins": "NodeRestriction,PodNodeSelector",
+                "authorization-config": "/in/a.yaml",
+                "authorization-mode": None,
+                "token-auth-file": "/etc/kubernetes/pki/tokens",
+            },
+            "volumes": [{"hostPath": "/srv/a", "mountPath": "/in"}, {"hostPath": "/srv/b", "readOnly": False}],
+        },
+    }
+    notes = " ".join(result.left_out + result.assumed)
+    named = "CoreDNS EventRateLimit insecure-port cloud-provider /srv/a/a.yaml /etc/kubernetes/extra"
+    assert [word for word in named.split() if word not in notes] == []
+
+
+@pytest.mark.parametrize(
+    ("written_for", "is_kept", "is_named"), [("34", True, False), ("32", True, True), ("25", False, True)]
+)
+def test_the_gates_of_another_release_are_named(written_for, is_kept, is_named):
+    text = HEADING.replace("34", written_for) + "scheduler: {extraArgs: {feature-gates: One=true}}\n"
+    write(Path(), {"kubeadm.yaml": text + KUBELET + "featureGates: {Two: true}\n"})
+    result = from_kubeadm(Path("kubeadm.yaml"), Choices(kubernetes="1.34.3"), ["cp1=192.0.2.11"])
+    assert [gate in str(result.cluster) for gate in ("One", "Two")] == [is_kept] * 2
+    assert ("One, Two" in " ".join(result.assumed + result.warnings)) == is_named
+
+
+def test_a_registry_and_a_data_folder_point_to_their_counterparts_unless_they_are_the_defaults():
+    text = "imageRepository: {}\netcd: {{local: {{dataDir: {}}}}}\n"
+    mirror, folder = with_hosts(text.format("cache.test/k8s", "/fast")).left_out
+    assert "`artifacts.mirror`" in mirror and "mount the disk at /var/lib/keelwright" in folder
+    assert with_hosts(text.format("registry.k8s.io", "/var/lib/etcd")).left_out == []
+
+
+def test_dual_stack_is_kept_if_every_node_has_both_addresses():
+    ranges = "networking: {podSubnet: 'fd00:32::/56,10.32.0.0/16', serviceSubnet: 'fd00:33::/112,10.33.0.0/20'}\n"
+    init = join("cp1", "node-ip: '192.0.2.11,2001:db8::11'").replace("Join", "Init")
+    spec = loaded(imported(HEADING + ranges + init).text)
+    assert (spec.network.pod_ranges.texts[0], spec.hosts[0].addresses.texts[1]) == ("fd00:32::/56", "2001:db8::11")
+    assert "given for w1" in " ".join(imported(HEADING + ranges + init, "w1=192.0.2.21:worker").left_out)
+
+
+def test_a_node_without_a_name_is_named_on_stderr_with_an_option_that_adds_it():
+    text = KUBEADM + join("", "max-pods: 50")
+    option = re.search(r"--host \S+\w", run(text).stderr)[0].replace("NAME=ADDRESS", "w1=192.0.2.21")
+    result = run(text, *option.split())
+    assert (result.stderr, [host.name for host in loaded(result.stdout).hosts]) == ("", ["cp1", "w1"])
+
+
+def test_an_endpoint_on_a_port_that_is_taken_is_moved_by_the_option_in_the_note():
+    said = run(KUBEADM, "--endpoint", "192.0.2.10:7443").stderr
+    spec = loaded(run(KUBEADM, *re.search(r"Pass (--endpoint .*)\.", said)[1].split()).stdout)
+    assert (spec.main_endpoint, spec.vip) == (("192.0.2.10", 6443), "192.0.2.10")
+
+
+def test_a_volume_whose_path_cannot_be_written_is_only_left_out():
+    result = with_hosts("scheduler: {extraVolumes: [{hostPath: /srv/a, mountPath: /my files}]}\n")
+    assert result.valid and "scheduler" not in result.cluster["kubernetes"] and "mountPath" in result.left_out[0]
+
+
+def test_a_renamed_host_gets_its_address_under_the_name_that_the_note_uses():
+    text = KUBEADM + join("Big_One", "max-pods: 50")
+    name = re.search(r"address of (\S+):", imported(text).missing[0])[1]
+    assert imported(text, f"{name}=192.0.2.21").valid

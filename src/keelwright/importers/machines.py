@@ -11,6 +11,7 @@ from keelwright.importers.source import Findings, some
 from keelwright.model.spec.cluster import Role
 
 _MAX_NAME = 63
+_ZONE = "topology.kubernetes.io/zone"
 
 
 @dataclass
@@ -25,16 +26,22 @@ class Machine:
     ssh: dict[str, object] = field(default_factory=dict)
     kubelet: dict[str, Any] = field(default_factory=dict)
     sysctls: dict[str, str] = field(default_factory=dict)
+    containerd: dict[str, Any] = field(default_factory=dict)
+    ipv6_address: str | None = None
     # The input's groups that it is in, any of which may become a pool.
     groups: frozenset[str] = frozenset()
 
-    def written(self) -> dict[str, Any]:
+    def written(self, *, is_dual_stack: bool = False) -> dict[str, Any]:
         roles = [role.value for role in sorted(self.roles)]
-        fields = {"name": self.name, "address": self.address, "roles": roles}
+        is_pair = is_dual_stack and self.ipv6_address and self.address
+        fields = {"name": self.name, "address": [self.address, self.ipv6_address] if is_pair else self.address}
         more = {
-            "labels": self.labels,
+            "roles": roles,
+            "zone": self.labels.get(_ZONE),
+            "labels": {key: value for key, value in self.labels.items() if key != _ZONE},
             "taints": self.taints,
             "kubelet": self.kubelet,
+            "containerd": self.containerd,
             "sysctls": self.sysctls,
             "ssh": self.ssh,
         }
@@ -43,7 +50,7 @@ class Machine:
 
 def give_valid_names(machines: list[Machine], findings: Findings) -> None:
     """A name that is already valid is kept. A changed name gets a number if it collides."""
-    desired = [_node_name(machine.name) for machine in machines]
+    desired = [node_name(machine.name) for machine in machines]
     taken = {name for name, machine in zip(desired, machines, strict=True) if name == machine.name}
     changes = []
     for name, machine in zip(desired, machines, strict=True):
@@ -57,7 +64,7 @@ def give_valid_names(machines: list[Machine], findings: Findings) -> None:
         findings.assumed.append(f"Hosts were renamed to suit Kubernetes: {some(changes)}.")
 
 
-def _node_name(written: str) -> str:
+def node_name(written: str) -> str:
     if syntax.is_address(written):
         return f"host-{written.replace('.', '-')}"
     letters = "".join(each for each in unicodedata.normalize("NFKD", written) if not unicodedata.combining(each))
@@ -77,9 +84,10 @@ def stack_etcd(machines: list[Machine], findings: Findings) -> None:
 def take_shared_ssh(machines: list[Machine]) -> dict[str, object]:
     """Moves out what all hosts have in common."""
     shared = {}
-    for key in ("user", "port", "identityFile"):
-        if len(values := {machine.ssh.get(key) for machine in machines}) == 1 and None not in values:
-            shared[key] = values.pop()
+    for key in ("user", "port", "identityFile", "jump"):
+        first = machines[0].ssh.get(key) if machines else None
+        if first is not None and all(machine.ssh.get(key) == first for machine in machines):
+            shared[key] = first
             for machine in machines:
                 del machine.ssh[key]
     return shared

@@ -21,8 +21,9 @@ Key = tuple[str, ...]
 # The values are JSON text, so that they can be counted and so that 1 is not true.
 Settings = dict[Key, str]
 
-_FIELDS = ("labels", "taints", "kubelet", "sysctls", "ssh")
+_FIELDS = ("labels", "taints", "kubelet", "containerd", "sysctls", "ssh")
 _LISTS: dict[Key, Callable[[Any], str]] = {("taints",): str, ("kubelet", "files"): lambda file: file["path"]}
+_FREE_FORM = (("kubelet", "config"), ("containerd", "config"))
 _LONGEST_NAME = 28
 
 
@@ -49,7 +50,7 @@ def share_settings(cluster: dict[str, Any], groups: Mapping[str, Collection[str]
     covers form a pool if at least `least_hosts` of them are alike.
     """
     members = {
-        host["name"]: _Member(host, dict(_flat({key: host.pop(key) for key in _FIELDS if key in host})))
+        host["name"]: _Member(host, dict(_flat({key: host.pop(key) for key in _shareable(host)})))
         for host in cluster["hosts"]
     }
     for member in members.values():
@@ -57,6 +58,8 @@ def share_settings(cluster: dict[str, Any], groups: Mapping[str, Collection[str]
     nodes = [member for member in members.values() if member.kind != "etcd"]
     if common := _take_common(nodes, "kubelet"):
         cluster["kubernetes"]["kubelet"] = merged(cluster["kubernetes"].get("kubelet", {}), common)
+    if common := _take_common(nodes, "containerd"):
+        cluster["containerd"] = common
     if common := _take_common(list(members.values()), "sysctls"):
         cluster["sysctls"] = common
 
@@ -75,14 +78,19 @@ def share_settings(cluster: dict[str, Any], groups: Mapping[str, Collection[str]
         cluster["hosts"] = cluster.pop("hosts")
 
 
+def _shareable(host: dict[str, Any]) -> list[str]:
+    """`containerd: system` stays on its host, so that a new host does not inherit it."""
+    return [key for key in _FIELDS if isinstance(host.get(key), dict | list)]
+
+
 def drop_rejected(cluster: dict[str, Any]) -> list[str]:
-    """Takes out the kubelet settings and the sysctls that `validate` would reject, and says why. It knows no pools."""
+    """Takes out the free-form settings and sysctls that `validate` would reject, and says why. It knows no pools."""
     hosts_by_cause: dict[tuple[str, str], list[str]] = defaultdict(list)
     for mistake in check(deepcopy(cluster), Path.cwd())[1]:
         owner, at = (
             (mistake.at[:2], mistake.at[2:]) if mistake.at[:1] == ("hosts",) else (mistake.at[:1], mistake.at[1:])
         )
-        if (at[:2] == ("kubelet", "config") and at[2:]) or (at[:1] == ("sysctls",) and at[1:]):
+        if (at[:2] in _FREE_FORM and at[2:]) or (at[:1] == ("sysctls",) and at[1:]):
             # A list goes as a whole, since it would mean something else without one of its items.
             _delete(cluster, (*owner, *takewhile(lambda step: isinstance(step, str), at)))
             hosts = hosts_by_cause[field_path(at), f"{mistake.message} {mistake.remedy}"]
@@ -139,7 +147,10 @@ def _pools(
             yield name, together
 
     # Labels such as a rack's cut across pools, so they form one only where nothing else does.
-    for fields, least in (({"kubelet", "taints", "sysctls"}, least_hosts), ({"labels"}, max(least_hosts, 2))):
+    for fields, least in (
+        ({"kubelet", "containerd", "taints", "sysctls"}, least_hosts),
+        ({"labels"}, max(least_hosts, 2)),
+    ):
         alike = defaultdict(list)
         for member in free(members):
             if traits := frozenset(each for each in member.settings.items() if each[0][0] in fields):

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keelwright.config.draft import field_path
+from keelwright.config.other_tools import format_of
 from keelwright.errors import ClusterFileError, Code, InputError, Problem
 from keelwright.model.listing import abridged
-from keelwright.model.spec.syntax.scalars import FieldError, Location, kind_of
+from keelwright.model.spec.syntax.scalars import FieldError, Location, json_value, kind_of
 from keelwright.model.yaml_loader import IMPORTED_FILE, Encrypted, Node, YamlError, decode, parse
 
 T = TypeVar("T")
@@ -32,6 +33,12 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, note: str) -> None:
+        """For what is left out and must not be overlooked, such as a host."""
+        self.left_out.append(note)
+        self.warnings.append(note)
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -43,7 +50,12 @@ def some(names: Iterable[str], most: int = 8) -> str:
 
 
 class Value:
-    def __init__(self, node: Node, file: str, findings: Findings, at: Location = ()) -> None:
+    """A mistake in a value that `is_optional` only leaves it out: another playbook may mean something else by it."""
+
+    def __init__(
+        self, node: Node, file: str, findings: Findings, at: Location = (), *, is_optional: bool = False
+    ) -> None:
+        self.is_optional = is_optional
         self.node = node
         self.file = file
         self.findings = findings
@@ -70,6 +82,28 @@ class Value:
         if isinstance(self.node.value, Encrypted):
             return "it is encrypted"
         return "it is a template" if isinstance(self.node.value, str) and _TEMPLATE.search(self.node.value) else None
+
+    @property
+    def was_read(self) -> bool:
+        return self._is_used or bool(self.looked_up)
+
+    def standing_for(self, written: str, *, at: Location | None = None) -> "Value":
+        """Text that was made from this value, and is reported at its place."""
+        self._is_used = True
+        node = Node(self.node.line, written)
+        return Value(node, self.file, self.findings, at or self.at, is_optional=self.is_optional)
+
+    def without_hidden(self) -> Any:
+        """A template or an encrypted value may lie at any depth. A list that holds one is left out as a whole."""
+        if isinstance(self.node.value, dict):
+            found = ((key, item.without_hidden()) for key, item in self.entries().items())
+            return {key: each for key, each in found if each is not None} or None
+        if isinstance(self.node.value, list):
+            items = [item.without_hidden() for item in self.items()]
+            return None if None in items else items
+        # An empty prefix of a claim is a setting, and differs from none.
+        is_empty_prefix = self.at[-1:] == ("prefix",) and not self.given
+        return "" if is_empty_prefix else self.read(json_value)
 
     def entries(self) -> dict[str, "Value"]:
         return {key: self[key] for key in self._mapping()}
@@ -103,7 +137,10 @@ class Value:
 
     def refuse(self, message: str, remedy: str) -> None:
         self._is_used = True
-        self.findings.problems.append(Problem(self.file, self.node.line, field_path(self.at), message, remedy))
+        if self.is_optional:
+            self.findings.warn(f"{self} is left out. {message} {remedy}")
+        else:
+            self.findings.problems.append(Problem(self.file, self.node.line, field_path(self.at), message, remedy))
 
     def unread(self) -> Iterator[tuple["Value", "Value"]]:
         """The outermost fields that the importer has not used, each with its parent mapping."""
@@ -117,7 +154,7 @@ class Value:
                 yield self, field
 
     def _below(self, node: Node, step: str | int) -> "Value":
-        return Value(node, self.file, self.findings, (*self.at, step))
+        return Value(node, self.file, self.findings, (*self.at, step), is_optional=self.is_optional)
 
     def _mapping(self) -> dict[str, Node]:
         if isinstance(self.node.value, dict):
@@ -151,6 +188,12 @@ class Reader:
             raise InputError(f"Cannot read {path}: {error.strerror}.", "Name a readable file.") from None
         except YamlError as error:
             raise refusal(str(path), error.line, error.message, error.remedy) from None
+
+
+def require_format(path: Path, text: str, reader: str) -> None:
+    """Refuses a file that is recognisably not for this importer."""
+    if (found := format_of(text)) and found.reader != reader:
+        raise refusal(str(path), 1, f"This is {found.title}.", found.remedy(str(path)))
 
 
 def documents(path: Path, text: str) -> list[Node]:

@@ -1,11 +1,11 @@
 """Parses other tools' notations for versions, addresses and ranges."""
 
 import re
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address, IPv6Network
 
 from keelwright.importers.source import Value
 from keelwright.model.spec.syntax import values
-from keelwright.model.spec.syntax.scalars import FieldError, text
+from keelwright.model.spec.syntax.scalars import FieldError, matching, text
 
 
 def release(value: object) -> str:
@@ -39,20 +39,30 @@ def address(value: object) -> str:
     return str(values.address(value))
 
 
-def ipv4_half(field: Value) -> str | None:
-    """Dual-stack values are two with a comma between."""
+def plain_version(value: object) -> str:
+    return matching(value, values.VERSION, "This is not a version.", "Write x.y.z.").lstrip("vV")
+
+
+def halves(field: Value) -> tuple[str | None, str | None]:
+    """The IPv4 and the IPv6 one. Dual-stack values are two with a comma between."""
     if (written := field.read(text)) is None:
-        return None
-    halves = [half.strip() for half in written.split(",")]
-    if len(halves) == 2 and (":" in halves[0]) != (":" in halves[1]):
-        field.findings.left_out.append(f"{field}: its IPv6 half. For dual-stack, make it and each address a pair.")
-        return next(half for half in halves if ":" not in half)
-    return written
+        return None, None
+    parts = sorted((half.strip() for half in written.split(",")), key=lambda half: ":" in half)
+    return (parts[0], parts[1]) if [":" in half for half in parts] == [False, True] else (written, None)
 
 
-def ipv4_range(field: Value) -> str | None:
-    half = ipv4_half(field)
-    return half and field.read(lambda _: str(values.address_range(half)))
+def ipv6_range(value: object) -> str:
+    try:
+        return str(IPv6Network(text(value), strict=False))
+    except ValueError:
+        raise FieldError("This is not an IPv6 range.", "Write one such as fd00:244::/56.") from None
+
+
+def ipv6_address(value: object) -> str:
+    try:
+        return str(IPv6Address(text(value)))
+    except ValueError:
+        raise FieldError("This is not an IPv6 address.", "Write one such as 2001:db8::11.") from None
 
 
 def certificate_names(field: Value) -> list[str]:

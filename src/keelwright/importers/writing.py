@@ -47,6 +47,8 @@ class _Representer(SafeRepresenter):
         return True
 
     def _text(self, text: str) -> Any:
+        if re.fullmatch(r"[!-~]([ -~]*[!-~])?\n([ -~]*[!-~]\n)+", text):
+            return self.represent_scalar("tag:yaml.org,2002:str", str(text), "|")
         # The library quotes by YAML 1.2, to which `no` and `12:30` are text. Kubernetes reads 1.1.
         is_plain = re.fullmatch(r"(?![-0-9:]+$|[-0-9.]+[eE])[-\w./~=@:,]+", text, re.ASCII)
         style = None if is_plain and isinstance(json_value(Unquoted(text)), str) else '"'

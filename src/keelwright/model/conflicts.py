@@ -139,6 +139,12 @@ def _access(flags: Flags) -> Iterator[Conflict]:
     elif set(modes) in ({"Node"}, {"RBAC"}):
         message = "The kubelets get their permissions from the mode Node, and the other components from RBAC."
         yield Conflict(_flag("apiServer", "authorization-mode"), message, "Write Node,RBAC.")
+    if flags.get("authorization-webhook-config-file") and "Webhook" not in modes:
+        yield Conflict(
+            _flag("apiServer", "authorization-webhook-config-file"),
+            "The API server does not start with this unless `authorization-mode` has Webhook.",
+            "Remove it, or write `authorization-mode: Node,RBAC,Webhook` and no `authorization-config`.",
+        )
     # Whoever drops or replaces Keelwright's file has taken authentication over.
     for name in () if "authentication-config" in flags else filter(flags.get, flags):
         cause = "The API server does not start with both this and the authentication file that Keelwright writes."

@@ -40,18 +40,23 @@ def ansible(
     address: Annotated[
         list[str] | None, typer.Option(metavar="HOST=ADDRESS", help="A host's IPv4 address. Repeatable.")
     ] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=ROLES", help="The roles of a group or a host, such as worker, or none. Repeatable."),
+    ] = None,
     files: UnusedFiles = None,
 ) -> None:
     """Print a cluster file from an Ansible inventory."""
     from keelwright.importers import Choices, from_ansible
 
-    _show(console, from_ansible(inventory, Choices.parse(name, kubernetes, endpoint, endpoint_mode), address or ()))
+    choices = Choices.parse(name, kubernetes, endpoint, endpoint_mode)
+    _show(console, from_ansible(inventory, choices, address or (), role or ()))
 
 
 @command(app)
 def kubeadm(
     console: Console,
-    configuration: Annotated[Path, typer.Argument(metavar="CONFIG", help="A v1beta3 or v1beta4 file.")],
+    configuration: Annotated[Path, typer.Argument(metavar="CONFIG", help="A file for kubeadm, or its ConfigMap.")],
     name: Name = None,
     kubernetes: Kubernetes = None,
     endpoint: Endpoint = None,
@@ -71,6 +76,8 @@ def kubeadm(
 
 def _show(console: Console, imported: "Imported") -> None:
     console.result(imported, lambda _: imported.text.removesuffix("\n"))
+    for warning in imported.warnings:
+        typer.echo(printable(f"Warning: {warning}"), err=True)
     if imported.missing:
         lines = "".join(f"\n  {each}" for each in imported.missing)
         typer.echo(printable(f"The cluster file is not valid yet:{lines}"), err=True)

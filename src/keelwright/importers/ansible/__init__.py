@@ -11,16 +11,18 @@ from pathlib import Path
 from keelwright.importers.ansible import hosts, settings, variables
 from keelwright.importers.ansible.inventory import resolve
 from keelwright.importers.ansible.redaction import RedactedCopy
+from keelwright.importers.ansible.roles import roles_of
+from keelwright.importers.ansible.shared import Shared
 from keelwright.importers.choices import Choices
 from keelwright.importers.outline import Imported, Outline
 
 
-def from_ansible(path: Path, choices: Choices, addresses: Sequence[str] = ()) -> Imported:
-    """Each of `addresses` is HOST=ADDRESS."""
+def from_ansible(path: Path, choices: Choices, addresses: Sequence[str] = (), chosen: Sequence[str] = ()) -> Imported:
+    """Each of `addresses` is HOST=ADDRESS, and each of the `chosen` roles is NAME=ROLES."""
     outline = Outline(choices)
     inventory = resolve(path, copy := RedactedCopy(outline.findings))
-    roles = hosts.roles_of(inventory, path, outline.findings)
+    roles = roles_of(inventory, chosen, path, outline.findings)
     outline.machines = hosts.machines(inventory, roles, addresses, outline.findings)
-    settings.put(outline, inventory, roles)
-    variables.note_unknown(copy.unknown, outline.findings)
+    settings.put(outline, Shared(inventory, roles))
+    variables.note_unused(copy.unknown, copy.placeholders.values(), outline.findings)
     return outline.finish(f"the inventory {path}", "Pass --address HOST=ADDRESS, or set `ip` in the inventory.")

@@ -1,12 +1,14 @@
 """Finds an inventory's files and its variable files, and adds them to the redacted copy."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from keelwright.config.other_tools import INVENTORY, format_of
 from keelwright.errors import InputError
 from keelwright.importers.ansible.redaction import SECTIONS, RedactedCopy
-from keelwright.importers.source import Reader, documents, refusal, some
+from keelwright.importers.source import Reader, documents, refusal, require_format, some
 from keelwright.model.spec.cluster import MAX_HOSTS
 from keelwright.model.yaml_loader import IMPORTED_FILE, Node
 
@@ -16,11 +18,19 @@ _FIRST_LINE = re.compile(r"^[ \t]*+([^#;\n].*)", re.MULTILINE)
 _YAML_BEGINNING = re.compile(r"""---|%YAML|\{|["']?[-\w.]+["']?[ \t]*:(\s|$)""")
 _INI_SIGN = re.compile(r"^[ \t]*+\[[-\w.:]+\]|[ \t]ansible_\w+=", re.MULTILINE)
 _VAULT = "$ANSIBLE_VAULT;"
-_SAVE_A_LIST = "Save its hosts with `ansible-inventory --list --yaml`, and import that file."
+_HOLDS_NO_HOSTS = re.compile(r"credentials|patches|artifacts|(?i:readme|license).*|.*\.(md|cfg|pub|pem|retry)")
 
 
 class _NotAnInventoryError(InputError):
     """Fatal for a file that the user named. A file in a folder is only left out."""
+
+
+class _UnreadableInventoryError(_NotAnInventoryError):
+    """It has hosts, which only Ansible can list."""
+
+    def __init__(self, path: Path, cause: str, options: str = "") -> None:
+        command = f"ansible-inventory -i {shlex.quote(str(path))}{options} --list --yaml --export --output saved.yml"
+        super().__init__(f"{path} {cause}.", f"Save its hosts with `{command}`, and import that file.")
 
 
 class InventoryFiles:
@@ -38,12 +48,18 @@ class InventoryFiles:
             if path.is_file() and path.suffix.lower() in ("", ".ini", *_YAML_SUFFIXES):
                 try:
                     self._add_inventory(path)
+                except _UnreadableInventoryError as error:
+                    self._copy.findings.warn(f"{error.message} {error.remedy}")
                 except _NotAnInventoryError as error:
                     self._left_out.append(error.message)
             elif path.name not in ("group_vars", "host_vars"):
                 unread.append(path.name)
         if unread:
-            self._left_out.append(f"In {self._path}, these were not read: {some(unread)}.")
+            note = f"In {self._path}, these were not read: {some(unread)}."
+            if all(map(_HOLDS_NO_HOSTS.fullmatch, unread)):
+                self._left_out.append(note)
+            else:
+                self._copy.findings.warn(f"{note} If one lists hosts, put it there as a .ini or .yml file.")
 
     def add_variables(self, name: str, owners: Collection[str]) -> None:
         """`name` is group_vars or host_vars, and `owners` are the groups or the hosts."""
@@ -63,16 +79,20 @@ class InventoryFiles:
     def _add_inventory(self, path: Path) -> None:
         text, is_named = self._reader.text(path), path == self._path
         if text.startswith("#!"):
-            raise _NotAnInventoryError(f"{path} is a script, and Keelwright does not run it.", _SAVE_A_LIST)
+            raise _UnreadableInventoryError(path, "is a script, and Keelwright does not run it")
         if text.lstrip().startswith(_VAULT):
-            raise _NotAnInventoryError(f"{path} is encrypted.", "Import what `ansible-vault view` prints.")
+            raise _UnreadableInventoryError(path, "is encrypted", " --ask-vault-pass")
         if path.suffix.lower() == ".toml":
-            raise _NotAnInventoryError(f"{path} is TOML, which is not supported.", _SAVE_A_LIST)
+            raise _UnreadableInventoryError(path, "is TOML, which is not supported")
+        if is_named:
+            require_format(path, text, "ansible")
+        elif (other := format_of(text)) and other is not INVENTORY:
+            raise _NotAnInventoryError(f"{path} is {other.title}.", other.remedy(str(path)))
         if _is_yaml(path, text):
             tree = _document(path, text)
             groups = tree.value if isinstance(tree.value, dict) else {}
             if "plugin" in groups:
-                raise _NotAnInventoryError(f"{path} configures an inventory plugin, which is not run.", _SAVE_A_LIST)
+                raise _UnreadableInventoryError(path, "configures an inventory plugin, which is not run")
             has_groups = any(isinstance(each.value, dict) and each.value.keys() & SECTIONS for each in groups.values())
             if tree.value and (is_named or has_groups):
                 self._copy.add_yaml(str(path), tree)

@@ -1,85 +1,55 @@
-"""From an inventory's hosts to the cluster's: their roles, names, addresses and SSH settings."""
+"""From an inventory's hosts to the cluster's: their names, addresses and SSH settings."""
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from keelwright.errors import InputError
 from keelwright.importers import syntax
-from keelwright.importers.ansible import kubelet, variables
+from keelwright.importers.ansible import containerd, groups, jumps, kubelet, variables
 from keelwright.importers.ansible.inventory import Inventory, InventoryHost
+from keelwright.importers.ansible.roles import Roles, is_bastion
 from keelwright.importers.choices import option
-from keelwright.importers.machines import Machine
+from keelwright.importers.machines import Machine, give_valid_names
 from keelwright.importers.source import Findings, some
 from keelwright.model.spec.cluster import Role
 from keelwright.model.spec.syntax import values
-from keelwright.model.spec.syntax.scalars import FieldError, nearest, one_line, text
-
-# Only the first row that has hosts counts: beside `kube_node`, a group named `nodes` may well hold every machine.
-_GROUPS = {
-    Role.CONTROL_PLANE: (
-        ("kube_control_plane", "kube_master", "kube_masters"),
-        ("masters", "master", "control_plane", "control_planes", "controlplane", "k8s_master", "k8s_masters"),
-        ("server", "k3s_server"),
-    ),
-    Role.ETCD: (("etcd",),),
-    Role.WORKER: (
-        ("kube_node", "kube_nodes", "kube_worker", "kube_workers"),
-        ("workers", "worker", "agent", "agents", "k3s_agent", "k8s_worker", "k8s_workers"),
-        ("nodes", "node", "k8s_node", "k8s_nodes"),
-    ),
-}
+from keelwright.model.spec.syntax.scalars import FieldError, one_line, text
 
 
-def roles_of(inventory: Inventory, path: Path, findings: Findings) -> dict[str, set[Role]]:
-    """The roles of each host that has any."""
-    groups = sorted(frozenset().union(*(host.groups for host in inventory)))
-    roles: dict[str, set[Role]] = {}
-    for role, rows in _GROUPS.items():
-        matches = ([group for group in groups if group.lower().replace("-", "_") in row] for row in rows)
-        chosen = next(filter(None, matches), [])
-        if chosen:
-            findings.assumed.append(f"The role {role} goes to the hosts in {some(chosen)}.")
-        elif role == Role.CONTROL_PLANE:
-            raise InputError(
-                f"In {path}, no group has control-plane nodes. The groups with hosts are: {some(groups) or 'none'}.",
-                "Put them in kube_control_plane, kube_master, masters or server.",
-            )
-        elif similar := next((group for group in groups if nearest(group, rows[0][:1], 0.75)), None):
-            findings.assumed.append(f"The group {similar} is not a misspelt {rows[0][0]}.")
-        for host in inventory:
-            if not host.groups.isdisjoint(chosen):
-                roles.setdefault(host.name, set()).add(role)
-    if not any(Role.WORKER in held for held in roles.values()):
-        findings.assumed.append("No group names workers, so the control-plane nodes run workloads.")
-        for held in roles.values():
-            held.update([Role.WORKER] if Role.CONTROL_PLANE in held else [])
-    elif "server" in groups and "agent" in groups:
-        findings.assumed.append("The servers run no workloads, unlike in k3s. Give them the role worker to allow it.")
-    if others := [host for host in inventory if host.name not in roles]:
-        named = (f"{host.name} ({some(sorted(host.groups)) or 'no group'})" for host in others)
-        findings.left_out.append(f"Hosts in no group that gives a role: {some(named, 50)}.")
-    if any(host.name == "bastion" or "bastion" in host.groups for host in others):
-        findings.left_out.append("The bastion: set ssh.jump, or ProxyJump in ~/.ssh/config.")
-    return roles
-
-
-def machines(
-    inventory: Inventory, roles: dict[str, set[Role]], addresses: Sequence[str], findings: Findings
-) -> list[Machine]:
-    found = {host.name: _machine(host, roles[host.name], findings) for host in inventory if host.name in roles}
-    by_any_name = {machine.name: machine for machine in found.values()} | found
+def machines(inventory: Inventory, roles: Roles, addresses: Sequence[str], findings: Findings) -> list[Machine]:
+    members = [host for host in inventory if host.name in roles]
+    found = {host.name: _machine(host, roles[host.name], findings) for host in members}
+    _put_jumps(inventory, found, findings)
+    # The notes call a host by its new name, so --address must know that too.
+    by_any_name = {machine.name: machine for machine in found.values()}
+    give_valid_names(list(found.values()), findings)
+    by_any_name |= found | {machine.name: machine for machine in found.values()}
     for written in addresses:
         name, address = option("--address", written, _name_and_address)
         if name not in by_any_name:
             raise InputError(f"--address {written!r}: No such host has a role.", f"Choose from {some(found)}.")
         by_any_name[name].address = address
-    if guessed := [host.name for host in inventory if host.name in found and _is_guess(found[host.name], host)]:
+    if guessed := [host.name for host in members if _is_guess(found[host.name], host)]:
         findings.assumed.append(f"Without `ip`, the cluster uses the address that SSH does: {some(guessed)}.")
     for machine in found.values():
         if machine.ssh.get("host") == machine.address:
             machine.ssh.pop("host", None)
     return list(found.values())
+
+
+def _put_jumps(inventory: Inventory, found: dict[str, Machine], findings: Findings) -> None:
+    """A host's own SSH options win over the bastion, as they do in Kubespray."""
+    bastions = [host for host in inventory if is_bastion(host) and (host.name not in found or "bastion" in host.groups)]
+    through: list[jumps.Hop] = []
+    if bastions:
+        if "host" in (login := _ssh(bastions[0], findings)):
+            through = [login]
+            findings.assumed.append(f"SSH reaches the hosts through {bastions[0].name}.")
+        if unused := [host.name for host in bastions[len(through) :] if host.name not in found]:
+            findings.warn(f"These bastions are not in the file: {some(unused)}. To use one, name it in ssh.jump.")
+    for host in inventory:
+        if host.name in found and (hops := jumps.from_options(host) or ([] if host in bastions[:1] else through)):
+            found[host.name].ssh["jump"] = jumps.written(hops)
 
 
 def _is_guess(machine: Machine, host: InventoryHost) -> bool:
@@ -106,6 +76,8 @@ def _machine(host: InventoryHost, roles: set[Role], findings: Findings) -> Machi
     if roles == {Role.ETCD}:
         return machine
     machine.kubelet = kubelet.kubelet_of(host, is_control_plane=Role.CONTROL_PLANE in roles)
+    machine.containerd = containerd.containerd_of(host, findings)
+    machine.ipv6_address = host.read(variables.IPV6_ADDRESS, syntax.ipv6_address)
     for key, label in labels.entries().items() if labels else ():
         if (value := label.read(values.label_value) if label.given else "") is not None:
             machine.labels[key] = value
@@ -114,9 +86,8 @@ def _machine(host: InventoryHost, roles: set[Role], findings: Findings) -> Machi
 
 
 def _pool_groups(host: InventoryHost) -> frozenset[str]:
-    """A group that gives a role, or that holds the whole cluster, is no name for a pool."""
-    general = {"k8s_cluster", *(name for rows in _GROUPS.values() for row in rows for name in row)}
-    return frozenset(group for group in host.groups if group.lower().replace("-", "_") not in general)
+    """A name that says no more than a role, or than that the hosts are in the cluster, is none for a pool."""
+    return frozenset(group for group in host.groups if groups.qualifiers_of(group))
 
 
 def _own_address(host: InventoryHost) -> str | None:

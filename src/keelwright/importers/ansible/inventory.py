@@ -14,7 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from keelwright.errors import InputError, KeelwrightError
+from keelwright.errors import InputError, KeelwrightError, Problem
+from keelwright.importers.ansible import variables
 from keelwright.importers.ansible.files import InventoryFiles
 from keelwright.importers.ansible.redaction import TOO_MANY_HOSTS, RedactedCopy
 from keelwright.importers.source import Value, refusal
@@ -82,7 +83,20 @@ def resolve(path: Path, copy: RedactedCopy) -> Inventory:
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.", "Make it readable.") from None
     copy.findings.raise_problems()
-    return _list(copy)[0] if len(copy.files) > before else hosts
+    hosts = _list(copy)[0] if len(copy.files) > before else hosts
+    _refuse_groups_as_hosts(hosts, groups, copy)
+    return hosts
+
+
+def _refuse_groups_as_hosts(hosts: Inventory, groups: set[str], copy: RedactedCopy) -> None:
+    """Ansible makes a host of such a name. A real host may be named like its own group, or have an address."""
+    for host in (each for each in hosts if each.name in groups and each.name in copy.bare_names):
+        if host.name not in host.groups and not host.find(variables.ADDRESSES):
+            file, line, place = copy.bare_names[host.name]
+            message = f"{host.name} is a group, but is listed here as a host."
+            remedy = f"List it under {place}. If it is a host, give it `ansible_host`."
+            copy.findings.problems.append(Problem(file, line, "", message, remedy))
+    copy.findings.raise_problems()
 
 
 def _list(copy: RedactedCopy) -> tuple[Inventory, set[str]]:

@@ -12,7 +12,6 @@ from keelwright.model.mappings import merged
 from keelwright.model.spec import kernel
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import FieldError, Unquoted, boolean, json_value, one_line
-from keelwright.model.yaml_loader import Node
 
 
 def kubelet_of(host: InventoryHost, *, is_control_plane: bool) -> dict[str, Any]:
@@ -23,18 +22,20 @@ def kubelet_of(host: InventoryHost, *, is_control_plane: bool) -> dict[str, Any]
         if (value := host.find(names)) and (setting := _setting(value, path)) is not None:
             key, _, inner = path.partition(".")
             config = merged(config, {key: {inner: setting} if inner else setting})
+    # Kubespray lets pods swap only where the kubelet tolerates swap.
+    if config.get("failSwapOn") is False and (behaviour := host.read(variables.SWAP, one_line)):
+        config["memorySwap"] = {"swapBehavior": behaviour}
     if gates := next((each for name in variables.FEATURE_GATES if (each := _items(host, name))), None):
         config |= {"featureGates": read} if (read := dict(filter(None, (each.read(_gate) for each in gates)))) else {}
     for name in variables.KUBELET_CONFIG[: 1 if is_control_plane else 2]:
         if value := host.find((name,)):
-            config = merged(config, dict(kubelet_settings(value, _without_hidden)))
+            config = merged(config, dict(kubelet_settings(value, Value.without_hidden)))
     flags: Flags = {}
     for item in (
         item for name in variables.KUBELET_FLAGS[: 1 if is_control_plane else 2] for item in _items(host, name)
     ):
         if flag := item.read(_flag):
-            named = Value(Node(item.node.line, flag[1]), item.file, item.findings, (*item.at[:-1], flag[0]))
-            flags.setdefault(flag[0], []).append(named)
+            flags.setdefault(flag[0], []).append(item.standing_for(flag[1], at=(*item.at[:-1], flag[0])))
     return {key: value for key, value in (("extraArgs", kubelet_flags(flags)), ("config", config)) if value}
 
 
@@ -54,19 +55,7 @@ def _setting(value: Value, path: str) -> object:
         return value.read(one_line)
     if isinstance(value.node.value, str):
         return value.read(lambda written: json_value(Unquoted(one_line(written))))
-    return _without_hidden(value)
-
-
-def _without_hidden(value: Value) -> object:
-    """A template or an encrypted value may lie at any depth. A list that holds one is left out as a whole."""
-    if isinstance(value.node.value, dict):
-        return {
-            key: each for key, item in value.entries().items() if (each := _without_hidden(item)) is not None
-        } or None
-    if isinstance(value.node.value, list):
-        items = list(map(_without_hidden, value.items()))
-        return None if None in items else items
-    return value.read(json_value)
+    return value.without_hidden()
 
 
 def _gate(value: object) -> tuple[str, bool]:

@@ -41,6 +41,8 @@ class RedactedCopy:
         self.originals: dict[str, tuple[str, dict[str, int]]] = {}
         self.placeholders: dict[str, Value] = {}
         self.unknown: dict[str, Value] = {}
+        # By a host's name: the file, the line that first lists it, and where it would belong if it were a group.
+        self.bare_names: dict[str, tuple[str, int, str]] = {}
         self._memberships = 0
         self._file, self._line = "", 0
         self._group_lines: dict[str, int] = {}
@@ -62,14 +64,14 @@ class RedactedCopy:
             raise refusal(file, self._line, error.message, error.remedy) from None
 
     def _ini(self, text: str) -> str:
-        lines, section = [], "hosts"
+        lines, group, section = [], "ungrouped", "hosts"
         for self._line, line in enumerate(map(str.strip, text.split("\n")), 1):
             if not line or line.startswith(("#", ";")):
                 continue
             if len(line) > _MAX_LINE:
                 raise FieldError(f"This line has more than {_MAX_LINE:,} characters.", "Move its values to host_vars.")
             if heading := _HEADING.fullmatch(line):
-                section = heading[2] or "hosts"
+                group, section = heading[1], heading[2] or "hosts"
                 lines.append(f"[{self._group(heading[1])}:{section}]")
             elif line.startswith("[") and not (section == "hosts" and re.match(r"\[[\w:]*:[\w:]*\][-\w.:]", line)):
                 remedy = "Write [group], [group:vars] or [group:children], without spaces."
@@ -80,6 +82,7 @@ class RedactedCopy:
                 lines += self._ini_variables([line], "Only variables go under [group:vars].")
             else:
                 lines.append(self._ini_host(line))
+                self.bare_names.setdefault(lines[-1], (self._file, self._line, f"[{group}:children]"))
         return "\n".join(lines)
 
     def _ini_host(self, line: str) -> str:
@@ -122,7 +125,7 @@ class RedactedCopy:
         copied = {}
         for pattern, host in self._members(section, "hosts").items():
             self._line = host.line
-            self._hosts(pattern)
+            self.bare_names.setdefault(self._hosts(pattern), (self._file, host.line, f"`children` of {group}"))
             copied[pattern] = self._yaml_variables(host)
         return copied
 
@@ -166,7 +169,7 @@ class RedactedCopy:
         """Variables that the importer does not know are dropped, or Ansible would repeat each for every host."""
         redacted: dict[str, str | int] = {}
         for name, node in nodes.items():
-            value = Value(node, self._file, self.findings, (name,))
+            value = Value(node, self._file, self.findings, (name,), is_optional=name in variables.OPTIONAL)
             if name == "ansible_group_priority":
                 redacted[name] = value.read(WholeNumber(0, 999_999_999)) or 0
             elif name in variables.KNOWN:

@@ -10,19 +10,25 @@ from keelwright.model.catalog.versions import ETCD_SERIES, Version
 from keelwright.model.spec.syntax import values
 from keelwright.model.spec.syntax.scalars import boolean, text
 
+MIRROR_ADVICE = (
+    "Keelwright downloads binaries and images on the workstation. To use your server, set `artifacts.mirror`, "
+    "which has a layout of its own. Mirrors for the pods' images go into `registries`"
+)
+_OFFICIAL_REGISTRY = re.compile(r"(registry\.k8s\.io|k8s\.gcr\.io)(/coredns)?")
+
 
 def put(outline: Outline, file: Documents) -> None:
     _name_and_version(outline, file.cluster)
     networking = file.cluster["networking"]
-    pods = syntax.ipv4_range(networking["podSubnet"]) or syntax.ipv4_range(file.proxy["clusterCIDR"])
-    file.proxy["clusterCIDR"].ignore()
-    outline.put("network.pods", pods)
-    outline.put("network.services", syntax.ipv4_range(networking["serviceSubnet"]))
-    outline.put("network.dnsDomain", networking["dnsDomain"].read(values.dns_name))
-    outline.findings.assumed.append(
-        "The pod network is the built-in one, which has no NetworkPolicy. To bring yours, set `cni: none`."
-    )
+    outline.put_range("pods", networking["podSubnet"])
+    outline.put_range("pods", file.proxy["clusterCIDR"])
+    outline.put_range("services", networking["serviceSubnet"])
+    domain = networking["dnsDomain"] if networking["dnsDomain"].given else file.kubelet["clusterDomain"]
+    outline.put("network.dnsDomain", domain.read(values.dns_name))
     _add_ons(outline, file)
+    if outline.get("kubernetes.proxy.enabled") is None:
+        outline.findings.assumed.append("The pod network is the built-in one. To bring yours, set `network.cni: none`.")
+    _images(outline, file.cluster)
     _etcd(outline, file.cluster["etcd"])
     outline.put("pki.leafLifetime", file.cluster["certificateValidityPeriod"].read(values.leaf_lifetime))
 
@@ -46,13 +52,26 @@ def _name_and_version(outline: Outline, cluster: Value) -> None:
         outline.put("name", name)
     elif name:
         cluster["clusterName"].leave_out("a cluster's name is a DNS label of at most 32 characters")
-    version = cluster["kubernetesVersion"]
-    if outline.choices.kubernetes:
-        version.ignore()
-    elif re.match("stable|latest|ci/|release/", version.read(text) or ""):
-        version.leave_out("it is a label, which is not resolved")
-    else:
-        outline.put("kubernetes.version", version.read(syntax.release))
+    outline.put_version(cluster["kubernetesVersion"])
+
+
+def _images(outline: Outline, cluster: Value) -> None:
+    for section in (cluster, cluster["dns"], cluster["etcd"]["local"]):
+        if (name := section["imageRepository"].read(text)) and not _OFFICIAL_REGISTRY.fullmatch(name):
+            section["imageRepository"].leave_out(MIRROR_ADVICE)
+    if (tag := cluster["dns"]["imageTag"].read(text)) and re.fullmatch(values.VERSION, tag):
+        outline.put("artifacts.versions.coredns", tag.lstrip("vV"))
+    elif tag:
+        cluster["dns"]["imageTag"].leave_out("it names no release of CoreDNS")
+
+
+def put_etcd_version(outline: Outline, field: Value) -> None:
+    if tag := field.read(text):
+        match = re.fullmatch(rf"({values.VERSION})(-.*)?", tag)
+        if match and Version.parse(version := match[1].lstrip("vV")).series in ETCD_SERIES:
+            outline.put("etcd.version", version)
+        else:
+            field.leave_out("it names no supported release of etcd")
 
 
 def _add_ons(outline: Outline, file: Documents) -> None:
@@ -69,12 +88,7 @@ def _etcd(outline: Outline, etcd: Value) -> None:
     local, external = etcd["local"], etcd["external"]
     if local.node.value and external.node.value:
         external.refuse("etcd is both local and external.", "Keep one of the two.")
-    if tag := local["imageTag"].read(text):
-        match = re.fullmatch(rf"({values.VERSION})(-.*)?", tag)
-        if match and Version.parse(version := match[1].lstrip("vV")).series in ETCD_SERIES:
-            outline.put("etcd.version", version)
-        else:
-            local["imageTag"].leave_out("it names no supported release of etcd")
+    put_etcd_version(outline, local["imageTag"])
     if not external.node.value:
         return
     if not external["endpoints"].node.value:

@@ -4,7 +4,7 @@ import re
 
 from keelwright.importers.source import Value
 from keelwright.model.spec.syntax import values as field_syntax
-from keelwright.model.spec.syntax.scalars import nearest, text
+from keelwright.model.spec.syntax.scalars import nearest, one_line, text
 from keelwright.model.yaml_loader import Node
 
 Flags = dict[str, list[Value]]
@@ -29,7 +29,8 @@ def named_values(field: Value) -> Flags:
             item.refuse("This entry has no `name`.", "Write `- name: NAME`, and `value: VALUE` below it.")
             continue
         # Named by its flag, which says more than its place in the list.
-        named = Value(Node(item.node.line, value.node.value), item.file, item.findings, (*field.at, name))
+        node = Node(item.node.line, value.node.value)
+        named = Value(node, item.file, item.findings, (*field.at, name), is_optional=item.is_optional)
         if item["valueFrom"].given:
             item.leave_out("its value comes from elsewhere")
             continue
@@ -48,6 +49,14 @@ def flags_in(field: Value) -> Flags:
         else:
             values[0].refuse("This is not the name of a flag.", "Write the name and the value apart.")
     return found
+
+
+def joined(value: Value) -> Value | None:
+    """A list as the value of one flag. None if it is empty, or if a part of it cannot be read."""
+    if not isinstance(value.node.value, list):
+        return value if value.given else None
+    items = [item.read(one_line) for item in value.items()]
+    return value.standing_for(",".join(filter(None, items))) if items and all(items) else None
 
 
 def copied(name: str, value: Value) -> str | None:

@@ -8,7 +8,7 @@ from keelwright.importers import syntax
 from keelwright.importers.choices import option
 from keelwright.importers.kubeadm.documents import Documents
 from keelwright.importers.kubeadm.flags import Flags, flags_in
-from keelwright.importers.machines import Machine
+from keelwright.importers.machines import Machine, node_name
 from keelwright.importers.outline import Outline
 from keelwright.importers.source import Value, some
 from keelwright.model.spec.cluster import Role, role_named
@@ -33,6 +33,8 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Registr
     registrations, nameless = [], []
     for document, api, is_control_plane in documents:
         section = document["nodeRegistration"]
+        if (socket := section["criSocket"].read(text)) and "containerd" not in socket:
+            section["criSocket"].leave_out("the container runtime is containerd")
         registrations.append(registration := Registration(flags_in(section["kubeletExtraArgs"]), []))
         if machine := _machine(section, api, registration.flags, is_control_plane):
             outline.machines.append(machine)
@@ -59,6 +61,12 @@ def put(outline: Outline, file: Documents, hosts: Sequence[str]) -> list[Registr
         else:
             for field in (*labels, section["taints"]):
                 field.leave_out("its document names no host")
+            role = Role.CONTROL_PLANE if is_control_plane else Role.WORKER
+            if not any(role in each.roles for each in outline.machines[described:]):
+                outline.findings.warn(
+                    f"The document at {section.file}:{section.node.line} names no host, so its node is left out. "
+                    f"Pass --host NAME=ADDRESS:{role}."
+                )
     return registrations
 
 
@@ -66,9 +74,10 @@ def _machine(registration: Value, api: Value, flags: Flags, is_control_plane: bo
     name = registration["name"].read(one_line)
     for override in flags.pop("hostname-override", ()):
         name = override.read(one_line) or name
-    address = None
+    address = ipv6_address = None
     for field in (api["advertiseAddress"], *flags.pop("node-ip", ())):
-        written = syntax.ipv4_half(field)
+        written, ipv6 = syntax.halves(field)
+        ipv6_address = field.standing_for(ipv6).read(syntax.ipv6_address) if ipv6 else ipv6_address
         if written == _PLACEHOLDER_ADDRESS:
             name = None if name == _PLACEHOLDER_NAME else name
         elif address and written not in (None, address):
@@ -77,8 +86,13 @@ def _machine(registration: Value, api: Value, flags: Flags, is_control_plane: bo
             address = _address(field, written)
     if not (name := name or address):
         return None
-    machine = Machine(name, address, {Role.CONTROL_PLANE if is_control_plane else Role.WORKER})
+    machine = Machine(
+        name, address, {Role.CONTROL_PLANE if is_control_plane else Role.WORKER}, ipv6_address=ipv6_address
+    )
     _label_and_taint(machine, flags.pop("node-labels", []), registration["taints"])
+    # Keelwright creates the Node, so the kubelet would not apply them.
+    for field in flags.pop("register-with-taints", ()):
+        machine.taints += filter(None, (each.strip() for each in (field.read(one_line) or "").split(",")))
     return machine
 
 
@@ -117,7 +131,7 @@ def _add_hosts_from_options(outline: Outline, hosts: Sequence[str]) -> None:
         if name in names:
             raise InputError(f"--host names {name} twice.", "Give each host once, with all of its roles.")
         names.add(name)
-        matches = [each for each in unclaimed if each.name.lower() == name]
+        matches = [each for each in unclaimed if name in (each.name.lower(), node_name(each.name))]
         if matches := matches or [each for each in unclaimed if each.address == address]:
             unclaimed.remove(machine := matches[0])
             machine.name, machine.address, machine.roles = name, address, roles or machine.roles

@@ -33,10 +33,7 @@ def put(outline: Outline, flags: Flags) -> None:
 
     issuer: dict[str, object] = {"url": url, "audiences": [audience]}
     if "ca-file" in ours and (path := ours["ca-file"][-1].read(field_syntax.local_path)):
-        issuer["certificateAuthority"] = {"file": path}
-        outline.findings.assumed.append(
-            f"{path} is on this workstation. Copy it from the cluster, and correct the path."
-        )
+        issuer["certificateAuthority"] = outline.local_file(path)
     claim, prefix = last("username-claim") or "sub", last("username-prefix")
     # As the flags have it, so that the users keep their names and their role bindings.
     prefix = "" if prefix == "-" else prefix or ("" if claim == "email" else f"{url}#")
