@@ -219,6 +219,12 @@ def test_a_spare_is_in_the_copy_only_once_it_serves():
     assert (copy.changes, copy.files.after, "s1" in copy.sample.addresses) == ({}, None, True)
 
 
+def test_kube_proxy_stands_in_for_its_replacement():
+    file = whole()
+    file["kubernetes"]["proxy"] = {"enabled": False, "replacedBy": "kube-router"}
+    assert Copied(file).spec.kubernetes.proxy.enabled
+
+
 def test_an_external_etcd_and_a_pod_network_are_replaced_by_the_labs_own():
     file = whole() | {"etcd": {"external": {"endpoints": ["http://etcd.example:2379"]}}}
     file["network"] |= {"cni": "none"}

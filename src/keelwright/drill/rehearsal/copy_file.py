@@ -176,7 +176,12 @@ class Copier:
             self._omitted.name(Why.NETWORK, "network.cni")
             policy = "ignore" if self._before.network.cni == "none" else self._before.network.policy
             file["network"] = file.get("network", {}) | {"cni": "builtin", "policy": policy}
-            file["kubernetes"].setdefault("proxy", {})["enabled"] = True
+        elif not spec.kubernetes.proxy.enabled:
+            self._omitted.name(Why.NETWORK, "kubernetes.proxy.enabled")
+        else:
+            return
+        file["kubernetes"].setdefault("proxy", {})["enabled"] = True
+        file["kubernetes"]["proxy"].pop("replacedBy", None)
 
     def _stack_etcd(self, file: Json) -> None:
         """In place of an external one."""
