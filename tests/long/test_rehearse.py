@@ -113,8 +113,6 @@ def rehearsed(lab, name, *options, code):
     result = json.loads(done.stdout)
     seen = result.get("witness") and {key: result["witness"][key] for key in ("requests", "failed", "lost", "command")}
     sys.stdout.write(f"\n{name}: {json.dumps(result | {'witness': seen})}\n")
-    if page.exists():
-        sys.stdout.write(f"page: {base64.b64encode(gzip.compress(page.read_bytes())).decode()}\n")
     if done.returncode != code and result.get("kept"):
         lab.run("lab", "down", "--name", result["kept"]["lab"])
     assert (done.returncode, result.get("passed")) == (code, code == 0), done.stderr[-8000:]
@@ -187,7 +185,7 @@ def test_a_bad_flag_is_caught_and_no_command_of_the_users_runs(production):
             spec["kubernetes"]["scheduler"] = {"extraArgs": {"no-such-flag": "<b>1</b>"}}
             spec["verify"] = {"commands": [f"touch {ran}"]}
         result = rehearsed(production, "bad-flag", code=1)
-    assert "unknown flag: --no-such-flag" in result["problems"][0]
+    assert "unknown flag: --no-such-flag\nThe change was undone." in result["problems"][0]
     assert {each["path"]: each["rehearsed"] for each in result["changes"]} == {
         "kubernetes.scheduler.extraArgs.no-such-flag": True,
         "verify.commands": False,

@@ -259,7 +259,9 @@ class _Run:
                 with self._clock.phase("Apply the change"):
                     await runner.run(request, confirm, consent)
             except KeelwrightError as error:
-                self.problems.append(f"The change failed: {error.message}")
+                # The rest of the remedy is advice for a cluster that is still there.
+                undone = error.remedy.partition(". ")[0].rstrip(".")
+                self.problems.append(f"The change failed: {error.message}" + (f"\n{undone}." if undone else ""))
                 return error.exit_code
             finally:
                 self.steps = self._clock.steps

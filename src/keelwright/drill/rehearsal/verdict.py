@@ -11,6 +11,7 @@ LIMITS = (
     "The times are this workstation's, whose processors and disk all hosts share.",
     "Lab hosts run Debian on the workstation's kernel, without production's own files, firewalls and packages.",
     "Production's clients and load are absent. `apply` itself asks production which removed APIs they have called.",
+    "The copy has new CAs and a new service-account key, and a CoreDNS without manual edits.",
     "The copy starts healthy, so what is broken or unfinished in production does not show. `plan` shows that.",
 )
 _MOST_NAMED = 5
