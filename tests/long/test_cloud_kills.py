@@ -7,7 +7,11 @@ import pytest
 from tests.clouds.courses import COURSES, require_convergence
 from tests.clouds.stage import SERVERS
 
-pytestmark = [pytest.mark.parametrize("course", COURSES), pytest.mark.parametrize("kind", SERVERS)]
+pytestmark = [
+    pytest.mark.parametrize("course", COURSES),
+    pytest.mark.parametrize("kind", SERVERS),
+    pytest.mark.timeout(3600),
+]
 
 
 def test_killed_at_each_call_that_changes_something(kind, course, tmp_path):
