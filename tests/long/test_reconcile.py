@@ -118,6 +118,14 @@ def test_two_copies_rebuild_a_damaged_member_once(lab):
     assert (notices(lab), len(own_runs(lab))) == ([("done", "repair", "cp3")], runs + 1)
 
 
+def test_a_blank_control_plane_node_is_rebuilt(lab):
+    before = lab.members()
+    lab.run("lab", "wipe", "cp2")
+    assert did(once(lab)) == [("repair", "cp2", "done")]
+    assert [name for name, member in lab.members().items() if member != before[name]] == ["cp2"]
+    assert notices(lab) == [("done", "repair", "cp2")]
+
+
 def test_a_failed_backup_gets_three_tries_and_a_bloated_etcd_is_defragmented(lab):
     folder = f"{paths.STATE}/backups"
     lab.ssh("cp1", f"rm -rf {folder}; touch {folder}; systemctl start keelwright-backup-run || true")

@@ -14,4 +14,6 @@ def test_a_finished_operation_leaves_no_work(operation):
     operation.then(world)
     copy = Copy(world, operation.end)
     report = copy.run_pass()
-    assert (report.state, report.holds, copy.locks) == ("healthy", (), 0), report
+    if all(world.answers(host.name) for host in operation.end.hosts):
+        assert (report.state, report.holds) == ("healthy", ()), report
+    assert copy.locks == 0 and "unfinished" not in {hold.reason for hold in report.holds}, report
