@@ -106,7 +106,7 @@ def test_deleted_and_edited_files_are_put_back_without_a_restart(lab):
         "echo junk >>/etc/keelwright/kubelet/config.json; truncate -s 100 /var/lib/keelwright/pki/ca.crt",
     )
     lab.ssh("w1", f"echo stray >{paths.RECORD}")
-    lab.apply()
+    assert [each["host"] for each in lab.json("reconcile", "--once")["actions"]] == ["cp1", "w1"]
     assert lab.json("plan")["steps"] == []
     assert lab.process_ids("cp1") == before
     lab.ssh("w1", f"test ! -e {paths.RECORD}")
