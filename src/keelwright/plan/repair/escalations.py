@@ -146,7 +146,8 @@ def plan_node_deletion(request: DeleteNodeRequest, snapshot: Snapshot) -> Plan:
 def replace_goal(request: ReplaceDeadRequest, snapshot: Snapshot) -> Goal:
     """That of `replace`, which keeps the state disk."""
     record = refusals.require_cluster(snapshot)
-    if is_by(record, request) or replacing.is_replacing(record, request.host):
+    is_remade = request.host in snapshot.hosts and record.journal.history[-1].summary == request.summary
+    if is_by(record, request) or is_remade or replacing.is_replacing(record, request.host):
         return Goal(record, is_planned=False)
     _require_dead(request, snapshot)
     if record.spec.provider.type == "ssh":
