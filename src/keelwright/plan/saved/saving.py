@@ -22,6 +22,7 @@ from keelwright.plan.saved.document import (
     SavedPlan,
     keyed,
 )
+from keelwright.plan.substitutions import with_substitutions
 
 _CONSENTS, _IN_THE_WAY = "The saved plan consents to that.", "That stands in the way of the drain."
 
@@ -109,7 +110,7 @@ def _signed(
             ClusterFile(path=path, digest=None if source == "none" else file_digest(key, content))
             for path, content in workstation.files.items()
         ),
-        inputs=digests.input_digests(request, key),
+        inputs=digests.input_digests(with_substitutions(request, snapshot), key),
         options=options_of(request),
         losses=losses,
         steps=scope.listed(steps),
