@@ -9,7 +9,7 @@ TASKS = {
     "Create and change a cluster": ("plan", "apply", "rollback", "rotate", "bundle", "destroy"),
     "Check a cluster": ("status", "verify", "history", "audit", "monitoring", "diagnose"),
     "Access a cluster": ("kubeconfig", "logs", "exec", "ssh"),
-    "Maintain hosts": ("reconcile", "patch", "reboot", "maintenance", "replace"),
+    "Maintain hosts": ("patch", "reboot", "maintenance", "replace", "reconcile"),
     "Back up and recover": ("backup", "recover", "etcd"),
     "Rehearse": ("rehearse", "lab", "witness", "drill"),
 }
