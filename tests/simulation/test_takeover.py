@@ -33,6 +33,17 @@ def test_a_rollback_that_resumes_while_the_api_is_down_still_deletes_our_objects
     check_is_kubeadms(world)
 
 
+def test_a_rollback_that_was_killed_amid_its_first_write_copies_the_record_first():
+    def is_on_one_host(world):
+        stages = [each.record.record.journal.takeover.stage for each in world.machines.values() if each.record]
+        return stages.count("giving-back") == 1
+
+    operation = BY_NAME["give back to kubeadm"]
+    world = next(each.copy() for each in operation.moments(0) if is_on_one_host(each))
+    succeed(world, operation.spec, "rollback")
+    check_is_kubeadms(world)
+
+
 def test_nothing_else_is_done_halfway_and_every_host_must_answer():
     world = halfway()
     assert refusal(world, TAKEOVER.spec, "reboot", hosts=("w1",)).code == "unfinished"

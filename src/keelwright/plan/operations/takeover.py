@@ -215,7 +215,11 @@ def _without_a_taken_unit(context: PlanContext, drift: Drift) -> Drift:
 def _giving_back(snapshot: Snapshot, current: Record) -> Plan:
     record = _at(current, "giving-back")
     context, states = PlanContext(record, snapshot), snapshot.hosts
-    steps = state_writes.copies(snapshot, record) if record != current else []
+    # Once nothing is parked, a host without the record may have been withdrawn from, and must not get it again.
+    may_be_ending = record == current and not any(state.parked for state in states.values())
+    steps = [
+        step for step in state_writes.copies(snapshot, record) if not may_be_ending or states[str(step.host)].record
+    ]
     if record != current:
         for component, name in _turns(context, _ORDER):
             if component not in states[name].of_kubeadm | states[name].parked:
