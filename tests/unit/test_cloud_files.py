@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from pyrage import x25519
 from ruamel.yaml import YAML
 
 from keelwright.config import load
@@ -23,6 +24,10 @@ AWS = {"type": "aws", "region": "eu-central-1", "network": "vpc-0a", "image": "a
 def named(*names):
     roles = ["control-plane", "etcd", "worker"]
     return [{"name": name, "address": f"10.0.0.2{index}", "roles": roles} for index, name in enumerate(names)]
+
+
+def account(**fields):
+    return {"serviceAccount": {"email": ACCOUNT, **fields}}
 
 
 def loaded(tmp_path, provider=None, **sections):
@@ -80,6 +85,26 @@ def test_a_mistake_is_named(tmp_path, provider, sections, field):
     with pytest.raises(ClusterFileError) as caught:
         loaded(tmp_path, provider, **sections)
     assert [problem.field for problem in caught.value.problems] == [field]
+
+
+@pytest.mark.parametrize(
+    ("cloud", "lacking", "remedy", "mended"),
+    [
+        ("aws", AWS, "instanceProfile.controlPlane", {"instanceProfile": {"controlPlane": "a"}}),
+        ("aws", AWS | {"instanceProfile": {"worker": "a"}}, "controlPlane", {"instanceProfile": {"controlPlane": "a"}}),
+        ("gce", {}, "`provider.serviceAccount`", account()),
+        ("gce", account(roles=["worker"]), "Add control-plane", account(roles=["worker", "control-plane"])),
+        ("gce", account(scopes=["compute"]), "devstorage.read_write", account(scopes=["devstorage.read_write"])),
+    ],
+)
+def test_backups_need_the_identity_that_they_are_to_use(tmp_path, cloud, lacking, remedy, mended):
+    recipients = [str(x25519.Identity.generate().to_public())]
+    backup = {"to": "s3://ops/prod", "recipients": recipients, "s3": {"instanceIdentity": cloud}}
+    with pytest.raises(ClusterFileError) as caught:
+        loaded(tmp_path, lacking, backup=backup)
+    (problem,) = caught.value.problems
+    assert problem.field == "backup.s3.instanceIdentity" and remedy in problem.remedy
+    assert loaded(tmp_path, lacking | mended, backup=backup).backup.s3.instance_identity == cloud
 
 
 def test_a_clouds_settings_are_not_ignored_without_its_type(tmp_path):
