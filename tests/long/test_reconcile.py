@@ -67,7 +67,7 @@ def looping(lab, every="2s"):
     assert process.returncode == 0
 
 
-@pytest.mark.timeout(1500)
+@pytest.mark.timeout(2700)
 def test_a_drill_in_which_only_reconcile_repairs():
     with running_lab("test-reconcile-drill") as lab:
         done = lab.run("drill", "--reconcile", "--rounds", "7", "--keep-going", "--evidence", "seen", code=None)

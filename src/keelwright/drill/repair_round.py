@@ -29,8 +29,9 @@ class OneRepairRound(OneRound):
             return
         self._emit(Note(f"  {self._planned.operation.title}"))
         run = await self._faulted_run(children)
-        # The first run may have been over before the fault was.
-        is_well = self._is_well(run) and not (self._injection and self._planned.fault.seconds)
+        # A pass observes after its last step, so then its word covers the whole fault.
+        healed = self._injection.healed if self._injection else began
+        is_well = self._is_well(run) and any(step.began > healed for step in children.steps.read())
         await self._injector.heal()
         while not is_well and children.now() - began < _SECONDS_TO_CONVERGE:
             is_well = self._is_well(run := await self._run(children, *RECONCILE))
