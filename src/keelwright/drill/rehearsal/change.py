@@ -12,6 +12,7 @@ from keelwright.model.state.record import Journal, Record, Sealed
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan import etcd_version, presets
 from keelwright.plan.checks import refusals
+from keelwright.plan.checks.conflicts import require_no_new_conflict
 from keelwright.plan.operations.upgrade import between_hops
 from keelwright.plan.substitutions import substituted
 from keelwright.render.context import RenderContext
@@ -36,6 +37,7 @@ class Change:
         file = file.model_copy(update={"addons": addons.groups})
         after = etcd_version.to_apply(file, saved)
         _require_applicable(saved.spec, after)
+        require_no_new_conflict(file, stored)
         return cls(saved, file, after, addons.contents)
 
     @property
