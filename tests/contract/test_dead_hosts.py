@@ -87,7 +87,7 @@ def test_a_node_is_tainted_only_while_its_machine_is_known_to_be_off(tmp_path):
     ("commands", "error"),
     [
         (['echo "$KEELWRIGHT_HOST $KEELWRIGHT_HOST_ADDRESS" >off'], None),
-        (["echo no answer from the BMC; exit 3", "touch off"], "exited with 3. no answer from the BMC"),
+        (["echo no answer from the BMC; exit 3", "touch off"], r"^w1: `repair.fence\[0\]` exited with 3. no answer"),
         (["sleep 600"], "took more than 1 s"),
         ([], "no repair.fence"),
     ],

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from keelwright import config, pki
 from keelwright.cli import app
 from keelwright.cluster.reconcile.notifier import Notifier
+from keelwright.cluster.reconcile.site import FleetSite
 from keelwright.cluster.runner import Runner
 from keelwright.drill.faults import breakages
 from keelwright.drill.layout import Layout
@@ -93,7 +94,7 @@ def test_a_notice_reaches_every_command_as_data_whatever_the_others_do(tmp_path)
     notes, message = [], "'; touch ran; $(touch ran) `touch ran`"
 
     async def send():
-        notifier = Notifier(Repair(notify=commands), tmp_path, notes.append)
+        notifier = Notifier(Repair(notify=commands), tmp_path, notes.append, str)
         notifier.send(Notice("prod", NOW, "failed", "repair", "w1", message))
         await notifier.finish()
 
@@ -103,11 +104,24 @@ def test_a_notice_reaches_every_command_as_data_whatever_the_others_do(tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
+def test_what_a_failed_command_has_printed_is_shown_without_its_token(tmp_path):
+    notes, spec = [], record(repair={"notify": "./hooks/T0a1b2c3d4e5f6g7h8i9j0k1l2m3"}).spec
+
+    async def send():
+        site = FleetSite(Runner(spec, tmp_path, notes.append, False), 60)
+        async with site.connected():
+            site.notify(Notice("prod", NOW, "done", "renew", None, ""))
+
+    asyncio.run(send())
+    (note,) = notes
+    assert "exited with 127" in note.text and "T0a1b2" not in note.text
+
+
 def test_a_command_that_hangs_is_ended(tmp_path):
     notes = []
 
     async def send():
-        notifier = Notifier(Repair(notify="sleep 600", timeoutSeconds=1), tmp_path, notes.append)
+        notifier = Notifier(Repair(notify="sleep 600", timeoutSeconds=1), tmp_path, notes.append, str)
         notifier.send(Notice("prod", NOW, "done", "renew", None, ""))
         await notifier.finish()
 

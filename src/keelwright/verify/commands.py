@@ -69,8 +69,8 @@ class UserChecks:
                     break
             return checks
 
-    async def _run(self, name: str, command: str, folder: Path, environment: dict[str, str]) -> Check:
-        title = title_of_command(command)
+    async def _run(self, name: str, command: str, folder: Path, environment: dict[str, str], title: str = "") -> Check:
+        title = title or title_of_command(command)
         # A file and not a pipe, which a child that the command leaves behind would hold open.
         with tempfile.TemporaryFile() as output:
             process = await asyncio.create_subprocess_shell(

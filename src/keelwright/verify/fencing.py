@@ -27,10 +27,12 @@ class FenceCommands(UserChecks):
             "KEELWRIGHT_HOST": host.name,
             "KEELWRIGHT_HOST_ADDRESS": str(host.address),
         }
-        for command in self._spec.repair.fence:
-            if (check := await self._run("fence", command, folder, {**os.environ, **about})).outcome == "failed":
+        for number, command in enumerate(self._spec.repair.fence):
+            # By its number, since it often holds the password of a power switch, and the progress goes into a journal.
+            check = await self._run("fence", command, folder, {**os.environ, **about}, f"repair.fence[{number}]")
+            if check.outcome == "failed":
                 raise KeelwrightError(
-                    f"{host.name}: repair.fence: {check.detail}",
+                    f"{host.name}: {check.detail}",
                     "Its pods stay on its Node, since it may still run them.",
                     code=Code.HOOK,
                 )

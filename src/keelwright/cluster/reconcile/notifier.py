@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,8 +22,8 @@ class Notifier:
     The commands run beside the repairs, one notice after another. One that fails or hangs stops nothing.
     """
 
-    def __init__(self, settings: Repair, folder: Path, emit: Emit) -> None:
-        self._settings, self._folder, self._emit = settings, folder, emit
+    def __init__(self, settings: Repair, folder: Path, emit: Emit, scrubbed: Callable[[str], str]) -> None:
+        self._settings, self._folder, self._emit, self._scrubbed = settings, folder, emit, scrubbed
         self._turn = asyncio.Lock()
         self._sending: list[asyncio.Task[None]] = []
 
@@ -66,7 +67,7 @@ class Notifier:
                 )
                 status = await _status_of(process, self._settings.timeout_seconds)
                 output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
-                said = last_line(output.read().decode(errors="replace"))
+                said = last_line(self._scrubbed(output.read().decode(errors="replace")))
         except OSError as error:
             return f"could not be run: {error.strerror}."
         if status is None:

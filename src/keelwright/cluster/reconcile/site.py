@@ -38,7 +38,7 @@ class FleetSite:
 
     def __init__(self, runner: Runner, every: float) -> None:
         self._stop, self._runner, self._every = runner.stop, runner.unattended(), every
-        self._notifier = Notifier(runner.spec.repair, runner.folder_of("notify"), runner.emit)
+        self._notifier = Notifier(runner.spec.repair, runner.folder_of("notify"), runner.emit, self.scrubbed)
         self._stack = AsyncExitStack()
         self._fleet: Fleet | None = None
         self._record: Record | None = None
