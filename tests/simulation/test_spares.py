@@ -239,6 +239,13 @@ def test_status_prints_the_edit_that_makes_a_swap_final():
     assert "remove the entry of cp1; remove `spare: true` from cp4." in status_text(report)
 
 
+def test_a_plan_says_that_the_dead_hosts_entry_has_no_effect():
+    world, _ = undisturbed(SWAP)
+    for spec, is_told in ((SPARED, True), (final(world, SPARED), False)):
+        warnings = plan(ApplyRequest(spec, ""), gather_facts(world, spec)).warnings
+        assert any("an entry of cp1 in the file has no effect" in each for each in warnings) == is_told
+
+
 def test_the_unchanged_file_serves_every_command():
     world, _ = undisturbed(SWAP)
     everything = tuple(host.name for host in SPARED.all_hosts)

@@ -43,7 +43,7 @@ from keelwright.plan.repair import escalations
 from keelwright.plan.request import Goal, Request, Undo
 from keelwright.plan.saved.marks import with_writes_marked
 from keelwright.plan.stages import plan_stages
-from keelwright.plan.substitutions import with_substitutions
+from keelwright.plan.substitutions import ignored_entries, with_substitutions
 
 R = TypeVar("R", bound=Request)
 
@@ -135,6 +135,7 @@ def _plan_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Plan:
     warnings += maintenance.warnings(snapshot) + patch.warnings(current, request, snapshot)
     warnings += network_move.warnings(current, desired, policies)
     warnings += (*moves.warnings(desired, snapshot), *cloud.warnings(desired, snapshot))
+    warnings += ignored_entries(request, desired)
     require_room_for_pods(current, desired, snapshot)
     warnings += tuple(older_kubelets.warnings(request, snapshot, desired))
     planned = with_tools(plan_stages(request, snapshot, goal), request, desired, snapshot)

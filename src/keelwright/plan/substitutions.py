@@ -48,6 +48,16 @@ def with_substitutions(request: R, snapshot: Snapshot) -> R:
     return replace(request, spec=substituted(request.spec, record), substitutes=request.substitutes | spares)
 
 
+def ignored_entries(request: Request, record: Record) -> tuple[str, ...]:
+    """Warnings, since whoever has reinstalled a dead host or edited its entry expects `apply` to set it up."""
+    return tuple(
+        f"{each.spare} stands in for {each.host.name}, so an entry of {each.host.name} in the file has no effect. "
+        "`keelwright status` prints the edit that makes the swap final."
+        for each in standing(record)
+        if request.applies_file and each.spare in request.substitutes
+    )
+
+
 def without_final(record: Record, still_spares: Collection[str], snapshot: Snapshot) -> Record:
     """For an `apply` of a file that marks only `still_spares` of the substitutes as spares."""
     held = held_nodes(record, snapshot)
