@@ -6,14 +6,16 @@ from itertools import count
 
 import pytest
 
+from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.steps.dead_hosts import PowerCycle
 from keelwright.render.objects.node import is_out_of_service
 from tests.simulation.catalogue import BY_NAME
+from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches, is_blank
-from tests.simulation.events import back, dead, doomed, locked
-from tests.simulation.operations import THREE, THREE_BY_SSH
-from tests.simulation.spares import SPARED, WORKERS, final
+from tests.simulation.events import back, dead, doomed, in_turn, locked, powered_on, stopped
+from tests.simulation.operations import THREE, THREE_BY_SSH, USUAL
+from tests.simulation.spares import SPARED, WORKERS, final, swapped, with_spares
 from tests.simulation.status_invariants import after
 from tests.simulation.unattended import Copy
 
@@ -109,3 +111,37 @@ def test_the_node_goes_once_a_later_fence_has_worked():
 def test_a_spare_that_was_reinstalled_is_prepared_again():
     world = after(lambda world: world["cp4"].reinstall(), spec=SPARED)
     assert later(Copy(world, SPARED), 0) == [("put-back", None, "done")] and world["cp4"].artifacts
+
+
+def test_a_quarantine_repairs_no_other_host():
+    copy = Copy(after(swapped(SPARED, "cp1", "cp4"), back("cp1"), stopped(named.KUBELET, "w1"), spec=SPARED), SPARED)
+    assert later(copy, 0) == [("quarantine", "cp1", "done"), ("repair", "w1", "done")]
+
+
+def test_a_power_cycle_that_was_refused_is_still_owed():
+    copy = watching(dead("w1"), spec=THREE)
+    copy.before_lock = lambda: in_turn(powered_on("w1"), locked("w1"))(copy.world)
+    assert later(copy) == [("power-cycle", "w1", "failed")]
+    copy.before_lock, copy.world["w1"].refuses_login = lambda: None, False
+    dead("w1")(copy.world)
+    assert (later(copy), later(copy)) == ([], [("power-cycle", "w1", "done")])
+
+
+def test_a_machine_that_cannot_be_made_holds_up_neither_repairs_nor_a_renewal():
+    no_capacity = (doomed(each.key_of("w1")) for each in (PowerCycle, steps.CreateMachine))
+    copy = watching(dead("w1"), *no_capacity, spec=cluster(USUAL, pki={"leafLifetime": "1h"}))
+    for _ in range(4):
+        later(copy)
+    stopped(named.SCHEDULER, "cp2")(copy.world)
+    assert later(copy, 1200) == [("repair", "cp2", "done"), ("renew", None, "done")]
+    copy.world.doomed.clear()
+    assert ("replace", "w1") in [each[:2] for each in later(copy, 86400) + later(copy)]
+    assert copy.world.is_ready("w1", named.KUBELET)
+
+
+def test_no_second_swap_begins_while_one_is_unfinished():
+    spec = with_spares(f"{USUAL} w2 w3", "w4 w5")
+    copy = watching(dead("w1"), doomed(steps.Start.key_of("w4", named.KUBELET)), spec=spec)
+    assert ("swap", "w1", "failed") in later(copy)
+    dead("w2")(copy.world)
+    assert {kind for kind, _, _ in later(copy) + later(copy)} == {"resume"}

@@ -14,7 +14,7 @@ from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.reports.plans import PlanReport
 from keelwright.model.reports.repairs import ActionOutcome, Hold, Notice, ReconcileReport, ReconcileState, RepairAction
 from keelwright.model.reports.terminal import printable
-from keelwright.model.state.repair_notes import DOWN, TOLD, TOTAL, TRIES, Mark, Notes
+from keelwright.model.state.repair_notes import DOWN, REFUSED, TOLD, TOTAL, TRIES, Mark, Notes
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Plan
 from keelwright.plan.repair.actions import Action, View
@@ -138,7 +138,7 @@ class Reconciler:
         put = {total: Mark(view.notes.marks.get(total, Mark()).count + 1)}
         if outcome == "interrupted" or not has_begun:
             # To make way is no failure. A refusal under the lock is one, or it would take the lock in every pass.
-            put[name] = Mark(attempt - (outcome == "interrupted"))
+            put[name] = Mark(attempt - (outcome == "interrupted"), episode="-" if has_begun else REFUSED)
         await site.write_notes(put)
         self._notify(outcome, action.kind, action.host, f"{outcome.capitalize()}: {summary}. {reason or ''}")
         seconds = round(time.monotonic() - began, 1)

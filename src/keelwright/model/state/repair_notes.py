@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 # Each begins the names of one kind of mark: a host that looks down, the tries at a repair, a hold that has been
 # notified, and the count of one kind of action.
 DOWN, TRIES, TOLD, TOTAL = "down:", "tries:", "told:", "total:"
+# The episode of a try that was refused before it had done anything.
+REFUSED = "refused"
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from keelwright.model.steps import Plan, Step
 from keelwright.model.steps.etcd import TakeBackup
 from keelwright.plan.checks.refusals import require_cluster, require_record_majority
 from keelwright.plan.operations import rotate
+from keelwright.plan.phases import quarantine
 from keelwright.plan.phases.precautions import VERIFY
-from keelwright.plan.recording import is_by
+from keelwright.plan.recording import is_by, with_journal
 from keelwright.plan.repair import routine
 from keelwright.plan.repair.restraint import restrained, without_machines
 from keelwright.plan.request import Goal, Request
@@ -37,6 +38,8 @@ class RepairRequest(Request):
     verifies: bool = True
     # For work of `reconcile` that the record already holds, which may take steps of any kind.
     is_unlimited: bool = False
+    # It is unlimited until the hosts that have come back can do no harm.
+    quarantines: bool = False
 
     @property
     def summary(self) -> str:
@@ -61,6 +64,9 @@ class RetryBackupRequest(Request):
 
 def goal(request: RepairRequest, snapshot: Snapshot) -> Goal:
     record = require_cluster(snapshot)
+    if record.journal.host_operation and not request.is_unlimited:
+        # It is a replacement that `reconcile` has given up on. An operator's would have stopped this run.
+        record = with_journal(record, host_operation=None)
     if request.renews and not is_by(record, request):
         record = rotate.renewed(record, request, snapshot.taken, in_any_case=True)
     return Goal(record, is_planned=False)
@@ -71,9 +77,10 @@ def limited(planner: Callable[[RepairRequest, Snapshot], Plan]) -> Callable[[Rep
 
     def plan(request: RepairRequest, snapshot: Snapshot) -> Plan:
         record = require_cluster(snapshot)
-        snapshot, restarts = restrained(record, snapshot if request.is_unlimited else without_machines(snapshot))
+        is_unlimited = request.is_unlimited or (request.quarantines and quarantine.returned(record, snapshot))
+        snapshot, restarts = restrained(record, snapshot if is_unlimited else without_machines(snapshot))
         whole = planner(request, snapshot)
-        if request.is_unlimited:
+        if is_unlimited:
             return Plan(whole.rounds)
         work = routine.routine_of(whole)
         if request.renews and not is_by(record, request):

@@ -16,7 +16,7 @@ from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.checks.refusals import majority
 from keelwright.plan.operations.replace import is_replacing
 from keelwright.plan.recording import recorded
-from keelwright.plan.substitutions import holds_pods, obstacle_of
+from keelwright.plan.substitutions import holds_pods, obstacle_of, standing
 from keelwright.render.objects.node import ready_status
 
 # A machine gets at least this long to boot, however short `repair.unhealthyAfterSeconds` is.
@@ -196,9 +196,13 @@ def _release(host: Host, snapshot: Snapshot, can_fence: bool) -> Escalation | No
 
 
 def unfinished_work(record: Record, name: str) -> str | None:
-    """What an operator has begun, and may still want to roll back. No host is replaced or swapped meanwhile."""
+    """What an operator may still roll back, or another host's turn. No host is replaced or swapped meanwhile."""
     journal, operation = record.journal, record.journal.host_operation
+    # A spare that dies as it joins needs the next one.
+    swaps = (each for each in standing(record) if each.host.name in record.hosts)
+    joining = {each.spare: each.host.name for each in swaps}
     under_way = {
+        f"the swap for {', '.join(joining.values())}": joining and name not in joining,
         "the bootstrap": record.stage == Stage.BOOTSTRAP,
         "a `destroy`": record.stage == Stage.DESTROYING,
         "an upgrade": journal.upgrade,

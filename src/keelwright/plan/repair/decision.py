@@ -19,14 +19,15 @@ from keelwright.plan.operations.repair import LEFT_TO_APPLY, RepairRequest, Retr
 from keelwright.plan.phases import quarantine, state_disks
 from keelwright.plan.planner import plan
 from keelwright.plan.quorum import Members
-from keelwright.plan.repair import brakes, routine, unreachable, upkeep
+from keelwright.plan.recording import with_journal
+from keelwright.plan.repair import brakes, dead_hosts, routine, unreachable, upkeep
 from keelwright.plan.repair.actions import Action, View, key_of
 from keelwright.plan.repair.restraint import restrained
 from keelwright.plan.request import Request
 from keelwright.plan.substitutions import replaced_hosts
 from keelwright.render.context import RenderContext
 
-_REPAIR, _VERIFY = "repair", "verify"
+_REPAIR, _RESUME, _VERIFY = "repair", "resume", "verify"
 RENEWAL = "renew the certificates"
 
 
@@ -62,7 +63,7 @@ def decide(view: View, tried_in_this_pass: Collection[Action] = ()) -> Decision:
         except RefusedError as refusal:
             holds.append(_refused(refusal, action))
             continue
-        if crowd and (action.is_disruptive or routine.rebuilds_a_member(planned)) and not brakes.is_midway(record):
+        if crowd and (action.is_disruptive or routine.rebuilds_a_member(planned)) and not _is_midway(view):
             holds.append(crowd)
         elif planned.steps:
             chosen = action
@@ -72,7 +73,7 @@ def decide(view: View, tried_in_this_pass: Collection[Action] = ()) -> Decision:
     hidden = snapshot.unobserved.keys() & {*record.hosts}
     # The tries at a dead worker's pods count until its Node is gone, also once a spare stands in for it.
     hidden |= replaced_hosts(record).keys() & (snapshot.kube.nodes if snapshot.kube else replaced_hosts(record))
-    needed = {action.key for action in actions}
+    needed = {action.key for action in actions} | ({_RESUME} if brakes.is_midway(record) else set())
     settled = (key for key in tries.marks if is_whole and key not in needed and key.partition(":")[2] not in hidden)
     return Decision(chosen, tuple(dict.fromkeys(holds)), unhealthy, unreachable.clocks(view), frozenset(settled))
 
@@ -117,20 +118,22 @@ def _refused(refusal: RefusedError, action: Action | None = None) -> Hold:
 def _work(view: View) -> Iterator[Action | Hold]:
     """In the order of urgency."""
     record, snapshot = view.record, view.snapshot
+    is_midway = _is_midway(view)
     if returned := [name for name in quarantine.returned(record, snapshot) if _has_returned(view, name)]:
         # It may hold the VIP, or serve old data.
         purpose = f"quarantine {', '.join(returned)}, which the cluster has gone on without"
-        yield _action(view, "quarantine", returned[0], purpose, is_unlimited=True)
+        name = returned[0]
+        yield _action(view, "quarantine", name, purpose, host=name, quarantines=True, is_unlimited=is_midway)
     defrag = _defrag(view)
     if defrag and upkeep.is_out_of_space(snapshot):
         # No other run could pass its checks.
         yield defrag
         defrag = None
-    if brakes.is_midway(record):
+    if is_midway:
         yield from unreachable.work(view)
         first = record.journal.unfinished_runs[-1:]
         purpose = "go on with an unfinished run" + "".join(f": {run.summary}" for run in first)
-        yield _action(view, "resume", None, purpose, is_unlimited=True)
+        yield _action(view, _RESUME, None, purpose, is_unlimited=True)
         return
     yield from _routine(view)
     yield from unreachable.work(view)
@@ -138,6 +141,16 @@ def _work(view: View) -> Iterator[Action | Hold]:
         yield Action(brakes.BACKUP, name, RetryBackupRequest(view.spec, view.run_id, view.operator, host=name))
     if defrag:
         yield defrag
+
+
+def _is_midway(view: View) -> bool:
+    """A machine that cannot be made must not hold up the other hosts' repairs, or a renewal."""
+    record, operation = view.record, view.record.journal.host_operation
+    if operation and operation.hosts.keys() <= view.snapshot.unobserved.keys():
+        keys = _RESUME, *(key_of(dead_hosts.Action.REPLACE, name) for name in operation.hosts)
+        if any(map(view.tries.are_spent, keys)):
+            record = with_journal(record, host_operation=None)
+    return brakes.is_midway(record)
 
 
 def _has_returned(view: View, name: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from keelwright.model.reports.repairs import Hold
-from keelwright.model.state.repair_notes import DOWN, Mark
+from keelwright.model.state.repair_notes import DOWN, REFUSED, Mark
 from keelwright.plan.repair import dead_hosts
 from keelwright.plan.repair.actions import Action, View, key_of
 from keelwright.plan.repair.escalations import request_for
@@ -60,7 +60,12 @@ def work(view: View) -> Iterator[Action | Hold]:
 
 def _tried(view: View, name: str) -> dict[dead_hosts.Action, float]:
     keys, tries = {action: key_of(action, name) for action in dead_hosts.Action}, view.tries
-    return {action: tries.marks[key].idle for action, key in keys.items() if tries.made(key)}
+    tried = {action: tries.marks[key].idle for action, key in keys.items() if tries.made(key)}
+    key = keys[dead_hosts.Action.POWER_CYCLE]
+    if tries.made(key) and tries.marks[key].episode == REFUSED and not tries.are_spent(key):
+        # The machine would be replaced without ever having been restarted.
+        del tried[dead_hosts.Action.POWER_CYCLE]
+    return tried
 
 
 def _as_work(view: View, escalation: dead_hosts.Escalation) -> Action | Hold:
