@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from keelwright.drill.rehearsal.run import rehearse
     from keelwright.engine.interfaces import Confirm
     from keelwright.model.field_changes import FieldChange
+    from keelwright.model.reports.backup_diff import BackupDiff, ObjectDifference
     from keelwright.model.reports.commands import ExecReport, HostResult, OnOutput
     from keelwright.model.reports.effects import StepEffect, Verb
     from keelwright.model.reports.events import Emit, Ended, Event, Note, Phase, Started, Waiting
@@ -79,6 +80,7 @@ __all__ = [
     "Alternative",
     "AskPassword",
     "Audit",
+    "BackupDiff",
     "BackupList",
     "BackupStatus",
     "Backups",
@@ -119,6 +121,7 @@ __all__ = [
     "MemberReport",
     "Note",
     "ObjectChange",
+    "ObjectDifference",
     "OnOutput",
     "OperationStatus",
     "Outcome",
@@ -165,6 +168,7 @@ __all__ = [
 # Where the other names are, with those that import quickly first.
 _MODULES = (
     "model.reports.status",
+    "model.reports.backup_diff",
     "model.reports.commands",
     "model.reports.effects",
     "model.reports.events",

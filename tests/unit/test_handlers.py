@@ -18,7 +18,8 @@ def types_below(kind):
 
 def test_every_type_of_step_has_a_handler_unless_the_engine_runs_it():
     concrete = {kind for kind in types_below(steps.Step) if hasattr(kind, "action")}
-    assert concrete - execute.HANDLERS.keys() == {steps.Baseline, steps.RepairBaseline, steps.Verify, steps.RunHooks}
+    by_the_engine = {steps.Baseline, steps.RepairBaseline, steps.Verify, steps.RunHooks, steps.RunFence}
+    assert concrete - execute.HANDLERS.keys() == by_the_engine
 
 
 def test_every_script_is_given_the_variables_that_it_reads():
