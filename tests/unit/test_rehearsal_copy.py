@@ -258,5 +258,5 @@ def test_what_apply_refuses_is_refused_before_any_host_boots():
 
 
 def test_a_bad_flag_that_the_copy_would_set_aside_is_refused():
-    with pytest.raises(RefusedError, match="cloud-provider: .* would not start"):
+    with pytest.raises(RefusedError, match=r"cloud-provider: .* would not start"):
         Copied(whole(), with_api_server(extraArgs={"cloud-provider": "aws"}))
