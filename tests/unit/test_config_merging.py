@@ -305,6 +305,8 @@ PLANTED = {
     "pools": (("hosts", 4, "pool"), "cpu"),
     "presets": (("addons", 1, "items", 0, "enabled"), False),
     "provider": (("provider", "region"), "eu-west-1"),
+    "aws": (("provider", "metadataHopLimit"), 2),
+    "gce": (("provider", "osLogin"), True),
     "local files": (("registries", 0, "ca"), "nowhere.pem"),
 }
 
