@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from keelwright.model.catalog.artifacts import Artifact
@@ -88,6 +89,19 @@ def altered(*hosts: str) -> Event:
         world[name].data[ETCD] = world[name].data[ETCD]._replace(is_altered=True)
 
     return _to_each(hosts, alter)
+
+
+def outdated(component: str, *hosts: str) -> Event:
+    """It runs with flags that this Keelwright would not render."""
+
+    def happen(world: World) -> None:
+        for name in hosts:
+            unit = world[name].units[component]
+            path = next(each for each in sorted(unit.loaded) if each.endswith(f"/{component}.service"))
+            world[name].files[path] = "644:other"
+            world[name].units[component] = replace(unit, loaded={**unit.loaded, path: "644:other"})
+
+    return happen
 
 
 def found_corrupt(world: World) -> None:

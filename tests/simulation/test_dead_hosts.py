@@ -13,8 +13,9 @@ from keelwright.render.objects.node import is_out_of_service
 from tests.simulation.catalogue import BY_NAME
 from tests.simulation.cluster_files import cluster
 from tests.simulation.end_state import check_matches, is_blank
-from tests.simulation.events import back, dead, doomed, in_turn, locked, powered_on, stopped
+from tests.simulation.events import back, dead, doomed, in_turn, locked, outdated, powered_on, scrapped, stopped
 from tests.simulation.operations import THREE, THREE_BY_SSH, USUAL
+from tests.simulation.scenarios import succeed
 from tests.simulation.spares import SPARED, WORKERS, final, swapped, with_spares
 from tests.simulation.status_invariants import after
 from tests.simulation.unattended import Copy
@@ -93,6 +94,13 @@ def test_a_machine_that_does_not_start_again_is_replaced_on_its_disk():
     check_matches(copy.world, THREE)
 
 
+@pytest.mark.parametrize("host", ["cp2", "w1"])
+def test_a_machine_that_was_deleted_is_made_again(host):
+    copy = watching(scrapped(host), spec=THREE)
+    assert later(copy)[-1] == ("replace", host, "done")
+    check_matches(copy.world, THREE)
+
+
 def test_a_fence_that_fails_holds_up_no_swap_and_gets_three_tries():
     copy = watching(dead("w1"), doomed("w1/run-fence/"), spec=WORKERS)
     failed = ("release-pods", "w1", "failed")
@@ -135,7 +143,7 @@ def test_a_machine_that_cannot_be_made_holds_up_neither_repairs_nor_a_renewal():
     stopped(named.SCHEDULER, "cp2")(copy.world)
     assert later(copy, 1200) == [("repair", "cp2", "done"), ("renew", None, "done")]
     copy.world.doomed.clear()
-    assert ("replace", "w1") in [each[:2] for each in later(copy, 86400) + later(copy)]
+    assert later(copy, 86400) + later(copy) == [("renew", None, "done"), ("replace", "w1", "done")]
     assert copy.world.is_ready("w1", named.KUBELET)
 
 
@@ -145,3 +153,29 @@ def test_no_second_swap_begins_while_one_is_unfinished():
     assert ("swap", "w1", "failed") in later(copy)
     dead("w2")(copy.world)
     assert {kind for kind, _, _ in later(copy) + later(copy)} == {"resume"}
+
+
+@pytest.mark.parametrize(("host", "spare", "unit"), [("w1", "w4", named.KUBELET), ("cp1", "cp4", named.KUBELET)])
+def test_a_spare_that_cannot_join_holds_up_neither_repairs_nor_a_renewal(host, spare, unit):
+    spec = with_spares(f"{USUAL} w2 w3", spare, pki={"leafLifetime": "1h"})
+    copy = watching(dead(host), doomed(steps.Start.key_of(spare, unit)), spec=spec)
+    for _ in range(4):
+        later(copy)
+    stopped(named.SCHEDULER, "cp2")(copy.world)
+    assert later(copy, 1200) == [("repair", "cp2", "done"), ("renew", None, "done")]
+    assert "gave-up" in {hold.reason for hold in copy.run_pass().holds}
+    assert host in copy.world["cp2"].record.record.hosts
+    copy.world.doomed.clear()
+    succeed(copy.world, spec)
+    succeed(copy.world, edited := final(copy.world, spec))
+    assert copy.world.is_ready(spare, unit) and not succeed(copy.world, edited).steps
+
+
+@pytest.mark.parametrize("spec", [with_spares(f"{USUAL} w2 w3 w4", "w5"), cluster(f"{USUAL} w2 w3 w4")])
+def test_the_run_for_a_dead_host_restarts_nothing_on_another(spec):
+    copy = watching(dead("w1"), doomed(PowerCycle.key_of("w1")), spec=spec)
+    copy.before_lock = lambda: outdated(named.KUBELET, "w2")(copy.world)
+    kinds = [kind for kind, _, outcome in later(copy) + later(copy) if outcome == "done"]
+    (run,) = (run for run in copy.runs if any(isinstance(step, steps.Enroll | steps.CreateMachine) for step in run))
+    assert {"swap", "replace"} & {*kinds}
+    assert [step.title for step in run if type(step) is steps.Restart and step.component == named.KUBELET] == []

@@ -1,7 +1,6 @@
 """What `reconcile` repairs with nobody there, and what it leaves alone."""
 
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
@@ -15,7 +14,7 @@ from keelwright.plan.repair import unreachable
 from tests.simulation import events
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.end_state import check_matches
-from tests.simulation.events import altered, damaged, dead, in_turn, locked, stopped, wiped
+from tests.simulation.events import altered, damaged, dead, in_turn, locked, outdated, stopped, wiped
 from tests.simulation.observer import gather_facts
 from tests.simulation.operations import CONTROL_PLANES, FLAGGED, MOVED, ONE, SSH, THREE, THREE_BY_SSH, USUAL
 from tests.simulation.scenarios import built, succeed
@@ -55,19 +54,6 @@ def files_lost(world):
 
 def record_lost(world):
     world["cp3"].record = None
-
-
-def outdated(component, *hosts):
-    """It runs with flags that this Keelwright would not render."""
-
-    def happen(world):
-        for name in hosts:
-            unit = world[name].units[component]
-            path = next(each for each in sorted(unit.loaded) if each.endswith(f"/{component}.service"))
-            world[name].files[path] = "644:other"
-            world[name].units[component] = replace(unit, loaded={**unit.loaded, path: "644:other"})
-
-    return happen
 
 
 def start_is_doomed(host, component):

@@ -268,6 +268,22 @@ def test_a_swap_that_was_killed_is_finished_by_a_plain_apply():
     BY_NAME[SWAP].check(world)
 
 
+@pytest.mark.parametrize("has_left_etcd", [False, True])
+def test_a_swap_that_was_killed_meets_a_rollback_an_upgrade_and_an_edit(has_left_etcd):
+    def file(**fields):
+        return with_spares(USUAL, "cp4", kubernetes=kubernetes(**{"version": "1.33.4", **fields}))
+
+    def is_midway(world):
+        return world["cp2"].record.record.journal.substitutions and has_left_etcd == ("cp1" not in world.store.members)
+
+    world = after(dead("cp1"), killed(file(), "swap", is_midway, host="cp1", spare="cp4"), spec=file())
+    assert refusal(world, file(), "rollback").code == "no-change"
+    for spec in (file(version="1.34.3"), file(scheduler={"extraArgs": {"v": "3"}})):
+        succeed(changed := world.copy(), spec)
+        succeed(changed, edited := final(changed, spec))
+        check_matches(changed, edited)
+
+
 def test_a_spare_stands_in_for_a_spare_and_a_file_whose_hosts_are_all_dead_finds_the_cluster():
     spec = with_spares("cp1 cp2 cp3", "cp4 cp5 cp6 cp7")
     pairs = (("cp1", "cp4"), ("cp4", "cp5"), ("cp2", "cp6"), ("cp3", "cp7"))

@@ -212,7 +212,9 @@ class Runner:
         since = f"since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
         prefix, command = (MAKES_WAY, request.title) if request.unattended else ("", request.command)
         lock = Lock(f"{prefix}{_operator()} (`{command}`, process {os.getpid()}, {since})", emit=self.emit)
-        cache, consent = cache_for(self.spec, note, recorded), (consent or Consent()).with_standing(self.spec.upgrade)
+        # The local file may hold an edit that nobody has applied.
+        standing = (request.spec if request.unattended else self.spec).upgrade
+        cache, consent = cache_for(self.spec, note, recorded), (consent or Consent()).with_standing(standing)
         self.stop.clear()
         async with self.fleet() as fleet:
             context = Context(fleet, lock, cache, emit=self.emit, drain_patience=drain_timeout, stop=self.stop)

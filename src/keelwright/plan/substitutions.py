@@ -72,6 +72,12 @@ def standing(record: Record) -> list[Substitution]:
     return [each for each in record.journal.substitutions if not record.spec.host_named(each.host.name)]
 
 
+def joining_spares(record: Record) -> dict[str, str]:
+    """By the spare of each swap that is unfinished, the name of its dead host."""
+    leaving = {*record.hosts, *(host.name for host in record.journal.departed)}
+    return {each.spare: each.host.name for each in standing(record) if each.host.name in leaving}
+
+
 def holds_pods(host: Host, snapshot: Snapshot) -> bool:
     """Whether Kubernetes still waits for this worker's kubelet to confirm the end of its pods."""
     node = snapshot.kube.nodes.get(host.name) if snapshot.kube else None

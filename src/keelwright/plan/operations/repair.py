@@ -17,6 +17,7 @@ from keelwright.plan.recording import is_by, with_journal
 from keelwright.plan.repair import routine
 from keelwright.plan.repair.restraint import restrained, without_machines
 from keelwright.plan.request import Goal, Request
+from keelwright.plan.substitutions import joining_spares
 
 # Ends each warning about a step that was left out.
 LEFT_TO_APPLY = " That is left to `keelwright apply`."
@@ -77,11 +78,13 @@ def limited(planner: Callable[[RepairRequest, Snapshot], Plan]) -> Callable[[Rep
 
     def plan(request: RepairRequest, snapshot: Snapshot) -> Plan:
         record = require_cluster(snapshot)
-        is_unlimited = request.is_unlimited or (request.quarantines and quarantine.returned(record, snapshot))
-        snapshot, restarts = restrained(record, snapshot if is_unlimited else without_machines(snapshot))
+        if request.is_unlimited or (request.quarantines and quarantine.returned(record, snapshot)):
+            return Plan(planner(request, restrained(record, snapshot, restarts_nothing=True)[0]).rounds)
+        snapshot, restarts = restrained(record, without_machines(snapshot), restarts_nothing=False)
         whole = planner(request, snapshot)
-        if is_unlimited:
-            return Plan(whole.rounds)
+        if joining_spares(record):
+            # Only the swap's own runs may take the dead host out of the record, or say that the change is complete.
+            request, whole = replace(request, verifies=False), routine.before_later_writes(whole)
         work = routine.routine_of(whole)
         if request.renews and not is_by(record, request):
             _require_no_outage(whole)

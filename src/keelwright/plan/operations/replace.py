@@ -9,7 +9,7 @@ from keelwright.model.machines import wanted_build
 from keelwright.model.state.host_operations import HostOperation
 from keelwright.model.state.member_names import host_of
 from keelwright.model.state.record import Record
-from keelwright.model.state.snapshot import Snapshot
+from keelwright.model.state.snapshot import HostState, Snapshot
 from keelwright.model.steps import DeleteMachine, Step
 from keelwright.plan.checks.refusals import require_dead
 from keelwright.plan.context import PlanContext
@@ -165,8 +165,10 @@ def _require_other_copies(context: PlanContext, name: str) -> None:
 
 def _is_done(work: HostOperation, name: str, snapshot: Snapshot) -> bool:
     state = snapshot.hosts.get(name)
-    if state is None:
-        return False
-    # A fresh root file system has no component on it. That is recorded before any is installed.
-    is_fresh = not any(unit.manifest for unit in state.units.values())
-    return is_fresh and not (work.discard_data and state.identity)
+    # That is recorded before any component is installed.
+    return state is not None and is_fresh(state) and not (work.discard_data and state.identity)
+
+
+def is_fresh(state: HostState) -> bool:
+    """A new root file system has no component on it."""
+    return not any(unit.manifest for unit in state.units.values())

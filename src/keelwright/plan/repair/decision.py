@@ -24,10 +24,10 @@ from keelwright.plan.repair import brakes, dead_hosts, routine, unreachable, upk
 from keelwright.plan.repair.actions import Action, View, key_of
 from keelwright.plan.repair.restraint import restrained
 from keelwright.plan.request import Request
-from keelwright.plan.substitutions import replaced_hosts
+from keelwright.plan.substitutions import joining_spares, replaced_hosts
 from keelwright.render.context import RenderContext
 
-_REPAIR, _RESUME, _VERIFY = "repair", "resume", "verify"
+_QUARANTINE, _REPAIR, _RESUME, _VERIFY = "quarantine", "repair", "resume", "verify"
 RENEWAL = "renew the certificates"
 
 
@@ -63,7 +63,8 @@ def decide(view: View, tried_in_this_pass: Collection[Action] = ()) -> Decision:
         except RefusedError as refusal:
             holds.append(_refused(refusal, action))
             continue
-        if crowd and (action.is_disruptive or routine.rebuilds_a_member(planned)) and not _is_midway(view):
+        goes_on = _is_midway(view) and (action.is_escalation or action.kind in (_RESUME, _QUARANTINE))
+        if crowd and (action.is_disruptive or routine.rebuilds_a_member(planned)) and not goes_on:
             holds.append(crowd)
         elif planned.steps:
             chosen = action
@@ -87,7 +88,7 @@ def plan_unattended(request: Request, snapshot: Snapshot) -> Plan:
     if hold := brakes.operators_change(record) or brakes.too_many_unreachable(record, snapshot):
         raise RefusedError(hold.message, code=Code.UNHEALTHY)
     if not isinstance(request, RepairRequest):
-        snapshot, _ = restrained(record, snapshot)
+        snapshot, _ = restrained(record, snapshot, restarts_nothing=True)
     return Plan(plan(request, snapshot).rounds)
 
 
@@ -123,7 +124,7 @@ def _work(view: View) -> Iterator[Action | Hold]:
         # It may hold the VIP, or serve old data.
         purpose = f"quarantine {', '.join(returned)}, which the cluster has gone on without"
         name = returned[0]
-        yield _action(view, "quarantine", name, purpose, host=name, quarantines=True, is_unlimited=is_midway)
+        yield _action(view, _QUARANTINE, name, purpose, host=name, quarantines=True, is_unlimited=is_midway)
     defrag = _defrag(view)
     if defrag and upkeep.is_out_of_space(snapshot):
         # No other run could pass its checks.
@@ -134,9 +135,12 @@ def _work(view: View) -> Iterator[Action | Hold]:
         first = record.journal.unfinished_runs[-1:]
         purpose = "go on with an unfinished run" + "".join(f": {run.summary}" for run in first)
         yield _action(view, _RESUME, None, purpose, is_unlimited=True)
-        return
+        # A spare that cannot join must not let the certificates of all other hosts expire.
+        if not _in_abandoned_swap(view):
+            return
     yield from _routine(view)
-    yield from unreachable.work(view)
+    if not is_midway:
+        yield from unreachable.work(view)
     for name in upkeep.failed_backups(record, snapshot):
         yield Action(brakes.BACKUP, name, RetryBackupRequest(view.spec, view.run_id, view.operator, host=name))
     if defrag:
@@ -194,7 +198,8 @@ def _routine(view: View) -> Iterator[Action | Hold]:
         yield _action(view, "quorum", None, "start etcd, which has no quorum", without=frozenset())
     else:
         for name, step in work.hosts.items():
-            yield _action(view, _REPAIR, name, f"repair {step.title}, since {step.reason}", host=name)
+            if name not in _in_abandoned_swap(view):
+                yield _action(view, _REPAIR, name, f"repair {step.title}, since {step.reason}", host=name)
     if is_due and not is_first:
         yield renewal
     if work.hosts.keys() - _given_up(view):
@@ -216,8 +221,14 @@ def _has_quorum(view: View) -> bool:
 
 
 def _given_up(view: View) -> frozenset[str]:
-    tries = view.tries
-    return frozenset(name for name in view.record.hosts if tries.are_spent(key_of(_REPAIR, name)))
+    spent = (name for name in view.record.hosts if view.tries.are_spent(key_of(_REPAIR, name)))
+    return _in_abandoned_swap(view).union(spent)
+
+
+def _in_abandoned_swap(view: View) -> frozenset[str]:
+    """The spare and the dead host of a swap that has had all its tries."""
+    swaps = joining_spares(view.record) if view.tries.are_spent(_RESUME) else {}
+    return frozenset((*swaps, *swaps.values()))
 
 
 def _action(view: View, kind: str, about: str | None, purpose: str, **options: Any) -> Action:

@@ -146,7 +146,9 @@ def plan_node_deletion(request: DeleteNodeRequest, snapshot: Snapshot) -> Plan:
 def replace_goal(request: ReplaceDeadRequest, snapshot: Snapshot) -> Goal:
     """That of `replace`, which keeps the state disk."""
     record = refusals.require_cluster(snapshot)
-    is_remade = request.host in snapshot.hosts and record.journal.history[-1].summary == request.summary
+    state = snapshot.hosts.get(request.host)
+    # A machine that was gone is made before the run writes the record, so only its blank system shows that.
+    is_remade = state and (record.journal.history[-1].summary == request.summary or replacing.is_fresh(state))
     if is_by(record, request) or is_remade or replacing.is_replacing(record, request.host):
         return Goal(record, is_planned=False)
     _require_dead(request, snapshot)

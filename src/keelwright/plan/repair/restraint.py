@@ -17,10 +17,17 @@ from keelwright.plan.drift import Drift
 _MOST_PEERS = 50
 
 
-def restrained(record: Record, snapshot: Snapshot) -> tuple[Snapshot, list[Drift]]:
-    """Also returns the restarts that are left to `apply`. No machine is replaced for its image."""
+def restrained(record: Record, snapshot: Snapshot, *, restarts_nothing: bool) -> tuple[Snapshot, list[Drift]]:
+    """Also returns the restarts that are left out. No machine is replaced for its image.
+
+    A run about a dead host `restarts_nothing`: a restart may need a drain, and only a routine repair leaves those out.
+    """
     context, hosts = PlanContext(record, snapshot), dict(snapshot.hosts)
-    left = [drift for drift in _restarts(context) if not (_has_old_keys(drift) or _is_alone(context, drift))]
+    left = [
+        drift
+        for drift in _restarts(context)
+        if restarts_nothing or not (_has_old_keys(drift) or _is_alone(context, drift))
+    ]
     for drift in left:
         hosts[drift.host] = _up_to_date(hosts[drift.host], drift)
     return replace(snapshot, hosts=hosts, images={}), left

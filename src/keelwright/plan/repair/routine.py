@@ -74,6 +74,17 @@ def routine_of(plan: Plan) -> Routine:
     return Routine(tuple(repairs), tuple(restarts), tuple(closing), tuple(left))
 
 
+def before_later_writes(plan: Plan) -> Plan:
+    """The rounds that lead to no write of the record but the one that begins the run."""
+
+    def keeps_record(planned: Round) -> bool:
+        return all(_is_opening(step) for step in planned if isinstance(step, steps.WriteRecord))
+
+    first, *rest = plan.rounds or [()]
+    opening = first if keeps_record(first) else tuple(filter(_is_opening, first))
+    return Plan.of(opening, *takewhile(keeps_record, rest))
+
+
 def for_host(rounds: Iterable[Round], name: str, without: Collection[str]) -> list[Round]:
     """Its own steps, and those of other hosts that they cannot do without."""
 
