@@ -67,6 +67,7 @@ def test_the_documented_permissions_are_exactly_those_that_the_calls_need(stage)
     run(stage.provider.arrange([PodRoute("cp2", route.pods)], [rule]))
     run(check_replacement(stage))
     run(stage.provider.withdraw("cp1"))
+    run(stage.provider.power_cycle(stage.hosts["cp1"]))
     for option, value in ((Option.PROFILE, "nodes"), (Option.PROFILE, "Masters"), (Option.HOP_LIMIT, "2")):
         run(stage.provider.arrange([InstanceOption("cp1", option, value)]))
     run(stage.provider.arrange(remove=[InstanceOption("cp1", Option.PROFILE, "Masters")]))

@@ -10,6 +10,7 @@ from keelwright import execute, hostscripts
 from keelwright.execute.scripts import FUNCTIONS
 from keelwright.model import steps
 from keelwright.model.services import API_BALANCER, API_SERVER, ETCD_BALANCER, KUBELET
+from keelwright.model.steps.dead_hosts import RunFence
 
 
 def types_below(kind):
@@ -18,7 +19,7 @@ def types_below(kind):
 
 def test_every_type_of_step_has_a_handler_unless_the_engine_runs_it():
     concrete = {kind for kind in types_below(steps.Step) if hasattr(kind, "action")}
-    by_the_engine = {steps.Baseline, steps.RepairBaseline, steps.Verify, steps.RunHooks, steps.RunFence}
+    by_the_engine = {steps.Baseline, steps.RepairBaseline, steps.Verify, steps.RunHooks, RunFence}
     assert concrete - execute.HANDLERS.keys() == by_the_engine
 
 

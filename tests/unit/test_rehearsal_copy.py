@@ -152,7 +152,9 @@ def test_no_change_can_switch_the_guard_off_or_bring_a_static_pod():
             "enable-admission-plugins": "NodeRestriction,ValidatingAdmissionWebhook,ImagePolicyWebhook",
             "runtime-config": "api/all=false,admissionregistration.k8s.io/v1=false,batch/v1=true",
             "admission-control": "AlwaysAdmit",
+            "admission-control-config-file": "/etc/admission.yaml",
             "authorization-mode": "Node,Webhook,RBAC",
+            "authorization-webhook-config-file": "/etc/webhook.yaml",
         }
     )
     after["pools"][1]["kubelet"] = {
@@ -165,6 +167,7 @@ def test_no_change_can_switch_the_guard_off_or_bring_a_static_pod():
         "disable-admission-plugins": f"ServiceAccount,{WEBHOOKS_OFF}",
         "enable-admission-plugins": "NodeRestriction",
         "runtime-config": "batch/v1=true",
+        "admission-control-config-file": "/etc/admission.yaml",
         "authorization-mode": "Node,RBAC",
     }
     assert "/etc/pods" not in copy.text
