@@ -251,7 +251,7 @@ def test_the_only_control_plane_node_is_replaced_while_the_workers_pods_carry_on
 def test_the_users_checks_gate_a_change_and_ctrl_c_stops_one_safely(lab):
     written, labelled = lab.file.read_text(), "kubectl get node w1 --show-labels | grep tier=bad"
     with lab.editing() as spec:
-        spec["hosts"][-1]["labels"] = {"tier": "bad"}
+        next(host for host in spec["hosts"] if host["name"] == "w1")["labels"] = {"tier": "bad"}
         spec["verify"] = {"commands": [f"PATH={labs_folder() / lab.name}/bin:$PATH; ! {labelled}"]}
     with lab.start("apply", "--yes") as process:
         next(line for line in process.stderr if "baseline ..." in line)
