@@ -8,6 +8,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from keelwright.drill.rehearsal.inventory import field_digests
 from keelwright.execute import HANDLERS
 from keelwright.model import paths, ports
 from keelwright.model.catalog.releases import PACKAGED_ETCD
@@ -97,6 +98,22 @@ def test_the_old_api_server_reads_all_that_the_new_one_wrote_while_emulating_it(
             in_use = removed_apis_in_use(api.get("/metrics").text, NEW)
             assert {each.resource for each in in_use} == {"flowschemas", "prioritylevelconfigurations"}
             assert set(in_use) <= set(REMOVED_APIS)
+
+
+def test_a_rehearsal_sees_no_change_in_an_object_that_a_newer_release_only_prints_differently(control_plane):
+    templates, printed = "/api/v1/namespaces/kube-system/podtemplates", []
+    body = {"metadata": {"name": "a"}, "template": {"spec": {"containers": [{"name": "c", "image": "i"}]}}}
+    on_loopback = (f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+    with control_plane.running(rendered("etcd"), ALONE, "--unsafe-no-fsync"):
+        for version in ("1.33.4", "1.34.3"):
+            server = rendered(API_SERVER, kubernetes={"version": version})
+            with control_plane.running(server, *on_loopback), control_plane.client() as api:
+                if not printed:
+                    api.post(templates, json=body).raise_for_status()
+                printed.append(api.get(f"{templates}/a").json())
+    old, new = printed
+    assert old["template"] != new["template"]
+    assert dict(field_digests(old)) == dict(field_digests(new))
 
 
 def everything(api):

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from keelwright.clients.kube import ApiError, KubeClient
@@ -63,7 +63,7 @@ async def take_inventory(client: KubeClient) -> Inventory:
             digests = {}
             async for body in _listed(client, resource.path):
                 if not _is_left_out(resource, body):
-                    digests[_name_of(body)] = dict(_digests(body))
+                    digests[_name_of(body)] = dict(field_digests(body))
                     found.uses += uses_in(resource.kind, _name_of(body), body)
             found.objects[resource.name] = digests
         except ApiError as error:
@@ -151,11 +151,17 @@ def _is_left_out(resource: _Resource, body: KubeObject) -> bool:
     )
 
 
-def _digests(body: KubeObject) -> Iterator[tuple[str, int]]:
+def field_digests(body: KubeObject) -> Iterator[tuple[str, int]]:
     metadata = {key: body["metadata"].get(key) for key in ("uid", "labels", "annotations", "ownerReferences")}
     for key, value in (body | {"metadata": metadata}).items():
         if key not in ("apiVersion", "kind", "status"):
             parts = {f"{key}.{name}": part for name, part in value.items()} if isinstance(value, dict) else {key: value}
-            yield from (
-                (path, hash(json.dumps(part, sort_keys=True))) for path, part in parts.items() if part is not None
-            )
+            for path, part in _without_nulls(parts).items():
+                yield path, hash(json.dumps(part, sort_keys=True))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Releases differ in which empty fields they print. Until 1.34, each template had a null creationTimestamp."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
