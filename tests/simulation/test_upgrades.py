@@ -8,8 +8,10 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.steps import etcd
 from tests.simulation.catalogue import BY_NAME, undisturbed
+from tests.simulation.cluster_files import cluster, kubernetes
+from tests.simulation.end_state import check_matches
 from tests.simulation.events import BACKUP, dead, failing
-from tests.simulation.operations import CONTROL_PLANES, THREE
+from tests.simulation.operations import CONTROL_PLANES, THREE, USUAL
 from tests.simulation.scenarios import built, refusal, succeed
 from tests.simulation.upgrades import BEHIND, NEW, OLD, WITH_NEW_ETCD, WITH_OLD_ETCD, rotating, running
 
@@ -33,6 +35,30 @@ def test_a_minor_upgrade_takes_a_backup_and_stages_every_program_before_any_rest
 def test_nodes_are_drained_for_a_minor_and_not_for_a_patch():
     assert undisturbed("upgrade by a minor")[1].hosts_of(steps.Drain) == [*CONTROL_PLANES, "w1"]
     assert not undisturbed("upgrade by a patch")[1].hosts_of(steps.Drain)
+
+
+@pytest.mark.parametrize("component", [named.KUBELET, named.PROXY, named.CONTAINERD, named.API_BALANCER])
+def test_a_worker_that_was_not_ready_before_holds_up_no_stage_and_is_upgraded_later(component):
+    old, new = (cluster(f"{USUAL} w2", kubernetes=kubernetes(version=each)) for each in ("1.33.4", "1.34.3"))
+    world = built(old)
+    world.unready = frozenset({("w1", component)})
+    outcome = succeed(world, new, ends="incomplete")
+    assert f"w1: its {component} is not ready, as before the upgrade" in outcome.message
+    assert outcome.hosts_of(steps.Drain) == [*CONTROL_PLANES, "w2"]
+    world.unready = frozenset()
+    assert succeed(world, new).hosts_of(steps.Drain) == ["w1"]
+    check_matches(world, new)
+
+
+def test_a_worker_that_the_canary_breaks_fails_the_gate():
+    def break_it(world):
+        is_new = any(version == "1.34.3" for version, _ in releases(world, named.API_SERVER).values())
+        world.unready = frozenset({("w1", named.PROXY)} if is_new else ())
+
+    operation = BY_NAME["upgrade by a minor"]
+    outcome = operation.run(operation.begin(), 0, break_it)
+    assert (outcome.code, outcome.message) == ("undone", "w1: kube-proxy does not work. ")
+    assert set(outcome.hosts_of(steps.Restart)) == {"cp1"}
 
 
 def test_several_minors_are_crossed_by_way_of_each():

@@ -60,6 +60,8 @@ class World:
     # Binaries that exit at once, and those that seem well and do nothing.
     crashing: frozenset[Artifact] = frozenset()
     idle: frozenset[Artifact] = frozenset()
+    # The components that run and never become ready, each with its host.
+    unready: frozenset[tuple[str, str]] = frozenset()
     # The names of the optional artifacts that neither the workstation nor a bundle has.
     unavailable: frozenset[str] = frozenset()
     uses_removed_apis: bool = False
@@ -154,7 +156,7 @@ class World:
         return [self._api_servers_at[address] for address, _ in servers if address in self._api_servers_at]
 
     def is_ready(self, name: str, component: str) -> bool:
-        if not self.runs_on(name, component):
+        if not self.runs_on(name, component) or (name, component) in self.unready:
             return False
         if component in _UNREADY_ONCE_EXPIRED and self[name].has_expired(component, self.now):
             return False

@@ -1,6 +1,6 @@
 """The checks before and after a change."""
 
-from keelwright.errors import Code, KeelwrightError, RefusedError
+from keelwright.errors import Code, KeelwrightError, RefusedError, UnreachableError
 from keelwright.fleet import Fleet
 from keelwright.model.reports.events import Emit, Note
 from keelwright.model.reports.results import Check, Verdict
@@ -8,6 +8,7 @@ from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.model.steps import Baseline, RepairBaseline
 from keelwright.model.steps.upgrade import RunHooks
+from keelwright.plan.phases.nodes.unready_workers import without_unready_workers
 from keelwright.plan.phases.state_disks import without_the_full
 from keelwright.verify import UserChecks, excuses, verify
 from keelwright.verify.moved_node import verify_moved_node
@@ -35,7 +36,11 @@ class Gate:
                 "Fix the cluster or the check, or take the check out of verify.commands.",
                 code=Code.VERIFY,
             )
+        shells = [shell for shell in self._fleet.shells.values() if shell.is_open]
         checks = await self._verify(snapshot, BASELINE_TIMEOUT)
+        for shell in (shell for shell in shells if not shell.is_open):
+            # What failed only for that reason would be excused after the change too.
+            raise UnreachableError(f"{shell.name}: the connection was lost while the cluster was being checked.")
         if not isinstance(step, RepairBaseline):
             excuses.require_healthy_etcd(checks)
             if not self._user_checks.settings.allow_skipped:
@@ -64,7 +69,8 @@ class Gate:
             return excuses.unexcused(self.checks, record.journal.failed_before)
 
         # The plan has left those hosts as they are, and the run ends by naming them.
-        self.checks = await self._verify(without_the_full(record, snapshot), VERIFY_TIMEOUT)
+        planned_for = without_unready_workers(record, without_the_full(record, snapshot))
+        self.checks = await self._verify(planned_for, VERIFY_TIMEOUT)
         # The file's own checks may be about the very change that a rollback undoes.
         if with_user_checks and verdict().passed and not record.journal.is_rolling_back:
             self.checks += tuple(await self._user_checks.run(record, "after"))

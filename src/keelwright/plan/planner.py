@@ -37,6 +37,7 @@ from keelwright.plan.phases import cloud, moves, network_move, quarantine, state
 from keelwright.plan.phases.member_repair import Repair, member_repair, with_rejoining
 from keelwright.plan.phases.nodes.spares import with_spares
 from keelwright.plan.phases.nodes.tools import with_tools
+from keelwright.plan.phases.nodes.unready_workers import without_unready_workers
 from keelwright.plan.phases.precautions import VERIFY, access_steps
 from keelwright.plan.recording import recorded, with_stamped_uids
 from keelwright.plan.repair import escalations
@@ -87,7 +88,7 @@ def converging(
         elif not current.journal.rebuild:
             departing = current.hosts.keys() - {host.name for host in request.spec.hosts}
             needed = {*departing, *request.named_hosts, *request.fenced}
-            snapshot = state_disks.without_the_full(current, snapshot, needed)
+            snapshot = without_unready_workers(current, state_disks.without_the_full(current, snapshot, needed))
         if current:
             refusals.require_record_majority(current, snapshot, request.fenced)
             if current.journal.rebuild:

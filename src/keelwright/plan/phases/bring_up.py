@@ -39,7 +39,7 @@ from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.phases import peer_urls
 from keelwright.plan.phases.join import Joins
-from keelwright.plan.phases.nodes import cloud_machines, kernel, os_packages
+from keelwright.plan.phases.nodes import cloud_machines, kernel, os_packages, unready_workers
 from keelwright.plan.phases.nodes.node_upgrades import (
     draining_restart,
     due_nodes,
@@ -82,6 +82,8 @@ class BringUp:
                     step = Start(host=host, component=drift.component, reason="the node cannot be drained without it")
                 elif draining_restart(context, drift):
                     step = step_before_drain(context, drift)
+                elif isinstance(step, Start) and self._is_left_unready(host, drift.component):
+                    step = None
                 # A departing component is reloaded, but never started.
                 # Its haproxy is not reloaded: every server that it learns of may have to be restarted after a handover.
                 is_reload = isinstance(step, Reload) and drift.component != named.API_BALANCER
@@ -138,6 +140,10 @@ class BringUp:
 
     def _awaits_drain(self, drift: Drift) -> bool:
         return drift.component == named.CONTAINERD and must_start_unchanged(self._context, drift.host)
+
+    def _is_left_unready(self, host: str, component: str) -> bool:
+        unit = self._context.hosts[host].unit(component)
+        return unit.running and not unit.ready and not unready_workers.is_awaited(self._record, host)
 
     def _waits_to_join(self, member: str) -> bool:
         """An auxiliary member is not an initial member. It joins once its host's own member leads."""
@@ -262,7 +268,7 @@ class BringUp:
         for name in names:
             present = self._hosts[name].images
             lacking = tuple(each for each in self._context.images(name) if not present >= set(images_in(each)))
-            if lacking:
+            if lacking and not self._is_left_unready(name, named.CONTAINERD):
                 uploaded = {Upload.key_of(name, str(each)) for each in lacking}
                 after = self._ready(named.CONTAINERD, name) | uploaded
                 yield LoadImages(host=name, reason="containerd lacks them", artifacts=lacking, after=after)
