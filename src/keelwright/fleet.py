@@ -52,6 +52,7 @@ class Fleet:
         # By the monotonic clock: when each spare that did not answer is dialled again.
         self.next_dials: dict[str, float] = {}
         self._spares: Fleet | None = None
+        self._dropped: set[str] = set()
         self._trust_new_keys = trust_new_keys
         self._passwords = passwords or SudoPasswords()
         self._dialer = Dialer(trust_new_keys=trust_new_keys, passwords=self._passwords)
@@ -78,6 +79,15 @@ class Fleet:
     def record(self) -> Record | None:
         """The last one that was observed."""
         return self._record
+
+    @property
+    def dropped(self) -> list[str]:
+        """The hosts whose connection has ended without our doing, and that have had none since."""
+        return sorted(self._dropped | {name for name, shell in self.shells.items() if not shell.is_open})
+
+    def stop_reconnecting(self) -> None:
+        """From now on, those hosts are unreachable like any other."""
+        self._dropped.clear()
 
     async def reach(self, hosts: Sequence[Host]) -> None:
         """Connect to those of `hosts` that have no open connection."""
@@ -123,12 +133,17 @@ class Fleet:
     def lose(self, name: str, unobserved: Unobserved) -> None:
         self.unobserved[name] = unobserved
         if connection := self.shells.pop(name, None):
+            if not connection.is_open:
+                self._dropped.add(name)
             connection.close()
+        if unobserved.absent:
+            self._dropped.discard(name)
 
     def forget(self, name: str) -> None:
         self.lose(name, Unobserved("it is not part of the cluster"))
         for known in (self.hosts, self.unobserved, self.untrusted, self.images):
             known.pop(name, None)
+        self._dropped.discard(name)
 
     def shell(self, name: str) -> Connection:
         if name not in self.shells:
@@ -259,6 +274,7 @@ class Fleet:
                 with waiting(f"{name} has not answered over SSH yet"):
                     self.shells[name] = await self._dialer.dial(name, access)
             self.unobserved.pop(name, None)
+            self._dropped.discard(name)
         except (RefusedError, UnreachableError) as error:
             if isinstance(error, RefusedError):
                 self.untrusted[name] = error

@@ -121,6 +121,19 @@ def test_heartbeats_keep_the_lock_and_without_them_it_expires(host):
         assert asyncio.run(token_of_next_run(host)) == 2
 
 
+def test_a_run_takes_its_own_lock_back_over_a_new_connection(host):
+    async def scenario():
+        async with run_of("first", host, host, expiry=4) as (lock, lost, fresh):
+            await lock.cover([lost], 1)
+            # The host still has the first connection, and hears no more from it.
+            lock.write_off(lost.name)
+            fresh.name = lost.name
+            assert await lock.cover([fresh], 1) == {}
+            assert await fresh.run(lock.with_token_check("echo mine"), "write") == "mine\n"
+
+    asyncio.run(scenario())
+
+
 def test_a_script_does_nothing_after_its_release_nor_under_the_next_holder(host):
     async def scenario():
         async with run_of("first", host) as (first, shell):

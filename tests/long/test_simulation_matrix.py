@@ -1,4 +1,4 @@
-"""Every simulated operation, killed at every moment, and with every host losing its power at every moment."""
+"""Every simulated operation at every moment: killed, with a dropped connection, and with each host losing its power."""
 
 import pytest
 
@@ -43,3 +43,10 @@ def test_an_operation_converges_whichever_host_loses_power_at_any_moment(operati
     for index, host in power_cuts(operation.moments(SEED))[part::PARTS]:
         with labelled(f"{host} lost its power at moment {index}"):
             operation.lose_power(SEED, index, host)
+
+
+def test_a_run_outlasts_a_connection_that_drops_at_any_moment(operation):
+    for index in range(len(operation.moments(SEED))):
+        with labelled(f"the connection dropped at moment {index}"):
+            outcome = operation.drop_connection(SEED, [index])
+            assert outcome.code == operation.ends, outcome

@@ -27,8 +27,9 @@ from tests.simulation.world import World
 
 
 class WorldObserver:
-    def __init__(self, world: World, spec: ClusterSpec) -> None:
+    def __init__(self, world: World, spec: ClusterSpec, dropped: list[str] | None = None) -> None:
         self._world, self._provider, self._inventory = world, spec.provider.type, None
+        self._dropped = [] if dropped is None else dropped
         self.hosts: dict[str, Host] = {}
         self._stand_ins = StandIns()
 
@@ -46,6 +47,10 @@ class WorldObserver:
                 self._world.relabel(machine_at(self._world, self.hosts[name]).name, name)
         self._inventory = snapshot.inventory
         return self._stand_ins.noted_in(snapshot)
+
+    async def reconnect(self) -> list[str]:
+        names, self._dropped[:] = list(self._dropped), ()
+        return names
 
     async def reach_spares(self, spares: Sequence[Host]) -> None:
         """The model has no connections."""

@@ -74,6 +74,8 @@ class Run:
         self._plans: list[steps.Plan] = []
         self._events: list[Event] = []
         self.stop = asyncio.Event()
+        # The hosts whose connection a test has dropped.
+        self.dropped: list[str] = []
 
     def run(
         self, spec: ClusterSpec, command: str = "apply", *, allow_outage: bool = False, under=None, **options
@@ -85,7 +87,8 @@ class Run:
         request = _REQUESTS[command](spec, f"run-{world.runs}", **self._completed(spec, command, options))
         request, consent = under(request) if under else (request, Consent(_AnyName(), allow_outage, _AnyName()))
         world.written_off |= {name for name in request.fenced if name in world.machines and not world[name].is_on}
-        engine = Engine(observer.WorldObserver(world, spec), self._plan, self._executor, self.stop, self._events.append)
+        watching = observer.WorldObserver(world, spec, self.dropped)
+        engine = Engine(watching, self._plan, self._executor, self.stop, self._events.append)
         try:
             self._executor.scheduler.run(engine.run(request, consent))
         except KeelwrightError as error:

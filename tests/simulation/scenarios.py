@@ -1,12 +1,13 @@
 """An operation run in three ways: undisturbed, killed after a step, and with a host losing its power."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import count
 from random import Random
 
+from keelwright.errors import UnreachableError
 from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.end_state import check_matches
 from tests.simulation.etcd import EtcdCluster
@@ -157,6 +158,21 @@ class Operation:
         self._restore_power(world, host)
         self.repair(world)
         self._finish(world, seed, retry=self.ends != "undone")
+
+    def drop_connection(self, seed: int, moments: Container[int]) -> Outcome:
+        """The step that is moving then fails, wherever it has got to."""
+        world, counter = self.begin(), count()
+
+        def drop(_: World) -> None:
+            if next(counter) in moments:
+                run.dropped.append("cp1")
+                raise UnreachableError("cp1: the connection was lost.")
+
+        run = Run(world, seed, drop)
+        outcome = run.run(self.spec, self.command, **self.options)
+        if outcome.code == self.ends:
+            self.check_end(world)
+        return outcome
 
     def _restore_power(self, world: World, host: str) -> None:
         if host not in world.machines or not world[host].exists or world[host].is_on:

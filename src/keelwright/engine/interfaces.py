@@ -29,6 +29,9 @@ class Observer(Protocol):
     async def observe(self, hosts: Sequence[Host]) -> Snapshot:
         """In a run that changes the cluster, it locks the hosts first."""
 
+    async def reconnect(self) -> list[str]:
+        """Log in again wherever the connection has dropped. Returns those hosts, or none unless all of them are back."""
+
     async def reach_spares(self, spares: Sequence[Host]) -> None:
         """Connect to them ahead of `observe_spares`, while the hosts are being observed."""
 

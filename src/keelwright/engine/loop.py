@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from keelwright.clients.waits import reporting_waits, waiting
@@ -11,6 +11,7 @@ from keelwright.engine.drains import Drains
 from keelwright.engine.facts import discover
 from keelwright.engine.interfaces import Confirm, Executor, Observer, Planner
 from keelwright.engine.progress import PhaseCounter
+from keelwright.engine.reconnection import ReconnectedError, Reconnection
 from keelwright.engine.rounds import run_round
 from keelwright.engine.run_log import RunLog
 from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
@@ -50,6 +51,7 @@ class Engine:
         self._observer, self._planner, self._executor, self._stop, self._emit = observer, planner, executor, stop, emit
         self._drains = Drains(executor, emit, stop, drain_timeout)
         self._phases = PhaseCounter(emit)
+        self._reconnection = Reconnection(observer, emit)
         self._done: list[Step] = []
         self._tries: Counter[tuple[str, str]] = Counter()
         # The hosts that this run adds to the cluster.
@@ -105,10 +107,9 @@ class Engine:
             if self._log:
                 self._log.planned(plan)
             self._phases.follow(plan)
-            with waiting("the plan's binaries and charts are being fetched"):
-                await self._executor.prepare(plan)
-            if await self._run_round(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
+            if await self._prepare(plan) and await self._run_round(plan.rounds[0], snapshot) and len(plan.rounds) == 1:
                 break
+            self._reconnection.end_round()
             self._rounds_owed = max(0, self._rounds_owed - 1)
             if self._may_stop():
                 raise PausedError("Stopped at a safe point.", "Run the same command again to go on.", code=Code.STOPPED)
@@ -119,7 +120,23 @@ class Engine:
                 self._emit(Note(f"Warning: {warning}"))
         return plan
 
+    async def _prepare(self, plan: Plan) -> bool:
+        with suppress(ReconnectedError), waiting("the plan's binaries and charts are being fetched"):
+            async with self._reconnection.on_failure():
+                await self._executor.prepare(plan)
+                return True
+        return False
+
     async def _observe_and_plan(
+        self, request: Request, consent: Consent, is_undo: bool
+    ) -> tuple[Request, Snapshot, Plan]:
+        while True:
+            self._reconnection.begin_observation()
+            with suppress(ReconnectedError):
+                async with self._reconnection.on_failure():
+                    return await self._plan_from_fresh_facts(request, consent, is_undo)
+
+    async def _plan_from_fresh_facts(
         self, request: Request, consent: Consent, is_undo: bool
     ) -> tuple[Request, Snapshot, Plan]:
         with waiting("the hosts are being observed"):
@@ -130,6 +147,8 @@ class Engine:
             if limits := None if is_undo else consent.saved_plan:
                 limits.require_current(snapshot)
             snapshot = await self._observer.inspect(request.spec, snapshot)
+            # A host whose connection has just dropped would be planned for as an unreachable one.
+            await self._reconnection.check()
         if snapshot.record and not is_undo:
             self._joining |= {host.name for host in request.spec.hosts} - snapshot.record.record.hosts.keys()
         plan = await self._planner(request, snapshot)
@@ -193,13 +212,20 @@ class Engine:
             return is_stopping and not self._drains.is_midway(step)
 
         async def act(step: Step) -> bool:
+            # The steps beside it are left to end, since a script that is cancelled would go on running on its host.
+            with suppress(ReconnectedError):
+                return await guard_and_execute(step)
+            return False
+
+        async def guard_and_execute(step: Step) -> bool:
             nonlocal is_stopping
             if is_skipped(step):
                 return True
             if self._log:
                 await self._log.before(step)
             self._tries[stage, step.key] += 1
-            obstacle = await self._executor.failed_precondition(step)
+            async with self._reconnection.on_failure():
+                obstacle = await self._executor.failed_precondition(step)
             if self._tries[stage, step.key] > MOST_REPEATS:
                 cause = f"cannot be done: {obstacle}" if obstacle else f"is needed again and again: {step.reason}"
                 raise KeelwrightError(f"{step.title} {cause}.", "See `keelwright status`.", code=Code.NO_PROGRESS)
@@ -226,9 +252,10 @@ class Engine:
         self._emit(Started(step.key, step.title, is_step=True, phase=self._phases.begin(step)))
         try:
             with reporting_waits(self._emit, step.key, step.title):
-                if isinstance(step, Drain):
-                    await self._drains.check_node(step.host)
-                await self._executor.execute(step)
+                async with self._reconnection.on_failure():
+                    if isinstance(step, Drain):
+                        await self._drains.check_node(step.host)
+                    await self._executor.execute(step)
         except BaseException as error:
             if _ending(error) == "failed" and self._log:
                 self._log.failed_at(step)
@@ -243,4 +270,5 @@ class Engine:
 
 
 def _ending(error: BaseException) -> Ending:
-    return "failed" if isinstance(error, Exception) and not isinstance(error, PausedError) else "cancelled"
+    is_failure = isinstance(error, Exception) and not isinstance(error, PausedError | ReconnectedError)
+    return "failed" if is_failure else "cancelled"

@@ -11,6 +11,7 @@ from keelwright.engine.review import review
 from keelwright.errors import Code, KeelwrightError, RefusedError
 from keelwright.fleet import Fleet, unobserved_because
 from keelwright.hoststate.lock import Lock
+from keelwright.model.listing import abridged
 from keelwright.model.machines import Cloud
 from keelwright.model.reports.plans import PlanReport
 from keelwright.model.spec.cluster import ClusterSpec, Host
@@ -33,6 +34,9 @@ from keelwright.plan.request import Request
 from keelwright.plan.substitutions import replaced_hosts
 
 Hook = Callable[[], Awaitable[None]]
+
+# It outlasts a VPN that comes up again, or an sshd that restarts.
+SECONDS_TO_RECONNECT = 60
 
 
 class FleetObserver:
@@ -75,6 +79,30 @@ class FleetObserver:
         recorded = {name: each.host.address for name, each in sealed.record.hosts.items()} if sealed else {}
         untrusted = [fleet.hosts[name] for name in fleet.untrusted]
         await fleet.reach([host for host in untrusted if recorded.get(host.name, host.address) != host.address])
+
+    async def reconnect(self) -> list[str]:
+        fleet, deadline = self._fleet, time.monotonic() + SECONDS_TO_RECONNECT
+        if not (names := fleet.dropped):
+            return []
+        with waiting(f"the connection to {abridged(names, 5)} was lost"):
+            while left := fleet.dropped:
+                await fleet.reach([fleet.hosts[name] for name in left])
+                is_hopeless = time.monotonic() > deadline or fleet.untrusted.keys() & left
+                if (left := fleet.dropped) and (is_hopeless or any(await asyncio.gather(*map(self._is_down, left)))):
+                    fleet.stop_reconnecting()
+                    return []
+                await asyncio.sleep(1 if left else 0)
+        return names
+
+    async def _is_down(self, name: str) -> bool:
+        """As a neighbour sees it. Then it is not our link that has failed, and waiting would only hold up the run."""
+        fleet = self._fleet
+        via = next((shell for shell in fleet.shells.values() if shell.is_open), None)
+        if via is None:
+            return False
+        host = fleet.hosts[name]
+        port = (fleet.record.spec.ssh_for(host).port if fleet.record else host.ssh.port) or 22
+        return await via.dial(str(host.address), port, timeout=1) == "silent" and via.is_open
 
     async def reach_spares(self, spares: Sequence[Host]) -> None:
         await reach_spares(self._fleet, spares)

@@ -47,10 +47,21 @@ class Lock:
     async def cover(self, shells: Iterable[Shell], least_token: int) -> dict[str, KeelwrightError]:
         """Extend the lock to `shells`. Returns the hosts on which it could not be tried, with the cause."""
         fresh = [shell for shell in shells if shell not in self._held]
+        earlier = {shell.name for shell in self._held}
+        await asyncio.gather(*(self._await_own_expiry(shell) for shell in fresh if shell.name in earlier))
         failed: dict[str, KeelwrightError] = {}
         for start in range(0, len(fresh), TAKEN_AT_ONCE):
             failed |= await self._cover_before_reconcile(fresh[start : start + TAKEN_AT_ONCE], least_token)
         return failed
+
+    async def _await_own_expiry(self, shell: Shell) -> None:
+        seconds = self._expiry + _RIVAL_SECONDS
+        script = hostscripts.call(
+            "observe/await-own-lock.sh", HOLDER=self._holder, RUN=paths.RUN, SECONDS_TO_WAIT=seconds
+        )
+        # Taking the lock reports whatever is wrong.
+        with suppress(KeelwrightError):
+            await shell.run(script, "wait for its own lock", timeout=2 * seconds)
 
     async def _cover_before_reconcile(self, fresh: list[Shell], least_token: int) -> dict[str, KeelwrightError]:
         deadline, has_said = time.monotonic() + _SECONDS_FOR_RECONCILE, False
