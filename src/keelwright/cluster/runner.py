@@ -192,6 +192,7 @@ class Runner:
     ) -> Outcome:
         from keelwright.artifacts.optional import OptionalArtifacts
         from keelwright.bundle.opened import bundle_of
+        from keelwright.cluster.tracing import telling_critical_path
         from keelwright.engine.executor import FleetExecutor
         from keelwright.engine.gate import Gate
         from keelwright.engine.loop import Engine
@@ -228,7 +229,8 @@ class Runner:
                 async with logged_run(fleet, lock, request, lambda: executor.record, self.passwords, restored) as log:
                     engine = Engine(observer, plan_in_thread, executor, self.stop, self.emit, drain_timeout, log)
                     with reporting_waits(self.emit):
-                        return await engine.run(request, consent, confirm)
+                        async with telling_critical_path(fleet, engine.timeline, self.emit):
+                            return await engine.run(request, consent, confirm)
             finally:
                 await context.relay.close()
                 await lock.release()

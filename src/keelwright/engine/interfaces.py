@@ -30,7 +30,7 @@ class Observer(Protocol):
         """In a run that changes the cluster, it locks the hosts first."""
 
     async def reconnect(self) -> list[str]:
-        """Log in again wherever the connection has dropped. Returns those hosts, or none unless all of them are back."""
+        """Log in again wherever the connection has dropped. Returns those hosts if all are back, or else none."""
 
     async def reach_spares(self, spares: Sequence[Host]) -> None:
         """Connect to them ahead of `observe_spares`, while the hosts are being observed."""

@@ -14,6 +14,7 @@ from keelwright.engine.progress import PhaseCounter
 from keelwright.engine.reconnection import ReconnectedError, Reconnection
 from keelwright.engine.rounds import run_round
 from keelwright.engine.run_log import RunLog
+from keelwright.engine.timeline import Timeline
 from keelwright.errors import Code, InputError, KeelwrightError, PausedError, RefusedError, UnreachableError
 from keelwright.model.reports.events import Emit, Ended, Ending, Note, Started, ignore
 from keelwright.model.reports.results import Outcome
@@ -47,7 +48,7 @@ class Engine:
         drain_timeout: float = DRAIN_PATIENCE,
         log: RunLog | None = None,
     ) -> None:
-        self._log = log
+        self._log, self.timeline = log, Timeline()
         self._observer, self._planner, self._executor, self._stop, self._emit = observer, planner, executor, stop, emit
         self._drains = Drains(executor, emit, stop, drain_timeout)
         self._phases = PhaseCounter(emit)
@@ -85,10 +86,11 @@ class Engine:
     ) -> Plan:
         request, snapshot, plan = await self._observe_and_plan(request, consent, is_undo)
         if plan.steps and not is_undo:
-            overwritten, report = await self._observer.review(request, snapshot, plan)
-            require_named(overwritten, consent)
-            if confirm and not await (self._log.waiting_for(confirm(report)) if self._log else confirm(report)):
-                raise RefusedError("The plan was declined.", code=Code.DECLINED)
+            with self.timeline.between_rounds("review and confirm the plan"):
+                overwritten, report = await self._observer.review(request, snapshot, plan)
+                require_named(overwritten, consent)
+                if confirm and not await (self._log.waiting_for(confirm(report)) if self._log else confirm(report)):
+                    raise RefusedError("The plan was declined.", code=Code.DECLINED)
         self._phases = PhaseCounter(self._emit)
         try:
             plan = await self._run_rounds(request, consent, snapshot, plan, is_undo)
@@ -121,7 +123,11 @@ class Engine:
         return plan
 
     async def _prepare(self, plan: Plan) -> bool:
-        with suppress(ReconnectedError), waiting("the plan's binaries and charts are being fetched"):
+        with (
+            suppress(ReconnectedError),
+            self.timeline.between_rounds("fetch binaries and charts"),
+            waiting("the plan's binaries and charts are being fetched"),
+        ):
             async with self._reconnection.on_failure():
                 await self._executor.prepare(plan)
                 return True
@@ -139,7 +145,7 @@ class Engine:
     async def _plan_from_fresh_facts(
         self, request: Request, consent: Consent, is_undo: bool
     ) -> tuple[Request, Snapshot, Plan]:
-        with waiting("the hosts are being observed"):
+        with self.timeline.between_rounds("observe the hosts"), waiting("the hosts are being observed"):
             snapshot = await discover(self._observer, request.spec)
             request = with_substitutions(request, snapshot)
             self._executor.update(snapshot)
@@ -151,12 +157,13 @@ class Engine:
             await self._reconnection.check()
         if snapshot.record and not is_undo:
             self._joining |= {host.name for host in request.spec.hosts} - snapshot.record.record.hosts.keys()
-        plan = await self._planner(request, snapshot)
-        if limits:
-            has_acted = not all(step.harmless for step in self._done)
-            limits.require_shown(plan, snapshot, is_first=not self._done, has_acted=has_acted)
-        require_consent(plan, snapshot, consent, () if is_undo else losses_of(request, plan, snapshot))
-        await self._drains.check_plan(plan, snapshot)
+        with self.timeline.between_rounds("plan"):
+            plan = await self._planner(request, snapshot)
+            if limits:
+                has_acted = not all(step.harmless for step in self._done)
+                limits.require_shown(plan, snapshot, is_first=not self._done, has_acted=has_acted)
+            require_consent(plan, snapshot, consent, () if is_undo else losses_of(request, plan, snapshot))
+            await self._drains.check_plan(plan, snapshot)
         return request, snapshot, plan
 
     def _may_stop(self) -> bool:
@@ -213,7 +220,7 @@ class Engine:
 
         async def act(step: Step) -> bool:
             # The steps beside it are left to end, since a script that is cancelled would go on running on its host.
-            with suppress(ReconnectedError):
+            with suppress(ReconnectedError), self.timeline.of_step(step):
                 return await guard_and_execute(step)
             return False
 

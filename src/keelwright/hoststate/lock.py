@@ -56,9 +56,7 @@ class Lock:
 
     async def _await_own_expiry(self, shell: Shell) -> None:
         seconds = self._expiry + _RIVAL_SECONDS
-        script = hostscripts.call(
-            "observe/await-own-lock.sh", HOLDER=self._holder, RUN=paths.RUN, SECONDS_TO_WAIT=seconds
-        )
+        script = hostscripts.call("observe/await-own-lock.sh", HOLDER=self._holder, RUN=paths.RUN, WAIT=seconds)
         # Taking the lock reports whatever is wrong.
         with suppress(KeelwrightError):
             await shell.run(script, "wait for its own lock", timeout=2 * seconds)
