@@ -7,14 +7,17 @@ import time
 from pathlib import Path
 
 from keelwright import config, pki
+from keelwright.plan import worker_files
 from tests.simulation import large_clusters
 
 OLD, NEW = "1.33.4", "1.34.3"
 
 
-def timed(title, hosts, work):
-    """In processor time, and like a new process without the certificates of the plan before."""
-    pki._issue.cache_clear()
+def timed(title, hosts, work, *, is_first=True):
+    """In processor time. The first plan of a process has none of the certificates and files of the plan before."""
+    if is_first:
+        pki._issue.cache_clear()
+        worker_files._RECENT.clear()
     began = time.process_time()
     result = work()
     seconds = time.process_time() - began
@@ -34,7 +37,9 @@ def measure(hosts, file):
     )
     if timed("nothing to do", hosts, lambda: large_clusters.planned(spec, running, "second")).steps:
         raise SystemExit("The simulated cluster is not as its file says, so these figures do not count.")
-    timed("upgrade", hosts, lambda: large_clusters.planned(newer, running, "third"))
+    upgrade = timed("upgrade", hosts, lambda: large_clusters.planned(newer, running, "third"))
+    staged = large_clusters.staged(running, upgrade)
+    timed("and once more", hosts, lambda: large_clusters.planned(newer, staged, "third"), is_first=False)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(f"{hosts:5} hosts  peak memory so far, with the simulated hosts: {peak} MB", flush=True)
 

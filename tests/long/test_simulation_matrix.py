@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelwright.plan import context, desired_files
+from keelwright.plan import context, desired_files, worker_files
 from tests.simulation.catalogue import OPERATIONS
 from tests.simulation.scenarios import labelled, power_cuts
 
@@ -29,7 +29,8 @@ def rendering_once(monkeypatch):
             rendered[key] = desired_files.desired_services(render_context, host, facts)
         return rendered[key]
 
-    monkeypatch.setattr(context, "desired_services", desired_services)
+    for module in (context, worker_files):
+        monkeypatch.setattr(module, "desired_services", desired_services)
 
 
 def test_an_operation_killed_at_any_moment_is_finished_by_the_next_run(operation):

@@ -81,3 +81,18 @@ def founded(snapshot: Snapshot, creation: steps.Plan) -> Snapshot:
     return replace(
         snapshot, hosts=hosts, record=sealed, etcd=EtcdState(members, statuses), kube=KubeState(nodes, objects)
     )
+
+
+def staged(running: Snapshot, upgrade: steps.Plan) -> Snapshot:
+    """After the upgrade's first round. As in a new observation, the record and the facts are new objects."""
+    record = [step.record for step in upgrade.rounds[0] if isinstance(step, steps.WriteRecord)][-1]
+    sealed = seal(type(record).model_validate_json(record.model_dump_json()), running.record, 2)
+    artifacts = {name: set(state.artifacts) for name, state in running.hosts.items()}
+    for step in (step for step in upgrade.rounds[0] if isinstance(step, steps.Upload)):
+        artifacts[step.host].add(step.artifact)
+
+    def state(name, before):
+        facts, record = replace(before.facts, clock_offset=0.1), sealed if before.record else None
+        return replace(before, facts=facts, record=record, artifacts=frozenset(artifacts[name]))
+
+    return replace(running, hosts={name: state(name, each) for name, each in running.hosts.items()}, record=sealed)

@@ -8,7 +8,7 @@ import pytest
 
 from keelwright import config
 from keelwright.errors import ClusterFileError
-from keelwright.render.context import RenderContext
+from keelwright.plan import worker_files
 from tests.simulation import large_clusters
 
 FEW, MANY = 6, 18
@@ -57,7 +57,7 @@ def test_a_forecast_is_the_same_if_every_stage_is_rendered_afresh(load, monkeypa
     running = large_clusters.founded(blank := large_clusters.blank(old), large_clusters.planned(old, blank, "first"))
     sparing = large_clusters.planned(new, running, "second")
     assert [step.title for step in sparing.steps].count("w3: restart kubelet") == 2
-    monkeypatch.setattr(RenderContext, "for_workers", property(lambda _: object()))
+    monkeypatch.setattr(worker_files, "as_workers_see_it", lambda record: record)
     assert large_clusters.planned(new, running, "second") == sparing
 
 

@@ -19,15 +19,20 @@ def script(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+@cache
+def _without_notes(name: str) -> str:
+    return _SOURCE_ONLY.sub("", script(name))
+
+
 def settings(**values: object) -> str:
     return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
 
 
 def call(*names: str, **values: object) -> str:
     """These scripts, one after another, with the variables assigned first."""
-    return settings(**values) + "".join(_SOURCE_ONLY.sub("", script(name)) for name in names)
+    return settings(**values) + "".join(map(_without_notes, names))
 
 
 def template(name: str, /, **values: object) -> str:
     """The values are not quoted, so the caller must quote any that come from the user."""
-    return re.sub(r"@([A-Z][A-Z0-9_]*)@", lambda found: str(values[found[1]]), _SOURCE_ONLY.sub("", script(name)))
+    return re.sub(r"@([A-Z][A-Z0-9_]*)@", lambda found: str(values[found[1]]), _without_notes(name))

@@ -1,7 +1,7 @@
 """The components' names, and a component as it is installed on a host: its files and binaries."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -106,6 +106,10 @@ class Service:
     files: tuple[File, ...]
     artifacts: tuple[Artifact, ...] = ()
 
-    @property
+    @cached_property
     def manifest(self) -> frozenset[str]:
         return frozenset(file.path for file in self.files)
+
+    @cached_property
+    def fingerprints(self) -> Mapping[str, str]:
+        return {file.path: file.fingerprint for file in self.files}

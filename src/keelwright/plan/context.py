@@ -13,6 +13,7 @@ from keelwright.model.state.snapshot import Facts, HostState, Snapshot
 from keelwright.plan.desired_files import desired_services
 from keelwright.plan.drift import Drift, drifts
 from keelwright.plan.quorum import Members
+from keelwright.plan.worker_files import WorkerFiles, worker_files
 from keelwright.render.context import RenderContext
 from keelwright.render.hosts import component_names
 
@@ -24,8 +25,7 @@ _SIGNS_OF_ROLE = {
 
 
 class PlanContext:
-    def __init__(self, record: Record, snapshot: Snapshot, earlier: "PlanContext | None" = None) -> None:
-        """Workers' files that an `earlier` context rendered are reused if they still apply."""
+    def __init__(self, record: Record, snapshot: Snapshot) -> None:
         self.record, self.snapshot, self.render_context = record, snapshot, RenderContext(record)
         self.in_file = {host.name: host for host in record.spec.hosts}
         # The hosts in the file that have no machine yet. The plan for them is a forecast.
@@ -37,21 +37,21 @@ class PlanContext:
         self.staying = {name: state for name, state in self.hosts.items() if name in self.in_file}
         self.departing = sorted(record.hosts.keys() - self.in_file.keys())
         self.members = Members(self.render_context, snapshot, self.hosts)
-        self._wanted = {name: component_names(self.render_context, host) for name, host in self.in_file.items()}
+        self._wanted: dict[str, list[str]] = {}
         self._hosts_by_component: dict[str, list[str]] = defaultdict(list)
         for name in self.staying:
-            for component in self._wanted[name]:
+            for component in self.components(name):
                 self._hosts_by_component[component].append(name)
-        self._of_workers: dict[tuple[str, Facts], tuple[named.Service, ...]] = {}
-        if earlier and earlier.render_context.for_workers == self.render_context.for_workers:
-            self._of_workers = earlier._of_workers
 
     def keeps(self, host: str, component: str) -> bool:
         """Whether the file wants this component on this host."""
-        return component in self._wanted.get(host, ())
+        return component in self.components(host)
 
     def components(self, host: str) -> list[str]:
-        return self._wanted.get(host, [])
+        if host not in self._wanted:
+            known = self.in_file.get(host)
+            self._wanted[host] = component_names(self.render_context, known) if known else []
+        return self._wanted[host]
 
     def runs(self, host: str, component: str) -> bool:
         return host in self.hosts and self.hosts[host].unit(component).running
@@ -88,9 +88,11 @@ class PlanContext:
     def _services(self, host: Host, facts: Facts) -> tuple[named.Service, ...]:
         if host.is_control_plane or host.is_etcd:
             return desired_services(self.render_context, host, facts)
-        if (host.name, facts) not in self._of_workers:
-            self._of_workers[host.name, facts] = desired_services(self.render_context, host, facts)
-        return self._of_workers[host.name, facts]
+        return self.worker_files.of(host, facts)
+
+    @cached_property
+    def worker_files(self) -> WorkerFiles:
+        return worker_files(self.record)
 
     def images(self, host: str) -> tuple[Artifact, ...]:
         """What this node's containerd must hold now."""
@@ -107,4 +109,5 @@ class PlanContext:
         roles = {role for role, signs in _SIGNS_OF_ROLE.items() if any(state.unit(each).manifest for each in signs)}
         if self.record.hosts[name].pod_range is None and self.record.spec.network.cni == "builtin":
             roles &= {Role.ETCD}
-        return host.model_copy(update={"roles": tuple(sorted({*host.roles, *roles}))})
+        running = tuple(sorted({*host.roles, *roles}))
+        return host if running == host.roles else host.model_copy(update={"roles": running})

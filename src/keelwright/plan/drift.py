@@ -1,10 +1,11 @@
 """How a host differs from its desired state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
-from keelwright.model.services import Effect, Service
+from keelwright.model.services import Effect, File, Service
 from keelwright.model.state.snapshot import HostState, Unit
 from keelwright.model.steps import Rewrite
 
@@ -57,26 +58,28 @@ def drifts(host: str, state: HostState, services: tuple[Service, ...]) -> list[D
 
 
 def paths_of(services: tuple[Service, ...]) -> frozenset[str]:
-    return frozenset(file.path for service in services for file in service.files)
+    return frozenset[str]().union(*(service.manifest for service in services))
 
 
 def _drift(host: str, state: HostState, service: Service, wanted_on_host: frozenset[str]) -> Drift:
     unit = state.unit(service.name)
     rewrite = Rewrite(
         service,
-        write=tuple(file for file in service.files if state.files.get(file.path) != file.fingerprint),
+        write=_differing(service, state.files),
         delete=tuple(sorted(unit.manifest - wanted_on_host)),
     )
     outdated: dict[str, Effect] = {}
     if unit.running:
-        outdated = {
-            file.path: file.effect
-            for file in service.files
-            if file.effect and unit.loaded.get(file.path) != file.fingerprint
-        }
+        outdated = {file.path: file.effect for file in _differing(service, unit.loaded) if file.effect}
         # The digests noted at its start can be wrong about the binary, so the running process decides.
         for artifact in service.artifacts:
             if any(each.name == artifact.name and each != artifact for each in state.binaries):
                 outdated[paths.current(artifact.name)] = Effect.RESTART
         outdated |= dict.fromkeys(sorted(unit.loaded.keys() - service.manifest), Effect.RESTART)
     return Drift(host, unit, rewrite, tuple(outdated), max(outdated.values(), default=Effect.NONE))
+
+
+def _differing(service: Service, fingerprints: Mapping[str, str]) -> tuple[File, ...]:
+    if service.fingerprints.items() <= fingerprints.items():
+        return ()
+    return tuple(file for file in service.files if fingerprints.get(file.path) != file.fingerprint)

@@ -7,11 +7,13 @@ from keelwright.model.steps import Plan, Step
 from keelwright.plan.context import PlanContext
 from keelwright.plan.drift import Drift
 from keelwright.plan.operations import rotate, upgrade
+from keelwright.plan.phases.nodes.unready_workers import is_worker
 from keelwright.plan.phases.rolling_restart import rolling_steps
 from keelwright.plan.reconcile import plan_of, without_idle_endpoints, work_towards
 from keelwright.plan.request import Goal, Request
 from keelwright.plan.sequence import in_turn, one_at_a_time
 from keelwright.plan.stage_transition import Pause, StageTransition
+from keelwright.plan.worker_files import worker_files
 
 
 def plan_stages(request: Request, snapshot: Snapshot, goal: Goal) -> Plan:
@@ -41,12 +43,18 @@ def _next_stage(request: Request, goal: Goal, context: PlanContext) -> StageTran
 def _forecast(request: Request, goal: Goal, context: PlanContext) -> tuple[list[list[Step]], Pause | None]:
     """Only the gates and the restarts, which the operator must see and consent to."""
     rounds: list[list[Step]] = []
+    workers: dict[str, HostState] = {}
     while goal.record.journal.upgrade or goal.record.journal.rotation:
-        snapshot = _as_if_done(context)
+        snapshot, files = _as_if_done(context), context.worker_files
+        # There may be thousands, so they are left out of every stage that changes none of their files.
+        workers |= {name: state for name, state in snapshot.hosts.items() if is_worker(goal.record, name)}
+        snapshot = replace(snapshot, hosts={name: snapshot.hosts[name] for name in snapshot.hosts.keys() - workers})
         move = _next_stage(request, goal, PlanContext(goal.record, snapshot))
         if not isinstance(move, StageTransition):
             return rounds, move
-        goal, context = replace(goal, record=move.record), PlanContext(move.record, snapshot, context)
+        if worker_files(move.record) is not files:
+            snapshot = replace(snapshot, hosts={**snapshot.hosts, **workers})
+        goal, context = replace(goal, record=move.record), PlanContext(move.record, snapshot)
         rounds.append(in_turn(one_at_a_time([*move.gates, move.write(snapshot, move.record)]), rolling_steps(context)))
     return rounds, None
 
@@ -60,9 +68,9 @@ def _as_if_done(context: PlanContext) -> Snapshot:
 def _repaired(state: HostState, drifts: list[Drift], context: PlanContext) -> HostState:
     units, files = dict(state.units), dict(state.files)
     for drift in drifts:
-        loaded = {file.path: file.fingerprint for file in drift.rewrite.service.files}
+        loaded = drift.rewrite.service.fingerprints
         units[drift.component] = replace(
-            drift.unit, running=True, ready=True, manifest=frozenset(loaded), loaded=loaded
+            drift.unit, running=True, ready=True, manifest=drift.rewrite.service.manifest, loaded=loaded
         )
         files |= loaded
     artifacts = state.artifacts | {context.render_context.etcd_binary}

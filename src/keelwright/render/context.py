@@ -136,14 +136,6 @@ class RenderContext:
         return revised(Artifact(name, {**UNRECORDED_DEPENDENCIES, **self.record.dependencies, **newer, **chosen}[name]))
 
     @property
-    def for_workers(self) -> object:
-        """A cache key: equal for two contexts that render the same files for workers, as most upgrade stages do."""
-        journal, upgrade = self.record.journal, self.record.journal.upgrade
-        rest = journal.model_copy(update={"upgrade": None, "previous": None, "past_return": False})
-        for_nodes = upgrade and (upgrade.hops, upgrade.before, upgrade.after, upgrade.has_reached(UpgradeStage.NODES))
-        return self.record.model_copy(update={"journal": rest}), for_nodes
-
-    @property
     def stored_version(self) -> str:
         """The Kubernetes version whose storage formats the data in etcd may have."""
         release = self.release(API_SERVER, "")

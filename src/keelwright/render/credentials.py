@@ -1,6 +1,7 @@
 """CA bundles and kubeconfigs."""
 
 import base64
+from functools import lru_cache
 
 from keelwright.model import paths, ports
 from keelwright.model.certificates import Leaf, ca_path
@@ -14,6 +15,7 @@ def ca_file(keys: Keys, trust: Trust) -> File:
     return File(ca_path(trust), keys.bundle(trust), mode=0o644)
 
 
+@lru_cache(maxsize=16)
 def local_kubeconfig(component: str, leaf: Leaf) -> File:
     """It points at the node's own balancer, and so depends on no single API server and not on the API endpoint."""
     cluster = {

@@ -28,7 +28,7 @@ def written_for(context: RenderContext, host: Host) -> Kubelet:
     spec = context.release(KUBELET, host.name).spec
     if spec is context.spec:
         return spec.settings_for(host).kubelet
-    if as_it_was := next((each for each in spec.hosts if each.name == host.name), None):
+    if as_it_was := spec.host_named(host.name):
         return spec.settings_for(as_it_was).kubelet
     # It joins during the upgrade, and so may its pool.
     pools = {pool.name: pool for pool in (*context.spec.pools, *spec.pools)}

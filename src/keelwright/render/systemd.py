@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import lru_cache
 
 from keelwright import hostscripts
 from keelwright.model import paths
@@ -50,6 +51,7 @@ _NEEDRESTART = File(
 )
 
 
+@lru_cache(maxsize=1024)
 def quote(word: str) -> str:
     """One word of an Exec line, in which nothing is expanded."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
@@ -63,10 +65,7 @@ def environment_line(name: str, value: str) -> str:
 
 
 def unit_files(component: Component) -> Iterator[File]:
-    live, ready = probe_command(component.liveness), probe_command(component.readiness, _READINESS_TIMEOUT)
-    yield File(
-        paths.probe(component.name), host_script("files/probe.sh", LIVENESS=live, READINESS=ready), effect=Effect.NONE
-    )
+    yield _probe_file(component.name, component.liveness, component.readiness)
     if not component.command:
         return
     yield unit_file(f"{component.name}.service", component.description, _unit(component))
@@ -82,6 +81,12 @@ def unit_files(component: Component) -> Iterator[File]:
     if environment := component.settings.env:
         lines = "".join(environment_line(name, environment[name]) for name in sorted(environment))
         yield File(paths.config(component.name, "environment"), lines, secret=True)
+
+
+@lru_cache(maxsize=256)
+def _probe_file(name: str, liveness: Probe, readiness: Probe) -> File:
+    live, ready = probe_command(liveness), probe_command(readiness, _READINESS_TIMEOUT)
+    return File(paths.probe(name), host_script("files/probe.sh", LIVENESS=live, READINESS=ready), effect=Effect.NONE)
 
 
 def _secret_flags(component: Component) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """The observed state of the hosts, of etcd and of Kubernetes at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 
 from keelwright.model import paths
 from keelwright.model.catalog.artifacts import Artifact
@@ -80,6 +81,11 @@ class Facts:
     remains: tuple[str, ...] = ()
     # Copies of our own pods' manifests, which the kubelet would follow too.
     stray_manifests: tuple[str, ...] = ()
+
+    @cached_property
+    def lasting(self) -> "Facts":
+        """Without those that differ from one observation to the next. No file is rendered from them."""
+        return replace(self, boot_id="", clock_offset=0, free_state_bytes=0, free_binary_bytes=0, containerd=None)
 
 
 @dataclass(frozen=True)
