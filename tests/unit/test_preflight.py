@@ -6,10 +6,10 @@ import pytest
 
 from keelwright.errors import RefusedError
 from keelwright.model.state.inspection import Inspection, Listener, Override, Route
-from keelwright.model.state.snapshot import Facts, HostState, Snapshot
+from keelwright.model.state.snapshot import Facts, HostState, Snapshot, Unit
 from keelwright.observe.inspection import parse
 from keelwright.plan.checks.preflight import require_fit_hosts
-from keelwright.plan.checks.requirements import network_paths
+from keelwright.plan.checks.requirements import network_paths, new_roles
 from tests.unit import samples
 
 HOSTS = [
@@ -110,3 +110,16 @@ def test_a_listener_is_read_from_the_kernels_table():
     )
     assert seen.listeners == (Listener(ip_address("127.0.0.1"), 2379, "etcd"), Listener(ip_address("::"), 6443))
     assert seen.sync_seconds == 0.01
+
+
+@pytest.mark.parametrize("lost", ["etcd", "kube-apiserver", "kubelet"])
+def test_a_host_that_has_lost_the_files_of_a_component_takes_no_new_role(lost):
+    names = {"etcd", "kube-apiserver", "kube-scheduler", "kubelet", "api-balancer"}
+    units = {name: Unit(running=True, manifest=frozenset({"/a"} if name != lost else ())) for name in names}
+    assert new_roles(SPEC.hosts[0], HostState(units=units, etcd_data=frozenset({"etcd"}))) == set()
+
+
+def test_components_that_run_with_our_files_are_ours_even_if_all_those_are_gone():
+    ours, foreign = Unit(running=True, loaded={"/a": "600:0"}), Unit(running=True)
+    assert new_roles(SPEC.hosts[1], HostState(units={"kubelet": ours})) == set()
+    assert new_roles(SPEC.hosts[1], HostState(units={"kubelet": foreign})) == {"worker"}

@@ -3,21 +3,25 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from keelwright.model import ports
-from keelwright.model.services import API_SERVER, ETCD, KUBELET
+from keelwright.model import services as named
 from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.model.state.inspection import NetworkPath
 from keelwright.model.state.snapshot import HostState
 
+_COMPONENTS = {
+    Role.ETCD: (named.ETCD,),
+    Role.CONTROL_PLANE: (named.API_SERVER, named.CONTROLLER_MANAGER, named.SCHEDULER),
+    Role.WORKER: (named.KUBELET, named.API_BALANCER, named.POD_NETWORK, named.PROXY),
+}
+
 
 def new_roles(host: Host, state: HostState) -> set[Role]:
     """The roles whose components are not on the host yet. Here every node counts as a worker."""
-    wanted = (
-        (Role.ETCD, host.is_etcd, ETCD),
-        (Role.CONTROL_PLANE, host.is_control_plane, API_SERVER),
-        (Role.WORKER, host.is_node, KUBELET),
-    )
-    held = {name for name, unit in state.units.items() if unit.manifest} | state.of_kubeadm
-    return {role for role, has_it, sign in wanted if has_it and sign not in held}
+    wanted = {Role.ETCD: host.is_etcd, Role.CONTROL_PLANE: host.is_control_plane, Role.WORKER: host.is_node}
+    # Any one of them counts, or a host that has lost a component's files would be refused for its own ports.
+    held = {name for name, unit in state.units.items() if unit.manifest or (unit.running and unit.loaded)}
+    held |= state.of_kubeadm | {name for name in state.etcd_data if state.unit(name).running}
+    return {role for role, has_it in wanted.items() if has_it and held.isdisjoint(_COMPONENTS[role])}
 
 
 def bound_by(role: Role, spec: ClusterSpec, host: Host) -> Iterator[tuple[str | None, int]]:
