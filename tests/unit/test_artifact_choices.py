@@ -14,6 +14,7 @@ from keelwright.model.catalog.image_names import ImageName, image_name
 from keelwright.model.catalog.origins import origins_of, own_addresses, release_of
 from keelwright.model.catalog.version_rules import dependencies
 from keelwright.model.catalog.versions import KUBERNETES_SERIES
+from keelwright.plan import worker_files
 from keelwright.plan.recording import resolved, todays_defaults
 from keelwright.render import context
 from tests.simulation.cluster_files import cluster
@@ -223,6 +224,7 @@ def test_hosts_that_an_earlier_keelwright_filled_get_the_revised_archives(monkey
     world, spec = World(), cluster("cp1 w1", artifacts={"source": source})
     with monkeypatch.context() as earlier:
         earlier.setattr(context, "revised", lambda artifact: artifact)
+        earlier.setattr(worker_files, "_RECENT", [])
         succeed(world, spec)
     titles = [step.title for step in succeed(world, spec).steps]
     delivered = {title.split()[2] for title in titles if title.startswith("w1: upload")}

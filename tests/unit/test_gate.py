@@ -94,14 +94,15 @@ def _a_sound_control_plane(monkeypatch):
     monkeypatch.setattr(context.CheckContext, "eventually", once)
 
 
-def change(before, after, step=Baseline, excuses=None, made=None, **sections):
+def change(before, after, step=Baseline, excuses=None, made=None, shells=None, **sections):
     """Returns the error that ends it. `sections` are in the file, and not yet in the record."""
 
     async def any_api_server(_):
         return api
 
     made, api = made or record(), before
-    judge = gate.Gate(SimpleNamespace(any_api_server=any_api_server), UserChecks(record(**sections).spec, Path()), id)
+    fleet = SimpleNamespace(any_api_server=any_api_server, shells=shells or {})
+    judge = gate.Gate(fleet, UserChecks(record(**sections).spec, Path()), id)
     try:
         excuses = excuses or asyncio.run(judge.take_baseline(snapshot_of(made), step(reason="")))
         api = after
@@ -190,3 +191,11 @@ def test_each_node_must_deny_and_allow_what_a_policy_says():
 def test_a_users_policy_that_would_undo_the_denial_is_told_apart(selector, egress, is_wider):
     policy = {"metadata": {"name": "a"}, "spec": {"podSelector": selector, "policyTypes": ["Egress"], "egress": egress}}
     assert wider_policies([policy], {"team": "a"}) == ["a"] * is_wider
+
+
+def test_what_fails_while_a_connection_drops_is_no_excuse():
+    class Dropping:
+        name, looks = "cp1", iter((True, False))
+        is_open = property(lambda self: next(self.looks))
+
+    assert change(Api(w1="service"), Api(w1="service"), shells={"cp1": Dropping()}).code == "unreachable"

@@ -14,6 +14,8 @@ from keelwright.render.pod import pod_file
 
 _WATCHDOG = "keelwright-watchdog@"
 _LIVENESS_TIMEOUT, _READINESS_TIMEOUT = 5, 3
+_ESCAPES = {code: f"\\x{code:02x}" for code in range(ord(" "))}
+_ESCAPES |= {ord("\\"): "\\\\", ord('"'): '\\"', ord("%"): "%%", ord("$"): "$$"}
 
 FINGERPRINT_FUNCTION = host_script("files/fingerprints.sh")
 _WATCHDOG_SCRIPT = File(
@@ -51,11 +53,9 @@ _NEEDRESTART = File(
 )
 
 
-@lru_cache(maxsize=1024)
 def quote(word: str) -> str:
     """One word of an Exec line, in which nothing is expanded."""
-    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
-    escaped = "".join(f"\\x{ord(letter):02x}" if letter < " " else letter for letter in escaped)
+    escaped = word.translate(_ESCAPES)
     return word if escaped == word and shlex.quote(word) == word else f'"{escaped}"'
 
 
