@@ -35,6 +35,8 @@ def planning(load, hosts):
 
 
 def test_each_further_worker_takes_the_same_steps_and_the_same_work(load):
+    # What is rendered once in a process would otherwise count for the first size alone.
+    planning(load, FEW - 1)
     sizes = (FEW, (FEW + MANY) // 2, MANY)
     plans, calls = zip(*(planning(load, hosts) for hosts in sizes), strict=True)
     for creation, nothing, upgrade in plans:
