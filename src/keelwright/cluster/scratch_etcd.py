@@ -27,8 +27,8 @@ _MEMBER = ("--name=scratch", "--data-dir=data", f"--initial-cluster=scratch={_PE
 _NO_QUOTA = f"--quota-backend-bytes={64 << 30}"
 # etcd reads every key before it serves, and shows no progress meanwhile.
 _SECONDS_TO_START, _BYTES_A_SECOND = 60, 2 << 20
-# A Secret may have a megabyte.
-_PAGE = 100
+# A Secret may have a megabyte, and a page is held several times over as it is decoded.
+_PAGE = 32
 _ELSEWHERE = "The backup itself is intact. Run `keelwright backup verify` on a Linux machine that can run etcd."
 
 
