@@ -13,6 +13,7 @@ from tests.simulation.addon_operations import chart, with_addons
 from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.end_state import check_matches
+from tests.simulation.moves import called
 from tests.simulation.network_operations import BUILTIN, OWN, file, no_network_on, stuck_at_the_second_node
 from tests.simulation.observer import gather_facts
 from tests.simulation.pod_networks import has_builtin, has_routes
@@ -101,3 +102,9 @@ def test_it_is_finished_after_a_kill(operation):
     for index, moment in list(enumerate(operation.moments(0)))[::9]:
         with labelled(f"killed at moment {index}"):
             operation.resume(moment, index)
+
+
+def test_a_worker_can_be_renamed_once_a_move_has_been_taken_back():
+    world, _ = undisturbed("roll back half a network move")
+    succeed(world, renamed := called(BUILTIN, w1="w9"))
+    check_matches(world, renamed)

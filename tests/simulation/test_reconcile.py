@@ -12,6 +12,7 @@ from keelwright.model.state.record import Stage
 from keelwright.plan.recording import recorded
 from keelwright.plan.repair import unreachable
 from tests.simulation import events
+from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.end_state import check_matches
 from tests.simulation.events import altered, damaged, dead, in_turn, locked, outdated, stopped, wiped
@@ -340,6 +341,13 @@ def test_a_change_that_begins_between_the_decision_and_the_lock_is_not_continued
     copy = after(KUBELET_STOPS)
     copy.before_lock = lambda: events.killed(FLAGGED, "apply", is_changing)(copy.world)
     assert (held(copy.run_pass()), copy.steps) == ([("unfinished", None)], [])
+
+
+def test_a_move_to_another_pod_network_that_was_taken_back_holds_up_no_repair():
+    name = "roll back half a network move"
+    world, _ = undisturbed(name)
+    KUBELET_STOPS(world)
+    assert did(Copy(world, BY_NAME[name].end).run_pass()) == [("repair", "w1", "done")]
 
 
 def test_a_repair_leaves_a_paused_rotation_where_it_is():

@@ -36,6 +36,11 @@ def is_moving(record: Record) -> bool:
     return any(each.pod_range and name not in moved for name, each in record.hosts.items())
 
 
+def has_unfinished_move(record: Record) -> bool:
+    """One that was taken back stays in the record for good."""
+    return record.journal.network_move is not None and (record.spec.network.cni == "none" or is_moving(record))
+
+
 def has_routes(record: Record) -> bool:
     """All nodes keep their routes until the last one has moved, so that pods on both sides reach each other."""
     return record.spec.network.cni == "builtin" or is_moving(record)

@@ -8,6 +8,7 @@ from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.checks.refusals import ANOTHER_MACHINE, ERASE_THE_CLONE, remedy_for
 from keelwright.plan.in_maintenance import as_observed
+from keelwright.render.builtin_network import has_unfinished_move
 
 
 def require_movable(record: Record, snapshot: Snapshot, name: str, wanted: Host) -> None:
@@ -51,7 +52,7 @@ def _require_no_work_by_name(record: Record, name: str) -> None:
     journal = record.journal
     if name in journal.in_maintenance:
         cause, command = "it is in maintenance", f"maintenance end {name}"
-    elif journal.host_operation or journal.network_move:
+    elif journal.host_operation or has_unfinished_move(record):
         cause, command = "a run that goes from host to host is unfinished", "apply"
     else:
         return

@@ -10,6 +10,7 @@ from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.repair_notes import Mark
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.request import UNATTENDED
+from keelwright.render.builtin_network import has_unfinished_move
 
 MOST_TRIES = 3
 # The cause may have gone by itself, so tries are forgotten after this many seconds.
@@ -26,7 +27,7 @@ def operators_change(record: Record) -> Hold | None:
         return Hold("unfinished", "A `destroy` is unfinished. Nothing is repaired.")
     theirs = [run for run in runs if run.command != UNATTENDED]
     is_rotating = journal.rotation is not None and record.stage != Stage.SETTLED and bool(theirs)
-    under_way = journal.upgrade, journal.migration, journal.rebuild, journal.network_move, is_rotating
+    under_way = journal.upgrade, journal.migration, journal.rebuild, has_unfinished_move(record), is_rotating
     is_moving = journal.moves.pending or journal.moves.unfinished or record.shares_hosts_with_kubeadm
     has_worked = len(runs) < len(journal.history)
     is_repair = all(run.command == "apply" and not run.changed_the_file for run in theirs)

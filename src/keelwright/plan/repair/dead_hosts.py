@@ -17,6 +17,7 @@ from keelwright.plan.checks.refusals import majority
 from keelwright.plan.operations.replace import is_replacing
 from keelwright.plan.recording import recorded
 from keelwright.plan.substitutions import holds_pods, obstacle_of, standing
+from keelwright.render.builtin_network import has_unfinished_move
 from keelwright.render.objects.node import ready_status
 
 # A machine gets at least this long to boot, however short `repair.unhealthyAfterSeconds` is.
@@ -209,7 +210,7 @@ def unfinished_work(record: Record, name: str) -> str | None:
         "a migration": journal.migration,
         "a restore or a recovery": journal.rebuild,
         "the takeover": record.shares_hosts_with_kubeadm,
-        "a change of the file": journal.changing_file or journal.network_move or journal.moves.pending,
+        "a change of the file": journal.changing_file or has_unfinished_move(record) or journal.moves.pending,
         f"a `{operation and operation.kind}`": operation and operation.hosts and not is_replacing(record, name),
     }
     return next((f"{work} is unfinished" for work, is_under_way in under_way.items() if is_under_way), None)
