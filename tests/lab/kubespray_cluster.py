@@ -87,7 +87,7 @@ class KubesprayCluster(KubeadmCluster):
         self.run(host, "lay it out", f"{script}systemctl daemon-reload; systemctl -q enable kubelet\n{units}")
 
     def _use_localhost(self):
-        servers = "".join(f"server {address}:6443; " for address in self.members.values())
+        servers = "".join(f"server {self.addresses[host]}:6443; " for host in self.control_planes)
         config = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;\nuser root;\nerror_log stderr notice;\n"
         config += f"worker_shutdown_timeout 10s;\nevents {{}}\nstream {{\n  upstream api {{ least_conn; {servers}}}\n"
         config += (
