@@ -234,9 +234,9 @@ class Lab:
         assert seen["command"]["exitCode"] == code, done.stderr[-5000:]
         self.last_witnessed = seen
         harm = {key: seen[key] for key in ("lost", "staleReads", "missedEvents", "reorderedEvents")}
-        # A watch that was told to wait can come back to a server whose history begins later.
+        # A watch that was told to wait, or that had no server, can come back to one whose history begins later.
         waits = sum((each["kind"], each["verb"]) == ("deferred", "watch") for each in seen["incidents"])
-        harm["relists"] = max(seen["relists"] - waits, 0)
+        harm["relists"] = 0 if may_fail and seen["outages"] else max(seen["relists"] - waits, 0)
         # The node that takes the `service` route down with it takes the client pod too.
         harm["troubles"] = sum(not troubles or each["route"] != "pod" for each in seen["troubles"]) - troubles
         if not may_fail:
