@@ -165,7 +165,7 @@ def _require_other_copies(context: PlanContext, name: str) -> None:
 
 def _is_done(work: HostOperation, name: str, snapshot: Snapshot) -> bool:
     state = snapshot.hosts.get(name)
-    # That is recorded before any component is installed.
+    # A replacement is recorded as done before any component is installed on its new system.
     return state is not None and is_fresh(state) and not (work.discard_data and state.identity)
 
 
