@@ -7,8 +7,11 @@ import re
 import subprocess
 import sys
 import termios
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +52,18 @@ def cause(host, **how):
     return raised.value.message
 
 
+def is_sudo_on(host, process):
+    with suppress(OSError):
+        return (process / "exe").samefile(host.path("/usr/local/bin/sudo"))
+    return False
+
+
 def wrong_tries(host):
+    """sudo logs them when it gives up, which is some time after we have hung up on it."""
+    deadline = time.monotonic() + 60
+    while any(map(partial(is_sudo_on, host), Path("/proc").glob("[0-9]*"))):
+        assert time.monotonic() < deadline, "sudo has not ended"
+        time.sleep(0.05)
     return sum(map(int, re.findall(r"(\d+) incorrect password", host.path("/run/sudo.log").read_text())))
 
 
