@@ -5,7 +5,9 @@ import base64
 import os
 import shutil
 import socket
+import threading
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -32,7 +34,9 @@ from keelwright.observe.host import KERNEL_SCRIPT, observe_host, parse
 from keelwright.observe.inspection import inspect
 from keelwright.plan.phases.state_disks import expired
 from keelwright.plan.recording import identity_of
+from keelwright.render.component import Component, HttpProbe
 from keelwright.render.handover import RECYCLED
+from keelwright.render.systemd import unit_files
 from tests.contract.bare_processes import HOST
 from tests.contract.ports import free_port
 from tests.unit.samples import founded
@@ -241,6 +245,26 @@ def test_the_script_finds_what_our_scripts_wrote(booted):
     assert state.unit("etcd") == Unit(running=True, ready=True, manifest=rewrites[0].service.manifest)
     assert state.unit("kubelet") == Unit(running=True, manifest=rewrites[1].service.manifest)
     assert (state.etcd_data, state.may_start_empty) == ({"etcd"}, set())
+
+
+def test_one_curl_makes_the_requests_of_all_probes_and_one_that_fails_says_why(booted):
+    class Health(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(500 if "ill" in self.path else 200)
+            self.end_headers()
+
+    booted.put("/usr/local/bin/curl", '#!/bin/sh\necho >>/run/curls; exec /usr/bin/curl "$@"\n', 0o755)
+    with HTTPServer(("127.0.0.1", 0), Health) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name, path in {"etcd": "health?a=1&b=2", "kube-proxy": "ill", "kubelet": "healthz"}.items():
+            probe = HttpProbe(f"http://127.0.0.1:{server.server_port}/{path}")
+            (file,) = unit_files(Component(name=name, description="", command=(), liveness=probe, readiness=probe))
+            booted.put(file.path, file.content)
+            booted.put(f"/run/active/{name}", "")
+        state = look(booted)
+        server.shutdown()
+    assert {name for name, unit in state.units.items() if unit.ready} == {"etcd", "kubelet"}
+    assert (state.unit("kube-proxy").probe_output != "", booted.path("/run/curls").read_text()) == (True, "\n\n")
 
 
 def test_clients_are_counted_at_the_address_that_they_called(booted):

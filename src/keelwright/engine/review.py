@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
-from keelwright.execute.host.machine_checks import require_machines_can_be_made
 from keelwright.fleet import Fleet
 from keelwright.model.reports.effects import StepEffect, Verb
 from keelwright.model.reports.plans import AddonRemoval, Eviction, FileChange, PlanReport
@@ -30,6 +29,9 @@ async def review(
 ) -> tuple[list[Loss], PlanReport]:
     unchecked: tuple[str, ...] = ()
     if request.spec.provider.is_cloud:
+        # It would import every handler, which `plan` and `status` otherwise do without.
+        from keelwright.execute.host.machine_checks import require_machines_can_be_made
+
         later = await asyncio.to_thread(later_steps, request, snapshot, plan, records_ahead(request, snapshot, plan))
         unchecked = await require_machines_can_be_made(fleet.provider, (*plan.steps, *later), is_preview=is_preview)
     # By path, the hosts on which a new file takes the place of their own.

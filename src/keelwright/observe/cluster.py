@@ -5,11 +5,11 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from keelwright.clients.kube import LEASES
+from keelwright.clients.kube import LEASES, KubeClient
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.fleet import Fleet, noted, unobserved_after
 from keelwright.model.services import API_BALANCER, API_SERVER, COMPONENTS, CONTROLLER_MANAGER, SCHEDULER
-from keelwright.model.state.kube import KubeState, Lease
+from keelwright.model.state.kube import KubeObject, KubeState, Lease
 from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import EtcdState, HostState, Member, MemberStatus, Snapshot
@@ -98,19 +98,32 @@ async def _kube(fleet: Fleet, hosts: Mapping[str, HostState]) -> tuple[KubeState
 
 async def _ask_api_server(fleet: Fleet, name: str) -> KubeState:
     client = await fleet.kube(name)
+    # A new connection costs a TLS handshake, so there are only three.
+    state, objects, addons = await asyncio.gather(_lists(client), _objects(client), observe_addons(client))
+    return replace(state, objects=objects | dict(state.objects), addons=addons)
+
+
+async def _lists(client: KubeClient) -> KubeState:
     nodes = {node["metadata"]["name"]: node for node in await client.items("/api/v1/nodes")}
-    objects = {path: found for path in ALL_PATHS if (found := await client.find(path))}
-    objects |= classes_by_path(await client.items(runtime_classes.PATH))
+    classes, leases = classes_by_path(await client.items(runtime_classes.PATH)), await _leases(client)
+    dns_pods = await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
+    policies = await client.metadata("/apis/networking.k8s.io/v1/networkpolicies", "!keelwright.local/verify")
+    names = tuple("{namespace}/{name}".format_map(each) for each in policies)
+    return KubeState(nodes, classes, leases, dns_pods=tuple(dns_pods), network_policies=names)
+
+
+async def _objects(client: KubeClient) -> dict[str, KubeObject]:
+    return {path: found for path in ALL_PATHS if (found := await client.find(path))}
+
+
+async def _leases(client: KubeClient) -> dict[str, Lease]:
     leases = {}
     for lease in await client.items(LEASES):
         spec = lease["spec"]
         if lease["metadata"]["name"] in (CONTROLLER_MANAGER, SCHEDULER) and spec.get("holderIdentity"):
             renewed = datetime.fromisoformat(spec["renewTime"])
             leases[lease["metadata"]["name"]] = Lease(spec["holderIdentity"], renewed, spec["leaseDurationSeconds"])
-    dns_pods = await client.items(dns_replicas.PODS, labelSelector=dns_replicas.SELECTOR)
-    policies = await client.metadata("/apis/networking.k8s.io/v1/networkpolicies", "!keelwright.local/verify")
-    names = tuple("{namespace}/{name}".format_map(each) for each in policies)
-    return KubeState(nodes, objects, leases, await observe_addons(client), tuple(dns_pods), network_policies=names)
+    return leases
 
 
 async def _with_fresh_readiness(fleet: Fleet, hosts: Mapping[str, HostState]) -> dict[str, HostState]:

@@ -32,7 +32,7 @@ from keelwright.render import lifecycle, patching, pod, tools
 from keelwright.render.components import node, resolver
 from keelwright.render.components.containerd import CTR, DROP_IN_NOTES, DROP_INS, PINNED
 from keelwright.render.handover import RECYCLED
-from keelwright.render.systemd import FINGERPRINT_FUNCTION
+from keelwright.render.systemd import CURL_READINESS, FINGERPRINT_FUNCTION
 
 _CAP_SYS_RESOURCE = 24
 
@@ -47,6 +47,7 @@ _HOST_SCRIPT = hostscripts.call(
     CONFIG=paths.CONFIG,
     CONTAINERD_VERSION=paths.CONTAINERD_VERSION,
     CTR=CTR,
+    CURL_PROBE=CURL_READINESS,
     DNS_FORWARD=resolver.FORWARD,
     ETCD_COMPONENTS=" ".join(SLOTS),
     ETCD_TOKEN=paths.ETCD_STORE,

@@ -14,6 +14,9 @@ from keelwright.render.pod import pod_file
 
 _WATCHDOG = "keelwright-watchdog@"
 _LIVENESS_TIMEOUT, _READINESS_TIMEOUT = 5, 3
+_CURL = "curl -qfsS --noproxy '*' -m"
+# How the line begins in a probe's file, if its readiness probe is one HTTP request.
+CURL_READINESS = f"ready) exec {_CURL} {_READINESS_TIMEOUT}"
 _ESCAPES = {code: f"\\x{code:02x}" for code in range(ord(" "))}
 _ESCAPES |= {ord("\\"): "\\\\", ord('"'): '\\"', ord("%"): "%%", ord("$"): "$$"}
 
@@ -53,6 +56,7 @@ _NEEDRESTART = File(
 )
 
 
+@lru_cache(maxsize=1024)
 def quote(word: str) -> str:
     """One word of an Exec line, in which nothing is expanded."""
     escaped = word.translate(_ESCAPES)
@@ -148,5 +152,5 @@ def probe_command(probe: Probe, timeout: int = _LIVENESS_TIMEOUT) -> str:
         return f"timeout {2 * timeout} sh -c {shlex.quote(probe.command)}"
     options = ["--cacert", probe.ca] if probe.ca else []
     options += ["--unix-socket", probe.socket] if probe.socket else []
-    command = shlex.join(["curl", "-qfsS", "--noproxy", "*", "-m", str(timeout), *options, probe.url])
+    command = f"{_CURL} {timeout} {shlex.join([*options, probe.url])}"
     return f"sh -c {shlex.quote(f'{command} || {probe.unless}')}" if probe.unless else command

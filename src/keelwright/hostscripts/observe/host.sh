@@ -1,6 +1,9 @@
 ## A host's facts and Keelwright's state on it. Each line of output is a tag and a value, which observe/host.py parses.
 ## It needs the functions `fingerprints`, `pod_pid` and `patch_run`.
+## Every program that is started here runs on every host in every round, so the shell does what it can itself.
 tag() { sed "s|^|$1 |"; }
+## For a few short lines, since `read` takes one byte at a time.
+tag_lines() { while IFS= read -r line || [ -n "$line" ]; do printf '%s %s\n' "$1" "$line"; done; }
 ## An unreadable file fails the script, so that it is never taken for an absent one.
 tag_file() { if [ -e "$2" ]; then content=$(base64 -w0 "$2"); echo "$1 $content"; fi; }
 
@@ -12,18 +15,17 @@ fi
 ## The operating system.
 echo "clock $(date +%s)"
 echo "system $(uname -nm)"
-tag boot </proc/sys/kernel/random/boot_id
+tag_lines boot </proc/sys/kernel/random/boot_id
 if read -r id </etc/machine-id; then echo "machine $id"; fi 2>/dev/null
 # shellcheck source=/dev/null
 (. /etc/os-release && echo "distribution ${ID:-}${VERSION_ID:-}") 2>/dev/null || true
 for binary in apt-get dnf; do if command -v $binary >/dev/null; then echo "installer ${binary%-get}"; fi; done
 getconf GNU_LIBC_VERSION 2>/dev/null || true
-grep -c '^cpu[0-9]' /proc/stat | tag processors
-awk '/^MemTotal:/ { print "memory", $2 } /^Hugetlb:/ { print "huge-pages", $2 }' /proc/meminfo
-grep ^CapBnd /proc/1/status | tag capabilities
+awk '/^cpu[0-9]/ { processors++ } /^MemTotal:/ { print "memory", $2 } /^Hugetlb:/ { print "huge-pages", $2 }
+  /^CapBnd/ { print "capabilities", $0 } END { print "processors", processors }' /proc/stat /proc/meminfo /proc/1/status
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo "cgroups 2"; fi
 ## A container has no securityfs, and must load no profiles into the kernel that it shares.
-if grep -qs ^Y /sys/module/apparmor/parameters/enabled && [ -d /sys/kernel/security/apparmor ]; then
+if [ -d /sys/kernel/security/apparmor ] && grep -qs ^Y /sys/module/apparmor/parameters/enabled; then
   echo "apparmor enabled"
 fi
 if [ -d "$STATE" ]; then disk=$STATE; else disk=/var/lib; fi
@@ -33,7 +35,7 @@ stat -f -c 'free %a %S' "$disk" "$opt"
 ## The network. A host that has no `ip` yet is read through /proc.
 if command -v ip >/dev/null; then
   addresses=$(ip -o address show)
-  echo "$addresses" | grep -v ' scope link' | tag address
+  echo "$addresses" | sed '/ scope link/d; s/^/address /'
 else
   sed 1d /proc/net/route | tag route
   awk '/32 host LOCAL/ { print last } { last = $2 }' /proc/net/fib_trie | tag local
@@ -48,7 +50,7 @@ if grep -qs '^nameserver 127.0.0.53' $file; then echo "resolver stub"; file=$RES
 if grep -qsF "\"resolvConf\": \"$file\"" "$CONFIG/kubelet/config.json" && grep -qs ^nameserver "$file"; then
   grep -qE '^nameserver[[:space:]]+(127[.]|::1)' "$file" || echo "resolv-conf kept"
 fi
-cat "$DNS_FORWARD" 2>/dev/null | tag dns
+if [ -r "$DNS_FORWARD" ]; then tag_lines dns <"$DNS_FORWARD"; fi
 if [ -e "$CONFIG/api-balancer/manifest" ]; then
   ss -Htn state listening state established 2>/dev/null | awk '
     $1 == "LISTEN" { listens[$4] = 1; next }
@@ -58,13 +60,13 @@ fi
 if [ -d "$HANDOVER_DRAINED" ]; then echo "handover $(find "$HANDOVER_DRAINED" -mindepth 1 -printf '%f ')"; fi
 
 ## Packages.
-patch_run | tag patch
-find "$TRIED_PACKAGES" -mindepth 1 -printf 'tried %f\n' 2>/dev/null || true
+patch_run | tag_lines patch
+[ ! -d "$TRIED_PACKAGES" ] || find "$TRIED_PACKAGES" -mindepth 1 -printf 'tried %f\n' 2>/dev/null || true
 for binary in apparmor_parser conntrack curl haproxy ip iptables keepalived nft tar zstd; do
   command -v $binary >/dev/null || echo "missing $binary"
 done
 ## modprobe is of no use to a kernel whose modules are not here.
-[ ! -d "/lib/modules/$(uname -r)" ] || command -v modprobe >/dev/null || echo "missing modprobe"
+command -v modprobe >/dev/null || [ ! -d "/lib/modules/$(uname -r)" ] || echo "missing modprobe"
 ldconfig -p | grep -q libseccomp.so.2 || echo "missing libseccomp.so.2"
 
 ## What other installers have left.
@@ -78,10 +80,12 @@ for name in $KUBEADM_PODS; do
   if [ -f "$STATIC_PODS/$name.yaml" ] && [ ! -L "$STATIC_PODS/$name.yaml" ]; then echo "kubeadm $name"; fi
 done
 if [ -e /etc/kubernetes/kubelet.conf ] && [ ! -e "$CONFIG/kubelet/manifest" ]; then echo "kubeadm kubelet"; fi
-if grep -qsx "$KUBESPRAY_ETCD_SIGN" "$UNITS/etcd.service"; then echo "kubeadm etcd"; echo "kubespray etcd"; fi
+if [ -e "$UNITS/etcd.service" ] && grep -qsx "$KUBESPRAY_ETCD_SIGN" "$UNITS/etcd.service"; then
+  echo "kubeadm etcd"; echo "kubespray etcd"
+fi
 for path in $KUBESPRAY_PROXIES; do if [ -f "$path" ]; then echo "kubespray api-balancer"; fi; done
 for name in etcd api-balancer; do if [ -d "$KUBEADM_PARKED/$name" ]; then echo "kubespray $name"; fi; done
-find "$KUBEADM_PARKED" -maxdepth 1 -mindepth 1 ! -name '.*' -printf 'parked %f\n' 2>/dev/null || true
+for path in "$KUBEADM_PARKED"/*; do if [ -e "$path" ] || [ -L "$path" ]; then echo "parked ${path##*/}"; fi; done
 
 ## The state disk.
 tag_file identity "$IDENTITY"
@@ -135,45 +139,64 @@ for pid in $(systemctl show --value -p MainPID $KUBERNETES_UNITS || true); do se
 ## The readlink of uutils would stop at the first process that does not run.
 [ $# = 0 ] || find "$@" -maxdepth 0 -printf 'binary %l\n' 2>/dev/null || true
 for note in "$POD_NOTES"/kube-*; do
-  if pid=$(pod_pid "${note##*/}"); then
+  if [ -e "$note" ] && pid=$(pod_pid "${note##*/}"); then
     tr '\0' '\n' <"/proc/$pid/environ" | sed -n "s/^$BINARY_VARIABLE=/binary /p"
   fi
 done
-[ ! -e "$TOOLS_ON_PATH" ] || sh "$TOOLS_ON_PATH" check 2>/dev/null | tag stub
+[ ! -e "$TOOLS_ON_PATH" ] || sh "$TOOLS_ON_PATH" check 2>/dev/null | tag_lines stub
 
 ## What the kubelet is told about its pods' resources, and the policies that wrote its managers' state.
 tag_file kubelet-config "$CONFIG/kubelet/config.json" || true
-grep -asE '^  "?--' "$UNITS/kubelet.service" | tag kubelet-flag
+sed -n 's/^  "\{0,1\}--/kubelet-flag &/p' "$UNITS/kubelet.service" 2>/dev/null || true
 for name in cpu_manager_state memory_manager_state; do
-  grep -aso '"policyName":"[A-Za-z]\{1,\}"' "$KUBELET_ROOT/$name" | cut -d'"' -f4 | tag "policy $name"
+  grep -aso '"policyName":"[A-Za-z]\{1,\}"' "$KUBELET_ROOT/$name" |
+    while IFS='"' read -r _ _ _ policy _; do echo "policy $name $policy"; done
 done
 
 ## Components: their files, whether they run, and whether they are ready.
 for path in "$STATIC_PODS"/*; do
-  if [ ! -L "$path" ] && grep -qsF "$POD_MARK" "$path"; then echo "stray $path"; fi
+  if [ -f "$path" ] && [ ! -L "$path" ] && grep -qsF "$POD_MARK" "$path"; then echo "stray $path"; fi
 done
 grep -H . "$CONFIG"/*/manifest 2>/dev/null | tag manifest
 grep -H . "$LOADED"* 2>/dev/null | tag loaded
 cat "$CONFIG"/*/manifest 2>/dev/null | fingerprints | tag file
 # shellcheck disable=SC2046,SC2086 # A list of units goes in, and one word for each comes out.
 set -- $(systemctl is-active $COMPONENTS || true)
-has_containerd='' images=''
+running=
 for name in $COMPONENTS; do
   if [ -L "$UNITS/multi-user.target.wants/$name.service" ]; then echo "enabled $name"; fi
-  case $1 in active | reloading)
-    echo "running $name"
-    [ "$name" != containerd ] || has_containerd=yes
-    if output=$(sh "$CONFIG/$name/probe" ready 2>&1); then
-      echo "ready $name"
-    else
-      ## Short enough for one write, since the probes share the pipe.
-      echo "probe $name $(printf '%s\n' "$output" | grep -a '[^[:space:]]' | tail -n 1 | head -c 600 | base64 -w0)"
-    fi &
-  esac
+  case $1 in active | reloading) echo "running $name"; running="$running $name" ;; esac
   shift
 done
-if [ -n "$has_containerd" ]; then
-  images=$(timeout 12 "$CTR" -n k8s.io images list -q "labels.\"$PINNED_LABEL\"==pinned" 2>/dev/null || true)
-fi
+
+## To start curl costs more than a request does, so one curl makes those of all probes that are nothing else.
+answering() {
+  set --
+  for name in $running; do
+    [ -r "$CONFIG/$name/probe" ] || continue
+    while read -r line; do
+      case $line in "$CURL_PROBE "*' ;;')
+        request=${line#"$CURL_PROBE"}
+        eval "set -- \"\$@\" --next -s --noproxy '*' -m 1 -o /dev/null -w '%{http_code}=$name ' ${request%;;}" ;;
+      esac
+    done <"$CONFIG/$name/probe"
+  done
+  [ $# = 0 ] || { shift; curl -q "$@" 2>/dev/null || true; }
+}
+passed=" $(answering)"
+## A probe is run by itself if it is of another kind, or to learn why it fails.
+for name in $running; do
+  case $passed in *" 200=$name "*) echo "ready $name"; continue ;; esac
+  if output=$(sh "$CONFIG/$name/probe" ready 2>&1); then
+    echo "ready $name"
+  else
+    ## Short enough for one write, since the probes share the pipe.
+    echo "probe $name $(printf '%s\n' "$output" | grep -a '[^[:space:]]' | tail -n 1 | head -c 600 | base64 -w0)"
+  fi &
+done
+images=
+case "$running " in *' containerd '*)
+  images=$(timeout 12 "$CTR" -n k8s.io images list -q "labels.\"$PINNED_LABEL\"==pinned" 2>/dev/null || true) ;;
+esac
 wait
-echo "$images" | grep -v ^sha256: | tag image
+echo "$images" | sed '/^sha256:/d; s/^/image /'

@@ -8,7 +8,7 @@ if [ -f "$modules/modules.dep" ]; then
   echo "modules listed"
 fi
 ## The file's first setting counts. The kernel's command line overrides it, and there the last setting counts.
-if grep -qsw selinuxfs /proc/filesystems && [ -f /etc/selinux/config ]; then
+if [ -f /etc/selinux/config ] && grep -qsw selinuxfs /proc/filesystems; then
   mode=$(tr '[:upper:]' '[:lower:]' </etc/selinux/config | sed -n 's/^selinux=[[:space:]]*\([a-z]*\).*/\1/p' | sed -n 1p)
   words=$(tr ' ' '\n' </proc/cmdline | grep -E '^(selinux|enforcing)=[01]$' || true)
   [ "$mode" = disabled ] || for word in $words; do

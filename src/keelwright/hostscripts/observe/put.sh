@@ -12,8 +12,18 @@ prepare() {
   beside "$1"
   if [ -e "$new" ] || [ -L "$new" ]; then rm "$new"; fi
 }
-## `printf` is built in, so the content never shows in argv.
-draft() { prepare "$1"; printf %s "$3" >"$new"; [ "$2" = 600 ] || chmod "$2" "$new"; }
+## `printf` is built in, so the content never shows in argv. `publish` sets the modes, with one chmod for each.
+draft() {
+  prepare "$1"; printf %s "$3" >"$new"
+  [ "$2" != 600 ] || return 0
+  case " ${modes:=} " in *" $2 "*) ;; *) modes="$modes $2"; eval "with_mode_$2=" ;; esac
+  eval "with_mode_$2=\"\$with_mode_$2 \$new\""
+}
+## Makes those folders of these paths that are missing, all at once.
+make_folders() {
+  for path; do shift; [ -d "${path%/*}/" ] || set -- "$@" "${path%/*}"; done
+  [ $# = 0 ] || (umask 022; mkdir -p "$@")
+}
 draft_link() { prepare "$1"; [ -L "$1" ] || [ ! -d "$1" ] || rmdir "$1"; ln -s "$2" "$new"; }
 replace() {
   ## The mv of uutils may take a link to a folder for the folder.
@@ -22,7 +32,8 @@ replace() {
 }
 # shellcheck disable=SC2046,SC2086 # These are lists of paths, which hold no spaces.
 publish() {
-  drafts='' folders=''
+  for mode in ${modes:-}; do eval "chmod $mode \$with_mode_$mode"; done
+  modes='' drafts='' folders=''
   for path; do
     beside "$path"
     [ -L "$new" ] || drafts="$drafts $new"

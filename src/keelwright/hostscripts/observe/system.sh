@@ -3,9 +3,9 @@ if [ -e "$SYSCTLS_FILE" ]; then
   sed -n 's/^\([a-z][^ ]*\) =.*/\1/p' "$SYSCTLS_FILE" | tr ./ /. |
     (cd "$SYSCTLS" && xargs -r -d '\n' grep -asH '' --) | tag sysctl
 fi
-cat "$RESULTS"/sysctls/* 2>/dev/null | tag sysctl-result
-cat "$EARLIER_VALUES"/* 2>/dev/null | tag sysctl-earlier
-grep -s '^[A-Za-z0-9_]' "$MODULES_FILE" | while read -r name; do
+[ ! -d "$RESULTS/sysctls" ] || cat "$RESULTS"/sysctls/* 2>/dev/null | tag sysctl-result
+[ ! -d "$EARLIER_VALUES" ] || cat "$EARLIER_VALUES"/* 2>/dev/null | tag sysctl-earlier
+[ ! -e "$MODULES_FILE" ] || grep -s '^[A-Za-z0-9_]' "$MODULES_FILE" | while read -r name; do
   if [ -d "$LOADED_MODULES/$(printf %s "$name" | tr - _)" ] || [ -e "$RESULTS/modules/$name" ]; then
     echo "module-loaded $name"
   fi

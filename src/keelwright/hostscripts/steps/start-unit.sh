@@ -15,12 +15,15 @@ since=$(date +%s)
 if [ "$VERB" = reload ]; then systemctl reload "$COMPONENT"; else systemctl "$VERB" "$COMPONENT" 2>/dev/null || true; fi
 ## The lock check holds this descriptor. Waiting changes nothing, so it must not keep the next run out.
 exec 9>&-
-tries=0 crashes=
+## A probe takes processor time, which the starting component may need.
+has_idle_processor() { read -r _ _ _ tasks _ </proc/loadavg && [ "${tasks%/*}" -le $((${processors:=$(nproc)} + 1)) ]; }
+waited=0 checked=0 crashes=
 until sh "$PROBE" ready >/dev/null 2>&1; do
-  tries=$((tries + 1))
-  ## A probe takes processor time from the starting component, so a slow one is probed less often.
-  if [ $tries -le 3 ]; then sleep 0.25; else sleep 0.75; fi
-  if [ $((tries % 4)) = 0 ]; then
+  if [ $waited -lt 100 ] && has_idle_processor; then tenths=1; elif [ $waited -lt 9 ]; then tenths=3; else tenths=6; fi
+  sleep "0.$tenths"
+  waited=$((waited + tenths))
+  if [ $waited -ge $((checked + 20)) ]; then
+    checked=$waited
     [ "$(restarts)" -lt $((${crashes:=$(restarts)} + 3)) ] || give_up "keeps exiting"
     [ $(($(date +%s) - since)) -lt "$TIMEOUT" ] || give_up "is not ready after $TIMEOUT s"
   fi
