@@ -218,9 +218,9 @@ class Fleet:
 
     async def served_certificate(self, name: str, port: int, address: str | None = None) -> bytes:
         """The certificate, as DER, that a server on this host, or at `address`, shows. It is not verified here."""
-        near_end = await self.shell(name).tunnel(address or str(self.hosts[name].address), port)
+        tunnel = self.shell(name).brief_tunnel(address or str(self.hosts[name].address), port)
         try:
-            async with asyncio.timeout(10):
+            async with tunnel as near_end, asyncio.timeout(10):
                 _, writer = await asyncio.open_connection("127.0.0.1", near_end, ssl=read_only())
         except OSError as error:
             raise UnreachableError(f"{name}: nothing answered at port {port} ({cause_of(error)}).") from error

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from keelwright.clients.ssh.connection import KEEPALIVE_SECONDS
 from keelwright.errors import KeelwrightError, RefusedError, UnreachableError
 from keelwright.hoststate.lock import Lock
 from keelwright.model import paths
@@ -130,6 +131,32 @@ def test_a_run_takes_its_own_lock_back_over_a_new_connection(host):
             fresh.name = lost.name
             assert await lock.cover([fresh], 1) == {}
             assert await fresh.run(lock.with_token_check("echo mine"), "write") == "mine\n"
+
+    asyncio.run(scenario())
+
+
+def test_a_host_that_only_holds_the_lock_is_asked_nothing_until_a_script_waits_for_it(host):
+    async def scenario():
+        async with run_of("first", host) as (lock, shell):
+            await lock.cover([shell], 1)
+            intervals = [shell._ssh._keepalive_interval]
+            async with shell.converse("read -r _ || true", "wait"):
+                intervals.append(shell._ssh._keepalive_interval)
+            return [*intervals, shell._ssh._keepalive_interval]
+
+    assert asyncio.run(scenario()) == [0, KEEPALIVE_SECONDS, 0]
+
+
+def test_a_lock_that_ends_on_its_host_takes_the_connection_with_it_so_that_the_run_takes_both_back(host):
+    async def scenario():
+        async with run_of("first", host) as (lock, shell):
+            await lock.cover([shell], 1)
+            # An empty line ends it as the expiry does.
+            await lock._held[shell].send(b"\n")
+            await until(lambda: not shell.is_open)
+            async with host.login("cp1") as fresh:
+                assert await lock.cover([fresh], 1) == {}
+                assert await fresh.run(lock.with_token_check("echo mine"), "write") == "mine\n"
 
     asyncio.run(scenario())
 

@@ -100,7 +100,7 @@ class Lock:
 
     def require_kept(self) -> None:
         """Call it before a change that checks no token. A suspended run loses the lock but keeps its connections."""
-        if self._last_beat and max(self._longest_gap, time.time() - self._last_beat) > self._expiry:
+        if self._was_suspended():
             raise KeelwrightError("This run was suspended for so long that it has lost the lock.", code=Code.LOCKED)
 
     def write_off(self, name: str) -> None:
@@ -115,6 +115,7 @@ class Lock:
             heartbeat.cancel()
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
+                await asyncio.gather(*self._heartbeats.values(), return_exceptions=True)
                 await asyncio.gather(*(each.finish() for each in self._held.values()), return_exceptions=True)
         await self._stack.aclose()
 
@@ -132,7 +133,8 @@ class Lock:
         timeout = _RIVAL_SECONDS + self._expiry / 2
         try:
             async with asyncio.timeout(timeout):
-                dialogue = await self._stack.enter_async_context(shell.converse(script, "take the lock"))
+                running = shell.converse(script, "take the lock", has_heartbeats=True)
+                dialogue = await self._stack.enter_async_context(running)
                 state, _, detail = (await dialogue.read_line()).partition(" ")
         except TimeoutError:
             raise UnreachableError(f"{shell.name}: could not take the lock within {timeout:.0f} s.") from None
@@ -171,14 +173,25 @@ class Lock:
             self._emit(Note(f"{shell.name}: killed what an earlier run had left hanging: {processes}."))
         self._held[shell] = dialogue
         self._last_beat = time.time()
-        self._heartbeats[shell] = asyncio.create_task(self._beat(dialogue))
+        self._heartbeats[shell] = asyncio.create_task(self._beat(shell, dialogue))
         return None
 
-    async def _beat(self, dialogue: Dialogue) -> None:
-        # A lost lock shows itself in the next token check.
+    async def _beat(self, shell: Shell, dialogue: Dialogue) -> None:
         with suppress(KeelwrightError):
             while True:
-                await asyncio.sleep(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS)
-                self._longest_gap = max(self._longest_gap, time.time() - self._last_beat)
-                self._last_beat = time.time()
+                # The script prints nothing more, so this raises as soon as it has ended.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._expiry * HEARTBEAT_SECONDS / EXPIRY_SECONDS):
+                        await dialogue.read_line()
+                self._note_beat()
                 await dialogue.send(b"alive\n")
+        # An idle connection outlasts a break in the network that the lock does not. The run takes both back together.
+        if not self._was_suspended():
+            shell.close()
+
+    def _was_suspended(self) -> bool:
+        return bool(self._last_beat) and max(self._longest_gap, time.time() - self._last_beat) > self._expiry
+
+    def _note_beat(self) -> None:
+        self._longest_gap = max(self._longest_gap, time.time() - self._last_beat)
+        self._last_beat = time.time()

@@ -30,7 +30,12 @@ class Shell(Protocol):
     async def run(self, script: str, activity: str, *, timeout: float = ...) -> str:
         """Run POSIX sh with `set -eu` as root. `activity` completes "could not ..." in an error."""
 
-    def converse(self, script: str, activity: str) -> AbstractAsyncContextManager[Dialogue]: ...
+    def converse(
+        self, script: str, activity: str, *, has_heartbeats: bool = False
+    ) -> AbstractAsyncContextManager[Dialogue]:
+        """With `has_heartbeats`, the caller keeps sending, and limits its own waits for an answer."""
+
+    def close(self) -> None: ...
 
 
 PUT_FUNCTIONS = hostscripts.call("observe/put.sh", DRAFTS_LOCK=f"{paths.RUN}/drafts")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, closing, nullcontext
 from typing import Literal
 
 from keelwright.clients.log import LOG, logged
@@ -17,6 +17,7 @@ from keelwright.clients.ssh.terminal import Terminal, await_admission, terminal_
 from keelwright.errors import Code, KeelwrightError, UnreachableError
 
 _LOGIN_TIMEOUT = 30
+KEEPALIVE_SECONDS = 4
 
 
 class Connection:
@@ -28,7 +29,8 @@ class Connection:
         self._password: Password | None = None
         self._tunnels: dict[tuple[str, int], asyncio.Future[asyncssh.SSHListener]] = {}
         self._log_in_again, self._pool = log_in_again, pool or Pool()
-        self._users = self._dialogues = 0
+        self._users = self._dialogues = self._with_heartbeats = 0
+        self._sends_keepalives = True
         self._is_parked = False
         self._waking = asyncio.Lock()
 
@@ -66,9 +68,23 @@ class Connection:
             raise UnreachableError(f"{self.name}: could not {activity} within {timeout:.0f} s.") from None
 
     @asynccontextmanager
-    async def converse(self, script: str, activity: str) -> AsyncIterator[RunningScript]:
+    async def converse(
+        self, script: str, activity: str, *, has_heartbeats: bool = False
+    ) -> AsyncIterator[RunningScript]:
         async with self._dialogue(), self._start(script, activity) as running:
-            yield running
+            self._with_heartbeats += has_heartbeats
+            self._adjust_keepalives()
+            try:
+                yield running
+            finally:
+                self._with_heartbeats -= has_heartbeats
+
+    def _adjust_keepalives(self) -> None:
+        """While nothing waits for the host, heartbeats keep the path open, and need no answer."""
+        are_needed = bool(self._tunnels) or not self._users or self._users > self._with_heartbeats
+        if are_needed != self._sends_keepalives and not self._ssh.is_closed():
+            self._sends_keepalives = are_needed
+            self._ssh.set_keepalive(KEEPALIVE_SECONDS if are_needed else 0)
 
     @asynccontextmanager
     async def terminal(self, script: str, terminal: Terminal) -> AsyncIterator[Streams]:
@@ -96,9 +112,11 @@ class Connection:
             self._pool.take(self)
             try:
                 await self._wake()
+                self._adjust_keepalives()
                 yield
             finally:
                 self._users -= 1
+                self._adjust_keepalives()
                 if not (self._users or self._tunnels or self._ssh.is_closed()):
                     self._pool.give(self, self._park)
 
@@ -160,6 +178,15 @@ class Connection:
                 self._tunnels[address, port] = asyncio.ensure_future(listening)
         with naming_losses(self.name, f"open a tunnel to {address}:{port}"):
             return (await asyncio.shield(self._tunnels[address, port])).get_port()
+
+    @asynccontextmanager
+    async def brief_tunnel(self, address: str, port: int) -> AsyncIterator[int]:
+        """It ends with the block, so that the connection can be idle again."""
+        async with self._in_use():
+            with naming_losses(self.name, f"open a tunnel to {address}:{port}"):
+                listener = await self._ssh.forward_local_port("127.0.0.1", 0, address, port)
+            with closing(listener):
+                yield listener.get_port()
 
     async def dial(self, address: str, port: int, timeout: float) -> Literal["accepted", "refused", "silent"]:
         """Try a TCP connection from this host. A refusal also proves that the target is reachable."""

@@ -14,6 +14,7 @@ from typing import Any
 import stamina
 
 from keelwright.clients.log import logged
+from keelwright.clients.ssh.connection import KEEPALIVE_SECONDS
 from keelwright.clients.ssh.identities import identities
 from keelwright.clients.ssh.known_hosts import KnownHosts, Trusted
 from keelwright.clients.ssh.library import asyncssh
@@ -160,7 +161,7 @@ class Hop:
             "agent_path": None,
             # `identities` limits the login, and leaves out the time that it waits for a person.
             "login_timeout": 0,
-            "keepalive_interval": 4,
+            "keepalive_interval": KEEPALIVE_SECONDS,
             "keepalive_count_max": 4,
             "encryption_algs": _CIPHERS,
             "compression_algs": ["none"],
