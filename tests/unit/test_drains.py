@@ -1,6 +1,7 @@
 """The engine and the real handlers of cordons and drains, over an API server that is a dict."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -18,7 +19,7 @@ from keelwright.model.spec.operations import Upgrade
 from keelwright.model.state.kube import KubeState
 from keelwright.model.state.record import Stage, seal
 from keelwright.model.state.snapshot import Snapshot
-from keelwright.model.steps import ConfigureNode, Cordon, DesiredNode, Drain, Plan, Reboot, Restart
+from keelwright.model.steps import ConfigureNode, Cordon, DesiredNode, Drain, EndPods, Plan, Reboot, Restart
 from keelwright.model.steps.upgrade import AwaitNode
 from keelwright.plan.checks.consent import Consent
 from keelwright.plan.checks.evictions import SAFE_TO_EVICT
@@ -178,6 +179,28 @@ def test_a_long_grace_period_is_reported_and_does_not_outlast_the_timeout(monkey
     with pytest.raises(KeelwrightError, match=r"stalled.*grace period of 86400 s"):
         run()
     assert any(isinstance(event, Note) and "shop/slow" in event.text for event in run.events)
+
+
+@pytest.mark.parametrize(
+    ("name", "awaits_dns", "ends"), [("dns", False, True), ("dns", True, False), ("web", False, False)]
+)
+def test_only_an_evicted_coredns_may_be_left_to_end_by_itself(name, awaits_dns, ends):
+    api = Api(pod(name, namespace="kube-system", labels={"k8s-app": f"kube-{name}"}))
+    api.on_eviction = api.linger
+    with nullcontext() if ends else pytest.raises(KeelwrightError, match="stalled"):
+        Run(api, timeout=0.01)(Drain(host="w1", reason="", awaits_dns=awaits_dns))
+    assert "deletionTimestamp" in api.pods[name]["metadata"]
+
+
+def test_a_node_is_not_cleared_before_its_evicted_coredns_has_ended():
+    ending, client = pod("dns", deletionTimestamp="soon"), AsyncMock()
+    client.items.side_effect = [[ending], [ending], []]
+    context = Run(client).context
+    context.fleet.shell = Mock(return_value=(shell := AsyncMock()))
+    shell.run.side_effect = lambda *_, **__: asked.append(client.items.await_count)
+    context.lock.with_token_check, asked = str, []
+    asyncio.run(HANDLERS[EndPods](context, EndPods(host="w1", reason="")))
+    assert asked == [3]
 
 
 def test_a_stop_lets_a_half_upgraded_node_finish_and_begins_no_other(monkeypatch):

@@ -4,6 +4,7 @@ from keelwright import hostscripts
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.host import kernel
+from keelwright.execute.kubernetes.drain import await_evicted_dns
 from keelwright.execute.scripts import require_identity, step_script
 from keelwright.model import paths, steps
 from keelwright.model.reports.events import Note
@@ -11,7 +12,7 @@ from keelwright.model.services import COMPONENTS
 from keelwright.model.state.backups import DEFAULT_FOLDER, series_of
 from keelwright.model.state.kernel import NOTES, RESULTS, UNIT
 from keelwright.model.state.kubeadm import LEFT_KEYS, PARKED
-from keelwright.model.state.record import Record, Uncleared
+from keelwright.model.state.record import Record, Stage, Uncleared
 from keelwright.render import handover, originals, route_marks, tools
 from keelwright.render.components import kube_router
 from keelwright.render.components.containerd import CTR, INSTALL_PLUGINS
@@ -29,11 +30,14 @@ _FUNCTIONS = hostscripts.script("delete.sh") + step_script(
 
 @handler
 async def end_pods(context: Context, step: steps.EndPods) -> None:
+    await await_evicted_dns(context, step.host)
     await context.change(step.host, f"{_FUNCTIONS}end_pods\nend_pod_network\n", "end its pods")
 
 
 @handler
 async def reset_node(context: Context, step: steps.ResetNode) -> None:
+    if context.sealed and context.record.stage == Stage.CHANGING:
+        await await_evicted_dns(context, step.host)
     await context.change(step.host, reset_script(step), "reset the node")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import report_wait
 from keelwright.errors import Code, KeelwrightError, PausedError
 from keelwright.execute.context import Context, handler
@@ -12,8 +13,10 @@ from keelwright.model import steps
 from keelwright.model.services import KUBELET
 from keelwright.model.state.kube import KubeObject
 from keelwright.plan.checks.evictions import is_ending, must_move, name_of
+from keelwright.render.objects.dns_replicas import PODS, SELECTOR
 
 POLL_SECONDS = 0.3
+_SECONDS_FOR_DNS = 10
 _MOST_NAMED = 2
 _EVICTED = "it was evicted"
 
@@ -27,13 +30,17 @@ async def drain(context: Context, step: steps.Drain) -> None:
     # A pod that ignores the cordon is back as soon as it is evicted, so only those found at first count.
     found: set[str] | None = None
     deadline = time.monotonic() + (step.timeout or context.drain_patience)
+
+    def is_awaited(pod: KubeObject) -> bool:
+        return awaits_ends and (step.awaits_dns or not _is_dns(pod))
+
     while not context.stop.is_set():
         try:
             client = await context.any_api_server()
-            pods = await client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={step.host}")
+            pods = await client.items("/api/v1/pods", fieldSelector=_on(step.host))
             found = {pod["metadata"]["uid"] for pod in pods} if found is None else found
             pods = [pod for pod in pods if pod["metadata"]["uid"] in found]
-            pods = [pod for pod in pods if must_move(pod) and (awaits_ends or not is_ending(pod))]
+            pods = [pod for pod in pods if must_move(pod) and (is_awaited(pod) or not is_ending(pod))]
             now = {name_of(pod): await _evict(client, pod) for pod in pods}
         except KeelwrightError as error:
             if not is_transient(error) or time.monotonic() > deadline:
@@ -56,6 +63,27 @@ async def drain(context: Context, step: steps.Drain) -> None:
             report_wait(_holders(now))
         await asyncio.sleep(POLL_SECONDS)
     raise PausedError(f"{step.host}: the drain was stopped.", code=Code.STOPPED)
+
+
+async def await_evicted_dns(context: Context, node: str) -> None:
+    """Comes before a drained node's containers are killed. Until CoreDNS ends, some kube-proxy may still use it."""
+    if not await context.fleet.is_ready(node, KUBELET):
+        return
+    with tolerating(KeelwrightError, TimeoutError):
+        async with asyncio.timeout(_SECONDS_FOR_DNS):
+            client = await context.any_api_server()
+            while any(map(is_ending, await client.items(PODS, labelSelector=SELECTOR, fieldSelector=_on(node)))):
+                report_wait("its CoreDNS has not ended yet")
+                await asyncio.sleep(POLL_SECONDS)
+
+
+def _on(node: str) -> str:
+    return f"spec.nodeName={node}"
+
+
+def _is_dns(pod: KubeObject) -> bool:
+    metadata = pod["metadata"]
+    return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
 
 
 def _holders(obstacles: dict[str, str]) -> str:

@@ -23,6 +23,8 @@ class Drain(HostStep, action="drain"):
     phase = "Draining nodes"
     # Seconds for the whole drain. With None, it continues for as long as pods keep leaving.
     timeout: int | None = None
+    # An evicted CoreDNS answers for 5 s more. Steps that leave containers running, or that wait for it, need not wait.
+    awaits_dns: bool = True
 
     @property
     def effects(self) -> Effects:

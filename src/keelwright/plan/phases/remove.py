@@ -37,7 +37,7 @@ def drain_steps(context: PlanContext) -> list[Step]:
     nodes = [name for name in _departing_nodes(context) if name in context.hosts]
     # All are cordoned first, so that no pod has to move twice.
     cordons: list[Step] = [Cordon(host=name, reason=_REASON) for name in nodes]
-    return cordons + [Drain(host=name, reason=_REASON) for name in nodes]
+    return cordons + [Drain(host=name, reason=_REASON, awaits_dns=False) for name in nodes]
 
 
 def removal_steps(context: PlanContext, joins: Joins) -> Iterator[Step]:

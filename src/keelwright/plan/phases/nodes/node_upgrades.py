@@ -135,7 +135,8 @@ def _procedure(context: PlanContext, name: str) -> Iterator[Step]:
     if changes and is_cordoned:
         yield Cordon(host=name, reason=reason, shim_minor=runtime.old if runtime else None, is_for_change=is_changing)
     if is_drained:
-        yield Drain(host=name, reason=reason, timeout=settings.drain_timeout_seconds)
+        ends_pods = bool(runtime or draining or settings.after_ready) or _has_old_shims(context, name)
+        yield Drain(host=name, reason=reason, timeout=settings.drain_timeout_seconds, awaits_dns=ends_pods)
     # The step for a data root starts the kubelet as it is, which fails if that names an address that is gone.
     has_moved = name in context.record.journal.moves.unfinished and CONTAINERD in draining
     for drift in sorted(context.drifts[name], key=lambda each: has_moved and each.component != named.KUBELET):
