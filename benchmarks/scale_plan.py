@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keelwright import config, pki
 from keelwright.plan import worker_files
+from keelwright.render import credentials
 from tests.simulation import large_clusters
 
 OLD, NEW = "1.33.4", "1.34.3"
@@ -17,6 +18,7 @@ def timed(title, hosts, work, *, is_first=True):
     """In processor time. The first plan of a process has none of the certificates and files of the plan before."""
     if is_first:
         pki._issue.cache_clear()
+        credentials.local_kubeconfig.cache_clear()
         worker_files._RECENT.clear()
     began = time.process_time()
     result = work()

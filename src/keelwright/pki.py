@@ -157,7 +157,8 @@ def _as_signed_by(ca: _Signer, issuer: _Signer) -> str:
     )
 
 
-@lru_cache(maxsize=1024)
+# A plan may render each host twice, and Kubernetes allows 5,000 nodes, each with four leaves.
+@lru_cache(maxsize=32768)
 def _issue(leaf: Leaf, scalar: int, ca: KeyPair, start: datetime, end: datetime) -> KeyPair:
     key, signer = ec.derive_private_key(scalar, _CURVE), _signer(ca)
     subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in leaf.groups]

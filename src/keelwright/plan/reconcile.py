@@ -58,9 +58,7 @@ class Work:
 
 def work_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Work:
     if away := goal.record.awaiting_reinstall:
-        hosts = {name: state for name, state in snapshot.hosts.items() if name != away}
-        unobserved = {**snapshot.unobserved, away: Unobserved("it waits to be reinstalled")}
-        snapshot = replace(snapshot, hosts=hosts, unobserved=unobserved)
+        snapshot = snapshot.without({away: Unobserved("it waits to be reinstalled")})
     first = final = recording.opened(goal.record, request, snapshot)
     context, bring_up, later = PlanContext(first, snapshot), list[Step](), list[list[Step]]()
     members = context.members

@@ -130,10 +130,15 @@ class RenderContext:
         return under_way or Release(version_in(self.spec, subject_of(component)), self.spec)
 
     def dependency(self, name: str) -> Artifact:
+        return self._dependencies[name]
+
+    @cached_property
+    def _dependencies(self) -> dict[str, Artifact]:
         upgrade = self.record.journal.upgrade
         newer = upgrade.hops[0].dependencies if upgrade and upgrade.stage == UpgradeStage.NODES else {}
         chosen = self.spec.artifacts.versions.by_artifact
-        return revised(Artifact(name, {**UNRECORDED_DEPENDENCIES, **self.record.dependencies, **newer, **chosen}[name]))
+        versions = {**UNRECORDED_DEPENDENCIES, **self.record.dependencies, **newer, **chosen}
+        return {name: revised(Artifact(name, version)) for name, version in versions.items()}
 
     @property
     def stored_version(self) -> str:
@@ -174,7 +179,7 @@ class RenderContext:
         )
         return File(route_marks.TABLE, "".join(lines), effect=Effect.RELOAD)
 
-    @property
+    @cached_property
     def images(self) -> tuple[Artifact, ...]:
         """The images that every node has."""
         dns = (self.coredns,) if self.spec.network.dns.enabled else ()

@@ -15,7 +15,7 @@ def ca_file(keys: Keys, trust: Trust) -> File:
     return File(ca_path(trust), keys.bundle(trust), mode=0o644)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=16384)
 def local_kubeconfig(component: str, leaf: Leaf) -> File:
     """It points at the node's own balancer, and so depends on no single API server and not on the API endpoint."""
     cluster = {

@@ -66,5 +66,7 @@ def with_proxy_and_cas(component: Component, spec: ClusterSpec) -> Component:
     environment = {name: value for name, value in environment.items() if name.lower() not in own} | dict(own)
     if component.name in _SHIELDED and (undeclared := [name for name in PROXY_VARIABLES if name not in environment]):
         unit = (*unit, ("UnsetEnvironment", " ".join(undeclared)))
+    if (environment, files, unit) == (own, component.files, component.unit):
+        return component
     settings = component.settings.model_copy(update={"env": environment})
     return replace(component, settings=settings, files=files, unit=unit)

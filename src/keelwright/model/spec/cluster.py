@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -47,6 +47,8 @@ from keelwright.model.spec.syntax.credentials import split_chain
 from keelwright.model.spec.syntax.scalars import FieldError, Matching, WholeNumber, text
 
 MAX_HOSTS = 10_000
+
+T = TypeVar("T")
 
 
 class Role(StrEnum):
@@ -378,6 +380,11 @@ class ClusterSpec(Section):
         return self.endpoint.address if self.endpoint and self.endpoint.mode == "vip" else None
 
     @property
+    def has_external_endpoint(self) -> bool:
+        """Whether clients come through a load balancer that is not ours."""
+        return self.endpoint is not None and self.endpoint.mode == "external"
+
+    @property
     def main_endpoint(self) -> tuple[str, int]:
         """Where outside clients connect: the endpoint, or else the first control-plane node."""
         if self.endpoint and self.endpoint.mode != "local":
@@ -404,7 +411,13 @@ class ClusterSpec(Section):
 
         If this file lists the host, its entry counts: an upgrade asks the old file about a host of the new one.
         """
-        host = self.host_named(host.name) or host
+        if (listed := self.host_named(host.name)) is None:
+            return self._merged_settings(host)
+        if host.name not in (known := _settings_by_name(_Same(self))):
+            known[host.name] = self._merged_settings(listed)
+        return known[host.name]
+
+    def _merged_settings(self, host: Host) -> HostSettings:
         sysctls = without_nulls(self.sysctls)
         settings = HostSettings(
             {}, (), self.kubernetes.kubelet, self.containerd, sysctls, self.modules, self.packages, self.ssh
@@ -427,18 +440,24 @@ def as_written(section: object, field: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Same:
-    """A cache key that stands for one tuple. A cache in the spec itself would go stale in `model_copy`."""
+class _Same(Generic[T]):
+    """A cache key that stands for one object. A cache in the spec itself would go stale in `model_copy`."""
 
-    hosts: tuple[Host, ...]
+    value: T
 
     def __hash__(self) -> int:
-        return id(self.hosts)
+        return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.hosts is self.hosts
+        return isinstance(other, _Same) and other.value is self.value
 
 
 @lru_cache(maxsize=8)
-def _by_name(same: _Same) -> dict[str, Host]:
-    return {host.name: host for host in same.hosts}
+def _by_name(hosts: _Same[tuple[Host, ...]]) -> dict[str, Host]:
+    return {host.name: host for host in hosts.value}
+
+
+@lru_cache(maxsize=4)
+def _settings_by_name(_: _Same[ClusterSpec]) -> dict[str, HostSettings]:
+    """Filled as they are asked for."""
+    return {}

@@ -280,6 +280,13 @@ class Snapshot:
     spares: Mapping[str, HostState | Unobserved] = field(default_factory=dict)
     liveness: Liveness = field(default_factory=Liveness)
 
+    def without(self, left_out: Mapping[str, Unobserved]) -> "Snapshot":
+        """As if these hosts had not been observed."""
+        if not left_out:
+            return self
+        hosts = {name: state for name, state in self.hosts.items() if name not in left_out}
+        return replace(self, hosts=hosts, unobserved={**self.unobserved, **left_out})
+
     def is_unreachable(self, name: str) -> bool:
         """Whether the host may be running, and may hold anything."""
         return name in self.unobserved and not self.unobserved[name].absent

@@ -1,7 +1,7 @@
 """What all steps share, the plan that holds them, and the steps with which the engine verifies a change."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import ClassVar, Self, dataclass_transform
 
@@ -136,7 +136,10 @@ class Step:
         return f"{host or ''}/{cls.action}/{subject}"
 
     def waiting_for(self, keys: Iterable[str]) -> Self:
-        return replace(self, after=self.after.union(keys))
+        # `dataclasses.replace` takes five times as long, and a large plan comes here several times for each step.
+        step = object.__new__(type(self))
+        vars(step).update(vars(self), after=self.after.union(keys))
+        return step
 
     @property
     def title(self) -> str:

@@ -196,11 +196,10 @@ class BringUp:
                 name, (each for each in staged if self._context.keeps(name, each.name))
             )
             wanted += [(len(named.COMPONENTS), artifact, name) for artifact in staged]
-        for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in sorted(wanted)):
-            state = self._hosts[name]
-            if artifact not in state.artifacts:
-                architecture = state.facts.architecture
-                yield Upload(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
+        lacking = sorted(each for each in wanted if each[1] not in self._hosts[each[2]].artifacts)
+        for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in lacking):
+            architecture = self._hosts[name].facts.architecture
+            yield Upload(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
 
     def _empty_starts(self) -> Iterator[Step]:
         if self._record.stage != Stage.BOOTSTRAP:

@@ -46,10 +46,7 @@ def without_the_full(record: Record, snapshot: Snapshot, needed: Collection[str]
         for name in names
         if name in snapshot.hosts and (reason := full(snapshot.hosts[name]))
     }
-    if not left_out:
-        return snapshot
-    hosts = {name: state for name, state in snapshot.hosts.items() if name not in left_out}
-    return replace(snapshot, hosts=hosts, unobserved={**snapshot.unobserved, **left_out})
+    return snapshot.without(left_out)
 
 
 def pruning_steps(context: PlanContext) -> Iterator[Step]:

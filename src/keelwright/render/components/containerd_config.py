@@ -1,5 +1,6 @@
 """containerd's config.toml. It has version 2, which 1.7 reads and 2.x converts as it starts."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,15 +18,26 @@ from keelwright.render.components import registries
 CRI = "io.containerd.grpc.v1.cri"
 # Where other pod networks install their plugins.
 CNI_PLUGINS = "/opt/cni/bin"
+_RECENT = deque[tuple[tuple[Containerd, Mapping[str, Any], bool], str]](maxlen=4)
 
 
 def config_file(settings: Containerd, listed: Sequence[Registry], facts: Facts) -> File:
     registry = registries.cri_settings(listed)
     has_logins = "configs" in registry
-    text = _unset(registry, facts) if settings.is_unset else tomli_w.dumps(_document(settings, registry, facts))
+    text = _unset(registry, facts) if settings.is_unset else _as_toml(settings, registry, facts)
     # A file with logins has its own name, or the plan that removes the last login would show it in a diff.
     path = paths.config(CONTAINERD, "config-with-logins.toml" if has_logins else "config.toml")
     return File(path, text, secret=has_logins)
+
+
+def _as_toml(settings: Containerd, registry: Mapping[str, Any], facts: Facts) -> str:
+    """Hosts that have no settings of their own share one object, and so one text."""
+    inputs = settings, registry, facts.may_lower_oom_score
+    for known, text in tuple(_RECENT):
+        if known[0] is settings and known == inputs:
+            return text
+    _RECENT.append((inputs, text := tomli_w.dumps(_document(settings, registry, facts))))
+    return text
 
 
 def _document(settings: Containerd, registry: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """An upgrade goes on without a worker that was not ready before it, as it does without an unreachable one."""
 
-from dataclasses import replace
-
 from keelwright.model.state.record import Record
 from keelwright.model.state.snapshot import Snapshot, Unobserved
 from keelwright.model.state.upgrades import UpgradeStage
@@ -21,10 +19,7 @@ def without_unready_workers(record: Record, snapshot: Snapshot) -> Snapshot:
         for name in sorted(suspects & snapshot.hosts.keys())
         if (cause := _trouble(snapshot, name))
     }
-    if not left_out:
-        return snapshot
-    hosts = {name: state for name, state in snapshot.hosts.items() if name not in left_out}
-    return replace(snapshot, hosts=hosts, unobserved={**snapshot.unobserved, **left_out})
+    return snapshot.without(left_out)
 
 
 def is_awaited(record: Record, name: str) -> bool:
