@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from keelwright.model import paths
-from tests.lab import history, interference
+from tests.lab import api_service, history, interference
 from tests.lab.damage import VALUE, damage_database, raise_alarm
 from tests.lab.harness import BINARIES, ETCDCTL, OF_A_BUSY_LAB, eventually, running_lab
 
@@ -72,6 +72,7 @@ def test_a_minor_upgrade_runs_the_hooks_goes_on_after_a_kill_and_then_has_no_way
     lab.kill_at("w1: drain ...", "apply", "--yes")
     lab.apply()
     assert {*lab.versions("kube-apiserver").values(), *lab.versions("kubelet").values()} == {NEW}
+    assert "Server servers/cp2 is DOWN, changed from CLI" in lab.ssh("w1", "journalctl -q -o cat -u api-balancer")
     assert (lab.folder / "hooks").read_text().split() == lab.hosts()
     assert lab.ssh("cp1", "pgrep -c -f -- '--emulated-versio[n]'; true") == "0"
     assert lab.run("exec", "--all", "--", "kubectl version --client").stdout.count(f"Version: v{NEW}") == 4
@@ -291,6 +292,16 @@ def test_every_kind_of_component_is_restarted_when_it_hangs(lab):
     assert lab.process_ids("cp1")["kube-apiserver"] == before["cp1"]["kube-apiserver"]
 
 
+def test_a_crashed_api_server_leaves_the_service_until_it_is_ready_again(lab):
+    everyone = set(map(lab.address, CONTROL_PLANES))
+    assert api_service.listed(lab) == everyone
+    before = api_service.times_taken_out(lab, "cp2", by=CONTROL_PLANES)
+    lab.ssh("cp2", "systemctl kill --kill-who=main --signal=KILL kube-apiserver")
+    eventually(lambda: api_service.times_taken_out(lab, "cp2", by=CONTROL_PLANES) > before, "it is taken out", 30)
+    eventually(lambda: api_service.listed(lab) == everyone, "it is back")
+    lab.await_health()
+
+
 def test_the_vip_leaves_a_control_plane_node_that_cannot_serve_it(lab):
     (holder,) = lab.status()["endpoint"]["holders"]
     lab.ssh(holder, "systemctl stop api-balancer")
@@ -302,6 +313,8 @@ def test_the_vip_leaves_a_control_plane_node_that_cannot_serve_it(lab):
 def test_writes_survive_the_death_of_the_vip_holder_and_then_of_every_host(lab):
     victim = lab.make_holder_lead_etcd()
     lab.kubectl("create", "secret", "generic", "before", "--from-literal=a=1")
+    survivors = set(CONTROL_PLANES) - {victim}
+    before = api_service.times_taken_out(lab, victim, by=survivors)
     lab.run("lab", "kill", victim)
     names = (f"after-{number}" for number in range(1000))
     written = eventually(
@@ -310,6 +323,7 @@ def test_writes_survive_the_death_of_the_vip_holder_and_then_of_every_host(lab):
     )
     status = lab.json("status", code=1)
     assert [host["name"] for host in status["hosts"] if not host["reachable"]] == [victim]
+    assert api_service.times_taken_out(lab, victim, by=survivors) > before
 
     for host in lab.hosts():
         lab.run("lab", "kill", host)

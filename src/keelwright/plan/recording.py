@@ -12,7 +12,7 @@ from keelwright.model.catalog.version_rules import default_etcd, dependencies, s
 from keelwright.model.dual_stack import with_port
 from keelwright.model.spec.cluster import ClusterSpec, Host, Network
 from keelwright.model.spec.components import Kubernetes
-from keelwright.model.state.record import Enrolled, Identity, Keys, Record, Run, Stage
+from keelwright.model.state.record import Enrolled, Identity, Keys, Record, Run, Stage, Timers
 from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.history import REPAIR, RESUME, bounded, with_changes
 from keelwright.plan.phases.former_hosts import after_erasing, with_former_hosts
@@ -66,6 +66,14 @@ def resolved(spec: ClusterSpec, defaults: Mapping[str, JsonValue]) -> ClusterSpe
     return filled
 
 
+def _todays_timers(spec: ClusterSpec) -> Timers:
+    """A cluster that is taken over has run with the longer ones, on disks and links that may need them."""
+    if spec.takeover:
+        return Timers()
+    # An election ends within twice the timeout. Our own balancers are told of a stop, and others must notice it.
+    return Timers(election_timeout=600, shutdown_delay=Timers().shutdown_delay if spec.has_external_endpoint else 1)
+
+
 def bootstrap_record(request: Request, keys: Keys) -> Record:
     defaults = todays_defaults(request.spec)
     spec = resolved(request.spec, defaults)
@@ -74,6 +82,7 @@ def bootstrap_record(request: Request, keys: Keys) -> Record:
         stage=Stage.BOOTSTRAP,
         spec=spec,
         defaults=defaults,
+        timers=_todays_timers(spec),
         dependencies=dependencies(spec.kubernetes.version, spec.artifacts.source),
         hosts={},
         state_replicas=(),

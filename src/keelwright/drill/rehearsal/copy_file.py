@@ -93,6 +93,7 @@ class Copier:
             stage=Stage.SETTLED,
             spec=resolved(spec, defaults | {"etcd.version": self._etcd_version}),
             defaults=defaults,
+            timers=self._change.saved.timers,
             dependencies=self._change.saved.dependencies,
             hosts={},
             state_replicas=(),

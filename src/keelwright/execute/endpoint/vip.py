@@ -24,11 +24,11 @@ async def hand_over(context: Context, step: steps.HandOverVip) -> None:
     # keepalived chooses the successor, so every one of them is prepared.
     forward = handover.forward_script(step.api_endpoints, mac)
     await asyncio.gather(*(context.change(name, forward, "prepare to take the VIP") for name in successors))
-    await context.change(
-        step.host, f"{handover.keep_script(step.api_endpoints)}systemctl stop {KEEPALIVED}", "give up the VIP"
-    )
+    # keepalived gives the address up at once, and then takes a second to exit.
+    give_up = f"{handover.keep_script(step.api_endpoints)}systemctl --no-block stop {KEEPALIVED}"
+    await context.change(step.host, give_up, "give up the VIP")
     deadline = time.monotonic() + SECONDS_TO_TAKE_OVER
-    while not await context.fleet.holders(successors, address):
+    while not (holders := await context.fleet.holders([*successors, step.host], address)) or step.host in holders:
         if time.monotonic() > deadline:
             await context.change(step.host, f"{handover.END}systemctl start {KEEPALIVED}", "take the VIP back")
             raise KeelwrightError(

@@ -10,6 +10,7 @@ from keelwright.clients.waits import retry_as_wait, waiting_and_asking
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.endpoint import diversion
+from keelwright.execute.endpoint.withdrawal import withdrawn
 from keelwright.execute.kubernetes.leadership import give_up_leadership
 from keelwright.execute.scripts import step_script
 from keelwright.model import paths, steps
@@ -53,7 +54,7 @@ async def restart_component(context: Context, host: str, component: str, prepara
     await give_up_leadership(context, host, component)
     if component == API_SERVER:
         preparation += f"systemctl stop {API_SERVER}\n{diversion.BEFORE_THE_START}"
-    async with diversion.diverted(context, host, component):
+    async with diversion.diverted(context, host, component), withdrawn(context, host, component):
         await act(context, steps.ComponentStep(host=host, component=component, reason=""), preparation, "restart")
 
 
@@ -69,7 +70,7 @@ async def reload(context: Context, step: steps.Reload) -> None:
 async def stop(context: Context, step: steps.Stop) -> None:
     unlink = f"rm -f {paths.boot_link(step.component)}\n" if step.for_good else ""
     await give_up_leadership(context, step.host, step.component)
-    async with diversion.diverted(context, step.host, step.component):
+    async with diversion.diverted(context, step.host, step.component), withdrawn(context, step.host, step.component):
         await context.change(step.host, f"{unlink}systemctl stop {step.component}", f"stop {step.component}")
     for peer in await diversion.peers_with_relayed_clients(context, step.host) if step.component == API_SERVER else ():
         await restart_component(context, peer, API_SERVER)
@@ -114,10 +115,11 @@ def rewrite_script(rewrites: Iterable[steps.Rewrite], extra_paths: Collection[st
         listing = "".join(f"{path}\n" for path in sorted(rewrite.service.manifest))
         manifests.append(File(paths.manifest(rewrite.service.name), listing))
         gone += rewrite.delete
-    lines = [PUT_FUNCTIONS, originals.FUNCTIONS, *map(_draft, (*files.values(), *manifests))]
+    written = shlex.join([*files, *(manifest.path for manifest in manifests)])
+    lines = [PUT_FUNCTIONS, originals.FUNCTIONS, f"make_folders {written}", *map(_draft, (*files.values(), *manifests))]
     lines += (shlex.join(("keep_original", path)) for path in files if path in extra_paths)
     lines += (shlex.join(("remove_file", path)) for path in dict.fromkeys(gone))
-    lines.append(f"publish {shlex.join([*files, *(manifest.path for manifest in manifests)])}")
+    lines.append(f"publish {written}")
     lines += (shlex.join(("forget_original", path)) for path in dict.fromkeys(gone))
     if any(path.startswith(paths.UNITS) for path in files):
         lines.append("systemctl daemon-reload")

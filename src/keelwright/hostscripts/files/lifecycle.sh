@@ -46,11 +46,13 @@ case $action in
     while kill -0 $MAINPID 2>/dev/null; do sleep 0.05; done
     ;;
   end)
-    [ -e $note ] || exit 0
-    rm -f $link $manifest
-    # The kubelet may be about to start it.
-    read -r _ pid <$note; [ -n "$pid" ] || sleep 2
-    while pid=$(pod_pid $name); do kill -KILL $pid; sleep 0.05; done
-    rm -f $note
+    if [ -e $note ]; then
+      rm -f $link $manifest
+      # The kubelet may be about to start it.
+      read -r _ pid <$note; [ -n "$pid" ] || sleep 2
+      while pid=$(pod_pid $name); do kill -KILL $pid; sleep 0.05; done
+      rm -f $note
+    fi
+    [ ! -e @CONFIG@/$name/hooks ] || sh @CONFIG@/$name/hooks ended || true
     ;;
 esac

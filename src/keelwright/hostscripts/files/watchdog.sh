@@ -9,6 +9,8 @@ has_hung() {
   [ $failures -ge 12 ] || { [ $failures -ge 3 ] && is_suspended "$1"; }
 }
 
+[ ! -e "@CONFIG@/$1/hooks" ] || sh "@CONFIG@/$1/hooks" watch &
+
 # Until its first answer it may be starting, and is given time.
 starting_until=$(($(now) + 300))
 failures=0

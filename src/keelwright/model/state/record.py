@@ -230,6 +230,15 @@ class Journal(Stored):
         return self.history[-1].command == "rollback"
 
 
+class Timers(Stored):
+    """Chosen when a cluster is created and then kept, since other values would restart etcd and the API servers."""
+
+    # Seconds that an API server keeps serving once it reports that it is not ready.
+    shutdown_delay: int = 3
+    # etcd's, in milliseconds. None leaves its own default of 1000.
+    election_timeout: int | None = None
+
+
 class Record(Stored):
     cluster_uid: str
     generation: int = 0
@@ -240,6 +249,7 @@ class Record(Stored):
     spec: ClusterSpec
     # What each field meant, by its dotted path, when it was left out at bootstrap.
     defaults: Mapping[str, JsonValue]
+    timers: Timers = Timers()
     # The versions of the container runtime, the CNI plugins and the images, by artifact.
     dependencies: Mapping[str, str] = Field(alias="companions")
     hosts: Mapping[str, Enrolled]

@@ -14,13 +14,14 @@ from keelwright.model.state.record import EncryptionKey, Keys, Trust
 from keelwright.model.state.upgrades import Release
 from keelwright.render import hardening
 from keelwright.render.component import Component, HttpProbe, flags, host_script, json_file
+from keelwright.render.components.service_endpoints import service_endpoints
 from keelwright.render.context import ETCD_CLIENT, RenderContext
 from keelwright.render.credentials import ca_file
 
 KUBELET_CLIENT = Leaf("apiserver-kubelet-client", Trust.KUBERNETES, "kube-apiserver-kubelet-client")
 FRONT_PROXY_CLIENT = Leaf("front-proxy-client", Trust.FRONT_PROXY, "front-proxy-client")
-# Seconds that it keeps serving once it reports not ready, so that haproxy and kube-proxy stop sending to it first.
-SHUTDOWN_DELAY = 3
+# A stopping server keeps its port open for this long, or until this file says that nothing sends it connections.
+_SECONDS_TO_BE_DROPPED, UNUSED = 4, f"{paths.RUN}/apiserver-unused"
 # Connections from these source ports still reach the server while all others are diverted to its peers.
 UNDIVERTED_PORTS = "61900-61999"
 ENCRYPTED_PREFIX = b"k8s:enc:"
@@ -75,8 +76,8 @@ def _serving_leaf(context: RenderContext, host: Host) -> Leaf:
 
 def _graceful_stop(url: str) -> File:
     tls = {"CA": ca_path(Trust.KUBERNETES), "CERT": KUBELET_CLIENT.certificate_path, "KEY": KUBELET_CLIENT.key_path}
-    times = {"HOLD_SECONDS": SHUTDOWN_DELAY + 1, "TIMEOUT": SHUTDOWN_DELAY + 3}
-    script = host_script("files/apiserver-stop.sh", URL=url, LOCAL_PORTS=UNDIVERTED_PORTS, **tls, **times)
+    hold = {"MOST_SECONDS": _SECONDS_TO_BE_DROPPED, "UNUSED": UNUSED}
+    script = host_script("files/apiserver-stop.sh", URL=url, LOCAL_PORTS=UNDIVERTED_PORTS, **tls, **hold)
     return File(paths.config(API_SERVER, "stop"), script, effect=Effect.NONE)
 
 
@@ -160,7 +161,7 @@ def api_server(context: RenderContext, host: Host) -> Component:
         "audit-log-maxage": 30,
         "audit-log-maxbackup": 10,
         "audit-log-maxsize": 100,
-        "shutdown-delay-duration": f"{SHUTDOWN_DELAY}s",
+        "shutdown-delay-duration": f"{context.record.timers.shutdown_delay}s",
         "shutdown-send-retry-after": "true",
         "shutdown-watch-termination-grace-period": "2s",
         **hardening.profile_flags(spec, API_SERVER),
@@ -175,6 +176,7 @@ def api_server(context: RenderContext, host: Host) -> Component:
         files=(
             *(ca_file(keys, trust) for trust in Trust),
             *(authentication, encryption, signing_key, verifying_key, _AUDIT_POLICY, stop),
+            service_endpoints(context, host),
             *(File(path, pem, secret=True) for path, pem in pems.items() if path and pem),
             *hardening.admission_files(spec),
         ),

@@ -12,10 +12,11 @@ from keelwright.render.context import RenderContext
 
 # How many connections a control-plane node sends to its own API server. Further ones go to all servers.
 _MOST_KEPT_LOCAL = 100
-# An API server stays with the member that it switched to while its own restarted, and the health checks take 5 s to
-# find that member dead. haproxy 3.0 ignores this option on `default-server`. The API balancer must not have it: Linux
-# would also close an `exec` whose pod reads its input slowly.
-_TCP_USER_TIMEOUT = " tcp-ut 2s"
+# An API server uses a member on another host if etcd is dedicated, or if its own has restarted. The health checks take
+# 5 s to find that member dead. Linux counts from the first retransmission, so this ends a connection after about 1 s.
+# haproxy 3.0 ignores the option on `default-server`. The API balancer must not have it: Linux would also close an
+# `exec` whose pod reads its input slowly.
+_TCP_USER_TIMEOUT = " tcp-ut 700ms"
 _HIGH_PRIORITY = (("Nice", "-10"), ("CPUWeight", "1000"), ("OOMScoreAdjust", "-999"))
 _ETCD_CHECKER = Leaf("etcd/balancer-client", Trust.ETCD, "etcd-balancer", combined=True, is_reread=True)
 
@@ -37,8 +38,11 @@ def api_balancer(context: RenderContext, host: Host) -> Component:
   # A server that fails its check keeps its connections: it may be shutting down gracefully.
   default-server check check-ssl ca-file {ca.path} verifyhost kubernetes
   default-server inter 2s fastinter 500ms downinter 500ms fall 2 rise 1
+  # A client's connection that fails counts as a failed check.
+  default-server observe layer4 error-limit 1 on-error fail-check
 """
-    backend += "".join(f"  server {each.name} {each.address}:{port}\n" for each in context.control_planes)
+    servers = "".join(f"  server {each.name} {each.address}:{port}\n" for each in context.control_planes)
+    backend += servers
     if host.name in context.record.state_replicas:
         backend += f"""\
   # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
@@ -51,7 +55,15 @@ listen own-server
   bind {with_port(advertised, port)}
   server {host.name} {host.address}:{port}
 """
-    text = _settings(API_BALANCER, context, binds, backend)
+    last_resort = ""
+    if not host.is_control_plane:
+        last_resort = "  use_backend unchecked if { nbsrv(servers) eq 0 }\n"
+        backend += f"""
+# If every check fails, it may be this host that is too busy for them. Its clients then try for themselves.
+backend unchecked
+  balance roundrobin
+{servers}"""
+    text = _settings(API_BALANCER, context, binds, backend, last_resort)
     return haproxy(API_BALANCER, "Balancer over the API servers", text, (ca,), after=(API_SERVER,))
 
 
@@ -80,9 +92,27 @@ def etcd_balancer(context: RenderContext, host: Host) -> Component:
   http-check expect ! string isLearner
   default-server check check-ssl ca-file {ca.path} crt {_ETCD_CHECKER.certificate_path}
   default-server inter 1s fastinter 500ms downinter 250ms fall 2 rise 1 on-marked-down shutdown-sessions
-{servers}"""
+{servers}{"" if has_own else _around_dead_hosts(context)}"""
     text = _settings(ETCD_BALANCER, context, [f"127.0.0.1:{ports.ETCD_BALANCER}"], backend)
     return haproxy(ETCD_BALANCER, "Balancer over etcd", text, (ca,), (_ETCD_CHECKER,), after=(ETCD,))
+
+
+def _around_dead_hosts(context: RenderContext) -> str:
+    """The health checks need seconds to tell a dead member from a busy one, and each new connection to it would hang.
+
+    A kernel answers a SYN at once however busy its host is, so these checks can be quick. They cut no connection.
+    """
+    members = context.member_names
+    rules = "".join(
+        f"  use-server {member} if {{ nbsrv(reachable) lt {len(members)} }} {{ srv_is_up(reachable/{member}) }}\n"
+        for member in members
+    )
+    servers = "".join(f"  server {each} {context.address_of(each)}:{slot_of(each).client_port}\n" for each in members)
+    return f"""{rules}
+backend reachable
+  timeout connect 200ms
+  default-server check inter 200ms fall 2 rise 1
+{servers}"""
 
 
 def roots_file(component: str, context: RenderContext, trust: Trust) -> File:
@@ -91,7 +121,7 @@ def roots_file(component: str, context: RenderContext, trust: Trust) -> File:
     return File(paths.config(component, "ca.crt"), roots, mode=0o644, effect=Effect.RELOAD)
 
 
-def _settings(name: str, context: RenderContext, binds: list[str], backend: str) -> str:
+def _settings(name: str, context: RenderContext, binds: list[str], backend: str, rules: str = "") -> str:
     bind_lines = "".join(f"  bind {address}\n" for address in binds)
     exporter = "  http-request use-service prometheus-exporter if { path /metrics }\n"
     return f"""\
@@ -111,8 +141,10 @@ defaults
   option tcpka
   clitcpka-idle 30s
   clitcpka-intvl 10s
-  srvtcpka-idle 5s
+  # Until then, a kube-proxy that watched a dead server would not learn that it has left the Service.
+  srvtcpka-idle 2s
   srvtcpka-intvl 1s
+  srvtcpka-cnt 4
   retries 3
   option redispatch 1
 
@@ -124,7 +156,7 @@ frontend health
   http-request return status 200
 
 frontend clients
-{bind_lines}\
+{bind_lines}{rules}\
   default_backend servers
 
 backend servers

@@ -62,7 +62,7 @@ def first_start_environment(members: Iterable[tuple[str, str]], token: str | Non
 
 def etcd(component: str, context: RenderContext, host: Host, _: Facts) -> Component:
     slot, member = SLOTS[component], member_name_of(host.name, component)
-    release = context.release(component, host.name)
+    release, timers = context.release(component, host.name), context.record.timers
     settings, binary = release.spec.etcd, Artifact("etcd", release.version)
     folder = paths.current("etcd") if component == ETCD else paths.unpacked(binary)
     names = (host.name, str(host.address), "localhost", "127.0.0.1")
@@ -95,6 +95,8 @@ def etcd(component: str, context: RenderContext, host: Host, _: Facts) -> Compon
         "peer-trusted-ca-file": ca_path(Trust.ETCD),
         "peer-client-cert-auth": "true",
         "snapshot-count": 10000,
+        # etcd refuses a timeout of less than five heartbeats, so a user who sets those gets its own default.
+        "election-timeout": None if "heartbeat-interval" in settings.extra_args else timers.election_timeout,
         **etcd_version_flags(release.version),
     }
     return Component(
