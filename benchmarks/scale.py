@@ -18,6 +18,7 @@ from keelwright.providers.lab import lab as labs
 from tests.lab.harness import Lab, running_lab
 
 COLUMNS = ("scripts", "tunnels", "turns", "sent", "received")
+SEEN = ("acknowledged", "calls", "failed", "deferred", "lost", "longestGapSeconds", "slowestSeconds", "command")
 MB = 1e6
 
 
@@ -36,14 +37,20 @@ def row(title, tallies, summary):
     return f"  {title:16}" + "".join(f"{summary([each.get(name, 0) for each in tallies]):12,.0f}" for name in COLUMNS)
 
 
-def measured_apply(lab, title):
-    result = lab.folder / "tally.json"
-    counted = Lab(lab.name, lab.folder, (sys.executable, "-P", Path(__file__).with_name("ssh_tally.py"), result))
+def measured_apply(lab, title, *, is_witnessed=False):
+    result, outcome = lab.folder / "tally.json", lab.folder / "outcome.json"
+    counted = (sys.executable, "-P", Path(__file__).with_name("ssh_tally.py"), result, "apply", "--yes", "-o", "json")
+    command = ("sh", "-c", f'"$@" >{outcome.name}', "sh", *counted)
+    witness = (*lab.binary, "witness", "-o", "json", "--") if is_witnessed else ()
     before, began = uplink_bytes(lab), time.monotonic()
-    with counted.start("apply", "--yes", "-o", "json", stderr=None) as process:
-        output = process.stdout.read()
-    if process.returncode:
+    with Lab(lab.name, lab.folder, (*witness, *command)).start(stderr=None) as process:
+        seen = process.stdout.read()
+    if is_witnessed:
+        sys.stderr.write(seen)
+        print(f"{title}, as the witness saw it:", {key: json.loads(seen).get(key) for key in SEEN}, flush=True)
+    if "steps" not in (output := outcome.read_text() if outcome.exists() else "") or "error" in json.loads(output):
         raise SystemExit(f"{title} failed: {output}")
+    outcome.unlink()
     seconds = time.monotonic() - began
     up, down = (now - then for then, now in zip(before, uplink_bytes(lab), strict=True))
     tally = json.loads(result.read_text())
@@ -69,6 +76,7 @@ def main():
     parser.add_argument("--kubernetes", default="1.33.4")
     parser.add_argument("--upgrade-to", default="1.34.3", metavar="VERSION", help="empty for no upgrade")
     parser.add_argument("--batch-size", type=int, default=1, help="how many workers are upgraded at once")
+    parser.add_argument("--witness", action="store_true", help="for the upgrade; its traffic counts in the uplink's")
     options = parser.parse_args()
     for workers in options.workers:
         with running_lab("scale", "--hosts-only", "--workers", str(workers), "--kubernetes", options.kubernetes) as lab:
@@ -77,7 +85,7 @@ def main():
                 with lab.editing() as spec:
                     spec["kubernetes"]["version"] = options.upgrade_to
                     spec["upgrade"] = {"batchSize": options.batch_size}
-                measured_apply(lab, f"upgrade 3+{workers}")
+                measured_apply(lab, f"upgrade 3+{workers}", is_witnessed=options.witness)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import time
 from statistics import median
 
+from benchmarks.versus import floors
 from benchmarks.versus.load import SECONDS_OF_LOAD, failovers_counted, processors_filled
 from benchmarks.versus.turn import NEW, OLD, SPARE, SPARE_LAST_BYTE, timed
 from keelwright import config
@@ -35,8 +36,8 @@ def take(turn):
         asyncio.run(_fill_the_cache([OLD, NEW] if "upgrade" in due else [OLD]))
     # A creation delivers and starts at the same time, so each figure needs one of its own.
     if {"create-staged", "create"} <= due:
-        _in_a_lab(turn, {"create-staged"})
-        due.remove("create-staged")
+        _in_a_lab(turn, first := due & {"create-staged", "floor"})
+        due -= first
     if due:
         _in_a_lab(turn, due)
 
@@ -45,6 +46,8 @@ def _in_a_lab(turn, due):
     with turn.booted_hosts() as lab:
         _create(turn, lab, "create-staged" if "create-staged" in due else "create")
         kubeconfig = lab.json("kubeconfig")
+        if "floor" in due:
+            turn.record("floor", floors.starts(lab))
         if "plan-status" in due:
             lab.await_health()
             commands = {

@@ -12,8 +12,8 @@ from keelwright.files import write_atomically
 
 KEELWRIGHT, KUBEADM = SIDES = ("keelwright", "kubeadm")
 # In the order of a round. The power loss is last, so that no time goes into recovering from it.
-OPERATIONS = ("help", "create-staged", "create", "plan-status", "swap", "upgrade", "load", "power-loss")
-_ONLY_OF_KEELWRIGHT = {"help", "plan-status", "load"}
+OPERATIONS = ("help", "create-staged", "floor", "create", "plan-status", "swap", "upgrade", "load", "power-loss")
+_ONLY_OF_KEELWRIGHT = {"help", "floor", "plan-status", "load"}
 
 
 class Measurement(BaseModel):

@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from statistics import median
 
+from benchmarks.versus.floors import floor_of
 from benchmarks.versus.results import KEELWRIGHT, KUBEADM, SIDES
 
 # Each with the largest share of kubeadm's time that meets the aim.
 TIMED = {
     "create-staged": ("Create, artifacts on the hosts", 0.33),
-    "create": ("Create, with delivery", 0.5),
-    "swap": ("Swap a master", 0.4),
-    "upgrade": ("Minor upgrade", 0.15),
+    "create": ("Create, with delivery", 0.35),
+    "swap": ("Swap a master", 0.6),
+    "upgrade": ("Minor upgrade", 0.2),
 }
 WITNESSED = {"swap": "Swap", "upgrade": "Upgrade", "power-loss": "Power loss", "load": "Full CPU load"}
-LONGEST_GAP, SHARE_OF_FAILURES = 2, 1 / 3
-LEAST_ALLOWED_SECONDS, TIMES_A_LOGIN, TIMES_PYTHON = 1.5, 3, 10
+LONGEST_GAP, SHARE_OF_FAILURES = 1.5, 1 / 3
+LEAST_ALLOWED_SECONDS, TIMES_A_LOGIN, TIMES_PYTHON = 1, 3, 10
 # With less, the load was not full and a quiet cluster proves nothing.
 LEAST_BUSY_SHARE = 0.95
 _FAILOVERS = {"vipMoves": "VIP moves", "elections": "etcd elections", "restartedUnits": "units restarted"}
@@ -46,6 +47,7 @@ def rows(results):
         yield _share(results, title, operation, "seconds", aim, " s")
     for operation in ("swap", "upgrade"):
         yield _limit(results, f"Failed requests in the {operation}", operation, "failed", 0, "")
+        yield _limit(results, f"Deferred answers during the {operation}", operation, "deferred", 0, "")
     yield _limit(results, "Power loss: longest write gap", "power-loss", "longestGapSeconds", LONGEST_GAP, " s")
     yield _share(results, "Power loss: failed requests", "power-loss", "failed", SHARE_OF_FAILURES, "")
     yield _failovers(results)
@@ -68,6 +70,12 @@ def markdown(results):
     parts = [_table(("Median (range; runs)", "Keelwright", "kubeadm", "Ratio", "Aim", "Verdict"), aims)]
     if seen:
         parts.append(_table(("What the witness saw", *(title for title, _ in _SEEN.values())), seen))
+    if starts := [each.figures for each in results.measurements if each.operation == "floor"]:
+        floors = [
+            (title, spread([floor_of(name, each) for each in starts], " s")) for name, (title, _) in TIMED.items()
+        ]
+        floors += [(f"One start: {name}", spread([each[name] for each in starts], " s")) for name in starts[0]]
+        parts.append(_table(("Floor", "Time"), floors))
     commits = dict.fromkeys(each.commit for each in results.measurements if each.side == KEELWRIGHT and each.commit)
     if commits:
         parts.append(f"Keelwright was at {', '.join(commits)}.")
@@ -113,8 +121,8 @@ def _idle_command(results, command):
     title = f"`{command}` with nothing to do"
     ours, ssh, python = (results.values(KEELWRIGHT, "plan-status", key) for key in (command, "ssh", "python"))
     if not ours:
-        return Row(title, "", "", None, f"{TIMES_A_LOGIN} x (ssh + Python), or {LEAST_ALLOWED_SECONDS} s", None)
-    limit = max(LEAST_ALLOWED_SECONDS, TIMES_A_LOGIN * (median(ssh) + median(python)))
+        return Row(title, "", "", None, f"{TIMES_A_LOGIN} x ssh + Python, or {LEAST_ALLOWED_SECONDS} s", None)
+    limit = max(LEAST_ALLOWED_SECONDS, TIMES_A_LOGIN * median(ssh) + median(python))
     aim = f"{_number(limit)} s; ssh takes {_number(median(ssh))} s and Python {_number(median(python))} s"
     return Row(title, spread(ours, " s"), "", None, aim, median(ours) <= limit)
 

@@ -73,11 +73,18 @@ def test_a_file_of_another_kind_is_refused(results, text, place):
         Results.read(results.file)
 
 
-@pytest.mark.parametrize(("middle", "end"), [(50, "0.50 | 0.50 | met |"), (51, "0.51 | 0.50 | **missed** |")])
+@pytest.mark.parametrize(("middle", "end"), [(35, "0.35 | 0.35 | met |"), (36, "0.36 | 0.35 | **missed** |")])
 def test_times_are_judged_by_the_ratio_of_their_medians(results, middle, end):
     take(results, KEELWRIGHT, "create", seconds=[400, 10.25, middle])
     take(results, KUBEADM, "create", seconds=[100, 100, 100])
     assert f"| Create, with delivery | {middle} s (10.2 to 400; 3) | 100 s (3) | {end}" in markdown(results)
+
+
+def test_the_floors_add_up_the_starts_that_follow_each_other(results):
+    starts = {"etcd": 1, "kube-apiserver": 3, "kube-controller-manager": 0.5, "kubelet": 0.75, "pod": 2}
+    results.add(Measurement(side=KEELWRIGHT, operation="floor", round=1, figures=starts))
+    lines = {"| Create, with delivery | 6.75 s (1) |", "| Swap a master | 8 s (1) |", "| Minor upgrade | 28 s (1) |"}
+    assert lines <= set(markdown(results).splitlines())
 
 
 def test_without_measurements_nothing_is_met_and_nothing_is_drawn(results):
@@ -88,7 +95,7 @@ def test_without_measurements_nothing_is_met_and_nothing_is_drawn(results):
 def test_one_bad_run_misses_a_limit(results):
     take(results, KEELWRIGHT, "swap", failed=[0, 1, 0])
     take(results, KEELWRIGHT, "upgrade", failed=[0, 0, 0])
-    take(results, KEELWRIGHT, "power-loss", longestGapSeconds=[1, 2.1, 1])
+    take(results, KEELWRIGHT, "power-loss", longestGapSeconds=[1, 1.6, 1])
     assert [row(results, title).is_met for title in ("in the swap", "in the upgrade", "gap")] == [False, True, False]
 
 
@@ -114,7 +121,7 @@ def test_any_failover_counts_and_a_light_load_proves_nothing(results, seen, is_m
     assert row(results, "failovers").is_met is is_met
 
 
-@pytest.mark.parametrize(("ssh", "plan", "status"), [(0.1, 1.5, 1.6), (0.5, 2.25, 2.3)])
+@pytest.mark.parametrize(("ssh", "plan", "status"), [(0.1, 1, 1.1), (0.5, 1.75, 1.8)])
 def test_idle_commands_get_the_larger_of_two_allowances(results, ssh, plan, status):
     take(results, KEELWRIGHT, "plan-status", plan=[plan], status=[status], ssh=[ssh], python=[0.25])
     assert (row(results, "`plan`").is_met, row(results, "`status`").is_met) == (True, False)
