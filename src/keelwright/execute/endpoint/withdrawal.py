@@ -18,7 +18,7 @@ from keelwright.model.services import API_BALANCER, API_SERVER
 from keelwright.model.shell import Dialogue
 from keelwright.render.components.apiserver import UNUSED
 
-# To ask more nodes would take longer than the wait that it saves.
+# Every node is asked at every stop of a server, so a larger cluster waits for a fixed time instead.
 MOST_NODES = 12
 _SECONDS_TO_PREPARE, _POLL_SECONDS = 2, 0.05
 

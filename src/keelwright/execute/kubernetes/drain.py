@@ -11,7 +11,7 @@ from keelwright.execute.context import Context, handler
 from keelwright.execute.kubernetes.objects import is_transient
 from keelwright.model import steps
 from keelwright.model.services import KUBELET
-from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.kube import KubeObject, is_dns
 from keelwright.plan.checks.evictions import is_ending, must_move, name_of
 from keelwright.render.objects.dns_replicas import PODS, SELECTOR
 
@@ -32,7 +32,7 @@ async def drain(context: Context, step: steps.Drain) -> None:
     deadline = time.monotonic() + (step.timeout or context.drain_patience)
 
     def is_awaited(pod: KubeObject) -> bool:
-        return awaits_ends and (step.awaits_dns or not _is_dns(pod))
+        return awaits_ends and (step.awaits_dns or not is_dns(pod))
 
     while not context.stop.is_set():
         try:
@@ -79,11 +79,6 @@ async def await_evicted_dns(context: Context, node: str) -> None:
 
 def _on(node: str) -> str:
     return f"spec.nodeName={node}"
-
-
-def _is_dns(pod: KubeObject) -> bool:
-    metadata = pod["metadata"]
-    return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
 
 
 def _holders(obstacles: dict[str, str]) -> str:

@@ -28,3 +28,8 @@ class KubeState:
     dns_pods: tuple[KubeObject, ...] = ()
     # As NAMESPACE/NAME, without those that `verify` makes.
     network_policies: tuple[str, ...] = ()
+
+
+def is_dns(pod: KubeObject) -> bool:
+    metadata = pod["metadata"]
+    return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")

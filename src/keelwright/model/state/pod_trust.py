@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from keelwright.model.listing import abridged
-from keelwright.model.state.kube import KubeObject
+from keelwright.model.state.kube import KubeObject, is_dns
 
 _MOST_NAMES = 30
 _CA_BUNDLE = "kube-root-ca.crt"
@@ -16,7 +16,7 @@ def older_pods(pods: Iterable[KubeObject], moment: datetime, *, has_own_dns: boo
         "{namespace}/{name}".format_map(pod["metadata"])
         for pod in pods
         if _started_before(pod, moment) and _mounts_credentials(pod)
-        if not (pod["metadata"].get("deletionTimestamp") or (has_own_dns and _is_dns(pod)))
+        if not (pod["metadata"].get("deletionTimestamp") or (has_own_dns and is_dns(pod)))
     )
 
 
@@ -34,8 +34,3 @@ def _mounts_credentials(pod: KubeObject) -> bool:
     volumes = pod["spec"].get("volumes", ())
     sources = (*volumes, *(source for each in volumes for source in each.get("projected", {}).get("sources") or ()))
     return any("serviceAccountToken" in each or each.get("configMap", {}).get("name") == _CA_BUNDLE for each in sources)
-
-
-def _is_dns(pod: KubeObject) -> bool:
-    metadata = pod["metadata"]
-    return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")

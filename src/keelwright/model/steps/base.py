@@ -136,7 +136,7 @@ class Step:
         return f"{host or ''}/{cls.action}/{subject}"
 
     def waiting_for(self, keys: Iterable[str]) -> Self:
-        # `dataclasses.replace` takes five times as long, and a large plan comes here several times for each step.
+        # `dataclasses.replace` goes through every field, and a large plan comes here several times for each step.
         step = object.__new__(type(self))
         vars(step).update(vars(self), after=self.after.union(keys))
         return step

@@ -196,7 +196,7 @@ class BringUp:
                 name, (each for each in staged if self._context.keeps(name, each.name))
             )
             wanted += [(len(named.COMPONENTS), artifact, name) for artifact in staged]
-        lacking = sorted(each for each in wanted if each[1] not in self._hosts[each[2]].artifacts)
+        lacking = sorted((turn, each, name) for turn, each, name in wanted if each not in self._hosts[name].artifacts)
         for artifact, name in dict.fromkeys((artifact, name) for _, artifact, name in lacking):
             architecture = self._hosts[name].facts.architecture
             yield Upload(host=name, reason="the host lacks it", artifact=artifact, architecture=architecture)
