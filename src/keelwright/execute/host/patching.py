@@ -9,8 +9,7 @@ from keelwright.clients.waits import report_wait
 from keelwright.errors import Code, KeelwrightError, UnreachableError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.scripts import FUNCTIONS, step_script
-from keelwright.hoststate.lock import EXPIRY_SECONDS
-from keelwright.model import paths, steps
+from keelwright.model import steps
 from keelwright.model.reports.events import Note
 from keelwright.model.reports.patches import PatchedHost
 from keelwright.model.reports.terminal import last_line
@@ -86,7 +85,7 @@ async def _await_end(context: Context, host: str) -> tuple[PatchRun | None, str]
 
 
 async def _reconnect(context: Context, host: str, error: UnreachableError) -> None:
-    """The next observation takes the host's lock again, so this also waits for the lost connection's to expire."""
+    """The next observation takes the host's lock again."""
     fleet, deadline = context.fleet.of(host), time.monotonic() + SECONDS_TO_RECONNECT
     context.emit(Note(f"{error.message} The patch does not depend on it. Connecting again."))
     while time.monotonic() < deadline:
@@ -95,8 +94,7 @@ async def _reconnect(context: Context, host: str, error: UnreachableError) -> No
         await asyncio.sleep(1)
         await fleet.reach([fleet.hosts[host]])
         try:
-            script = f"flock -w {EXPIRY_SECONDS + 5} {paths.RUN}/lock true || true"
-            await fleet.shell(host).run(script, "wait for its lock", timeout=2 * EXPIRY_SECONDS)
+            await fleet.shell(host).run("true", "log in again", timeout=30)
         except UnreachableError as latest:
             log_handled(error := latest)
         else:

@@ -29,6 +29,7 @@ from keelwright.plan.phases.objects import object_steps
 from keelwright.plan.phases.precautions import access_steps
 from keelwright.plan.recording import at_stage, is_by, recorded
 from keelwright.plan.request import Request
+from keelwright.render.builtin_network import has_unfinished_move
 
 _FEWEST_TO_SPARE_A_MEMBER = 3
 
@@ -122,7 +123,7 @@ def _nodes_of_a_backup(request: Request) -> Iterator[StepEffect]:
 
 def _is_cut_short(plan: Plan, current: Record, written: list[Record]) -> bool:
     return any(step.ends_forecast or isinstance(step, steps.Quarantine) for step in plan.steps) or any(
-        each.etcd_token != current.etcd_token or each.journal.moves.unfinished or each.journal.network_move
+        each.etcd_token != current.etcd_token or each.journal.moves.unfinished or has_unfinished_move(each)
         for each in written
     )
 
