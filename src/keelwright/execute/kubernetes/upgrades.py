@@ -26,6 +26,7 @@ SECONDS_TO_BE_READY = 180
 
 
 @handler
+@retrying
 async def check_removed_apis(context: Context, step: steps.CheckRemovedApis) -> None:
     clients = [await context.fleet.kube(name) for name in step.control_planes]
     metrics = await asyncio.gather(*(client.text("/metrics") for client in clients))
