@@ -27,7 +27,7 @@ test: test-packages lint  ## everything that CI runs. A lab needs both cores, an
 ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
-	$(BIN)/pytest tests/contract tests/simulation tests/unit -n 2 --dist loadfile
+	$(BIN)/pytest tests/contract tests/simulation tests/unit -n 3 --dist loadfile
 	$(BIN)/pytest tests/lab -m 'not long' --every-step
 endif
 

@@ -134,7 +134,7 @@ class LabMachines:
         return ("nsenter", f"--target={instance.init}", "--mount", "--uts", "--ipc", "--net", "--pid", "--root", "--wd")
 
     def _boot(self, instance, script):
-        self._lab.create(instance.name, IPv4Address(instance.address), self._image, None)
+        self._lab.create(instance.name, IPv4Address(instance.address), self._image, None, 1)
         instance.init = self._lab.machine(instance.name).init_process()
         inside = self._inside(instance)
         # Until then only root may log in. Its status says whether any unit failed, which is of no concern.

@@ -174,6 +174,7 @@ def test_labels_taints_flags_files_and_environment_reach_their_places(lab):
     assert lab.get("node", "cp1")["spec"]["taints"][0]["key"] == "node-role.kubernetes.io/control-plane"
 
 
+@pytest.mark.long
 def test_verify_names_stopped_schedulers(lab):
     for host in CONTROL_PLANES:
         lab.ssh(host, "systemctl stop kube-scheduler")
@@ -194,6 +195,7 @@ def test_verify_names_a_stopped_kubelet(lab):
     assert leftovers(lab) == []
 
 
+@pytest.mark.long
 def test_verify_names_a_kube_proxy_that_is_stopped_or_is_healthy_and_does_nothing(lab):
     lab.ssh("cp2", "systemctl stop kube-proxy")
     # Its health endpoint stays green while a rule of somebody else's bypasses all of its own.

@@ -25,7 +25,7 @@ from keelwright.providers.lab.cluster_file import Shape, cluster_file
 from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab, free_subnet
 from keelwright.providers.lab.programs import require_binaries, require_root
-from keelwright.providers.lab.provider import subnet_of
+from keelwright.providers.lab.provider import processor_share, subnet_of
 
 _FLAG_OF_FIELD = {"name": "--name", "kubernetes.version": "--kubernetes", "provider.image": "--image"}
 
@@ -52,7 +52,7 @@ async def lab_up(paths: Sequence[Path], options: Mapping[str, Any], *, hosts_onl
             lab.start(renamed.name)
         else:
             kind = host.machine_type
-            lab.create(host.name, host.address, images[kind], spec.provider.image, machine_type=kind)
+            lab.create(host.name, host.address, images[kind], spec.provider.image, processor_share(spec, host), kind)
 
     await asyncio.gather(*(asyncio.to_thread(boot, host) for host in spec.all_hosts))
     addresses = {host.name: str(host.address) for host in spec.all_hosts}

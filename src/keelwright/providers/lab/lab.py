@@ -161,7 +161,7 @@ class Lab:
         address: IPv4Address,
         image: Path,
         image_name: str | None,
-        share: float = 1,
+        share: float,
         machine_type: str | None = None,
     ) -> None:
         self.require_free(name, address)
