@@ -78,6 +78,20 @@ def test_workers_go_in_batches_between_the_users_commands():
         assert [moment for moment, each in world.hooks if each == host] == ["beforeDrain", "afterReady"]
 
 
+def test_no_kube_proxy_restarts_during_a_drain_of_its_batch():
+    _, outcome = undisturbed("upgrade workers in batches, with hooks")
+    waits = {step.key: step.after for step in outcome.steps}
+
+    def awaited(key):
+        direct = waits.get(key, frozenset())
+        return direct.union(*(waits.get(each, ()) for each in direct))
+
+    proxies = {step.key for step in outcome.steps if step.subject == named.PROXY and step.host in ("w1", "w2")}
+    drains = [step.key for step in outcome.steps if isinstance(step, steps.Drain) and step.host in ("w1", "w2")]
+    assert (len(proxies), len(drains)) == (2, 2)
+    assert all(proxies <= awaited(key) for key in drains)
+
+
 def test_the_replace_strategy_gives_each_host_one_new_machine():
     _, outcome = undisturbed("upgrade by replacing the masters")
     assert outcome.hosts_of(steps.CreateMachine) == [*CONTROL_PLANES, "w1"]

@@ -93,7 +93,8 @@ def node_steps(context: PlanContext, names: list[str]) -> list[Step]:
     steps: list[Step] = []
     earlier: list[str] = []
     for batch in batches:
-        chains = [one_at_a_time(_procedure(context, name)) for name in batch]
+        procedures = [list(_procedure(context, name)) for name in batch]
+        chains = [one_at_a_time(_proxy_first(each) if len(batch) > 1 else each) for each in procedures]
         # No pod should move to a node that is drained next.
         cordons = [step.key for chain in chains for step in chain if isinstance(step, Cordon)]
         for chain in chains:
@@ -101,6 +102,17 @@ def node_steps(context: PlanContext, names: list[str]) -> list[Step]:
             steps += [step.waiting_for(cordons) if isinstance(step, Drain) else step for step in chain[1:]]
         earlier = [chain[-1].key for chain in chains]
     return steps
+
+
+def _proxy_first(steps: list[Step]) -> list[Step]:
+    """A kube-proxy that restarts during another node's drain would go on sending connections to the evicted pods.
+
+    It cannot wait for the batch's drains instead: those may need the room that its own node has once it is back.
+    """
+    proxy = [step for step in steps if isinstance(step, Restart) and step.component == named.PROXY]
+    rest = [step for step in steps if step not in proxy]
+    cordon = next((index for index, step in enumerate(rest) if isinstance(step, Cordon)), None)
+    return steps if cordon is None else [*rest[:cordon], *proxy, *rest[cordon:]]
 
 
 def _outdated_kubelet(context: PlanContext, name: str) -> str | None:
