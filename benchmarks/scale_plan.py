@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from keelwright import config, pki
+from keelwright import cli, config, pki
 from keelwright.plan import worker_files
 from keelwright.render import credentials
 from tests.simulation import large_clusters
@@ -49,6 +49,7 @@ def measure(hosts, file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hosts", type=int, nargs="*", default=[500, 5000], help="the sizes of the clusters")
+    cli.collect_garbage_rarely()
     with tempfile.TemporaryDirectory() as folder:
         for hosts in parser.parse_args().hosts:
             measure(hosts, Path(folder, "cluster.yaml"))

@@ -68,10 +68,15 @@ def _options(
     pass
 
 
-def main() -> None:
-    # Imports make many objects and no garbage, and nothing needs collecting at the end. It spares a sixth of a start.
+def collect_garbage_rarely() -> None:
+    """Imports and plans make many objects and little garbage. It spares a sixth of a start or of a large plan."""
     gc.set_threshold(100_000)
+
+
+def main() -> None:
+    collect_garbage_rarely()
     try:
         app(prog_name="keelwright")
     finally:
+        # Nothing needs collecting at the end.
         gc.freeze()
