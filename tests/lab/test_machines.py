@@ -153,7 +153,7 @@ def test_lab_down_leaves_nothing_after_a_killed_lab_up(tmp_path, sign):
     assert (traces_of(lab.name), links()) == ([], before)
 
 
-def test_lab_up_gives_many_workers_the_cpu_weight_of_one_host():
+def test_lab_up_gives_many_workers_the_cpu_weight_of_three_hosts():
     with running_lab("test-weights", "--hosts-only", "--control-planes", "1", "--workers", "4") as lab:
         script = "cd /sys/fs/cgroup; cat cpu.weight 2>/dev/null || cat cpu/cpu.shares"
-        assert int(lab.ssh("cp1", script)) == 4 * int(lab.ssh("w4", script))
+        assert 3 * int(lab.ssh("cp1", script)) == 4 * int(lab.ssh("w4", script))

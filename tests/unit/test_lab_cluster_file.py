@@ -82,7 +82,7 @@ def test_an_impossible_count_is_refused_by_the_name_of_its_flag(flag, shape):
         shape.check()
 
 
-@pytest.mark.parametrize(("workers", "share"), [(1, 1), (3, 1), (20, 0.05)])
+@pytest.mark.parametrize(("workers", "share"), [(1, 1), (3, 1), (30, 0.1)])
 def test_many_workers_leave_masters_and_etcd_hosts_their_share_of_the_processors(load, workers, share):
     spec = load(Shape(control_planes=3, workers=workers, etcd=3))
     shares = {host.name: processor_share(spec, host) for host in spec.hosts}

@@ -15,7 +15,7 @@ from keelwright.providers.lab.image import ensure_image
 from keelwright.providers.lab.lab import Lab
 from keelwright.providers.lab.machine import Machine
 
-_MOST_FULL_WORKERS = 3
+_SHARES_OF_ALL_WORKERS = 3
 
 
 def subnet_of(spec: ClusterSpec) -> IPv4Network:
@@ -23,9 +23,9 @@ def subnet_of(spec: ClusterSpec) -> IPv4Network:
 
 
 def processor_share(spec: ClusterSpec, host: Host) -> float:
-    """A large lab's workers share the CPU weight of one host, or they would starve its control plane."""
+    """The workers share the CPU weight of three hosts, or a large lab's control-plane nodes could not answer SSH."""
     workers = [each.name for each in spec.hosts if not (each.is_control_plane or each.is_etcd)]
-    return 1 / len(workers) if host.name in workers and len(workers) > _MOST_FULL_WORKERS else 1
+    return min(1, _SHARES_OF_ALL_WORKERS / len(workers)) if host.name in workers else 1
 
 
 class LabProvider:
