@@ -325,7 +325,7 @@ def test_writes_survive_the_death_of_the_vip_holder_and_then_of_every_host(lab):
     )
     status = lab.json("status", code=1)
     assert [host["name"] for host in status["hosts"] if not host["reachable"]] == [victim]
-    assert api_service.times_taken_out(lab, victim, by=survivors) > before
+    eventually(lambda: api_service.times_taken_out(lab, victim, by=survivors) > before, "it is taken out", 30)
 
     for host in lab.hosts():
         lab.run("lab", "kill", host)
