@@ -9,12 +9,13 @@ VALUE = "as-it-was-written"
 
 
 def overwrite(lab, host, files):
-    """In place, at every copy of the value."""
+    """In place, at every copy of the value. A running etcd is paused, or it could reuse a page after the search."""
     eventually(lambda: lab.ssh(host, f"grep -la {VALUE} {files}; true"), "the value is on the disk")
     lab.ssh(
         host,
-        f"for file in {files}; do for at in $(grep -abo {VALUE} $file | cut -d : -f 1); do "
-        "printf AS | dd of=$file bs=1 seek=$at conv=notrunc status=none; done; done",
+        "send() { systemctl kill --kill-who=main --signal=$1 etcd || ! systemctl is-active --quiet etcd; }; "
+        f"send STOP && for file in {files}; do for at in $(grep -abo {VALUE} $file | cut -d : -f 1); do "
+        "printf AS | dd of=$file bs=1 seek=$at conv=notrunc status=none; done; done && send CONT",
     )
 
 
