@@ -1,33 +1,25 @@
 """Damage to an etcd member."""
 
+import base64
 import json
 
 from keelwright.model import paths
+from keelwright.providers.lab import etcd_damage, faults
+from keelwright.providers.lab.lab import Lab as Machines
 from tests.lab.harness import ETCDCTL, eventually
 
-VALUE = "as-it-was-written"
 
-
-def overwrite(lab, host, files):
-    """In place, at every copy of the value. A running etcd is paused, or it could reuse a page after the search."""
-    eventually(lambda: lab.ssh(host, f"grep -la {VALUE} {files}; true"), "the value is on the disk")
-    lab.ssh(
-        host,
-        "send() { systemctl kill --kill-who=main --signal=$1 etcd || ! systemctl is-active --quiet etcd; }; "
-        f"send STOP && for file in {files}; do for at in $(grep -abo {VALUE} $file | cut -d : -f 1); do "
-        "printf AS | dd of=$file bs=1 seek=$at conv=notrunc status=none; done; done && send CONT",
-    )
+def reads_intact_value(lab, host):
+    """From its own database. Every cluster has the object whose value `damage_database` overwrites."""
+    stored = lab.ssh(host, f"{ETCDCTL} get /registry/configmaps/default/kube-root-ca.crt --consistency=s -w json")
+    return etcd_damage.VALUE in base64.b64decode(json.loads(stored)["kvs"][0]["value"])
 
 
 def damage_database(lab, host):
     """etcd may copy the value's page just before it is overwritten, so this goes on until the member reads it."""
-
-    def is_damaged():
-        overwrite(lab, host, f"{paths.ETCD_DATA}/member/snap/db")
-        return lab.ssh(host, f"{ETCDCTL} get /damaged --consistency=s --print-value-only") == f"AS{VALUE[2:]}"
-
-    lab.ssh(host, f"{ETCDCTL} put /damaged {VALUE}")
-    eventually(is_damaged, f"{host} reads the damaged value")
+    machine = Machines(lab.name).machine(host)
+    assert reads_intact_value(lab, host)
+    eventually(lambda: faults.damage_database(machine) and not reads_intact_value(lab, host), f"{host} is damaged")
 
 
 def raise_alarm(lab, host, alarm, member_id):

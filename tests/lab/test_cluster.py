@@ -12,7 +12,7 @@ import pytest
 
 from keelwright.model import paths
 from tests.lab import api_service, history, interference
-from tests.lab.damage import VALUE, damage_database, raise_alarm
+from tests.lab.damage import damage_database, raise_alarm, reads_intact_value
 from tests.lab.harness import BINARIES, ETCDCTL, OF_A_BUSY_LAB, eventually, running_lab
 
 OLD, NEW = "1.33.4", "1.34.3"
@@ -379,7 +379,7 @@ def test_a_damaged_member_is_named_and_rebuilt_and_its_alarm_is_cleared(lab):
     lab.apply()
     after = lab.members()
     assert [host for host in CONTROL_PLANES if after[host] != before[host]] == ["cp1"]
-    assert lab.ssh("cp1", f"{ETCDCTL} get /damaged --print-value-only") == VALUE
+    assert reads_intact_value(lab, "cp1")
     assert lab.ssh("cp3", f"cksum <{paths.RECORD}") == lab.ssh("cp2", f"cksum <{paths.RECORD}")
 
 

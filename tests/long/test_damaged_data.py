@@ -5,8 +5,10 @@ import re
 import pytest
 
 from keelwright.model import paths
-from tests.lab.damage import VALUE, damage_database, overwrite
-from tests.lab.harness import ETCDCTL, eventually, running_lab
+from keelwright.providers.lab import faults
+from keelwright.providers.lab.lab import Lab as Machines
+from tests.lab.damage import damage_database, reads_intact_value
+from tests.lab.harness import eventually, running_lab
 
 CONTROL_PLANES = ("cp1", "cp2", "cp3")
 
@@ -25,7 +27,7 @@ def found(lab, code):
 def assert_only_rebuilt(lab, host, before):
     after = lab.members()
     assert [name for name in CONTROL_PLANES if after[name] != before[name]] == [host]
-    assert lab.ssh(host, f"{ETCDCTL} get /damaged --print-value-only") == VALUE
+    assert reads_intact_value(lab, host)
     assert lab.ssh(host, f"ls -d {paths.SET_ASIDE}/*/etcd/member")
     lab.await_health()
 
@@ -41,9 +43,8 @@ def test_a_member_with_an_overwritten_value_is_named_and_rebuilt(lab):
 
 def test_a_stopped_member_with_a_damaged_log_is_rebuilt_by_one_apply(lab):
     before = lab.members()
-    # An entry must follow the damaged one, or etcd takes that for a torn write.
-    lab.ssh("cp2", f"{ETCDCTL} put /damaged {VALUE} && {ETCDCTL} put /later 1 && systemctl stop etcd")
-    overwrite(lab, "cp2", f"{paths.ETCD_DATA}/member/wal/*.wal")
+    assert faults.damage_wal(Machines(lab.name).machine("cp2"))
+    lab.ssh("cp2", "systemctl stop etcd")
     lab.apply()
     assert_only_rebuilt(lab, "cp2", before)
 
