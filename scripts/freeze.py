@@ -22,7 +22,7 @@ from keelwright.plan.operations.apply import ApplyRequest, desired_record
 from keelwright.plan.recording import at_stage, identity_of
 from keelwright.render.addons.storage import entry_object, package_objects
 from scripts.surface import surface
-from tests.contract.backup_master import ETCD, Master, running_etcd, stored_secret, unpack_programs
+from tests.contract.backup_node import ETCD, BackupNode, running_etcd, stored_secret, unpack_programs
 from tests.contract.sshd import running_sshd
 from tests.unit import bundle_samples, samples
 
@@ -36,7 +36,7 @@ def write_file_and_record(folder: Path) -> None:
     (folder / "identity.json").write_text(identity_of(record, "cp1").model_dump_json())
 
 
-def write_what_a_master_makes(folder: Path, scratch: Path) -> None:
+def write_what_a_control_plane_node_makes(folder: Path, scratch: Path) -> None:
     """By the real scripts, beside a real etcd."""
     for name in ("programs", "etcd", "sshd"):
         (scratch / name).mkdir()
@@ -46,7 +46,7 @@ def write_what_a_master_makes(folder: Path, scratch: Path) -> None:
         running_sshd(scratch / "sshd") as server,
     ):
         etcd.ctl("put", "/registry/secrets/shop/password", stdin=stored_secret())
-        control_plane = Master(server, binaries)
+        control_plane = BackupNode(server, binaries)
         record = control_plane.found(etcd, {"recipients": [str(identity.to_public())]})
         shutil.copyfile(control_plane.file_at(control_plane.back_up()), folder / "backup.tar.zst.age")
         server.run(records.state_replicas_script(record.spec.control_planes))
@@ -79,7 +79,7 @@ def main() -> None:
     write_export(folder)
     write_addon(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        write_what_a_master_makes(folder, Path(scratch))
+        write_what_a_control_plane_node_makes(folder, Path(scratch))
         part = bundle_samples.artifact_part(Path(scratch), Artifact("kubectl", "1.34.3"), size=100)
         bundle_samples.bundle_with(folder, [part])
 

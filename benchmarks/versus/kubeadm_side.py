@@ -103,7 +103,7 @@ class Procedure(KubeadmCluster):
             return len(holders) == 1 and holders[0]
 
         self._await_nodes(self.nodes)
-        holder = eventually(only_holder, "one master holds the VIP")
+        holder = eventually(only_holder, "one control-plane node holds the VIP")
         status = self._etcdctl(holder, "endpoint status")[0]["Status"]
         if (member := status["header"]["member_id"]) != status["leader"]:
             others = ",".join(f"https://{self.addresses[host]}:2379" for host in self.control_planes if host != holder)

@@ -48,7 +48,8 @@ class Results:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"])) or "the file"
             raise InputError(
-                f"{file} holds no results of format 1: {place}: {problem['msg']}.", "Mend it, or name another --folder."
+                f"{file} holds no results of format 1: {place}: {problem['msg']}.",
+                "Correct it, or name another --folder.",
             ) from None
         return cls(file, stored.measurements, stored.superseded)
 

@@ -10,7 +10,7 @@ from benchmarks.versus.results import KEELWRIGHT, KUBEADM, SIDES
 TIMED = {
     "create-staged": ("Create, artifacts on the hosts", 0.33),
     "create": ("Create, with delivery", 0.35),
-    "swap": ("Swap a master", 0.6),
+    "swap": ("Swap a control-plane node", 0.6),
     "upgrade": ("Minor upgrade", 0.2),
 }
 WITNESSED = {"swap": "Swap", "upgrade": "Upgrade", "power-loss": "Power loss", "load": "Full CPU load"}

@@ -94,7 +94,7 @@ class Aws(Server):
         # Whether instances are ended as soon as they are made, as when a zone has no room.
         self.ends_instances = False
         self._given = set()
-        self._given = set(self.census())
+        self._given = set(self.inventory())
 
     def settings(self):
         place = {"type": "aws", "region": REGION, "network": self.vpc}
@@ -110,7 +110,7 @@ class Aws(Server):
             "AWS_SHARED_CREDENTIALS_FILE": str(folder / "none"),
         }
 
-    def census(self):
+    def inventory(self):
         with self.lock:
             self._finish(everything=True)
             found = [(kind, name) for kind, things in self._things().items() for name in things]

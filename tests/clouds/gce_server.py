@@ -103,7 +103,7 @@ class Gce(Server):
             "NO_GCE_CHECK": "true",
         }
 
-    def census(self):
+    def inventory(self):
         """The kind and the id of all that has been made, once the operations under way have finished."""
         with self.lock:
             self._finish(everything=True)

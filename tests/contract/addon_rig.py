@@ -1,4 +1,4 @@
-"""The add-ons' planner and steps on a real API server, with a real sshd as the master that runs helm."""
+"""The add-ons' planner and steps on a real API server, with a real sshd as the control-plane node that runs helm."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -47,7 +47,7 @@ class Rig:
     async def applying(self, *groups, command="apply"):
         async with self._run() as context:
             _, work = await self._planned(context, groups, command)
-            # As at a founding, where there is no record yet.
+            # As at a bootstrap, where there is no record yet.
             await fetch_artifacts(replace(context, sealed=None), work.steps)
 
             async def act(step):

@@ -14,13 +14,13 @@ from keelwright.artifacts import ArtifactCache, default_cache_folder
 from keelwright.model.catalog.artifacts import Artifact
 from keelwright.model.services import API_SERVER
 from keelwright.render.credentials import portable_kubeconfig
-from tests.contract.backup_master import ETCD, Master, running_etcd, unpack_programs
-from tests.contract.bare_processes import ADMIN, API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.backup_node import ETCD, BackupNode, running_etcd, unpack_programs
+from tests.contract.bare_processes import ADMIN, API_PORT, LOOPBACK, BareControlPlane, rendered
 from tests.contract.sshd import running_sshd
 from tests.unit import samples
 
 
-class _OnLoopback(Master):
+class _OnLoopback(BackupNode):
     @property
     def as_host(self):
         return super().as_host | {"address": LOOPBACK}
@@ -29,7 +29,7 @@ class _OnLoopback(Master):
 @dataclass
 class BackedUpApi:
     folder: Path
-    node: Master
+    node: BackupNode
     http: httpx2.Client
 
     def kubectl(self, *words, stdin=""):
@@ -49,7 +49,7 @@ class BackedUpApi:
 def backed_up_api(folder, *api_server_flags):
     for name in ("programs", "etcd", "sshd", "api"):
         (folder / name).mkdir()
-    binaries, bare = unpack_programs(folder / "programs"), BareMaster(folder / "api")
+    binaries, bare = unpack_programs(folder / "programs"), BareControlPlane(folder / "api")
     asyncio.run(ArtifactCache(default_cache_folder()).unpack(Artifact("kubectl", "1.34.3"), folder))
     port, keys = bare.ports[API_PORT], samples.keys()
     kubeconfig = portable_kubeconfig("t", f"https://{LOOPBACK}:{port}", keys, "a", pki.derive(ADMIN, keys, "host"))

@@ -1,4 +1,4 @@
-"""A master's components with the flags and files that Keelwright renders, as plain processes on loopback."""
+"""The control plane with the flags and files that Keelwright renders, as plain processes on loopback."""
 
 import asyncio
 import os
@@ -31,13 +31,13 @@ _BALANCED = {ports.API_BALANCER: API_PORT, ports.ETCD_BALANCER: ports.ETCD_CLIEN
 
 
 def rendered(name, **sections):
-    """The component as a lone master gets it from a cluster file with these sections."""
+    """The component as a lone control-plane node gets it from a cluster file with these sections."""
     render_context = RenderContext(samples.record(hosts=[HOST], **sections))
-    # The master's own components come first, and none of them depends on facts about the host.
+    # The control-plane node's own components come first, and none of them depends on facts about the host.
     return next(each for each in components(render_context, render_context.spec.hosts[0], None) if each.name == name)
 
 
-class BareMaster:
+class BareControlPlane:
     """Moves the host's paths below `folder` and its ports to free ones, and leaves the balancers out."""
 
     def __init__(self, folder):

@@ -25,7 +25,7 @@ from keelwright.render.addons import storage
 from keelwright.render.context import RenderContext
 from keelwright.render.objects import cluster, dns
 from tests.contract.addon_rig import Rig
-from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareControlPlane, rendered
 from tests.contract.chart_servers import DOCKER_HUB, LOGIN, proxy_to, serving_registry, serving_repository
 from tests.contract.ports import free_port
 from tests.contract.sshd import until
@@ -90,8 +90,8 @@ def helm(tmp_path_factory, helm_release):
 
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("master")
-    control_plane = BareMaster(folder)
+    folder = tmp_path_factory.mktemp("control-plane")
+    control_plane = BareControlPlane(folder)
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
     on_loopback = (f"--secure-port={control_plane.ports[API_PORT]}", "--endpoint-reconciler-type=none")
     with (

@@ -12,7 +12,7 @@ from keelwright.render.objects import cluster, dns, dns_canary
 from keelwright.verify.context import NAMESPACE, CheckContext
 from keelwright.verify.network_policy import OPEN, POLICIES, probe_policy
 from keelwright.verify.probe_pod import probe_pod
-from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareControlPlane, rendered
 from tests.contract.plain_etcd import until
 from tests.unit import samples
 
@@ -33,8 +33,8 @@ def pod_security(**more):
 
 @pytest.fixture(scope="module")
 def control_plane(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("master")
-    control_plane = BareMaster(folder)
+    folder = tmp_path_factory.mktemp("control-plane")
+    control_plane = BareControlPlane(folder)
     (folder / "admission").write_text(pod_security()["apiServer"]["files"][0]["content"])
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
     flags = (

@@ -89,7 +89,7 @@ def test_a_denial_names_the_permission_that_is_missing_and_not_the_call(stage):
     assert failure(stage.provider.arrange([ENDPOINT])).remedy.startswith("Allow ec2:DescribeVpcs.")
 
 
-def test_a_master_gets_no_new_connection_once_it_is_withdrawn_even_from_an_older_balancer(stage):
+def test_a_control_plane_node_gets_no_new_connection_once_it_is_withdrawn_even_from_an_older_balancer(stage):
     stage.use("cp1", "cp2")
     balanced(stage)
     (group,) = stage.server.elb.target_groups.values()
@@ -120,7 +120,7 @@ def test_volumes_get_the_iops_that_their_type_needs(stage, settings, iops):
 
 def test_a_machine_that_cannot_be_made_is_refused_before_the_old_one_is_touched(stage):
     run(stage.create())
-    before, image = stage.server.census(), stage.spec.provider.image
+    before, image = stage.server.inventory(), stage.spec.provider.image
     for settings, described, told in (
         ({"image": "ami-09"}, Image(), "provider.image: eu-central-1 has no image ami-09"),
         ({}, Image(state="disabled"), "is disabled"),
@@ -142,7 +142,7 @@ def test_a_machine_that_cannot_be_made_is_refused_before_the_old_one_is_touched(
     stage.server.catalog[image] = Image("arm64", boot_mode="uefi")
     stage.use(machineType="m6g.large")
     run(check_replacement(stage))
-    assert stage.server.census() == before
+    assert stage.server.inventory() == before
 
 
 def test_a_check_that_is_denied_protects_a_working_machine_and_holds_up_no_repair(stage):

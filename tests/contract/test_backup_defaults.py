@@ -15,7 +15,7 @@ from keelwright.model.state.record import seal
 from keelwright.plan.recording import with_journal
 from keelwright.render.components.backup import backup_schedule
 from keelwright.render.context import RenderContext
-from tests.contract.backup_master import ETCD, Master, running_etcd, stored_secret, unpack_programs
+from tests.contract.backup_node import ETCD, BackupNode, running_etcd, stored_secret, unpack_programs
 from tests.contract.sshd import new_key
 
 
@@ -31,7 +31,7 @@ def start_etcd(binaries, tmp_path_factory):
 
 @pytest.fixture
 def control_plane(host, binaries):
-    return Master(host, binaries)
+    return BackupNode(host, binaries)
 
 
 def test_ssh_keys_open_what_a_host_and_the_workstation_encrypt(control_plane, start_etcd, tmp_path):

@@ -33,13 +33,13 @@ from keelwright.providers.existing import ExistingMachines
 from keelwright.render.components import backup
 from keelwright.render.components.backup_script import WORK, rclone_environment
 from keelwright.render.context import RenderContext
-from tests.contract.backup_master import (
+from tests.contract.backup_node import (
     AGE,
     ETCD,
     NEW_RCLONE,
     OLD_ETCD,
     RCLONE,
-    Master,
+    BackupNode,
     running_etcd,
     stored_secret,
     unpack_programs,
@@ -91,12 +91,12 @@ def identity(tmp_path_factory):
 
 @pytest.fixture
 def control_plane(host, binaries):
-    return Master(host, binaries)
+    return BackupNode(host, binaries)
 
 
 @pytest.fixture
-def second_master(other_host, binaries):
-    return Master(other_host, binaries, "cp2")
+def second_node(other_host, binaries):
+    return BackupNode(other_host, binaries, "cp2")
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def samples(etcd, binaries, tmp_path_factory):
     """The bytes of a plain backup and of an encrypted one."""
     made = {}
     with running_sshd(tmp_path_factory.mktemp("sshd")) as server:
-        control_plane = Master(server, binaries)
+        control_plane = BackupNode(server, binaries)
         for kind, settings in {"plain": {}, "encrypted": {"recipients": RECIPIENTS}}.items():
             control_plane.found(etcd, settings)
             made[kind] = control_plane.file_at(control_plane.back_up()).read_bytes()
@@ -193,7 +193,7 @@ def test_a_host_sends_no_faster_than_its_backup_is_read(host):
     assert megabytes == 48 and lead <= 12
 
 
-def test_a_masters_backup_opens_with_plain_tools_and_in_python(control_plane, etcd):
+def test_a_control_plane_nodes_backup_opens_with_plain_tools_and_in_python(control_plane, etcd):
     record = control_plane.found(etcd, verify={"commands": [f"echo {AWKWARD} {{[,:]}}\n"]})
     log = {f"{paths.STATE}/history/{record.cluster_uid}/kubeconfigs/a": "on disk"}
     log[f"{paths.RUN}/history/{record.cluster_uid}/runs/b"] = "in memory"
@@ -223,14 +223,14 @@ def test_a_masters_backup_opens_with_plain_tools_and_in_python(control_plane, et
     assert (control_plane.last_backup.good.time, control_plane.last_backup.good.location) == (found.taken, location)
 
 
-def test_what_age_encrypts_on_a_master_python_opens_and_the_other_way_round(
+def test_what_age_encrypts_on_a_control_plane_node_python_opens_and_the_other_way_round(
     control_plane, etcd, binaries, identity, tmp_path
 ):
     record = control_plane.found(etcd, {"recipients": RECIPIENTS})
-    by_master = control_plane.back_up(f"/var/lib/{AWKWARD}")
-    assert by_master.startswith(f"host://cp1/var/lib/{AWKWARD}/") and by_master.endswith(".age")
-    assert control_plane.last_backup.good.location == by_master
-    assert opened(by_master, [identity], control_plane.spec)[0].record == record
+    by_node = control_plane.back_up(f"/var/lib/{AWKWARD}")
+    assert by_node.startswith(f"host://cp1/var/lib/{AWKWARD}/") and by_node.endswith(".age")
+    assert control_plane.last_backup.good.location == by_node
+    assert opened(by_node, [identity], control_plane.spec)[0].record == record
 
     created = asyncio.run(control_plane.backups.create(str(tmp_path / AWKWARD)))
     command = [binaries / "age" / AGE.version / "age", "-d", "-i", identity, created.location]
@@ -240,8 +240,8 @@ def test_what_age_encrypts_on_a_master_python_opens_and_the_other_way_round(
     assert control_plane.last_backup.good.location == created.location
 
     beside = asyncio.run(control_plane.backups.create(f"host://cp1/var/lib/{AWKWARD}", keep=1))
-    assert (beside.pruned, names_in(control_plane.file_at(by_master).parent)) == (
-        (by_master,),
+    assert (beside.pruned, names_in(control_plane.file_at(by_node).parent)) == (
+        (by_node,),
         [name_of(beside.location)],
     )
 
@@ -256,10 +256,10 @@ FAULTS = [
 LYING_DISK = 'case $1 in *.partial) truncate --size=-1 "$1" ;; esac'
 
 
-@pytest.mark.parametrize("route", ["master", "workstation"])
+@pytest.mark.parametrize("route", ["node", "workstation"])
 def test_failed_backups_never_push_out_a_good_one(control_plane, etcd, route):
     def back_up():
-        return control_plane.back_up() if route == "master" else asyncio.run(control_plane.backups.create()).location
+        return control_plane.back_up() if route == "node" else asyncio.run(control_plane.backups.create()).location
 
     record = control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2})
     folder = control_plane.server.path("/var/lib/backups")
@@ -275,7 +275,7 @@ def test_failed_backups_never_push_out_a_good_one(control_plane, etcd, route):
         assert names_in(folder) == sorted([*kept, name_of(good)])
         assert not control_plane.server.path(WORK).exists()
         assert control_plane.last_backup.good.location == good
-        assert route != "master" or error_text in control_plane.last_backup.failure.cause
+        assert route != "node" or error_text in control_plane.last_backup.failure.cause
     assert opened(good, spec=control_plane.spec)[0].record == record
 
     later = [name_of(back_up()) for _ in range(2)]
@@ -283,14 +283,14 @@ def test_failed_backups_never_push_out_a_good_one(control_plane, etcd, route):
     assert control_plane.last_backup.failure is None
 
 
-@pytest.mark.parametrize("route", ["master", "workstation"])
+@pytest.mark.parametrize("route", ["node", "workstation"])
 def test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned(control_plane, etcd, route):
     series = series_of(control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True, "keep": 2}))
     older, old = (f"{series}-2020010{day}T000000.123456789Z.tar.zst" for day in (1, 2))
     for name in (older, old):
         control_plane.server.put(f"/var/lib/backups/{name}", "")
     assert [name_of(each.location) for each in asyncio.run(control_plane.backups.list()).backups] == [old, older]
-    new = control_plane.back_up() if route == "master" else asyncio.run(control_plane.backups.create()).location
+    new = control_plane.back_up() if route == "node" else asyncio.run(control_plane.backups.create()).location
     assert names_in(control_plane.server.path("/var/lib/backups")) == [old, name_of(new)]
     assert BackupName.parse(name_of(new)).more_digits == ""
 
@@ -315,8 +315,8 @@ def test_another_folder_is_pruned_only_on_request(control_plane, etcd, tmp_path)
     assert (third.pruned, names_in(folder)) == ((first.location, second.location), [name_of(third.location)])
 
 
-def test_a_master_that_cannot_is_passed_over(control_plane, second_master, etcd):
-    control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True}, others=[second_master])
+def test_a_control_plane_node_that_cannot_is_passed_over(control_plane, second_node, etcd):
+    control_plane.found(etcd, {"to": "/var/lib/backups", "unencrypted": True}, others=[second_node])
     control_plane.server.path(paths.unpacked(ETCD)).unlink()
     created = asyncio.run(control_plane.backups.create())
     assert created.location.startswith("host://cp2/var/lib/backups/")
@@ -541,33 +541,33 @@ def test_what_rclone_stores_python_reads_and_each_prunes_the_others(
     assert listed[1:3] == [fourth, third.location] and len(listed) == 5
 
 
-def test_a_bucket_gets_one_backup_a_period_whichever_master_is_dead(control_plane, second_master, etcd, s3):
+def test_a_bucket_gets_one_backup_a_period_whichever_control_plane_node_is_dead(control_plane, second_node, etcd, s3):
     settings = {"to": f"s3://{BUCKET}/turns", "schedule": "daily", "recipients": RECIPIENTS, "s3": s3.settings}
-    render_context = RenderContext(control_plane.found(etcd, settings, others=[second_master]))
-    for each in (control_plane, second_master):
+    render_context = RenderContext(control_plane.found(etcd, settings, others=[second_node]))
+    for each in (control_plane, second_node):
         for file in backup.backup_schedule(render_context, each.host).files:
             assert file.secret or not any(word in file.content for word in (KEY_ID, "s3cr3t"))
             each.server.put(file.path, file.content, file.mode)
 
     # The second one's turn comes when the first has ended.
-    waiting = second_master.wrap("sleep", ": >/run/waits; until [ -e /run/turn ]; do $real 0.1; done")
+    waiting = second_node.wrap("sleep", ": >/run/waits; until [ -e /run/turn ]; do $real 0.1; done")
 
     async def both():
-        async with control_plane.server.login() as one, second_master.server.login("cp2") as two:
+        async with control_plane.server.login() as one, second_node.server.login("cp2") as two:
             second = asyncio.create_task(two.run(f"sh {backup.SCRIPT}", "back up"))
-            await until(second_master.server.path("/run/waits").exists)
+            await until(second_node.server.path("/run/waits").exists)
             first = await one.run(f"sh {backup.SCRIPT}", "back up")
-            second_master.server.put("/run/turn", "")
+            second_node.server.put("/run/turn", "")
             return first, await second
 
     by_first, by_second = asyncio.run(both())
     assert by_first == by_second == f"s3://{BUCKET}/turns/{s3.names('turns')[0]}\n" and len(s3.names("turns")) == 1
-    assert second_master.last_backup == control_plane.last_backup
+    assert second_node.last_backup == control_plane.last_backup
 
     waiting.unlink()
     stale = BackupName(series_of(render_context.record), datetime.now(UTC) - timedelta(days=1), encrypted=True)
     s3.store.put(f"alone/{stale}", b"yesterday's")
-    alone = second_master.back_up(f"s3://{BUCKET}/alone", rank=1, turn_seconds=0)
+    alone = second_node.back_up(f"s3://{BUCKET}/alone", rank=1, turn_seconds=0)
     assert s3.names("alone") == [str(stale), name_of(alone)]
 
 

@@ -139,7 +139,7 @@ def test_the_plugins_of_an_earlier_keelwright_s_bundle_stand_in_with_a_note(host
     assert any("Build it again" in note for note in notes) == is_earlier
 
 
-def test_a_master_reads_a_served_bundle_once_and_then_takes_a_range(host, server):
+def test_a_control_plane_node_reads_a_served_bundle_once_and_then_takes_a_range(host, server):
     server.open()
     bring(host, url_of(server, server.url.replace("bundle.tar", "moved")))
     assert programs_on(host) == ONLY_ETCD
@@ -172,7 +172,7 @@ def test_a_server_that_is_down_and_then_fails_and_drops_is_waited_for(host, serv
     assert "answered 503" in notes[3] and "hunter2" not in str(notes)
 
 
-def test_the_workstation_reads_it_when_no_master_can(host, server):
+def test_the_workstation_reads_it_when_no_control_plane_node_can(host, server):
     server.open()
     server.fail(403)
     bring(host, url_of(server))

@@ -86,7 +86,7 @@ def test_data_is_set_aside_and_the_certificates_are_not(node):
 
 
 @pytest.mark.parametrize("is_removed", [True, False], ids=["removed", "demoted"])
-def test_a_former_master_keeps_no_key(node, is_removed):
+def test_a_former_control_plane_node_keeps_no_key(node, is_removed):
     record = samples.record()
     name, text = f"{series_of(record)}-20260101T000000.000Z.tar.zst", records.encode(seal(record, None, 1))
     holding = (
@@ -123,7 +123,7 @@ def test_what_a_plain_destroy_set_aside_can_be_discarded_later(node):
     assert (node.run(f"ls -A {paths.STATE}"), planned(True)) == ("", ())
 
 
-def test_a_master_that_has_left_is_reached_again_or_else_noted_as_uncleared(node):
+def test_a_control_plane_node_that_has_left_is_reached_again_or_else_noted_as_uncleared(node):
     record, spec = samples.record(), ClusterSpec.model_validate_json(node.cluster_file())
     step = EraseKeys(host="cp1", reason="", former=Enrolled(host=spec.hosts[0], uid="one"), has_left=True)
 

@@ -59,7 +59,7 @@ class TestCloud(ProviderContract):
         )
 
 
-def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
+def test_three_control_plane_nodes_are_spread_balanced_and_taken_out_in_turn(stage):
     stage.use("cp1", "cp2", "cp3", externalAddresses=True)
     run(stage.build())
     assert len({stage.server.zone_of(name) for name in stage.hosts}) == 3
@@ -111,7 +111,7 @@ def test_three_masters_are_spread_balanced_and_taken_out_in_turn(stage):
     assert stage.backing.routes["10.244.0.0/24"] == "10.0.0.75"
 
     run(stage.provider.clear(keep_disks=True))
-    assert Counter(kind for kind, _ in stage.server.census()) == {"disks": 3}
+    assert Counter(kind for kind, _ in stage.server.inventory()) == {"disks": 3}
     require_documented(stage)
 
 
@@ -125,7 +125,7 @@ def require_documented(stage):
         assert re.search(rf"`{collection}`.*`{verbs.get(verb, verb)}`", page), (collection, verb)
 
 
-def test_of_three_masters_that_leave_the_balancer_at_once_one_stays(stage):
+def test_of_three_control_plane_nodes_that_leave_the_balancer_at_once_one_stays(stage):
     stage.use("cp1", "cp2", "cp3")
     run(stage.create())
     run(stage.provider.arrange([Balancer("10.0.0.10", 6443, 6443)]))
@@ -142,7 +142,7 @@ def test_another_cluster_is_not_touched_and_its_address_and_route_are_not_taken(
     stage.use("cp2", name="shop-2")
     run(stage.create())
     run(stage.provider.arrange([PodRoute("cp2", "10.244.0.0/24"), Opening(Group.HOSTS, "10.8.0.0/16", 22)]))
-    theirs = stage.server.census()
+    theirs = stage.server.inventory()
     stage.use("cp2")
     assert stage.locate("cp2") is NoAccess.ABSENT
     assert "10.0.0.75" in failure(stage.create()).message
@@ -150,7 +150,7 @@ def test_another_cluster_is_not_touched_and_its_address_and_route_are_not_taken(
     run(stage.create())
     assert failure(stage.provider.arrange([PodRoute("cp1", "10.244.0.0/24")])).code == "route-taken"
     run(stage.provider.clear(keep_disks=False))
-    assert stage.server.census() == theirs
+    assert stage.server.inventory() == theirs
 
 
 def test_the_host_key_outlives_the_console_and_an_instance_deleted_by_hand_is_made_again(stage):

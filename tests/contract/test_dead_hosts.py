@@ -19,7 +19,7 @@ from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from keelwright.render.objects.node import OUT_OF_SERVICE, desired_node, is_out_of_service, new_node, reconciled
 from keelwright.verify.fencing import FenceCommands
-from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareMaster
+from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareControlPlane
 from tests.contract.etcd_members import three_members
 from tests.contract.plain_etcd import VERSION, etcd_programs
 from tests.contract.test_damage_evidence import ask
@@ -49,7 +49,7 @@ def test_members_drop_a_peer_that_falls_silent_and_take_it_back(tmp_path_factory
 
 
 def test_a_node_is_tainted_only_while_its_machine_is_known_to_be_off(tmp_path):
-    control_plane, record = BareMaster(tmp_path), samples.record(hosts=[HOST, WORKER])
+    control_plane, record = BareControlPlane(tmp_path), samples.record(hosts=[HOST, WORKER])
     host, render_context = record.hosts["w1"].host, RenderContext(record)
     parts = {each.name: each for each in components(render_context, record.hosts["cp1"].host, Facts())}
 

@@ -23,7 +23,7 @@ from keelwright.model.certificates import ca_path
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.record import Trust, seal
 from keelwright.plan.recording import identity_of, with_journal
-from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareControlPlane, rendered
 from tests.contract.ports import free_port
 from tests.contract.test_observe_host import SYSTEMCTL
 from tests.lab.support_archive import leaks, unpacked
@@ -153,7 +153,7 @@ def test_with_every_host_down_the_command_still_writes_a_private_archive(host, t
 def test_objects_are_outlined_and_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(objects, "_PAGE", 2)
     monkeypatch.setattr(objects, "MOST_OBJECTS", 4)
-    control_plane, found = BareMaster(tmp_path), Findings()
+    control_plane, found = BareControlPlane(tmp_path), Findings()
     container = {"name": "a", "image": "a", "args": ["hush"], "env": [{"name": "A", "value": "hush"}]}
 
     async def scenario():

@@ -65,7 +65,7 @@ def test_every_command_names_the_cause_and_its_remedy(sudoer, tmp_path, monkeypa
     assert (finding["host"], cause in finding["message"], remedy in finding["advice"]) == ("cp1", True, True)
 
 
-def test_masters_that_turn_us_away_are_not_taken_for_a_lost_quorum():
+def test_control_plane_nodes_that_turn_us_away_are_not_taken_for_a_lost_quorum():
     hosts = [{"name": f"cp{n}", "address": f"192.0.2.1{n}", "roles": ["control-plane", "etcd"]} for n in (1, 2, 3)]
     sealed = seal(record(hosts=hosts, endpoint={"address": "192.0.2.10"}), None, 1)
     spec, survivor = sealed.record.spec, HostState(record=sealed, etcd_data=frozenset({"etcd"}))

@@ -47,7 +47,7 @@ def test_an_outage_in_another_region_stops_nothing(stage, lists_partially):
     run(stage.build())
     assert isinstance(stage.locate(), Access) and Backend("cp1") in run(stage.provider.inventory()).resources
     run(stage.provider.clear(keep_disks=False))
-    assert stage.server.census() == []
+    assert stage.server.inventory() == []
 
 
 @pytest.mark.parametrize("lists_partially", [True, False])
@@ -89,10 +89,10 @@ def test_a_zone_that_is_still_listed_and_answers_nothing_does_not_hide_the_other
 def test_a_disk_without_its_machine_is_unknown_too_even_in_a_zone_that_the_file_has_dropped(stage):
     run(stage.create())
     stage.server.terminate("cp1")
-    before, stage.server.silent_zones = stage.server.census(), [B]
+    before, stage.server.silent_zones = stage.server.inventory(), [B]
     stage.use(zones=[C, D])
     assert stage.locate() is NoAccess.UNKNOWN
-    assert "state disk" in failure(stage.create()).message and stage.server.census() == before
+    assert "state disk" in failure(stage.create()).message and stage.server.inventory() == before
 
 
 def test_a_creation_that_stops_during_an_outage_goes_on_in_a_zone_that_answers(stage):
@@ -247,7 +247,7 @@ def test_a_backend_that_a_killed_run_left_draining_is_put_back(stage):
         run(stage.provider.withdraw("cp1"))
     assert run(stage.provider.inventory()).of_kind(Backend) == {Backend("cp2")}
     assert run(stage.provider.withdraw("cp2")) is False
-    stage.server.census()
+    stage.server.inventory()
     run(stage.provider.arrange([Backend("cp1")]))
     assert len(stage.backing.listeners["10.0.0.10", 6443]) == 2
 
@@ -296,4 +296,4 @@ def test_for_the_cloud_controller_an_instance_is_named_as_its_node(stage):
     assert "keelwright-shop" in stage.server.instance("cp1")["tags"]["items"]
     stage.use()
     run(stage.provider.clear(keep_disks=False))
-    assert stage.server.census() == []
+    assert stage.server.inventory() == []

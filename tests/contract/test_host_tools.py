@@ -25,7 +25,7 @@ from keelwright.plan.phases.nodes.tools import desired_tools
 from keelwright.render import tools
 from keelwright.render.context import RenderContext
 from tests.contract.bare_containerd import running_containerd
-from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareControlPlane, rendered
 from tests.contract.ports import free_port
 from tests.contract.sshd import running_sshd
 from tests.contract.test_bundle_delivery import running
@@ -132,7 +132,7 @@ def test_a_mirror_that_is_down_is_a_warning_even_if_the_file_would_wait_forever(
 def site(tmp_path_factory):
     """The wrappers of cp1 and w1, with their paths and ports moved to those of real servers."""
     folder = tmp_path_factory.mktemp("m")
-    master, cache = BareMaster(folder), ArtifactCache(default_cache_folder())
+    node, cache = BareControlPlane(folder), ArtifactCache(default_cache_folder())
     runtime = CONTEXT.dependency("containerd")
     places = {KUBECTL: paths.unpacked(KUBECTL), CONTEXT.etcd_binary: paths.current(ETCD)}
     for artifact, place in (places | {runtime: paths.current(runtime.name)}).items():
@@ -140,8 +140,8 @@ def site(tmp_path_factory):
     (folder / "c").symlink_to(f"{folder}{paths.current(runtime.name)}")
     for each in CONTEXT.spec.hosts:
         for file in desired_tools(CONTEXT, each).files:
-            text = master.moved(file.content).replace(paths.BINARIES, f"{folder}{paths.BINARIES}")
-            master.write(file.path.replace(tools.WRAPPERS, f"{folder}/{each.name}"), text)
+            text = node.moved(file.content).replace(paths.BINARIES, f"{folder}{paths.BINARIES}")
+            node.write(file.path.replace(tools.WRAPPERS, f"{folder}/{each.name}"), text)
 
     def run(host, line, code=0, **variables):
         tool, *words = line.split()
@@ -150,12 +150,12 @@ def site(tmp_path_factory):
         assert done.returncode == code, done.stderr
         return done.stdout + done.stderr
 
-    run.master, run.folder = master, folder
+    run.node, run.folder = node, folder
     alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
-    on_loopback = (f"--secure-port={master.ports[API_PORT]}", "--endpoint-reconciler-type=none")
+    on_loopback = (f"--secure-port={node.ports[API_PORT]}", "--endpoint-reconciler-type=none")
     with ExitStack() as stack:
-        stack.enter_context(master.running(rendered(ETCD), alone, "--unsafe-no-fsync"))
-        stack.enter_context(master.running(rendered(API_SERVER), *on_loopback))
+        stack.enter_context(node.running(rendered(ETCD), alone, "--unsafe-no-fsync"))
+        stack.enter_context(node.running(rendered(API_SERVER), *on_loopback))
         yield run
     shutil.rmtree(folder)
 
@@ -163,7 +163,7 @@ def site(tmp_path_factory):
 def test_kubectl_is_an_administrator_unless_the_user_brings_an_identity(site):
     whoami = "kubectl auth whoami"
     assert tools.ADMIN.groups[0] in site("cp1", whoami)
-    assert tools.ADMIN.user in site("cp1", f"{whoami} -s https://{LOOPBACK}:{site.master.ports[API_PORT]}")
+    assert tools.ADMIN.user in site("cp1", f"{whoami} -s https://{LOOPBACK}:{site.node.ports[API_PORT]}")
     for host in ("cp1", "w1"):
         assert "Unauthorized" in site(host, f"{whoami} --token wrong", code=1)
 
@@ -188,9 +188,9 @@ def test_a_worker_says_what_it_lacks_and_does_what_needs_no_server(site):
 
 
 def test_etcdctl_needs_no_flag_and_each_of_the_users_flags_and_variables_wins(site):
-    moved, health = site.master.moved, "etcdctl endpoint health"
+    moved, health = site.node.moved, "etcdctl endpoint health"
     assert "is healthy" in site("cp1", health)
-    by_name = f"https://localhost:{site.master.ports[ports.ETCD_CLIENT]}"
+    by_name = f"https://localhost:{site.node.ports[ports.ETCD_CLIENT]}"
     assert f"{by_name} is healthy" in site("cp1", f"{health} --endpoints {by_name}")
     assert f"{by_name} is healthy" in site("cp1", health, ETCDCTL_ENDPOINTS=by_name)
     pair = moved(f"{paths.PKI}/apiserver-etcd-client")

@@ -18,7 +18,7 @@ from keelwright.config import load
 from keelwright.model import ports
 from keelwright.model.services import API_SERVER, ETCD
 from keelwright.model.state.record import Trust
-from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareControlPlane, rendered
 from tests.contract.test_import_ansible import imported, roles, run
 from tests.lab.harness import eventually
 from tests.unit import samples
@@ -219,7 +219,7 @@ def test_the_real_control_plane_starts_and_enforces_what_was_imported(tmp_path):
         moved = json.loads(json.dumps(report["cluster"]).replace("/etc/kubernetes/extra", str(tmp_path)))
         for file in moved["kubernetes"]["apiServer"].pop("files"):
             Path(file["path"]).write_text(file["content"])
-        sections, node = {key: moved[key] for key in ("kubernetes", "etcd")}, BareMaster(tmp_path)
+        sections, node = {key: moved[key] for key in ("kubernetes", "etcd")}, BareControlPlane(tmp_path)
         stack.callback(shutil.rmtree, tmp_path / "programs")
         alone = f"--initial-cluster=cp1=https://{LOOPBACK}:{ports.ETCD_PEER}"
         stack.enter_context(node.running(rendered(ETCD, **sections), alone, "--unsafe-no-fsync"))

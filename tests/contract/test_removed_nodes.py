@@ -14,7 +14,7 @@ from keelwright.render.components.node import kubelet
 from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from keelwright.render.objects import cluster, removed_nodes
-from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareMaster
+from tests.contract.bare_processes import API_PORT, HOST, LOOPBACK, BareControlPlane
 from tests.lab.harness import eventually
 from tests.unit import samples
 
@@ -22,7 +22,7 @@ WORKERS = [{"name": f"w{n}", "address": f"192.0.2.2{n}", "roles": ["worker"]} fo
 
 
 def test_a_removed_node_cannot_register_and_its_successor_and_the_others_can(tmp_path):
-    control_plane, first = BareMaster(tmp_path), samples.record(hosts=[HOST, *WORKERS])
+    control_plane, first = BareControlPlane(tmp_path), samples.record(hosts=[HOST, *WORKERS])
     later = with_journal(first, removed_nodes=("w1",))
     removed = later.model_copy(update={"hosts": {name: each for name, each in later.hosts.items() if name != "w1"}})
 

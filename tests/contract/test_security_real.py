@@ -1,4 +1,4 @@
-"""Login, the CIS profile and monitoring, on one master's real programs with what Keelwright renders for them."""
+"""Login, the CIS profile and monitoring, on the real control plane with what Keelwright renders for them."""
 
 import asyncio
 import base64
@@ -35,7 +35,7 @@ from keelwright.render.context import RenderContext
 from keelwright.render.hosts import components
 from keelwright.verify.context import UnmetError
 from keelwright.verify.login import require_keys
-from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import ADMIN, API_PORT, HOST, LOOPBACK, BareControlPlane, rendered
 from tests.contract.company_servers import (
     Authority,
     knowing_only,
@@ -57,7 +57,7 @@ BEHIND_THE_PROXY = "login.company.test"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("m")
-    control_plane, own, trusted = BareMaster(folder), Authority(), Authority()
+    control_plane, own, trusted = BareControlPlane(folder), Authority(), Authority()
     with ExitStack() as stack:
         direct = stack.enter_context(running_issuer(folder, own))
         proxied = stack.enter_context(running_issuer(folder, trusted, name=BEHIND_THE_PROXY))
@@ -150,7 +150,7 @@ def test_a_server_does_not_start_with_an_expression_that_does_not_compile(site, 
     entry = site.issuers.direct.entry() | {"userValidationRules": [{"expression": "user.nothing =="}]}
     server = rendered(API_SERVER, kubernetes={"version": "1.34.3", "authentication": {"jwt": [entry]}})
     (tmp_path / "programs").symlink_to(site.folder / "programs")
-    control_plane = BareMaster(tmp_path)
+    control_plane = BareControlPlane(tmp_path)
     with (
         pytest.raises(AssertionError, match=r"userValidationRules\[0\].expression"),
         control_plane.running(

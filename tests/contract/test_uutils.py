@@ -8,14 +8,14 @@ from tests.contract.test_backups import (
     binaries,
     control_plane,
     etcd,
-    test_a_masters_backup_opens_with_plain_tools_and_in_python,
+    test_a_control_plane_nodes_backup_opens_with_plain_tools_and_in_python,
     test_backups_whose_stamps_have_nine_digits_are_listed_and_pruned,
 )
 from tests.contract.test_bundle_delivery import (
     server,
     sound,
+    test_a_control_plane_node_reads_a_served_bundle_once_and_then_takes_a_range,
     test_a_host_gets_one_member_of_a_local_bundle,
-    test_a_master_reads_a_served_bundle_once_and_then_takes_a_range,
 )
 from tests.contract.test_cluster_dns import test_a_change_is_followed_and_a_gap_is_bridged
 from tests.contract.test_host_files import (

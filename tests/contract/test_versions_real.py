@@ -23,7 +23,7 @@ from keelwright.model.services import API_SERVER
 from keelwright.model.steps import CheckV2Store
 from keelwright.render.component import HttpProbe
 from keelwright.render.components.apiserver import ETCD_CLIENT
-from tests.contract.bare_processes import API_PORT, LOOPBACK, BareMaster, rendered
+from tests.contract.bare_processes import API_PORT, LOOPBACK, BareControlPlane, rendered
 from tests.contract.plain_etcd import etcd_programs
 
 METRICS = f"http://{LOOPBACK}:{ports.ETCD_METRICS}"
@@ -34,7 +34,7 @@ OLD, NEW = "1.31.4", "1.32.3"
 
 @pytest.fixture
 def control_plane(tmp_path):
-    yield BareMaster(tmp_path)
+    yield BareControlPlane(tmp_path)
     shutil.rmtree(tmp_path / "programs")
 
 

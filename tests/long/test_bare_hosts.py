@@ -82,24 +82,24 @@ def test_a_cluster_is_created_on_bare_hosts_through_a_jump_host_as_a_sudo_user(t
         ("--control-planes", "2", "--workers", "1", "--image", "debian12-bare"),
     )
     with running_lab("test-bare", "--hosts-only", *shape) as lab, debian_mirror(lab, tmp_path / "mirror") as mirror:
-        boot(lab, "debian13-bare", cp3=(13, control_plane), door=(100, ["worker"]))
+        boot(lab, "debian13-bare", cp3=(13, control_plane), bastion=(100, ["worker"]))
         boot(lab, "debian13", w2=(32, ["worker"]))
-        hosts = [host for host in lab.hosts() if host != "door"]
+        hosts = [host for host in lab.hosts() if host != "bastion"]
         for host in ("cp1", "cp3"):
             assert lab.ssh(host, "for each in curl ip zstd nft haproxy; do command -v $each; done; true") == ""
 
-        door_key, key = new_key(tmp_path / "door"), new_key(tmp_path / "ops")
+        jump_key, key = new_key(tmp_path / "bastion"), new_key(tmp_path / "ops")
         lab.ssh(
-            "door",
-            f"useradd -m -p '*' guest; install -d -o guest ~guest/.ssh; echo {door_key} >~guest/.ssh/authorized_keys",
+            "bastion",
+            f"useradd -m -p '*' guest; install -d -o guest ~guest/.ssh; echo {jump_key} >~guest/.ssh/authorized_keys",
         )
         for host in hosts:
-            script = HARDEN.format(jump=lab.address("door"), key=key, mirror=mirror)
+            script = HARDEN.format(jump=lab.address("bastion"), key=key, mirror=mirror)
             lab.ssh(host, f"cat >/root/password <<'END'\n{PASSWORD}\nEND\n{script}")
         lab.ssh("w2", "mount --bind /usr /usr; mount -o remount,bind,ro /usr")
 
         operator, spec = Operated(lab.name, tmp_path), lab.spec()
-        jump = {"host": lab.address("door"), "user": "guest", "identityFile": "door"}
+        jump = {"host": lab.address("bastion"), "user": "guest", "identityFile": "bastion"}
         spec["ssh"] = {"user": "ops", "identityFile": "ops", "jump": jump, "sudoPassword": {"env": "OPS_PASSWORD"}}
         spec["hosts"] = [host for host in spec["hosts"] if host["name"] in hosts]
         del spec["provider"]

@@ -19,7 +19,7 @@ from keelwright.model.reports.events import Note
 from keelwright.model.state.backups import BackupName, series_of
 from keelwright.render.components.backup import SCRIPT, backup_schedule
 from keelwright.render.context import RenderContext
-from tests.contract.backup_master import ETCD, NEW_RCLONE, RCLONE, Master, running_etcd, unpack_programs
+from tests.contract.backup_node import ETCD, NEW_RCLONE, RCLONE, BackupNode, running_etcd, unpack_programs
 from tests.contract.instance_identity import ROLE_KEY_ID, TOKEN, CloudStorage, Metadata
 from tests.contract.s3_front import refusal, running_front, serving
 from tests.contract.s3_server import BUCKET, KEY_ID, SECRET, running_s3
@@ -68,7 +68,7 @@ def etcd(members, request):
 class Bucket:
     """A cluster whose backups go to a prefix of its own, by one route."""
 
-    def __init__(self, node: Master, etcd, front, route: str, folder: Path) -> None:
+    def __init__(self, node: BackupNode, etcd, front, route: str, folder: Path) -> None:
         self.node, self.etcd, self.front, self.route = node, etcd, front, route
         self.prefix, self.identity = f"{folder.name}/prod", folder / "key"
         self.identity.write_text(str(KEY))
@@ -84,7 +84,7 @@ class Bucket:
         # rclone uploads in parts from 200 MiB.
         return self.run_schedule("export RCLONE_S3_UPLOAD_CUTOFF=6M")
 
-    def run_schedule(self, before: str, node: Master | None = None) -> str:
+    def run_schedule(self, before: str, node: BackupNode | None = None) -> str:
         node = node or self.node
         for file in backup_schedule(RenderContext(node.record), node.host).files:
             node.server.put(file.path, file.content, file.mode)
@@ -126,7 +126,7 @@ def bucket(s3, binaries, etcd, route, tmp_path, tmp_path_factory, monkeypatch):
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "PROFILE"):
         monkeypatch.delenv(f"AWS_{name}", raising=False)
     with running_sshd(tmp_path_factory.mktemp("sshd")) as server, running_front(s3) as front:
-        node = Master(server, binaries)
+        node = BackupNode(server, binaries)
         if route == "new-rclone":
             (link := server.path(paths.unpacked(RCLONE))).unlink()
             link.symlink_to(binaries / "rclone" / NEW_RCLONE.version)

@@ -4,22 +4,22 @@ import sys
 
 import pytest
 
-from tests.clouds.courses import COURSES, require_convergence
+from tests.clouds.operations import OPERATIONS, require_convergence
 from tests.clouds.stage import SERVERS
 
 pytestmark = [
-    pytest.mark.parametrize("course", COURSES),
+    pytest.mark.parametrize("operation", OPERATIONS),
     pytest.mark.parametrize("kind", SERVERS),
     pytest.mark.timeout(3600),
 ]
 
 
-def test_killed_at_each_call_that_changes_something(kind, course, tmp_path):
+def test_killed_at_each_call_that_changes_something(kind, operation, tmp_path):
     """To be killed at a call that only reads leaves what the change before it left."""
-    count = require_convergence(kind, course, tmp_path, lambda calls, changes: [(each, None) for each in changes])
-    sys.stdout.write(f"\n{kind} {course}: killed at {count} changes\n")
+    count = require_convergence(kind, operation, tmp_path, lambda calls, changes: [(each, None) for each in changes])
+    sys.stdout.write(f"\n{kind} {operation}: killed at {count} changes\n")
 
 
-def test_killed_at_each_call_in_a_storm(kind, course, tmp_path):
-    count = require_convergence(kind, course, tmp_path, lambda calls, _: [(n, n) for n in range(1, calls + 1)])
-    sys.stdout.write(f"\n{kind} {course}: killed at {count} calls\n")
+def test_killed_at_each_call_in_a_storm(kind, operation, tmp_path):
+    count = require_convergence(kind, operation, tmp_path, lambda calls, _: [(n, n) for n in range(1, calls + 1)])
+    sys.stdout.write(f"\n{kind} {operation}: killed at {count} calls\n")

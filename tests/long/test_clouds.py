@@ -123,7 +123,7 @@ def test_a_cluster_is_made_a_control_plane_node_is_replaced_and_destroy_leaves_t
     assert lab.json("plan")["steps"] == []
 
     lab.run("destroy", "--yes", "--name", lab.spec()["name"])
-    assert [kind for kind, _ in server.census()] == ["disks"] * 3
+    assert [kind for kind, _ in server.inventory()] == ["disks"] * 3
     assert machines.machines() == []
     lab.run("destroy", "--yes", "--name", lab.spec()["name"], "--discard-data")
-    assert server.census() == [] and not list(lab.folder.glob("disk-*"))
+    assert server.inventory() == [] and not list(lab.folder.glob("disk-*"))

@@ -7,7 +7,7 @@ import pytest
 from pyrage import x25519
 
 from keelwright.errors import KeelwrightError
-from tests.contract.backup_master import ETCD, Master, running_etcd, unpack_programs
+from tests.contract.backup_node import ETCD, BackupNode, running_etcd, unpack_programs
 from tests.contract.company_servers import Authority, running_proxy, serving
 from tests.contract.debian_programs import binary
 from tests.contract.ports import free_port
@@ -30,7 +30,7 @@ def test_a_control_plane_node_uses_the_files_proxy_and_both_ends_trust_its_autho
         proxy = stack.enter_context(running_proxy(tmp_path, {NAME: "127.0.0.1"}))
         etcd = stack.enter_context(running_etcd(binaries / "etcd" / ETCD.version, tmp_path, "https"))
         etcd.ctl("put", "/registry/a", "b")
-        control_plane = Master(stack.enter_context(running_sshd(tmp_path_factory.mktemp("sshd"))), binaries)
+        control_plane = BackupNode(stack.enter_context(running_sshd(tmp_path_factory.mktemp("sshd"))), binaries)
         backup = {"to": f"s3://{BUCKET}/a", "recipients": [str(x25519.Identity.generate().to_public())]}
 
         def found(server, **sections):
@@ -41,7 +41,7 @@ def test_a_control_plane_node_uses_the_files_proxy_and_both_ends_trust_its_autho
         with pytest.raises(KeelwrightError, match="unknown authority"):
             control_plane.back_up()
         found(NAME, trust=[authority.pem])
-        by_master = control_plane.back_up()
+        by_node = control_plane.back_up()
         assert proxy.tunnels_to(NAME)
 
         found("127.0.0.1")
@@ -49,4 +49,4 @@ def test_a_control_plane_node_uses_the_files_proxy_and_both_ends_trust_its_autho
             asyncio.run(control_plane.backups.create())
         found("127.0.0.1", trust=[authority.pem])
         by_workstation = asyncio.run(control_plane.backups.create()).location
-        assert s3.names("a") == [location.rpartition("/")[2] for location in (by_master, by_workstation)]
+        assert s3.names("a") == [location.rpartition("/")[2] for location in (by_node, by_workstation)]

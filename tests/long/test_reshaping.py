@@ -81,12 +81,16 @@ def test_all_three_control_plane_nodes_are_swapped_by_runs_that_are_killed(lab):
 def test_a_control_plane_node_becomes_a_worker_and_a_control_plane_node_again(lab):
     (host,) = holder_and_others(lab, 0)
     lab.set_roles(host, "worker")
-    lab.witnessed("master to worker", "apply", *(f"--allow-remove={role}/{host}" for role in ("etcd", "control-plane")))
+    lab.witnessed(
+        "control-plane node to worker",
+        "apply",
+        *(f"--allow-remove={role}/{host}" for role in ("etcd", "control-plane")),
+    )
     of_a_worker = {"containerd", "api-balancer", "pod-network", "pod-resolver", "kube-proxy", "kubelet"}
     assert lab.process_ids(host).keys() == of_a_worker
     assert lab.ssh(host, "ls /var/lib/keelwright/record /etc/kubernetes/pki/*ca.key 2>/dev/null; true") == ""
     lab.set_roles(host, "control-plane", "etcd")
-    lab.witnessed("worker to master", "apply")
+    lab.witnessed("worker to control-plane node", "apply")
     assert host in lab.members()
 
 

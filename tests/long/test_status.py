@@ -143,7 +143,7 @@ def test_an_unknown_host_key(lab):
 
 
 @pytest.mark.timeout(240)
-def test_a_dead_master_which_a_watch_outlives(lab):
+def test_a_dead_control_plane_node_which_a_watch_outlives(lab):
     operator, (holder,) = Operator(lab), lab.status()["endpoint"]["holders"]
     with watching(lab) as until:
         until(lambda report: report["healthy"])
@@ -155,7 +155,7 @@ def test_a_dead_master_which_a_watch_outlives(lab):
         until(lambda report: report["healthy"] and report["tolerance"]["failures"] == 1)
 
 
-def test_a_master_that_is_cut_off(lab):
+def test_a_control_plane_node_that_is_cut_off(lab):
     operator = Operator(lab)
     lab.run("lab", "isolate", "cp3")
     _, line = operator.diagnosis("unreachable", "cp3")

@@ -53,7 +53,7 @@ OPERATIONS = (
         first=in_turn(backed_up, applied(THREE)),
     ),
     Operation(
-        "restore with fenced masters",
+        "restore with fenced control-plane nodes",
         THREE_BY_SSH,
         None,
         "restore",
@@ -61,7 +61,7 @@ OPERATIONS = (
         first=in_turn(backed_up, _TWO_DIE),
     ),
     Operation(
-        "restore on wiped masters",
+        "restore on wiped control-plane nodes",
         THREE,
         None,
         "restore",
@@ -69,7 +69,7 @@ OPERATIONS = (
         first=in_turn(backed_up, wiped(*CONTROL_PLANES)),
     ),
     Operation(
-        "restore on new masters beside an old worker",
+        "restore on new control-plane nodes beside an old worker",
         THREE_BY_SSH,
         NEW_CONTROL_PLANES,
         "restore",
@@ -85,7 +85,7 @@ OPERATIONS = (
         first=in_turn(backed_up, scrapped(*CONTROL_PLANES, "w1")),
     ),
     Operation(
-        "restore on wiped masters what was restored twice before",
+        "restore on wiped control-plane nodes what was restored twice before",
         REST,
         None,
         "restore",
@@ -111,7 +111,7 @@ OPERATIONS = (
     ),
     Operation("recover from a fenced majority", THREE_BY_SSH, None, "recover", fenced("cp2", "cp3"), first=_TWO_DIE),
     Operation(
-        "recover onto new masters",
+        "recover onto new control-plane nodes",
         THREE,
         cluster("cp1 cp4 cp5 w1"),
         "recover",
@@ -139,7 +139,7 @@ OPERATIONS = (
         first=in_turn(dead("cp1", "cp2"), applied(WITHOUT_CP2, "recover", **fenced("cp1", "cp2")), back("cp1", "cp2")),
     ),
     Operation(
-        "clear the masters from before a restore",
+        "clear the control-plane nodes from before a restore",
         THREE_BY_SSH,
         NEW_CONTROL_PLANES,
         first=in_turn(
@@ -150,18 +150,18 @@ OPERATIONS = (
         ),
     ),
     Operation(
-        "clear a master that was removed while silent",
+        "clear a control-plane node that was removed while silent",
         THREE_BY_SSH,
         WITHOUT_CP1,
         first=in_turn(dead("cp1"), applied(WITHOUT_CP1), back("cp1")),
     ),
     Operation(
-        "take back a master that was removed while silent",
+        "take back a control-plane node that was removed while silent",
         THREE_BY_SSH,
         first=in_turn(dead("cp1"), applied(WITHOUT_CP1), back("cp1")),
     ),
     Operation(
-        "drop one of two masters with --fenced",
+        "drop one of two control-plane nodes with --fenced",
         TWO_CONTROL_PLANES,
         ONE_CONTROL_PLANE,
         options=fenced("cp2"),

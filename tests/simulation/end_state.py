@@ -35,7 +35,7 @@ def check_matches(world: World, spec: ClusterSpec) -> None:
     require(record.hosts.keys() == names and not record.journal.departed, "the record names other hosts than the file")
     require(
         set(record.state_replicas) == {host.name for host in hosts if host.is_control_plane},
-        "the record names other masters",
+        "the record names other control-plane nodes",
     )
     _check_one_store(world, record, hosts)
     _check_addons(world, spec, record)

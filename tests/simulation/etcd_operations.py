@@ -33,12 +33,12 @@ def _failed_migration(name: str, start, file, step_key: str) -> Operation:
 _HALF_MIGRATED = killed(APART_BY_SSH, "migrate", all_are_blocked)
 
 OPERATIONS = (
-    Operation("create a master with auxiliaries", None, LONE),
+    Operation("create a control-plane node with auxiliaries", None, LONE),
     Operation("restart the lone member", LONE, cluster("cp1 w1", etcd=AUXILIARY | flag("snapshot-count"))),
     Operation("grow from auxiliaries to three", LONE, GROWN),
     Operation("shrink from three to auxiliaries", GROWN, LONE),
     Operation("move etcd to dedicated hosts", THREE, APART),
-    Operation("move etcd back to the masters", APART_BY_SSH, THREE_BY_SSH),
+    Operation("move etcd back to the control-plane nodes", APART_BY_SSH, THREE_BY_SSH),
     Operation("move etcd to a whole new set", DEDICATED, cluster("cp1:c cp2:c etcd4 etcd5 etcd6 w1")),
     Operation(
         "move etcd behind a firewall",
@@ -48,10 +48,10 @@ OPERATIONS = (
         ends="join",
         leaves=THREE_BY_SSH,
     ),
-    Operation("create masters on an external etcd", None, EXTERNAL),
+    Operation("create control-plane nodes on an external etcd", None, EXTERNAL),
     Operation("change an external endpoint", EXTERNAL, external(*URLS[1:])),
     *Operation("migrate to dedicated hosts", THREE, APART, "migrate").and_back("roll back a migration"),
-    Operation("migrate to the masters", APART_BY_SSH, THREE_BY_SSH, "migrate"),
+    Operation("migrate to the control-plane nodes", APART_BY_SSH, THREE_BY_SSH, "migrate"),
     Operation("migrate away from auxiliaries", LONE, cluster("cp1:c etcd1 w1", etcd=AUXILIARY), "migrate"),
     *Operation("migrate to an external etcd", THREE, EXTERNAL, "migrate").and_back(
         "roll back a migration to an external etcd"
@@ -60,7 +60,7 @@ OPERATIONS = (
         "roll back a migration from an external etcd"
     ),
     _failed_migration("copy the keys", EXTERNAL, THREE, CopyKeys.key_of(None)),
-    _failed_migration("fence a master", THREE, EXTERNAL, BlockApiServer.key_of("cp2")),
+    _failed_migration("fence a control-plane node", THREE, EXTERNAL, BlockApiServer.key_of("cp2")),
     _failed_migration("compare the keys", THREE, APART, CompareKeys.key_of(None)),
     Operation("finish a migration by apply", THREE_BY_SSH, APART_BY_SSH, first=_HALF_MIGRATED),
     Operation("call a migration off by rollback", THREE_BY_SSH, APART_BY_SSH, "rollback", first=_HALF_MIGRATED),

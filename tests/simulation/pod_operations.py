@@ -9,18 +9,18 @@ from tests.simulation.scenarios import Operation
 
 _USUAL = (*operations.OPERATIONS, *etcd_operations.OPERATIONS, *disasters.OPERATIONS, *upgrades.OPERATIONS)
 _CHOSEN = (
-    "create three masters",
-    "create two masters and three etcd hosts",
-    "create a master with auxiliaries",
-    "make a master an etcd host",
-    "make an etcd host a master",
-    "swap the master that leads and holds the VIP",
+    "create three control-plane nodes",
+    "create two control-plane nodes and three etcd hosts",
+    "create a control-plane node with auxiliaries",
+    "make a control-plane node an etcd host",
+    "make an etcd host a control-plane node",
+    "swap the control-plane node that leads and holds the VIP",
     "give the API server a bad flag",
-    "reboot the only master",
-    "replace the only master",
+    "reboot the only control-plane node",
+    "replace the only control-plane node",
     "repair all roots erased",
-    "migrate to the masters",
-    "restore on wiped masters",
+    "migrate to the control-plane nodes",
+    "restore on wiped control-plane nodes",
     "recover from a wiped majority",
     "upgrade by a minor",
     "upgrade etcd by a minor",
@@ -34,7 +34,7 @@ def as_pods(spec: ClusterSpec | None) -> ClusterSpec | None:
 
 OPERATIONS = (
     *Operation("convert to pods", THREE, as_pods(THREE)).and_back("roll back a conversion"),
-    Operation("convert the only master to units", as_pods(ONE), ONE, options=OUTAGE),
+    Operation("convert the only control-plane node to units", as_pods(ONE), ONE, options=OUTAGE),
     *(
         replace(each, name=f"{each.name}, as pods", start=as_pods(each.start), file=as_pods(each.file))
         for each in _USUAL

@@ -22,7 +22,12 @@ from tests.simulation.scenarios import Operation, supply
 from tests.simulation.world import World
 
 WORKSTATION = Workstation("1.0.0", {}, lambda: "the key of this operator")
-KILLED = ("change a flag", "swap the master that leads and holds the VIP", "upgrade by a minor", "create three masters")
+KILLED = (
+    "change a flag",
+    "swap the control-plane node that leads and holds the VIP",
+    "upgrade by a minor",
+    "create three control-plane nodes",
+)
 # What they restart or remove is known only once their first rounds are done.
 NEED_TWO_PLANS = (
     "take over from kubeadm",

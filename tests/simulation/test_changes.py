@@ -35,7 +35,7 @@ def test_a_flag_restarts_its_component_once_on_each_host_and_nothing_else():
     assert sorted(outcome.hosts_of(steps.Restart)) == list(CONTROL_PLANES)
 
 
-@pytest.mark.parametrize("name", ["create three masters", "replace a master"])
+@pytest.mark.parametrize("name", ["create three control-plane nodes", "replace a control-plane node"])
 def test_a_new_node_runs_no_pod_before_its_services_work(name):
     _, outcome = undisturbed(name)
     starts = [step for step in outcome.steps if type(step) is steps.Start and step.component == named.KUBELET]
@@ -49,14 +49,23 @@ def test_new_api_names_restart_nothing():
     assert not outcome.hosts_of(steps.Restart)
 
 
-@pytest.mark.parametrize("name", ["replace a master", "replace the only master", "change the image"])
+@pytest.mark.parametrize(
+    "name", ["replace a control-plane node", "replace the only control-plane node", "change the image"]
+)
 def test_a_replaced_host_comes_back_as_the_same_member(name):
     world, outcome = undisturbed(name)
     assert "cp1" in outcome.hosts_of(steps.CreateMachine)
     assert world.store.members == BY_NAME[name].begin().store.members
 
 
-@pytest.mark.parametrize("name", ["repair a wiped master", "replace a master and its data", "swap a dead master"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "repair a wiped control-plane node",
+        "replace a control-plane node and its data",
+        "swap a dead control-plane node",
+    ],
+)
 def test_a_member_without_data_is_removed_before_its_successor_joins(name):
     _, outcome = undisturbed(name)
     changes = [type(step) for step in outcome.steps if isinstance(step, steps.MemberStep)]
@@ -78,9 +87,9 @@ def test_each_host_is_rebooted_once_and_the_holder_of_the_vip_last():
 @pytest.mark.parametrize(
     ("name", "host", "is_the_moment"),
     [
-        ("swap all three masters", "cp5", lambda world: world["cp5"].unit(named.ETCD).manifest),
+        ("swap all three control-plane nodes", "cp5", lambda world: world["cp5"].unit(named.ETCD).manifest),
         (
-            "replace the only master",
+            "replace the only control-plane node",
             "cp1",
             lambda world: named.ETCD in world["cp1"].processes and world["cp1"].boots > 1,
         ),
@@ -117,7 +126,12 @@ def test_a_second_apply_does_nothing():
 
 @pytest.mark.parametrize(
     "name",
-    ["create five masters", "grow from three to five", "swap all three masters", "repair all roots erased"],
+    [
+        "create five control-plane nodes",
+        "grow from three to five",
+        "swap all three control-plane nodes",
+        "repair all roots erased",
+    ],
 )
 def test_the_order_of_hosts_in_the_file_changes_no_plan(name):
     operation, random = BY_NAME[name], Random(name)

@@ -173,7 +173,7 @@ def test_a_recovery_in_a_pause_keeps_the_way_back():
     assert releases(world) == ({OLD}, {FIRST_ETCD})
 
 
-@pytest.mark.parametrize("lost", [(), CONTROL_PLANES], ids=["in place", "on wiped masters"])
+@pytest.mark.parametrize("lost", [(), CONTROL_PLANES], ids=["in place", "on wiped control-plane nodes"])
 def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernetes(lost):
     world, _ = undisturbed("bring etcd with a minor")
     backup = record_of(world).journal.backup

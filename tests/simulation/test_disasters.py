@@ -82,7 +82,7 @@ def test_an_etcd_cluster_without_a_quorum_is_restored_without_a_backup():
     assert not succeed(world, THREE, "restore", **FROM_BACKUP).hosts_of(store_steps.BackUpBeforeRestore)
 
 
-@pytest.mark.parametrize("blank", [(), CONTROL_PLANES], ids=["in place", "on blank masters"])
+@pytest.mark.parametrize("blank", [(), CONTROL_PLANES], ids=["in place", "on blank control-plane nodes"])
 def test_a_key_that_was_shelved_between_the_snapshot_and_the_record_comes_back(blank):
     world = built(THREE)
     snapshot, (old,) = world.store.contents, world["cp1"].record.record.keys.encryption

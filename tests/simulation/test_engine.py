@@ -11,7 +11,9 @@ from tests.simulation.run import Run
 from tests.simulation.scenarios import refusal
 
 
-@pytest.mark.parametrize("name", ["reboot the only master", "replace a master", "migrate to the masters"])
+@pytest.mark.parametrize(
+    "name", ["reboot the only control-plane node", "replace a control-plane node", "migrate to the control-plane nodes"]
+)
 @pytest.mark.parametrize("part", [0.2, 0.4, 0.6])
 def test_a_run_that_is_told_to_stop_leaves_no_host_out_of_service(name, part):
     operation, counter = BY_NAME[name], count()
@@ -30,7 +32,9 @@ def test_a_refused_destroy_or_defrag_stays_a_refusal_during_a_migration():
     assert refusal(world, APART_BY_SSH, "defrag").code == "quorum"
 
 
-@pytest.mark.parametrize("name", ["reboot the only master", "replace a master", "migrate to the masters"])
+@pytest.mark.parametrize(
+    "name", ["reboot the only control-plane node", "replace a control-plane node", "migrate to the control-plane nodes"]
+)
 @pytest.mark.parametrize("part", [0, 0.2, 0.5, 0.8])
 def test_a_run_outlasts_a_dropped_connection(name, part):
     operation = BY_NAME[name]
@@ -41,5 +45,5 @@ def test_a_run_outlasts_a_dropped_connection(name, part):
 
 
 def test_a_connection_that_keeps_dropping_ends_the_run():
-    outcome = BY_NAME["replace a master"].drop_connection(0, range(5, 10_000))
+    outcome = BY_NAME["replace a control-plane node"].drop_connection(0, range(5, 10_000))
     assert (outcome.code, outcome.message) == ("unreachable", "cp1: the connection was lost.")

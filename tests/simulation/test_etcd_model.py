@@ -33,7 +33,7 @@ def test_a_plan_that_lacks_a_precaution_is_caught(name, edit, error_text):
 
 
 def test_a_second_cluster_beside_unreachable_control_plane_nodes_is_caught():
-    operation = replace(BY_NAME["recover onto new masters"], options={})
+    operation = replace(BY_NAME["recover onto new control-plane nodes"], options={})
 
     def taking_silence_for_absence(snapshot):
         return replace(
@@ -74,8 +74,8 @@ def test_a_migration_that_leaves_the_old_etcd_cluster_running_does_not_pass_for_
 
 
 def test_defragmenting_beside_a_learner_is_caught():
-    moments = BY_NAME["move etcd back to the masters"].moments(0)
+    moments = BY_NAME["move etcd back to the control-plane nodes"].moments(0)
     world = next(each.copy() for each in moments if len(each.store.members) > len(each.store.voters))
     unsafe = etcd.Defragment(host="etcd1", reason="", members=("etcd1",))
     with pytest.raises(BrokenInvariantError, match="learner catches up"):
-        force(world, BY_NAME["move etcd back to the masters"].spec, unsafe)
+        force(world, BY_NAME["move etcd back to the control-plane nodes"].spec, unsafe)

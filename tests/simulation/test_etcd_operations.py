@@ -23,7 +23,7 @@ def keeps_all_writes(name):
         "grow from auxiliaries to three",
         "shrink from three to auxiliaries",
         "move etcd to dedicated hosts",
-        "move etcd back to the masters",
+        "move etcd back to the control-plane nodes",
         "move etcd to a whole new set",
         "change an external endpoint",
     ],
@@ -58,7 +58,7 @@ def test_a_migration_takes_a_backup_and_sets_the_old_data_aside():
     "name",
     [
         "fail to copy the keys",
-        "fail to fence a master",
+        "fail to fence a control-plane node",
         "fail to compare the keys",
         "call a migration off by rollback",
         "call a migration off by the old file",
@@ -97,7 +97,7 @@ def test_a_restore_goes_back_to_the_backup_and_keeps_the_later_writes_aside():
 
 
 def test_a_worker_that_outlives_its_control_plane_nodes_keeps_its_identity_and_its_kubelet():
-    name = "restore on new masters beside an old worker"
+    name = "restore on new control-plane nodes beside an old worker"
     world, outcome = undisturbed(name)
     assert world["w1"].identity == BY_NAME[name].begin()["w1"].identity
     assert "w1" not in outcome.hosts_of(steps.Start, named.KUBELET) + outcome.hosts_of(steps.Restart, named.KUBELET)

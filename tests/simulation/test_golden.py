@@ -19,17 +19,17 @@ from tests.simulation.scenarios import built
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 OPERATIONS = (
-    "create three masters",
+    "create three control-plane nodes",
     "add a worker",
-    "swap the master that leads and holds the VIP",
+    "swap the control-plane node that leads and holds the VIP",
     "change flags of all components",
     "roll back a flag",
     "reboot all hosts",
-    "replace a master",
+    "replace a control-plane node",
     "repair lost files",
     "rebuild a member that differs",
     "move etcd to dedicated hosts",
-    "migrate to the masters",
+    "migrate to the control-plane nodes",
     "defragment",
     "restore in place",
     "recover from a wiped majority",

@@ -20,7 +20,7 @@ LEFT_TO_THE_MATRIX = (
     "roll back a migration to an external etcd",
     "roll back a patch",
     "upgrade by three minors",
-    "upgrade while swapping a master",
+    "upgrade while swapping a control-plane node",
     "upgrade etcd by way of a patch",
     "upgrade etcd and Kubernetes",
     "call an upgrade off by the old file",

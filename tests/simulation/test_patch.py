@@ -117,7 +117,7 @@ def test_after_a_kill_the_running_patch_is_waited_for_and_nothing_is_started_mea
     check_matches(world, THREE)
 
 
-def test_ctrl_c_lets_a_master_come_back_and_leaves_it_cordoned_until_it_is_checked():
+def test_ctrl_c_lets_a_control_plane_node_come_back_and_leaves_it_cordoned_until_it_is_checked():
     world = built(THREE)
     run = Run(world, on_progress=lambda now: now["cp2"].patch and run.stop.set())
     assert run.run(THREE, "patch", hosts=("cp2", "cp3")).code == "stopped"
@@ -131,7 +131,7 @@ def test_a_run_that_is_killed_in_its_last_check_patches_no_host_again():
     assert (outcome.code, outcome.hosts_of(steps.PatchHost), outcome.hosts_of(steps.Reboot)) == ("done", [], [])
 
 
-def test_a_run_that_resumes_while_a_master_is_rebooting_waits_for_it():
+def test_a_run_that_resumes_while_a_control_plane_node_is_rebooting_waits_for_it():
     world = built(THREE)
     killed(THREE, "reboot", lambda now: not now.runs_on("cp2", named.ETCD), hosts=("cp2", "cp3"))(world)
     world["cp2"].power_off()

@@ -36,7 +36,7 @@ from tests.simulation.test_network_policy import file, older
 
 SHOWN = {
     "flag": BY_NAME["change a flag"],
-    "swap": BY_NAME["swap the master that leads and holds the VIP"],
+    "swap": BY_NAME["swap the control-plane node that leads and holds the VIP"],
     "upgrade": BY_NAME["upgrade by a minor"],
     "reboot": BY_NAME["reboot all hosts"],
     "addon-removal": Operation("remove an add-on", with_addons([*BASE, chart("cache")]), with_addons(BASE)),
@@ -128,7 +128,7 @@ def test_the_json_has_the_changes_the_effects_and_their_order():
     ("name", "option", "consent"),
     [
         ("remove a worker", "--allow-remove w2", Consent(frozenset({"w2"}))),
-        ("change a flag of the only master", "--allow-outage", Consent(outage=True)),
+        ("change a flag of the only control-plane node", "--allow-outage", Consent(outage=True)),
     ],
 )
 def test_a_plan_names_the_consent_that_is_missing(name, option, consent):
@@ -136,7 +136,9 @@ def test_a_plan_names_the_consent_that_is_missing(name, option, consent):
     assert option not in plan_text(first_report(BY_NAME[name], consent))
 
 
-@pytest.mark.parametrize("name", ["migrate to the masters", "rename a worker", "leave the built-in network"])
+@pytest.mark.parametrize(
+    "name", ["migrate to the control-plane nodes", "rename a worker", "leave the built-in network"]
+)
 def test_a_plan_that_cannot_forecast_every_round_still_names_what_follows(name):
     """tests/long/test_plan_effects.py does this for every operation."""
     require_all_were_named(BY_NAME[name])
@@ -213,10 +215,10 @@ def test_an_unfinished_change_is_shown_again():
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("change a flag of the only master", "cp1: restart etcd (API OUTAGE)"),
+        ("change a flag of the only control-plane node", "cp1: restart etcd (API OUTAGE)"),
         ("destroy", "API OUTAGE: the API goes down for good"),
-        ("replace a master and its data", "POINT OF NO RETURN"),
-        ("drop a dead master", "cp1: host, etcd member, Node, machine, state disk"),
+        ("replace a control-plane node and its data", "POINT OF NO RETURN"),
+        ("drop a dead control-plane node", "cp1: host, etcd member, Node, machine, state disk"),
     ],
 )
 def test_a_plan_tells_of_an_outage_and_of_a_loss(name, words):

@@ -45,7 +45,7 @@ def test_a_host_is_rebooting_from_its_cordon_until_it_takes_pods_again():
 
 
 def test_a_replacement_includes_the_start_of_the_new_machine():
-    titles = {event.title for event in phases(undisturbed("replace a master"))}
+    titles = {event.title for event in phases(undisturbed("replace a control-plane node"))}
     assert "Replacing hosts" in titles and not any(title.startswith("Starting") for title in titles)
 
 

@@ -57,7 +57,7 @@ def test_a_minority_is_not_taken_for_the_cluster_when_no_member_can_list_the_oth
     world = built(THREE)
     reinstalled("cp2", "cp3", keep_disk=False)(world)
     stopped(named.ETCD, "cp1")(world)
-    # Blank hosts might be newcomers. Only the survivor, once it is started, can tell that they are voters.
+    # Blank hosts might be joining nodes. Only the survivor, once it is started, can tell that they are voters.
     succeed(world, THREE, ends="not-ready")
     outcome = refusal(world, THREE)
     assert outcome.code == "quorum"

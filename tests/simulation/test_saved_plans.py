@@ -54,7 +54,7 @@ def with_password(password):
     return cluster("cp1 w1", kubernetes=kubernetes(scheduler={"env": {"PASSWORD": password}}))
 
 
-@pytest.mark.parametrize("name", ["change a flag", "swap the only master", "create one master"])
+@pytest.mark.parametrize("name", ["change a flag", "swap the only control-plane node", "create one control-plane node"])
 def test_a_killed_run_resumes_under_its_plan(name):
     run = run_of(name)
     run.check_undisturbed()

@@ -69,7 +69,7 @@ def test_expired_certificates_come_before_the_quorum_that_they_have_cost():
     assert_ends_healthy(world, finding, spec)
 
 
-def test_a_dead_master_is_removed_only_once_the_file_drops_it():
+def test_a_dead_control_plane_node_is_removed_only_once_the_file_drops_it():
     world, without = after(dead("cp1"), spec=THREE_BY_SSH), cluster("cp2 cp3 w1", provider=SSH)
     finding, words = first_of(world, THREE_BY_SSH)
     assert (finding.host, words, finding.precondition) == ("cp1", "apply", "cp1 answers again.")

@@ -62,7 +62,7 @@ def test_a_worker_that_the_canary_breaks_fails_the_gate():
 
 
 def test_several_minors_are_crossed_by_way_of_each():
-    moments = BY_NAME["upgrade the only master by three minors"].moments(0)
+    moments = BY_NAME["upgrade the only control-plane node by three minors"].moments(0)
     seen = (releases(world, named.API_SERVER).get("cp1") for world in moments)
     assert [release for release, _ in groupby(filter(None, seen))] == [
         *(("1.31.4", 31), ("1.32.3", 31), ("1.32.3", 32)),
@@ -93,7 +93,7 @@ def test_no_kube_proxy_restarts_during_a_drain_of_its_batch():
 
 
 def test_the_replace_strategy_gives_each_host_one_new_machine():
-    _, outcome = undisturbed("upgrade by replacing the masters")
+    _, outcome = undisturbed("upgrade by replacing the control-plane nodes")
     assert outcome.hosts_of(steps.CreateMachine) == [*CONTROL_PLANES, "w1"]
 
 

@@ -148,7 +148,7 @@ def _unattended(name: str, first, **options) -> Operation:
 
 OPERATIONS = (
     _unattended("start stopped units", in_turn(stopped(named.ETCD, "cp2"), stopped(named.KUBELET, "w1"))),
-    _unattended("rebuild a wiped master", wiped("cp1")),
+    _unattended("rebuild a wiped control-plane node", wiped("cp1")),
     _unattended("rebuild a damaged member", damaged("cp2")),
     _unattended("renew the certificates", aged(days=3000), renews=True),
 )

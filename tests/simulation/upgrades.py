@@ -56,7 +56,7 @@ OPERATIONS = (
     *Operation("upgrade by a patch", A_PATCH_BEHIND, THREE).and_back("roll back a patch"),
     _MINOR,
     Operation("restore the release before an upgrade", BEHIND, None, "restore", FROM_BACKUP, after=_MINOR),
-    Operation("upgrade the only master by three minors", running("1.31.4", "cp1 w1"), ONE, options=OUTAGE),
+    Operation("upgrade the only control-plane node by three minors", running("1.31.4", "cp1 w1"), ONE, options=OUTAGE),
     Operation("upgrade by three minors", running("1.31.4"), THREE),
     Operation(
         "upgrade workers in batches, with hooks",
@@ -64,7 +64,7 @@ OPERATIONS = (
         running(NEW, "cp1 w1 w2 w3", upgrade=HOOKS),
         options=OUTAGE,
     ),
-    Operation("upgrade by replacing the masters", BEHIND, running(NEW, **_REPLACING)),
+    Operation("upgrade by replacing the control-plane nodes", BEHIND, running(NEW, **_REPLACING)),
     Operation(
         "upgrade without a worker",
         BEHIND,
@@ -73,7 +73,7 @@ OPERATIONS = (
         ends="incomplete",
         then=in_turn(powered_on("w1"), applied(THREE)),
     ),
-    Operation("upgrade while swapping a master", BEHIND, cluster("cp2 cp3 cp4 w1")),
+    Operation("upgrade while swapping a control-plane node", BEHIND, cluster("cp2 cp3 cp4 w1")),
     Operation("upgrade etcd by a minor", WITH_OLD_ETCD, WITH_NEW_ETCD),
     Operation(
         "upgrade etcd with auxiliaries",

@@ -42,7 +42,7 @@ BY_SSH = {"provider": {"type": "ssh"}}
         ({"artifacts": {"source": "packages"}, **BY_SSH}, "packages", "3.5.16"),
     ],
 )
-def test_a_file_that_leaves_the_source_out_means_that_of_the_founding(sections, source, etcd):
+def test_a_file_that_leaves_the_source_out_means_that_of_the_bootstrap(sections, source, etcd):
     defaults = todays_defaults(cluster("cp1", **sections))
     for later in (cluster("cp1"), cluster("cp1", **BY_SSH)):
         spec = resolved(later, defaults)

@@ -1,4 +1,4 @@
-"""When `status` takes a master's backups for stale or failing."""
+"""When `status` takes a control-plane node's backups for stale or failing."""
 
 from datetime import timedelta
 
@@ -30,7 +30,7 @@ def test_a_backup_is_stale_once_its_schedule_has_missed_one(schedule, fresh, sta
     assert [errors({"schedule": schedule}, good=age) for age in (fresh, stale)] == [[], ["backup-stale"]]
 
 
-def test_a_new_master_and_a_new_schedule_have_a_period_to_take_their_first():
+def test_a_new_control_plane_node_and_a_new_schedule_have_a_period_to_take_their_first():
     assert errors({}, since=1) == errors({}, since=1, good=5000) == errors({"schedule": "never"}, good=5000) == []
     assert errors({}, since=30) == ["backup-stale"]
 

@@ -1,4 +1,4 @@
-"""The parts of backups that need no program: streams, locations, and a master's note."""
+"""The parts of backups that need no program: streams, locations, and a control-plane node's note."""
 
 import asyncio
 import shutil

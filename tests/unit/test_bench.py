@@ -83,7 +83,11 @@ def test_times_are_judged_by_the_ratio_of_their_medians(results, middle, end):
 def test_the_floors_add_up_the_starts_that_follow_each_other(results):
     starts = {"etcd": 1, "kube-apiserver": 3, "kube-controller-manager": 0.5, "kubelet": 0.75, "pod": 2}
     results.add(Measurement(side=KEELWRIGHT, operation="floor", round=1, figures=starts))
-    lines = {"| Create, with delivery | 6.75 s (1) |", "| Swap a master | 8 s (1) |", "| Minor upgrade | 28 s (1) |"}
+    lines = {
+        "| Create, with delivery | 6.75 s (1) |",
+        "| Swap a control-plane node | 8 s (1) |",
+        "| Minor upgrade | 28 s (1) |",
+    }
     assert lines <= set(markdown(results).splitlines())
 
 

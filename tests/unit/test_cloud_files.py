@@ -113,7 +113,7 @@ def test_a_clouds_settings_are_not_ignored_without_its_type(tmp_path):
     assert {"provider.region", "hosts[3].machineType"} <= {problem.field for problem in caught.value.problems}
 
 
-def test_masters_are_spread_whatever_was_placed_first(tmp_path):
+def test_control_plane_nodes_are_spread_whatever_was_placed_first(tmp_path):
     hosts = loaded(tmp_path).hosts
     whole = spread(hosts, "abc", {})
     for placed in ({}, {"cp3": whole["cp3"]}, {"cp2": "a", "w1": "b"}):

@@ -69,7 +69,7 @@ def test_the_records_cluster_gets_the_default_etcd_after_its_next_kubernetes(rel
     assert (first.new, last.new) == ("1.34.99", default_etcd("1.34.99", older.artifacts.source))
 
 
-def test_the_backup_and_the_hints_of_its_master_open(release):
+def test_the_backup_and_the_hints_of_its_control_plane_node_open(release):
     async def read():
         backup = await open_backup(str(release / "backup.tar.zst.age"), [release / "age-identity.txt"], None, None)
         return backup, b"".join([chunk async for chunk in backup.snapshot()])

@@ -38,7 +38,7 @@ WINNER_FIRST = {
     "a killed run's write meets its successor": [history(3), history(2), ROOT],
     "a killed run's write was overtaken long ago": [history(3, 4, 5), history(2)],
     "two killed runs each left a write": [history(4), history(3), history(2)],
-    "a killed founding was done again": [history(2, start=founded(token=2)), ROOT],
+    "a killed bootstrap was done again": [history(2, start=founded(token=2)), ROOT],
 }
 
 

@@ -50,7 +50,7 @@ def test_the_largest_lab_leaves_100_to_199_free(load):
         (Shape(control_planes=1, etcd=1), {"cp1": "control-plane", "etcd1": "etcd", "w1": "worker"}),
     ],
 )
-def test_masters_take_the_roles_that_no_other_host_has(load, shape, roles):
+def test_control_plane_nodes_take_the_roles_that_no_other_host_has(load, shape, roles):
     spec = load(shape)
     assert {host.name: " ".join(host.roles) for host in spec.hosts} == roles
     assert spec.provider.type == "lab"
@@ -83,13 +83,13 @@ def test_an_impossible_count_is_refused_by_the_name_of_its_flag(flag, shape):
 
 
 @pytest.mark.parametrize(("workers", "share"), [(1, 1), (3, 1), (30, 0.1)])
-def test_many_workers_leave_masters_and_etcd_hosts_their_share_of_the_processors(load, workers, share):
+def test_many_workers_leave_control_plane_nodes_and_etcd_hosts_their_share_of_the_processors(load, workers, share):
     spec = load(Shape(control_planes=3, workers=workers, etcd=3))
     shares = {host.name: processor_share(spec, host) for host in spec.hosts}
     assert shares == {name: share if name.startswith("w") else 1 for name in shares}
 
 
-def test_guests_follow_the_other_workers_and_spare_the_masters_their_role(load):
+def test_guests_follow_the_other_workers_and_spare_the_control_plane_nodes_their_role(load):
     spec = load(shape := Shape(control_planes=1, workers=1, vm_workers=2))
     assert Shape.of(spec) == shape
     assert [(host.name, host.address.packed[3], host.machine_type) for host in spec.hosts[1:]] == [

@@ -92,12 +92,12 @@ def test_what_is_in_nobodys_way_passes(seen):
     assert judged(**seen) == ()
 
 
-def test_only_the_ways_to_and_from_a_newcomer_are_tried():
+def test_only_the_ways_to_and_from_a_joining_node_are_tried():
     more = samples.record(hosts=[*HOSTS, {"name": "w2", "address": "192.0.2.22", "roles": ["worker"]}]).spec
     assert set(network_paths(more, more.hosts, {"w2"})) == {("w2", "cp1", 6443), ("cp1", "w2", 10250)}
 
 
-def test_a_master_must_reach_the_auxiliary_members_too():
+def test_a_control_plane_node_must_reach_the_auxiliary_members_too():
     hosts = [HOSTS[0] | {"roles": ["control-plane"]}, {"name": "e1", "address": "192.0.2.31", "roles": ["etcd"]}]
     spec = samples.record(hosts=hosts, etcd={"auxiliary": True}).spec
     assert set(network_paths(spec, spec.hosts, {"e1"})) == {("cp1", "e1", port) for port in (2379, 2479, 2579)}

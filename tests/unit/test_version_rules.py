@@ -1,4 +1,4 @@
-"""Ways between releases, objections to them, and the flags that differ."""
+"""Ways between releases, their preconditions, and the flags that differ."""
 
 from itertools import pairwise
 
@@ -89,7 +89,7 @@ def test_known_flaws_of_etcd(versions, expected):
         (["3.5.32", "3.5.33"], "3.6.14", "warn", "check v2store"),
     ],
 )
-def test_objections_to_an_etcd_upgrade(running, target, severity, words):
+def test_the_preconditions_of_an_etcd_upgrade(running, target, severity, words):
     (failed_precondition,) = rules.etcd_upgrade_problems(running, target)
     assert failed_precondition.severity == severity
     assert words in f"{failed_precondition.message} {failed_precondition.remedy}"
@@ -118,7 +118,7 @@ def test_a_pairing_only_warns(etcd, count):
         ("1.36.0", "unknown", 2, []),
     ],
 )
-def test_objections_to_a_node(kubernetes, containerd, cgroup, expected):
+def test_the_preconditions_of_a_node(kubernetes, containerd, cgroup, expected):
     assert verdicts(rules.node_problems(kubernetes, containerd, cgroup)) == expected
     assert "refuse" not in verdicts(rules.node_problems(kubernetes, containerd, cgroup, allows_cgroup_v1=True))
 

@@ -94,10 +94,10 @@ def _move_etcd(scenario: Scenario) -> Operation:
     hosts = [replace(host, roles=host.roles - {ETCD}) for host in scenario.layout.hosts if host.is_node]
     if is_stacked:
         return scenario.with_hosts(
-            "move etcd off the masters", (*hosts, *(scenario.new_host("etcd", [ETCD]) for _ in "123"))
+            "move etcd off the control-plane nodes", (*hosts, *(scenario.new_host("etcd", [ETCD]) for _ in "123"))
         )
     stacked = (replace(host, roles=host.roles | {ETCD}) if CONTROL_PLANE in host.roles else host for host in hosts)
-    return scenario.with_hosts("move etcd to the masters", stacked)
+    return scenario.with_hosts("move etcd to the control-plane nodes", stacked)
 
 
 def _maintain(verb: str, scenario: Scenario, *, worker: bool) -> Operation | None:

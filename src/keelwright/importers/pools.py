@@ -65,8 +65,8 @@ def share_settings(cluster: dict[str, Any], groups: Mapping[str, Collection[str]
 
     pools: dict[str, Settings] = {}
     named = {name: [members[each] for each in hosts if each in members] for name, hosts in groups.items()}
-    for wish, together in _pools(list(members.values()), named, least_hosts):
-        name = next(each for each in _names(wish) if each not in pools)
+    for preferred, together in _pools(list(members.values()), named, least_hosts):
+        name = next(each for each in _names(preferred) if each not in pools)
         pools[name] = _shared(together)
         for member in together:
             member.host["pool"] = name
@@ -178,8 +178,8 @@ def _name_for(members: list[_Member]) -> str:
     )
 
 
-def _names(wish: str) -> Iterator[str]:
-    name = re.sub("[^a-z0-9]+", "-", wish.lower())[:_LONGEST_NAME].strip("-") or "pool"
+def _names(preferred: str) -> Iterator[str]:
+    name = re.sub("[^a-z0-9]+", "-", preferred.lower())[:_LONGEST_NAME].strip("-") or "pool"
     yield name
     yield from (f"{name[: _LONGEST_NAME - 2]}-{number}" for number in count(2))
 

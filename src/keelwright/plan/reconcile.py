@@ -170,7 +170,7 @@ def _departures(context: PlanContext, joining: Joins, record: Record) -> tuple[l
             # Each reset takes a copy of the record away, and the unreachable replicas could outnumber the rest.
             record = record.model_copy(update={"state_replicas": live})
             reason = "dead control-plane nodes that have left no longer count towards the record's majority"
-            steps.append(state_writes.write(snapshot, record, reason, "dead-masters"))
+            steps.append(state_writes.write(snapshot, record, reason, "dead-nodes"))
         steps.append(step)
     unreachable = list(filter(snapshot.is_unreachable, context.departing))
     if (without := recording.without_departing(record, unreachable)) != record:

@@ -87,8 +87,8 @@ def holds_pods(host: Host, snapshot: Snapshot) -> bool:
 def held_nodes(record: Record, snapshot: Snapshot) -> set[str]:
     """The Nodes that outlast their hosts' place in the cluster. To delete one would release pods that may still run."""
     workers = (each.host for each in standing(record) if Role.WORKER in each.host.roles)
-    unseen = (host for host in workers if host.name not in snapshot.hosts)
-    return {host.name for host in unseen if snapshot.kube is None or holds_pods(host, snapshot)}
+    unobserved = (host for host in workers if host.name not in snapshot.hosts)
+    return {host.name for host in unobserved if snapshot.kube is None or holds_pods(host, snapshot)}
 
 
 def replaced_hosts(record: Record | None) -> dict[str, str]:

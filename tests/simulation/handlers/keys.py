@@ -8,7 +8,9 @@ from tests.simulation.handlers.objects import any_api_server
 
 @handles(steps.EraseKeys)
 def _erase_keys(context, step):
-    require(step.host not in context.record.state_replicas, f"the keys are erased from the master {step.host}")
+    require(
+        step.host not in context.record.state_replicas, f"the keys are erased from the control-plane node {step.host}"
+    )
     if not step.has_left:
         context.machine(step)
 

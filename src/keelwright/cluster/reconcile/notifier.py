@@ -67,12 +67,12 @@ class Notifier:
                 )
                 status = await _status_of(process, self._settings.timeout_seconds)
                 output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
-                said = last_line(self._scrubbed(output.read().decode(errors="replace")))
+                printed = last_line(self._scrubbed(output.read().decode(errors="replace")))
         except OSError as error:
             return f"could not be run: {error.strerror}."
         if status is None:
             return f"took more than {self._settings.timeout_seconds} s."
-        return f"exited with {status}. {said}".strip() if status else None
+        return f"exited with {status}. {printed}".strip() if status else None
 
 
 async def _status_of(process: asyncio.subprocess.Process, timeout: float) -> int | None:

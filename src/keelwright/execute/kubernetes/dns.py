@@ -37,7 +37,7 @@ _REMEDY = "Correct `network.dns`, or what was edited by hand in CoreDNS's Config
 @handler
 async def roll_out_dns(context: Context, step: steps.RollOutDns) -> None:
     if any(has_condition(pod, "Ready") for pod in await _canaries(context)):
-        # A killed run has left it, and it may be all that serves. The change at hand may be what mends the replicas.
+        # A killed run has left it, and it may be all that serves. The change at hand may be what fixes the replicas.
         with suppress(KeelwrightError):
             await _await_replicas(context, step)
     if step.apply and (node := await _canary_node(context, step)):

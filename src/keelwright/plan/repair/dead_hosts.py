@@ -87,11 +87,11 @@ def _verdict(host: Host, snapshot: Snapshot) -> Verdict:
     why = snapshot.unobserved[host.name]
     if why.alive or why.remedy or why.reason == NoAccess.ELSEWHERE:
         return Verdict(host.name, State.ALIVE, why.reason)
-    said = [*_ssh_says(host, snapshot), *_etcd_says(host, snapshot), *_node_says(host, snapshot)]
+    signs = [*_ssh_says(host, snapshot), *_etcd_says(host, snapshot), *_node_says(host, snapshot)]
     for state in (State.ALIVE, State.UNKNOWN):
-        if reasons := [reason for each, reason in said if each == state]:
+        if reasons := [reason for each, reason in signs if each == state]:
             return Verdict(host.name, state, f"{why.reason}, but {' and '.join(reasons)}")
-    return Verdict(host.name, State.DEAD, "; ".join((why.reason, *(reason for _, reason in said))))
+    return Verdict(host.name, State.DEAD, "; ".join((why.reason, *(reason for _, reason in signs))))
 
 
 def _ssh_says(host: Host, snapshot: Snapshot) -> Iterator[tuple[State, str]]:

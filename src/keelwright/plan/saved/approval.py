@@ -130,9 +130,9 @@ class Approval:
             )
         if uid and record is None:
             message = f"The plan is for the existing cluster {name}, and no host that answers holds a cluster."
-            if silent := sorted(filter(snapshot.is_unreachable, snapshot.unobserved)):
+            if unreachable := sorted(filter(snapshot.is_unreachable, snapshot.unobserved)):
                 remedy = "Run this again once they can be reached."
-                raise RefusedError(f"{message} {described(snapshot, silent)}.", remedy, code=Code.UNREACHABLE)
+                raise RefusedError(f"{message} {described(snapshot, unreachable)}.", remedy, code=Code.UNREACHABLE)
             raise _other_cluster(message)
 
     def _require_no_other_run(self, record: Record | None) -> None:

@@ -92,8 +92,8 @@ class ComputeMachines:
         if not listing.unreachable:
             return found
         seen = {each.host for each in found}
-        unseen = [each for each in await self.find(Kind.ADDRESS, host) if each.host not in seen]
-        unknown = list(self._unknown(kind, unseen, listing.unreachable))
+        unlisted = [each for each in await self.find(Kind.ADDRESS, host) if each.host not in seen]
+        unknown = list(self._unknown(kind, unlisted, listing.unreachable))
         if host and unknown:
             raise unreachable_error(unknown[0])
         return found + unknown

@@ -91,9 +91,9 @@ frontend scrapers
 backend nothing
   http-request return status 404
 {backends}"""
-    is_scheduled, is_master = int(bool(spec.backup.effective_schedule)), "yes" * host.is_control_plane
+    is_scheduled, is_control_plane = int(bool(spec.backup.effective_schedule)), "yes" * host.is_control_plane
     places = {"LAST_BACKUP": LAST_BACKUP, "REPAIR_METRICS": paths.REPAIR_METRICS}
-    script = host_script("files/metrics.sh", **places, IS_MASTER=is_master, IS_SCHEDULED=is_scheduled)
+    script = host_script("files/metrics.sh", **places, IS_MASTER=is_control_plane, IS_SCHEDULED=is_scheduled)
     files = (
         roots,
         File(REPORT_SCRIPT, script, effect=Effect.NONE),

@@ -58,17 +58,17 @@ def installation(spec: ClusterSpec, host: Host, facts: Facts) -> InstallPackages
     optional = worth_trying(host, facts)
     wanted = spec.settings_for(host).packages
     # A host is asked only about the packages that the file has named before.
-    unseen = [package for package in wanted if package not in facts.packages]
-    if not (packages or optional or unseen):
+    absent = [package for package in wanted if package not in facts.packages]
+    if not (packages or optional or absent):
         return None
     reasons = [f"it lacks {', '.join((*packages, *optional))}"] * bool(packages or optional)
-    reasons += [f"it should have {', '.join(unseen)}"] * bool(unseen)
+    reasons += [f"it should have {', '.join(absent)}"] * bool(absent)
     return InstallPackages(
         host=host.name,
         reason="; ".join(reasons),
         packages=packages,
         optional=optional,
-        wanted=wanted if unseen else (),
+        wanted=wanted if absent else (),
         proxy_exports=proxy_exports(proxy_environment(spec)),
         manager=facts.package_manager,
         distribution=facts.distribution,

@@ -26,7 +26,7 @@ async def _remove(stage):
     await stage.provider.release("cp1")
 
 
-COURSES = {
+OPERATIONS = {
     "create": lambda stage, old: stage.build(),
     "replace": lambda stage, old: _replace(stage, True, old),
     "discard": lambda stage, old: _replace(stage, False, old),
@@ -36,46 +36,46 @@ COURSES = {
 _KEPT = {"replace": {"internal", "external", "disk"}, "discard": {"internal", "external"}, "destroy": {"disk"}}
 
 
-def _prepare(stage, course):
-    if course != "create":
+def _prepare(stage, operation):
+    if operation != "create":
         asyncio.run(stage.build())
 
 
-def run_course(stage, course, kill_at=None, seed=None):
+def run_operation(stage, operation, kill_at=None, seed=None):
     """On a cloud that was prepared for it. Returns its calls, those that changed something, and what it left."""
     server, weather = stage.server, stage.weather
     old, began = server.of_host("cp1"), weather.now
     if seed is not None:
         weather.storm(seed)
     if kill_at:
-        stage.killed(kill_at, lambda: COURSES[course](stage, old))
-    asyncio.run(COURSES[course](stage, old))
+        stage.killed(kill_at, lambda: OPERATIONS[operation](stage, old))
+    asyncio.run(OPERATIONS[operation](stage, old))
     changes = [call - began for call in weather.changes if call > began]
     calls = weather.now - began
     weather.storm(0, lag=0, failure_rate=0)
 
-    census, new = Counter(kind for kind, _ in server.census()), server.of_host("cp1")
-    assert {kind for kind in old if old[kind] == new.get(kind)} == _KEPT.get(course, set())
-    if course in ("create", "replace", "discard"):
+    kinds, new = Counter(kind for kind, _ in server.inventory()), server.of_host("cp1")
+    assert {kind for kind in old if old[kind] == new.get(kind)} == _KEPT.get(operation, set())
+    if operation in ("create", "replace", "discard"):
         access = stage.locate()
         assert isinstance(access, Access) and access.host_key == host_key_of(new["instance"])
         assert stage.backing.formatted == [new["disk"]]
         assert stage.backing.routes == {"10.244.0.0/24": "10.0.0.11"}
         assert stage.backing.listeners == {("10.0.0.10", 6443): [("10.0.0.11", 6443)]}
     inventory = asyncio.run(stage.provider.inventory())
-    return calls, changes, (census, set(new), inventory.machines, inventory.disks, inventory.resources)
+    return calls, changes, (kinds, set(new), inventory.machines, inventory.disks, inventory.resources)
 
 
 def _require_all_can_be_deleted(stage):
     asyncio.run(stage.provider.clear(keep_disks=False))
-    assert stage.server.census() == []
+    assert stage.server.inventory() == []
 
 
-def _trial(stage, course, kill_at, seed, calm):
+def _trial(stage, operation, kill_at, seed, calm):
     """It ends a process of its own, and so need not clean up."""
     stage.server.start()
     try:
-        assert run_course(stage, course, kill_at, seed)[2] == calm
+        assert run_operation(stage, operation, kill_at, seed)[2] == calm
         if seed is None:
             _require_all_can_be_deleted(stage)
         require_no_complaints(stage.server)
@@ -84,19 +84,19 @@ def _trial(stage, course, kill_at, seed, calm):
         raise
 
 
-def require_convergence(kind, course, folder, choose):
+def require_convergence(kind, operation, folder, choose):
     """`choose(calls, changes)` gives pairs of a call to be killed at and a storm's seed, or None for no storm."""
     with staged(kind, folder) as stage:
         stage.server.changes_only_by_calls = True
         stage.use(externalAddresses=True)
-        _prepare(stage, course)
-        calls, changes, calm = run_course(stage, course)
-        assert (course != "destroy") or calm[0] == {"disks": 1}
+        _prepare(stage, operation)
+        calls, changes, calm = run_operation(stage, operation)
+        assert (operation != "destroy") or calm[0] == {"disks": 1}
         _require_all_can_be_deleted(stage)
         stage.server.forget_the_past()
 
-        # To build the cloud takes more calls than most courses do, so each trial gets a forked copy of one.
-        _prepare(stage, course)
+        # To build the cloud takes more calls than most operations do, so each trial gets a forked copy of one.
+        _prepare(stage, operation)
         trials = choose(calls, changes)
         with stage.server.paused():
             # Otherwise each copy's first full collection would touch, and so copy, all of its memory.
@@ -104,7 +104,7 @@ def require_convergence(kind, course, folder, choose):
             try:
                 for kill_at, seed in trials:
                     copy = multiprocessing.get_context("fork").Process(
-                        target=_trial, args=(stage, course, kill_at, seed, calm), daemon=True
+                        target=_trial, args=(stage, operation, kill_at, seed, calm), daemon=True
                     )
                     copy.start()
                     copy.join()

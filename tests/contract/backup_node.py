@@ -1,4 +1,4 @@
-"""A master as far as backups need one: a real sshd, with a record, the real programs, and a real etcd beside it."""
+"""A control-plane node as far as backups need one: a real sshd with a record and the programs, and a real etcd."""
 
 import asyncio
 import base64
@@ -98,7 +98,7 @@ def running_etcd(binaries: Path, folder: Path, scheme: str, *more: str):
             process.kill()
 
 
-class Master:
+class BackupNode:
     def __init__(self, server: Server, binaries: Path, name: str = "cp1") -> None:
         self.server, self.name, self.events = server, name, []
         server.path("/run/systemd/system").mkdir(parents=True)
@@ -116,7 +116,7 @@ class Master:
         return {"name": self.name, "address": f"192.0.2.1{self.name[-1]}", "roles": ["control-plane"], "ssh": ssh}
 
     def found(self, etcd: Etcd, backup=None, *, others=(), endpoints=None, **sections) -> Record:
-        """Makes it and `others` the masters of a cluster whose data is in `etcd`."""
+        """Makes it and `others` the control-plane nodes of a cluster whose data is in `etcd`."""
         external = etcd.as_external | ({"endpoints": endpoints} if endpoints else {})
         hosts = [control_plane.as_host for control_plane in (self, *others)]
         sealed = seal(record(hosts=hosts, etcd={"external": external}, backup=backup or {}, **sections), None, 1)
@@ -141,7 +141,7 @@ class Master:
         return Cluster(self.spec, emit=self.events.append).backups
 
     def back_up(self, to: str | None = None, **how) -> str:
-        """By the master alone. `to` may be what no cluster file is allowed to name, and keeps two."""
+        """By the control-plane node alone. `to` may be what no cluster file is allowed to name, and keeps two."""
         render_context, s3 = RenderContext(self.record), self.spec.backup.s3
         if to:
             script = storing_script(render_context, self.host, to, 2, rclone_environment(s3) if s3 else "", **how)
