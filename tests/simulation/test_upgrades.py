@@ -11,9 +11,20 @@ from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import cluster, kubernetes
 from tests.simulation.end_state import check_matches
 from tests.simulation.events import BACKUP, dead, failing
-from tests.simulation.operations import CONTROL_PLANES, THREE, USUAL
+from tests.simulation.operations import CONTROL_PLANES, OUTAGE, THREE, USUAL
 from tests.simulation.scenarios import built, refusal, succeed
-from tests.simulation.upgrades import BEHIND, NEW, OLD, WITH_NEW_ETCD, WITH_OLD_ETCD, rotating, running
+from tests.simulation.upgrades import (
+    BEFORE_COMMIT,
+    BEHIND,
+    NEW,
+    NEW_ETCD,
+    OLD,
+    OLD_ETCD,
+    WITH_NEW_ETCD,
+    WITH_OLD_ETCD,
+    rotating,
+    running,
+)
 
 
 def processes(world, component):
@@ -220,3 +231,16 @@ def test_a_rotation_is_not_rolled_back_and_no_other_begins_beside_it():
     world, _ = undisturbed("rotate ca")
     assert refusal(world, THREE, "rollback").code == "past-return"
     assert refusal(world, THREE, "rotate", **rotating("encryption-key")).code == "unfinished"
+
+
+@pytest.mark.parametrize("hosts", [USUAL, "cp1 w1"], ids=["with a canary", "with one member"])
+def test_a_pause_before_the_commit_keeps_the_way_back_from_a_minor_of_etcd(hosts):
+    world, file = built(running(OLD, hosts, etcd=OLD_ETCD)), running(NEW, hosts, etcd=NEW_ETCD)
+    paused = succeed(world, file, ends="paused", **BEFORE_COMMIT, **OUTAGE)
+    assert "etcd 3.4.23 to 3.5.16 is its point of no return" in paused.message
+    succeed(world, file, "rollback", **OUTAGE)
+    assert {version for version, _ in releases(world, named.ETCD).values()} == {OLD_ETCD["version"]}
+
+
+def test_a_pause_before_the_commit_lets_a_patch_of_etcd_through():
+    succeed(built(WITH_NEW_ETCD), cluster(USUAL, etcd={"version": "3.5.33"}), **BEFORE_COMMIT)

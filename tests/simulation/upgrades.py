@@ -101,6 +101,7 @@ OPERATIONS = (
     ),
     *_paused("an upgrade after its canary", BEHIND, THREE, AFTER_CANARY),
     *_UNCOMMITTED,
+    *_paused("an upgrade of etcd before its commit", WITH_OLD_ETCD, WITH_NEW_ETCD, BEFORE_COMMIT),
     Operation("call an upgrade off by the old file", BEHIND, after=_UNCOMMITTED[0]),
     Operation(
         "recover amid an upgrade",

@@ -131,7 +131,7 @@ def next_stage(
         return StageTransition(with_journal(record, upgrade=earlier), f"back from {stage}", f"{hop} goes back")
 
     gates = _gates(context, upgrade, options)
-    if pause := _pause(options, upgrade, gates):
+    if pause := _pause(options, record, upgrade, gates):
         return pause
     if position + 1 == len(stages):
         return _next_hop(record, upgrade)
@@ -250,10 +250,15 @@ def _v2_checks(context: PlanContext, upgrade: Upgrade) -> list[Step]:
     return [CheckV2Store(host=name, reason=reason) for name in context.hosts_running(named.ETCD)]
 
 
-def _pause(options: UpgradeOptions, upgrade: Upgrade, gates: tuple[Step, ...]) -> Pause | None:
-    remedy = "`keelwright apply` without that option goes on, and `keelwright rollback` goes back."
+def _pause(options: UpgradeOptions, record: Record, upgrade: Upgrade, gates: tuple[Step, ...]) -> Pause | None:
+    hop, way_back = upgrade.hops[0], "" if record.journal.past_return else ", and `keelwright rollback` goes back"
+    remedy = f"`keelwright apply` without that option goes on{way_back}."
     if options.pause_after_canary and upgrade.stage in (UpgradeStage.ETCD_CANARY, UpgradeStage.API_CANARY):
-        return Pause(f"The canary has gone from {upgrade.hops[0]}, and has passed its gate.", remedy, gates)
-    if options.pause_before_commit and upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
-        return Pause(f"All API servers and the leading controllers have gone from {upgrade.hops[0]}.", remedy, gates)
+        return Pause(f"The canary has gone from {hop}, and has passed its gate.", remedy, gates)
+    if not options.pause_before_commit:
+        return None
+    if upgrade.stage == UpgradeStage.CONTROLLER_CANARY:
+        return Pause(f"All API servers and the leading controllers have gone from {hop}.", remedy, gates)
+    if hop.subject == "etcd" and hop.is_minor and upgrade.stage == _stages(record, upgrade)[-2]:
+        return Pause(f"The next stage of the upgrade of {hop} is its point of no return.", remedy, gates)
     return None
