@@ -22,7 +22,7 @@ from tests.simulation.dependency_operations import (
 )
 from tests.simulation.disasters import FROM_BACKUP
 from tests.simulation.end_state import check_matches
-from tests.simulation.events import crashing, idle, wiped
+from tests.simulation.events import backed_up, crashing, idle, wiped
 from tests.simulation.observer import gather_facts
 from tests.simulation.operations import CONTROL_PLANES, OUTAGE
 from tests.simulation.run import Run
@@ -179,6 +179,14 @@ def test_the_upgrades_own_backup_brings_the_old_etcd_back_with_the_old_kubernete
     backup = record_of(world).journal.backup
     wiped(*lost)(world)
     succeed(world, BEFORE, "restore", backup=backup)
+    assert releases(world) == ({OLD}, {FIRST_ETCD})
+
+
+@pytest.mark.parametrize("version", ["3.4.23", "3.4.38"])
+def test_a_backup_of_an_etcd_that_cannot_restore_it_gets_the_default_etcd(version):
+    world = built(upstream(OLD, etcd={"version": version}))
+    backed_up(world)
+    succeed(world, BEFORE, "restore", **FROM_BACKUP)
     assert releases(world) == ({OLD}, {FIRST_ETCD})
 
 

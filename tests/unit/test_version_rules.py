@@ -124,8 +124,8 @@ def test_the_preconditions_of_a_node(kubernetes, containerd, cgroup, expected):
 
 
 def test_which_releases_bump_the_revision():
-    assert all(map(rules.can_bump_revision, ("3.4.27", "3.5.10", "3.6.0", "3.7.0")))
-    assert not any(map(rules.can_bump_revision, ("3.3.27", "3.4.26", "3.5.9")))
+    assert all(map(rules.can_bump_revision, ("3.5.10", "3.6.0", "3.7.0")))
+    assert not any(map(rules.can_bump_revision, ("3.3.27", "3.4.38", "3.5.9")))
 
 
 def test_gates_follow_the_emulated_version():

@@ -165,10 +165,12 @@ def node_problems(
 
 
 def can_bump_revision(etcd_version: str | Version) -> bool:
-    """Whether a restore takes `--bump-revision` and `--mark-compacted`."""
+    """Whether it has an etcdutl whose restore takes `--bump-revision` and `--mark-compacted`."""
     release = Version.of(etcd_version)
     row = ETCD_SERIES.get(release.series)
-    return release.patch >= row.revision_bump_from if row else release.series > max(ETCD_SERIES)
+    if row is None:
+        return release.series > max(ETCD_SERIES)
+    return row.revision_bump_from is not None and release.patch >= row.revision_bump_from
 
 
 _SAMPLE = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} (\S+)", re.MULTILINE)

@@ -138,7 +138,8 @@ class EtcdSeries:
     compact_hash_check: Mapping[str, str]
     compact_hash_check_from: int = 0
     livez_from: int
-    revision_bump_from: int
+    # None: the series has no etcdutl, which a restore runs.
+    revision_bump_from: int | None
     watch_progress_from: int
     # What every member must run before the first one moves to the next minor.
     next_minor_from: int = 0
@@ -170,7 +171,7 @@ _ETCD_ROWS = {
         flags={**_EXPERIMENTAL_FLAGS, "logger": "zap", "pre-vote": "true"},
         compact_hash_check={},
         livez_from=29,
-        revision_bump_from=27,
+        revision_bump_from=None,
         watch_progress_from=31,
         is_tested_with_kubernetes=False,
     ),

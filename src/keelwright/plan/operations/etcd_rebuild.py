@@ -214,8 +214,7 @@ def require_fit_etcd(render_context: RenderContext) -> None:
     version = render_context.etcd_binary.version
     for problem in (each for each in etcd_problems(version) if each.severity == "refuse"):
         raise RefusedError(problem.message, problem.remedy, code=Code.OLD_ETCD)
-    # 3.4 has no etcdutl.
-    if Version.parse(version).series < (3, 5) or not can_bump_revision(version):
+    if not can_bump_revision(version):
         raise RefusedError(
             f"etcd {version} cannot raise the revision of restored data, so clients would keep stale caches.",
             "Set etcd.version to 3.5.10 or later in the file.",
