@@ -10,7 +10,7 @@ import pytest
 
 from keelwright import config
 from keelwright.drill.witness.command import Command
-from keelwright.drill.witness.wiring import client_nodes
+from keelwright.drill.witness.wiring import client_nodes, why_no_pod_traffic
 from keelwright.errors import InputError
 
 FILE = """\
@@ -93,3 +93,10 @@ def test_the_service_is_called_from_a_worker_that_stays(file):
     assert names(spec, "cp1") == ["cp1"]
     with pytest.raises(InputError, match="'w9' is not a node"):
         names(spec, "w9")
+
+
+@pytest.mark.parametrize(("more", "is_skipped"), [("", True), (", replacedBy: kube-router", False)])
+def test_pods_call_a_service_if_anything_serves_services(tmp_path, more, is_skipped):
+    text = FILE.replace("PORT", "22").replace("1.34.3", f"1.34.3, proxy: {{enabled: false{more}}}")
+    (tmp_path / "cluster.yaml").write_text(text)
+    assert bool(why_no_pod_traffic(config.load(tmp_path / "cluster.yaml"), is_ours=True)) == is_skipped

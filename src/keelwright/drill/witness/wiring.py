@@ -101,7 +101,7 @@ def why_no_pod_traffic(spec: ClusterSpec, *, is_ours: bool) -> str | None:
         return "The nodes get the probe image only when the cluster is taken over."
     if len(spec.nodes) < 2:
         return "The file has one node, so a replica has nowhere to go."
-    if spec.network.cni == "builtin" and not spec.kubernetes.proxy.enabled:
+    if spec.network.cni == "builtin" and not spec.kubernetes.proxy.serves_services:
         return "Without kube-proxy, the built-in network has no Services."
     return None
 
