@@ -10,7 +10,7 @@ export PYTHON UPSTREAM
 .PHONY: demo check lint test test-long test-upstream upstream-named bench drill format constraints lab-packages test-packages
 .NOTPARALLEL:
 
-demo: lab-packages .venv/installed  ## three masters and a worker, on this machine
+demo: lab-packages .venv/installed  ## three control-plane nodes and a worker, on this machine
 	$(BIN)/keelwright lab up
 
 check: lint  ## all that needs neither root nor a lab

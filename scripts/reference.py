@@ -66,7 +66,7 @@ def commands_page() -> str:
 def _parameter_row(command: Any, parameter: Any) -> tuple[str, str]:
     spelling, meaning = parameter.get_help_record(typer.Context(command))
     if parameter.param_type_name == "argument":
-        spelling = (parameter.metavar or parameter.name.upper()).strip("[]")
+        spelling = re.sub(r"[][]", "", parameter.metavar or parameter.name.upper())
     spelling = re.sub(r"<(?:list\[)?([^]>]*)]?>", lambda kind: kind[1] if "|" in kind[1] else "VALUE", spelling)
     meaning = re.sub(r"\[default: ([^];]*).*?]", r"Default: \1.", meaning).replace("[required]", "Required.")
     return f"`{spelling}`", " ".join(meaning.split()).replace("Default: ..", "Default: this folder.")

@@ -32,7 +32,7 @@ AGAINST_KEELWRIGHT = (FaultKind.DROPPED_SSH, FaultKind.SIGKILL)
 DAMAGE = (FaultKind.DAMAGED_DATABASE, FaultKind.DAMAGED_WAL)
 _SERVING = {ETCD: ("etcd",), CONTROL_PLANE: ("kube-apiserver", "haproxy", "keepalived")}
 _OTHERS = {CONTROL_PLANE: ("kube-controller-manager", "kube-scheduler", "kubelet"), WORKER: ("kubelet", "containerd")}
-# Durations below and above the 16 s after which SSH considers a host unreachable.
+# The longest is as long as SSH waits before it considers a host unreachable.
 _SECONDS = (2, 4, 6, 10, 14, 20)
 _DELAYS = (0, 0, 0.1, 0.3, 1)
 
