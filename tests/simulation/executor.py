@@ -137,4 +137,6 @@ def _guard_holds(world: World, step: steps.Step) -> bool:
             return not world.load_of(step.host).excess(dict(allocatable))
         case steps.PeersReady(component, peers, needed):
             return sum(is_ready(peer, component) for peer in peers) >= needed
+        case steps.MembersHaveLeader(members, needed):
+            return sum(is_ready(member, named.ETCD) for member in members) >= needed
     return True

@@ -15,6 +15,7 @@ from tests.simulation.cluster_files import cluster
 from tests.simulation.events import altered, damaged, dead, found_corrupt, in_turn, stopped
 from tests.simulation.observer import gather_facts
 from tests.simulation.operations import FIVE, THREE, USUAL
+from tests.simulation.run import Run
 from tests.simulation.scenarios import built, refusal, succeed
 
 
@@ -112,3 +113,10 @@ def test_a_sound_member_that_a_damaged_one_keeps_from_starting_is_not_blamed():
     assert [(step.title, step.outage) for step in first] == [("cp1: stop etcd", True), ("cp2: start etcd", False)]
     with pytest.raises(RefusedError, match="no majority shows"):
         planned_with(("cp1", "cp3"), ("cp1", "cp2"), ("cp2", "cp3"))
+
+
+def test_a_damaged_member_is_not_stopped_once_a_sound_one_has_died_since_the_observation():
+    world = after(altered("cp1"), found_corrupt)
+    outcome = Run(world, on_progress=lambda now: now.cut_power("cp3")).run(THREE)
+    assert (outcome.code, outcome.steps) == ("damaged", ())
+    assert world.store.has_quorum

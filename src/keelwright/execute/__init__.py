@@ -8,7 +8,7 @@ from keelwright.execute.addons.handlers import fetch_charts
 from keelwright.execute.context import HANDLERS, Context
 from keelwright.execute.endpoint.cloud import out_of_balancer
 from keelwright.execute.host import uploads
-from keelwright.execute.peers import missing_peers
+from keelwright.execute.peers import leaderless_members, missing_peers
 from keelwright.model import steps
 
 __all__ = ["HANDLERS", "Context", "execute", "failed_precondition", "fetch_artifacts"]
@@ -37,4 +37,6 @@ async def failed_precondition(context: Context, step: steps.Step) -> str | None:
             return f"{step.host} holds {address} now"
         case steps.PeersReady() as guard if (down := await missing_peers(context.fleet, guard)) is not None:
             return f"{guard.component} is not ready on {down}"
+        case steps.MembersHaveLeader() as guard if (down := await leaderless_members(context.fleet, guard)) is not None:
+            return f"etcd is down or has no leader on {down}"
     return None

@@ -19,6 +19,14 @@ class PeersReady:
 
 
 @dataclass(frozen=True)
+class MembersHaveLeader:
+    """Guard: at least `needed` of these etcd members have a leader. Unlike readiness, that holds under an alarm."""
+
+    members: tuple[str, ...]
+    needed: int
+
+
+@dataclass(frozen=True)
 class StillDown:
     """Guard: `component` on the step's host is not ready, so that restarting it costs nothing."""
 
@@ -41,7 +49,7 @@ class PodsFit:
     counts_ours: bool
 
 
-Guard = PeersReady | StillDown | NotHolding | PodsFit
+Guard = PeersReady | MembersHaveLeader | StillDown | NotHolding | PodsFit
 Effects = tuple[StepEffect, ...]
 # The effects of a step that no client, pod or operator notices. A plan shows it only with --verbose.
 BOOKKEEPING: Effects = ()

@@ -7,8 +7,19 @@ from keelwright.model.state.etcd_damage import CORRUPT, UNDECIDED_REMEDY, Eviden
 from keelwright.model.state.member_names import component_of, host_of
 from keelwright.model.state.record import Record, Stage
 from keelwright.model.state.snapshot import EtcdState, Snapshot
-from keelwright.model.steps import AddLearner, ForbidEmptyStart, Promote, RemoveMember, SetAsideEtcd, Start, Step, Stop
+from keelwright.model.steps import (
+    AddLearner,
+    ForbidEmptyStart,
+    MembersHaveLeader,
+    Promote,
+    RemoveMember,
+    SetAsideEtcd,
+    Start,
+    Step,
+    Stop,
+)
 from keelwright.model.steps.etcd import ClearCorruptAlarm
+from keelwright.plan.checks.refusals import majority
 from keelwright.plan.context import PlanContext
 from keelwright.plan.phases import state_writes
 from keelwright.plan.phases.join import removal
@@ -65,10 +76,11 @@ def with_rejoining(repair: Repair, current: Record, snapshot: Snapshot) -> Repai
 def _by_the_majority(context: PlanContext, damaged: dict[str, str]) -> list[Step]:
     etcd = context.snapshot.etcd
     sound = tuple(sorted(etcd.evidence.agreeing))
+    guard = MembersHaveLeader(sound, majority(len(context.members.voters)))
     steps: list[Step] = []
     for member, cause in damaged.items():
         if member in etcd.statuses:
-            steps.append(_stop(member, cause))
+            steps.append(replace(_stop(member, cause), guard=guard))
         steps.append(removal(context, member, cause, sound))
     if CORRUPT in etcd.alarms:
         reason = f"{', '.join(sound)} hold the same data, and etcd takes no writes until the alarm is cleared"
