@@ -12,7 +12,6 @@ from keelwright.config.addon_files import read_addons
 from keelwright.errors import Code, RefusedError
 from keelwright.model.machines import NoAccess
 from keelwright.model.reports.status import Status
-from keelwright.model.services import KUBELET
 from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.kube import Lease
 from keelwright.model.state.snapshot import Snapshot
@@ -53,15 +52,8 @@ def _as_real(world: World, spec: ClusterSpec, snapshot: Snapshot) -> Snapshot:
             unobserved[name] = replace(why, reason=NoAccess.OFF.value)
     if (kube := snapshot.kube) is None:
         return replace(snapshot, unobserved=unobserved)
-
-    def reporting(name, node):
-        is_up = world.is_ready(name, KUBELET) and world.behind_balancer(name)
-        ready = {"type": "Ready", "status": "True" if is_up else "Unknown", "message": "Kubelet stopped posting."}
-        return {**node, "status": {**node.get("status", {}), "conditions": [ready]}}
-
-    nodes = {name: reporting(name, node) for name, node in kube.nodes.items()}
     leases = {component: Lease(f"{name}_1", snapshot.taken, 15) for component, name in world.leases.items()}
-    return replace(snapshot, unobserved=unobserved, kube=replace(kube, nodes=nodes, leases=leases))
+    return replace(snapshot, unobserved=unobserved, kube=replace(kube, leases=leases))
 
 
 @cache

@@ -12,7 +12,7 @@ from keelwright.model.spec.cluster import ClusterSpec, Host, Role
 from keelwright.model.state.addons import AddonsState
 from keelwright.model.state.dead_hosts import Liveness
 from keelwright.model.state.etcd_damage import Evidence
-from keelwright.model.state.kube import KubeState
+from keelwright.model.state.kube import KubeObject, KubeState
 from keelwright.model.state.kubeadm import Inheritance
 from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Enrolled, Record
@@ -247,5 +247,13 @@ def _kube(world: World, record: Record, seen: dict[str, Machine]) -> KubeState |
             contents = world.stores[min(world.backends[machine.name])].contents
             lost = dict.fromkeys(contents.entries.keys() - contents.releases.keys(), "its release is missing")
             addons = AddonsState(contents.entries, lost, packages=dict.fromkeys(contents.packages, True))
-            return KubeState(contents.nodes, contents.objects, addons=addons)
+            nodes = {each: _reporting(world, each, node) for each, node in contents.nodes.items()}
+            return KubeState(nodes, contents.objects, addons=addons)
     return None
+
+
+def _reporting(world: World, name: str, node: KubeObject) -> KubeObject:
+    """With the condition that its kubelet keeps up, unless a test has stored one."""
+    is_up = world.is_ready(name, named.KUBELET) and world.behind_balancer(name)
+    ready = {"type": "Ready", "status": "True" if is_up else "Unknown", "message": "Kubelet stopped posting."}
+    return {**node, "status": {"conditions": [ready], **node.get("status", {})}}

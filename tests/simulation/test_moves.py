@@ -244,9 +244,10 @@ def test_a_rollback_halfway_takes_back_every_host_that_has_moved(world):
 
 def test_status_suggests_a_move_if_the_node_of_an_unreachable_host_is_ready(world):
     moved(w1=51)(world)
+    stored = world.nodes["w1"]
+    world.store.put_node("w1", {**stored, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
     assert not findings(world, THREE_BY_SSH, "address")
-    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-    world.store.put_node("w1", {**world.nodes["w1"], "status": ready})
+    world.store.put_node("w1", stored)
     (finding,) = findings(world, THREE_BY_SSH, "address")
     assert (finding.caused_by.code, "may have moved" in finding.message) == ("unreachable", True)
 

@@ -61,6 +61,14 @@ def test_a_worker_that_was_not_ready_before_holds_up_no_stage_and_is_upgraded_la
     check_matches(world, new)
 
 
+def test_a_worker_that_was_down_at_the_baseline_and_is_back_in_time_is_upgraded():
+    world = built(BEHIND)
+    dead("w1")(world)
+    succeed(world, THREE, ends="incomplete", **BEFORE_COMMIT)
+    world["w1"].power_on()
+    assert "w1" in succeed(world, THREE).hosts_of(steps.Drain)
+
+
 def test_a_worker_that_the_canary_breaks_fails_the_gate():
     def break_it(world):
         is_new = any(version == "1.34.3" for version, _ in releases(world, named.API_SERVER).values())
