@@ -49,7 +49,8 @@ def check_effect(world: World) -> None:
     )
     # A worker that was away may have missed a rotation. A host of the control plane is waited for.
     excused = frozenset(name for name in world.failed if name in world.machines and _is_only_a_node(world, name))
-    _check_among(processes, excused)
+    # Nor does a restore wait for a worker, which then comes back with the release that the restore has undone.
+    _check_among(processes, excused, excused if len(world.stores) > 1 else frozenset())
     for name in world.busy & world.machines.keys():
         machine = world[name]
         minors = {Version.parse(each).series for each in (*machine.shims.values(), machine.linked_containerd) if each}
@@ -70,8 +71,8 @@ def _is_only_a_node(world: World, name: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _check_among(processes: tuple[Process, ...], excused: frozenset[str]) -> None:
-    _check_skew(processes)
+def _check_among(processes: tuple[Process, ...], excused: frozenset[str], may_be_newer: frozenset[str]) -> None:
+    _check_skew(processes, may_be_newer)
     labelled = {
         f"{component} on {name}": each.credentials for name, component, each in processes if name not in excused
     }
@@ -79,12 +80,13 @@ def _check_among(processes: tuple[Process, ...], excused: frozenset[str]) -> Non
     _check_keys(labelled)
 
 
-def _check_skew(processes: Collection[Process]) -> None:
+def _check_skew(processes: Collection[Process], may_be_newer: frozenset[str]) -> None:
     servers = [settings.effective_minor for _, component, settings in processes if component == named.API_SERVER]
     for name, component, settings in processes if servers else ():
         if component in _MAY_TRAIL:
             highest = max(servers) if component == named.API_SERVER else min(servers)
-            is_within = max(servers) - _MAY_TRAIL[component] <= settings.effective_minor <= highest
+            is_within = max(servers) - _MAY_TRAIL[component] <= settings.effective_minor
+            is_within &= settings.effective_minor <= highest or name in may_be_newer
             require(is_within, f"skew: {component} on {name} is 1.{settings.effective_minor}, beside {servers}")
 
 
