@@ -140,3 +140,14 @@ def test_an_older_cluster_keeps_its_containerd_through_a_repair_until_its_file_a
     assert not succeed(world, THREE).hosts_of(steps.Restart)
     outcome = succeed(world, cluster(USUAL, containerd={"cdi": True}))
     assert sorted(outcome.hosts_of(steps.Restart, named.CONTAINERD)) == NODES
+
+
+def test_a_member_keeps_running_if_another_dies_while_its_hosts_api_server_stops():
+    def cut(now):
+        if not now.runs_on("cp1", named.API_SERVER):
+            now.cut_power("cp3")
+
+    operation = BY_NAME["change the data root, as pods"]
+    world = operation.begin()
+    assert operation.run(world, 0, cut).code != "done"
+    assert world.store.has_quorum and world.api_servers == {"cp1", "cp2"}

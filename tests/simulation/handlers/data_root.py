@@ -18,11 +18,21 @@ def _change_data_root(context, step):
         for wait in waits:
             yield from wait
 
-    if step.quorum and sum(world.is_ready(peer, named.ETCD) for peer in step.quorum.peers) < step.quorum.needed:
-        raise StepError(f"{step.title} would cost etcd its quorum", "quorum")
-    for component in reversed(step.pods):
-        units.pause(world, context.machine(step), component)
-        yield
+    def stop(components):
+        for component in reversed(components):
+            units.pause(world, context.machine(step), component)
+            yield
+
+    def require_quorum(stopped):
+        if step.quorum and sum(world.is_ready(peer, named.ETCD) for peer in step.quorum.peers) < step.quorum.needed:
+            yield from start(*stopped)
+            raise StepError(f"{step.title} would cost etcd its quorum", "quorum")
+
+    members, others = [each for each in step.pods if each in SLOTS], [each for each in step.pods if each not in SLOTS]
+    yield from require_quorum(())
+    yield from stop(others)
+    yield from require_quorum(others)
+    yield from stop(members)
     machine = context.machine(step)
     require(host not in world.busy, f"pods of {host} are ended that a drain would have moved")
     machine.stop(named.KUBELET)
@@ -32,6 +42,6 @@ def _change_data_root(context, step):
     units.load_images(context, steps.LoadImages(host=host, reason="", artifacts=step.images))
     yield
     yield from start(named.KUBELET)
-    yield from start(*(each for each in step.pods if each in SLOTS))
-    for component in (each for each in step.pods if each not in SLOTS):
+    yield from start(*members)
+    for component in others:
         yield from start(component)
