@@ -15,7 +15,7 @@ from keelwright.plan.checks.consent import Consent, require_consent
 from keelwright.plan.checks.losses import losses_of
 from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.render.objects import removed_nodes
-from tests.simulation.catalogue import undisturbed
+from tests.simulation.catalogue import BY_NAME, undisturbed
 from tests.simulation.cluster_files import OTHER_VIP, cluster
 from tests.simulation.end_state import check_matches
 from tests.simulation.events import BACKUP, backed_up, clients_leave, dead, doomed, killed, wiped
@@ -340,3 +340,12 @@ def test_the_endpoint_moves_with_all_the_hosts(world):
     moved(**everywhere)(world)
     clients_leave(world)
     converges(world, at(cluster(USUAL, provider=SSH, endpoint={"address": OTHER_VIP}), **everywhere))
+
+
+def test_the_only_control_plane_node_may_reboot_between_its_switch_and_its_new_files():
+    operation = BY_NAME["give the only control-plane node a second address"]
+    world = next(each for each in operation.moments(0) if each["cp1"].record.record.journal.moves.unfinished).copy()
+    world.cut_power("cp1")
+    world["cp1"].power_on()
+    assert operation.run(world, 0).code == "done"
+    operation.check_end(world)

@@ -66,8 +66,8 @@ def work_towards(goal: Goal, request: Request, snapshot: Snapshot) -> Work:
     can_repair = not away or (members.has_quorum and snapshot.kube is not None)
     if patch.is_midway(context):
         later, final = patch.rounds(context, final)
-    elif retreat := moves.retreat(context):
-        bring_up = retreat
+    elif stops := moves.retreat(context) or moves.stop_again(context):
+        bring_up = stops
     elif can_repair and (members.has_quorum or first.stage == Stage.BOOTSTRAP):
         joining = joins(context)
         bring_up, first = _bring_up(context, joining)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from keelwright.model import services as named
 from keelwright.model.reports.effects import NODE, StepEffect, Verb
+from keelwright.model.services import Effect
 from keelwright.model.spec.cluster import Host
 from keelwright.model.state.member_names import SLOTS, member_name_of
 from keelwright.model.state.record import Record, Stage, seal
@@ -167,15 +168,36 @@ def _must_hand_over(host: Host, wanted: Host) -> bool:
     return host.address != wanted.address and (host.is_control_plane or host.is_etcd)
 
 
+def stop_again(context: PlanContext) -> list[Step]:
+    """A host that reboots just after its switch starts with its old files, and listens where no balancer will look.
+
+    That matters only if no other host has that component. Otherwise the rolling restart brings it up to date.
+    """
+    moves = context.record.journal.moves
+    for name in (name for name in moves.unfinished if name in context.staying and name in moves.former_addresses):
+        for drift in context.drifts[name]:
+            is_outdated = drift.unit.ready and drift.effect == Effect.RESTART
+            is_server = drift.component in (named.API_SERVER, named.ETCD)
+            if is_outdated and is_server and context.hosts_running(drift.component) == (name,):
+                return one_at_a_time(_stops(context, name, "it has started again at its old address"))
+    return []
+
+
+def _stops(context: PlanContext, name: str, reason: str) -> list[Step]:
+    steps: list[Step] = []
+    if context.keeps(name, named.API_SERVER):
+        steps += handover.leave_control_plane(context, name, reason, for_good=False)
+    members = {each: member_name_of(name, each) for each in SLOTS if context.keeps(name, each)}
+    for component in members:
+        stop = Stop(host=name, component=component, reason=reason, for_good=False)
+        steps.append(handover.spared_by_etcd(context, stop, members.values()))
+    return steps
+
+
 def _move(context: PlanContext, record: Record, batch: Mapping[str, Host]) -> tuple[list[Step], Record]:
     reason, steps = _described(record, batch), list[Step]()
     for name in (name for name, wanted in batch.items() if _must_hand_over(record.hosts[name].host, wanted)):
-        if context.keeps(name, named.API_SERVER):
-            steps += handover.leave_control_plane(context, name, reason, for_good=False)
-        members = {each: member_name_of(name, each) for each in SLOTS if context.keeps(name, each)}
-        for component in members:
-            stop = Stop(host=name, component=component, reason=reason, for_good=False)
-            steps.append(handover.spared_by_etcd(context, stop, members.values()))
+        steps += _stops(context, name, reason)
     after = recording_moves.readdressed(record, batch)
     write = state_writes.write(context.snapshot, after, reason, f"readdressed {min(batch)}")
     steps.append(replace(write, entails=tuple(StepEffect(Verb.CHANGE, "address", name) for name in batch)))
