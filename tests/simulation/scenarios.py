@@ -152,12 +152,13 @@ class Operation:
             if next(counter) == moment:
                 now.cut_power(host)
 
-        self.run(world, seed, cut)
+        outcomes = [self.run(world, seed, cut)]
         if Random(f"{seed} {moment} {host}").random() < 0.5:
-            self.run(world, seed, retry=True)
+            outcomes.append(self.run(world, seed, retry=True))
         self._restore_power(world, host)
         self.repair(world)
-        self._finish(world, seed, retry=self.ends != "undone")
+        is_applied = any(each.code == "incomplete" for each in outcomes)
+        self._finish(world, seed, is_applied=is_applied, retry=self.ends != "undone")
 
     def drop_connection(self, seed: int, moments: Container[int]) -> Outcome:
         """The step that is moving then fails, wherever it has got to."""
@@ -182,13 +183,14 @@ class Operation:
             world.written_off |= {host}
         world[host].power_on()
 
-    def _finish(self, world: World, seed: object, **more) -> None:
-        """Run it again, and do as it advises."""
+    def _finish(self, world: World, seed: object, *, is_applied: bool = False, **more) -> None:
+        """Run it again, and do as it advises. A file that `is_applied` to the other hosts is not undone by itself."""
         outcome = self.run(world, seed, **more)
         if (self.command, outcome.code) == ("migrate", "unfinished"):
             succeed(world, self.start)
             outcome = self.run(world, seed, **more)
-        if self.ends == "undone" and outcome.code in ("rolled-back", "half-undone", "unfinished"):
+        needs_rollback = outcome.code in ("rolled-back", "half-undone", "unfinished")
+        if self.ends == "undone" and (needs_rollback or (is_applied and outcome.code == "verify")):
             outcome = Run(world, seed).run(self.spec, "rollback")
             require(outcome.code in ("done", "no-change"), str(outcome))
         elif outcome.code != _NOTHING_TO_DO.get(self.command):
