@@ -52,8 +52,8 @@ KUBERNETES_BINARIES = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY
 # What `runtime: pods` runs as static pods.
 POD_COMPONENTS = (ETCD, *AUXILIARIES, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 
-# What those pods need, in start order.
-UNDER_PODS = (POD_NETWORK, CONTAINERD, KUBELET)
+# What those pods need, in start order. A cluster without DNS has no pod-resolver.
+UNDER_PODS = (POD_NETWORK, POD_RESOLVER, CONTAINERD, KUBELET)
 
 
 class Effect(IntEnum):

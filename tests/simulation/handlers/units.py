@@ -4,7 +4,8 @@ from keelwright.model import services as named
 from keelwright.model import steps
 from keelwright.model.catalog.artifacts import images_in
 from keelwright.model.state.member_names import SLOTS, member_name_of
-from tests.simulation.failures import StepError
+from keelwright.render.context import RenderContext
+from tests.simulation.failures import StepError, require
 from tests.simulation.handlers.context import Progress, handles
 from tests.simulation.machine import Machine
 from tests.simulation.settings import BAD_FLAG
@@ -33,6 +34,7 @@ def _write_files(context, step):
 @handles(steps.Start)
 def start(context, step):
     machine = context.machine(step)
+    _require_pod_sandbox(context, step)
     machine.change(step.component, starts_at_boot=True)
     if step.component not in machine.processes:
         machine.load(step.component)
@@ -42,6 +44,7 @@ def start(context, step):
 @handles(steps.Restart)
 def restart(context, step):
     machine = context.machine(step)
+    _require_pod_sandbox(context, step)
     _rewrite(context.world, machine, step.rewrite)
     machine.change(step.component, starts_at_boot=True)
     return bounce(context.world, machine, step.component)
@@ -80,6 +83,14 @@ def bounce(world: World, machine: Machine, component: str) -> Progress:
     yield
     world.reach(machine.name).load(component)
     yield from _ready(world, machine.name, component)
+
+
+def _require_pod_sandbox(context, step) -> None:
+    """The kubelet starts no pod while the resolv.conf that pod-resolver writes is missing."""
+    if step.component in named.POD_COMPONENTS and RenderContext(context.record).runs_pods(step.host):
+        machine = context.machine(step)
+        has_file = named.POD_RESOLVER in machine.processes or not context.record.spec.network.dns.enabled
+        require(has_file, f"{step.title} waits for a pod that cannot start without {named.POD_RESOLVER}")
 
 
 def _rewrite(world: World, machine: Machine, rewrite: steps.Rewrite) -> None:

@@ -240,9 +240,10 @@ def member_preparation(context: PlanContext, name: str) -> list[Step]:
 def _pod_runtime_steps(context: PlanContext, name: str) -> Iterator[Step]:
     state, images = context.hosts[name], context.images(name)
     reason = "the member is a pod"
-    needed = [artifact for component in UNDER_PODS for artifact in context.drift(name, component).artifacts]
+    components = [each for each in UNDER_PODS if context.keeps(name, each)]
+    needed = [artifact for component in components for artifact in context.drift(name, component).artifacts]
     yield from precautions.uploads(context, name, [*needed, *images], reason)
-    for component in UNDER_PODS:
+    for component in components:
         drift = context.drift(name, component)
         if component == KUBELET:
             yield LoadImages(host=name, reason=reason, artifacts=images)

@@ -237,7 +237,7 @@ class BringUp:
     def _objects(self) -> Iterator[Step]:
         after = self._ready(named.API_SERVER)
         loaded = {LoadImages.key_of(name) for name in self._nodes()}
-        started = {key for each in (*named.UNDER_PODS, named.POD_RESOLVER, named.PROXY) for key in self._ready(each)}
+        started = {key for each in (*named.UNDER_PODS, named.PROXY) for key in self._ready(each)}
         yield from object_steps(self._context, after, loaded, started)
         # Kubernetes waits five minutes for a lost node, and all replicas may have been on those.
         fenced = self._record.fenced if self._record.spec.network.dns.enabled else frozenset()
