@@ -29,7 +29,9 @@ def _take_over(context, step):
         if step.stops_kubelet:
             machine.stop(named.KUBELET)
         pause(world, machine, name)
-        yield
+        # systemd starts Kubespray's unit again after ten seconds, and the model would at once.
+        if not step.is_unit:
+            yield
     machine = context.machine(step)
     machine.parked |= machine.of_kubeadm & {name}
     machine.of_kubeadm -= {name}
