@@ -59,5 +59,5 @@ def test_a_cluster_is_founded_from_a_mirror(tmp_path):
                 spec["artifacts"] |= {"mirror": mirror.files.url, "deadline": "forever"}
             assert not lab.json("plan")["steps"]
             with lab.editing() as spec:
-                spec["artifacts"]["source"] = "packages"
+                spec["artifacts"] = {"source": "packages"}
             assert "created with upstream" in lab.run("apply", "--yes", code=3).stderr
