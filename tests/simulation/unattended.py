@@ -15,6 +15,9 @@ from keelwright.model.spec.cluster import ClusterSpec
 from keelwright.model.state.backups import FailedBackup, LastBackup
 from keelwright.model.state.repair_notes import Mark, Notes, merged
 from keelwright.model.steps import TakeBackup
+from keelwright.model.steps.tools import UploadTool
+from keelwright.plan import plan
+from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.repair.actions import View
 from keelwright.plan.repair.applied_file import applied_file
 from tests.simulation.events import aged, damaged, in_turn, stopped, wiped
@@ -23,7 +26,7 @@ from tests.simulation.failures import require
 from tests.simulation.observer import WorldObserver, gather_facts
 from tests.simulation.operations import THREE
 from tests.simulation.run import MOST_PLANS
-from tests.simulation.scenarios import Operation
+from tests.simulation.scenarios import Operation, succeed
 from tests.simulation.world import World
 
 
@@ -142,8 +145,15 @@ class Copy:
         return text
 
 
+def _bring_kubectl(world: World) -> None:
+    """A download may fail for good, so `reconcile` begins no run for that alone."""
+    left = plan(ApplyRequest(THREE, "afterwards"), gather_facts(world, THREE)).steps
+    if left and all(isinstance(step, UploadTool) for step in left):
+        succeed(world, THREE)
+
+
 def _unattended(name: str, first, **options) -> Operation:
-    return Operation(f"{name} with nobody there", THREE, None, "reconcile", options, first=first)
+    return Operation(f"{name} with nobody there", THREE, None, "reconcile", options, first=first, then=_bring_kubectl)
 
 
 OPERATIONS = (
