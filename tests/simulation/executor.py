@@ -45,8 +45,9 @@ class Scheduler(SelectSelector):
             if choices:
                 self._waiting[self._random.choice(choices)].set_result(None)
             else:
-                key, error = next(iter(self.blocked.items()))
-                self._waiting[key].set_exception(error)
+                # One that was blocked may have ended since, with its connection.
+                key = next(key for key in self.blocked if key in self._waiting)
+                self._waiting[key].set_exception(self.blocked[key])
         return []
 
 
