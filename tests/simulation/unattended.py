@@ -146,8 +146,8 @@ class Copy:
 
 
 def _bring_kubectl(world: World) -> None:
-    """A download may fail for good, so `reconcile` begins no run for that alone."""
-    left = plan(ApplyRequest(THREE, "afterwards"), gather_facts(world, THREE)).steps
+    """After a power cut. A download may fail for good, so `reconcile` begins no run for that alone."""
+    left = plan(ApplyRequest(THREE, "afterwards"), gather_facts(world, THREE)).steps if world.failed else ()
     if left and all(isinstance(step, UploadTool) for step in left):
         succeed(world, THREE)
 
