@@ -16,6 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from keelwright.backup.folders import Location, not_found, sha256_of
 from keelwright.backup.s3_client import connect
 from keelwright.backup.streams import Stream
+from keelwright.clients.log import tolerating
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.spec.backup import S3
@@ -137,7 +138,7 @@ class S3Folder:
     async def _explained(self, error: ClientError, name: str) -> Exception:
         code = _code(error)
         # S3 says that a key is missing only to those who may list the whole bucket.
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             if code == "NoSuchKey" or (code == "AccessDenied" and name not in await self.sizes()):
                 return not_found(self.location / name)
         if code != "InvalidObjectState":

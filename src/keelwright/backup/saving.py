@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase, BufferedReader, RawIOBase
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from keelwright.backup.archive import Manifest, read_archive
 from keelwright.backup.folders import Folder
 from keelwright.backup.streams import CHUNK, Filter, Stream, filtered, prepended
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError, RefusedError
 from keelwright.model.state.backups import ABANDONED_AFTER, BackupName
 
@@ -55,7 +56,7 @@ async def save(archive: Stream, host: str, folder: Folder, series: str, encrypti
         try:
             await folder.write(draft, prepended(bytes(start), chunks))
         except BaseException:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 await folder.delete(draft)
             raise
     async with _dropped_on_failure(folder, draft):

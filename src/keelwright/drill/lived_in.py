@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 import stamina
 
 from keelwright.clients.kube import KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.drill import lived_in_objects as objects
 from keelwright.drill import workloads
 from keelwright.drill.lived_in_objects import NAME
@@ -77,7 +78,7 @@ class LivedIn:
         if self._webhook:
             self._webhook.close()
             self._webhook = None
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 async with self._client() as client:
                     await client.delete(_WEBHOOK)
 

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import report_wait
 from keelwright.engine.interfaces import Executor
 from keelwright.errors import KeelwrightError
@@ -77,7 +77,7 @@ class Drains:
         record = self._executor.record
         unfit = {record.awaiting_reinstall, record.changing_networks} if record else set()
         for node in sorted(self._cordoned - self._midway - self._unchecked - unfit):
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 await self._executor.uncordon(node)
                 self._cordoned.discard(node)
         for node in sorted(self._cordoned):

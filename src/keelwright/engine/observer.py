@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import waiting
 from keelwright.engine.review import review
 from keelwright.errors import Code, KeelwrightError, RefusedError
@@ -120,7 +120,7 @@ class FleetObserver:
         port = record.spec.ssh_for(host).port or 22
         if via is None or await via.dial(str(host.address), port, timeout=0.3) == "silent":
             return False
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             await fleet.reach([host])
             if (await observe_host(fleet.shell(host.name), str(host.address))).uid == gone.uid:
                 return True

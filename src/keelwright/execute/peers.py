@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
+from keelwright.model.state.snapshot import MemberStatus
 from keelwright.model.steps import MembersHaveLeader, PeersReady
 
 
@@ -16,14 +18,16 @@ async def missing_peers(fleet: Fleet, guard: PeersReady) -> str | None:
 
 async def leaderless_members(fleet: Fleet, guard: MembersHaveLeader) -> str | None:
     """The members that do not answer or have no leader, or None if enough have one."""
+    statuses = await asyncio.gather(*(status_with_leader(fleet, member) for member in guard.members))
+    return _missing(guard.members, [status is not None for status in statuses], guard.needed)
 
-    async def has_leader(member: str) -> bool:
-        try:
-            return (await (await fleet.etcd(member)).status()).leader_id is not None
-        except KeelwrightError:
-            return False
 
-    return _missing(guard.members, await asyncio.gather(*map(has_leader, guard.members)), guard.needed)
+async def status_with_leader(fleet: Fleet, member: str) -> MemberStatus | None:
+    """The member's status, or None if it does not answer or has no leader."""
+    with tolerating(KeelwrightError):
+        status = await (await fleet.etcd(member)).status()
+        return status if status.leader_id else None
+    return None
 
 
 def _missing(peers: Sequence[str], ready: Sequence[bool], needed: int) -> str | None:

@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
 from keelwright import hostscripts
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import retry_as_wait
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import DATA_TIMEOUT, Context, handler
@@ -81,7 +81,7 @@ async def take_over(context: Context, step: steps.TakeOver) -> None:
 
 
 async def _heartbeat(context: Context, host: str) -> str | None:
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         return str((await (await context.any_api_server()).get(f"{_NODE_LEASES}/{host}"))["spec"]["renewTime"])
     return None
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import stamina
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.kubelet.load import NodeLoad, PodLoad, requests_of
@@ -45,10 +46,10 @@ async def with_loads(fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot) -> Sna
 
     async def ask(client: KubeClient, name: str) -> None:
         async with turn:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 loads[name] = await load_of(client, name)
 
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         client = await fleet.any_api_server(servers)
         await asyncio.gather(*(ask(client, name) for name in names))
     return replace(snapshot, loads=loads)

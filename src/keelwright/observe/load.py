@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from keelwright import hostscripts
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet
 from keelwright.model.reports.critical_path import OWN_PROCESS, Load
@@ -47,7 +48,7 @@ async def sampling(fleet: Fleet) -> AsyncIterator[dict[str, list[Load]]]:
 async def sample_host(shell: Shell, loads: list[Load]) -> None:
     """Until it is cancelled, or the connection ends."""
     script, before = hostscripts.call("observe/load.sh", INTERVAL=_INTERVAL), list[float]()
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         async with shell.converse(script, "sample its load") as dialogue:
             while True:
                 now = list(map(float, (await dialogue.read_line()).split()))

@@ -3,10 +3,10 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from keelwright import hostscripts
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.fleet import Fleet, unobserved_because
 from keelwright.model.services import API_SERVER
@@ -81,7 +81,7 @@ def classes_by_path(listed: Iterable[KubeObject]) -> dict[str, KubeObject]:
 async def _pods(fleet: Fleet, snapshot: Snapshot, host: Host, handlers: Collection[str]) -> tuple[str, ...]:
     """They only feed a warning, so an API that does not answer holds nothing up."""
     for name in (name for name, state in snapshot.hosts.items() if state.unit(API_SERVER).ready):
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             selector = f"spec.nodeName={host.name},status.phase!=Succeeded,status.phase!=Failed"
             pods = await (await fleet.kube(name)).items("/api/v1/pods", fieldSelector=selector)
             using = (pod for pod in pods if pod["spec"].get("runtimeClassName") in handlers)

@@ -5,7 +5,7 @@ import json
 import platform
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from keelwright.artifacts import ArtifactCache
 from keelwright.artifacts.sources.package_clients import ProgramError, run
 from keelwright.bundle.opened import Bundle
 from keelwright.clients.kube import KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.clients.tls import client_context
 from keelwright.cluster.scratch_etcd import ScratchEtcd
 from keelwright.errors import KeelwrightError
@@ -79,7 +80,7 @@ async def _await_ready(client: KubeClient, server: asyncio.Task[str]) -> None:
     try:
         async with asyncio.timeout(_SECONDS_TO_START):
             while not server.done():
-                with suppress(KeelwrightError):
+                with tolerating(KeelwrightError):
                     await client.text("/readyz")
                     return
                 await asyncio.sleep(0.1)

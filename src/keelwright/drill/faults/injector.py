@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
+from keelwright.clients.log import tolerating
 from keelwright.drill.child import Children
 from keelwright.drill.faults.schedule import AGAINST_KEELWRIGHT, Fault, FaultKind
 from keelwright.drill.report.step_log import Step
@@ -83,7 +84,7 @@ class FaultInjector:
         machine = self._lab.machine(name)
         if fault.kind == FaultKind.DROPPED_SSH:
             # The host may be going down, and its namespace with it.
-            with suppress(KeelwrightError, FileNotFoundError):
+            with tolerating(KeelwrightError, FileNotFoundError):
                 return faults.drop_ssh(machine, client)
             return False
         with self._lab.machine_lock(name):

@@ -3,7 +3,6 @@
 import secrets
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from keelwright import pki
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.tasks import in_thread
 from keelwright.clients.etcd.reading import contents, current_revision
+from keelwright.clients.log import tolerating
 from keelwright.cluster.backups import Backups
 from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml
@@ -299,7 +299,7 @@ class _Run:
     async def _kept(self) -> results.KeptCopy:
         place = self._place
         kept = results.KeptCopy(place.name, str(place.cluster_file))
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             kubeconfig = await Cluster.load(place.cluster_file).kubeconfig()
             write_atomically(path := place.lab.folder / "kubeconfig", as_yaml(kubeconfig).encode())
             return replace(kept, kubeconfig=str(path))

@@ -7,9 +7,10 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from keelwright.clients.log import tolerating
 from keelwright.drill import workloads
 from keelwright.drill.witness.history import NO_CLIENT_POD, POD_ROUTE, Outcome, Protocol, Request, Trouble
 from keelwright.drill.witness.keys import error_in
@@ -88,7 +89,7 @@ class PodTraffic:
     async def _maintain(self) -> None:
         renewed = 0.0
         while True:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 if time.monotonic() - renewed > LEASE_SECONDS / 6:
                     await self._pods.renew()
                     renewed = time.monotonic()

@@ -1,10 +1,10 @@
 """Why an add-on's pods do not work: their events and logs, collected before a rollback deletes them."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from textwrap import indent
 
 from keelwright.clients.kube import KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.model.state.kube import KubeObject
 from keelwright.render.addons.manifests import has_condition
@@ -45,7 +45,7 @@ async def _logs(client: KubeClient, path: str, pod: KubeObject) -> list[str]:
     lines = []
     for container in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
         if not container["ready"]:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 log = await client.text(f"{path}/log?container={container['name']}&tailLines={_LOG_LINES}")
                 shortened = "\n".join(line[:300] for line in log.splitlines())
                 lines += [f"  log of {container['name']}:", indent(shortened, "    ")] if shortened else []

@@ -2,12 +2,12 @@
 
 import base64
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 
 from keelwright.artifacts import default_cache_folder
 from keelwright.artifacts.charts import fetch_chart, fetch_preset_chart
 from keelwright.bundle.index import Key
+from keelwright.clients.log import tolerating
 from keelwright.clients.preset_copies import foreign_copy
 from keelwright.clients.waits import waiting
 from keelwright.config.addon_parsing import package_of
@@ -133,7 +133,7 @@ async def _rolled_back(
     """Rolls the add-on back, and returns the error to report."""
     addon, cause = step.addon, error.message.rstrip(".")
     lines = [f"The add-on {addon.name} failed: {cause}."]
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         suspects = await installer.suspects()
         lines += await api.call(lambda client: evidence(client, suspects))
     try:
@@ -141,7 +141,7 @@ async def _rolled_back(
         entry = entry.model_copy(update={"attempt": None})
     except KeelwrightError as second:
         entry, outcome = installer.entry, f"Rolling it back failed too: {second.message.rstrip('.')}."
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         failure = Failure(digest=addon.digest, cause=without_secrets(cause, package)[:300])
         await api.save_entry(entry.model_copy(update={"failure": failure}))
     return KeelwrightError(without_secrets("\n".join((*lines, outcome)), package), _REMEDY, code=Code.ADDON)

@@ -5,8 +5,9 @@ While an API server stops and starts, its host forwards new connections to a pee
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
 from keelwright.execute.scripts import step_script
@@ -43,7 +44,7 @@ async def diverted(context: Context, host: str, component: str) -> AsyncIterator
     try:
         yield
     finally:
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             await context.change(host, _DELETE_RULES, "stop forwarding connections")
 
 

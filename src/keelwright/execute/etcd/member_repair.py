@@ -1,10 +1,10 @@
 """Steps that deal with an etcd member whose data is damaged."""
 
 import asyncio
-from contextlib import suppress
 
 from keelwright.clients.etcd.agreement import compare
 from keelwright.clients.etcd.failed_starts import FailedStart, why_it_fails
+from keelwright.clients.log import tolerating
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
 from keelwright.execute.host import units
@@ -33,14 +33,14 @@ async def start(context: Context, step: steps.Start) -> None:
 async def _clear_inherited_alarm(context: Context, member: str) -> None:
     """A snapshot includes etcd's alarms. This one concerns members that are gone, and keeps the new one unready."""
     while True:
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             await (await context.fleet.etcd(member)).disarm_alarms(CORRUPT)
             return
         await asyncio.sleep(0.5)
 
 
 async def _shows_damage(context: Context, step: steps.Start) -> bool:
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         return await why_it_fails(context.fleet.shell(step.host), SLOTS[step.component]) != FailedStart()
     return False
 

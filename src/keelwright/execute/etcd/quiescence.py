@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 from keelwright.clients.etcd import EtcdClient
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.execute.context import Context
+from keelwright.execute.peers import status_with_leader
 from keelwright.execute.scripts import command, step_script
 from keelwright.model.reports.events import Note
 from keelwright.model.shell import Dialogue
@@ -95,10 +97,11 @@ async def _voters(context: Context, member_name: str) -> dict[str, tuple[EtcdCli
     """The members that answer and have a leader. Learners drop out, since they cannot list the members."""
 
     async def ask(name: str) -> tuple[EtcdClient, MemberStatus] | None:
-        with suppress(KeelwrightError):
-            client = await context.fleet.etcd(name)
-            status, _ = await client.status(), await client.members()
-            return (client, status) if status.leader_id else None
+        if status := await status_with_leader(context.fleet, name):
+            with tolerating(KeelwrightError):
+                client = await context.fleet.etcd(name)
+                await client.members()
+                return client, status
         return None
 
     # By address, since a host that has lost the role in the file may still be a member.

@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from keelwright.clients.kube import ApiError, KubeClient
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import report_wait
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
@@ -38,13 +38,13 @@ _REMEDY = "Correct `network.dns`, or what was edited by hand in CoreDNS's Config
 async def roll_out_dns(context: Context, step: steps.RollOutDns) -> None:
     if any(has_condition(pod, "Ready") for pod in await _canaries(context)):
         # A killed run has left it, and it may be all that serves. The change at hand may be what fixes the replicas.
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             await _await_replicas(context, step)
     if step.apply and (node := await _canary_node(context, step)):
         try:
             await _try_canary(context, step, node)
         except KeelwrightError:
-            with suppress(KeelwrightError):
+            with tolerating(KeelwrightError):
                 await _clean_up(context)
             raise
         await apply_objects(context, step)
@@ -151,7 +151,7 @@ def _failed_start(node: str, pod: KubeObject) -> KeelwrightError:
 
 async def _silence(context: Context, name: str, node: str) -> KeelwrightError:
     words = ""
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         client = await context.any_api_server()
         words = dns_canary.last_words(await client.text(f"{PODS}/{name}/log?container={dns.CONTAINER}&tailLines=20"))
     return KeelwrightError(

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from keelwright.clients.kube import LEASES
+from keelwright.clients.log import tolerating
 from keelwright.clients.waits import report_wait
 from keelwright.errors import Code, KeelwrightError
 from keelwright.execute.context import Context, handler
@@ -39,7 +39,7 @@ async def clear_lease(context: Context, component: str, holder: str) -> None:
     The controller manager never releases its lease, and the scheduler fails to if it was just renewing it.
     The others would wait 15 s.
     """
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         client, path = await context.any_api_server(), f"{LEASES}/{component}"
         lease = await client.get(path)
         if lease["spec"].get("holderIdentity") == holder:
@@ -68,7 +68,7 @@ async def _await_a_renewal(context: Context, step: steps.TakeLead) -> None:
     """Every other instance is stopped, so a renewal can only come from this host."""
     deadline, first = time.monotonic() + _SECONDS_TO_LEAD, None
     while time.monotonic() < deadline:
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             spec = (await (await context.any_api_server()).get(f"{LEASES}/{step.component}"))["spec"]
             first = first or spec.get("renewTime")
             if spec.get("holderIdentity") and spec.get("renewTime") != first:
@@ -98,7 +98,7 @@ systemctl stop {component} || systemctl stop {component}
 
 async def _leader(context: Context, component: str) -> tuple[str, str] | None:
     """The host and the identity of the lease's holder, unless several hosts have its hostname."""
-    with suppress(KeelwrightError):
+    with tolerating(KeelwrightError):
         lease = await (await context.any_api_server()).get(f"{LEASES}/{component}")
         holder: str = lease["spec"].get("holderIdentity", "")
         control_planes = context.reachable(context.record.state_replicas)

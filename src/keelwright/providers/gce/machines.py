@@ -6,6 +6,7 @@ from functools import partial
 from ipaddress import IPv4Network
 from typing import Any
 
+from keelwright.clients.log import tolerating
 from keelwright.errors import Code, KeelwrightError
 from keelwright.model.machines import login_blocks, service_account_of
 from keelwright.model.spec.cluster import Host
@@ -152,7 +153,7 @@ class ComputeMachines:
         except KeelwrightError as error:
             if error.code in (Code.QUOTA, Code.CLOUD) and USED not in request.disk.labels:
                 # A blank disk would tie the host to this zone and this series, either of which may be the cause.
-                with suppress(KeelwrightError):
+                with tolerating(KeelwrightError):
                     await self.delete(request.disk)
             raise
 

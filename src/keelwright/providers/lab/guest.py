@@ -3,11 +3,11 @@
 import os
 import platform
 import re
-from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import ClassVar
 
+from keelwright.clients.log import tolerating
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model import paths
 from keelwright.model.dual_stack import lab_ipv6_address
@@ -101,7 +101,7 @@ class Guest(Machine):
 
     def _sync_state_disk(self) -> None:
         # A guest that hangs loses unsynced data, as a real machine would.
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             run("timeout", "60", *self.ssh_command(["sync"]))
 
 

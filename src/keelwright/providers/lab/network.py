@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 from keelwright import hostscripts
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
 from keelwright.model.dual_stack import lab_ipv6_address
 from keelwright.providers.lab.programs import run
@@ -148,7 +148,7 @@ def change_addresses(init: int, switch: Switch, wanted: set[IPv4Address]) -> Non
     new |= {f"{address}/64" for address in v6}
     # The kernel deletes the other addresses of a subnet with its first, so each is deleted alone and put back.
     for address in sorted(held - new):
-        with suppress(KeelwrightError):
+        with tolerating(KeelwrightError):
             _ip_of(init, "address", "delete", address, "dev", "eth0")
     commands = [f"address replace {address} dev eth0{' nodad' * (':' in address)}" for address in sorted(new)]
     _ip_of(init, "-batch", "-", stdin="\n".join((*commands, f"route replace default via {switch.gateway}")))
