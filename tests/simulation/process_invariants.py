@@ -50,7 +50,7 @@ def check_effect(world: World) -> None:
     # A worker that was away may have missed a rotation. A host of the control plane is waited for.
     excused = frozenset(name for name in world.failed if name in world.machines and _is_only_a_node(world, name))
     # Nor does a restore wait for a worker, which then comes back with the release that the restore has undone.
-    _check_among(processes, excused, excused if len(world.stores) > 1 else frozenset())
+    _check_among(processes, excused, excused if world.was_restored else frozenset())
     for name in world.busy & world.machines.keys():
         machine = world[name]
         minors = {Version.parse(each).series for each in (*machine.shims.values(), machine.linked_containerd) if each}

@@ -76,6 +76,7 @@ class World:
     # Whether the cluster was verified since something last left it.
     is_verified: bool = False
     was_kubeadms: bool = False
+    was_restored: bool = False
 
     # What follows from the rest. `settle` keeps it current.
     # By each control-plane node whose API server is ready: the tokens of the etcd clusters that it writes to.

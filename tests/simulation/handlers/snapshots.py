@@ -25,6 +25,7 @@ def _upload_seed(context, step):
     _ready_for_a_seed(context, step)
     yield
     context.machine(step).seeds[paths.seed(step.token, ETCD)] = context.restoring
+    context.world.was_restored = True
 
 
 @handles(steps.SnapshotSurvivor)
