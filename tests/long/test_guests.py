@@ -111,12 +111,14 @@ def test_needrestart_leaves_our_units_alone_and_restarts_the_others(lab):
 
 
 def test_networkmanager_takes_the_uplink_and_leaves_the_pod_network_alone(lab, busy):
+    # The switch must outlast the power cut of the next test, or the guest boots without a network.
     switch = f"""
         systemctl disable --now systemd-networkd.socket systemd-networkd
-        systemctl start NetworkManager
+        systemctl enable --now NetworkManager
         nmcli connection add type ethernet con-name lab ifname eth0 ipv6.method ignore \\
           ipv4.method manual ipv4.addresses {lab.address(GUEST)}/24 ipv4.gateway {lab.address(1)}
         nmcli connection up lab
+        sync
     """
     for damage in (switch, "systemctl restart NetworkManager", "nmcli device reapply eth0", "nmcli connection up lab"):
         interference.check_network_is_put_back(lab, GUEST, damage)
