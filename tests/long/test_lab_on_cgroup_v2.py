@@ -29,6 +29,8 @@ def inner():
     shape = ("--control-planes", "1", "--workers", "0", "--vm-workers", "1")
     with running_lab("test-v2", "--hosts-only", *shape) as lab:
         lab.run("lab", "kill", "cp1")
+        # The copies keep their paths, and a checkout may be under /tmp, which the guest would hide and clean.
+        lab.ssh("vm1", "systemctl mask tmp.mount; ln -s /dev/null /etc/tmpfiles.d/tmp.conf")
         lab.ssh("vm1", "systemctl poweroff", code=None)
         guest = Machines(lab.name).machine("vm1")
         eventually(lambda: not guest.is_on, "the guest is off", 300)
