@@ -91,6 +91,12 @@ def test_a_cluster_runs_on_it(inner):
 
 
 def test_lab_down_leaves_no_cgroup_and_no_unit(inner):
+    # A process that the lab did not start keeps the scope from ending by itself.
+    inner.shell("""
+        cd /sys/fs/cgroup/machine.slice/keelwright-*/firmware
+        sleep 600 >/dev/null 2>&1 &
+        echo $! >cgroup.procs
+    """)
     inner("lab down")
     traces = "find /sys/fs/cgroup -name 'keelwright-*'; systemctl list-units -q --all 'keelwright-*'; losetup"
-    eventually(lambda: inner.shell(traces) == "", "nothing of the lab is left")
+    assert inner.shell(traces) == ""

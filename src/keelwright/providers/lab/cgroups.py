@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from keelwright.clients.log import tolerating
 from keelwright.errors import KeelwrightError
+from keelwright.providers.lab.programs import run
 
 ROOT = Path("/sys/fs/cgroup")
 KUBELET_NEEDS = {"cpu", "cpuset", "memory", "pids"}
@@ -37,7 +39,7 @@ def place(name: str, share: float) -> tuple[list[str], list[Path]]:
     if not (is_unified() and Path("/run/systemd/system").is_dir()):
         return [], choose(name, Path("/proc/self/cgroup").read_text())
     # systemd owns the tree. It hands a controller down only where a unit asks for it, and takes it back otherwise.
-    # The name is new at each boot, since systemd removes the last one's scope in its own time.
+    # The name is new at each boot, since systemd forgets the last one's scope in its own time.
     scope, weight = f"{name}-{secrets.token_hex(4)}.scope", math.ceil(_USUAL_WEIGHTS["cpu.weight"] * share)
     launcher = ["systemd-run", "--scope", "--quiet", "--collect", f"--unit={scope}", f"--slice={_SLICE}"]
     launcher += [f"--property={each}" for each in ("Delegate=yes", "TasksMax=infinity", f"CPUWeight={weight}")]
@@ -46,11 +48,25 @@ def place(name: str, share: float) -> tuple[list[str], list[Path]]:
 
 def take_over_scope(groups: Iterable[Path]) -> None:
     """Only a group without processes hands controllers down, so the boot program moves to a child group."""
-    for scope in (group.parent for group in groups if group.name == _HOST):
+    for scope in _scopes(groups):
         (scope / "firmware").mkdir()
         (scope / "firmware/cgroup.procs").write_text("0")
         controllers = (scope / "cgroup.controllers").read_text().split()
         (scope / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in controllers))
+
+
+def try_end_scope(groups: Iterable[Path]) -> bool:
+    """systemd can miss that a scope is empty, and it tries only once to remove the scope's group."""
+    scopes = [scope for scope in _scopes(groups) if scope.exists()]
+    for scope in scopes:
+        # It fails if systemd has just dropped the unit.
+        with tolerating(KeelwrightError):
+            run("systemctl", "stop", scope.name)
+    return try_remove(scopes)
+
+
+def _scopes(groups: Iterable[Path]) -> list[Path]:
+    return [group.parent for group in groups if group.name == _HOST]
 
 
 def choose(name: str, membership: str, root: Path = ROOT) -> list[Path]:

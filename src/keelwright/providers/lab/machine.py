@@ -200,7 +200,7 @@ class Machine:
 
         def is_dead() -> bool:
             cgroups.kill_members(self.cgroups)
-            return not self.is_on and self.released()
+            return not self.is_on and self.released() and cgroups.try_end_scope(self.cgroups)
 
         wait_until(is_dead, f"{self.name}'s processes to end")
         self.switch.unplug(self.link)
