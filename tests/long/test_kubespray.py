@@ -38,8 +38,8 @@ FLAGS = {
     "authentication-token-webhook-config-file": f"{SSL}/hook.yaml",
 }
 THEIRS = (
-    "cat /etc/kubernetes/manifests/* /etc/kubernetes/*.conf /etc/systemd/system/etcd.service "
-    "/etc/systemd/system/kubelet.service 2>/dev/null | sha256sum; readlink /etc/kubernetes/pki; "
+    "sha256sum /etc/kubernetes/manifests/* /etc/kubernetes/*.conf /etc/systemd/system/etcd.service "
+    "/etc/systemd/system/kubelet.service 2>/dev/null; readlink /etc/kubernetes/pki; "
     "systemctl is-enabled etcd kubelet k8s-certs-renew.timer 2>&1; ls -d /etc/keelwright 2>&1; true"
 )
 LISTENER = "ss -Hltnp 'src 127.0.0.1:6443'"
@@ -96,7 +96,7 @@ class Scene:
         return {name: container for name, container in self.lab.workloads().items() if name != "nginx-proxy-w1"}
 
     def theirs(self):
-        return {host: self.lab.ssh(host, THEIRS) for host in self.cluster.nodes}
+        return [f"{host}: {line}" for host in self.cluster.nodes for line in self.lab.ssh(host, THEIRS).splitlines()]
 
     def take_over(self):
         if self.lab.json("plan")["steps"]:
@@ -186,7 +186,8 @@ def test_a_takeover_that_is_killed_goes_on_and_is_given_back(three):
         for moment in ("give-back api-balancer", "give-back etcd"):
             lab.kill_at(moment, "rollback", "--yes", after_seconds=1)
         lab.run("rollback", "--yes")
-        assert (three.theirs(), three.workloads()) == (theirs, workloads)
+        assert three.theirs() == theirs
+        assert three.workloads() == workloads
         assert "nginx" in lab.ssh("w1", LISTENER)
         three.require_all_works()
 
