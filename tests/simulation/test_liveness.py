@@ -12,8 +12,9 @@ import pytest
 from keelwright.engine.observer import plan_for
 from keelwright.errors import RefusedError
 from keelwright.model import ports
-from keelwright.model.steps import DeleteNode
+from keelwright.model.steps import DeleteNode, Plan
 from keelwright.observe import liveness
+from keelwright.observe.status.report import status_of
 from keelwright.plan import plan
 from keelwright.plan.operations.apply import ApplyRequest
 from keelwright.plan.operations.replace import ReplaceRequest
@@ -78,6 +79,10 @@ def test_a_control_plane_node_whose_member_or_vip_answers_is_not_removed(listeni
     fleet = SimpleNamespace(shells=hosts, shell=lambda _: SimpleNamespace(dial=dial))
     snapshot = asyncio.run(liveness.with_signs_of_life(fleet, replace(snapshot, hosts=hosts)))
     assert snapshot.unobserved["cp1"].alive is bool(sign)
+    record = snapshot.record.record
+    findings = status_of(record.spec, snapshot, Plan()).findings
+    hints = [each.code for each in findings if "it holds the VIP though nothing answers at 192.0.2.11" in each.message]
+    assert hints == ["address"] * (sign == "the VIP")
     if sign:
         for file in (WITHOUT_CP1, cluster("cp1:e cp2 cp3 w1")):
             with pytest.raises(RefusedError, match=f"but {sign} answers"):

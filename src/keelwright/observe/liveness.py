@@ -15,6 +15,7 @@ from keelwright.model.state.snapshot import Snapshot
 from keelwright.plan.checks.refusals import RESTORE_SSH_OR_POWER_OFF, has_ready_node
 
 _DIAL_SECONDS = 0.5
+_VIP_ANSWERS = "the VIP answers, and no other host holds it"
 _NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 # A kubelet renews its lease every 10 s, and may miss once.
 _HEARTBEAT_SECONDS, _POLL_SECONDS = 22, 1
@@ -42,7 +43,10 @@ async def with_signs_of_life(fleet: Fleet, snapshot: Snapshot) -> Snapshot:
         if sign:
             reason = f"{unobserved[name].reason}, but {sign}"
             remedy = unobserved[name].remedy or RESTORE_SSH_OR_POWER_OFF
-            unobserved[name] = replace(unobserved[name], reason=reason, alive=True, remedy=remedy)
+            only_vip_answers = sign == _VIP_ANSWERS and not unobserved[name].remedy
+            unobserved[name] = replace(
+                unobserved[name], reason=reason, alive=True, remedy=remedy, only_vip_answers=only_vip_answers
+            )
     return replace(snapshot, unobserved=unobserved)
 
 
@@ -55,7 +59,7 @@ def _probes(record: Record, snapshot: Snapshot, name: str) -> dict[str, tuple[st
     }
     unreachable_control_planes = [each for each in record.state_replicas if snapshot.is_unreachable(each)]
     if spec.vip and unreachable_control_planes == [name] and not snapshot.holders_of(spec.vip):
-        probes["the VIP answers, and no other host holds it"] = spec.main_endpoint
+        probes[_VIP_ANSWERS] = spec.main_endpoint
     return probes
 
 

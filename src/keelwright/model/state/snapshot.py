@@ -185,6 +185,8 @@ class Unobserved:
     alive: bool = False
     # What to do about a host that answered and still could not be asked. Empty: it is down, for all we know.
     remedy: str = ""
+    # Nothing answers at its own address, and yet it holds the VIP.
+    only_vip_answers: bool = False
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,9 @@ def _access_remedy(name: str, why: Unobserved, key_refusal: str | None) -> Remed
     if key_refusal == Code.HOST_KEY_CHANGED:
         advice = joined("Another machine may be answering in its place.", _ON_ITS_CONSOLE, why.remedy)
         return Remedy(_TRUST, advice, f"{is_its_own} The old key has been removed.")
-    return by_hand(f"Keelwright can log in to {name} and run its scripts.", joined(f"{name} is running.", why.remedy))
+    if_moved = "If it has moved, correct its address in the file." * why.only_vip_answers
+    advice = joined(f"{name} is running.", why.remedy, if_moved)
+    return by_hand(f"Keelwright can log in to {name} and run its scripts.", advice)
 
 
 def _revivals(file: ClusterSpec, snapshot: Snapshot, record: Record | None, name: str) -> Iterator[Remedy]:

@@ -17,21 +17,10 @@ def address_findings(spec: ClusterSpec, snapshot: Snapshot, record: Record) -> I
         address, state = str(record.hosts[name].host.address), snapshot.hosts.get(name)
         edit = f"The file has the new address of {name}."
         if state is None:
-            # A kubelet reaches the API from any address.
-            if (
-                snapshot.is_unreachable(name)
-                and not snapshot.unobserved[name].remedy
-                and snapshot.unobserved[name].reason != NoAccess.OFF
-                and has_ready_node(snapshot, name)
-            ):
-                message = f"its Node is Ready though nothing answers at {written[name].address}, so it may have moved"
-                yield Problem(
-                    "warning",
-                    "address",
-                    name,
-                    message,
-                    Remedy(APPLY, "A Node also stays Ready for most of a minute after its host has died.", edit),
-                )
+            if found := _sign_of_a_move(snapshot, name):
+                sign, caveat = found
+                message = f"{sign} though nothing answers at {written[name].address}, so it may have moved"
+                yield Problem("warning", "address", name, message, Remedy(APPLY, caveat, edit))
         elif state.identity and state.uid != record.hosts[name].uid:
             for other in (other for other, each in record.hosts.items() if each.uid == state.uid and other != name):
                 remedy = by_hand(f"The file has the new addresses of {other} and {name}.")
@@ -44,3 +33,16 @@ def address_findings(spec: ClusterSpec, snapshot: Snapshot, record: Record) -> I
             message = f"it still has its old address {min(former)}, and may connect from it"
             remedy = Remedy(Command("reboot", (name,)), "", f"{min(former)} is out of its network configuration.")
             yield Problem("warning", "old-address", name, message, remedy)
+
+
+def _sign_of_a_move(snapshot: Snapshot, name: str) -> tuple[str, str] | None:
+    """Why an unreachable host seems to run at another address, and what else could explain that."""
+    if not snapshot.is_unreachable(name):
+        return None
+    why = snapshot.unobserved[name]
+    if why.only_vip_answers:
+        return "it holds the VIP", "A firewall that lets only the VIP through has the same effect."
+    # A kubelet reaches the API from any address.
+    if not why.remedy and why.reason != NoAccess.OFF and has_ready_node(snapshot, name):
+        return "its Node is Ready", "A Node also stays Ready for most of a minute after its host has died."
+    return None
