@@ -52,3 +52,7 @@ def test_both_families_are_served(order, control_planes):
             assert [host for host in lab.hosts() if endpoints[0] + "/" in lab.ssh(host, "ip -6 address")] == (
                 lab.status()["endpoint"]["holders"]
             )
+            with lab.editing() as spec:
+                pair = [str(lab_ipv6_address(addresses(lab.address(14)).v4)), lab.address(14)]
+                spec["hosts"].append({"name": "cp4", "address": pair, "roles": ["control-plane"]})
+            lab.witnessed("a new control-plane node, with IPv6 first", "apply")

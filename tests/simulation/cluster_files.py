@@ -42,6 +42,11 @@ def cluster(hosts: str, *, address_offset: int = 0, **sections: object) -> Clust
     return ClusterSpec.model_validate(written | sections)
 
 
+def ipv6_of(address: str) -> str:
+    """A modelled machine has one beside each IPv4 address."""
+    return f"2001:db8::{address.rpartition('.')[2]}"
+
+
 def kubernetes(**sections: object) -> dict[str, object]:
     return {"version": "1.34.3", **sections}
 

@@ -21,7 +21,7 @@ from keelwright.plan.election import newest_record
 from keelwright.plan.kubelet_changes import nodes_that_may_shrink
 from keelwright.plan.stand_ins import StandIns
 from tests.simulation import kubelets
-from tests.simulation.cluster_files import KUBEADM_DIGEST, bootstrap_keys
+from tests.simulation.cluster_files import KUBEADM_DIGEST, bootstrap_keys, ipv6_of
 from tests.simulation.machine import Machine
 from tests.simulation.world import World
 
@@ -164,7 +164,7 @@ def _state(world: World, machine: Machine) -> HostState:
             containerd=machine.containerd,
             free_state_bytes=machine.free_bytes,
             boot_id=f"boot-{machine.boots}",
-            addresses=frozenset({*machine.addresses, *(world.vips if holds else ())}),
+            addresses=frozenset({*machine.addresses, *map(ipv6_of, machine.addresses), *(world.vips if holds else ())}),
         ),
         kernel=machine.kernel.observed(),
         identity=machine.identity,

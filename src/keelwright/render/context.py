@@ -192,6 +192,10 @@ class RenderContext:
         host = self.record.hosts[name].host
         return self.spec.kubernetes.runtime == "pods" and host.is_node and (host.is_control_plane or host.is_etcd)
 
+    def relays_api(self, host: Host) -> bool:
+        """Whether its API server advertises an address on which only its balancer listens."""
+        return host.is_control_plane and self.spec.node_addresses(host).texts[0] != str(host.address)
+
     def pod_images(self, name: str, binaries: Iterable[Artifact]) -> list[Artifact]:
         """The images for those of these binaries that run as static pods on this host."""
         in_pods = {each for each in binaries if each.name in POD_COMPONENTS} if self.runs_pods(name) else set()

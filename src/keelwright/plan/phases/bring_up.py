@@ -89,11 +89,18 @@ class BringUp:
                 is_reload = isinstance(step, Reload) and drift.component != named.API_BALANCER
                 if step and (context.keeps(host, drift.component) or is_reload):
                     self._starts[drift.component][host] = step
+        self._balancer_first = self._relaying_hosts()
 
     def steps(self) -> Iterator[Step]:
         yield from self._groundwork()
+        balancers = list(self._starting(named.API_BALANCER))
         for component in named.COMPONENTS:
-            yield from self._starting(component)
+            if component == named.API_SERVER:
+                yield from (step for step in balancers if step.host in self._balancer_first)
+            if component == named.API_BALANCER:
+                yield from (step for step in balancers if step.host not in self._balancer_first)
+            else:
+                yield from self._starting(component)
             if component == named.AUXILIARIES[-1]:
                 yield from self._joins.steps
                 yield from self._end_of_bootstrap()
@@ -137,6 +144,17 @@ class BringUp:
                 peers = self._context.hosts_running(backend)
                 guard = PeersReady(backend, peers, 1)
             yield replace(step, after=self._prerequisites(step), guard=guard)
+
+    def _relaying_hosts(self) -> set[str]:
+        """Where the balancer must listen before the API server adds itself to the `kubernetes` Service.
+
+        A balancer is ready only with a server, so another one must be serving. If none is, no client can be harmed.
+        """
+        starting = self._starts[named.API_SERVER]
+        others = (name for name in self._context.hosts_running(named.API_SERVER) if name not in starting)
+        if not any(self._context.hosts[name].unit(named.API_SERVER).ready for name in others):
+            return set()
+        return {name for name in starting if self._render_context.relays_api(self._record.hosts[name].host)}
 
     def _awaits_drain(self, drift: Drift) -> bool:
         return drift.component == named.CONTAINERD and must_start_unchanged(self._context, drift.host)
@@ -283,8 +301,13 @@ class BringUp:
         if carries_pods and component in named.POD_COMPONENTS:
             keys |= {LoadImages.key_of(host), *self._ready_on(host, named.UNDER_PODS)}
         keys |= self._ready_on(host, _AFTER_OWN.get(component, ()))
-        if component in _AFTER_ALL:
+        is_balancer_first = host in self._balancer_first
+        if component in _AFTER_ALL and not (is_balancer_first and component == named.API_BALANCER):
             keys |= self._ready(_AFTER_ALL[component])
+        if is_balancer_first and component == named.API_SERVER:
+            keys |= self._ready(named.API_BALANCER, host)
+        elif is_balancer_first and named.API_BALANCER in _AFTER_OWN.get(component, ()):
+            keys |= self._ready(named.API_SERVER)
         if component in SLOTS:
             keys.add(self._joins.gates.get(member_name_of(host, component), AllowEmptyStart.key_of(host)))
             keys |= {ForwardPeers.key_of(host), UpdatePeerUrls.key_of(None)}

@@ -48,11 +48,11 @@ def api_balancer(context: RenderContext, host: Host) -> Component:
   # These clients depend on this host anyway. On its own server they depend on no other, and end with it.
   use-server {host.name} if {{ srv_conn({host.name}) lt {_MOST_KEPT_LOCAL} }}
 """
-    if host.is_control_plane and (advertised := spec.node_addresses(host).texts[0]) != str(host.address):
+    if context.relays_api(host):
         backend += f"""
 # Pods reach the API in the primary family, and a server binds only one address.
 listen own-server
-  bind {with_port(advertised, port)}
+  bind {with_port(spec.node_addresses(host).texts[0], port)}
   server {host.name} {host.address}:{port}
 """
     last_resort = ""
