@@ -2,6 +2,7 @@
 
 import asyncio
 import stat
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import example, given
@@ -145,6 +146,22 @@ def test_a_copy_keeps_modes_and_links_and_leaves_what_they_name_alone(host):
     host.run(f"{TAKEOVER_FUNCTIONS}copy_into /etc/b /etc/a .; copy_into /etc/c /etc a")
     modes = host.run("cd /etc; stat -c %a named b b/key c/a c/a/key; readlink b/link")
     assert modes.split() == ["644", "755", "640", "755", "640", "/etc/named"]
+
+
+@pytest.mark.parametrize("fails_at", ["nothing", "daemon-reload", "restart"])
+def test_a_kubelet_that_is_given_back_leaves_only_the_hosts_own_kubeconfigs(host, fails_at):
+    own, added, untouched = (f"/etc/kubernetes/{name}.conf" for name in ("admin", "super-admin", "other"))
+    host.put(own, "theirs")
+    host.put(untouched, "theirs")
+    host.run(rewrite_script([rewrite(File(own, "ours"), File(added, "ours"), name="kubelet")], {own, added}))
+    give_back = f"{TAKEOVER_FUNCTIONS}mkdir -p {paths.UNITS}; unpark_kubelet {own} {added} {untouched}"
+    host.put("/usr/local/bin/systemctl", f'#!/bin/sh\n[ "$1" != {fails_at} ]\n', 0o755)
+    with pytest.raises(KeelwrightError) if fails_at != "nothing" else nullcontext():
+        host.run(give_back)
+    host.put("/usr/local/bin/systemctl", "#!/bin/sh\n", 0o755)
+    host.run(give_back)
+    assert names_in(host, "/etc/kubernetes") == ["admin.conf", "other.conf"]
+    assert found(host, own)[0] == found(host, untouched)[0] == "theirs"
 
 
 def test_a_mounted_data_folder_stays_whole_if_no_place_can_be_made_for_it(run):

@@ -18,13 +18,14 @@ from keelwright.model.services import API_BALANCER, API_SERVER, COMPONENTS, CONT
 from keelwright.model.shell import put_script
 from keelwright.model.state.kubeadm import ETCD_ENVIRONMENT, ETCD_UNIT_SIGN, LEFT_KEYS, PARKED, PROXY_MANIFESTS
 from keelwright.model.steps import takeover as steps
+from keelwright.render import originals
 from keelwright.render.kubespray import ETCD_PROBE
 from keelwright.render.lifecycle import PID_FUNCTIONS
 from keelwright.render.tools import ON_PATH
 
 _NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _PATHS = "STATE IDENTITY RECORD PKI SET_ASIDE BINARIES CONFIG UNITS RUN PODS STATIC_PODS KUBEADM_PKI"
-TAKEOVER_FUNCTIONS = PID_FUNCTIONS + hostscripts.call(
+_OWN_FUNCTIONS = hostscripts.call(
     "takeover/functions.sh",
     "takeover/kubespray.sh",
     BYPASS="ip keelwright_bypass",
@@ -36,6 +37,7 @@ TAKEOVER_FUNCTIONS = PID_FUNCTIONS + hostscripts.call(
     TOOLS_ON_PATH=ON_PATH,
     **{name: getattr(paths, name) for name in _PATHS.split()},
 )
+TAKEOVER_FUNCTIONS = PID_FUNCTIONS + originals.FUNCTIONS + _OWN_FUNCTIONS
 
 
 def _script(*commands: Sequence[str]) -> str:
@@ -129,7 +131,8 @@ async def give_back(context: Context, step: steps.GiveBack) -> None:
         probe = ["curl", "-qfsk", "--noproxy", "*", "-m", "3", f"https://127.0.0.1:{port}/healthz"]
     parked = name if name == KUBELET or step.is_unit else f"{name}.yaml"
     wait = ["forget_once_ready", parked, str(units.SECONDS_TO_BE_READY), *probe]
-    script = _script(["unpark_kubelet"], ["resume_renewals"], wait)
+    kubeconfigs = sorted({path for pod in context.record.spec.static_pods for path in pod.kubeconfigs})
+    script = _script(["unpark_kubelet", *kubeconfigs], ["resume_renewals"], wait)
     if name != KUBELET:
         data = [["return_etcd_data", paths.ETCD_DATA, _kubeadms_data(context)]] if name == ETCD else []
         script = f"rm -f {paths.boot_link(name)}; systemctl stop {name}\n{diversion.BEFORE_THE_START}"

@@ -40,14 +40,17 @@ park_kubelet() {
   systemctl daemon-reload
 }
 
+## `unpark_kubelet KUBECONFIG...`, which are those of the static pods. It needs files/originals.sh.
 unpark_kubelet() {
-  ## Those that `kubeconfigs` of a static pod has replaced.
-  for original in "${KUBEADM_PKI%/*}"/.*.conf.keelwright-original; do
-    name=${original##*/.}
-    path=${original%/*}/${name%.*}
-    if [ "$original" -ef "$path" ]; then rm "$original"; elif [ -e "$original" ]; then mv -T "$original" "$path"; fi
+  for kubeconfig; do
+    if is_listed "$kubeconfig" || original_of "$kubeconfig"; then
+      remove_file "$kubeconfig"; sync "${kubeconfig%/*}/"
+    fi
   done
   restore_unit kubelet
+  ## Only now that they are no longer listed. A rerun would otherwise take the host's own for ours.
+  sync -f "$CONFIG"
+  for kubeconfig; do forget_original "$kubeconfig"; done
   systemctl restart kubelet
 }
 
