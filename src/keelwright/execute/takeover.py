@@ -131,7 +131,7 @@ async def give_back(context: Context, step: steps.GiveBack) -> None:
         probe = ["curl", "-qfsk", "--noproxy", "*", "-m", "3", f"https://127.0.0.1:{port}/healthz"]
     parked = name if name == KUBELET or step.is_unit else f"{name}.yaml"
     wait = ["forget_once_ready", parked, str(units.SECONDS_TO_BE_READY), *probe]
-    kubeconfigs = sorted({path for pod in context.record.spec.static_pods for path in pod.kubeconfigs})
+    kubeconfigs = originals.kubeconfig_paths(context.record.spec)
     script = _script(["unpark_kubelet", *kubeconfigs], ["resume_renewals"], wait)
     if name != KUBELET:
         data = [["return_etcd_data", paths.ETCD_DATA, _kubeadms_data(context)]] if name == ETCD else []

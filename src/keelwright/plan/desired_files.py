@@ -13,6 +13,7 @@ from keelwright.render.context import RenderContext
 from keelwright.render.credentials import portable_kubeconfig
 from keelwright.render.hardening import with_private_units
 from keelwright.render.hosts import components
+from keelwright.render.originals import kubeconfig_paths
 from keelwright.render.systemd import unit_files
 from keelwright.render.tools import ADMIN
 
@@ -52,7 +53,7 @@ def _files(render_context: RenderContext, host: Host, component: Component) -> I
 def _kubeconfigs_of_static_pods(render_context: RenderContext, host: Host) -> Iterator[File]:
     """Each holds its certificates, since a pod such as kube-vip mounts only that file."""
     record, server = render_context.record, f"https://127.0.0.1:{ports.API_BALANCER}"
-    for path in sorted({path for pod in record.spec.static_pods for path in pod.kubeconfigs}):
+    for path in kubeconfig_paths(record.spec):
         pair = pki.derive(ADMIN, record.keys, record.hosts[host.name].uid)
         kubeconfig = portable_kubeconfig(record.spec.name, server, record.keys, ADMIN.user, pair)
         yield json_file(path, kubeconfig, secret=True, effect=Effect.NONE)
