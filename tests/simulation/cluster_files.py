@@ -28,7 +28,7 @@ def bootstrap_keys(spec: ClusterSpec) -> Keys:
     return keys().model_copy(update={"leaves_valid_until": EPOCH + timedelta(seconds=spec.pki.leaf_lifetime_seconds)})
 
 
-def cluster(hosts: str, *, address_offset: int = 0, **sections: object) -> ClusterSpec:
+def cluster(hosts: str, /, *, address_offset: int = 0, **sections: object) -> ClusterSpec:
     """`hosts` reads like "cp1 cp2:c w1": names, each with the initials of its roles if they are not the usual."""
     written = {
         "apiVersion": "keelwright/v1",

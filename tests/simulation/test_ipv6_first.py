@@ -4,7 +4,6 @@ import pytest
 
 from keelwright.model import services as named
 from keelwright.model import steps
-from keelwright.model.spec.cluster import ClusterSpec
 from tests.simulation.cluster_files import VIP, cluster, ipv6_of, kubernetes
 from tests.simulation.moves import moved
 from tests.simulation.operations import SSH
@@ -17,21 +16,13 @@ def pair(address):
     return [ipv6_of(address), address]
 
 
-def dual(hosts, runtime, provider=None, **addresses):
-    written = {
-        "apiVersion": "keelwright/v1",
-        "kind": "Cluster",
-        "name": "prod",
-        "kubernetes": kubernetes(runtime=runtime),
-        "endpoint": {"address": pair(VIP)},
-        "provider": provider or {"type": "lab", "image": "old"},
-        "network": NETWORK,
-        "hosts": [
-            {"name": host.name, "address": pair(addresses.get(host.name, str(host.address))), "roles": host.roles}
-            for host in cluster(hosts).hosts
-        ],
-    }
-    return ClusterSpec.model_validate(written)
+def dual(names, runtime, moved_to=None, **sections):
+    hosts = [
+        {"name": host.name, "address": pair((moved_to or {}).get(host.name, str(host.address))), "roles": host.roles}
+        for host in cluster(names).hosts
+    ]
+    sections |= {"kubernetes": kubernetes(runtime=runtime), "endpoint": {"address": pair(VIP)}, "network": NETWORK}
+    return cluster(names, hosts=hosts, **sections)
 
 
 def check_balancer_is_first(outcome, host):
@@ -54,6 +45,7 @@ def test_a_joining_node_has_its_balancer_before_its_api_server(runtime):
 @pytest.mark.parametrize("runtime", ["systemd", "pods"])
 @pytest.mark.parametrize("keep_old", [True, False])
 def test_a_moving_node_has_its_balancer_before_its_api_server(runtime, keep_old):
-    world = built(dual("cp1 cp2 cp3 w1", runtime, SSH))
+    world = built(dual("cp1 cp2 cp3 w1", runtime, provider=SSH))
     moved(keep_old=keep_old, cp1=41)(world)
-    check_balancer_is_first(succeed(world, dual("cp1 cp2 cp3 w1", runtime, SSH, cp1="192.0.2.41")), "cp1")
+    outcome = succeed(world, dual("cp1 cp2 cp3 w1", runtime, {"cp1": "192.0.2.41"}, provider=SSH))
+    check_balancer_is_first(outcome, "cp1")
