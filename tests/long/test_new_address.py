@@ -58,7 +58,8 @@ class TestThreeControlPlaneNodes:
             # The witness's own command follows as the script's arguments.
             lab.witnessed("an address changed by DHCP", "apply", options=("--", "sh", "-c", script), may_fail=True)
             report = (lab.folder / "status.txt").read_text()
-            assert f"though nothing answers at {old}, so it may have moved" in report, report
+            hint = f"though nothing answers at {old}, so it may have moved"
+            assert any(f"{name}: {sign} {hint}" in report for sign in ("its Node is Ready", "it holds the VIP")), report
             assert "correct its address in the file" in report, report
             moving.check_followed(lab, old)
 
