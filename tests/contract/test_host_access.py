@@ -6,10 +6,12 @@ import os
 import pty
 import random
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import termios
+import time
 from contextlib import aclosing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -129,6 +131,36 @@ def test_a_signal_ends_the_command_on_the_hosts(host, words, number):
         process.send_signal(number)
         assert (process.wait(), process.stderr.read()) == (128 + number, b"")
     assert not is_running(host, "sleep")
+
+
+async def cancel_when(host, path, command, *, again=False):
+    """The workstation is busy, so the host is always ahead of it."""
+    work = asyncio.create_task(Cluster.load("cluster.yaml").exec(command, ["w1"]))
+    while not host.path(path).exists():
+        assert not work.done(), work.result()
+        await asyncio.sleep(0)
+        time.sleep(0.02)
+    work.cancel()
+    while again and work.cancel():
+        await asyncio.sleep(0)
+    with pytest.raises(asyncio.CancelledError):
+        await work
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_command_that_has_only_just_begun_is_ended_however_often_it_is_cancelled(host, again):
+    describe(host)
+    asyncio.run(cancel_when(host, "/run/begun", "touch /run/begun; exec sleep 1000", again=again))
+    assert not is_running(host, "sleep")
+
+
+def test_a_command_that_is_cancelled_while_a_slow_host_prepares_it_never_begins(sudoer):
+    describe(sudoer, **AS_OPS)
+    slow = "#!/bin/sh\ntouch /run/preparing\nuntil [ -e /run/prepared ]; do sleep 0.05; done\n"
+    sudoer.put("/usr/local/bin/timeout", f'{slow}exec {shutil.which("timeout")} "$@"\n', 0o755)
+    asyncio.run(cancel_when(sudoer, "/run/preparing", "touch /run/begun"))
+    sudoer.run("touch /run/prepared; while grep -qs '/run/begu[n]' /proc/[0-9]*/cmdline; do sleep 0.1; done")
+    assert not sudoer.path("/run/begun").exists()
 
 
 def test_a_host_that_dies_under_the_command_has_no_exit_code(host):

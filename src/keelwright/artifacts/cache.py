@@ -12,7 +12,7 @@ from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.source import Batch, Fetched, Source
 from keelwright.artifacts.sources.digests import unverifiable
 from keelwright.artifacts.sources.packages import PackagesSource
-from keelwright.artifacts.tasks import SharedWork, in_thread
+from keelwright.clients.tasks import SharedWork, in_thread
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import CHART_SUFFIX, EXTRA_IMAGE, Artifact
 from keelwright.model.catalog.version_rules import source_of

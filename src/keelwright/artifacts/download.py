@@ -8,8 +8,8 @@ import httpx2
 
 from keelwright.artifacts.retries import TransientError
 from keelwright.artifacts.sources.digests import Expected
-from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
+from keelwright.clients.tasks import in_thread
 from keelwright.files import sha256_of
 
 # The limit for a file of unknown size, so that a server cannot fill the disk.

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from keelwright.artifacts.tasks import in_thread
+from keelwright.clients.tasks import in_thread
 
 # A thread that blocks in flock() could not be cancelled.
 _LOCK_POLL_SECONDS = 0.05

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 
 from keelwright.artifacts.formats.archive import Archive, unpack
 from keelwright.artifacts.retries import RetryPolicy
-from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle import on_hosts, transfer
 from keelwright.bundle.checking import Scan, Scanner, check_file, chunks_of, damaged, index_of
 from keelwright.bundle.index import Index, Key, Member
 from keelwright.bundle.transfer import NoDataError, Piece, Route, fetch_pieces, unreadable
+from keelwright.clients.tasks import in_thread
 from keelwright.errors import Code, RefusedError, UnreachableError
 from keelwright.model.catalog.artifacts import POLICY_CONTROLLER, Artifact, images_in
 from keelwright.model.catalog.presets import remedy_for_default

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keelwright.artifacts import ArtifactCache, cache_for
-from keelwright.artifacts.tasks import in_thread
 from keelwright.bundle.building import Extent, gather_parts
 from keelwright.bundle.checking import BAD_LOCAL_FILES, check_file, damaged, local_files_in
 from keelwright.bundle.index import Key
@@ -14,6 +13,7 @@ from keelwright.bundle.layout import INDEX_PREFIX, write_bundle
 from keelwright.bundle.local_addons import contents_with, read_unless_bundled
 from keelwright.bundle.needs import bootstrap_record, keys_of_cluster
 from keelwright.bundle.opened import Bundle, bundle_of, require_members
+from keelwright.clients.tasks import in_thread
 from keelwright.errors import InputError, KeelwrightError
 from keelwright.model.reports.events import Emit, Note, ignore
 from keelwright.model.spec.addons import addons_in

@@ -10,7 +10,7 @@ from pathlib import Path
 from keelwright.artifacts.scratch import ScratchFolders
 from keelwright.artifacts.sources.debian import Debian
 from keelwright.artifacts.sources.package_clients import run
-from keelwright.artifacts.tasks import in_thread
+from keelwright.clients.tasks import in_thread
 from keelwright.files import sha256_of, write_atomically
 from keelwright.model.catalog.os_packages import BUNDLED_DISTRIBUTIONS, HOST_NEEDS, packages_for
 

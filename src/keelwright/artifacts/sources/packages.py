@@ -11,7 +11,7 @@ from keelwright.artifacts.source import Batch, Fetched, require_known_architectu
 from keelwright.artifacts.sources.conda import CondaForge
 from keelwright.artifacts.sources.debian import Debian
 from keelwright.artifacts.sources.package_clients import ProgramError
-from keelwright.artifacts.tasks import in_thread
+from keelwright.clients.tasks import in_thread
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import COMPONENT_IMAGES, CONTENTS, Artifact, contents_of, images_in, revised
 from keelwright.model.catalog.origins import KUBERNETES

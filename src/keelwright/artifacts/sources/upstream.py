@@ -20,8 +20,8 @@ from keelwright.artifacts.retries import RetryPolicy
 from keelwright.artifacts.source import Batch, Fetched, require_known_architecture
 from keelwright.artifacts.sources.digests import Expected, expected_of, near_miss, published_digest
 from keelwright.artifacts.sources.servers import Route, Routes
-from keelwright.artifacts.tasks import in_thread
 from keelwright.artifacts.web import Server, failure
+from keelwright.clients.tasks import in_thread
 from keelwright.errors import Code, InputError, KeelwrightError
 from keelwright.model.catalog.artifacts import EXTRA_IMAGE, Artifact, contents_of
 from keelwright.model.catalog.image_names import ImageName

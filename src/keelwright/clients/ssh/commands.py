@@ -10,6 +10,7 @@ from keelwright.clients.log import tolerating
 from keelwright.clients.ssh.connection import Connection
 from keelwright.clients.ssh.streams import Streams
 from keelwright.clients.ssh.terminal import Terminal
+from keelwright.clients.tasks import uninterrupted
 from keelwright.errors import InputError, KeelwrightError
 
 _SECONDS_TO_STOP = 10
@@ -33,12 +34,14 @@ async def started(connection: Connection, command: str, *, timeout: float | None
     async with connection.converse(script, "start the command") as running:
         group, streams = await running.read_line(), await running.streams()
         try:
+            # The command waits for this line, so it never runs before we know how to stop it.
+            await streams.send(b"\n")
             yield streams
         finally:
             if not streams.has_ended:
                 with tolerating(KeelwrightError):
                     stop = hostscripts.call("access/stop.sh", GROUP=group)
-                    await connection.run(stop, "stop the command", timeout=_SECONDS_TO_STOP)
+                    await uninterrupted(connection.run(stop, "stop the command", timeout=_SECONDS_TO_STOP))
 
 
 def on_terminal(

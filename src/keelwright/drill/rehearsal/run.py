@@ -10,9 +10,9 @@ from typing import Any
 
 from keelwright import pki
 from keelwright.artifacts import default_cache_folder
-from keelwright.artifacts.tasks import in_thread
 from keelwright.clients.etcd.reading import contents, current_revision
 from keelwright.clients.log import tolerating
+from keelwright.clients.tasks import in_thread
 from keelwright.cluster.backups import Backups
 from keelwright.cluster.facade import Cluster
 from keelwright.cluster.kubeconfigs import as_yaml

@@ -9,9 +9,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from keelwright.artifacts.tasks import in_thread
 from keelwright.backup.stored_secrets import is_encrypted
 from keelwright.backup.streams import CHUNK
+from keelwright.clients.tasks import in_thread
 from keelwright.cluster.scratch_etcd import ScratchEtcd
 from keelwright.drill.rehearsal.guard import guard_objects
 from keelwright.drill.rehearsal.set_aside import Omissions, Why

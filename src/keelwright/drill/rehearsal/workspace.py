@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from keelwright.artifacts.tasks import in_thread
+from keelwright.clients.tasks import in_thread
 from keelwright.errors import KeelwrightError
 from keelwright.model.reports.events import Emit, Note, activity
 from keelwright.providers.lab.lab import SUBNETS, Lab, labs_folder

@@ -1,7 +1,8 @@
 ## Ends the process group GROUP. sshd ends nothing when a session without a terminal closes.
-kill -s TERM -- "-$GROUP" 2>/dev/null || exit 0
-for _ in $(seq 30); do
-  kill -s 0 -- "-$GROUP" 2>/dev/null || exit 0
-  sleep 0.1
+for signal in TERM KILL; do
+  kill -s $signal -- "-$GROUP" 2>/dev/null || exit 0
+  for _ in $(seq 30); do
+    kill -s 0 -- "-$GROUP" 2>/dev/null || exit 0
+    sleep 0.1
+  done
 done
-kill -s KILL -- "-$GROUP" 2>/dev/null || true

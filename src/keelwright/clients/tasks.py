@@ -1,7 +1,7 @@
 """Sharing work among coroutines, and moving it off the event loop, in ways that survive cancellation."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -14,7 +14,12 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
     Otherwise the caller would remove its scratch folder and drop its lock while the thread still writes.
     """
-    work = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
+    return await uninterrupted(asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs)))
+
+
+async def uninterrupted(awaitable: Awaitable[T]) -> T:
+    """A cancellation takes effect only when the work has ended, so the work must have a limit of its own."""
+    work = asyncio.ensure_future(awaitable)
     try:
         return await asyncio.shield(work)
     finally:
