@@ -93,14 +93,8 @@ class BringUp:
 
     def steps(self) -> Iterator[Step]:
         yield from self._groundwork()
-        balancers = list(self._starting(named.API_BALANCER))
         for component in named.COMPONENTS:
-            if component == named.API_SERVER:
-                yield from (step for step in balancers if step.host in self._balancer_first)
-            if component == named.API_BALANCER:
-                yield from (step for step in balancers if step.host not in self._balancer_first)
-            else:
-                yield from self._starting(component)
+            yield from self._starting(component)
             if component == named.AUXILIARIES[-1]:
                 yield from self._joins.steps
                 yield from self._end_of_bootstrap()
