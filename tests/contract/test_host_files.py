@@ -164,6 +164,16 @@ def test_a_kubelet_that_is_given_back_leaves_only_the_hosts_own_kubeconfigs(host
     assert found(host, own)[0] == found(host, untouched)[0] == "theirs"
 
 
+def test_a_kubelet_that_is_given_back_leaves_no_kubeconfig_that_a_power_cut_kept_from_being_listed(host):
+    added = "/etc/kubernetes/super-admin.conf"
+    script = rewrite_script([rewrite(File(added, "ours"), name="kubelet")], {added})
+    host.run(f"{script.rpartition('publish ')[0]}publish {added}")
+    assert names_in(host, "/etc/kubernetes") == ["super-admin.conf"]
+    host.put("/usr/local/bin/systemctl", "#!/bin/sh\n", 0o755)
+    host.run(f"{TAKEOVER_FUNCTIONS}mkdir -p {paths.UNITS}; unpark_kubelet {added}")
+    assert names_in(host, "/etc/kubernetes") == []
+
+
 def test_a_mounted_data_folder_stays_whole_if_no_place_can_be_made_for_it(run):
     data = paths.ETCD_DATA
     run(f"mkdir -p {data}; mount -t tmpfs tmpfs {data}; mkdir {data}/member; touch {paths.SET_ASIDE}")

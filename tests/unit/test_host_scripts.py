@@ -74,19 +74,3 @@ def test_a_backup_reads_a_record_of_the_first_release(tmp_path):
     body = (Path(__file__).parent / "frozen/0.1.0/record").read_text().splitlines()[1]
     spec = json.loads(body)["spec"]
     assert split_record(body, tmp_path) == (spec["kubernetes"]["version"], spec)
-
-
-def test_a_hosts_own_file_comes_back_when_the_one_that_replaced_it_is_removed(tmp_path):
-    (tmp_path / "kubelet").mkdir()
-    file, manifest = tmp_path / "file", tmp_path / "kubelet/manifest"
-    file.write_text("the host's")
-    functions = hostscripts.call("files/originals.sh", CONFIG_ROOT=tmp_path, file=file, manifest=manifest)
-    script = """
-    beside() { new=$1.new; }
-    for text in first second; do
-      echo $text >"$file.new"; keep_original "$file"; mv "$file.new" "$file"; echo "$file" >"$manifest"
-    done
-    remove_file "$file"; : >"$manifest"; forget_original "$file"
-    """
-    subprocess.run(["sh", "-euc", functions + script], check=True)
-    assert (file.read_text(), sorted(tmp_path.iterdir())) == ("the host's", [file, manifest.parent])

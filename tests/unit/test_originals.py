@@ -46,6 +46,39 @@ def test_the_hosts_own_file_comes_back_when_the_entry_goes(sh, tmp_path, origina
     assert [each.read_text() for each in path.parent.iterdir()] == [original] * bool(original)
 
 
+def cut_off(script, path):
+    """The power fails after `path` has been published, and before the manifest that lists it."""
+    return f"{script.rpartition('publish ')[0]}publish {path}"
+
+
+@pytest.mark.parametrize("original", ["theirs", "first", None])
+@pytest.mark.parametrize("repeated_with", [None, "first", "second"])
+def test_a_file_that_was_never_listed_is_not_taken_for_the_hosts_own(sh, tmp_path, original, repeated_with):
+    path = tmp_path / "extra/note"
+    path.parent.mkdir()
+    if original:
+        path.write_text(original)
+    sh(cut_off(rewrite_script([writing(path, "first")], {str(path)}), path))
+    assert path.read_text() == "first"
+    if repeated_with:
+        sh(rewrite_script([writing(path, repeated_with)], {str(path)}))
+        assert path.read_text() == repeated_with
+    sh(rewrite_script([Rewrite(Service("kubelet", ()), (), (str(path),) * bool(repeated_with))]))
+    assert {each.name: each.read_text() for each in path.parent.iterdir()} == ({"note": original} if original else {})
+
+
+@pytest.mark.parametrize(("is_cut_off", "theirs"), [(True, "other"), (False, "ours")])
+def test_a_file_that_the_host_gets_later_at_that_path_stays(sh, tmp_path, is_cut_off, theirs):
+    path = tmp_path / "note"
+    script = rewrite_script([writing(path, "ours")], {str(path)})
+    sh(cut_off(script, path) if is_cut_off else script)
+    if not is_cut_off:
+        sh(rewrite_script([Rewrite(Service("kubelet", ()), (), (str(path),))]))
+    path.write_text(theirs)
+    sh(rewrite_script([writing(tmp_path / "unrelated", "")]))
+    assert path.read_text() == theirs
+
+
 @pytest.mark.parametrize(("present", "is_replaced"), [("theirs", True), ("ours", False), (None, False)])
 def test_a_new_entry_over_other_content_is_found_before_it_is_written(sh, tmp_path, present, is_replaced):
     async def run(script, _):

@@ -117,9 +117,10 @@ def rewrite_script(rewrites: Iterable[steps.Rewrite], extra_paths: Collection[st
         gone += rewrite.delete
     written = shlex.join([*files, *(manifest.path for manifest in manifests)])
     lines = [PUT_FUNCTIONS, originals.FUNCTIONS, f"make_folders {written}", *map(_draft, (*files.values(), *manifests))]
-    lines += (shlex.join(("keep_original", path)) for path in files if path in extra_paths)
+    extras = [path for path in files if path in extra_paths]
+    lines += ("undo_unlisted", *(shlex.join(("keep_original", path)) for path in extras))
     lines += (shlex.join(("remove_file", path)) for path in dict.fromkeys(gone))
-    lines.append(f"publish {written}")
+    lines += (f"publish {written}", *(shlex.join(("forget_intent", path)) for path in extras))
     lines += (shlex.join(("forget_original", path)) for path in dict.fromkeys(gone))
     if any(path.startswith(paths.UNITS) for path in files):
         lines.append("systemctl daemon-reload")

@@ -11,6 +11,7 @@ undo_all_sysctls >/dev/null
 
 [ ! -e "$INSTALL_PLUGINS" ] || sh "$INSTALL_PLUGINS" remove
 [ ! -e "$TOOLS_ON_PATH" ] || sh "$TOOLS_ON_PATH" remove || true
+undo_unlisted
 listed=$(cat "$CONFIG"/*/manifest 2>/dev/null | grep -v "^$STATE/" || true)
 for path in $listed; do remove_file "$path"; done
 delete_trees "$BINARIES" "$PODS" "$FINGERPRINTS" "$SYSTEM_NOTES" "$RESULTS" "$CONFIG"

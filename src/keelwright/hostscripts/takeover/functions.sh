@@ -42,6 +42,7 @@ park_kubelet() {
 
 ## `unpark_kubelet KUBECONFIG...`, which are those of the static pods. It needs files/originals.sh.
 unpark_kubelet() {
+  undo_unlisted
   for kubeconfig; do
     if is_listed "$kubeconfig" || original_of "$kubeconfig"; then
       remove_file "$kubeconfig"; sync "${kubeconfig%/*}/"
