@@ -1,4 +1,4 @@
-"""The installs of docs/how-to/install.md, from the checkout's last commit. They need no lab."""
+"""The installs of docs/how-to/create-a-cluster.md, from the checkout's last commit. They need no lab."""
 
 import os
 import subprocess
