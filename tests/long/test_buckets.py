@@ -110,7 +110,7 @@ class Bucket:
         return location
 
     def manuals_policy(self, without: str = "") -> list[dict]:
-        page = (Path(__file__).parents[2] / "docs/how-to/buckets.md").read_text()
+        page = (Path(__file__).parents[2] / "docs/how-to/back-up-and-restore.md").read_text()
         text = re.search(r"(?s)```json\n(.*?)```", page)[1].replace("keelwright/prod", self.prefix)
         statements = json.loads(text.replace(":::ops", f":::{BUCKET}"))["Statement"]
         return [each | {"Action": [action for action in each["Action"] if action != without]} for each in statements]
