@@ -391,7 +391,7 @@ def test_secrets_are_not_printed_and_their_marks_do_not_load():
 
 
 def test_the_manual_s_base_and_overlay_merge():
-    page = Path(__file__).parents[2] / "docs/how-to/several-files.md"
+    page = Path(__file__).parents[2] / "docs/reference/cluster-file.md"
     base, prod = re.findall(r"(?s)```yml\n(.*?)```", page.read_text())
     spec = merged(prod, base)
     assert (flags(spec), [each.labels for each in spec.pools]) == (
