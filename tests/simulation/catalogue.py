@@ -5,6 +5,7 @@ from tests.simulation import (
     containerd_operations,
     dependency_operations,
     disasters,
+    dual_stack_operations,
     etcd_operations,
     host_operations,
     kubelet_operations,
@@ -36,6 +37,7 @@ OPERATIONS = (
     *takeovers.OPERATIONS,
     *network_operations.OPERATIONS,
     *moves.OPERATIONS,
+    *dual_stack_operations.OPERATIONS,
     *spares.OPERATIONS,
     *unattended.OPERATIONS,
 )

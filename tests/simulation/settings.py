@@ -14,7 +14,9 @@ from tests.simulation.etcd import Place
 # A component whose files hold this exits at once.
 BAD_FLAG = "no-such-flag"
 
-_LISTENING = re.compile(r"(?:--bind-address=|--listen-peer-urls=https://|--node-ip=|unicast_src_ip )(192\.0\.2\.\d+)")
+_LISTENING = re.compile(
+    r"(?:--bind-address=|--listen-peer-urls=https://|--node-ip=(?:[0-9a-f:]+,)?|unicast_src_ip )(192\.0\.2\.\d+)"
+)
 # By fingerprint, so it is the same for all worlds.
 _TEXTS: dict[str, str] = {}
 
