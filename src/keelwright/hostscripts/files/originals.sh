@@ -4,22 +4,23 @@
 ## `forget_original`.
 original_of() { original=${1%/*}/.${1##*/}.keelwright-original; [ -f "$original" ] || [ -L "$original" ]; }
 is_listed() { grep -qsxF "$1" "$CONFIG_ROOT"/*/manifest; }
+digest_of_input() { sha256sum | cut -c -64; }
 ## A power cut can fall between a file and the manifest that lists it. Only the intent then says that it is ours.
-intent_of() { intent=$CONFIG_ROOT/.intent-$(printf %s "$1" | sha256sum | cut -c -64); }
+intent_of() { intent=$CONFIG_ROOT/.intent-$(printf %s "$1" | digest_of_input); }
 keep_original() {
   if is_listed "$1"; then return; fi
   if original_of "$1"; then rm "$original"; fi
   if [ -f "$1" ] || [ -L "$1" ]; then ln -P "$1" "$original"; sync "${1%/*}/"; fi
   beside "$1"; intent_of "$1"
   # shellcheck disable=SC2154 # `beside` sets $new.
-  echo "$(sha256sum <"$new" | cut -c -64) $1" >"$intent"; sync "$intent" "$CONFIG_ROOT"
+  echo "$(digest_of_input <"$new") $1" >"$intent"; sync "$intent" "$CONFIG_ROOT"
 }
 forget_intent() { intent_of "$1"; rm -f "$intent"; }
 undo_unlisted() {
   for intent in "$CONFIG_ROOT"/.intent-*; do
     [ -f "$intent" ] || continue
     if read -r digest unlisted <"$intent" && ! is_listed "$unlisted" && [ -d "${unlisted%/*}/" ]; then
-      if [ ! -e "$unlisted" ] || [ "$(sha256sum <"$unlisted" | cut -c -64)" = "$digest" ]; then
+      if [ ! -e "$unlisted" ] || [ "$(digest_of_input <"$unlisted")" = "$digest" ]; then
         remove_file "$unlisted"; sync "${unlisted%/*}/"
       fi
       rm "$intent"; sync "$CONFIG_ROOT"
