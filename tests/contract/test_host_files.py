@@ -17,6 +17,7 @@ from keelwright.model.services import File, Service
 from keelwright.model.shell import put_script
 from keelwright.model.steps import Rewrite
 from tests.contract.awkward import awkward_text, seeded
+from tests.unit.test_originals import cut_off
 
 pytestmark = pytest.mark.timeout(90)
 
@@ -166,8 +167,7 @@ def test_a_kubelet_that_is_given_back_leaves_only_the_hosts_own_kubeconfigs(host
 
 def test_a_kubelet_that_is_given_back_leaves_no_kubeconfig_that_a_power_cut_kept_from_being_listed(host):
     added = "/etc/kubernetes/super-admin.conf"
-    script = rewrite_script([rewrite(File(added, "ours"), name="kubelet")], {added})
-    host.run(f"{script.rpartition('publish ')[0]}publish {added}")
+    host.run(cut_off(rewrite_script([rewrite(File(added, "ours"), name="kubelet")], {added}), added))
     assert names_in(host, "/etc/kubernetes") == ["super-admin.conf"]
     host.put("/usr/local/bin/systemctl", "#!/bin/sh\n", 0o755)
     host.run(f"{TAKEOVER_FUNCTIONS}mkdir -p {paths.UNITS}; unpark_kubelet {added}")

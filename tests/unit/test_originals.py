@@ -44,6 +44,7 @@ def test_the_hosts_own_file_comes_back_when_the_entry_goes(sh, tmp_path, origina
     sh(removal.rpartition("\npublish ")[0])
     sh(removal)
     assert [each.read_text() for each in path.parent.iterdir()] == [original] * bool(original)
+    assert [each.name for each in (tmp_path / paths.CONFIG.lstrip("/")).iterdir()] == ["kubelet"]
 
 
 def cut_off(script, path):
